@@ -1,0 +1,13 @@
+package proxy
+
+import "context"
+
+// Handler takes over the connections of a route, in place of passthrough.
+type Handler interface {
+	// ServeConn serves one connection and returns when it has ended; the
+	// server then closes its sockets. A [*CloseError] gives the reason to log.
+	//
+	// When the server ends the connection it cancels ctx with a *CloseError as
+	// the cause. The handler then has a second to take leave of both sides.
+	ServeConn(ctx context.Context, conn *Conn) error
+}

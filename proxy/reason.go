@@ -1,0 +1,58 @@
+package proxy
+
+// Reason says why a connection ended. Logs, metrics and status share the set.
+type Reason string
+
+// The reasons for which a connection ends.
+const (
+	ReasonPeerClosed     Reason = "peer_closed"
+	ReasonBackendClosed  Reason = "backend_closed"
+	ReasonPeerReset      Reason = "peer_reset"
+	ReasonBackendReset   Reason = "backend_reset"
+	ReasonProbe          Reason = "probe"
+	ReasonNotTLS         Reason = "not_tls"
+	ReasonBadHello       Reason = "bad_hello"
+	ReasonHelloTimeout   Reason = "hello_timeout"
+	ReasonBadProxyHeader Reason = "bad_proxy_header"
+	ReasonNoRoute        Reason = "no_route"
+	ReasonDenied         Reason = "denied"
+	ReasonOverLimit      Reason = "over_limit"
+	ReasonNoBackend      Reason = "no_backend"
+	ReasonBackendSilent  Reason = "backend_silent"
+	ReasonIdle           Reason = "idle"
+	ReasonRouteRemoved   Reason = "route_removed"
+	ReasonDisconnected   Reason = "disconnected"
+	ReasonShutdown       Reason = "shutdown"
+	ReasonBadCertificate Reason = "bad_certificate"
+	ReasonNodeMismatch   Reason = "node_mismatch"
+	ReasonNodeDenied     Reason = "node_denied"
+	ReasonReplaced       Reason = "replaced"
+	ReasonProtocolError  Reason = "protocol_error"
+)
+
+// Refusal reports whether the reason means that a peer was turned away, as
+// opposed to a link that ended.
+func (r Reason) Refusal() bool {
+	switch r {
+	case ReasonNotTLS, ReasonBadHello, ReasonHelloTimeout, ReasonBadProxyHeader,
+		ReasonNoRoute, ReasonDenied, ReasonOverLimit, ReasonNoBackend, ReasonBackendSilent,
+		ReasonBadCertificate, ReasonNodeMismatch, ReasonNodeDenied, ReasonProtocolError:
+		return true
+	default:
+		return false
+	}
+}
+
+// CloseError is the reason for the end of a connection, with its particulars.
+type CloseError struct {
+	Reason Reason
+	// Detail is for the operator. It may quote a peer, so escape it on output.
+	Detail string
+}
+
+func (e *CloseError) Error() string {
+	if e.Detail == "" {
+		return string(e.Reason)
+	}
+	return string(e.Reason) + ": " + e.Detail
+}
