@@ -1,0 +1,79 @@
+// Package logging builds the process's logger. Logging never blocks: lines
+// wait in a bounded queue, and those that do not fit are counted and reported.
+//
+//	log, err := logging.Stderr("json", "info")
+//	defer log.Close()
+//	log.Info("ready")
+package logging
+
+import (
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+	"time"
+)
+
+const (
+	queueLimit   = 8 << 20
+	flushTimeout = 2 * time.Second
+)
+
+// Log is a logger with the queue behind it.
+type Log struct {
+	*slog.Logger
+	queue *queue
+}
+
+// Stderr logs to standard error. The process outlives the reader of its log.
+func Stderr(format, level string) (*Log, error) {
+	signal.Ignore(syscall.SIGPIPE)
+	return New(os.Stderr, format, level)
+}
+
+// New logs to out. The format is text or json, and the level is debug, info,
+// warn or error; empty means text and info.
+func New(out io.Writer, format, level string) (*Log, error) {
+	threshold, err := parseLevel(level)
+	if err != nil {
+		return nil, err
+	}
+	var logger func(io.Writer) *slog.Logger
+	options := &slog.HandlerOptions{Level: threshold}
+	switch strings.ToLower(format) {
+	case "", "text":
+		logger = func(w io.Writer) *slog.Logger { return slog.New(slog.NewTextHandler(w, options)) }
+	case "json":
+		logger = func(w io.Writer) *slog.Logger { return slog.New(slog.NewJSONHandler(w, options)) }
+	default:
+		return nil, fmt.Errorf("--log-format %.100q: use text or json", format)
+	}
+	q := newQueue(out, queueLimit, func(w io.Writer, dropped uint64) {
+		logger(w).Error("log lines were dropped because the log's reader did not keep up", "dropped", dropped)
+	})
+	return &Log{Logger: logger(q), queue: q}, nil
+}
+
+func parseLevel(level string) (slog.Level, error) {
+	switch strings.ToLower(level) {
+	case "debug":
+		return slog.LevelDebug, nil
+	case "", "info":
+		return slog.LevelInfo, nil
+	case "warn", "warning":
+		return slog.LevelWarn, nil
+	case "error":
+		return slog.LevelError, nil
+	default:
+		return 0, fmt.Errorf("--log-level %.100q: use debug, info, warn or error", level)
+	}
+}
+
+// Dropped is the number of lines lost so far.
+func (l *Log) Dropped() uint64 { return l.queue.dropped.Load() }
+
+// Close writes what is queued, and gives up after two seconds.
+func (l *Log) Close() { l.queue.close(flushTimeout) }
