@@ -1,0 +1,47 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"runtime"
+	"runtime/debug"
+
+	"github.com/spf13/pflag"
+)
+
+// A release sets these with -ldflags "-X main.version=... -X main.commit=...".
+var version, commit string
+
+func init() {
+	register(command{
+		name:     "version",
+		summary:  "Print the version, the commit and the Go version",
+		examples: "meshgate version",
+		bind: func(*pflag.FlagSet) action {
+			return func(context.Context, []string) error {
+				_, err := fmt.Printf("meshgate %s (commit %s, %s, %s/%s)\n",
+					buildVersion(), buildCommit(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
+				return err
+			}
+		},
+	})
+}
+
+func buildVersion() string {
+	if info, ok := debug.ReadBuildInfo(); ok && version == "" && info.Main.Version != "(devel)" {
+		return cmp.Or(info.Main.Version, "devel")
+	}
+	return cmp.Or(version, "devel")
+}
+
+func buildCommit() string {
+	if info, ok := debug.ReadBuildInfo(); ok && commit == "" {
+		for _, setting := range info.Settings {
+			if setting.Key == "vcs.revision" {
+				return setting.Value
+			}
+		}
+	}
+	return cmp.Or(commit, "unknown")
+}
