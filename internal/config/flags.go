@@ -1,0 +1,166 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/spf13/pflag"
+)
+
+const (
+	defaultListen       = ":443"
+	defaultIngressClass = "meshgate"
+)
+
+// Flags holds the flags of serve and check.
+type Flags struct {
+	// Listen is empty unless it was given, so that the file's listeners apply.
+	Listen []string
+	// Routes holds one HOST=BACKEND[,BACKEND] each.
+	Routes        []string
+	Config        string
+	MetricsListen string
+	StatusPage    bool
+	// ControlSocket is empty for the default path.
+	ControlSocket string
+	PIDFile       string
+	// LogFormat is "text" or "json".
+	LogFormat string
+	// LogLevel is "debug", "info", "warn" or "error".
+	LogLevel string
+	// Engine is "auto" or "portable".
+	Engine         string
+	Kubernetes     bool
+	Kubeconfig     string
+	Namespaces     []string
+	AllNamespaces  bool
+	IngressClasses []string
+	PublishService string
+}
+
+// BindFlags defines the flags of serve and check on set.
+func BindFlags(set *pflag.FlagSet) *Flags {
+	f := &Flags{LogFormat: "text", LogLevel: "info", Engine: "auto", IngressClasses: []string{defaultIngressClass}}
+	set.Var(&listFlag{items: &f.Listen, split: splitList}, "listen", "accept TLS peers on `ADDR`; repeatable")
+	set.Lookup("listen").DefValue = defaultListen
+	set.Var(&listFlag{items: &f.Routes, split: splitRoutes}, "route", "add the route `HOST=BACKEND[,BACKEND]`; repeatable")
+	set.StringVar(&f.Config, "config", "", "read `FILE`, in YAML or JSON, and watch it for changes")
+	set.Var((*addressFlag)(&f.MetricsListen), "metrics-listen", "serve /metrics, /healthz and /readyz on `ADDR`")
+	set.BoolVar(&f.StatusPage, "status-page", false, "also serve the status page on the metrics address")
+	set.StringVar(&f.ControlSocket, "control-socket", "", "make the control socket at `PATH` (default in a per-user run directory)")
+	set.StringVar(&f.PIDFile, "pid-file", "", "keep the serving process's ID in `FILE`")
+	set.Var(&keywordFlag{&f.LogFormat, []string{"text", "json"}}, "log-format", "write logs as `FORMAT`: text or json")
+	set.Var(&keywordFlag{&f.LogLevel, []string{"debug", "info", "warn", "error"}}, "log-level", "log from `LEVEL` up: debug, info, warn or error")
+	set.Var(&keywordFlag{&f.Engine, []string{"auto", "portable"}}, "engine", "move bytes with `ENGINE`: auto (epoll and splice on Linux) or portable")
+	set.BoolVar(&f.Kubernetes, "kubernetes", false, "take routes from the cluster")
+	set.StringVar(&f.Kubeconfig, "kubeconfig", "", "reach the cluster through `FILE` (default in-cluster)")
+	set.Var(&listFlag{items: &f.Namespaces, split: splitList}, "namespace", "watch namespace `NS`; repeatable (default the gateway's own)")
+	set.BoolVar(&f.AllNamespaces, "all-namespaces", false, "watch every namespace")
+	set.Var(&listFlag{items: &f.IngressClasses, split: splitList}, "ingress-class", "serve Ingresses of class `NAME`; repeatable")
+	set.StringVar(&f.PublishService, "publish-service", "", "copy the address of Service `NS/NAME` into the status of our Ingresses")
+	return f
+}
+
+// check finds the flags that contradict each other or have no effect.
+func (f *Flags) check() (warnings []string, err error) {
+	if f.StatusPage && f.MetricsListen == "" {
+		return nil, errors.New("--status-page needs --metrics-listen, the address that serves it")
+	}
+	if f.AllNamespaces && len(f.Namespaces) > 0 {
+		return nil, errors.New("give either --namespace or --all-namespaces, not both")
+	}
+	if f.PublishService != "" {
+		if parts := strings.Split(f.PublishService, "/"); len(parts) != 2 || slices.Contains(parts, "") {
+			return nil, fmt.Errorf("--publish-service %s: write it as NAMESPACE/NAME", quote(f.PublishService))
+		}
+	}
+	if !f.Kubernetes && (f.Kubeconfig != "" || f.AllNamespaces || len(f.Namespaces) > 0 || f.PublishService != "") {
+		warnings = append(warnings, "--kubeconfig, --namespace, --all-namespaces and --publish-service have no effect without --kubernetes")
+	}
+	return warnings, nil
+}
+
+// listFlag is a repeatable flag. One value may also hold several items, which
+// is the only way to give several in an environment variable.
+type listFlag struct {
+	items *[]string
+	split func(string) []string
+	given bool
+}
+
+func (l *listFlag) Type() string   { return "list" }
+func (l *listFlag) String() string { return strings.Join(*l.items, " ") }
+
+func (l *listFlag) Set(value string) error {
+	items := l.split(value)
+	if len(items) == 0 {
+		return errors.New("it is empty")
+	}
+	if !l.given {
+		*l.items, l.given = nil, true
+	}
+	*l.items = append(*l.items, items...)
+	return nil
+}
+
+// splitList splits at commas, semicolons and white space.
+func splitList(text string) []string {
+	return strings.FieldsFunc(text, func(r rune) bool { return r == ',' || r == ';' || unicode.IsSpace(r) })
+}
+
+// splitRoutes splits "a=b,c d=e" into routes. The same separators part routes
+// and backends, so it is the equals sign that starts a new route.
+func splitRoutes(text string) []string {
+	sides := strings.Split(text, "=")
+	for i := range sides {
+		sides[i] = strings.TrimSpace(sides[i])
+	}
+	var routes []string
+	for _, item := range splitList(strings.Join(sides, "=")) {
+		if len(routes) == 0 || strings.Contains(item, "=") {
+			routes = append(routes, item)
+		} else {
+			routes[len(routes)-1] += "," + item
+		}
+	}
+	return routes
+}
+
+// keywordFlag takes one of a few words, in any letter case.
+type keywordFlag struct {
+	value   *string
+	choices []string
+}
+
+func (k *keywordFlag) Type() string   { return "keyword" }
+func (k *keywordFlag) String() string { return *k.value }
+
+func (k *keywordFlag) Set(value string) error {
+	if strings.EqualFold(value, "warning") && slices.Contains(k.choices, "warn") {
+		value = "warn"
+	}
+	word, err := parseKeyword(value, k.choices...)
+	if err == nil {
+		*k.value = word
+	}
+	return err
+}
+
+// addressFlag takes an address to listen on, or nothing for "off".
+type addressFlag string
+
+func (a *addressFlag) Type() string   { return "address" }
+func (a *addressFlag) String() string { return string(*a) }
+
+func (a *addressFlag) Set(value string) error {
+	if value == "" || strings.EqualFold(value, "off") {
+		*a = ""
+		return nil
+	}
+	address, err := parseListenAddress(value)
+	*a = addressFlag(address)
+	return err
+}

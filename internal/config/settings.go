@@ -1,0 +1,65 @@
+// Package config turns flags, environment variables and the config file into
+// the settings of a gateway.
+//
+//	flags := config.BindFlags(set)
+//	err := set.Parse(args)
+//	err = config.ApplyEnv(set)
+//	settings, err := config.Load(flags) // again on every reload
+//
+// Every error that it returns is the operator's to mend.
+package config
+
+import (
+	"slices"
+
+	"github.com/meshgate/meshgate/proxy"
+)
+
+// Settings is a validated configuration.
+type Settings struct {
+	// Proxy has canonical routes, none of which has a Handler yet.
+	Proxy proxy.Config
+	// Relays holds the relay block of each route that has one, by canonical host.
+	Relays map[string]Relay
+	// Tunnel is nil when the tunnel is off.
+	Tunnel *Tunnel
+	// Warnings names what is valid but probably not what the operator wants.
+	Warnings []string
+
+	// inputWarnings are the Warnings that cluster routes cannot change.
+	inputWarnings []string
+}
+
+// Relay is a route's relay block, with absolute paths and defaults filled in.
+type Relay struct {
+	// Cert and Key are empty on a route that serves only ws listeners.
+	Cert, Key string
+	// ClientCA can be empty only with AllowUnauthenticated.
+	ClientCA string
+	// AllowNodes and DenyNodes hold patterns in the syntax of [path.Match].
+	AllowNodes, DenyNodes []string
+	AllowUnauthenticated  bool
+	// BackendProtocol is "wss", "ws", "tls" or "tcp".
+	BackendProtocol string
+	// BackendServerName is empty when each backend's own host is to be verified.
+	BackendServerName string
+	// BackendCA, BackendCert and BackendKey are empty for a backend without TLS.
+	BackendCA, BackendCert, BackendKey string
+}
+
+// Tunnel is the tunnel block, with absolute paths.
+type Tunnel struct {
+	// Address is the UDP host:port to listen on.
+	Address             string
+	Cert, Key, ClientCA string
+}
+
+// WithClusterRoutes returns a copy of s with the cluster's routes added. For
+// one host, a route from a flag or the file wins.
+func (s *Settings) WithClusterRoutes(routes []proxy.Route) *Settings {
+	merged := *s
+	var overridden []string
+	merged.Proxy.Routes, overridden = mergeRoutes(s.Proxy.Routes, routes)
+	merged.Warnings = slices.Concat(s.inputWarnings, overridden, bypassWarnings(merged.Proxy.Routes, s.Relays))
+	return &merged
+}

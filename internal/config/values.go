@@ -1,0 +1,99 @@
+package config
+
+import (
+	"fmt"
+	"math"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+const (
+	day         = 24 * time.Hour
+	maxDuration = 365 * day
+	maxCount    = 1_000_000_000
+)
+
+// foldWord makes least-connections and Least_Connections the same word.
+func foldWord(word string) string {
+	return strings.Map(func(r rune) rune {
+		if r == '-' || r == ' ' {
+			return '_'
+		}
+		return r
+	}, strings.ToLower(strings.TrimSpace(word)))
+}
+
+func parseKeyword(text string, choices ...string) (string, error) {
+	word := foldWord(text)
+	if slices.Contains(choices, word) {
+		return word, nil
+	}
+	return "", fmt.Errorf("%s is not one of %s", quote(text), oneOf(choices))
+}
+
+func parseBool(text string) (bool, error) {
+	switch foldWord(text) {
+	case "true", "t", "yes", "y", "on", "1":
+		return true, nil
+	case "false", "f", "no", "n", "off", "0":
+		return false, nil
+	default:
+		return false, fmt.Errorf("%s is neither true nor false", quote(text))
+	}
+}
+
+// Thousands may be grouped, but not with a dot: 1.000 could be one.
+var countPattern = regexp.MustCompile(`^\+?(\d+|\d{1,3}([,_ ]\d{3})+)(\.00?)?$`)
+
+func parseCount(text string) (int, error) {
+	if match := countPattern.FindStringSubmatch(text); match != nil {
+		digits := strings.NewReplacer(",", "", "_", "", " ", "").Replace(match[1])
+		if count, err := strconv.Atoi(digits); err == nil && count <= maxCount {
+			return count, nil
+		}
+	}
+	return 0, fmt.Errorf("%s is not a whole number from 0 to %d", quote(text), maxCount)
+}
+
+var (
+	durationTerm  = regexp.MustCompile(`^\s*(\d+\.?\d*|\.\d+)\s*([a-zµ]*)\s*`)
+	durationUnits = map[string]time.Duration{
+		"ns": time.Nanosecond, "us": time.Microsecond, "µs": time.Microsecond,
+		"ms": time.Millisecond, "msec": time.Millisecond, "millisecond": time.Millisecond, "milliseconds": time.Millisecond,
+		"s": time.Second, "sec": time.Second, "secs": time.Second, "second": time.Second, "seconds": time.Second,
+		"m": time.Minute, "min": time.Minute, "mins": time.Minute, "minute": time.Minute, "minutes": time.Minute,
+		"h": time.Hour, "hr": time.Hour, "hrs": time.Hour, "hour": time.Hour, "hours": time.Hour,
+		"d": day, "day": day, "days": day,
+	}
+)
+
+// parseDuration reads 90s, 1m30s, "1.5 minutes" and the like. A bare number is
+// refused: it means seconds to NGINX and milliseconds to HAProxy.
+func parseDuration(text string) (time.Duration, error) {
+	if number, err := strconv.ParseFloat(text, 64); err == nil && number == 0 {
+		return 0, nil
+	} else if err == nil && number > 0 && number <= maxCount {
+		return 0, fmt.Errorf("%s needs a unit: write %gs for seconds", quote(text), number)
+	}
+	if strings.HasPrefix(text, "-") {
+		return 0, fmt.Errorf("%s is negative", quote(text))
+	}
+	var total float64
+	for rest := strings.ToLower(text); ; {
+		term := durationTerm.FindStringSubmatch(rest)
+		if term == nil || durationUnits[term[2]] == 0 {
+			return 0, fmt.Errorf("%s is not a duration such as 500ms, 30s, 5m or 1h30m", quote(text))
+		}
+		number, err := strconv.ParseFloat(term[1], 64)
+		total += number * float64(durationUnits[term[2]])
+		if err != nil || total > float64(maxDuration) {
+			return 0, fmt.Errorf("%s is longer than the limit of %d days", quote(text), maxDuration/day)
+		}
+		if rest = rest[len(term[0]):]; rest == "" {
+			return time.Duration(math.Round(total)), nil
+		}
+	}
+}

@@ -1,0 +1,43 @@
+package config
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/meshgate/meshgate/proxy"
+)
+
+func (s *Settings) warnf(format string, args ...any) {
+	s.inputWarnings = append(s.inputWarnings, fmt.Sprintf(format, args...))
+}
+
+// bypassWarnings names the passthrough routes that reach a relay's backend:
+// a peer that takes one of them meets none of the relay's checks.
+func bypassWarnings(routes []proxy.Route, relays map[string]Relay) []string {
+	if len(relays) == 0 {
+		return nil
+	}
+	relayOf := make(map[string]string)
+	for _, route := range slices.Backward(routes) {
+		if _, relayed := relays[route.Host]; relayed {
+			for _, backend := range route.Backends {
+				relayOf[backend] = route.Host
+			}
+		}
+	}
+	var warnings []string
+	for _, route := range routes {
+		if _, relayed := relays[route.Host]; relayed {
+			continue
+		}
+		for _, backend := range route.Backends {
+			if relay, shared := relayOf[backend]; shared {
+				warnings = append(warnings, fmt.Sprintf(
+					"passthrough route %s (%s) reaches %s, a backend of relay route %s: peers can use it to bypass the relay's identity check and node rules",
+					route.Host, route.Source, backend, relay))
+				break
+			}
+		}
+	}
+	return warnings
+}
