@@ -1,0 +1,155 @@
+package admin
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/meshgate/meshgate/proxy"
+)
+
+const maxFilterBytes = 512
+
+var connectionStates = []string{"hello", "dialing", "held", "open"}
+
+// Filter narrows the connections and refusals of a [Status] to those that meet
+// every field that is set. Route narrows the routes too.
+type Filter struct {
+	// Route is a route's host.
+	Route string `json:"route,omitempty"`
+	// SNI and Node are names, or patterns such as exec-*.
+	SNI  string `json:"sni,omitempty"`
+	Node string `json:"node,omitempty"`
+	// Peer and BackendLocal are an IP address, a CIDR range, or address:port.
+	Peer         string `json:"peer,omitempty"`
+	BackendLocal string `json:"backend_local,omitempty"`
+	// Backend is written as in a route.
+	Backend string `json:"backend,omitempty"`
+	State   string `json:"state,omitempty"`
+	// Search is text to find in any name or address, whatever its case.
+	Search string `json:"search,omitempty"`
+	// Limit is the most connections to list, oldest first. Zero lists all.
+	Limit int `json:"limit,omitempty"`
+}
+
+// Validate reports a field that cannot be used. The error starts with the name
+// of the field's flag.
+func (f Filter) Validate() error {
+	_, err := f.compile()
+	return err
+}
+
+// matcher is a parsed Filter.
+type matcher struct {
+	route, sni, node, backend, state, search string
+	peer, backendLocal                       addressRange
+}
+
+func (f Filter) compile() (*matcher, error) {
+	if f.Limit < 0 {
+		return nil, errors.New("limit: it cannot be negative")
+	}
+	m := &matcher{}
+	err := errors.Join(
+		parseField(&m.route, "route", f.Route, proxy.ParseHost),
+		parseField(&m.sni, "sni", foldName(f.SNI), checkPattern),
+		parseField(&m.node, "node", f.Node, checkPattern),
+		parseField(&m.peer, "peer", f.Peer, parseAddressRange),
+		parseField(&m.backendLocal, "backend-local", f.BackendLocal, parseAddressRange),
+		parseField(&m.backend, "backend", f.Backend, proxy.ParseBackend),
+		parseField(&m.state, "state", f.State, checkState),
+		parseField(&m.search, "search", f.Search, func(text string) (string, error) { return strings.ToLower(text), nil }),
+	)
+	return m, err
+}
+
+func parseField[T any](into *T, name, text string, parse func(string) (T, error)) (err error) {
+	if text == "" {
+		return nil
+	}
+	if len(text) > maxFilterBytes {
+		return fmt.Errorf("%s: it is longer than %d bytes", name, maxFilterBytes)
+	}
+	if *into, err = parse(text); err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	return nil
+}
+
+func checkPattern(pattern string) (string, error) {
+	if _, err := path.Match(pattern, ""); err != nil {
+		return "", fmt.Errorf(`%q is not a valid pattern; put \ before a literal [ or \`, pattern)
+	}
+	return pattern, nil
+}
+
+func checkState(state string) (string, error) {
+	if !slices.Contains(connectionStates, state) {
+		return "", fmt.Errorf("%q is not one of %s", state, strings.Join(connectionStates, ", "))
+	}
+	return state, nil
+}
+
+func (m *matcher) matches(conn *proxy.ConnInfo) bool {
+	return (m.route == "" || m.route == conn.Route) &&
+		(m.backend == "" || m.backend == conn.Backend) &&
+		(m.state == "" || m.state == conn.State) &&
+		(m.sni == "" || matchesPattern(m.sni, foldName(conn.SNI))) &&
+		(m.node == "" || matchesPattern(m.node, conn.Node)) &&
+		m.peer.contains(conn.Peer) && m.backendLocal.contains(conn.BackendLocal) &&
+		(m.search == "" || strings.Contains(searchable(conn), m.search))
+}
+
+func foldName(name string) string {
+	return strings.ToLower(strings.TrimSuffix(name, "."))
+}
+
+func matchesPattern(pattern, name string) bool {
+	matched, _ := path.Match(pattern, name)
+	return name != "" && (matched || pattern == name)
+}
+
+func searchable(conn *proxy.ConnInfo) string {
+	return strings.ToLower(strings.Join([]string{
+		addressText(conn.Peer), conn.SNI, conn.Node, conn.Site, conn.Route, conn.Backend, addressText(conn.BackendLocal),
+	}, "\n"))
+}
+
+// addressRange holds every address while it is the zero value.
+type addressRange struct {
+	prefix netip.Prefix
+	port   uint16
+}
+
+func parseAddressRange(text string) (addressRange, error) {
+	if prefix, err := netip.ParsePrefix(text); err == nil {
+		return addressRange{prefix: prefix}, nil
+	}
+	address, err := netip.ParseAddrPort(text)
+	if err != nil {
+		ip, err := netip.ParseAddr(text)
+		if err != nil {
+			return addressRange{}, fmt.Errorf("%q is not an IP address, a CIDR range or address:port", text)
+		}
+		address = netip.AddrPortFrom(ip, 0)
+	}
+	ip := address.Addr().Unmap()
+	return addressRange{prefix: netip.PrefixFrom(ip, ip.BitLen()), port: address.Port()}, nil
+}
+
+func (r addressRange) contains(address netip.AddrPort) bool {
+	if !r.prefix.IsValid() {
+		return true
+	}
+	return r.prefix.Contains(address.Addr().Unmap().WithZone("")) && (r.port == 0 || r.port == address.Port())
+}
+
+func addressText(address netip.AddrPort) string {
+	if !address.IsValid() {
+		return ""
+	}
+	return address.String()
+}

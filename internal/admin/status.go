@@ -1,0 +1,174 @@
+package admin
+
+import (
+	"os"
+	"slices"
+	"time"
+
+	"github.com/meshgate/meshgate/proxy"
+)
+
+// Status is a gateway's state at one moment. Its JSON form is what
+// `meshgate status --json` prints. It holds peers' text unescaped.
+type Status struct {
+	Version string    `json:"version"`
+	PID     int       `json:"pid"`
+	Time    time.Time `json:"time"`
+	// Admitted counts against MaxConnections; Opening clients do not yet.
+	Admitted       int `json:"admitted"`
+	MaxConnections int `json:"max_connections"`
+	Opening        int `json:"opening"`
+
+	Routes      []Route      `json:"routes"`
+	Connections []Connection `json:"connections"`
+	// Omitted counts the connections that matched the filter beyond its limit.
+	Omitted  int            `json:"connections_omitted"`
+	Refusals []RefusalGroup `json:"refusals"`
+}
+
+// Route is one route with its backends.
+type Route struct {
+	Host   string `json:"host"`
+	Source string `json:"source"`
+	// Mode is "passthrough" or "relay".
+	Mode string `json:"mode"`
+	// Draining is true for a removed route that still has connections.
+	Draining       bool      `json:"draining"`
+	Active         int       `json:"active"`
+	Held           int       `json:"held"`
+	BytesToBackend uint64    `json:"bytes_to_backend"`
+	BytesToPeer    uint64    `json:"bytes_to_peer"`
+	Backends       []Backend `json:"backends"`
+}
+
+// Backend is one backend of a route.
+type Backend struct {
+	Address string `json:"address"`
+	Up      bool   `json:"up"`
+	Active  int    `json:"active"`
+	Error   string `json:"error,omitempty"`
+}
+
+// Connection has the keys of the "connection closed" log line, less its reason.
+type Connection struct {
+	ID             uint64 `json:"id"`
+	Peer           string `json:"peer"`
+	SNI            string `json:"sni"`
+	Route          string `json:"route"`
+	Backend        string `json:"backend"`
+	BackendLocal   string `json:"backend_local"`
+	Node           string `json:"node"`
+	BytesToBackend uint64 `json:"bytes_to_backend"`
+	BytesToPeer    uint64 `json:"bytes_to_peer"`
+	// Duration is the connection's age in seconds.
+	Duration  float64 `json:"duration"`
+	State     string  `json:"state"`
+	Transport string  `json:"transport"`
+	Site      string  `json:"site,omitempty"`
+}
+
+// RefusalGroup is the recent refusals that share a reason.
+type RefusalGroup struct {
+	Reason proxy.Reason `json:"reason"`
+	// Total counts all refusals for this reason, whatever the filter.
+	Total uint64 `json:"total"`
+	Fix   string `json:"fix"`
+	// Recent is newest first.
+	Recent []Refusal `json:"recent"`
+}
+
+// Refusal is one peer that was turned away.
+type Refusal struct {
+	Time   time.Time `json:"time"`
+	Peer   string    `json:"peer"`
+	SNI    string    `json:"sni"`
+	Route  string    `json:"route"`
+	Node   string    `json:"node"`
+	Detail string    `json:"detail"`
+}
+
+func snapshot(gateway Observed, version string, filter Filter) (*Status, error) {
+	wanted, err := filter.compile()
+	if err != nil {
+		return nil, err
+	}
+	stats, connections := gateway.Stats(), gateway.Connections()
+	status := &Status{
+		Version: version, PID: os.Getpid(), Time: time.Now(),
+		Admitted: stats.Admitted, MaxConnections: stats.MaxConnections, Opening: stats.Opening,
+		Routes: []Route{}, Connections: []Connection{}, Refusals: groupRefusals(stats, wanted),
+	}
+	for _, route := range stats.Routes {
+		if wanted.route == "" || wanted.route == route.Host {
+			status.Routes = append(status.Routes, describeRoute(route))
+		}
+	}
+	for i := range connections {
+		switch conn := &connections[i]; {
+		case !wanted.matches(conn):
+		case filter.Limit > 0 && len(status.Connections) == filter.Limit:
+			status.Omitted++
+		default:
+			status.Connections = append(status.Connections, describeConnection(conn, status.Time))
+		}
+	}
+	return status, nil
+}
+
+func describeRoute(stats proxy.RouteStats) Route {
+	route := Route{
+		Host: stats.Host, Source: stats.Source, Mode: "passthrough", Draining: stats.Removed,
+		Active: stats.Active, Held: stats.Held, BytesToBackend: stats.BytesToBackend, BytesToPeer: stats.BytesToPeer,
+		Backends: make([]Backend, len(stats.Backends)),
+	}
+	if stats.Terminated {
+		route.Mode = "relay"
+	}
+	for i, backend := range stats.Backends {
+		route.Backends[i] = Backend{Address: backend.Address, Up: backend.Up, Active: backend.Active, Error: backend.LastError}
+	}
+	return route
+}
+
+func describeConnection(conn *proxy.ConnInfo, now time.Time) Connection {
+	return Connection{
+		ID: conn.ID, Peer: addressText(conn.Peer), SNI: conn.SNI, Route: conn.Route,
+		Backend: conn.Backend, BackendLocal: addressText(conn.BackendLocal), Node: conn.Node,
+		BytesToBackend: conn.BytesToBackend, BytesToPeer: conn.BytesToPeer,
+		Duration: float64(now.Sub(conn.Started).Milliseconds()) / 1000,
+		State:    conn.State, Transport: conn.Transport, Site: conn.Site,
+	}
+}
+
+// groupRefusals puts the reason that occurred last first.
+func groupRefusals(stats proxy.Stats, wanted *matcher) []RefusalGroup {
+	refusals := slices.SortedStableFunc(slices.Values(stats.Refusals),
+		func(a, b proxy.Refusal) int { return b.Time.Compare(a.Time) })
+	groups := []RefusalGroup{}
+	for _, refusal := range refusals {
+		if !wanted.matches(&refusal.ConnInfo) {
+			continue
+		}
+		reason := refusal.CloseError.Reason
+		i := slices.IndexFunc(groups, func(group RefusalGroup) bool { return group.Reason == reason })
+		if i < 0 {
+			i = len(groups)
+			groups = append(groups, RefusalGroup{Reason: reason, Total: totalClosed(stats, reason), Fix: fixes[reason]})
+		}
+		groups[i].Recent = append(groups[i].Recent, Refusal{
+			Time: refusal.Time, Peer: addressText(refusal.Peer), SNI: refusal.SNI,
+			Route: refusal.Route, Node: refusal.Node, Detail: refusal.CloseError.Detail,
+		})
+		// The counters of a removed route go with it, but its refusals stay.
+		groups[i].Total = max(groups[i].Total, uint64(len(groups[i].Recent)))
+	}
+	return groups
+}
+
+func totalClosed(stats proxy.Stats, reason proxy.Reason) uint64 {
+	total := stats.Unrouted[reason]
+	for _, route := range stats.Routes {
+		total += route.Closed[reason]
+	}
+	return total
+}

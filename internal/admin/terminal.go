@@ -1,0 +1,122 @@
+package admin
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf16"
+	"unicode/utf8"
+
+	"golang.org/x/text/width"
+)
+
+// maxColumnWidth keeps one peer's long name from widening every row.
+const maxColumnWidth = 80
+
+// WriteText writes the status as aligned tables that are safe for a terminal.
+func (s *Status) WriteText(w io.Writer) error {
+	r := newReport(s)
+	var out bytes.Buffer
+	fmt.Fprintf(&out, "meshgate %s\n\nRoutes\n", r.Summary)
+	r.Routes.write(&out, "  ")
+	out.WriteString("\nBackends\n")
+	r.Backends.write(&out, "  ")
+	out.WriteString("\nConnections\n")
+	r.Connections.write(&out, "  ")
+	if r.Omitted > 0 {
+		fmt.Fprintf(&out, "  and %d more\n", r.Omitted)
+	}
+	out.WriteString("\nRecent refusals\n")
+	if len(r.Refusals) == 0 {
+		out.WriteString("  none\n")
+	}
+	for i, group := range r.Refusals {
+		if i > 0 {
+			out.WriteByte('\n')
+		}
+		fmt.Fprintf(&out, "  %s, %d in all\n    Fix: %s\n", group.Reason, group.Total, group.Fix)
+		group.Recent.write(&out, "    ")
+	}
+	_, err := out.WriteTo(w)
+	return err
+}
+
+// WriteJSON writes the status as JSON. It escapes the characters that
+// encoding/json lets through but a terminal would act on, such as U+009B.
+func (s *Status) WriteJSON(w io.Writer) error {
+	encoded, err := json.MarshalIndent(s, "", "  ")
+	if err != nil {
+		return err
+	}
+	out := make([]byte, 0, len(encoded)+1)
+	for _, r := range string(encoded) {
+		if r == '\n' || strconv.IsPrint(r) {
+			out = utf8.AppendRune(out, r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			out = fmt.Appendf(out, `\u%04x`, unit)
+		}
+	}
+	_, err = w.Write(append(out, '\n'))
+	return err
+}
+
+func (t *table) write(out *bytes.Buffer, indent string) {
+	if len(t.Rows) == 0 {
+		out.WriteString(indent + "none\n")
+		return
+	}
+	var heading row
+	for _, column := range t.Columns {
+		heading.Cells = append(heading.Cells, strings.ToUpper(column.Title))
+	}
+	rows := append([]row{heading}, t.Rows...)
+	widths := make([]int, len(t.Columns))
+	for _, r := range rows {
+		for i, cell := range r.Cells {
+			if cells := displayWidth(cell); cells <= maxColumnWidth {
+				widths[i] = max(widths[i], cells)
+			}
+		}
+	}
+	for _, r := range rows {
+		out.WriteString(indent)
+		for i, cell := range r.Cells {
+			padding := strings.Repeat(" ", max(0, widths[i]-displayWidth(cell)))
+			last := i == len(r.Cells)-1
+			switch {
+			case t.Columns[i].Numeric:
+				out.WriteString(padding + cell)
+			case last:
+				out.WriteString(cell)
+			default:
+				out.WriteString(cell + padding)
+			}
+			if !last {
+				out.WriteString("  ")
+			}
+		}
+		out.WriteByte('\n')
+	}
+}
+
+// displayWidth counts terminal cells, which text/tabwriter does not: East Asian
+// characters take two, and combining marks none.
+func displayWidth(text string) int {
+	cells := 0
+	for _, r := range text {
+		if r < utf8.RuneSelf {
+			cells++
+		} else if kind := width.LookupRune(r).Kind(); kind == width.EastAsianWide || kind == width.EastAsianFullwidth {
+			cells += 2
+		} else if !unicode.Is(unicode.Mn, r) {
+			cells++
+		}
+	}
+	return cells
+}

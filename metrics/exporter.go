@@ -1,0 +1,89 @@
+// Package metrics exports a proxy's statistics to Prometheus.
+//
+//	exporter := metrics.NewExporter(metrics.Options{Stats: server.Stats, Version: "1.0.0"})
+//	http.Serve(listener, exporter) // /metrics, /healthz and /readyz
+//
+// A program that already has a registry adds [NewCollector] to it instead.
+package metrics
+
+import (
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/meshgate/meshgate/proxy"
+)
+
+const maxConcurrentScrapes = 32
+
+// Options says where an [Exporter] finds its figures. Only Stats is required.
+// The functions are called concurrently.
+type Options struct {
+	// Stats is usually [proxy.Server.Stats].
+	Stats func() proxy.Stats
+	// Version labels meshgate_build_info.
+	Version string
+	// Ready answers /readyz. Nil means always ready.
+	Ready func() bool
+	// CertificateExpiries returns the expiry of each certificate in use, by file.
+	CertificateExpiries func() map[string]time.Time
+}
+
+// Exporter is a read-only [http.Handler] for /metrics, /healthz and /readyz.
+// Its metrics cover the proxy, the Go runtime and the process.
+type Exporter struct {
+	registry *prometheus.Registry
+	process  *processCollector
+	mux      *http.ServeMux
+}
+
+// NewExporter returns an exporter with a registry of its own.
+func NewExporter(options Options) *Exporter {
+	e := &Exporter{
+		registry: prometheus.NewRegistry(),
+		process:  &processCollector{version: options.Version, expiries: options.CertificateExpiries},
+		mux:      http.NewServeMux(),
+	}
+	e.registry.MustRegister(NewCollector(options.Stats), e.process,
+		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	e.mux.Handle("GET /metrics", promhttp.HandlerFor(e.registry, promhttp.HandlerOpts{
+		ErrorHandling:       promhttp.ContinueOnError,
+		MaxRequestsInFlight: maxConcurrentScrapes,
+	}))
+	e.mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = fmt.Fprintln(w, "ok")
+	})
+	e.mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
+		if options.Ready != nil && !options.Ready() {
+			http.Error(w, "not ready", http.StatusServiceUnavailable)
+			return
+		}
+		_, _ = fmt.Fprintln(w, "ready")
+	})
+	return e
+}
+
+// Register adds a collector's metrics to /metrics.
+func (e *Exporter) Register(collector prometheus.Collector) error {
+	return e.registry.Register(collector)
+}
+
+// ObserveReload counts one reload of the configuration, which failed unless
+// err is nil.
+func (e *Exporter) ObserveReload(err error) {
+	e.process.lastReloadFailed.Store(err != nil)
+	if err != nil {
+		e.process.reloadsFailed.Add(1)
+	} else {
+		e.process.reloadsSucceeded.Add(1)
+	}
+}
+
+// ServeHTTP answers GET and HEAD requests, and refuses every other method.
+func (e *Exporter) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	e.mux.ServeHTTP(w, r)
+}
