@@ -1,0 +1,61 @@
+package filewatch
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+)
+
+// file is one look at a watched path.
+type file struct {
+	path string
+	// folder holds path, and target is what path leads to; neither has a symlink.
+	folder, target string
+	// info is nil when the file is missing or out of reach.
+	info fs.FileInfo
+}
+
+func inspect(path string) file {
+	f := file{path: path, folder: filepath.Dir(path)}
+	if folder, err := resolve(f.folder); err == nil {
+		f.folder = folder
+	}
+	f.target = filepath.Join(f.folder, filepath.Base(path))
+	if target, err := resolve(path); err == nil {
+		f.target = target
+	}
+	if info, err := os.Stat(path); err == nil {
+		f.info = info
+	}
+	return f
+}
+
+func resolve(path string) (string, error) {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return "", err
+	}
+	return filepath.EvalSymlinks(path)
+}
+
+// places lists where a change to the file shows. The target itself is among
+// them for a file that is mounted alone, whose folder hears nothing.
+func (f file) places() []string {
+	return []string{f.folder, filepath.Dir(f.target), f.target}
+}
+
+func (f file) same(other file) bool {
+	if f.info == nil || other.info == nil {
+		return f.info == nil && other.info == nil
+	}
+	if !f.info.Mode().IsRegular() && !other.info.Mode().IsRegular() {
+		return true // A pipe's times move when it is read.
+	}
+	return os.SameFile(f.info, other.info) && f.info.Size() == other.info.Size() &&
+		f.info.ModTime().Equal(other.info.ModTime()) && f.info.Mode() == other.info.Mode()
+}
+
+// replaces reports whether f is another file, with content, in the place of before.
+func (f file) replaces(before file) bool {
+	return f.info != nil && before.info != nil && f.info.Size() > 0 && !os.SameFile(f.info, before.info)
+}

@@ -1,0 +1,185 @@
+// Package filewatch reports when files have changed and stopped changing.
+//
+// It follows names, not inodes, so it sees a write in place, an editor's
+// rename, a ConfigMap's symlink swap and a replaced folder alike. Kernel
+// notifications make it prompt; it polls as well, for the file systems and
+// machines that give none.
+package filewatch
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"maps"
+	"slices"
+	"time"
+)
+
+// patience says how long files must stay unchanged before they count as whole.
+type patience struct {
+	// replaced applies to a rename or symlink swap, which is whole at once.
+	replaced time.Duration
+	// written applies to a file that may be written in several goes.
+	written time.Duration
+	// open applies while a writer still has the file open (Linux only).
+	open time.Duration
+	// poll is the time between looks when no notification comes.
+	poll time.Duration
+}
+
+var defaultPatience = patience{
+	replaced: 250 * time.Millisecond,
+	written:  time.Second,
+	open:     10 * time.Second,
+	poll:     time.Second,
+}
+
+// coalesce keeps a busy neighbour in the folder from costing a look per event.
+const coalesce = 50 * time.Millisecond
+
+// Watcher watches a set of files, which need not exist.
+type Watcher struct {
+	logger      *slog.Logger
+	patience    patience
+	newNotifier func() (notifier, error)
+
+	files []file
+	// writers holds the files that were written to and not yet closed.
+	writers map[string]bool
+	// changedAt is the time of the last change not yet reported, or zero.
+	changedAt time.Time
+	// gradual is true if that change may have more to come.
+	gradual bool
+}
+
+// Watch is New followed by Run.
+func Watch(ctx context.Context, paths []string, logger *slog.Logger, changed func()) error {
+	return New(paths, logger).Run(ctx, changed)
+}
+
+// New notes the present state of the files and holds no resource. Call it
+// before reading them, so that a change between the read and Run is not missed.
+func New(paths []string, logger *slog.Logger) *Watcher {
+	if logger == nil {
+		logger = slog.New(slog.DiscardHandler)
+	}
+	w := &Watcher{logger: logger, patience: defaultPatience, newNotifier: newNotifier, writers: map[string]bool{}}
+	for _, path := range paths {
+		w.files = append(w.files, inspect(path))
+	}
+	return w
+}
+
+// Run calls changed each time the files have changed and then stayed as they
+// are; a removal is a change too. It returns nil when ctx ends.
+func (w *Watcher) Run(ctx context.Context, changed func()) error {
+	if len(w.files) == 0 {
+		return errors.New("no file to watch")
+	}
+	notifications, err := w.newNotifier()
+	if err != nil {
+		w.logger.Warn("no file notifications, so polling for changes", "file", w.files[0].path, "error", err)
+		notifications = silence{}
+	}
+	defer notifications.close()
+
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	notified := false
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case event := <-notifications.events():
+			w.note(event)
+			if !notified {
+				notified = true
+				timer.Reset(coalesce)
+			}
+		case <-timer.C:
+			// Watching comes first, so that no change falls between it and the look.
+			notifications.watch(w.places())
+			w.look(notified)
+			notified = false
+			if w.settled() {
+				changed()
+			}
+			timer.Reset(w.nextLook())
+		}
+	}
+}
+
+func (w *Watcher) places() []string {
+	var places []string
+	for _, f := range w.files {
+		places = append(places, f.places()...)
+	}
+	slices.Sort(places)
+	return slices.Compact(places)
+}
+
+func (w *Watcher) note(e event) {
+	if e.kind == eventLost {
+		clear(w.writers)
+	}
+	if !w.isTarget(e.path) {
+		return
+	}
+	switch e.kind {
+	case eventOpenWrite:
+		w.writers[e.path] = true
+		w.changedAt, w.gradual = time.Now(), true
+	case eventWrite:
+		w.changedAt, w.gradual = time.Now(), true
+	case eventClosed:
+		if w.writers[e.path] {
+			delete(w.writers, e.path)
+			w.changedAt = time.Now()
+		}
+	}
+}
+
+func (w *Watcher) isTarget(path string) bool {
+	return slices.ContainsFunc(w.files, func(f file) bool { return f.target == path })
+}
+
+// look compares the files with how they last were. A change that came with no
+// notification could be of any kind, so it counts as gradual.
+func (w *Watcher) look(notified bool) {
+	for i, before := range w.files {
+		now := inspect(before.path)
+		w.files[i] = now
+		if !now.same(before) {
+			w.changedAt = time.Now()
+			w.gradual = w.gradual || !notified || !now.replaces(before)
+		}
+	}
+	maps.DeleteFunc(w.writers, func(path string, _ bool) bool { return !w.isTarget(path) })
+}
+
+// settled reports, once, that a change has been followed by enough quiet.
+func (w *Watcher) settled() bool {
+	if w.changedAt.IsZero() || w.quietLeft() > 0 {
+		return false
+	}
+	w.changedAt, w.gradual = time.Time{}, false
+	clear(w.writers)
+	return true
+}
+
+func (w *Watcher) quietLeft() time.Duration {
+	quiet := w.patience.replaced
+	if len(w.writers) > 0 {
+		quiet = w.patience.open
+	} else if w.gradual {
+		quiet = w.patience.written
+	}
+	return time.Until(w.changedAt.Add(quiet))
+}
+
+func (w *Watcher) nextLook() time.Duration {
+	if w.changedAt.IsZero() {
+		return w.patience.poll
+	}
+	return min(w.quietLeft(), w.patience.replaced)
+}
