@@ -1,0 +1,62 @@
+package sockets
+
+import (
+	"errors"
+	"net/netip"
+	"os"
+
+	"github.com/coreos/go-systemd/v22/activation"
+	"golang.org/x/sys/unix"
+)
+
+// FromSystemd returns the sockets of socket activation, and removes its
+// variables from the environment.
+func FromSystemd() ([]Socket, error) {
+	var activated []Socket
+	for _, file := range activation.Files(true) {
+		fd, err := unix.FcntlInt(file.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+		file.Close()
+		if err != nil {
+			return nil, os.NewSyscallError("socket activation: dup", err)
+		}
+		activated = append(activated, Socket{Role: Activated, FD: fd})
+	}
+	return activated, nil
+}
+
+func inspect(socket Socket) (held, error) {
+	unix.CloseOnExec(socket.FD)
+	h := held{Socket: socket, network: "tcp"}
+	name, err := unix.Getsockname(socket.FD)
+	if err != nil {
+		return held{}, err
+	}
+	switch name := name.(type) {
+	case *unix.SockaddrInet4:
+		h.bound = netip.AddrPortFrom(netip.AddrFrom4(name.Addr), uint16(name.Port))
+	case *unix.SockaddrInet6:
+		h.bound = netip.AddrPortFrom(netip.AddrFrom16(name.Addr).Unmap(), uint16(name.Port))
+	default:
+		if socket.Role == Activated {
+			return held{}, errors.New("only TCP and UDP sockets can be activated")
+		}
+		h.network = "unix"
+		return h, nil
+	}
+	if kind, _ := unix.GetsockoptInt(socket.FD, unix.SOL_SOCKET, unix.SO_TYPE); kind == unix.SOCK_DGRAM {
+		h.network = "udp"
+	} else if listening, _ := unix.GetsockoptInt(socket.FD, unix.SOL_SOCKET, unix.SO_ACCEPTCONN); listening == 0 {
+		return held{}, errors.New("it is not listening; a socket unit must have Accept=no")
+	}
+	return h, nil
+}
+
+func duplicate(socket Socket) (*os.File, error) {
+	fd, err := unix.FcntlInt(uintptr(socket.FD), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return nil, os.NewSyscallError("dup", err)
+	}
+	return os.NewFile(uintptr(fd), socket.Address), nil
+}
+
+func release(socket Socket) { unix.Close(socket.FD) }

@@ -1,0 +1,91 @@
+package upgrade
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"strconv"
+	"syscall"
+)
+
+// Possible says why this process cannot be replaced, or returns nil.
+func Possible() error {
+	if os.Getpid() == 1 {
+		return errors.New("meshgate runs as PID 1, so its container would stop when this process exits; replace the container instead")
+	}
+	return nil
+}
+
+// spawn does without os/exec, which may switch the files that it passes to
+// blocking mode, and with them the listeners that this process still serves.
+func (s *Successor) spawn() error {
+	pair, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return os.NewSyscallError("socketpair", err)
+	}
+	defer syscall.Close(pair[1])
+	if s.link, err = openLink(pair[0]); err != nil {
+		return err
+	}
+	s.offer = message{Step: stepOffer, Protocol: protocolVersion, Executable: s.plan.Executable, ProcessGroup: syscall.Getpgrp()}
+	files := []uintptr{0, 1, 2, linkFD: uintptr(pair[1])}
+	for _, socket := range s.plan.Sockets {
+		files = append(files, uintptr(socket.FD))
+		socket.FD = len(files) - 1
+		s.offer.Sockets = append(s.offer.Sockets, socket)
+	}
+	pid, err := syscall.ForkExec(s.plan.Executable, append([]string{s.plan.Executable}, s.plan.Args...), &syscall.ProcAttr{
+		Env:   append(os.Environ(), linkVariable+"="+strconv.Itoa(linkFD)),
+		Files: files,
+		// In a group of its own, it can be killed with whatever it has started.
+		Sys: &syscall.SysProcAttr{Setpgid: true},
+	})
+	if err != nil {
+		s.link.Close()
+		return err
+	}
+	s.process, _ = os.FindProcess(pid) // It cannot fail on Unix.
+	return nil
+}
+
+func killGroup(leader int) { _ = syscall.Kill(-leader, syscall.SIGKILL) }
+
+// joinGroup returns to the process group that a supervisor may signal.
+func joinGroup(group int) {
+	if group > 0 {
+		_ = syscall.Setpgid(0, group)
+	}
+}
+
+func inheritedLink() (*net.UnixConn, error) {
+	value, set := os.LookupEnv(linkVariable)
+	if !set {
+		return nil, nil
+	}
+	os.Unsetenv(linkVariable)
+	fd, err := strconv.Atoi(value)
+	if err == nil {
+		_, err = syscall.Getsockname(fd)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s is set, but not by an upgrade: %w", linkVariable, err)
+	}
+	return openLink(fd)
+}
+
+// openLink takes ownership of fd.
+func openLink(fd int) (*net.UnixConn, error) {
+	file := os.NewFile(uintptr(fd), "upgrade link")
+	defer file.Close()
+	conn, err := net.FileConn(file)
+	if err != nil {
+		return nil, err
+	}
+	link, ok := conn.(*net.UnixConn)
+	if !ok {
+		conn.Close()
+		return nil, fmt.Errorf("descriptor %d is not a Unix socket", fd)
+	}
+	return link, nil
+}

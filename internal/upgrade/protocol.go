@@ -1,0 +1,132 @@
+// Package upgrade replaces the running process with the binary on disk.
+//
+// The old process starts the new one with its sockets as inherited
+// descriptors, and they talk over a Unix socket pair:
+//
+//	old                          new
+//	offer    (the sockets)   ->  loads its configuration
+//	                         <-  ready, or failed
+//	freezes; the connections ->  prepares them, without touching a socket
+//	                         <-  ack, or failed
+//	commit                   ->  starts moving bytes
+//	                         <-  serving
+//	closes its tunnels
+//	released                 ->  starts reading the UDP socket
+//
+// The guarantees:
+//
+//   - Until the commit, a failure of the new process loses nothing.
+//   - The old process thaws only after it has killed and reaped the new one, and
+//     it keeps the link open until then. So when the new process sees the link
+//     close, the old one is dead, and it carries on if it has the whole state.
+//   - Later releases speak this version. They may add fields, which are ignored here.
+package upgrade
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"strings"
+
+	"github.com/meshgate/meshgate/internal/sockets"
+)
+
+const (
+	protocolVersion = 1
+
+	// linkVariable tells the new process which descriptor is the link. It does
+	// not start with MESHGATE_, because those names belong to flags.
+	linkVariable = "_MESHGATE_UPGRADE_FD"
+	linkFD       = 3
+
+	maxMessage   = 1 << 20
+	maxErrorText = 16 << 10
+)
+
+type step string
+
+const (
+	stepOffer    step = "offer"
+	stepReady    step = "ready"
+	stepAck      step = "ack"
+	stepCommit   step = "commit"
+	stepServing  step = "serving"
+	stepReleased step = "released"
+	stepFailed   step = "failed"
+)
+
+// message travels as JSON, after its length in four big-endian bytes.
+type message struct {
+	Step step `json:"step"`
+
+	// In offer and ready.
+	Protocol int `json:"protocol,omitempty"`
+
+	// In offer.
+	Executable   string           `json:"executable,omitempty"`
+	ProcessGroup int              `json:"process_group,omitempty"`
+	Sockets      []sockets.Socket `json:"sockets,omitempty"`
+
+	// In ready.
+	PID     int    `json:"pid,omitempty"`
+	Version string `json:"version,omitempty"`
+
+	// In failed.
+	Error string `json:"error,omitempty"`
+}
+
+// Connections is the part of the proxy that moves between processes.
+type Connections interface {
+	HandOff(link *net.UnixConn, commit func() error) (int, error)
+	TakeOver(link *net.UnixConn, commit func() error) (int, error)
+}
+
+// refusal is the other process's own account of why it cannot go on.
+type refusal string
+
+func (r refusal) Error() string { return string(r) }
+
+func failure(err error) message {
+	text := err.Error()
+	return message{Step: stepFailed, Error: strings.ToValidUTF8(text[:min(len(text), maxErrorText)], "")}
+}
+
+func send(link io.Writer, m message) error {
+	body, err := json.Marshal(m)
+	if err != nil {
+		return err
+	}
+	_, err = link.Write(append(binary.BigEndian.AppendUint32(nil, uint32(len(body))), body...))
+	return err
+}
+
+// receive reads one message and not a byte more: the connections follow on the
+// same link, and a plain read would discard their descriptors.
+func receive(link io.Reader, want step) (message, error) {
+	var header [4]byte
+	if _, err := io.ReadFull(link, header[:]); err != nil {
+		return message{}, err
+	}
+	size := binary.BigEndian.Uint32(header[:])
+	if size > maxMessage {
+		return message{}, fmt.Errorf("a message of %d bytes is not meshgate's upgrade protocol", size)
+	}
+	body := make([]byte, size)
+	if _, err := io.ReadFull(link, body); err != nil {
+		return message{}, err
+	}
+	var m message
+	switch err := json.Unmarshal(body, &m); {
+	case err != nil:
+		return message{}, fmt.Errorf("a message is not meshgate's upgrade protocol: %w", err)
+	case m.Step == stepFailed:
+		return message{}, refusal(m.Error)
+	case m.Step != want:
+		return message{}, fmt.Errorf("expected the message %q, but got %.40q", want, m.Step)
+	case (want == stepOffer || want == stepReady) && m.Protocol != protocolVersion:
+		return message{}, fmt.Errorf("the other process speaks version %d of the upgrade protocol, and this one version %d", m.Protocol, protocolVersion)
+	}
+	return m, nil
+}

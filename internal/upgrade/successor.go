@@ -1,0 +1,166 @@
+package upgrade
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/meshgate/meshgate/internal/sockets"
+)
+
+// Plan says what to start, and how long to wait for it.
+type Plan struct {
+	Executable string
+	Args       []string
+	// Sockets need stay open only until [Start] returns.
+	Sockets []sockets.Socket
+	// ReadyTimeout bounds the new process's start-up, while traffic still flows.
+	ReadyTimeout time.Duration
+	// FreezeTimeout bounds the transfer, while traffic waits.
+	FreezeTimeout time.Duration
+}
+
+// Successor is the new process, as the old one sees it.
+type Successor struct {
+	// PID and Version are known once [Successor.HandOver] has succeeded.
+	PID     int
+	Version string
+
+	plan    Plan
+	offer   message
+	link    *net.UnixConn
+	process *os.Process
+	exited  chan struct{}
+	state   *os.ProcessState // set once exited is closed
+}
+
+// Outcome is what a hand-over achieved.
+type Outcome struct {
+	Moved int
+	// Pause runs from the freeze until the new process moves bytes.
+	Pause time.Duration
+}
+
+// Start starts the new process. Follow it with [Successor.HandOver].
+func Start(plan Plan) (*Successor, error) {
+	s := &Successor{plan: plan, exited: make(chan struct{})}
+	if err := s.spawn(); err != nil {
+		return nil, fmt.Errorf("cannot start %s: %w", plan.Executable, err)
+	}
+	go func() {
+		s.state, _ = s.process.Wait()
+		// A wrapper script's children may hold the other end of the link open.
+		killGroup(s.process.Pid)
+		_ = s.link.CloseRead()
+		_ = s.link.CloseWrite()
+		close(s.exited)
+	}()
+	return s, nil
+}
+
+// HandOver moves the connections to the new process. After an error that
+// process is gone and this one serves as before. After success, call
+// [Successor.Release]. The context can abandon it until the freeze.
+func (s *Successor) HandOver(ctx context.Context, connections Connections) (Outcome, error) {
+	if err := s.awaitReady(ctx); err != nil {
+		return Outcome{}, err
+	}
+	var outcome Outcome
+	var failed error
+	frozen := time.Now()
+	_ = s.link.SetDeadline(frozen.Add(s.plan.FreezeTimeout))
+	moved, err := connections.HandOff(s.link, func() error {
+		failed = s.commit()
+		outcome.Pause = time.Since(frozen)
+		return failed
+	})
+	switch {
+	case failed != nil:
+		return Outcome{}, failed
+	case err != nil:
+		// The proxy has thawed already. That is safe: with part of the state
+		// and the link still open, the new process touches no socket.
+		return Outcome{}, s.abandon(err, "while it was sent the connections", s.plan.FreezeTimeout)
+	}
+	outcome.Moved = moved
+	return outcome, nil
+}
+
+func (s *Successor) awaitReady(ctx context.Context) error {
+	_ = s.link.SetDeadline(time.Now().Add(s.plan.ReadyTimeout))
+	stop := context.AfterFunc(ctx, func() { _ = s.process.Kill() })
+	err := send(s.link, s.offer)
+	var ready message
+	if err == nil {
+		ready, err = receive(s.link, stepReady)
+	}
+	if !stop() {
+		err = context.Cause(ctx)
+	}
+	if err != nil {
+		return s.abandon(err, "before it was ready", s.plan.ReadyTimeout)
+	}
+	s.PID, s.Version = ready.PID, ready.Version
+	return nil
+}
+
+func (s *Successor) commit() error {
+	_, err := receive(s.link, stepAck)
+	if err == nil {
+		_ = s.link.SetDeadline(time.Now().Add(s.plan.FreezeTimeout))
+		err = send(s.link, message{Step: stepCommit})
+	}
+	if err != nil {
+		return s.abandon(err, "before it took the connections", s.plan.FreezeTimeout)
+	}
+	// Going back now can break the streams that it has touched, which TLS
+	// notices. Going on without it would break them all and close the port.
+	if _, err := receive(s.link, stepServing); err != nil {
+		return s.abandon(err, "as it began to serve, so some peers may have to redial", s.plan.FreezeTimeout)
+	}
+	return nil
+}
+
+// abandon kills and reaps the new process, and explains what went wrong.
+func (s *Successor) abandon(cause error, when string, timeout time.Duration) error {
+	_ = s.process.Kill()
+	<-s.exited
+	defer s.link.Close()
+	var reason refusal
+	if !errors.As(cause, &reason) {
+		// A write fails first if the process said why it gave up and then exited.
+		_ = s.link.SetDeadline(time.Time{})
+		_, last := receive(s.link, stepFailed)
+		errors.As(last, &reason)
+	}
+	switch {
+	case reason != "":
+		return fmt.Errorf("the new process refused: %w", reason)
+	case errors.Is(cause, os.ErrDeadlineExceeded):
+		return fmt.Errorf("the new process hung for %s %s, and was killed", timeout, when)
+	case hungUp(cause):
+		return fmt.Errorf("the new process ended (%s) %s", s.state, when)
+	default:
+		return fmt.Errorf("the new process was stopped %s: %w", when, cause)
+	}
+}
+
+// Release tells the new process that this one has stopped using every socket.
+func (s *Successor) Release() {
+	_ = s.link.SetDeadline(time.Now().Add(s.plan.FreezeTimeout))
+	_ = send(s.link, message{Step: stepReleased}) // Closing the link says the same.
+	s.link.Close()
+}
+
+// Signal passes on a signal that was meant for whichever process serves.
+func (s *Successor) Signal(signal os.Signal) error { return s.process.Signal(signal) }
+
+func hungUp(err error) bool {
+	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||
+		errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET)
+}
