@@ -1,0 +1,152 @@
+// Package pki mints throwaway certificates of the kind that a Receptor mesh
+// uses, for the demo, the benchmarks and the tests.
+//
+//	ca, err := pki.NewCA("mesh CA")
+//	hop, err := ca.Node("hop", "mesh.example.com", "127.0.0.1")
+//	listener, err := tls.Listen("tcp", "127.0.0.1:0", hop.ServerConfig())
+package pki
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"fmt"
+	"time"
+)
+
+const (
+	year = 365 * 24 * time.Hour
+	// backdate keeps a new certificate valid on a clock that runs behind.
+	backdate = time.Hour
+)
+
+// CA is a self-signed certificate authority. It is safe for concurrent use.
+type CA struct {
+	Certificate *x509.Certificate
+	key         *ecdsa.PrivateKey
+}
+
+// Request describes a certificate that serves for both ends of TLS.
+type Request struct {
+	// CommonName defaults to the first node ID.
+	CommonName string
+	NodeIDs    []string
+	// Hosts holds DNS names and IP addresses.
+	Hosts []string
+	// NotAfter defaults to a year from now, and NotBefore to an hour before
+	// the earlier of now and NotAfter.
+	NotBefore, NotAfter time.Time
+}
+
+// NewCA makes an authority whose validity reaches ten years back and ahead.
+func NewCA(name string) (*CA, error) {
+	now := time.Now()
+	cert, key, err := sign(&x509.Certificate{
+		Subject:               pkix.Name{CommonName: name},
+		NotBefore:             now.Add(-10 * year),
+		NotAfter:              now.Add(10 * year),
+		IsCA:                  true,
+		BasicConstraintsValid: true,
+		KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
+	}, nil)
+	if err != nil {
+		return nil, err
+	}
+	return &CA{Certificate: cert, key: key}, nil
+}
+
+// Pool returns a pool that trusts this authority alone.
+func (ca *CA) Pool() *x509.CertPool {
+	pool := x509.NewCertPool()
+	pool.AddCert(ca.Certificate)
+	return pool
+}
+
+// PEM returns the authority's certificate.
+func (ca *CA) PEM() []byte {
+	return certificatePEM(ca.Certificate)
+}
+
+// Node issues the usual certificate of the node with this ID.
+func (ca *CA) Node(id string, hosts ...string) (*Leaf, error) {
+	return ca.Issue(Request{NodeIDs: []string{id}, Hosts: hosts})
+}
+
+// Issue signs a certificate for a new key.
+func (ca *CA) Issue(request Request) (*Leaf, error) {
+	template, err := request.template()
+	if err != nil {
+		return nil, err
+	}
+	cert, key, err := sign(template, ca)
+	if err != nil {
+		return nil, err
+	}
+	keyDER, err := x509.MarshalPKCS8PrivateKey(key)
+	if err != nil {
+		return nil, fmt.Errorf("encode a key: %w", err)
+	}
+	return &Leaf{
+		CA:      ca,
+		NodeIDs: request.NodeIDs,
+		TLS:     tls.Certificate{Certificate: [][]byte{cert.Raw}, PrivateKey: key, Leaf: cert},
+		CertPEM: certificatePEM(cert),
+		KeyPEM:  pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}),
+	}, nil
+}
+
+func (r Request) template() (*x509.Certificate, error) {
+	now := time.Now()
+	if r.CommonName == "" && len(r.NodeIDs) > 0 {
+		r.CommonName = r.NodeIDs[0]
+	}
+	if r.NotAfter.IsZero() {
+		r.NotAfter = now.Add(year)
+	}
+	if r.NotBefore.IsZero() {
+		r.NotBefore = now.Add(-backdate)
+		if r.NotAfter.Before(now) {
+			r.NotBefore = r.NotAfter.Add(-backdate)
+		}
+	}
+	template := &x509.Certificate{
+		Subject:     pkix.Name{CommonName: r.CommonName},
+		NotBefore:   r.NotBefore,
+		NotAfter:    r.NotAfter,
+		KeyUsage:    x509.KeyUsageDigitalSignature,
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
+	}
+	if len(r.Hosts)+len(r.NodeIDs) > 0 {
+		names, err := alternativeNames(r.Hosts, r.NodeIDs)
+		if err != nil {
+			return nil, err
+		}
+		template.ExtraExtensions = []pkix.Extension{names}
+	}
+	return template, nil
+}
+
+// sign makes a key and its certificate, which a nil issuer leaves self-signed.
+func sign(template *x509.Certificate, issuer *CA) (*x509.Certificate, *ecdsa.PrivateKey, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return nil, nil, fmt.Errorf("generate a key: %w", err)
+	}
+	if issuer == nil {
+		issuer = &CA{Certificate: template, key: key}
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, issuer.Certificate, key.Public(), issuer.key)
+	if err != nil {
+		return nil, nil, fmt.Errorf("sign a certificate for %q: %w", template.Subject.CommonName, err)
+	}
+	cert, err := x509.ParseCertificate(der)
+	return cert, key, err
+}
+
+func certificatePEM(cert *x509.Certificate) []byte {
+	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert.Raw})
+}
