@@ -1,0 +1,171 @@
+// Package certs keeps certificates, keys and CA bundles in step with their
+// files. Files that are bad or half written leave the last good ones in use.
+package certs
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/meshgate/meshgate/internal/filewatch"
+)
+
+// recheckInterval paces the checks for what no file event announces, such as
+// an expiry that draws near.
+const recheckInterval = time.Minute
+
+// Store holds the certificates of one process.
+type Store struct {
+	log     *slog.Logger
+	rewatch chan struct{}
+	stop    context.CancelFunc
+	running sync.WaitGroup
+
+	mu      sync.Mutex
+	sources map[origin]*source
+}
+
+// NewStore returns an empty store, which must be closed. A nil log discards.
+func NewStore(log *slog.Logger) *Store {
+	if log == nil {
+		log = slog.New(slog.DiscardHandler)
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	s := &Store{log: log, rewatch: make(chan struct{}, 1), stop: stop, sources: map[origin]*source{}}
+	s.running.Go(func() {
+		for ctx.Err() == nil {
+			s.follow(ctx)
+		}
+	})
+	return s
+}
+
+// Close stops following the files. What the store gave out stays usable.
+func (s *Store) Close() {
+	s.stop()
+	s.running.Wait()
+}
+
+// KeyPair loads a certificate chain and its key, and follows their files. For
+// files that it already follows it looks at them again, and never fails.
+func (s *Store) KeyPair(certFile, keyFile string) (*KeyPair, error) {
+	if keyFile == "" {
+		return nil, errors.New("a certificate needs a key file")
+	}
+	src, err := s.open(origin{cert: certFile, key: keyFile})
+	if err != nil {
+		return nil, err
+	}
+	return &src.pair, nil
+}
+
+// Pool is [Store.KeyPair] for a bundle of CA certificates.
+func (s *Store) Pool(caFile string) (*Pool, error) {
+	src, err := s.open(origin{cert: caFile})
+	if err != nil {
+		return nil, err
+	}
+	return &src.pool, nil
+}
+
+func (s *Store) open(from origin) (*source, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if src, ok := s.sources[from]; ok {
+		src.refresh(s.log)
+		return src, nil
+	}
+	src := &source{origin: from}
+	if _, err := src.load(); err != nil {
+		return nil, err
+	}
+	src.warnOfExpiry(s.log)
+	s.sources[from] = src
+	s.filesChanged()
+	return src, nil
+}
+
+// Retain forgets every pair and pool that uses a file other than these. They
+// stay usable, but no longer reload, warn or report an expiry.
+func (s *Store) Retain(files ...string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	unwanted := func(file string) bool { return !slices.Contains(files, file) }
+	for from := range s.sources {
+		if slices.ContainsFunc(from.files(), unwanted) {
+			delete(s.sources, from)
+			s.filesChanged()
+		}
+	}
+}
+
+// Expiries gives, by file, when the first of the certificates in use expires.
+func (s *Store) Expiries() map[string]time.Time {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	expiries := make(map[string]time.Time, len(s.sources))
+	for from, src := range s.sources {
+		expiry := src.firstToExpire().NotAfter
+		if other, ok := expiries[from.cert]; !ok || expiry.Before(other) {
+			expiries[from.cert] = expiry
+		}
+	}
+	return expiries
+}
+
+func (s *Store) filesChanged() {
+	select {
+	case s.rewatch <- struct{}{}:
+	default:
+	}
+}
+
+// follow watches the present set of files until that set changes or ctx ends.
+// One watch serves them all, since a user may have only so many.
+func (s *Store) follow(ctx context.Context) {
+	ctx, stop := context.WithCancel(ctx)
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	defer stop()
+	if files := s.files(); len(files) > 0 {
+		watcher := filewatch.New(files, s.log)
+		s.refresh() // for a change between the last read and the new watch
+		watching.Go(func() {
+			if err := watcher.Run(ctx, s.refresh); err != nil {
+				s.log.Warn("cannot watch the certificate files; checking them every minute", "error", err)
+			}
+		})
+	}
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-s.rewatch:
+			return
+		case <-time.After(recheckInterval):
+			s.refresh()
+		}
+	}
+}
+
+func (s *Store) files() []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var files []string
+	for from := range s.sources {
+		files = append(files, from.files()...)
+	}
+	slices.Sort(files)
+	return slices.Compact(files)
+}
+
+func (s *Store) refresh() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, src := range s.sources {
+		src.refresh(s.log)
+	}
+}
