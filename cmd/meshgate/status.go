@@ -1,0 +1,74 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/meshgate/meshgate/internal/admin"
+)
+
+// queryTimeout bounds the requests that a healthy gateway answers at once.
+const queryTimeout = 15 * time.Second
+
+func init() {
+	register(command{
+		name:    "status",
+		summary: "Show routes, backends, live connections and recent refusals",
+		about: `Show a running gateway's routes, backends, live connections and recent refusals.
+Filters narrow the connections and the refusals; all of those given must match.`,
+		examples: `
+meshgate status
+meshgate status --route mesh.example.com --state held
+meshgate status --backend-local 10.42.0.9:51234   # who is this, in the hop's log?
+meshgate status --json | jq '.connections[].peer'`,
+		bind: bindStatus,
+	})
+}
+
+func bindStatus(flags *pflag.FlagSet) action {
+	var filter admin.Filter
+	flags.StringVar(&filter.Route, "route", "", "only the route with this `HOST`")
+	flags.StringVar(&filter.SNI, "sni", "", "only this SNI, or a `PATTERN` such as '*.example.com'")
+	flags.StringVar(&filter.Node, "node", "", "only this node ID, or a `PATTERN` such as 'exec-*'")
+	flags.StringVar(&filter.Peer, "peer", "", "only peers at this `ADDR`: an IP, a CIDR range or IP:port")
+	flags.StringVar(&filter.Backend, "backend", "", "only connections to this `BACKEND`")
+	flags.StringVar(&filter.BackendLocal, "backend-local", "", "only connections that the hop sees as coming from this `ADDR`")
+	flags.StringVar(&filter.State, "state", "", "only this `STATE`: hello, dialing, held or open")
+	flags.StringVar(&filter.Search, "search", "", "only those with this `TEXT` in a name or an address")
+	flags.IntVar(&filter.Limit, "limit", 0, "list at most `N` connections, oldest first (default all)")
+	asJSON := flags.Bool("json", false, "print JSON")
+	client := bindControlClient(flags)
+
+	return func(ctx context.Context, _ []string) error {
+		// Beside a gateway, MESHGATE_ROUTE holds its HOST=BACKEND and is no filter.
+		if strings.Contains(filter.Route, "=") && filter.Route == strings.TrimSpace(os.Getenv("MESHGATE_ROUTE")) {
+			filter.Route = ""
+		}
+		if err := filter.Validate(); err != nil {
+			return badUsage(errors.New("--" + strings.ReplaceAll(err.Error(), "\n", "\n--")))
+		}
+		ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+		defer cancel()
+		status, err := client.Status(ctx, filter)
+		if err != nil {
+			return err
+		}
+		if *asJSON {
+			return status.WriteJSON(os.Stdout)
+		}
+		return status.WriteText(os.Stdout)
+	}
+}
+
+// bindControlClient declares --control-socket for a command that talks to a gateway.
+func bindControlClient(flags *pflag.FlagSet) *admin.Client {
+	client := new(admin.Client)
+	flags.StringVar(&client.Socket, "control-socket", "",
+		"`PATH` of the gateway's control socket (default: this user's, then the systemd service's)")
+	return client
+}

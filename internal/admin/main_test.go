@@ -1,0 +1,103 @@
+package admin
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/meshgate/meshgate/proxy"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+const hostileText = "<script>alert(1)</script>\"'\n\r\t\x1b[2J\x7f\u009b\u202e\u2028\U000e0001\xff"
+
+type fakeGateway struct {
+	stats       proxy.Stats
+	connections []proxy.ConnInfo
+}
+
+func (g *fakeGateway) Stats() proxy.Stats            { return g.stats }
+func (g *fakeGateway) Connections() []proxy.ConnInfo { return g.connections }
+
+func (g *fakeGateway) Disconnect(id uint64) bool {
+	return slices.ContainsFunc(g.connections, func(conn proxy.ConnInfo) bool { return conn.ID == id })
+}
+
+func sampleGateway() *fakeGateway {
+	now, at := time.Now(), netip.MustParseAddrPort
+	refusal := func(ago time.Duration, peer, sni string, reason proxy.Reason, detail string) proxy.Refusal {
+		return proxy.Refusal{
+			ConnInfo: proxy.ConnInfo{Peer: at(peer), SNI: sni}, Time: now.Add(-ago),
+			CloseError: proxy.CloseError{Reason: reason, Detail: detail},
+		}
+	}
+	return &fakeGateway{
+		stats: proxy.Stats{
+			Admitted: 3, MaxConnections: 500,
+			Routes: []proxy.RouteStats{{
+				Host: "mesh.example.com", Source: "flag", Active: 2, Held: 1, BytesToBackend: 3 << 20, BytesToPeer: 900,
+				Backends: []proxy.BackendStats{{Address: "hop-a:27199", Active: 1, LastError: "connection refused"}},
+				Closed:   map[proxy.Reason]uint64{proxy.ReasonDenied: 4},
+			}, {
+				Host: "relay.example.com", Source: "file", Terminated: true, Active: 1,
+				Backends: []proxy.BackendStats{{Address: "hop-b:27199", Up: true, Active: 1}},
+			}},
+			Unrouted: map[proxy.Reason]uint64{proxy.ReasonNoRoute: 17},
+			Refusals: []proxy.Refusal{
+				refusal(2*time.Hour, "198.51.100.1:1001", "mesh.example.com", proxy.ReasonDenied, "not in allow_from"),
+				refusal(time.Hour, "198.51.100.2:1002", "mseh.example.com", proxy.ReasonNoRoute, ""),
+				refusal(3*time.Hour, "198.51.100.3:1003", "", proxy.ReasonNoRoute, ""),
+			},
+		},
+		connections: []proxy.ConnInfo{{
+			ID: 1, Peer: at("203.0.113.7:40001"), SNI: "Mesh.Example.com.", Route: "mesh.example.com", State: "open",
+			Backend: "hop-a:27199", BackendLocal: at("10.0.0.2:50001"), BytesToBackend: 3 << 20, BytesToPeer: 900,
+			Started: now.Add(-26 * time.Hour),
+		}, {
+			ID: 2, Peer: at("[2001:db8::7]:40002"), SNI: "mesh.example.com", Route: "mesh.example.com", State: "held",
+			Started: now.Add(-time.Hour),
+		}, {
+			ID: 3, Peer: at("203.0.113.8:40003"), SNI: "relay.example.com", Route: "relay.example.com", State: "open",
+			Node: "exec-東京", Backend: "hop-b:27199", BackendLocal: at("10.0.0.2:50003"), Started: now.Add(-time.Hour),
+		}},
+	}
+}
+
+// gatewayWithText has text in every field that comes from outside.
+func gatewayWithText(text string) *fakeGateway {
+	g := sampleGateway()
+	g.connections[0].SNI, g.connections[0].Node, g.connections[0].Site = text, text, text
+	g.stats.Refusals[0].ConnInfo, g.stats.Refusals[0].CloseError.Detail = g.connections[0], text
+	g.stats.Routes[0].Source, g.stats.Routes[0].Backends[0].LastError = text, text
+	return g
+}
+
+func crowdedGateway(connections int) *fakeGateway {
+	g := sampleGateway()
+	g.connections = slices.Repeat(g.connections[:1], connections)
+	for i := range g.connections {
+		g.connections[i].ID, g.connections[i].Node = uint64(i+1), fmt.Sprintf("exec-%d", i+1)
+	}
+	return g
+}
+
+// must fails on an error that the test did not set up.
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func wantError(t *testing.T, err error, part string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), part) {
+		t.Errorf("got error %v, want one with %q", err, part)
+	}
+}
