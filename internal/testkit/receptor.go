@@ -1,0 +1,49 @@
+package testkit
+
+import (
+	"testing"
+
+	"github.com/meshgate/meshgate/internal/testkit/mesh"
+	"github.com/meshgate/meshgate/internal/testkit/process"
+)
+
+// Mesh is a real Receptor mesh whose set-up errors fail the test.
+type Mesh struct {
+	*mesh.Mesh
+	// CA issues certificates that the mesh trusts.
+	CA *CA
+	t  testing.TB
+}
+
+// StartMesh starts a real hop and control node, or skips without receptor.
+func StartMesh(t testing.TB, options mesh.Options) *Mesh {
+	t.Helper()
+	options.Receptor = Program(t, "receptor")
+	started, err := mesh.Start(options)
+	check(t, err)
+	t.Cleanup(func() {
+		defer started.Close()
+		if t.Failed() {
+			for _, node := range started.Nodes {
+				t.Logf("the log of node %s ended with:\n%s", node.ID, process.Tail(node.Log()))
+			}
+		}
+	})
+	return &Mesh{Mesh: started, CA: &CA{CA: started.CA, t: t}, t: t}
+}
+
+// StartNode starts a node, which may or may not get into the mesh.
+func (m *Mesh) StartNode(options mesh.NodeOptions) *mesh.Node {
+	m.t.Helper()
+	node, err := m.Mesh.StartNode(options)
+	check(m.t, err)
+	return node
+}
+
+// Join starts a node and waits until it answers the control node's ping.
+func (m *Mesh) Join(options mesh.NodeOptions) *mesh.Node {
+	m.t.Helper()
+	node := m.StartNode(options)
+	check(m.t, m.WaitPing(node.ID))
+	return node
+}
