@@ -12,6 +12,8 @@ import (
 	"syscall"
 
 	"github.com/spf13/pflag"
+
+	"github.com/meshgate/meshgate/internal/config"
 )
 
 const (
@@ -122,6 +124,9 @@ func (c command) run(args []string) error {
 	}
 	if c.operands == "" && flags.NArg() > 0 {
 		return badUsage(c.strayOperand(flags.Arg(0)))
+	}
+	if err := config.ApplyEnv(flags); err != nil {
+		return badUsage(err)
 	}
 	ctx := context.Background()
 	if !c.ownsSignals {

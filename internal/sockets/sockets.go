@@ -111,17 +111,6 @@ func (s *Set) UDP(address string) (*net.UDPConn, error) {
 	return conn.(*net.UDPConn), nil
 }
 
-// Inherited returns the address under which the previous process passed on a
-// socket of that role.
-func (s *Set) Inherited(role Role) (address string, found bool) {
-	for _, h := range s.held {
-		if h.Role == role {
-			return h.Address, true
-		}
-	}
-	return "", false
-}
-
 func (s *Set) find(role Role, network, address string) (held, bool) {
 	for _, h := range s.held {
 		if h.Role == role && h.network == network && h.Address == address {
