@@ -1,0 +1,53 @@
+package tunnel
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+
+	"golang.org/x/time/rate"
+)
+
+// Warnings for one reason: a second, and at once.
+const (
+	refusalRate  = 1
+	refusalBurst = 10
+)
+
+// refusalLog keeps a flood of one kind of refusal from filling the log or
+// hiding the other kinds.
+type refusalLog struct {
+	log *slog.Logger
+
+	mu       sync.Mutex
+	byReason map[string]*refusalBudget
+}
+
+type refusalBudget struct {
+	limiter    *rate.Limiter
+	suppressed int
+}
+
+func newRefusalLog(log *slog.Logger) *refusalLog {
+	return &refusalLog{log: log, byReason: map[string]*refusalBudget{}}
+}
+
+func (r *refusalLog) warn(msg, reason string, attrs ...slog.Attr) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	budget := r.byReason[reason]
+	if budget == nil {
+		budget = &refusalBudget{limiter: rate.NewLimiter(refusalRate, refusalBurst)}
+		r.byReason[reason] = budget
+	}
+	if !budget.limiter.Allow() {
+		budget.suppressed++
+		return
+	}
+	attrs = append(attrs, slog.String("reason", reason))
+	if budget.suppressed > 0 {
+		attrs = append(attrs, slog.Int("suppressed", budget.suppressed))
+		budget.suppressed = 0
+	}
+	r.log.LogAttrs(context.Background(), slog.LevelWarn, msg, attrs...)
+}
