@@ -1,0 +1,84 @@
+# Run with: promtool test rules alerts_test.yaml
+rule_files: [alerts.yaml]
+evaluation_interval: 1m
+
+tests:
+  - name: a hop that stays down, beside one that only blinks
+    interval: 1m
+    input_series:
+      - series: meshgate_backend_up{route="mesh",backend="hop-a:27199"}
+        values: 1 0 0 0
+      - series: meshgate_backend_up{route="mesh",backend="hop-b:27199"}
+        values: 1 1 0 1
+    alert_rule_test:
+      - alertname: MeshgateHopDown
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, route: mesh, backend: "hop-a:27199"}
+            exp_annotations:
+              summary: Hop hop-a:27199 of route mesh is down
+              description: >-
+                The gateway cannot dial it. `meshgate status` shows the error.
+                Start the hop, or correct the route's backend.
+
+  - name: peers held between redials, beside a hop's quick restart
+    interval: 15s
+    input_series:
+      - series: meshgate_connections_held{route="outage"}
+        values: 0 1 1 0 0 1 1 0 0 1 1 0 0 1 1 0 0
+      - series: meshgate_connections_held{route="restart"}
+        values: 0 0 0 0 0 0 0 0 9 9 0 0 0 0 0 0 0
+    promql_expr_test:
+      - expr: count by (alertname, route) (ALERTS{alertstate="firing"})
+        eval_time: 4m
+        exp_samples:
+          - {labels: '{alertname="MeshgatePeersHeld",route="outage"}', value: 1}
+
+  - name: one node refused again and again, beside a scanner and a single mistake
+    interval: 1m
+    input_series:
+      - series: meshgate_connections_closed_total{route="mesh",reason="denied"}
+        values: 0+3x20
+      - series: meshgate_connections_closed_total{reason="not_tls"}
+        values: 0+2x20
+      - series: meshgate_connections_closed_total{reason="no_route"}
+        values: 0 2+0x19
+      - series: meshgate_connections_closed_total{reason="probe"}
+        values: 0+60x20
+    promql_expr_test:
+      - expr: count by (alertname, reason) (ALERTS)
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{alertname="MeshgateRefusalsRising",reason="denied"}', value: 1}
+
+  - name: one node in a redial loop, beside a thousand that redial once
+    interval: 1m
+    input_series:
+      - series: meshgate_connections_closed_total{route="loop",reason="backend_closed"}
+        values: 0+3x20
+      - series: meshgate_connections_closed_total{route="restart",reason="backend_closed"}
+        values: 0 0 0 0 1000+0x16
+    promql_expr_test:
+      - expr: count by (alertname, route) (max_over_time(ALERTS{alertstate="firing"}[20m]))
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="MeshgateRedialLoop",route="loop"}', value: 1}
+
+  - name: gauges on either side of their thresholds
+    interval: 1m
+    input_series:
+      - {series: 'meshgate_connections_admitted{instance="bad"}', values: 81+0x15}
+      - {series: 'meshgate_connections_admitted{instance="good"}', values: 80+0x15}
+      - {series: 'meshgate_connections_limit{instance="bad"}', values: 100+0x15}
+      - {series: 'meshgate_connections_limit{instance="good"}', values: 100+0x15}
+      - {series: 'meshgate_certificate_expiry_timestamp_seconds{instance="bad",file="a.crt"}', values: 1123200+0x15} # 13 days
+      - {series: 'meshgate_certificate_expiry_timestamp_seconds{instance="good",file="a.crt"}', values: 1296000+0x15} # 15 days
+      - {series: 'meshgate_config_last_reload_successful{instance="bad"}', values: 1 0+0x14}
+      - {series: 'meshgate_config_last_reload_successful{instance="good"}', values: 1 0 0 1+0x12}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{alertname="MeshgateNearConnectionLimit",instance="bad"}', value: 1}
+          - {labels: '{alertname="MeshgateCertificateExpiring",instance="bad"}', value: 1}
+          - {labels: '{alertname="MeshgateReloadFailed",instance="bad"}', value: 1}
