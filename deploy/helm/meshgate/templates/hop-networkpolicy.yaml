@@ -1,0 +1,32 @@
+{{- if .Values.hopNetworkPolicy.enabled }}
+{{- range $namespace := .Values.hopNetworkPolicy.namespaces | default (include "meshgate.namespaces" . | fromJsonArray) }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: {{ include (ternary "meshgate.fullname" "meshgate.qualifiedName" (eq $namespace $.Release.Namespace)) $ }}-hops
+  namespace: {{ quote $namespace }}
+  labels:
+    {{- include "meshgate.labels" $ | nindent 4 }}
+spec:
+  podSelector:
+    matchExpressions:
+      - key: app.kubernetes.io/name
+        operator: In
+        values: {{ toJson $.Values.hopNetworkPolicy.hops }}
+  policyTypes: [Ingress]
+  ingress:
+    - ports:
+        - {port: 27199, protocol: TCP}
+      from:
+        - namespaceSelector:
+            matchLabels:
+              kubernetes.io/metadata.name: {{ quote $.Release.Namespace }}
+          podSelector:
+            matchLabels:
+              {{- include "meshgate.selectorLabels" $ | nindent 14 }}
+        {{- with $.Values.hopNetworkPolicy.alsoFrom }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+{{- end }}
+{{- end }}
