@@ -116,6 +116,22 @@ func parseListenAddress(text string) (string, error) {
 	return net.JoinHostPort(host, strconv.Itoa(int(port))), nil
 }
 
+// parseNewListenAddress also refuses an address that could never be bound
+// beside the others.
+func parseNewListenAddress(text string, others []proxy.Listener) (string, error) {
+	address, err := parseListenAddress(text)
+	if err != nil || strings.HasSuffix(address, ":0") {
+		return address, err
+	}
+	everywhere := address[strings.LastIndex(address, ":"):]
+	for _, other := range others {
+		if other.Address == address || other.Address == everywhere || address == everywhere && strings.HasSuffix(other.Address, everywhere) {
+			return "", fmt.Errorf("%s is taken by the listener on %s", address, other.Address)
+		}
+	}
+	return address, nil
+}
+
 // parseServerName reads the name of one machine, so not a wildcard.
 func parseServerName(text string) (string, error) {
 	if strings.Contains(text, "*") {
@@ -132,7 +148,7 @@ func parsePort(text string) (uint16, error) {
 	return uint16(port), nil
 }
 
-// parseNetwork reads a CIDR network or a single address.
+// parseNetwork reads a CIDR network or a single address. Host bits are kept.
 func parseNetwork(text string) (netip.Prefix, error) {
 	prefix, err := netip.ParsePrefix(text)
 	if addr, addrErr := netip.ParseAddr(strings.Trim(text, "[]")); addrErr == nil && addr.Zone() == "" {
@@ -145,5 +161,5 @@ func parseNetwork(text string) (netip.Prefix, error) {
 	if extraBits := 128 - 32; prefix.Addr().Is4In6() && prefix.Bits() >= extraBits {
 		prefix = netip.PrefixFrom(prefix.Addr().Unmap(), prefix.Bits()-extraBits)
 	}
-	return prefix.Masked(), nil
+	return prefix, nil
 }

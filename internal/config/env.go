@@ -53,10 +53,10 @@ func envName(flag string) string {
 // envWarnings names the variables that are one slip away from a flag's, such
 // as MESHGATE_ROUTES. Those that Kubernetes injects are all further off.
 func envWarnings(environ []string) []string {
-	set := pflag.NewFlagSet("", pflag.ContinueOnError)
-	BindFlags(set)
 	var known, warnings []string
-	set.VisitAll(func(flag *pflag.Flag) { known = append(known, envName(flag.Name)) })
+	for _, flag := range flagNames() {
+		known = append(known, envName(flag))
+	}
 	for _, entry := range environ {
 		name, _, _ := strings.Cut(entry, "=")
 		if !strings.HasPrefix(name, envPrefix) || slices.Contains(known, name) {

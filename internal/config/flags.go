@@ -64,6 +64,13 @@ func BindFlags(set *pflag.FlagSet) *Flags {
 	return f
 }
 
+func flagNames() (names []string) {
+	set := pflag.NewFlagSet("", pflag.ContinueOnError)
+	BindFlags(set)
+	set.VisitAll(func(flag *pflag.Flag) { names = append(names, flag.Name) })
+	return names
+}
+
 // check finds the flags that contradict each other or have no effect.
 func (f *Flags) check() (warnings []string, err error) {
 	if f.StatusPage && f.MetricsListen == "" {

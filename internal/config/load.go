@@ -12,6 +12,7 @@ import (
 const (
 	sidecarBackend = "127.0.0.1:27199"
 	sourceFlag     = "flag"
+	sourceFile     = "file"
 	sourceDefault  = "default"
 )
 
@@ -22,7 +23,12 @@ func Load(flags *Flags) (*Settings, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Settings{Proxy: proxy.Config{Timeouts: proxy.DefaultTimeouts()}}
+	s := defaultSettings()
+	if flags.Config != "" {
+		if s, err = readFile(flags.Config); err != nil {
+			return nil, err
+		}
+	}
 	s.inputWarnings = slices.Concat(warnings, envWarnings(os.Environ()), s.inputWarnings)
 	if err := s.applyListenFlags(flags.Listen); err != nil {
 		return nil, err
@@ -30,9 +36,16 @@ func Load(flags *Flags) (*Settings, error) {
 	if err := s.applyRouteFlags(flags.Routes); err != nil {
 		return nil, err
 	}
-	if len(s.Proxy.Routes) == 0 && !flags.Kubernetes && flags.Config == "" {
+	switch {
+	case len(s.Proxy.Routes) > 0 || flags.Kubernetes:
+	case flags.Config == "":
 		s.Proxy.Routes = []proxy.Route{{Host: "*", Backends: []string{sidecarBackend}, Source: sourceDefault}}
+	case s.cutShort != nil:
+		return nil, s.cutShort
+	default:
+		s.warnf("%s has no routes, so every peer will be refused", flags.Config)
 	}
+	s.warnOfUselessListeners()
 	return s.WithClusterRoutes(nil), nil
 }
 
@@ -48,10 +61,7 @@ func (s *Settings) applyListenFlags(addresses []string) error {
 	unused := s.Proxy.Listeners
 	s.Proxy.Listeners = nil
 	for _, text := range addresses {
-		address, err := parseListenAddress(text)
-		if err == nil {
-			err = checkAddressFree(address, s.Proxy.Listeners)
-		}
+		address, err := parseNewListenAddress(text, s.Proxy.Listeners)
 		if err != nil {
 			return fmt.Errorf("--listen: %w", err)
 		}
@@ -64,20 +74,6 @@ func (s *Settings) applyListenFlags(addresses []string) error {
 	}
 	for _, listener := range unused {
 		s.warnf("the file's listener on %s is not used, because --listen replaces the file's listeners", listener.Address)
-	}
-	return nil
-}
-
-// checkAddressFree refuses an address that could never be bound beside the others.
-func checkAddressFree(address string, others []proxy.Listener) error {
-	port := address[strings.LastIndex(address, ":"):]
-	if port == ":0" {
-		return nil
-	}
-	for _, other := range others {
-		if other.Address == address || other.Address == port || address == port && strings.HasSuffix(other.Address, port) {
-			return fmt.Errorf("%s is taken by the listener on %s", address, other.Address)
-		}
 	}
 	return nil
 }

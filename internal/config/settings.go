@@ -28,6 +28,8 @@ type Settings struct {
 
 	// inputWarnings are the Warnings that cluster routes cannot change.
 	inputWarnings []string
+	// cutShort is the error to give if the file's lack of routes leaves none at all.
+	cutShort error
 }
 
 // Relay is a route's relay block, with absolute paths and defaults filled in.
@@ -43,7 +45,8 @@ type Relay struct {
 	BackendProtocol string
 	// BackendServerName is empty when each backend's own host is to be verified.
 	BackendServerName string
-	// BackendCA, BackendCert and BackendKey are empty for a backend without TLS.
+	// BackendCA, BackendCert and BackendKey are empty for a backend without
+	// TLS. With TLS, an empty BackendCA stands for the system's CAs.
 	BackendCA, BackendCert, BackendKey string
 }
 
@@ -54,12 +57,16 @@ type Tunnel struct {
 	Cert, Key, ClientCA string
 }
 
+func defaultSettings() *Settings {
+	return &Settings{Proxy: proxy.Config{Timeouts: proxy.DefaultTimeouts()}, Relays: map[string]Relay{}}
+}
+
 // WithClusterRoutes returns a copy of s with the cluster's routes added. For
 // one host, a route from a flag or the file wins.
 func (s *Settings) WithClusterRoutes(routes []proxy.Route) *Settings {
 	merged := *s
 	var overridden []string
 	merged.Proxy.Routes, overridden = mergeRoutes(s.Proxy.Routes, routes)
-	merged.Warnings = slices.Concat(s.inputWarnings, overridden, bypassWarnings(merged.Proxy.Routes, s.Relays))
+	merged.Warnings = shorten(slices.Concat(bypassWarnings(merged.Proxy.Routes, s.Relays), s.inputWarnings, overridden))
 	return &merged
 }

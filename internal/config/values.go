@@ -45,14 +45,15 @@ func parseBool(text string) (bool, error) {
 	}
 }
 
-// Thousands may be grouped, but not with a dot: 1.000 could be one.
-var countPattern = regexp.MustCompile(`^\+?(\d+|\d{1,3}([,_ ]\d{3})+)(\.00?)?$`)
+// Thousands may be grouped, but not with a dot: 1.000 could be one. The
+// exponent is how Helm writes a million.
+var countPattern = regexp.MustCompile(`^\+?((\d+|\d{1,3}([,_ ]\d{3})+)(\.00?)?|\d(\.\d+)?[eE]\+?\d+)$`)
 
 func parseCount(text string) (int, error) {
-	if match := countPattern.FindStringSubmatch(text); match != nil {
-		digits := strings.NewReplacer(",", "", "_", "", " ", "").Replace(match[1])
-		if count, err := strconv.Atoi(digits); err == nil && count <= maxCount {
-			return count, nil
+	if countPattern.MatchString(text) {
+		digits := strings.NewReplacer(",", "", "_", "", " ", "").Replace(text)
+		if count, err := strconv.ParseFloat(digits, 64); err == nil && count <= maxCount && count == math.Trunc(count) {
+			return int(count), nil
 		}
 	}
 	return 0, fmt.Errorf("%s is not a whole number from 0 to %d", quote(text), maxCount)

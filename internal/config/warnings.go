@@ -11,6 +11,24 @@ func (s *Settings) warnf(format string, args ...any) {
 	s.inputWarnings = append(s.inputWarnings, fmt.Sprintf(format, args...))
 }
 
+func shorten(warnings []string) []string {
+	if len(warnings) <= maxWarnings {
+		return warnings
+	}
+	return append(slices.Clone(warnings[:maxWarnings]), fmt.Sprintf("and %d more warnings", len(warnings)-maxWarnings))
+}
+
+func (s *Settings) warnOfUselessListeners() {
+	if slices.ContainsFunc(s.Proxy.Routes, func(route proxy.Route) bool { return route.AllowPlaintext }) {
+		return
+	}
+	for _, listener := range s.Proxy.Listeners {
+		if listener.Plaintext {
+			s.warnf("the ws listener on %s reaches no route: only a relay with allow_unauthenticated: true serves one", listener.Address)
+		}
+	}
+}
+
 // bypassWarnings names the passthrough routes that reach a relay's backend:
 // a peer that takes one of them meets none of the relay's checks.
 func bypassWarnings(routes []proxy.Route, relays map[string]Relay) []string {

@@ -1,0 +1,164 @@
+package config
+
+import (
+	"fmt"
+	"io"
+	"strings"
+	"testing"
+
+	"github.com/spf13/pflag"
+
+	"github.com/meshgate/meshgate/proxy"
+)
+
+func parseFlags(args ...string) (*Flags, error) {
+	set := pflag.NewFlagSet("", pflag.ContinueOnError)
+	set.SetOutput(io.Discard)
+	flags := BindFlags(set)
+	if err := set.Parse(args); err != nil {
+		return nil, err
+	}
+	return flags, ApplyEnv(set)
+}
+
+// load takes the config file's text, if there is to be a file, and the flags.
+func load(t *testing.T, file string, args ...string) (*Settings, error) {
+	if file != "" {
+		path := configPath(t)
+		writeFile(t, path, file)
+		args = append(args, "--config", path)
+	}
+	flags, err := parseFlags(args...)
+	if err != nil {
+		return nil, err
+	}
+	return Load(flags)
+}
+
+func summary(s *Settings) (routes []string) {
+	for _, route := range s.Proxy.Routes {
+		routes = append(routes, fmt.Sprintf("%s=%s (%s)", route.Host, strings.Join(route.Backends, ","), route.Source))
+	}
+	return routes
+}
+
+func TestSidecarDefault(t *testing.T) {
+	s := must(load(t, ""))
+	equal(t, summary(s), []string{"*=127.0.0.1:27199 (default)"})
+	equal(t, s.Proxy.Listeners, []proxy.Listener{{Address: ":443"}})
+	equal(t, s.Proxy.Timeouts, proxy.DefaultTimeouts())
+	equal(t, summary(must(load(t, "", "--kubernetes"))), nil)
+	equal(t, summary(must(load(t, "routes: []"))), nil)
+}
+
+func TestFileCutShortAfterRoutesIsNotAnEmptyTable(t *testing.T) {
+	_, err := load(t, "listeners: 443\nroutes:\n")
+	mentions(t, fmt.Sprint(err), `gate.yaml:2: routes: nothing follows...write "routes: []"`)
+	equal(t, summary(must(load(t, "routes:\n", "--route", "a=b"))), []string{"a=b:27199 (flag)"})
+}
+
+func TestRoutesAddUpAndFlagBeatsFileBeatsCluster(t *testing.T) {
+	local := must(load(t, oneRelay+"  - {host: b.example, backends: file}\n", "--route", "A.example=flag"))
+	merged := local.WithClusterRoutes([]proxy.Route{
+		{Host: "b.example", Backends: []string{"cluster:1"}, Source: "Ingress awx/b"},
+		{Host: "c.example", Backends: []string{"cluster:1"}, Source: "Ingress awx/c"},
+	})
+	equal(t, summary(merged), []string{"a.example=flag:27199 (flag)", "b.example=file:27199 (file)", "c.example=cluster:1 (Ingress awx/c)"})
+	equal(t, len(merged.Relays), 0)
+	mentions(t, strings.Join(merged.Warnings, "\n"), "a.example (file) is not used...b.example (Ingress awx/b) is not used")
+	equal(t, len(local.Proxy.Routes), 2)
+	equal(t, len(local.Warnings), 1)
+}
+
+func TestListenReplacesTheFilesListeners(t *testing.T) {
+	s := must(load(t, "listeners: [{address: 443, accept_proxy_from: 10.0.0.0/8}, 444]\n"+oneRoute, "--listen", "445", "--listen", ":443"))
+	equal(t, s.Proxy.Listeners, []proxy.Listener{{Address: ":445"}, {Address: ":443", AcceptProxyFrom: networks("10.0.0.0/8")}})
+	mentions(t, strings.Join(s.Warnings, "\n"), "listener on :444 is not used")
+}
+
+func TestEnvironment(t *testing.T) {
+	for name, value := range map[string]string{
+		"MESHGATE_ROUTE":          "a = b, c:1,d=e\n*.f=[::1]:2;g=h",
+		"MESHGATE_LISTEN":         ":1, :2",
+		"MESHGATE_LOG_LEVEL":      "WARNING",
+		"MESHGATE_LOG_FORMAT":     "json",
+		"MESHGATE_STATUS_PAGE":    "yes",
+		"MESHGATE_METRICS_LISTEN": "9090",
+		"MESHGATE_INGRESS_CLASS":  "nginx,other",
+		"MESHGATE_ENGINE":         "",
+		// Kubernetes sets these for Services named meshgate and meshgate-metrics.
+		"MESHGATE_PORT":                 "tcp://10.0.0.1:443",
+		"MESHGATE_PORT_443_TCP_ADDR":    "10.0.0.1",
+		"MESHGATE_SERVICE_HOST":         "10.0.0.1",
+		"MESHGATE_SERVICE_PORT":         "443",
+		"MESHGATE_METRICS_PORT":         "tcp://10.0.0.2:9090",
+		"MESHGATE_METRICS_SERVICE_HOST": "10.0.0.2",
+	} {
+		t.Setenv(name, value)
+	}
+	flags := must(parseFlags("--log-format", "text"))
+	equal(t, flags, &Flags{
+		Listen: []string{":1", ":2"}, Routes: []string{"a=b,c:1", "d=e", "*.f=[::1]:2", "g=h"}, MetricsListen: ":9090", StatusPage: true,
+		LogFormat: "text", LogLevel: "warn", Engine: "auto", IngressClasses: []string{"nginx", "other"},
+	})
+	equal(t, must(Load(flags)).Warnings, nil)
+	equal(t, must(parseFlags("--route", "x=y")).Routes, []string{"x=y"})
+	equal(t, must(load(t, "listeners: 443")).Proxy.Listeners, []proxy.Listener{{Address: ":1"}, {Address: ":2"}})
+
+	t.Setenv("MESHGATE_ROUTES", "a=b")
+	equal(t, must(Load(flags)).Warnings, []string{`the variable "MESHGATE_ROUTES" is ignored; did you mean MESHGATE_ROUTE?`})
+	t.Setenv("MESHGATE_KUBERNETES", "maybe")
+	_, err := parseFlags()
+	mentions(t, fmt.Sprint(err), `MESHGATE_KUBERNETES: "maybe" is neither true nor false`)
+}
+
+func TestBadFlags(t *testing.T) {
+	for args, want := range map[string]string{
+		"--route a":                      `--route "a": write it as HOST=BACKEND`,
+		"--route a=":                     "write it as HOST=BACKEND",
+		"--route =b":                     "the name is empty",
+		"--route a=b:0":                  "the port must be",
+		"--route a=b --route A=c":        "host a is given twice",
+		"--route=":                       "it is empty",
+		"--listen 1 --listen :1":         ":1 is taken",
+		"--listen :70000":                "--listen: ...the port must be",
+		"--metrics-listen nowhere":       "write it as :port",
+		"--log-level loud":               "not one of debug, info, warn or error",
+		"--status-page":                  "needs --metrics-listen",
+		"--namespace a --all-namespaces": "not both",
+		"--publish-service gate":         "NAMESPACE/NAME",
+	} {
+		_, err := load(t, "", strings.Fields(args)...)
+		mentions(t, fmt.Sprint(err), want)
+	}
+}
+
+func TestWarnings(t *testing.T) {
+	equal(t, must(load(t, oneRelay+"timeouts: {idle: 30s}")).Warnings, nil)
+	for _, tc := range []struct{ file, want string }{
+		{oneRoute + "timeouts: {idle: 29s}", "gate.yaml:4: timeouts.idle: 29s is under 30s"},
+		{"routes: []", "has no routes"},
+		{oneRelay + "  - {host: b.example, backends: \"HOP:27199\"}", "passthrough route b.example (file) reaches hop:27199, a backend of relay route a.example"},
+		{wsFirst + oneRelay, "the ws listener on :80 reaches no route"},
+		{wsFirst + oneRelay + "      allow_unauthenticated: true", "reach this route without the certificate"},
+		{openRelay + "      allow_unauthenticated: true", "the system's CAs"},
+		{openRelay + "      allow_unauthenticated: true\n      backend_protocol: ws\n      deny_nodes: x", "can claim any node ID"},
+		{oneRelay + "      backend_protocol: tcp\n      backend_ca: ca.crt", "backend_ca: it is not used"},
+		{oneRoute + "    allow_from: 10.1.2.3/8", "10.1.2.3/8 stands for the whole network 10.0.0.0/8"},
+		{oneRoute + "listeners: {address: 443, accept_proxy_from: 0.0.0.0/0}", "every source is trusted"},
+	} {
+		warnings := must(load(t, tc.file)).Warnings
+		equal(t, len(warnings), 1)
+		mentions(t, strings.Join(warnings, "\n"), tc.want)
+	}
+}
+
+func TestClusterRoutesAroundARelayAreWarnedOfWithinBounds(t *testing.T) {
+	var routes []proxy.Route
+	for i := range maxWarnings + 7 {
+		routes = append(routes, proxy.Route{Host: fmt.Sprint("h", i), Backends: []string{"hop:27199"}, Source: "Ingress awx/x"})
+	}
+	warnings := must(load(t, oneRelay)).WithClusterRoutes(routes).Warnings
+	mentions(t, warnings[0], "passthrough route h0 (Ingress awx/x) reaches hop:27199")
+	equal(t, warnings[maxWarnings:], []string{"and 7 more warnings"})
+}

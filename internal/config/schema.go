@@ -1,0 +1,72 @@
+package config
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// schema lists the keys of one kind of block.
+type schema struct {
+	// path is the block's place, as the reference writes it.
+	path string
+	// where says the same in a message.
+	where string
+	keys  []string
+}
+
+var (
+	topSchema = &schema{"", "at the top level",
+		[]string{"listeners", "routes", "tunnel", "timeouts", "limits"}}
+	listenerSchema = &schema{"listeners[]", `in an entry of "listeners"`,
+		[]string{"address", "protocol", "accept_proxy_from", "trust_forwarded_from"}}
+	routeSchema = &schema{"routes[]", `in an entry of "routes"`,
+		[]string{"host", "backends", "balance", "allow_from", "send_proxy", "relay"}}
+	relaySchema = &schema{"routes[].relay", `under a route's "relay"`,
+		[]string{
+			"cert", "key", "client_ca", "allow_nodes", "deny_nodes", "allow_unauthenticated",
+			"backend_protocol", "backend_server_name", "backend_ca", "backend_cert", "backend_key",
+		}}
+	tunnelSchema = &schema{"tunnel", `under "tunnel"`,
+		[]string{"address", "cert", "key", "client_ca"}}
+	timeoutsSchema = &schema{"timeouts", `under "timeouts"`,
+		[]string{"hello", "dial", "backend_wait", "backend_reply", "idle", "half_close", "drain"}}
+	limitsSchema = &schema{"limits", `under "limits"`,
+		[]string{"max_connections", "max_connections_per_source", "new_connections_per_source"}}
+
+	schemas = []*schema{topSchema, listenerSchema, routeSchema, relaySchema, tunnelSchema, timeoutsSchema, limitsSchema}
+)
+
+// homesOf says where a key may stand.
+func homesOf(key string) (homes []string) {
+	for _, s := range schemas {
+		if slices.Contains(s.keys, key) {
+			homes = append(homes, s.where)
+		}
+	}
+	return homes
+}
+
+// explainUnknown says what to do about a key that s lacks.
+func (s *schema) explainUnknown(written string) string {
+	key := foldWord(written)
+	if homes := homesOf(key); len(homes) > 0 && !slices.Contains(s.keys, key) {
+		return fmt.Sprintf("the key %s is in the wrong place: it belongs %s; check its indentation", quote(written), oneOf(homes))
+	}
+	unknown := "unknown key " + quote(written)
+	if strings.HasPrefix(key, "//") || strings.HasPrefix(key, "/*") {
+		return unknown + "; a comment starts with #"
+	}
+	if flag := strings.ReplaceAll(key, "_", "-"); s == topSchema && slices.Contains(flagNames(), flag) && flag != "listen" && flag != "route" {
+		return fmt.Sprintf("%s; that is set by the flag --%s or the variable %s", unknown, flag, envName(flag))
+	}
+	if meant, ok := suggest(key, s.keys); ok {
+		return fmt.Sprintf("%s; did you mean %q?", unknown, meant)
+	}
+	for _, other := range schemas {
+		if meant, distance := nearest(key, other.keys); distance <= 1 {
+			return fmt.Sprintf("%s; did you mean %q, which belongs %s?", unknown, meant, oneOf(homesOf(meant)))
+		}
+	}
+	return fmt.Sprintf("%s; a key %s is one of %s", unknown, s.where, oneOf(s.keys))
+}

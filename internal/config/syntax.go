@@ -1,0 +1,129 @@
+package config
+
+import (
+	"errors"
+	"io"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// parseDocument returns the root of the file's one document. JSON is YAML too.
+func parseDocument(name, text string) (*yaml.Node, error) {
+	input := &lineReader{text: text}
+	roots, err := parseRoots(input)
+	switch {
+	case err != nil:
+		return nil, syntaxError(name, text[:input.offset], err)
+	case len(roots) == 0:
+		return nil, position{file: name}.errorf("the file is empty, or has only comments")
+	case len(roots) > 1:
+		return nil, position{file: name, line: roots[1].Line}.errorf(`a second YAML document starts here; remove the "---" and join the two`)
+	}
+	return roots[0], nil
+}
+
+// parseRoots returns the first two documents that are not empty.
+func parseRoots(input io.Reader) (roots []*yaml.Node, err error) {
+	for decoder := yaml.NewDecoder(input); len(roots) < 2; {
+		var document yaml.Node
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return nil, err
+		}
+		if len(document.Content) > 0 && !isNull(document.Content[0]) {
+			roots = append(roots, document.Content[0])
+		}
+	}
+	return roots, nil
+}
+
+// lineReader gives out a line at a time, so that offset shows how far the
+// parser came.
+type lineReader struct {
+	text   string
+	offset int
+}
+
+func (r *lineReader) Read(buffer []byte) (int, error) {
+	next := r.text[r.offset:min(len(r.text), r.offset+len(buffer))]
+	if next == "" {
+		return 0, io.EOF
+	}
+	if end := strings.IndexByte(next, '\n'); end >= 0 {
+		next = next[:end+1]
+	}
+	r.offset += len(next)
+	return copy(buffer, next), nil
+}
+
+var parserMessage = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)$`)
+
+// syntaxError explains err, which the parser met by the end of read.
+func syntaxError(name, read string, err error) error {
+	parts := parserMessage.FindStringSubmatch(err.Error())
+	problem := parts[2]
+	if strings.Contains(problem, "unexpected end of stream") {
+		opened, _ := strconv.Atoi(parts[1])
+		return position{file: name, line: max(opened, 1)}.errorf("not valid YAML or JSON: a quote is never closed")
+	}
+	read = shortestFailing(strings.TrimRight(read, "\n"), err)
+	at := position{file: name, line: strings.Count(read, "\n") + 1}
+	line := read[strings.LastIndexByte(read, '\n')+1:]
+	if key := leadingKey.FindStringSubmatch(line); key != nil {
+		at.key = key[1]
+	}
+	return at.errorf("not valid YAML or JSON: %.200s%s", problem, syntaxHint(line, problem))
+}
+
+// shortestFailing drops lines from the end of text for as long as it fails in
+// the same way. That finds the line at fault: the parser's own message names
+// the start of the enclosing block, or no line at all.
+func shortestFailing(text string, failure error) string {
+	const reparseBudget = 2 << 20
+	for spent := len(text); spent < reparseBudget; spent += len(text) {
+		end := strings.LastIndexByte(text, '\n')
+		if end < 0 {
+			break
+		}
+		if _, err := parseRoots(strings.NewReader(text[:end+1])); err == nil || err.Error() != failure.Error() {
+			break
+		}
+		text = text[:end]
+	}
+	return text
+}
+
+var leadingKey = regexp.MustCompile(`^[\s-]*"?(\w{1,64})"?:\s`)
+
+var syntaxHints = []struct {
+	line *regexp.Regexp
+	hint string
+}{
+	{regexp.MustCompile(`^\s*(//|/\*|;)`), "a comment starts with #"},
+	{regexp.MustCompile(`^ *\t[^"]*$`), "indent with spaces, not tabs"},
+	{regexp.MustCompile(`[\s\[,]\*([.\s,\]}]|$)`), `put a value that starts with * in quotes, as in "*.example.com"`},
+	{regexp.MustCompile(`[\s\[,](\[[0-9a-fA-F:.]+\]:|:[:\d])`), `put an address that starts with [ or : in quotes, as in "[::1]:443"`},
+	{regexp.MustCompile(`\{\{`), "this looks like a template that was not filled in"},
+	{regexp.MustCompile(`^(<{7}|={7}|>{7})`), "this is the mark of a merge conflict"},
+	{regexp.MustCompile(`^[\s-]*\w+:[^\s:]`), "put a space after the colon"},
+}
+
+func syntaxHint(line, problem string) string {
+	for _, candidate := range syntaxHints {
+		if candidate.line.MatchString(line) {
+			return "; " + candidate.hint
+		}
+	}
+	switch {
+	case strings.Contains(problem, "expected ','"):
+		return "; a comma or a closing bracket is missing"
+	case strings.Contains(problem, "expected key"), strings.Contains(problem, "'-' indicator"), strings.Contains(problem, "in this context"):
+		return "; check the indentation of this line and the one before"
+	default:
+		return ""
+	}
+}

@@ -1,0 +1,122 @@
+package config
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"strings"
+	"unicode"
+
+	"golang.org/x/text/encoding"
+	utf "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/encoding/unicode/utf32"
+)
+
+var errTooLarge = fmt.Errorf("the file is larger than the limit of %d MiB", maxFileSize>>20)
+
+func readBounded(path string) (data []byte, err error) {
+	defer func() {
+		if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+			err = fmt.Errorf("cannot read the config file: %w", pathErr.Err)
+		}
+	}()
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	if info, err := file.Stat(); err == nil && info.Size() > maxFileSize {
+		return nil, errTooLarge
+	}
+	// A pipe has no size to go by.
+	if data, err = io.ReadAll(io.LimitReader(file, maxFileSize+1)); len(data) > maxFileSize {
+		return nil, errTooLarge
+	}
+	return data, err
+}
+
+// invisibles mends what other systems' editors and a paste from a web page
+// leave in a file, none of which its author can see.
+var invisibles = strings.NewReplacer(
+	"\r\r\n", "\n", "\r\n", "\n", "\r", "\n", "\u0085", "\n", "\u2028", "\n", "\u2029", "\n",
+	"\u00a0", " ", "\u202f", " ", "\ufeff", "", "\u200b", "",
+)
+
+// decodeText returns a file's content as UTF-8 with Unix line ends. A byte of
+// some legacy encoding becomes U+FFFD, which is harmless in a comment.
+func decodeText(name string, data []byte) (string, error) {
+	if wide := wideEncoding(data); wide != nil {
+		var err error
+		if data, err = wide.NewDecoder().Bytes(data); err != nil {
+			return "", position{file: name}.errorf("cannot decode the file; save it as UTF-8: %w", err)
+		}
+	}
+	text := invisibles.Replace(strings.ToValidUTF8(string(data), string(unicode.ReplacementChar)))
+	text = strings.TrimSuffix(text, "\x1a") // The end-of-file mark of DOS tools.
+
+	line, items := 1, 0
+	for _, r := range text {
+		switch r {
+		case '\n':
+			line++
+			items++
+		case ',', '[', '{':
+			items++
+		case '\t':
+		default:
+			if unicode.IsControl(r) {
+				return "", position{file: name, line: line}.errorf("the control character %U cannot be in YAML or JSON; is this a text file?", r)
+			}
+		}
+	}
+	if items > maxFileItems {
+		return "", position{file: name}.errorf("the file has more than the limit of %d lines and list items", maxFileItems)
+	}
+	if strings.HasPrefix(strings.TrimSpace(text), "{") {
+		return jsonAsYAML.Replace(text), nil
+	}
+	return withoutIdleTabs(text), nil
+}
+
+// jsonAsYAML rewrites what JSON allows and the YAML parser does not.
+var jsonAsYAML = strings.NewReplacer("\t", " ", `\\`, `\\`, `\/`, "/")
+
+// withoutIdleTabs removes the tabs that YAML refuses although they mean
+// nothing: those on a blank line or before a comment.
+func withoutIdleTabs(text string) string {
+	if !strings.Contains(text, "\t") {
+		return text
+	}
+	var kept strings.Builder
+	for line := range strings.Lines(text) {
+		if content := strings.TrimLeft(line, " \t"); content == "" || content[0] == '\n' || content[0] == '#' {
+			line = content
+		}
+		kept.WriteString(line)
+	}
+	return kept.String()
+}
+
+// wideEncoding recognises UTF-16 and UTF-32 by the byte order mark, or else by
+// the zero bytes of a first character in ASCII. It returns nil for UTF-8.
+func wideEncoding(data []byte) encoding.Encoding {
+	if len(data) < 2 {
+		return nil
+	}
+	starts := func(from int, prefix string) bool { return bytes.HasPrefix(data[from:], []byte(prefix)) }
+	switch {
+	case starts(0, "\x00\x00"):
+		return utf32.UTF32(utf32.BigEndian, utf32.IgnoreBOM)
+	case starts(0, "\xff\xfe\x00\x00"), starts(1, "\x00\x00\x00"):
+		return utf32.UTF32(utf32.LittleEndian, utf32.IgnoreBOM)
+	case starts(0, "\xfe\xff"), data[0] == 0:
+		return utf.UTF16(utf.BigEndian, utf.IgnoreBOM)
+	case starts(0, "\xff\xfe"), data[1] == 0:
+		return utf.UTF16(utf.LittleEndian, utf.IgnoreBOM)
+	default:
+		return nil
+	}
+}
