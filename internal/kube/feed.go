@@ -1,0 +1,207 @@
+package kube
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/tools/cache"
+)
+
+const (
+	pageSize = 250
+	// client-go's own back-off grows to a minute, all of which a peer would
+	// spend waiting for a hop that has moved.
+	retryInterval = 400 * time.Millisecond
+	pollInterval  = 2 * time.Second
+	// forgetAfter outlasts the 404s of an API server that is starting.
+	forgetAfter = 10 * time.Second
+)
+
+// verdict classifies the outcome of reading a kind. It is also the log message.
+type verdict string
+
+const (
+	readable    verdict = "kubernetes kind is being watched"
+	missing     verdict = "kubernetes kind is not installed; it is picked up when it appears"
+	forbidden   verdict = "kubernetes kind is forbidden; its objects and their restrictions go unseen until list and watch are granted"
+	unreachable verdict = "kubernetes API is unavailable; retrying, and keeping the last routes"
+)
+
+// feed keeps a store in step with one kind in one namespace, or in all.
+type feed struct {
+	kind
+	store
+	client    *client
+	namespace string
+	selector  string
+	logger    *slog.Logger
+
+	// Owned by the goroutine in run.
+	reported     verdict
+	missingSince time.Time
+}
+
+func (f *feed) String() string {
+	return f.resource.GroupResource().String() + " in " + cmp.Or(f.namespace, "all namespaces")
+}
+
+func (f *feed) api() dynamic.ResourceInterface {
+	return f.client.Resource(f.resource).Namespace(f.namespace)
+}
+
+func (f *feed) run(ctx context.Context) {
+	for ctx.Err() == nil {
+		listed, err := f.listAndWatch(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		sleep(ctx, wait.Jitter(f.settle(ctx, listed, err), 0.25))
+	}
+}
+
+// listAndWatch returns at the first break in the watch, which the reflector
+// would retry unseen: we have to know when the store may be behind.
+func (f *feed) listAndWatch(ctx context.Context) (listed bool, err error) {
+	var watchErr error
+	source := listWatch{&cache.ListWatch{
+		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			return f.listPage(ctx, options)
+		},
+		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+			listed, options.FieldSelector = true, f.selector
+			var changes watch.Interface
+			if changes, watchErr = f.api().Watch(ctx, options); watchErr != nil {
+				return nil, errors.New("the watch did not start")
+			}
+			f.missingSince = time.Time{}
+			f.report(ctx, readable, nil)
+			return changes, nil
+		},
+	}}
+	reflector := cache.NewReflectorWithOptions(source, &unstructured.Unstructured{}, &f.store, cache.ReflectorOptions{Name: f.String()})
+	reflector.WatchListPageSize = pageSize
+	err = reflector.ListAndWatchWithContext(ctx)
+	return listed, cmp.Or(watchErr, err)
+}
+
+// listWatch turns off streaming lists, which many API servers still refuse.
+type listWatch struct{ *cache.ListWatch }
+
+func (listWatch) IsWatchListSemanticsUnSupported() bool { return true }
+
+func (f *feed) listPage(ctx context.Context, options metav1.ListOptions) (*unstructured.UnstructuredList, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	// With no version the answer is current. A cached one could lack a restriction.
+	page, err := f.api().List(ctx, metav1.ListOptions{Limit: options.Limit, Continue: options.Continue, FieldSelector: f.selector})
+	if err != nil {
+		return nil, err
+	}
+	for i := range page.Items {
+		page.Items[i].SetManagedFields(nil) // They are most of an object's size.
+	}
+	return page, nil
+}
+
+// listOnce fills the store without watching.
+func (f *feed) listOnce(ctx context.Context) error {
+	var objects []any
+	for options := (metav1.ListOptions{Limit: pageSize}); ; {
+		page, err := f.listPage(ctx, options)
+		if err != nil {
+			return err
+		}
+		for i := range page.Items {
+			objects = append(objects, &page.Items[i])
+		}
+		if options.Continue = page.GetContinue(); options.Continue == "" {
+			return f.Replace(objects, "")
+		}
+	}
+}
+
+// settle records why a watch ended, and returns how long to wait for the next.
+// Objects stay while they cannot be read, and their restrictions with them.
+func (f *feed) settle(ctx context.Context, listed bool, err error) time.Duration {
+	if err == nil {
+		f.mark(stale)
+		return retryInterval
+	}
+	outcome := f.classify(ctx, err)
+	f.report(ctx, outcome, err)
+	if outcome != missing {
+		f.missingSince = time.Time{}
+	} else if f.missingSince.IsZero() {
+		f.missingSince = time.Now()
+	} else if time.Since(f.missingSince) > forgetAfter {
+		f.forget()
+	}
+	if outcome == unreachable {
+		f.mark(stale)
+		return retryInterval
+	}
+	if !listed { // With leave to list but not to watch, polling keeps the store current.
+		f.mark(unavailable)
+	}
+	return pollInterval
+}
+
+func (f *feed) classify(ctx context.Context, err error) verdict {
+	if apierrors.IsNotFound(err) {
+		return missing
+	}
+	if !apierrors.IsForbidden(err) {
+		return unreachable
+	}
+	// RBAC also forbids a kind that does not exist, and everything while the
+	// API server starts. Discovery tells the three apart.
+	switch err := f.client.raw.Get().AbsPath(groupPath(f.resource)).Timeout(requestTimeout).Do(ctx).Error(); {
+	case err == nil:
+		return forbidden
+	case apierrors.IsNotFound(err):
+		return missing
+	default:
+		return unreachable
+	}
+}
+
+// stillUnavailable asks again, without waiting for the next poll.
+func (f *feed) stillUnavailable(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, pollInterval)
+	defer cancel()
+	_, err := f.listPage(ctx, metav1.ListOptions{Limit: 1})
+	return apierrors.IsNotFound(err) || apierrors.IsForbidden(err)
+}
+
+// report logs each change of verdict once.
+func (f *feed) report(ctx context.Context, outcome verdict, err error) {
+	// A kind that was absent before an outage is no news after it.
+	absent := f.reported == missing || f.reported == forbidden
+	if outcome == f.reported || outcome == unreachable && absent || ctx.Err() != nil {
+		return
+	}
+	f.reported = outcome
+	attrs := []slog.Attr{slog.String("kind", f.resource.GroupResource().String()), slog.String("namespace", cmp.Or(f.namespace, "*"))}
+	level := slog.LevelInfo
+	if outcome == forbidden || outcome == unreachable {
+		level, attrs = slog.LevelWarn, append(attrs, slog.String("error", err.Error()))
+	}
+	f.logger.LogAttrs(ctx, level, string(outcome), attrs...)
+}
+
+func sleep(ctx context.Context, duration time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(duration):
+	}
+}

@@ -1,0 +1,94 @@
+package kube
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+
+	"k8s.io/apimachinery/pkg/util/json"
+)
+
+const (
+	ownClass              = "meshgate"
+	classAnnotation       = "kubernetes.io/ingress.class"
+	passthroughAnnotation = "nginx.ingress.kubernetes.io/ssl-passthrough"
+)
+
+type ingress struct {
+	header
+	Spec struct {
+		Class          string          `json:"ingressClassName"`
+		DefaultBackend *ingressBackend `json:"defaultBackend"`
+		Rules          []ingressRule   `json:"rules"`
+	} `json:"spec"`
+	Status loadBalancerStatus `json:"status"`
+}
+
+type ingressRule struct {
+	Host string `json:"host"`
+	HTTP struct {
+		Paths []struct {
+			Path    string         `json:"path"`
+			Backend ingressBackend `json:"backend"`
+		} `json:"paths"`
+	} `json:"http"`
+}
+
+type ingressBackend struct {
+	Service struct {
+		Name string `json:"name"`
+		Port struct {
+			Name   string `json:"name"`
+			Number int    `json:"number"`
+		} `json:"port"`
+	} `json:"service"`
+}
+
+// decodeIngress takes the classes, other than our own, whose passthrough
+// Ingresses we serve.
+func decodeIngress(data []byte, classes []string) item {
+	var in ingress
+	err := json.Unmarshal(data, &in)
+	o := in.object()
+	o.class = cmp.Or(in.Spec.Class, in.Metadata.Annotations[classAnnotation])
+	o.addresses = in.Status.LoadBalancer.Ingress
+	passthrough, _ := strconv.ParseBool(in.Metadata.Annotations[passthroughAnnotation])
+	o.ours = o.class == ownClass || passthrough && o.class != "" && slices.Contains(classes, o.class)
+
+	if len(in.Spec.Rules) == 0 {
+		in.Spec.Rules = []ingressRule{{}}
+	}
+	for _, r := range in.Spec.Rules {
+		o.rules = append(o.rules, r.rule(o, in.Spec.DefaultBackend))
+	}
+	return o.finish(in.Metadata.Annotations, err)
+}
+
+// rule serves the backend of the path "/": paths are hidden inside TLS.
+func (in *ingressRule) rule(o *object, root *ingressBackend) rule {
+	r := rule{hosts: o.hostNames("spec.rules[].host", in.Host)}
+	if root != nil {
+		r.services = append(r.services, root.Service.Name)
+	}
+	for _, path := range slices.Backward(in.HTTP.Paths) {
+		r.services = append(r.services, path.Backend.Service.Name)
+		if path.Path == "" || path.Path == "/" {
+			root = &path.Backend
+		}
+	}
+	for _, path := range in.HTTP.Paths {
+		if root == nil || path.Backend != *root {
+			o.warn(reasonUnsupported, "The path %.100q of host %q is not served: TLS passthrough sends a whole host to the backend of the path /", path.Path, in.Host)
+		}
+	}
+	switch {
+	case root == nil && len(in.HTTP.Paths) == 0:
+		o.warn(reasonUnsupported, "Host %q has no backend: give it the path /", in.Host)
+	case root == nil:
+	case root.Service.Name == "":
+		o.warn(reasonBackendRefused, "The backend of host %q must be a Service", in.Host)
+	default:
+		r.targets = []target{{service: root.Service.Name, port: port{root.Service.Port.Name, root.Service.Port.Number}}}
+	}
+	return r
+}

@@ -1,0 +1,210 @@
+package kube
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/meshgate/meshgate/proxy"
+)
+
+// ignoreAnnotation excludes an object. Its restrictions still count, so that
+// excluding it opens nothing, unless the value is ignoreEntirely.
+const (
+	ignoreAnnotation = "meshgate.io/ignore"
+	ignoreEntirely   = "all"
+)
+
+// The reasons of our Warning Events.
+const (
+	reasonNoHost          = "NoHost"
+	reasonInvalidHost     = "InvalidHost"
+	reasonHostConflict    = "HostConflict"
+	reasonUnenforceable   = "UnenforceableRestriction"
+	reasonUnsupported     = "Unsupported"
+	reasonBackendRefused  = "BackendRefused"
+	reasonServiceNotFound = "ServiceNotFound"
+	reasonPortNotFound    = "PortNotFound"
+)
+
+// objectName identifies an object among those of its kind.
+type objectName struct{ namespace, name string }
+
+func (n objectName) String() string { return n.namespace + "/" + n.name }
+
+// reference identifies an object in the cluster, as an Event does.
+type reference struct {
+	APIVersion string `json:"apiVersion"`
+	Kind       string `json:"kind"`
+	Namespace  string `json:"namespace"`
+	Name       string `json:"name"`
+	UID        string `json:"uid"`
+}
+
+func (r reference) String() string { return r.Kind + " " + r.Namespace + "/" + r.Name }
+
+// problem is something that an operator should know about an object.
+type problem struct{ reason, message string }
+
+// notice is a problem with the object that has it.
+type notice struct {
+	about reference
+	problem
+}
+
+// object is an AWXMeshIngress, Ingress, IngressRouteTCP or Route, reduced to
+// what they have in common. It never changes once decoded.
+type object struct {
+	reference
+	created time.Time
+	// generatedBy names the AWXMeshIngress that owns the object.
+	generatedBy string
+	// ours is false for an object meant for another ingress controller. It
+	// gets no routes and no Events, but its restrictions count.
+	ours     bool
+	excluded bool
+	rules    []rule
+	problems []problem
+
+	// class and addresses are an Ingress's class and current status.
+	class     string
+	addresses []address
+}
+
+// rule sends some hosts to some Services of the object's namespace.
+type rule struct {
+	hosts []string
+	// targets is empty for a rule that cannot be served.
+	targets []target
+	// services has every Service that the rule names, served or not.
+	services    []string
+	restriction restriction
+	sendProxy   int
+}
+
+// target is one port of a Service.
+type target struct {
+	service string
+	port    port
+	// podPort makes a number mean the pods' port, as it does in a Route.
+	podPort bool
+}
+
+// port is a name or a number. The zero value means that none was given.
+type port struct {
+	name   string
+	number int
+}
+
+// UnmarshalJSON never fails, as that would hide the rest of the object. What
+// is not a port becomes a name that matches none.
+func (p *port) UnmarshalJSON(data []byte) error {
+	text := strings.Trim(string(data), `"`)
+	if number, err := strconv.Atoi(text); err == nil && number > 0 {
+		p.number = number
+	} else if text != "null" {
+		p.name = text
+	}
+	return nil
+}
+
+func (p port) String() string {
+	if p.name != "" {
+		return fmt.Sprintf("%.63q", p.name)
+	}
+	return strconv.Itoa(p.number)
+}
+
+// header is the part that every kind shares on the wire.
+type header struct {
+	APIVersion string `json:"apiVersion"`
+	Kind       string `json:"kind"`
+	Metadata   struct {
+		Namespace   string            `json:"namespace"`
+		Name        string            `json:"name"`
+		UID         string            `json:"uid"`
+		Created     time.Time         `json:"creationTimestamp"`
+		Labels      map[string]string `json:"labels"`
+		Annotations map[string]string `json:"annotations"`
+		Owners      []reference       `json:"ownerReferences"`
+	} `json:"metadata"`
+}
+
+func (h *header) name() objectName { return objectName{h.Metadata.Namespace, h.Metadata.Name} }
+
+func (h *header) object() *object {
+	o := &object{
+		reference: reference{h.APIVersion, h.Kind, h.Metadata.Namespace, h.Metadata.Name, h.Metadata.UID},
+		created:   h.Metadata.Created,
+	}
+	for _, owner := range h.Metadata.Owners {
+		if owner.Kind == meshKind {
+			o.generatedBy = owner.Name
+		}
+	}
+	return o
+}
+
+// finish applies what binds all of an object's rules: its annotations, and any
+// error in decoding it, since the unreadable part may be a restriction.
+func (o *object) finish(annotations map[string]string, decodeErr error) *object {
+	shared := annotationRestriction(annotations)
+	if decodeErr != nil {
+		shared = unenforceable("the object is malformed: %.300v", decodeErr)
+		if len(o.rules) == 0 {
+			o.rules = []rule{{}}
+		}
+	}
+	ignore, annotated := annotations[ignoreAnnotation]
+	ignore = strings.ToLower(strings.TrimSpace(ignore))
+	o.excluded = annotated && ignore != "false"
+	for i := range o.rules {
+		o.rules[i].restriction = o.rules[i].restriction.and(shared)
+	}
+	if ignore == ignoreEntirely {
+		o.rules = nil
+	}
+	return o
+}
+
+func (o *object) addTo(s *snapshot) { s.objects = append(s.objects, o) }
+
+func (o *object) warn(reason, format string, args ...any) {
+	o.problems = append(o.problems, problem{reason, fmt.Sprintf(format, args...)})
+}
+
+// hostNames returns the valid ones of the names in a field, in canonical form.
+func (o *object) hostNames(field string, names ...string) []string {
+	var hosts []string
+	for _, name := range names {
+		host, err := proxy.ParseHost(name)
+		switch {
+		case name == "" || name == "*":
+			o.warn(reasonNoHost, "A host is needed, as meshgate makes no catch-all route: set %s, "+
+				"or spec.external_hostname of the AWXMeshIngress that generates this object", field)
+		case err != nil:
+			o.warn(reasonInvalidHost, "Correct %s: %v", field, err)
+		case isAddress(host):
+			o.warn(reasonInvalidHost, "%s must be a name, as peers that dial %s send no SNI: "+
+				"put the address in spec.external_ipaddress of the AWXMeshIngress", field, host)
+		case !slices.Contains(hosts, host):
+			hosts = append(hosts, host)
+		}
+	}
+	return hosts
+}
+
+func isAddress(host string) bool {
+	_, err := netip.ParseAddr(host)
+	return err == nil
+}
+
+// oldestFirst breaks ties by name, so that every replica agrees.
+func oldestFirst(a, b *object) int {
+	return cmp.Or(a.created.Compare(b.created), cmp.Compare(a.Namespace, b.Namespace),
+		cmp.Compare(a.Name, b.Name), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.APIVersion, b.APIVersion))
+}

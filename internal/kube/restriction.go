@@ -1,0 +1,122 @@
+package kube
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode"
+)
+
+const maxAllowListEntries = 4096
+
+// Annotations are told by their name, under the prefix of any ingress
+// controller, since a restriction binds whichever controller it was meant for.
+var (
+	controllerPrefix = regexp.MustCompile(`ingress|nginx|haproxy|traefik|router|konghq`)
+	allowListName    = regexp.MustCompile(`^((allow|white)list-source-range|ip_(allow|white)list|allow-list|whitelist|inbound-cidrs)$`)
+	otherGuardName   = regexp.MustCompile(`(^|-)(auth|jwt|oauth)(-|$)|(deny|black|block)-?list|snippet|middlewares|tls\.options|modsecurity|^plugins$|^policies$`)
+)
+
+// restriction limits who may use a route. The zero value admits everyone.
+type restriction struct {
+	// allow is sorted and has no overlaps. Empty admits everyone.
+	allow []netip.Prefix
+	// obstacle says why the restriction cannot be enforced, if so.
+	obstacle string
+}
+
+func unenforceable(format string, args ...any) restriction {
+	return restriction{obstacle: fmt.Sprintf(format, args...)}
+}
+
+func (r restriction) open() bool { return len(r.allow) == 0 && r.obstacle == "" }
+
+// and admits only those whom both restrictions admit.
+func (r restriction) and(other restriction) restriction {
+	switch {
+	case r.obstacle != "" || other.open():
+		return r
+	case other.obstacle != "" || r.open():
+		return other
+	}
+	common := intersect(r.allow, other.allow)
+	if len(common) == 0 {
+		return unenforceable("the allow lists that apply have no address in common")
+	}
+	return restriction{allow: common}
+}
+
+func annotationRestriction(annotations map[string]string) restriction {
+	var all restriction
+	for _, key := range slices.Sorted(maps.Keys(annotations)) {
+		prefix, name, _ := strings.Cut(strings.ToLower(key), "/")
+		switch {
+		case !controllerPrefix.MatchString(prefix):
+		case allowListName.MatchString(name):
+			all = all.and(parseAllowList(key, annotations[key]))
+		case otherGuardName.MatchString(name) && annotations[key] != "false":
+			all = all.and(unenforceable("meshgate cannot enforce the annotation %s", key))
+		}
+	}
+	return all
+}
+
+// parseAllowList takes both NGINX's commas and OpenShift's spaces.
+func parseAllowList(key, value string) restriction {
+	entries := strings.FieldsFunc(value, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+	if len(entries) == 0 || len(entries) > maxAllowListEntries {
+		return unenforceable("the annotation %s must list 1 to %d addresses or CIDR ranges", key, maxAllowListEntries)
+	}
+	allow := make([]netip.Prefix, 0, len(entries))
+	for _, entry := range entries {
+		prefix, ok := parsePrefix(entry)
+		if !ok {
+			return unenforceable("%.60q in the annotation %s is not an address or a CIDR range", entry, key)
+		}
+		allow = append(allow, prefix)
+	}
+	slices.SortFunc(allow, func(a, b netip.Prefix) int {
+		return cmp.Or(a.Addr().Compare(b.Addr()), cmp.Compare(a.Bits(), b.Bits()))
+	})
+	disjoint := allow[:1]
+	for _, prefix := range allow[1:] {
+		if !disjoint[len(disjoint)-1].Overlaps(prefix) {
+			disjoint = append(disjoint, prefix)
+		}
+	}
+	return restriction{allow: disjoint}
+}
+
+func parsePrefix(entry string) (netip.Prefix, bool) {
+	if addr, err := netip.ParseAddr(entry); err == nil {
+		entry = fmt.Sprintf("%s/%d", addr, addr.BitLen())
+	}
+	prefix, err := netip.ParsePrefix(entry)
+	if prefix.Addr().Is4In6() {
+		const mappingBits = 96
+		prefix = netip.PrefixFrom(prefix.Addr().Unmap(), prefix.Bits()-mappingBits)
+	}
+	return prefix.Masked(), err == nil && prefix.IsValid()
+}
+
+// intersect relies on prefixes that overlap being nested.
+func intersect(a, b []netip.Prefix) []netip.Prefix {
+	var common []netip.Prefix
+	for len(a) > 0 && len(b) > 0 {
+		switch overlap := a[0].Overlaps(b[0]); {
+		case overlap && a[0].Bits() >= b[0].Bits():
+			common, a = append(common, a[0]), a[1:]
+		case overlap:
+			common, b = append(common, b[0]), b[1:]
+		case a[0].Addr().Less(b[0].Addr()):
+			a = a[1:]
+		default:
+			b = b[1:]
+		}
+	}
+	return common
+}

@@ -1,0 +1,162 @@
+package kube
+
+import (
+	"net/netip"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/util/json"
+)
+
+const serviceNameLabel = "kubernetes.io/service-name"
+
+// address is one entry in the status of a Service or an Ingress.
+type address struct {
+	IP       string `json:"ip,omitempty"`
+	Hostname string `json:"hostname,omitempty"`
+}
+
+type loadBalancerStatus struct {
+	LoadBalancer struct {
+		Ingress []address `json:"ingress"`
+	} `json:"loadBalancer"`
+}
+
+type service struct {
+	name         objectName
+	externalName bool
+	ports        []servicePort
+	// addresses is where the Service can be reached, for --publish-service.
+	addresses []address
+}
+
+// servicePort is a port of a Service or, without Target, of an EndpointSlice.
+// The name ties the two together.
+type servicePort struct {
+	Name     string `json:"name"`
+	Protocol string `json:"protocol"`
+	Number   int    `json:"port"`
+	Target   port   `json:"targetPort"`
+}
+
+func usablePorts(ports []servicePort) []servicePort {
+	return slices.DeleteFunc(ports, func(p servicePort) bool {
+		return p.Protocol != "" && p.Protocol != "TCP" || p.Number < 1 || p.Number > 65535
+	})
+}
+
+func decodeService(data []byte) item {
+	var in struct {
+		header
+		Spec struct {
+			Type        string        `json:"type"`
+			Ports       []servicePort `json:"ports"`
+			ClusterIP   string        `json:"clusterIP"`
+			ExternalIPs []string      `json:"externalIPs"`
+		} `json:"spec"`
+		Status loadBalancerStatus `json:"status"`
+	}
+	_ = json.Unmarshal(data, &in) // The API server enforces the types of its own kinds.
+	s := &service{
+		name:         in.name(),
+		externalName: in.Spec.Type == "ExternalName",
+		ports:        usablePorts(in.Spec.Ports),
+		addresses:    in.Status.LoadBalancer.Ingress,
+	}
+	for _, ip := range in.Spec.ExternalIPs {
+		if !slices.Contains(s.addresses, address{IP: ip}) {
+			s.addresses = append(s.addresses, address{IP: ip})
+		}
+	}
+	if len(s.addresses) == 0 && in.Spec.Type != "LoadBalancer" && isAddress(in.Spec.ClusterIP) {
+		s.addresses = []address{{IP: in.Spec.ClusterIP}}
+	}
+	return s
+}
+
+func (s *service) addTo(to *snapshot) { to.services[s.name] = s }
+
+// portName finds the port that a target means.
+func (s *service) portName(t target, endpoints []*endpointSlice) (name string, found bool) {
+	find := func(ports []servicePort, matches func(servicePort) bool) {
+		if i := slices.IndexFunc(ports, matches); i >= 0 && !found {
+			name, found = ports[i].Name, true
+		}
+	}
+	numbered := func(p servicePort) bool { return p.Number == t.port.number }
+	if t.port == (port{}) {
+		find(s.ports, func(p servicePort) bool { return p.Number == hopPort })
+		find(s.ports, func(servicePort) bool { return true })
+		return name, found
+	}
+	find(s.ports, func(p servicePort) bool { return p.Name != "" && p.Name == t.port.name })
+	if t.podPort {
+		find(s.ports, func(p servicePort) bool { return p.Target == t.port })
+		for _, slice := range endpoints {
+			find(slice.ports, numbered)
+		}
+	}
+	find(s.ports, numbered)
+	return name, found
+}
+
+type endpointSlice struct {
+	service objectName
+	ports   []servicePort
+	ready   []netip.Addr
+}
+
+func decodeEndpointSlice(data []byte) item {
+	var in struct {
+		header
+		AddressType string        `json:"addressType"`
+		Ports       []servicePort `json:"ports"`
+		Endpoints   []struct {
+			Addresses  []string `json:"addresses"`
+			Conditions struct {
+				Ready       *bool `json:"ready"`
+				Terminating bool  `json:"terminating"`
+			} `json:"conditions"`
+		} `json:"endpoints"`
+	}
+	_ = json.Unmarshal(data, &in) // The API server enforces the types of its own kinds.
+	slice := &endpointSlice{
+		service: objectName{in.Metadata.Namespace, in.Metadata.Labels[serviceNameLabel]},
+		ports:   usablePorts(in.Ports),
+	}
+	if in.AddressType == "FQDN" {
+		return slice // It would be an ExternalName by another road.
+	}
+	for _, endpoint := range in.Endpoints {
+		// The API defines an unknown readiness as ready.
+		if state := endpoint.Conditions; state.Terminating || state.Ready != nil && !*state.Ready {
+			continue
+		}
+		for _, text := range endpoint.Addresses {
+			if addr, err := netip.ParseAddr(text); err == nil {
+				slice.ready = append(slice.ready, addr.Unmap())
+			}
+		}
+	}
+	return slice
+}
+
+func (e *endpointSlice) addTo(s *snapshot) {
+	s.endpoints[e.service] = append(s.endpoints[e.service], e)
+}
+
+// readyBackends sorts, so that every replica tries the same hop first.
+func readyBackends(endpoints []*endpointSlice, portName string) []netip.AddrPort {
+	var backends []netip.AddrPort
+	for _, slice := range endpoints {
+		for _, p := range slice.ports {
+			if p.Name != portName {
+				continue
+			}
+			for _, addr := range slice.ready {
+				backends = append(backends, netip.AddrPortFrom(addr, uint16(p.Number)))
+			}
+		}
+	}
+	slices.SortFunc(backends, netip.AddrPort.Compare)
+	return slices.Compact(backends)
+}

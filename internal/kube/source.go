@@ -1,0 +1,193 @@
+// Package kube turns the objects of a Kubernetes cluster into routes:
+//
+//	source, err := kube.New(kube.Options{Logger: logger})
+//	...
+//	err = source.Run(ctx, func(routes []proxy.Route) { ... })
+//
+// Feeds keep a small decoded form of each object. A pure function translates
+// a snapshot of them into routes and notices, and writers in the background
+// turn those into Events and Ingress status.
+package kube
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/meshgate/meshgate/proxy"
+)
+
+// settleTime gathers changes that were made together. Each kind has a watch of
+// its own, so a restriction can arrive just after the object that it binds.
+const settleTime = 100 * time.Millisecond
+
+const allNamespaces = ""
+
+// Options says which cluster to read, and which part of it.
+type Options struct {
+	// Kubeconfig defaults to the pod's ServiceAccount or, outside a cluster,
+	// to the file that kubectl would use.
+	Kubeconfig string
+	// Namespaces defaults to the pod's own, or that of the kubeconfig's context.
+	Namespaces    []string
+	AllNamespaces bool
+	// IngressClasses are served besides "meshgate", where an Ingress asks NGINX for passthrough.
+	IngressClasses []string
+	// PublishService, as namespace/name, has the address to put in the status of our Ingresses.
+	PublishService string
+	// Logger may be nil.
+	Logger *slog.Logger
+}
+
+// Source follows a cluster.
+type Source struct {
+	client  *client
+	logger  *slog.Logger
+	feeds   []*feed
+	changed signal
+	// publish is the zero value when no status is to be written.
+	publish objectName
+}
+
+// New checks the options and loads the credentials. It does not contact the cluster.
+func New(options Options) (*Source, error) {
+	s := &Source{logger: cmp.Or(options.Logger, slog.New(slog.DiscardHandler)), changed: newSignal()}
+	for _, namespace := range options.Namespaces {
+		if len(validation.IsDNS1123Label(namespace)) > 0 {
+			return nil, fmt.Errorf("--namespace %.100q is not the name of a namespace", namespace)
+		}
+	}
+	if options.PublishService != "" {
+		namespace, name, _ := strings.Cut(options.PublishService, "/")
+		if len(validation.IsDNS1123Label(namespace))+len(validation.IsDNS1123Label(name)) > 0 {
+			return nil, fmt.Errorf("--publish-service %.200q: write it as NAMESPACE/NAME", options.PublishService)
+		}
+		s.publish = objectName{namespace, name}
+	}
+	captureKlog(s.logger)
+	var err error
+	if s.client, err = newClient(options.Kubeconfig); err != nil {
+		return nil, err
+	}
+
+	namespaces := slices.Compact(slices.Sorted(slices.Values(options.Namespaces)))
+	if options.AllNamespaces {
+		namespaces = []string{allNamespaces}
+	} else if len(namespaces) == 0 {
+		namespaces = []string{s.client.namespace}
+	}
+	for _, namespace := range namespaces {
+		for _, k := range watchedKinds(options.IngressClasses) {
+			s.addFeed(k, namespace, "")
+		}
+	}
+	if options.PublishService != "" && !options.AllNamespaces && !slices.Contains(namespaces, s.publish.namespace) {
+		s.addFeed(serviceKind, s.publish.namespace, fields.OneTermEqualSelector("metadata.name", s.publish.name).String())
+	}
+	return s, nil
+}
+
+func (s *Source) addFeed(k kind, namespace, selector string) {
+	s.feeds = append(s.feeds, &feed{
+		kind: k, store: store{decode: k.decode, changed: s.changed},
+		client: s.client, namespace: namespace, selector: selector, logger: s.logger,
+	})
+}
+
+// Run follows the cluster until ctx ends, and then returns nil; it outlasts
+// any failure of the API server. It calls update with all routes, sorted by
+// host: first when every kind has been read or found unavailable, and then
+// after each change. Call it once.
+func (s *Source) Run(ctx context.Context, update func([]proxy.Route)) error {
+	defer s.client.close()
+	var workers sync.WaitGroup
+	defer workers.Wait()
+	for _, f := range s.feeds {
+		workers.Go(func() { f.run(ctx) })
+	}
+	events, status := newEventWriter(s.client, s.logger), newStatusWriter(s.client, s.logger)
+	workers.Go(func() { events.run(ctx) })
+	workers.Go(func() { status.run(ctx) })
+
+	retry := time.AfterFunc(retryInterval, s.changed.raise)
+	defer retry.Stop()
+	var served table
+	var sent []proxy.Route
+	for s.awaitChange(ctx) {
+		cluster, behind := s.snapshot()
+		if served == nil && behind.anyStale() {
+			continue
+		}
+		routes, notices := translate(cluster)
+		if held := holdBack(routes, served, behind.doubt(ctx)); held {
+			retry.Reset(retryInterval)
+			if served == nil {
+				continue
+			}
+		}
+		if next := routes.proxyRoutes(); served == nil || !reflect.DeepEqual(next, sent) {
+			sent = next
+			update(slices.Clone(next))
+		}
+		served = routes
+		events.set(notices)
+		if published := cluster.services[s.publish]; published != nil {
+			status.set(published.addresses, cluster.objects, routes)
+		}
+	}
+	return nil
+}
+
+func (s *Source) awaitChange(ctx context.Context) bool {
+	select {
+	case <-ctx.Done():
+	case <-s.changed:
+		sleep(ctx, settleTime)
+	}
+	return ctx.Err() == nil
+}
+
+func (s *Source) snapshot() (*snapshot, laggards) {
+	cluster, behind := newSnapshot(), laggards{}
+	for _, f := range s.feeds {
+		if state := f.addTo(cluster); state != current {
+			behind[f] = state
+		}
+	}
+	return cluster, behind
+}
+
+// List reads the cluster once and writes nothing to it. The warnings are what
+// [Source.Run] would report in Events, and the kinds that may not be read.
+func List(ctx context.Context, options Options) (routes []proxy.Route, warnings []string, err error) {
+	s, err := New(options)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer s.client.close()
+	for _, f := range s.feeds {
+		if err := f.listOnce(ctx); err != nil {
+			switch f.classify(ctx, err) {
+			case forbidden:
+				warnings = append(warnings, fmt.Sprintf("listing %s is forbidden: those objects and their restrictions go unseen", f))
+			case unreachable:
+				return nil, nil, fmt.Errorf("list %s: %w", f, err)
+			}
+		}
+	}
+	cluster, _ := s.snapshot()
+	table, notices := translate(cluster)
+	for _, n := range notices {
+		warnings = append(warnings, fmt.Sprintf("%s: %s", n.about, n.message))
+	}
+	return table.proxyRoutes(), warnings, nil
+}

@@ -1,0 +1,197 @@
+package kube
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/meshgate/meshgate/proxy"
+)
+
+// maxBackends is far above any real hop, which has one pod.
+const maxBackends = 64
+
+// item is a decoded object of any kind that we watch.
+type item interface{ addTo(*snapshot) }
+
+// snapshot is what is known of the cluster at one moment.
+type snapshot struct {
+	objects   []*object
+	services  map[objectName]*service
+	endpoints map[objectName][]*endpointSlice
+}
+
+func newSnapshot() *snapshot {
+	return &snapshot{services: map[objectName]*service{}, endpoints: map[objectName][]*endpointSlice{}}
+}
+
+// route is a host that is served.
+type route struct {
+	proxy.Route
+	destination
+	// sources are the objects that agree on the route, oldest first.
+	sources []*object
+}
+
+// destination is where a rule leads, in a form that can be compared.
+type destination struct {
+	namespace string
+	services  string
+	// ports is empty while one of them is unknown.
+	ports string
+}
+
+func (d destination) agrees(other destination) bool {
+	return d.namespace == other.namespace && d.services == other.services &&
+		(d.ports == other.ports || d.ports == "" || other.ports == "")
+}
+
+// table holds routes by their canonical host.
+type table map[string]*route
+
+func (t table) proxyRoutes() []proxy.Route {
+	routes := make([]proxy.Route, 0, len(t))
+	for _, host := range slices.Sorted(maps.Keys(t)) {
+		routes = append(routes, t[host].Route)
+	}
+	return routes
+}
+
+// translation turns a snapshot into routes, and says what it left out and why.
+type translation struct {
+	*snapshot
+	guards  guards
+	routes  table
+	notices []notice
+	noticed map[notice]bool
+	// routed has the Services that some route leads to.
+	routed map[objectName]bool
+}
+
+// translate has no side effects, and its result does not depend on the order
+// in which objects arrived.
+func translate(s *snapshot) (table, []notice) {
+	objects := slices.SortedFunc(slices.Values(s.objects), oldestFirst)
+	wanted := wantedObjects(objects)
+	t := translation{
+		snapshot: s, guards: collectGuards(objects, wanted),
+		routes: table{}, noticed: map[notice]bool{}, routed: map[objectName]bool{},
+	}
+	for _, o := range wanted {
+		t.serve(o)
+	}
+	for _, o := range wanted {
+		for _, p := range o.problems {
+			// On OpenShift it is normal for the host to be in the Route alone.
+			hostElsewhere := p.reason == reasonNoHost && o.Kind == meshKind && t.routed[objectName{o.Namespace, o.Name}]
+			if !hostElsewhere {
+				t.warn(o, p.reason, "%s", p.message)
+			}
+		}
+	}
+	return t.routes, t.notices
+}
+
+// wantedObjects returns those that ask us for routes. Excluding an
+// AWXMeshIngress also excludes what the operator generates from it.
+func wantedObjects(objects []*object) []*object {
+	excludedMeshes := map[objectName]bool{}
+	for _, o := range objects {
+		if o.Kind == meshKind && o.excluded {
+			excludedMeshes[objectName{o.Namespace, o.Name}] = true
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(objects), func(o *object) bool {
+		return !o.ours || o.excluded || excludedMeshes[objectName{o.Namespace, o.generatedBy}]
+	})
+}
+
+func (t *translation) serve(o *object) {
+	for _, r := range o.rules {
+		if r.restriction.obstacle != "" {
+			t.warn(o, reasonUnenforceable, "Not served: %s", r.restriction.obstacle)
+			return
+		}
+	}
+	for _, r := range o.rules {
+		if len(r.hosts) == 0 || len(r.targets) == 0 {
+			continue
+		}
+		to, backends, ok := t.resolve(o, r.targets)
+		if !ok {
+			continue
+		}
+		for _, host := range r.hosts {
+			t.claim(o, r, &route{Route: proxy.Route{Host: host, Backends: backends, SendProxy: r.sendProxy}, destination: to})
+		}
+	}
+}
+
+// claim gives a host to the first object that can be served on it.
+func (t *translation) claim(o *object, r rule, wish *route) {
+	limit := t.guards.restriction(o, wish.Host, r.targets)
+	holder := t.routes[wish.Host]
+	switch {
+	case limit.obstacle != "":
+		t.warn(o, reasonUnenforceable, "%s is not served: %s", wish.Host, limit.obstacle)
+	case holder == nil:
+		wish.AllowFrom, wish.Source, wish.sources = limit.allow, o.String(), []*object{o}
+		t.routes[wish.Host] = wish
+		for _, target := range r.targets {
+			t.routed[objectName{o.Namespace, target.service}] = true
+		}
+	case !holder.agrees(wish.destination):
+		t.warn(o, reasonHostConflict, "%s is not served from here: the older %s claims it for another Service or port", wish.Host, holder.sources[0])
+	case !slices.Contains(holder.sources, o):
+		holder.sources = append(holder.sources, o)
+		holder.Source += ", " + o.String()
+		if holder.ports == "" && wish.ports != "" {
+			holder.destination, holder.Backends = wish.destination, wish.Backends
+		}
+	}
+}
+
+// resolve finds the backends of a rule. A Service or port that is missing
+// leaves the route without backends, so that peers are held until it appears.
+func (t *translation) resolve(o *object, targets []target) (to destination, backends []string, ok bool) {
+	var services, ports []string
+	for _, target := range targets {
+		name := objectName{o.Namespace, target.service}
+		services = append(services, target.service)
+		svc := t.services[name]
+		if svc == nil {
+			t.warn(o, reasonServiceNotFound, "Service %.63q was not found: peers are held until it appears", target.service)
+			continue
+		}
+		if svc.externalName {
+			t.warn(o, reasonBackendRefused, "Service %q is an ExternalName, which meshgate never follows", target.service)
+			return destination{}, nil, false
+		}
+		portName, found := svc.portName(target, t.endpoints[name])
+		if !found {
+			t.warn(o, reasonPortNotFound, "Service %q has no TCP port %s", target.service, target.port)
+			continue
+		}
+		ports = append(ports, cmp.Or(portName, "-"))
+		for _, backend := range readyBackends(t.endpoints[name], portName) {
+			if text := backend.String(); len(backends) < maxBackends && !slices.Contains(backends, text) {
+				backends = append(backends, text)
+			}
+		}
+	}
+	to = destination{namespace: o.Namespace, services: strings.Join(services, ",")}
+	if len(ports) == len(services) {
+		to.ports = strings.Join(ports, ",")
+	}
+	return to, backends, true
+}
+
+func (t *translation) warn(o *object, reason, format string, args ...any) {
+	n := notice{o.reference, problem{reason, fmt.Sprintf(format, args...)}}
+	if !t.noticed[n] {
+		t.noticed[n] = true
+		t.notices = append(t.notices, n)
+	}
+}
