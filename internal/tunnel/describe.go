@@ -69,7 +69,7 @@ func describe(err error) string {
 	case errors.As(err, new(*quic.StatelessResetError)):
 		return "the gateway has restarted, or another replica answered"
 	case errors.As(err, new(*quic.IdleTimeoutError)), errors.As(err, new(*quic.HandshakeTimeoutError)):
-		return "no answer over UDP"
+		return errNoTunnel.Error()
 	default:
 		return fmt.Sprintf("%.300s", err)
 	}

@@ -67,3 +67,54 @@ func newGatewayMetrics(count func() census) *gatewayMetrics {
 	m.refusedStreams = m.counter("streams_refused_total", "Streams refused because their site was at its limit.")
 	return m
 }
+
+// Why the site turned a local peer away.
+const (
+	refusedBadRequest     = "bad_request"
+	refusedOverLimit      = "over_limit"
+	refusedBadCertificate = "bad_certificate"
+	refusedNoGateway      = "no_gateway"
+	refusedByGateway      = "gateway_refused"
+)
+
+type siteMetrics struct {
+	family
+	active               *prometheus.GaugeVec
+	connections, refused *prometheus.CounterVec
+	toGateway, toPeer    prometheus.Counter
+	tunnels              prometheus.Counter
+}
+
+func newSiteMetrics(u *uplink) *siteMetrics {
+	m := &siteMetrics{family: family{prefix: "meshgate_connect_"}}
+	ofTunnel := func(value func(*outbound) float64) func() float64 {
+		return func() float64 {
+			if t, _, _ := u.state(); t != nil {
+				return value(t)
+			}
+			return 0
+		}
+	}
+	m.gauge("tunnel_up", "Whether a QUIC tunnel is ready for new connections.",
+		ofTunnel(func(*outbound) float64 { return 1 }))
+	m.gauge("tunnel_rtt_seconds", "The tunnel's smoothed round-trip time; 0 while it is down.",
+		ofTunnel(func(t *outbound) float64 { return t.roundTrip().Seconds() }))
+	m.gauge("tunnel_loss_ratio", "The share of the current tunnel's packets that were lost on the way to the gateway.",
+		ofTunnel(func(t *outbound) float64 {
+			stats := t.conn.ConnectionStats()
+			return float64(stats.PacketsLost) / float64(max(stats.PacketsSent, 1))
+		}))
+	m.tunnels = m.counter("tunnels_opened_total", "QUIC tunnels that were opened.")
+	m.active = prometheus.NewGaugeVec(prometheus.GaugeOpts{
+		Name: m.prefix + "connections_active", Help: "Peers' connections that are being carried.",
+	}, []string{"transport"})
+	m.active.WithLabelValues(transportQUIC)
+	m.active.WithLabelValues(transportTCP)
+	m.members = append(m.members, m.active)
+	m.connections = m.counters("connections_total", "Peers' connections that reached the gateway.", "transport", transportQUIC, transportTCP)
+	m.refused = m.counters("refused_total", "Peers that were turned away.",
+		"reason", refusedBadRequest, refusedOverLimit, refusedBadCertificate, refusedNoGateway, refusedByGateway)
+	bytes := m.counters("bytes_total", "Peers' bytes that were carried.", "direction")
+	m.toGateway, m.toPeer = bytes.WithLabelValues("to_gateway"), bytes.WithLabelValues("to_peer")
+	return m
+}

@@ -129,19 +129,24 @@ func (s *stream) explain(err error) error {
 	}
 }
 
-// Err reports a reset or the loss of the tunnel, without reading.
-func (s *stream) Err() error {
-	err := s.quic.TryWriteAll(nil) // Writes nothing, and still sees a reset after CloseWrite.
-	if lost := context.Cause(s.link.conn.Context()); lost != nil {
-		err = lost
+// writeErr returns the error that a Write would, without writing.
+func (s *stream) writeErr() error {
+	err := context.Cause(s.link.conn.Context())
+	if err == nil {
+		err = s.quic.TryWriteAll(nil) // Unlike the stream's context, it sees a reset after CloseWrite.
 	}
 	if errors.Is(err, quic.ErrWouldBlock) {
 		return nil // The Write that is under way will hear of it.
 	}
-	if err = s.explain(err); errors.Is(err, errStreamClosed) {
-		return nil
+	return s.explain(err)
+}
+
+// Err reports a reset or the loss of the tunnel, without reading.
+func (s *stream) Err() error {
+	if err := s.writeErr(); !errors.Is(err, errStreamClosed) {
+		return err
 	}
-	return err
+	return nil
 }
 
 // CloseWrite ends this direction after the bytes already written.

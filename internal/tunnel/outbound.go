@@ -1,0 +1,198 @@
+package tunnel
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/quic-go/quic-go"
+)
+
+const (
+	watchInterval = 250 * time.Millisecond
+	// nudgeAfter is the silence after which the site sends afresh; see [outbound.watch].
+	nudgeAfter = time.Second
+	// doubtAfter is the silence after which the site dials a second tunnel.
+	doubtAfter = 3 * time.Second
+	// streamWait covers the time that the gateway takes to free a closed stream's place.
+	streamWait = time.Second
+)
+
+// outbound is one tunnel, at the site. It has a UDP socket of its own, which is
+// bound to no address: the kernel picks the source of each packet, so the
+// tunnel follows the routing table.
+type outbound struct {
+	*link
+	socket  *socket
+	gateway netip.AddrPort
+	// doubted is true while the gateway has been silent for doubtAfter.
+	doubted atomic.Bool
+	// ended is closed once the goroutines and the socket are gone.
+	ended chan struct{}
+
+	beatMu         sync.Mutex
+	pinged, ponged uint64
+	lastPing       time.Time
+	// pong is closed and replaced whenever one arrives.
+	pong chan struct{}
+}
+
+// dialTunnel returns once the gateway has accepted the site. onDoubt is called
+// whenever doubted changes.
+func dialTunnel(ctx context.Context, gateway netip.AddrPort, tlsConfig *tls.Config, q *quota, onDoubt func()) (*outbound, error) {
+	network := "udp4"
+	if gateway.Addr().Is6() {
+		network = "udp6"
+	}
+	udp, err := net.ListenUDP(network, nil)
+	if err != nil {
+		return nil, err
+	}
+	t := &outbound{socket: &socket{UDPConn: udp}, gateway: gateway, ended: make(chan struct{}), pong: make(chan struct{})}
+	transport := newTransport(t.socket)
+	release := func() { _ = errors.Join(transport.Close(), udp.Close()) } // Nothing is left to send.
+
+	conn, err := transport.Dial(ctx, net.UDPAddrFromAddrPort(gateway), tlsConfig, quicConfig(-1))
+	var control *quic.Stream
+	if err == nil {
+		control, err = conn.OpenStream()
+	}
+	if err != nil {
+		release()
+		if unsent := t.socket.lastError.Load(); unsent != nil {
+			return nil, fmt.Errorf("UDP cannot be sent: %w", *unsent)
+		}
+		return nil, err
+	}
+	t.link = newLink(conn, control, q)
+	go func() {
+		defer close(t.ended)
+		var watching sync.WaitGroup
+		watching.Go(func() { t.watch(transport, onDoubt) })
+		_ = t.run(t.onBeat) // The connection's context holds the cause.
+		watching.Wait()
+		release()
+	}()
+	// In TLS 1.3 the client finishes before its certificate has been checked.
+	if err := t.confirm(ctx); err != nil {
+		t.close()
+		<-t.ended
+		return nil, err
+	}
+	return t, nil
+}
+
+func (t *outbound) ping() uint64 {
+	t.beatMu.Lock()
+	defer t.beatMu.Unlock()
+	t.pinged++
+	t.lastPing = time.Now()
+	t.send(message{kind: kindPing, value: t.pinged})
+	return t.pinged
+}
+
+func (t *outbound) onBeat(m message) {
+	t.beatMu.Lock()
+	defer t.beatMu.Unlock()
+	t.ponged = max(t.ponged, m.value)
+	close(t.pong)
+	t.pong = make(chan struct{})
+}
+
+// confirm proves that the gateway is there now. It costs the round trip that a
+// TCP handshake would, and keeps a new connection out of a dead tunnel.
+func (t *outbound) confirm(ctx context.Context) error {
+	asked := t.ping()
+	for {
+		t.beatMu.Lock()
+		answered, pong := t.ponged >= asked, t.pong
+		t.beatMu.Unlock()
+		if answered {
+			return nil
+		}
+		select {
+		case <-pong:
+		case <-t.conn.Context().Done():
+			return context.Cause(t.conn.Context())
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+func (t *outbound) usable() bool {
+	return !t.doubted.Load() && !t.isRetired() && t.conn.Context().Err() == nil
+}
+
+func (t *outbound) openStream(ctx context.Context) (*stream, error) {
+	if err := t.confirm(ctx); err != nil {
+		return nil, err
+	}
+	waiting, cancel := context.WithTimeout(context.WithoutCancel(ctx), streamWait)
+	defer cancel()
+	raw, err := t.conn.OpenStreamSync(waiting)
+	if errors.Is(err, context.DeadlineExceeded) {
+		return nil, errTooManyStreams
+	}
+	if err != nil {
+		return nil, err
+	}
+	s, err := t.adopt(raw)
+	if err != nil {
+		_ = raw.Close() // The gateway sees a probe.
+		raw.CancelRead(streamClosed)
+	}
+	return s, err
+}
+
+// watch sends the heartbeats and acts on silence.
+//
+// With its congestion window full, quic-go sends only when a timer fires that
+// doubles each time, and a move to a new address takes two such packets: after
+// a gap of 5 s the tunnel could stay silent for 20 s, which is all that
+// Receptor bears. Switching paths empties the window, so watch keeps a path on
+// the same socket ready, and switches to it after each second of silence.
+func (t *outbound) watch(transport *quic.Transport, onDoubt func()) {
+	nudge := func() {}
+	if path, err := t.conn.AddPath(transport); err == nil {
+		var probing sync.WaitGroup
+		defer probing.Wait()
+		probing.Go(func() { _ = path.Probe(t.conn.Context()) }) // Fails only with the connection.
+		nudge = func() { _ = path.Switch() }                    // Until it is probed, the timer has to do.
+	}
+	ticker := time.NewTicker(watchInterval)
+	defer ticker.Stop()
+	var received uint64
+	heard := time.Now()
+	nudged := heard
+	for {
+		select {
+		case <-ticker.C:
+		case <-t.conn.Context().Done():
+			return
+		}
+		t.beatMu.Lock()
+		waiting, lastPing := t.ponged < t.pinged, t.lastPing
+		t.beatMu.Unlock()
+		now := time.Now()
+		if packets := t.conn.ConnectionStats().PacketsReceived; packets != received || !waiting {
+			received, heard, nudged = packets, now, now
+		}
+		if now.Sub(nudged) >= nudgeAfter {
+			nudged = now
+			nudge()
+			t.ping()
+		} else if now.Sub(lastPing) >= heartbeat {
+			t.ping()
+		}
+		if doubted := now.Sub(heard) >= doubtAfter; t.doubted.Swap(doubted) != doubted {
+			onDoubt()
+		}
+	}
+}

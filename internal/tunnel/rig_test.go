@@ -1,0 +1,272 @@
+package tunnel
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/netip"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/meshgate/meshgate/internal/certs"
+	"github.com/meshgate/meshgate/internal/config"
+	"github.com/meshgate/meshgate/internal/pki"
+	"github.com/meshgate/meshgate/internal/testkit"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// journal is a log that tests can search.
+type journal struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func newJournal(t *testing.T) (*journal, *slog.Logger) {
+	j := &journal{}
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Logf("%.5000s", j)
+		}
+	})
+	return j, slog.New(slog.NewTextHandler(j, &slog.HandlerOptions{Level: slog.LevelDebug}))
+}
+
+func (j *journal) Write(p []byte) (int, error) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.text.Write(p)
+}
+
+func (j *journal) String() string {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.text.String()
+}
+
+func (j *journal) wait(t *testing.T, text string) {
+	t.Helper()
+	testkit.Eventually(t, "the log to say "+text, func() bool { return strings.Contains(j.String(), text) })
+}
+
+// arrival is a connection that reached the gateway, either way.
+type arrival struct {
+	duplex
+	transport, site string
+}
+
+// rig is a gateway behind a path that tests can spoil. The test itself plays the proxy.
+type rig struct {
+	t        *testing.T
+	ca       *testkit.CA
+	config   config.Tunnel
+	store    *certs.Store
+	log      *journal
+	logger   *slog.Logger
+	gateway  *Gateway
+	socket   *net.UDPConn
+	path     *path
+	arrivals chan arrival
+}
+
+func newRig(t *testing.T) *rig {
+	t.Parallel()
+	r := &rig{t: t, ca: testkit.NewCA(t, "mesh"), store: certs.NewStore(nil), arrivals: make(chan arrival, maxPeers)}
+	t.Cleanup(r.store.Close)
+	r.log, r.logger = newJournal(t)
+	r.useCertificate(r.ca.Node("gateway", "127.0.0.1", "gateway.test"))
+	r.path = newPath(t)
+	r.startGateway()
+	return r
+}
+
+func (r *rig) useCertificate(leaf *pki.Leaf) {
+	files := testkit.CertFiles(r.t, leaf)
+	r.config = config.Tunnel{Cert: files.Cert, Key: files.Key, ClientCA: files.CA}
+}
+
+func (r *rig) reload(leaf *pki.Leaf) {
+	r.useCertificate(leaf)
+	commit, err := r.gateway.Prepare(r.config)
+	must(r.t, err)
+	commit()
+}
+
+// startGateway starts a new gateway, and leads the path to it.
+func (r *rig) startGateway() {
+	gateway, err := NewGateway(r.config, r.store, r, r.logger)
+	must(r.t, err)
+	r.gateway, r.socket = gateway, listenUDP(r.t, "127.0.0.1:0")
+	must(r.t, gateway.Start(r.socket))
+	r.t.Cleanup(func() { must(r.t, gateway.Close()) })
+	r.path.leadTo(r.socket.LocalAddr())
+}
+
+func (r *rig) ServeConn(conn net.Conn, transport, site string) {
+	r.arrivals <- arrival{conn.(duplex), transport, site}
+}
+
+// listenTCP serves passthrough on the path's own port.
+func (r *rig) listenTCP() {
+	listener, err := net.Listen("tcp", r.path.address)
+	must(r.t, err)
+	r.t.Cleanup(func() { listener.Close() })
+	go func() {
+		for {
+			conn, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			r.ServeConn(conn, transportTCP, "")
+		}
+	}()
+}
+
+func (r *rig) accept() arrival {
+	r.t.Helper()
+	select {
+	case a := <-r.arrivals:
+		r.t.Cleanup(func() { a.Close() })
+		must(r.t, a.SetDeadline(time.Now().Add(testkit.Patience)))
+		return a
+	case <-time.After(testkit.Patience):
+		r.t.Fatal("no connection reached the gateway")
+		return arrival{}
+	}
+}
+
+type testSite struct {
+	*Site
+	rig     *rig
+	address string
+	journal *journal
+	stop    func()
+}
+
+func (r *rig) newSite(transport string, leaf *pki.Leaf, change ...func(*SiteOptions)) *testSite {
+	files := testkit.CertFiles(r.t, leaf)
+	options := SiteOptions{Gateway: r.path.address, Transport: transport, CA: files.CA, Cert: files.Cert, Key: files.Key}
+	for _, apply := range change {
+		apply(&options)
+	}
+	log, logger := newJournal(r.t)
+	site, err := NewSite(options, r.store, logger)
+	must(r.t, err)
+	return &testSite{Site: site, rig: r, journal: log}
+}
+
+func (s *testSite) start() *testSite {
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	must(s.rig.t, err)
+	ctx, cancel := context.WithCancel(context.Background())
+	var serving sync.WaitGroup
+	serving.Go(func() { s.Serve(ctx, listener) })
+	s.address, s.stop = listener.Addr().String(), func() { cancel(); serving.Wait() }
+	s.rig.t.Cleanup(s.stop)
+	return s
+}
+
+func (r *rig) startSite(transport string) *testSite {
+	return r.newSite(transport, r.ca.Node("exec")).start()
+}
+
+func (s *testSite) waitUp() *testSite {
+	s.rig.t.Helper()
+	testkit.Eventually(s.rig.t, "the tunnel", s.uplink.isUp)
+	return s
+}
+
+// hello stands for a ClientHello: the site looks at its first byte only.
+const hello = "\x16hello"
+
+func (s *testSite) dial(first string) *net.TCPConn {
+	t := s.rig.t
+	t.Helper()
+	conn, err := net.Dial("tcp", s.address)
+	must(t, err)
+	t.Cleanup(func() { conn.Close() })
+	must(t, conn.SetDeadline(time.Now().Add(testkit.Patience)))
+	say(t, conn, first)
+	return conn.(*net.TCPConn)
+}
+
+// connect returns both ends of a new connection.
+func (s *testSite) connect() (*net.TCPConn, arrival) {
+	s.rig.t.Helper()
+	peer := s.dial(hello)
+	far := s.rig.accept()
+	expect(s.rig.t, far, hello)
+	return peer, far
+}
+
+func say(t *testing.T, w io.Writer, text string) {
+	t.Helper()
+	_, err := io.WriteString(w, text)
+	must(t, err)
+}
+
+func expect(t *testing.T, r io.Reader, want string) {
+	t.Helper()
+	got := make([]byte, len(want))
+	if n, err := io.ReadFull(r, got); err != nil || string(got) != want {
+		t.Fatalf("read %d bytes %.80q, %v; want %.80q", n, got[:n], err, want)
+	}
+}
+
+// expectEnd reads to the end, which must be wantErr, or EOF for nil.
+func expectEnd(t *testing.T, r io.Reader, want string, wantErr error) {
+	t.Helper()
+	if got, err := io.ReadAll(r); string(got) != want || !errors.Is(err, wantErr) {
+		t.Fatalf("read %d bytes %.80q, %v; want %d bytes %.80q, %v", len(got), got, err, len(want), want, wantErr)
+	}
+}
+
+func randomText(size int) string {
+	data := make([]byte, size)
+	rand.Read(data)
+	return string(data)
+}
+
+// exchange sends size random bytes each way at once, and checks what arrives.
+func exchange(a, b net.Conn, size int) error {
+	results := make(chan error, 4)
+	for _, way := range [][2]net.Conn{{a, b}, {b, a}} {
+		data := []byte(randomText(size))
+		go func() {
+			_, err := way[0].Write(data)
+			results <- err
+		}()
+		go func() {
+			got := make([]byte, size)
+			_, err := io.ReadFull(way[1], got)
+			if err == nil && !bytes.Equal(got, data) {
+				err = fmt.Errorf("%d bytes arrived changed", size)
+			}
+			results <- err
+		}()
+	}
+	return errors.Join(<-results, <-results, <-results, <-results)
+}
+
+func listenUDP(t *testing.T, address string) *net.UDPConn {
+	t.Helper()
+	conn, err := net.ListenUDP("udp4", net.UDPAddrFromAddrPort(netip.MustParseAddrPort(address)))
+	must(t, err)
+	return conn
+}

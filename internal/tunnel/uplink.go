@@ -1,0 +1,255 @@
+package tunnel
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"net/netip"
+	"sync"
+	"time"
+)
+
+// Attempts to dial overlap, so that neither a lost packet nor a dead address
+// among the gateway's makes the site wait for a timeout.
+const (
+	firstRedial = 400 * time.Millisecond
+	lastRedial  = 4 * time.Second
+)
+
+var errNoTunnel = errors.New("no answer over UDP")
+
+// uplink keeps one tunnel to the gateway ready for new connections.
+type uplink struct {
+	host        string
+	port        uint16
+	serverName  string
+	credentials *credentials
+	lookup      func(ctx context.Context, network, host string) ([]netip.Addr, error)
+	log         *slog.Logger
+	opened      func()
+	quota       quota
+	buffers     bufferCheck
+	// wake tells run to look at the current tunnel, and not to wait long to dial.
+	wake chan struct{}
+
+	mu      sync.Mutex
+	current *outbound
+	// failure is why the newest attempt failed, until one succeeds.
+	failure error
+	// changed is closed and replaced when the fields above, or usable, change.
+	changed chan struct{}
+}
+
+func newUplink(host string, port uint16, serverName string, c *credentials, log *slog.Logger) *uplink {
+	return &uplink{
+		host: host, port: port, serverName: serverName, credentials: c, log: log,
+		lookup:  net.DefaultResolver.LookupNetIP,
+		wake:    make(chan struct{}, 1),
+		changed: make(chan struct{}),
+	}
+}
+
+// state returns the tunnel for new connections, which is nil if none is usable.
+func (u *uplink) state() (t *outbound, changed <-chan struct{}, failure error) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.current != nil && u.current.usable() {
+		t = u.current
+	}
+	return t, u.changed, u.failure
+}
+
+func (u *uplink) isUp() bool {
+	t, _, _ := u.state()
+	return t != nil
+}
+
+func (u *uplink) announce() {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	close(u.changed)
+	u.changed = make(chan struct{})
+}
+
+func (u *uplink) onTunnelChange() {
+	u.announce()
+	signal(u.wake)
+}
+
+// openStream waits for a tunnel until ctx ends. It gives up at once on what
+// waiting cannot mend: a certificate that is not trusted, or a full tunnel.
+func (u *uplink) openStream(ctx context.Context) (*stream, error) {
+	for hurried := false; ; {
+		t, changed, failure := u.state()
+		switch {
+		case t != nil:
+			s, err := u.openOn(ctx, t, changed)
+			if err == nil || errors.Is(err, errTooManyStreams) {
+				return s, err
+			}
+		case isCertificateError(failure):
+			return nil, failure
+		case !hurried:
+			hurried = true
+			signal(u.wake)
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			if failure == nil {
+				failure = errNoTunnel
+			}
+			return nil, failure
+		}
+	}
+}
+
+// openOn stops waiting for t once something has changed, such as t's replacement.
+func (u *uplink) openOn(ctx context.Context, t *outbound, changed <-chan struct{}) (*stream, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go func() {
+		select {
+		case <-changed:
+			cancel()
+		case <-ctx.Done():
+		}
+	}()
+	return t.openStream(ctx)
+}
+
+// run dials whenever there is no usable tunnel. When ctx ends it closes them all.
+func (u *uplink) run(ctx context.Context) {
+	var tunnels sync.WaitGroup
+	defer tunnels.Wait()
+	var notBefore time.Time
+	for ctx.Err() == nil {
+		if u.isUp() {
+			select {
+			case <-u.wake:
+			case <-ctx.Done():
+			}
+			continue
+		}
+		t := u.dialUntilUp(ctx, notBefore)
+		if t == nil {
+			continue
+		}
+		notBefore = time.Now().Add(firstRedial) // In case each tunnel closes at once.
+		u.install(t)
+		tunnels.Go(func() { u.follow(ctx, t) })
+	}
+}
+
+type attempt struct {
+	tunnel *outbound
+	err    error
+}
+
+// dialUntilUp returns a new tunnel, or nil if the old one has come back or ctx has ended.
+func (u *uplink) dialUntilUp(ctx context.Context, notBefore time.Time) *outbound {
+	ctx, cancel := context.WithCancel(ctx)
+	results := make(chan attempt)
+	started, finished := 0, 0
+	defer func() {
+		cancel()
+		for range started - finished {
+			if late := <-results; late.err == nil {
+				late.tunnel.close()
+				<-late.tunnel.ended
+			}
+		}
+	}()
+	timer := time.NewTimer(time.Until(notBefore))
+	defer timer.Stop()
+	for delay := firstRedial; !u.isUp(); {
+		select {
+		case <-timer.C:
+			go func(turn int) {
+				t, err := u.dial(ctx, turn)
+				results <- attempt{t, err}
+			}(started)
+			started++
+			notBefore = time.Now().Add(firstRedial)
+			timer.Reset(delay)
+			delay = min(2*delay, lastRedial)
+		case <-u.wake:
+			delay = firstRedial
+			timer.Reset(time.Until(notBefore))
+		case result := <-results:
+			finished++
+			if result.err == nil {
+				return result.tunnel
+			}
+			if ctx.Err() == nil {
+				u.recordFailure(result.err)
+			}
+		case <-ctx.Done():
+			return nil
+		}
+	}
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.failure = nil
+	return nil
+}
+
+// dial looks the gateway up anew, since its name may have moved, and tries the
+// address whose turn it is.
+func (u *uplink) dial(ctx context.Context, turn int) (*outbound, error) {
+	addresses, err := u.lookup(ctx, "ip", u.host)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, handshakeTimeout, errNoTunnel)
+	defer cancel()
+	gateway := netip.AddrPortFrom(addresses[turn%len(addresses)].Unmap(), u.port)
+	return dialTunnel(ctx, gateway, u.credentials.siteTLS(u.serverName), &u.quota, u.onTunnelChange)
+}
+
+// recordFailure warns once for each outage, and again if it turns out to be about certificates.
+func (u *uplink) recordFailure(err error) {
+	u.mu.Lock()
+	previous := u.failure
+	u.failure = err
+	u.mu.Unlock()
+	level := slog.LevelDebug
+	switch {
+	case isCertificateError(err) && !isCertificateError(previous):
+		level = slog.LevelError
+	case previous == nil:
+		level = slog.LevelWarn
+	}
+	u.log.Log(context.Background(), level, "tunnel cannot be opened", "detail", describe(err))
+	u.announce()
+}
+
+// install makes t the tunnel for new connections. The one before it keeps the
+// connections that it has, in case it comes back.
+func (u *uplink) install(t *outbound) {
+	u.mu.Lock()
+	previous := u.current
+	u.current, u.failure = t, nil
+	u.mu.Unlock()
+	if previous != nil {
+		previous.retire()
+	}
+	u.opened()
+	u.log.Info("tunnel opened", "address", t.gateway.String())
+	u.buffers.inspect(t.socket.UDPConn, u.log)
+	u.announce()
+}
+
+// follow sees t to its end.
+func (u *uplink) follow(ctx context.Context, t *outbound) {
+	stop := context.AfterFunc(ctx, func() { t.part(net.ErrClosed) })
+	defer stop()
+	select {
+	case <-t.retired:
+	case <-t.conn.Context().Done():
+	}
+	u.onTunnelChange()
+	<-t.ended
+	u.log.Info("tunnel closed", "address", t.gateway.String(), "detail", describe(context.Cause(t.conn.Context())))
+}
