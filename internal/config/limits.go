@@ -21,5 +21,5 @@ const (
 
 	// Past these, more messages would not help the operator.
 	maxErrors   = 20
-	maxWarnings = 100
+	maxWarnings = 1000
 )

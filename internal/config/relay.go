@@ -80,7 +80,7 @@ func completeBackendSide(b block, relay *Relay) {
 }
 
 func parseNodePattern(text string) (string, error) {
-	if _, err := path.Match(text, ""); err != nil {
+	if _, err := path.Match(text, ""); err != nil || strings.ContainsFunc(text, unicode.IsControl) {
 		return "", fmt.Errorf("%s is neither a node ID nor a pattern such as exec-*", quote(text))
 	}
 	return text, nil

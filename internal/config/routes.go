@@ -6,6 +6,11 @@ import (
 	"github.com/meshgate/meshgate/proxy"
 )
 
+const (
+	balanceFailover         = "failover"
+	balanceLeastConnections = "least_connections"
+)
+
 func (r *fileReader) readRoutes(v value) {
 	if v.given() && isNull(v.node) {
 		r.settings.cutShort = v.errorf(`nothing follows, as if the file were cut short; write "routes: []" for no routes`)
@@ -49,8 +54,8 @@ func (r *fileReader) readRoute(b block) {
 	b.refuseEmptyAllowList("allow_from", len(route.AllowFrom))
 
 	var balance string
-	read(b.get("balance"), &balance, keyword("failover", "least_connections"))
-	route.LeastConnections = balance == "least_connections"
+	read(b.get("balance"), &balance, keyword(balanceFailover, balanceLeastConnections))
+	route.LeastConnections = balance == balanceLeastConnections
 	read(b.get("send_proxy"), &route.SendProxy, parseProxyVersion)
 
 	r.settings.Proxy.Routes = append(r.settings.Proxy.Routes, route)

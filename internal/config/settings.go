@@ -35,26 +35,32 @@ type Settings struct {
 // Relay is a route's relay block, with absolute paths and defaults filled in.
 type Relay struct {
 	// Cert and Key are empty on a route that serves only ws listeners.
-	Cert, Key string
+	Cert string `json:"cert,omitempty"`
+	Key  string `json:"key,omitempty"`
 	// ClientCA can be empty only with AllowUnauthenticated.
-	ClientCA string
+	ClientCA string `json:"client_ca,omitempty"`
 	// AllowNodes and DenyNodes hold patterns in the syntax of [path.Match].
-	AllowNodes, DenyNodes []string
-	AllowUnauthenticated  bool
+	AllowNodes           []string `json:"allow_nodes,omitempty"`
+	DenyNodes            []string `json:"deny_nodes,omitempty"`
+	AllowUnauthenticated bool     `json:"allow_unauthenticated"`
 	// BackendProtocol is "wss", "ws", "tls" or "tcp".
-	BackendProtocol string
+	BackendProtocol string `json:"backend_protocol"`
 	// BackendServerName is empty when each backend's own host is to be verified.
-	BackendServerName string
+	BackendServerName string `json:"backend_server_name,omitempty"`
 	// BackendCA, BackendCert and BackendKey are empty for a backend without
 	// TLS. With TLS, an empty BackendCA stands for the system's CAs.
-	BackendCA, BackendCert, BackendKey string
+	BackendCA   string `json:"backend_ca,omitempty"`
+	BackendCert string `json:"backend_cert,omitempty"`
+	BackendKey  string `json:"backend_key,omitempty"`
 }
 
 // Tunnel is the tunnel block, with absolute paths.
 type Tunnel struct {
 	// Address is the UDP host:port to listen on.
-	Address             string
-	Cert, Key, ClientCA string
+	Address  string `json:"address"`
+	Cert     string `json:"cert"`
+	Key      string `json:"key"`
+	ClientCA string `json:"client_ca"`
 }
 
 func defaultSettings() *Settings {
