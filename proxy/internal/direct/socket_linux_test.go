@@ -1,0 +1,63 @@
+package direct
+
+import (
+	"bytes"
+	"crypto/rand"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"syscall"
+	"testing"
+	"time"
+)
+
+func connected(t *testing.T) (near, far *net.TCPConn) {
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer listener.Close()
+	if near, err = net.DialTCP("tcp", nil, listener.Addr().(*net.TCPAddr)); err == nil {
+		far, err = listener.AcceptTCP()
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { near.Close(); far.Close() })
+	return near, far
+}
+
+func TestCarriesMoreThanTheSocketHolds(t *testing.T) {
+	near, far := connected(t)
+	sent := make([]byte, 16<<20)
+	rand.Read(sent)
+	written := make(chan error)
+	go func() {
+		_, err := New(near).Write(sent)
+		written <- errors.Join(err, near.Close())
+	}()
+	receiver := New(far)
+	waitErr := receiver.WaitRead()
+	got, readErr := io.ReadAll(receiver)
+	if err := errors.Join(waitErr, readErr, <-written); err != nil || !bytes.Equal(got, sent) {
+		t.Fatalf("got %d of %d bytes: %v", len(got), len(sent), err)
+	}
+}
+
+func TestReportsDeadlinesAndResets(t *testing.T) {
+	near, far := connected(t)
+	socket := New(near)
+	_ = near.SetReadDeadline(time.Now().Add(time.Millisecond))
+	if err := socket.WaitRead(); !errors.Is(err, os.ErrDeadlineExceeded) {
+		t.Errorf("got %v, want a timeout", err)
+	}
+	_ = errors.Join(near.SetReadDeadline(time.Time{}), far.SetLinger(0), far.Close())
+	err := socket.WaitRead()
+	if err == nil {
+		_, err = socket.Read(make([]byte, 1))
+	}
+	if !errors.Is(err, syscall.ECONNRESET) {
+		t.Errorf("got %v, want a reset", err)
+	}
+}
