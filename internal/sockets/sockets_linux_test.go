@@ -1,0 +1,97 @@
+package sockets
+
+import (
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+)
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+// pass gives up conn as a process would that starts this one.
+func pass(role Role, address string, conn interface {
+	syscall.Conn
+	Close() error
+},
+) Socket {
+	defer conn.Close()
+	socket := must(Borrow(role, address, conn))
+	socket.FD = must(syscall.Dup(socket.FD))
+	return socket
+}
+
+func listen() *net.TCPListener {
+	return must(net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}))
+}
+
+func TestMatching(t *testing.T) {
+	set := &Set{}
+	for _, address := range []string{"[::]:443", "0.0.0.0:8443", "[::]:8443", "10.0.0.1:9443"} {
+		set.held = append(set.held, held{Socket{Activated, address, -1}, "tcp", netip.MustParseAddrPort(address)})
+	}
+	for address, want := range map[string][]string{
+		":443":          {"[::]:443"},
+		"0.0.0.0:443":   {"[::]:443"},
+		"127.0.0.1:443": nil,
+		":8443":         {"0.0.0.0:8443", "[::]:8443"},
+		"[::]:8443":     {"[::]:8443"},
+		":9443":         {"10.0.0.1:9443"},
+		"10.0.0.1:9443": {"10.0.0.1:9443"},
+		"10.0.0.2:9443": nil,
+		":0":            nil,
+	} {
+		if got := set.Matching("tcp", address); !slices.Equal(got, want) {
+			t.Errorf("%s matches %v, want %v", address, got, want)
+		}
+	}
+	if got := set.Matching("udp", ":443"); got != nil {
+		t.Errorf("a UDP address matches the TCP sockets %v", got)
+	}
+}
+
+func TestOnlyActivatedSocketsOutliveTheStart(t *testing.T) {
+	activated, inherited := listen(), listen()
+	datagrams := must(net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)}))
+	address, udpAddress := activated.Addr().String(), datagrams.LocalAddr().String()
+	set := must(Adopt([]Socket{pass(Activated, "", activated), pass(Activated, "", datagrams), pass(Proxy, "127.0.0.1:0", inherited)}))
+	defer set.Close()
+
+	if must(set.Listener(Metrics, "127.0.0.1:0")) != nil {
+		t.Error("the proxy's socket was given to the metrics")
+	}
+	listener := must(set.Listener(Proxy, "127.0.0.1:0"))
+	if listener.Addr().String() != inherited.Addr().String() {
+		t.Errorf("got %s, want %s", listener.Addr(), inherited.Addr())
+	}
+	listener.Close()
+	set.CloseInherited()
+	if must(set.Listener(Proxy, "127.0.0.1:0")) != nil {
+		t.Error("an inherited socket outlived the start")
+	}
+	for range 2 {
+		listener, conn := must(set.Listener(Proxy, address)), must(set.UDP(udpAddress))
+		if listener.Addr().String() != address || conn.LocalAddr().String() != udpAddress {
+			t.Errorf("got %s and %s", listener.Addr(), conn.LocalAddr())
+		}
+		listener.Close()
+		conn.Close()
+	}
+}
+
+func TestAConnectedSocketIsRefused(t *testing.T) {
+	listener := listen()
+	defer listener.Close()
+	socket := pass(Activated, "", must(net.DialTCP("tcp", nil, listener.Addr().(*net.TCPAddr))))
+	defer release(socket)
+	if _, err := Adopt([]Socket{socket}); err == nil || !strings.Contains(err.Error(), "Accept=no") {
+		t.Errorf("got %v", err)
+	}
+}
