@@ -36,7 +36,7 @@ meshgate.io/gateway: {{ include "meshgate.fullname" . | quote }}
 {{/* Nothing here may follow the chart's version, or every chart upgrade would replace the pods. */}}
 {{- define "meshgate.podLabels" -}}
 {{- $own := include "meshgate.selectorLabels" . | fromYaml -}}
-{{- toYaml (merge $own .Values.podLabels .Values.commonLabels (dict "app.kubernetes.io/instance" .Release.Name)) -}}
+{{- toYaml (merge $own (.Values.podLabels | default dict) (.Values.commonLabels | default dict) (dict "app.kubernetes.io/instance" .Release.Name)) -}}
 {{- end -}}
 
 {{/* Takes (list ROOT EXTRA-LABELS). */}}
@@ -48,7 +48,7 @@ meshgate.io/gateway: {{ include "meshgate.fullname" . | quote }}
   "app.kubernetes.io/version" $root.Chart.AppVersion
   "app.kubernetes.io/managed-by" $root.Release.Service
   "helm.sh/chart" (printf "%s-%s" $root.Chart.Name $root.Chart.Version | replace "+" "_") -}}
-{{- toYaml (merge (include "meshgate.selectorLabels" $root | fromYaml) (last . | default dict) $root.Values.commonLabels $standard) -}}
+{{- toYaml (merge (include "meshgate.selectorLabels" $root | fromYaml) (last . | default dict) ($root.Values.commonLabels | default dict) $standard) -}}
 {{- end -}}
 
 {{- define "meshgate.labels" -}}

@@ -1,0 +1,88 @@
+groups:
+  - name: meshgate
+    rules:
+      - alert: MeshgateHopDown
+        expr: meshgate_backend_up == 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Hop {{ $labels.backend }} of route {{ $labels.route }} is down"
+          description: >-
+            The gateway cannot dial it. `meshgate status` shows the error.
+            Start the hop, or correct the route's backend.
+
+      # A held peer is refused after backend_wait and redials up to 20 s later,
+      # so the gauge dips to zero during an outage.
+      - alert: MeshgatePeersHeld
+        expr: max_over_time(meshgate_connections_held[1m]) > 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Peers wait for a backend on route {{ $labels.route }}"
+          description: >-
+            No backend of the route is up, so its nodes are cut off from the mesh.
+            `meshgate status --state held` lists them.
+
+      # One refused node redials every 20 s, which is 30 times in 10 minutes.
+      # The reasons that port scanners cause have a higher bar.
+      - alert: MeshgateRefusalsRising
+        expr: |-
+          increase(meshgate_connections_closed_total{reason=~"bad_proxy_header|no_route|denied|over_limit|no_backend|backend_silent|bad_certificate|node_mismatch|node_denied|protocol_error"}[10m]) > 10
+          or
+          increase(meshgate_connections_closed_total{reason=~"not_tls|bad_hello|hello_timeout"}[10m]) > 25
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Peers keep being refused: {{ $labels.reason }}"
+          description: >-
+            `meshgate status` shows who was refused, and the fix.
+
+      # Mesh links last for days. A hop's restart ends each of them once, which
+      # leaves the 5-minute window before the alert is due.
+      - alert: MeshgateRedialLoop
+        expr: |-
+          sum without (reason) (increase(meshgate_connections_closed_total{route!="",reason=~"peer_closed|peer_reset|backend_closed|backend_reset|replaced"}[5m])) > 10
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Peers of route {{ $labels.route }} keep redialling"
+          description: >-
+            Connections get in and soon end, as with a wrong CA, an expired certificate
+            or two nodes with one ID. Find the peer in the "connection closed" log lines,
+            and run `meshgate doctor` on it.
+
+      - alert: MeshgateNearConnectionLimit
+        expr: meshgate_connections_admitted / (meshgate_connections_limit > 0) > 0.8
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The gateway is at {{ $value | humanizePercentage }} of its connection limit"
+          description: >-
+            Peers past the limit are refused. Raise limits.max_connections or the
+            descriptor limit, or add a replica.
+
+      - alert: MeshgateCertificateExpiring
+        expr: meshgate_certificate_expiry_timestamp_seconds - time() < 14 * 24 * 3600
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Certificate {{ $labels.file }} has under 14 days left"
+          description: >-
+            Replace the file. The gateway picks it up without dropping a connection.
+
+      - alert: MeshgateReloadFailed
+        expr: meshgate_config_last_reload_successful == 0
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The gateway refused its new configuration"
+          description: >-
+            It runs on the last good one, and might not start again.
+            `meshgate reload` prints the error.

@@ -1,0 +1,163 @@
+package deploy
+
+import (
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/internal/testkit/kubetest"
+)
+
+type cluster struct{ *kubetest.Cluster }
+
+// TestCluster shares one control plane, which is slow to start.
+func TestCluster(t *testing.T) {
+	t.Parallel()
+	for _, program := range []string{"helm", "kubectl", "kube-scheduler", "kube-controller-manager"} {
+		testkit.Program(t, program)
+	}
+	c := cluster{kubetest.Start(t)}
+	c.InstallCRDs(t, kubetest.MeshIngressCRD)
+	c.Kubectl(t, "apply", "--filename=testdata/monitoring-crds.yaml")
+	c.Kubectl(t, "wait", "--for=condition=Established", "--timeout=2m", "--filename=testdata/monitoring-crds.yaml")
+	c.addNodes(t)
+	c.StartControllers(t)
+	for _, namespace := range []string{"awx", "east", "west"} {
+		c.restrictedNamespace(t, namespace)
+	}
+
+	t.Run("life cycle", c.testLifeCycle)
+	t.Run("every value set", c.testValueSets)
+	t.Run("kustomize", c.testKustomize)
+	t.Run("sidecar", c.testSidecar)
+	t.Run("scheduling", c.testScheduling)
+}
+
+func (c cluster) restrictedNamespace(t *testing.T, name string) {
+	t.Helper()
+	c.Apply(t, "", `{apiVersion: v1, kind: Namespace, metadata: {name: `+name+`, labels: {
+  pod-security.kubernetes.io/enforce: restricted, pod-security.kubernetes.io/warn: restricted}}}`)
+}
+
+// install installs or upgrades the release "meshgate", and returns its notes.
+func (c cluster) install(t *testing.T, namespace, values string) string {
+	t.Helper()
+	return output(t, helm(t, values, "upgrade", "--install", "meshgate", chartDir(t), "--reset-values",
+		"--namespace", namespace, "--create-namespace", "--kubeconfig", c.Kubeconfig))
+}
+
+func (c cluster) object(t *testing.T, namespace, name string) field {
+	t.Helper()
+	return parseField(t, c.Kubectl(t, "get", name, "--namespace", namespace, "--output=yaml"))
+}
+
+// dryRun has the API server validate manifests. A Pod Security warning fails it.
+func (c cluster) dryRun(t *testing.T, text string) testkit.Result {
+	t.Helper()
+	return tool(t, "kubectl", "apply", "--kubeconfig", c.Kubeconfig, "--server-side", "--dry-run=server",
+		"--warnings-as-errors", "--filename", testkit.WriteFile(t, t.TempDir(), "manifests.yaml", text))
+}
+
+func (c cluster) testLifeCycle(t *testing.T) {
+	const namespace = "life-cycle"
+	c.restrictedNamespace(t, namespace)
+	wantText(t, c.install(t, namespace, ""), "image.repository is still the example", "exec deployment/meshgate -- meshgate status")
+	before := c.object(t, namespace, "deployment/meshgate").at("spec.template").String()
+
+	c.install(t, namespace, "config: {timeouts: {backend_wait: 45s, drain: 1m}}")
+	wantText(t, c.object(t, namespace, "configmap/meshgate").at("data").String(), "backend_wait: 45s")
+	if after := c.object(t, namespace, "deployment/meshgate").at("spec.template").String(); after != before {
+		t.Errorf("a config change replaced the pods:\n%s\n%s", before, after)
+	}
+
+	c.install(t, namespace, example(t, "tunnel"))
+	service := c.object(t, namespace, "service/meshgate")
+	service.want(t, "spec.ports.0.protocol", "TCP")
+	service.want(t, "spec.ports.1.protocol", "UDP")
+
+	output(t, tool(t, "helm", "uninstall", "meshgate", "--namespace", namespace, "--kubeconfig", c.Kubeconfig))
+	testkit.Eventually(t, "the release's objects to go", func() bool {
+		return c.Kubectl(t, "get", "deployments,services,configmaps,serviceaccounts,roles,rolebindings,networkpolicies,poddisruptionbudgets",
+			"--namespace", namespace, "--selector=meshgate.io/gateway", "--output=name") == ""
+	})
+}
+
+// testValueSets gives each rendering to the API server, and its arguments,
+// config and RBAC to the real "meshgate check".
+func (c cluster) testValueSets(t *testing.T) {
+	for _, namespace := range []string{"awx", "west"} {
+		c.Apply(t, namespace, `{apiVersion: awx.ansible.com/v1alpha1, kind: AWXMeshIngress, metadata: {name: mesh},
+  spec: {deployment_name: awx, external_hostname: `+namespace+`.example.com}}`)
+	}
+	for name, values := range valueSets(t) {
+		t.Run(name, func(t *testing.T) {
+			text := output(t, template(t, values))
+			if result := c.dryRun(t, text); name == "k3s-hostport" {
+				// This also shows that the dry run does apply Pod Security.
+				wantText(t, result.Stderr, `would violate PodSecurity "restricted:latest": hostPort`)
+			} else {
+				output(t, result)
+			}
+
+			objects := parseManifests(t, text)
+			container := chartContainer(t, objects, testkit.NewCA(t, "mesh"))
+			args, host := append([]string{"check"}, container.args...), "mesh.example.com"
+			if slices.Contains(args, "--kubernetes") {
+				args = append(args, "--kubeconfig", c.kubeconfigWithRBAC(t, objects))
+				host = "awx.example.com"
+			}
+			if slices.Contains(args, "--namespace=west") {
+				host = "west.example.com"
+			}
+			// A new role takes a moment to reach the authorizer.
+			testkit.Eventually(t, "meshgate check to pass and list "+host, func() bool {
+				result := testkit.RunEnv(t, container.env, args...)
+				if result.Code == 2 {
+					t.Fatal(result)
+				}
+				return result.Code == 0 && strings.Contains(result.Stdout, host)
+			})
+		})
+	}
+}
+
+// kubeconfigWithRBAC applies only a rendering's ServiceAccount and roles, until the test ends.
+func (c cluster) kubeconfigWithRBAC(t *testing.T, objects manifests) string {
+	t.Helper()
+	for key, object := range objects {
+		if strings.Contains(key, "Role") || strings.HasPrefix(key, "ServiceAccount/") {
+			c.Apply(t, "awx", object.String())
+			if strings.Contains(key, "Role") {
+				t.Cleanup(func() { c.Delete(t, "awx", object.String()) })
+			}
+		}
+	}
+	return c.ServiceAccountKubeconfig(t, "awx", objects.pod(t).text("spec.serviceAccountName"))
+}
+
+func (c cluster) testKustomize(t *testing.T) {
+	output(t, c.dryRun(t, c.Kubectl(t, "kustomize", deployPath(t, "kustomize"))))
+}
+
+func (c cluster) testSidecar(t *testing.T) {
+	const namespace = "sidecar"
+	c.restrictedNamespace(t, namespace)
+	hop, err := os.ReadFile("testdata/hop.yaml")
+	must(t, err)
+	c.Apply(t, namespace, string(hop))
+	c.Kubectl(t, "patch", "deployment/mesh", "--namespace", namespace, "--warnings-as-errors",
+		"--type=json", "--patch-file", deployPath(t, "sidecar/patch.json"))
+	c.Kubectl(t, "apply", "--namespace", namespace, "--warnings-as-errors",
+		"--filename", deployPath(t, "sidecar/service.yaml"), "--filename", deployPath(t, "sidecar/networkpolicy.yaml"))
+
+	// The operator merges its own Deployment in again, which must neither drop nor move the sidecar.
+	before := c.object(t, namespace, "deployment/mesh").at("spec.template")
+	c.Kubectl(t, "patch", "deployment/mesh", "--namespace", namespace, "--type=strategic", "--patch-file=testdata/hop.yaml")
+	pod := c.object(t, namespace, "deployment/mesh").at("spec.template")
+	pod.want(t, "", before.String())
+	pod.want(t, "spec.containers.0.name", "mesh-mesh-ingress")
+	pod.want(t, "spec.containers.1.name", "meshgate")
+	c.object(t, namespace, "service/mesh-meshgate").want(t, "spec.selector", pod.at("metadata.labels").String())
+}
