@@ -1,0 +1,198 @@
+// Package backend knows where each backend is, whether it is up, and which
+// one a connection should try next.
+//
+// Health comes from real dials. Only a backend that is down is probed, because
+// each probe that gets through adds an error to the hop's log.
+package backend
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/singleflight"
+)
+
+const (
+	// addressLifetime lets a burst of arrivals share one DNS answer.
+	addressLifetime = 500 * time.Millisecond
+	// demotion is how long a backend that accepted and then failed a peer comes last.
+	demotion = 30 * time.Second
+)
+
+// Backend is one host:port. Routes that name the same one share it.
+type Backend struct {
+	Address string
+
+	pool   *Pool
+	host   string
+	port   uint16
+	named  bool
+	active atomic.Int64
+	down   atomic.Bool
+	lookup singleflight.Group
+
+	mu           sync.Mutex
+	addrs        []netip.AddrPort // never changed in place
+	resolvedAt   time.Time
+	succeededAt  time.Time
+	demotedUntil time.Time
+	lastError    error
+	stopProbing  context.CancelFunc
+	retired      bool
+}
+
+func newBackend(pool *Pool, address string) *Backend {
+	b := &Backend{Address: address, pool: pool}
+	if addr, err := netip.ParseAddrPort(address); err == nil {
+		b.addrs = []netip.AddrPort{addr}
+		return b
+	}
+	host, port, _ := net.SplitHostPort(address)
+	number, _ := strconv.ParseUint(port, 10, 16)
+	b.host, b.port, b.named = host, uint16(number), true
+	return b
+}
+
+// Up is true until a dial fails.
+func (b *Backend) Up() bool { return !b.down.Load() }
+
+// Active counts the connections that are dialling or using the backend.
+func (b *Backend) Active() int { return int(b.active.Load()) }
+
+// Acquire counts a connection until its Release.
+func (b *Backend) Acquire() { b.active.Add(1) }
+
+// Release undoes Acquire.
+func (b *Backend) Release() { b.active.Add(-1) }
+
+// LastError says why the backend is down, or is nil.
+func (b *Backend) LastError() error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.lastError
+}
+
+// Addrs returns the addresses to try in order, or nil if they need resolving.
+func (b *Backend) Addrs() []netip.AddrPort {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.named && time.Since(b.resolvedAt) > addressLifetime {
+		return nil
+	}
+	return b.addrs
+}
+
+// Resolve is Addrs, but waits for DNS when it has to.
+func (b *Backend) Resolve(ctx context.Context) ([]netip.AddrPort, error) {
+	if addrs := b.Addrs(); addrs != nil {
+		return addrs, nil
+	}
+	select {
+	case result := <-b.lookup.DoChan("", func() (any, error) { return b.resolve() }):
+		return result.Val.([]netip.AddrPort), result.Err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+func (b *Backend) resolve() ([]netip.AddrPort, error) {
+	// Half of the dial timeout, so that there is time left to try a stale answer.
+	ctx, cancel := context.WithTimeout(b.pool.ctx, b.pool.dialTimeout()/2)
+	defer cancel()
+	ips, err := b.pool.Resolver.LookupNetIP(ctx, "ip", b.host)
+
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if err != nil {
+		// An outage of DNS is no reason to think that the hop has moved.
+		if dns, ok := errors.AsType[*net.DNSError](err); b.addrs == nil || ok && dns.IsNotFound {
+			b.addrs = nil
+			return nil, err
+		}
+		b.resolvedAt = time.Now()
+		return b.addrs, nil
+	}
+	addrs := make([]netip.AddrPort, len(ips))
+	for i, ip := range ips {
+		addrs[i] = netip.AddrPortFrom(ip.Unmap(), b.port)
+	}
+	if len(b.addrs) > 0 {
+		addrs = withFirst(addrs, b.addrs[0])
+	}
+	b.addrs, b.resolvedAt = addrs, time.Now()
+	return addrs, nil
+}
+
+// withFirst keeps to the address that last worked, since DNS rotates its
+// answers and two hops do not form one mesh.
+func withFirst(addrs []netip.AddrPort, first netip.AddrPort) []netip.AddrPort {
+	at := slices.Index(addrs, first)
+	if at <= 0 {
+		return addrs
+	}
+	return slices.Concat(addrs[at:at+1], addrs[:at], addrs[at+1:])
+}
+
+// Succeeded records a dial that reached addr.
+func (b *Backend) Succeeded(addr netip.AddrPort) {
+	b.mu.Lock()
+	b.addrs, b.succeededAt, b.lastError = withFirst(b.addrs, addr), time.Now(), nil
+	wasDown := b.down.Swap(false)
+	b.endProbing()
+	b.mu.Unlock()
+	if wasDown {
+		b.pool.Changed(b, nil)
+	}
+}
+
+// Failed records a dial that reached none of the addresses. It means nothing
+// if another dial has succeeded since it began.
+func (b *Backend) Failed(began time.Time, err error) {
+	b.mu.Lock()
+	wentDown := false
+	if !b.succeededAt.After(began) {
+		b.lastError, b.resolvedAt = err, time.Time{}
+		if wentDown = !b.down.Swap(true); wentDown && !b.retired {
+			b.stopProbing = b.pool.startProbing(b)
+		}
+	}
+	b.mu.Unlock()
+	if wentDown {
+		b.pool.Changed(b, err)
+	}
+}
+
+// Demote puts a backend behind the others for a while. A probe cannot tell
+// when one that accepts and then stays silent has recovered.
+func (b *Backend) Demote() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.demotedUntil = time.Now().Add(demotion)
+}
+
+func (b *Backend) demoted() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return time.Now().Before(b.demotedUntil)
+}
+
+func (b *Backend) retire() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.retired = true
+	b.endProbing()
+}
+
+func (b *Backend) endProbing() {
+	if b.stopProbing != nil {
+		b.stopProbing()
+		b.stopProbing = nil
+	}
+}

@@ -1,0 +1,170 @@
+package handoff
+
+import (
+	"bytes"
+	"encoding/binary"
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/meshgate/meshgate/proxy/internal/pump"
+)
+
+const (
+	magic           = "MGHO"
+	version         = 1
+	frameHeaderSize = 6
+	// maxFrameSockets is below the kernel's 253 descriptors in one message.
+	maxFrameSockets  = 250
+	maxFrameCounters = 4096
+	// A frame is closed once it has batchBytes pending. A connection has at
+	// most about a megabyte, so maxFrameSize is never reached.
+	batchBytes   = 1 << 20
+	maxFrameSize = 16 << 20
+)
+
+// Link is a byte stream that can carry descriptors.
+type Link interface {
+	io.ReadWriter
+	// WriteSockets writes data with the descriptors attached.
+	WriteSockets(data []byte, sockets []int) error
+	// ReadSockets fills data, and returns the descriptors attached to it even if it fails.
+	ReadSockets(data []byte) ([]int, error)
+	// CloseSocket closes a descriptor that ReadSockets returned.
+	CloseSocket(int)
+}
+
+// Write sends a snapshot. The descriptors stay open here.
+func Write(link Link, snapshot Snapshot) error {
+	if _, err := link.Write(binary.BigEndian.AppendUint16([]byte(magic), version)); err != nil {
+		return err
+	}
+	if err := writeBatch(link, Snapshot{LastID: snapshot.LastID}); err != nil {
+		return err
+	}
+	for counters := range slices.Chunk(snapshot.Counters, maxFrameCounters) {
+		if err := writeBatch(link, Snapshot{Counters: counters}); err != nil {
+			return err
+		}
+	}
+	for rest := snapshot.Connections; len(rest) > 0; {
+		n := batchLength(rest)
+		if err := writeBatch(link, Snapshot{Connections: rest[:n]}); err != nil {
+			return err
+		}
+		rest = rest[n:]
+	}
+	_, err := link.Write(make([]byte, frameHeaderSize))
+	return err
+}
+
+func batchLength(connections []Connection) (n int) {
+	for size := 0; n < min(len(connections), maxFrameSockets/2) && size < batchBytes; n++ {
+		pending := &connections[n].Pair.Pending
+		size += len(pending[pump.Peer]) + len(pending[pump.Backend])
+	}
+	return n
+}
+
+func writeBatch(link Link, batch Snapshot) error {
+	var payload bytes.Buffer
+	if err := gob.NewEncoder(&payload).Encode(batch); err != nil {
+		return err
+	}
+	var sockets []int
+	for i := range batch.Connections {
+		sockets = append(sockets, batch.Connections[i].sockets...)
+	}
+	header := binary.BigEndian.AppendUint32(nil, uint32(payload.Len()))
+	if err := link.WriteSockets(binary.BigEndian.AppendUint16(header, uint16(len(sockets))), sockets); err != nil {
+		return err
+	}
+	_, err := link.Write(payload.Bytes())
+	return err
+}
+
+// Read receives a snapshot, and nothing past its end. If it fails, it closes
+// the descriptors that it has received.
+func Read(link Link) (Snapshot, error) {
+	if err := readPreamble(link); err != nil {
+		return Snapshot{}, err
+	}
+	var whole Snapshot
+	var received []int
+	for {
+		batch, sockets, err := readBatch(link)
+		received = append(received, sockets...)
+		if err != nil {
+			for _, socket := range received {
+				link.CloseSocket(socket)
+			}
+			return Snapshot{}, err
+		}
+		if batch == nil {
+			return whole, nil
+		}
+		whole.LastID = max(whole.LastID, batch.LastID)
+		whole.Counters = append(whole.Counters, batch.Counters...)
+		whole.Connections = append(whole.Connections, batch.Connections...)
+	}
+}
+
+func readPreamble(link Link) error {
+	var preamble [len(magic) + 2]byte
+	if _, err := io.ReadFull(link, preamble[:]); err != nil {
+		return err
+	}
+	if string(preamble[:len(magic)]) != magic {
+		return errors.New("this is not a meshgate hand-off")
+	}
+	if found := binary.BigEndian.Uint16(preamble[len(magic):]); found == 0 || found > version {
+		return fmt.Errorf("the hand-off has format version %d, and this release reads up to version %d", found, version)
+	}
+	return nil
+}
+
+// readBatch returns a nil batch at the end of the stream.
+func readBatch(link Link) (batch *Snapshot, sockets []int, err error) {
+	var header [frameHeaderSize]byte
+	if sockets, err = link.ReadSockets(header[:]); err != nil {
+		return nil, sockets, err
+	}
+	size, announced := binary.BigEndian.Uint32(header[:]), int(binary.BigEndian.Uint16(header[4:]))
+	switch {
+	case announced != len(sockets):
+		return nil, sockets, fmt.Errorf("%d of %d descriptors arrived; the limit on open files may be too low", len(sockets), announced)
+	case size > maxFrameSize:
+		return nil, sockets, fmt.Errorf("a frame of %d bytes is over the limit of %d", size, maxFrameSize)
+	case size == 0 && announced == 0:
+		return nil, nil, nil
+	}
+	payload := make([]byte, size)
+	if _, err := io.ReadFull(link, payload); err != nil {
+		return nil, sockets, err
+	}
+	batch = &Snapshot{}
+	if err := gob.NewDecoder(bytes.NewReader(payload)).Decode(batch); err != nil {
+		return nil, sockets, fmt.Errorf("decoding a frame: %w", err)
+	}
+	return batch, sockets, shareOut(sockets, batch.Connections)
+}
+
+func shareOut(sockets []int, connections []Connection) error {
+	for i := range connections {
+		c := &connections[i]
+		if err := c.check(); err != nil {
+			return fmt.Errorf("connection %d: %w", c.ID, err)
+		}
+		n := c.socketCount()
+		if n > len(sockets) {
+			return fmt.Errorf("connection %d came without its descriptors", c.ID)
+		}
+		c.sockets, sockets = sockets[:n:n], sockets[n:]
+	}
+	if len(sockets) > 0 {
+		return errors.New("a frame has more descriptors than its connections use")
+	}
+	return nil
+}

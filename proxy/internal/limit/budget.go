@@ -1,0 +1,40 @@
+package limit
+
+const (
+	// Each room has seats for a whole large mesh redialling at once, and bytes
+	// for their hellos several times over.
+	maxOpening, maxOpeningBytes = 10_000, 32 << 20
+	maxHeld, maxHeldBytes       = 20_000, 64 << 20
+	maxPipes                    = 128
+	// fixedDescriptors covers listeners, logs, DNS, probes, refusals and the like.
+	fixedDescriptors = 64
+)
+
+// Budget divides a process's descriptors, so that no one use can starve another.
+type Budget struct {
+	// Pipes is how many splice pipes may be open.
+	Pipes int
+	// Connections is how many connections, of two descriptors each, fit.
+	Connections int
+	sockets     int
+}
+
+// NewBudget divides limit descriptors, for an engine with the given number of loops.
+func NewBudget(limit, loops int) Budget {
+	pipes := min(limit/64, maxPipes)
+	sockets := max(limit-fixedDescriptors-2*loops-2*pipes, limit/3)
+	openingFloor := min(max(sockets/16, 2), 1024)
+	return Budget{Pipes: pipes, Connections: max((sockets-openingFloor)/2, 1), sockets: sockets}
+}
+
+// Opening bounds the clients that have yet to finish a hello. They may borrow
+// what admitted connections do not use, as they are shed when those need it.
+func (b Budget) Opening(admitted int) Size {
+	return Size{Count: min(max(b.sockets-2*admitted, 2), maxOpening), Bytes: maxOpeningBytes}
+}
+
+// Held bounds the peers that wait for a backend. It leaves a tenth of total,
+// so that one dead hop cannot fill the gateway.
+func Held(total int) Size {
+	return Size{Count: min(total-total/10, maxHeld), Bytes: maxHeldBytes}
+}

@@ -1,0 +1,148 @@
+package pump
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+func (e *tuned) Freeze() ([]Frozen, func(moved bool), error) {
+	if !e.started.Load() {
+		return nil, nil, errors.New("the engine has not started")
+	}
+	var parked sync.WaitGroup
+	thawed := make(chan struct{})
+	for _, l := range e.loops {
+		parked.Add(1)
+		if !l.post(func() { parked.Done(); <-thawed; l.now = clock() }) {
+			parked.Done()
+		}
+	}
+	parked.Wait()
+	thaw := func(moved bool) {
+		if moved {
+			for _, l := range e.loops {
+				l.letGo()
+			}
+		}
+		close(thawed)
+	}
+
+	var frozen []Frozen
+	for _, l := range e.loops {
+		l.now = clock()
+		l.runMailbox() // Another loop may have sent it a socket since it parked.
+		l.stopBatching()
+		for _, p := range l.slots {
+			if p == nil || p.phase == leaving {
+				continue
+			}
+			snapshot, err := p.freeze()
+			if err != nil {
+				thaw(false)
+				return nil, nil, err
+			}
+			frozen = append(frozen, snapshot)
+		}
+	}
+	return frozen, thaw, nil
+}
+
+// freeze leaves a dial in progress behind: nothing has been sent on it, so the
+// next process can dial afresh.
+func (p *pair) freeze() (Frozen, error) {
+	now := p.loop.now
+	frozen := Frozen{Owner: p.owner, Sockets: []int{p.legs[Peer].fd}, State: State{
+		Paused:     p.phase == paused,
+		Forwarding: p.phase == forwarding,
+		Uncounted:  p.uncounted,
+		Finished:   p.finished,
+		Broken:     p.broken,
+		Ending:     p.ending,
+	}}
+	if p.phase == forwarding {
+		frozen.Sockets = append(frozen.Sockets, p.legs[Backend].fd)
+		frozen.State.Silence = now - p.lastActive
+	}
+	if p.deadline != 0 {
+		frozen.State.DeadlineIn = max(p.deadline-now, 1)
+	}
+	for side := range p.legs {
+		if err := p.emptyPipe(&p.legs[side]); err != nil {
+			return Frozen{}, err
+		}
+		frozen.State.Pending[side] = p.legs[side].backlog.bytes()
+	}
+	return frozen, nil
+}
+
+// emptyPipe moves a pipe's bytes to the backlog, which is delivered first, so
+// their order holds even if this stops half-way.
+func (p *pair) emptyPipe(leg *leg) error {
+	if leg.pipe == nil {
+		return nil
+	}
+	for leg.pipe.held > 0 {
+		n, err := unix.Read(leg.pipe.readFD, p.loop.buffer[:])
+		if err != nil {
+			return fmt.Errorf("emptying a pipe: %w", os.NewSyscallError("read", err))
+		}
+		leg.backlog = leg.backlog.extended(p.loop.buffer[:n])
+		leg.pipe.held -= n
+	}
+	p.loop.pipes.giveBack(leg.pipe, p.loop.now)
+	leg.pipe = nil
+	return nil
+}
+
+// letGo closes sockets that live on in another process. Epoll would go on
+// reporting them, as it watches the socket and not the descriptor.
+func (l *loop) letGo() {
+	for _, p := range l.slots {
+		if p == nil {
+			continue
+		}
+		for side := range p.legs {
+			if p.legs[side].tag != 0 {
+				l.poller.remove(p.legs[side].fd)
+			}
+		}
+		p.release()
+	}
+}
+
+func (e *tuned) Adopt(state State, sockets []int, own func(Pair) Owner) error {
+	l := e.leastLoaded(e.loops[0])
+	l.load.Add(1)
+	l.now = clock()
+	p := l.newPair()
+	var failure error
+	for side, fd := range sockets {
+		failure = errors.Join(failure, p.attach(Side(side), fd))
+	}
+	if failure != nil {
+		p.release()
+		return failure
+	}
+	switch {
+	case state.Forwarding:
+		p.phase = forwarding
+	case state.Paused:
+		p.phase = paused
+	}
+	p.uncounted, p.finished, p.broken, p.ending = state.Uncounted, state.Finished, state.Broken, state.Ending
+	p.lastActive = l.now - state.Silence
+	if state.DeadlineIn != 0 {
+		p.deadline = l.now + state.DeadlineIn
+	}
+	for side := range p.legs {
+		p.legs[side].backlog = p.legs[side].backlog.extended(state.Pending[side])
+		p.legs[side].drained = state.Finished[side]
+	}
+	p.owner = own(p)
+	l.checkBy(p, max(p.nextCheck(l.timeouts), 1))
+	return nil
+}

@@ -1,0 +1,274 @@
+package pump
+
+import (
+	"container/heap"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// loop runs its pairs on one goroutine. Being on that goroutine is having
+// their turn.
+type loop struct {
+	engine *tuned
+	// load counts the loop's pairs, and the sockets on their way to it.
+	load atomic.Int32
+
+	mu      sync.Mutex
+	mailbox []func()
+	closed  bool
+
+	// The rest belongs to the loop's goroutine.
+	poller    poller
+	now       instant
+	lastEvent instant
+	timeouts  Timeouts
+	stopping  bool
+	slots     []*pair
+	freeSlots []int32
+	// lastTag tells a socket's events from those of its slot's earlier sockets.
+	lastTag int32
+	timers  timerHeap
+	// ready holds the pairs that have more to move, each due one turn.
+	ready, spareReady []*pair
+	batched           []batchedFlow
+	nextFlush         instant
+	resting           []*tunedListener
+	restUntil         instant
+	pipes             pipePool
+	buffer            [copyBufferSize]byte
+}
+
+func newLoop(engine *tuned, mayHoldP bool) (*loop, error) {
+	l := &loop{engine: engine, now: clock(), timeouts: Timeouts{Idle: time.Hour, HalfClose: time.Hour}}
+	l.poller.mayHoldP, l.pipes.budget = mayHoldP, &engine.pipesLeft
+	return l, l.poller.open()
+}
+
+func (l *loop) run() {
+	l.runMailbox()
+	for !l.stopping {
+		events := l.poller.wait(l.waitTime(), l.now-l.lastEvent < busyWait)
+		l.now = clock()
+		if len(events) > 0 {
+			l.lastEvent = l.now
+		}
+		woken := false
+		for _, event := range events {
+			switch event.Fd {
+			case wakeToken:
+				woken = true
+			case listenerToken:
+				l.acceptFrom(event.Pad, len(events)+len(l.ready))
+			default:
+				l.dispatch(event)
+			}
+		}
+		l.runReady()
+		l.runTimers()
+		// Last, since a freeze must not come between an event and its handling.
+		if woken {
+			l.runMailbox()
+		}
+	}
+}
+
+func (l *loop) waitTime() time.Duration {
+	if len(l.ready) > 0 {
+		return 0
+	}
+	next := earliest(earliest(l.nextFlush, l.restUntil), l.pipes.trimAt)
+	if len(l.timers) > 0 {
+		next = earliest(next, l.timers[0].checkAt)
+	}
+	if next == 0 {
+		return -1
+	}
+	return max(next-l.now, 0)
+}
+
+func (l *loop) dispatch(event unix.EpollEvent) {
+	side := Side(event.Fd & 1)
+	if p := l.slots[event.Fd>>1]; p != nil && p.legs[side].tag == event.Pad {
+		p.handle(side, event.Events)
+	}
+}
+
+func (l *loop) enqueue(p *pair) {
+	if !p.queued {
+		p.queued = true
+		l.ready = append(l.ready, p)
+	}
+}
+
+func (l *loop) runReady() {
+	if len(l.ready) == 0 {
+		return
+	}
+	due := l.ready
+	l.ready = l.spareReady[:0]
+	for _, p := range due {
+		p.queued = false
+		p.advance()
+	}
+	clear(due)
+	l.spareReady = due
+}
+
+func (l *loop) runTimers() {
+	if l.nextFlush != 0 && l.now >= l.nextFlush {
+		l.flushBatches()
+	}
+	for len(l.timers) > 0 && l.timers[0].checkAt <= l.now {
+		p := l.timers[0]
+		l.cancelTimer(p)
+		p.check()
+	}
+	if l.restUntil != 0 && l.now >= l.restUntil {
+		l.resumeAccepting()
+	}
+	l.pipes.trim(l.now)
+}
+
+// checkBy makes sure that p is checked no later than at. A timer is never
+// moved back: an early check is cheaper than a heap update for every move.
+func (l *loop) checkBy(p *pair, at instant) {
+	switch {
+	case at == 0:
+	case p.checkAt == 0:
+		p.checkAt = at
+		heap.Push(&l.timers, p)
+	case at < p.checkAt:
+		p.checkAt = at
+		heap.Fix(&l.timers, int(p.timerIndex))
+	}
+}
+
+func (l *loop) cancelTimer(p *pair) {
+	if p.checkAt != 0 {
+		heap.Remove(&l.timers, int(p.timerIndex))
+		p.checkAt = 0
+	}
+}
+
+func (l *loop) setTimeouts(timeouts Timeouts) {
+	if l.timeouts == timeouts {
+		return
+	}
+	l.timeouts = timeouts
+	for _, p := range l.slots {
+		if p != nil {
+			p.arm()
+		}
+	}
+}
+
+// post runs task on the loop, and reports false if the loop has closed.
+func (l *loop) post(task func()) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.closed {
+		return false
+	}
+	if l.mailbox = append(l.mailbox, task); len(l.mailbox) == 1 {
+		l.poller.wake()
+	}
+	return true
+}
+
+// runMailbox takes one task at a time, so that a task which freezes the loop
+// leaves the later ones where the freezer finds them.
+func (l *loop) runMailbox() {
+	for due := l.mailCount(); due > 0; due-- {
+		task := l.takeTask()
+		if task == nil {
+			return
+		}
+		task()
+	}
+	if l.mailCount() > 0 {
+		l.poller.wake()
+	}
+}
+
+func (l *loop) mailCount() int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(l.mailbox)
+}
+
+func (l *loop) takeTask() func() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.mailbox) == 0 {
+		return nil
+	}
+	task := l.mailbox[0]
+	l.mailbox[0], l.mailbox = nil, l.mailbox[1:]
+	return task
+}
+
+// newPair takes a slot for a socket that load already counts.
+func (l *loop) newPair() *pair {
+	p := &pair{loop: l}
+	if last := len(l.freeSlots) - 1; last >= 0 {
+		p.slot, l.freeSlots = l.freeSlots[last], l.freeSlots[:last]
+		l.slots[p.slot] = p
+	} else {
+		p.slot, l.slots = int32(len(l.slots)), append(l.slots, p)
+	}
+	return p
+}
+
+func (l *loop) forget(p *pair) {
+	l.cancelTimer(p)
+	l.slots[p.slot] = nil
+	l.freeSlots = append(l.freeSlots, p.slot)
+	l.load.Add(-1)
+}
+
+// close runs after the loop's goroutine has ended.
+func (l *loop) close() {
+	l.stopping = true
+	l.releasePairs()
+	l.mu.Lock()
+	l.closed = true
+	l.mu.Unlock()
+	l.runMailbox() // Closes the sockets that were on their way here.
+	l.pipes.closeIdle()
+	l.poller.close()
+}
+
+func (l *loop) releasePairs() {
+	for _, p := range l.slots {
+		if p != nil {
+			p.release()
+		}
+	}
+}
+
+// timerHeap orders pairs by their next check.
+type timerHeap []*pair
+
+func (h timerHeap) Len() int           { return len(h) }
+func (h timerHeap) Less(i, j int) bool { return h[i].checkAt < h[j].checkAt }
+
+func (h timerHeap) Swap(i, j int) {
+	h[i], h[j] = h[j], h[i]
+	h[i].timerIndex, h[j].timerIndex = int32(i), int32(j)
+}
+
+func (h *timerHeap) Push(item any) {
+	p := item.(*pair)
+	p.timerIndex = int32(len(*h))
+	*h = append(*h, p)
+}
+
+func (h *timerHeap) Pop() any {
+	last := len(*h) - 1
+	p := (*h)[last]
+	(*h)[last], *h = nil, (*h)[:last]
+	return p
+}

@@ -1,0 +1,291 @@
+package pump
+
+import (
+	"net"
+	"net/netip"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// pair is the tuned engine's pair. This file has its life before and after
+// forwarding; flow_linux.go has the forwarding.
+type pair struct {
+	course
+	loop       *loop
+	owner      Owner
+	legs       [2]leg
+	uncounted  int
+	checkAt    instant // zero unless in the loop's timers
+	timerIndex int32
+	slot       int32
+	queued     bool
+}
+
+// leg is one socket, and the bytes on their way from it to the other.
+type leg struct {
+	fd  int
+	tag int32 // zero while there is no socket
+	// Epoll reports only changes, so these remember what it last said.
+	readable, writable, hungUp bool
+	// drained says that the socket has no more bytes to give.
+	drained bool
+	// spliceCredit is positive while the flow's reads are large.
+	spliceCredit int8
+	backlog      *backlog
+	pipe         *pipe
+	stream       streamMeter
+}
+
+func (p *pair) attach(side Side, fd int) error {
+	if p.loop.lastTag++; p.loop.lastTag == 0 {
+		p.loop.lastTag++
+	}
+	leg := &p.legs[side]
+	leg.fd, leg.tag = fd, p.loop.lastTag
+	leg.readable, leg.writable, leg.hungUp = false, false, false
+	return p.loop.poller.add(fd, socketEvents, p.slot<<1|int32(side), leg.tag)
+}
+
+func (p *pair) closeLeg(side Side) {
+	leg := &p.legs[side]
+	if leg.tag != 0 {
+		closeFD(leg.fd)
+	}
+	if leg.pipe != nil {
+		p.loop.pipes.giveBack(leg.pipe, p.loop.now)
+	}
+	leg.backlog.recycle()
+	leg.tag, leg.pipe, leg.backlog = 0, nil, nil
+}
+
+func (p *pair) handle(side Side, events uint32) {
+	leg := &p.legs[side]
+	hungUp := events&(unix.EPOLLRDHUP|unix.EPOLLHUP|unix.EPOLLERR) != 0
+	leg.hungUp = leg.hungUp || hungUp
+	leg.readable = leg.readable || hungUp || events&unix.EPOLLIN != 0
+	leg.writable = leg.writable || events&unix.EPOLLOUT != 0
+
+	var failure error
+	if events&unix.EPOLLERR != 0 {
+		failure = socketError(uintptr(leg.fd))
+	}
+	switch {
+	case p.phase == forwarding:
+		if failure != nil {
+			p.noteBroken(side, failure, p.loop.now)
+		}
+		// Bulk waits until the round's small messages are through.
+		if p.legs[Peer].spliceCredit > 0 || p.legs[Backend].spliceCredit > 0 {
+			p.loop.enqueue(p)
+		} else if !p.queued {
+			p.advance()
+		}
+	case p.phase == leaving:
+		p.advance()
+	case side == Backend:
+		p.finishDial(failure)
+	case failure != nil:
+		p.failOpening(failure)
+	default:
+		p.advance()
+	}
+}
+
+// advance gives the pair one turn at whatever it is doing.
+func (p *pair) advance() {
+	switch p.phase {
+	case opening, paused:
+		p.gather()
+	case forwarding:
+		p.forward()
+	case leaving:
+		p.linger()
+	}
+}
+
+// gather reads the opening bytes. Once paused, the rest waits in the kernel.
+func (p *pair) gather() {
+	peer := &p.legs[Peer]
+	if p.phase == opening && peer.readable {
+		n, errno := p.read(Peer)
+		switch {
+		case errno == unix.EAGAIN:
+		case errno != 0:
+			p.failOpening(errno)
+		case n == 0:
+			peer.readable = false
+			p.owner.PeerFinished()
+		default:
+			peer.backlog = peer.backlog.extended(p.loop.buffer[:n])
+			p.owner.Received(peer.backlog.bytes())
+			if p.phase == opening && peer.readable {
+				p.loop.enqueue(p)
+			}
+		}
+	}
+	if p.phase == paused && peer.hungUp {
+		p.owner.PeerFinished()
+	}
+}
+
+func (p *pair) failOpening(err error) {
+	p.noteBroken(Peer, err, p.loop.now)
+	p.end()
+}
+
+func (p *pair) Do(task func()) {
+	p.loop.post(func() {
+		if p.phase < leaving {
+			task()
+		}
+	})
+}
+
+func (p *pair) LocalAddr() netip.AddrPort { return localAddr(p.legs[Peer].fd) }
+func (p *pair) Pause()                    { p.phase = paused }
+func (p *pair) CancelDial()               { p.closeLeg(Backend) }
+
+func (p *pair) Discard(n int) []byte {
+	peer := &p.legs[Peer]
+	peer.backlog = peer.backlog.consumed(n)
+	return peer.backlog.bytes()
+}
+
+func (p *pair) SetDeadline(in time.Duration) {
+	p.deadline = clock() + in
+	p.loop.checkBy(p, p.deadline)
+}
+
+func (p *pair) arm() { p.loop.checkBy(p, p.nextCheck(p.loop.timeouts)) }
+
+// check runs when the pair's timer fires, which may be early.
+func (p *pair) check() {
+	now := p.loop.now
+	if p.legs[Peer].holding() || p.legs[Backend].holding() {
+		p.noteStall(now)
+	}
+	switch {
+	case p.phase == forwarding && now >= p.silenceLimit(p.loop.timeouts):
+		p.noteSilence()
+		p.end()
+	case p.phase == forwarding && p.resetting():
+		p.forward()
+	case p.deadline == 0 || now < p.deadline:
+	case p.phase == leaving:
+		p.release()
+	default:
+		p.deadline = 0
+		p.owner.Expired()
+	}
+	if p.phase != closed {
+		p.arm()
+	}
+}
+
+func (p *pair) Dial(addr netip.AddrPort) error {
+	fd, err := connect(addr)
+	if err != nil {
+		return err
+	}
+	if err := p.attach(Backend, fd); err != nil {
+		p.closeLeg(Backend)
+		return err
+	}
+	return nil
+}
+
+func (p *pair) finishDial(failure error) {
+	if failure != nil {
+		p.closeLeg(Backend)
+		p.owner.Dialed(netip.AddrPort{}, os.NewSyscallError("connect", failure))
+		return
+	}
+	p.owner.Dialed(localAddr(p.legs[Backend].fd), nil)
+	if p.phase == forwarding {
+		p.forward()
+	}
+}
+
+func (p *pair) Forward(prefix []byte) {
+	if peer := &p.legs[Peer]; len(prefix) > 0 {
+		hello := peer.backlog
+		peer.backlog = (*backlog)(nil).extended(prefix).extended(hello.bytes())
+		hello.recycle()
+	}
+	p.phase, p.uncounted, p.lastActive = forwarding, len(prefix), p.loop.now
+	p.arm()
+}
+
+func (p *pair) Detach() (net.Conn, error) {
+	peer := &p.legs[Peer]
+	p.loop.poller.remove(peer.fd)
+	file := os.NewFile(uintptr(peer.fd), "peer")
+	defer file.Close()
+	peer.tag = 0
+	p.release()
+	conn, err := net.FileConn(file)
+	if err == nil {
+		tuneConn(conn)
+	}
+	return conn, err
+}
+
+func (p *pair) Close(farewell []byte) {
+	if farewell == nil {
+		p.release()
+		return
+	}
+	p.closeLeg(Backend)
+	peer := &p.legs[Peer]
+	_, _ = send(peer.fd, farewell) // It fits, as nothing was sent before it.
+	shutdownWrite(peer.fd)
+	peer.backlog.recycle()
+	p.phase, p.owner, peer.backlog, peer.readable = leaving, nil, nil, true
+	patient := p.loop.engine.farewells.Add(1) <= maxFarewells
+	p.SetDeadline(farewellGrace)
+	if p.linger(); !patient {
+		p.release()
+	}
+}
+
+// linger discards what a refused peer still sends, until it closes.
+func (p *pair) linger() {
+	n, errno := p.read(Peer)
+	switch {
+	case errno == unix.EAGAIN:
+	case errno != 0 || n == 0:
+		p.release()
+	case p.legs[Peer].readable:
+		p.loop.enqueue(p)
+	}
+}
+
+// end closes a pair that has ended by itself.
+func (p *pair) end() {
+	if p.resetting() {
+		for side := range p.legs {
+			if p.legs[side].tag != 0 {
+				resetOnClose(p.legs[side].fd)
+			}
+		}
+	}
+	p.release()
+	p.owner.Ended(p.ending, p.detail)
+}
+
+// release closes the descriptors and nothing more, so a socket that another
+// process also holds is unharmed.
+func (p *pair) release() {
+	switch p.phase {
+	case closed:
+		return
+	case leaving:
+		p.loop.engine.farewells.Add(-1)
+	}
+	p.phase = closed
+	p.closeLeg(Peer)
+	p.closeLeg(Backend)
+	p.loop.forget(p)
+}

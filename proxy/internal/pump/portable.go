@@ -1,0 +1,141 @@
+package pump
+
+import (
+	"errors"
+	"net"
+	"net/netip"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// Portable is the engine that runs anywhere and over any [net.Conn], at the
+// cost of two goroutines and two buffers for each pair.
+type Portable struct {
+	timeouts  atomic.Pointer[Timeouts]
+	farewells atomic.Int32
+	started   chan struct{}
+	stopped   chan struct{}
+	running   sync.WaitGroup
+
+	mu    sync.Mutex
+	pairs map[*streamPair]struct{} // nil once closed
+}
+
+// NewPortable returns an engine that waits for Start.
+func NewPortable() *Portable {
+	e := &Portable{
+		started: make(chan struct{}),
+		stopped: make(chan struct{}),
+		pairs:   map[*streamPair]struct{}{},
+	}
+	e.timeouts.Store(&Timeouts{Idle: time.Hour, HalfClose: time.Hour})
+	return e
+}
+
+// Start implements [Engine].
+func (e *Portable) Start() { close(e.started) }
+
+// SetTimeouts implements [Engine].
+func (e *Portable) SetTimeouts(timeouts Timeouts) {
+	if *e.timeouts.Swap(&timeouts) == timeouts {
+		return
+	}
+	for _, p := range e.snapshot() {
+		p.Do(p.arm)
+	}
+}
+
+// Serve makes a pair of a connection that was accepted elsewhere.
+func (e *Portable) Serve(conn net.Conn, own func(Pair, netip.AddrPort) Owner) {
+	p := &streamPair{engine: e, settled: make(chan struct{})}
+	p.conns[Peer] = conn
+	p.mu.Lock()
+	defer p.mu.Unlock()
+
+	e.mu.Lock()
+	open := e.pairs != nil
+	if open {
+		e.pairs[p] = struct{}{}
+		e.running.Add(1)
+	}
+	e.mu.Unlock()
+	if !open {
+		conn.Close()
+		return
+	}
+	p.owner = own(p, AddrPort(conn.RemoteAddr()))
+	go func() {
+		defer e.running.Done()
+		p.servePeer()
+	}()
+}
+
+func (e *Portable) forget(p *streamPair) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	delete(e.pairs, p)
+}
+
+func (e *Portable) snapshot() []*streamPair {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	pairs := make([]*streamPair, 0, len(e.pairs))
+	for p := range e.pairs {
+		pairs = append(pairs, p)
+	}
+	return pairs
+}
+
+// Close implements [Engine].
+func (e *Portable) Close() {
+	close(e.stopped)
+	e.mu.Lock()
+	pairs := e.pairs
+	e.pairs = nil
+	e.mu.Unlock()
+	for p := range pairs {
+		p.mu.Lock()
+		p.release()
+		p.mu.Unlock()
+	}
+	e.running.Wait()
+}
+
+// Listen implements [Engine].
+func (e *Portable) Listen(listener net.Listener, acceptor Acceptor) (Listener, error) {
+	e.running.Go(func() {
+		select {
+		case <-e.started:
+			e.accept(listener, acceptor)
+		case <-e.stopped:
+		}
+	})
+	return portableListener{listener}, nil
+}
+
+func (e *Portable) accept(listener net.Listener, acceptor Acceptor) {
+	for {
+		conn, err := listener.Accept()
+		switch {
+		case errors.Is(err, net.ErrClosed):
+			return
+		case err != nil:
+			acceptor.AcceptFailed(err)
+			time.Sleep(acceptRest)
+		default:
+			tuneConn(conn)
+			e.Serve(conn, acceptor.Accepted)
+		}
+	}
+}
+
+type portableListener struct{ net.Listener }
+
+func (l portableListener) File() (*os.File, error) {
+	if tcp, ok := l.Listener.(*net.TCPListener); ok {
+		return tcp.File()
+	}
+	return nil, errors.ErrUnsupported
+}

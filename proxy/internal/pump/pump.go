@@ -1,0 +1,140 @@
+// Package pump moves bytes between peers and backends, and decides nothing.
+//
+// Its unit is the [Pair]. A pair begins as a peer's socket, gathers the opening
+// bytes for its [Owner], dials where the owner says, and then forwards both ways
+// until it ends. Two engines implement this: [NewTuned] on epoll and splice, and
+// [NewPortable] on goroutines.
+package pump
+
+import (
+	"net"
+	"net/netip"
+	"os"
+	"sync/atomic"
+	"time"
+)
+
+// Engine runs pairs.
+type Engine interface {
+	// Listen takes the listener over, even if it fails. Nothing is accepted before Start.
+	Listen(net.Listener, Acceptor) (Listener, error)
+	// SetTimeouts applies to the pairs that are already forwarding too.
+	SetTimeouts(Timeouts)
+	Start()
+	// Close stops the engine and closes what is left without telling any owner.
+	// Close the listeners first.
+	Close()
+}
+
+// Movable is an engine whose pairs can move to another process.
+type Movable interface {
+	Engine
+	// Freeze stops all I/O and returns the pairs. The caller has every pair's
+	// turn until it calls thaw; with moved set, thaw lets the pairs go unharmed.
+	Freeze() (pairs []Frozen, thaw func(moved bool), err error)
+	// Adopt makes a pair of sockets that another process froze, and takes them
+	// over even if it fails. It does no I/O on them. Call it only before Start,
+	// until which the caller has the pair's turn.
+	Adopt(state State, sockets []int, own func(Pair) Owner) error
+}
+
+// Listener is a listening socket that an engine has taken over.
+type Listener interface {
+	// File returns a duplicate of the socket.
+	File() (*os.File, error)
+	Close() error
+}
+
+// Acceptor hears from a listener. Its methods must not block.
+type Acceptor interface {
+	// Accepted runs on the new pair's turn.
+	Accepted(pair Pair, peer netip.AddrPort) Owner
+	// AcceptFailed reports a lack of resources. The listener rests, then goes on.
+	AcceptFailed(error)
+}
+
+// Owner steers one pair. Its methods run on the pair's turn: they never
+// overlap, and must not block.
+type Owner interface {
+	// Received gives all that the peer has sent so far, until Pause.
+	Received(opening []byte)
+	// PeerFinished reports a FIN from the peer before Forward.
+	PeerFinished()
+	// Dialed reports the result of Dial.
+	Dialed(local netip.AddrPort, err error)
+	// Expired reports that the time given to SetDeadline has passed.
+	Expired()
+	// Ended reports that the pair has closed by itself. The detail may be nil.
+	Ended(ending Ending, detail error)
+	// Tallies returns where the pair counts the bytes that it delivers.
+	Tallies() (own, shared *Tally)
+}
+
+// Pair is a peer's socket and, later, its backend's. Except for Do, its
+// methods may be called only on its turn.
+type Pair interface {
+	// Do runs task on the pair's turn, later, unless the pair is gone by then.
+	Do(task func())
+	// LocalAddr is the address that the peer dialled.
+	LocalAddr() netip.AddrPort
+	// SetDeadline schedules Expired. The backend's first byte cancels it.
+	SetDeadline(in time.Duration)
+	// Discard drops the first n opening bytes, and returns the rest in place
+	// of the slice that was given to Received.
+	Discard(n int) []byte
+	// Pause ends the calls to Received.
+	Pause()
+	// Dial connects to a backend. Unless it fails at once, Dialed follows.
+	Dial(netip.AddrPort) error
+	// CancelDial abandons the dial in progress, if any.
+	CancelDial()
+	// Forward, called from Dialed, sends the prefix and the opening bytes to
+	// the backend and then all that follows. The prefix is not counted.
+	Forward(prefix []byte)
+	// Detach, called from Received, ends the pair and yields the peer's socket.
+	Detach() (net.Conn, error)
+	// Close ends the pair, after sending the peer any farewell. Ended is not called.
+	Close(farewell []byte)
+}
+
+// Timeouts bounds the silence of a pair that is forwarding.
+type Timeouts struct {
+	Idle, HalfClose time.Duration
+}
+
+// Side names one socket of a pair, and the flow of bytes that is read from it.
+type Side uint8
+
+// The two sides.
+const (
+	Peer Side = iota
+	Backend
+)
+
+func (s Side) other() Side { return s ^ 1 }
+
+// Tally counts delivered bytes by the side that sent them.
+type Tally [2]atomic.Uint64
+
+// Frozen is a pair at rest. Its sockets, the peer's first, stay the engine's.
+type Frozen struct {
+	Owner   Owner
+	State   State
+	Sockets []int
+}
+
+// State is all that a pair needs to go on in another process. Its field names
+// are part of the hand-off format.
+type State struct {
+	Paused, Forwarding bool
+	// Pending holds the bytes read from each side and not yet delivered.
+	Pending [2][]byte
+	// Uncounted is what remains of the prefix at the start of Pending[Peer].
+	Uncounted int
+	// Finished says whose FIN has been passed on, and Broken whose socket failed.
+	Finished, Broken [2]bool
+	Ending           Ending
+	Silence          time.Duration
+	// DeadlineIn is zero if the owner has no deadline.
+	DeadlineIn time.Duration
+}

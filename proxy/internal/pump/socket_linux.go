@@ -1,0 +1,148 @@
+package pump
+
+import (
+	"encoding/binary"
+	"net"
+	"net/netip"
+	"os"
+	"strconv"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// None of the calls in this file can block, so they bypass Go's scheduler.
+// They return a bare errno, which costs no allocation.
+
+func receive(fd int, buf []byte) (int, unix.Errno) {
+	n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd), uintptr(unsafe.Pointer(&buf[0])), uintptr(len(buf)), 0, 0, 0)
+	return int(n), errno
+}
+
+func send(fd int, data []byte) (int, unix.Errno) {
+	n, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(&data[0])), uintptr(len(data)), unix.MSG_NOSIGNAL, 0, 0)
+	return int(n), errno
+}
+
+func splice(from, to, limit int) (int, unix.Errno) {
+	n, _, errno := unix.RawSyscall6(unix.SYS_SPLICE, uintptr(from), 0, uintptr(to), 0, uintptr(limit), unix.SPLICE_F_MOVE|unix.SPLICE_F_NONBLOCK)
+	return int(n), errno
+}
+
+func closeFD(fd int) {
+	_, _, _ = unix.RawSyscall(unix.SYS_CLOSE, uintptr(fd), 0, 0)
+}
+
+// shutdownWrite fails only on a dead socket, which its own event reports.
+func shutdownWrite(fd int) {
+	_, _, _ = unix.RawSyscall(unix.SYS_SHUTDOWN, uintptr(fd), unix.SHUT_WR, 0)
+}
+
+// setOption fails only on a dead socket, which its own event reports.
+func setOption(fd, level, option, value int) {
+	value32 := int32(value)
+	_, _, _ = unix.RawSyscall6(unix.SYS_SETSOCKOPT, uintptr(fd), uintptr(level), uintptr(option), uintptr(unsafe.Pointer(&value32)), 4, 0)
+}
+
+func setUserTimeout(fd uintptr) {
+	setOption(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(userTimeout.Milliseconds()))
+}
+
+// tuneSocket sets no probe count, as the user timeout overrides it.
+func tuneSocket(fd int) {
+	setOption(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1)
+	setOption(fd, unix.IPPROTO_TCP, unix.TCP_KEEPIDLE, int(keepAliveIdle.Seconds()))
+	setOption(fd, unix.IPPROTO_TCP, unix.TCP_KEEPINTVL, int(keepAliveInterval.Seconds()))
+	setOption(fd, unix.SOL_SOCKET, unix.SO_KEEPALIVE, 1)
+	setUserTimeout(uintptr(fd))
+}
+
+func resetOnClose(fd int) {
+	_ = unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1})
+}
+
+func hasUnsentBytes(fd int) bool {
+	n, err := unix.IoctlGetUint32(fd, unix.SIOCOUTQNSD)
+	return err == nil && n > 0
+}
+
+func accept(listener int) (int, netip.AddrPort, unix.Errno) {
+	var addr unix.RawSockaddrInet6
+	size := uint32(unix.SizeofSockaddrInet6)
+	fd, _, errno := unix.RawSyscall6(unix.SYS_ACCEPT4, uintptr(listener), uintptr(unsafe.Pointer(&addr)), uintptr(unsafe.Pointer(&size)), unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0, 0)
+	return int(fd), decodeAddr(&addr), errno
+}
+
+func localAddr(fd int) netip.AddrPort {
+	var addr unix.RawSockaddrInet6
+	size := uint32(unix.SizeofSockaddrInet6)
+	_, _, _ = unix.RawSyscall(unix.SYS_GETSOCKNAME, uintptr(fd), uintptr(unsafe.Pointer(&addr)), uintptr(unsafe.Pointer(&size)))
+	return decodeAddr(&addr)
+}
+
+// connect starts a connection, whose result epoll reports.
+func connect(to netip.AddrPort) (int, error) {
+	addr, size := encodeAddr(to)
+	fd, err := unix.Socket(int(addr.Family), unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return 0, os.NewSyscallError("socket", err)
+	}
+	tuneSocket(fd)
+	// The last ACK of the handshake can ride with the hello, which is ready.
+	setOption(fd, unix.IPPROTO_TCP, unix.TCP_QUICKACK, 0)
+	_, _, errno := unix.RawSyscall(unix.SYS_CONNECT, uintptr(fd), uintptr(unsafe.Pointer(&addr)), size)
+	if errno != 0 && errno != unix.EINPROGRESS {
+		closeFD(fd)
+		return 0, os.NewSyscallError("connect", errno)
+	}
+	return fd, nil
+}
+
+// encodeAddr returns either family in the room of the larger one.
+func encodeAddr(from netip.AddrPort) (addr unix.RawSockaddrInet6, size uintptr) {
+	binary.BigEndian.PutUint16((*[2]byte)(unsafe.Pointer(&addr.Port))[:], from.Port())
+	if from.Addr().Is4() {
+		addr.Family = unix.AF_INET
+		(*unix.RawSockaddrInet4)(unsafe.Pointer(&addr)).Addr = from.Addr().As4()
+		return addr, unix.SizeofSockaddrInet4
+	}
+	addr.Family, addr.Addr, addr.Scope_id = unix.AF_INET6, from.Addr().As16(), zoneIndex(from.Addr().Zone())
+	return addr, unix.SizeofSockaddrInet6
+}
+
+func decodeAddr(addr *unix.RawSockaddrInet6) netip.AddrPort {
+	port := binary.BigEndian.Uint16((*[2]byte)(unsafe.Pointer(&addr.Port))[:])
+	if addr.Family == unix.AF_INET {
+		return netip.AddrPortFrom(netip.AddrFrom4((*unix.RawSockaddrInet4)(unsafe.Pointer(addr)).Addr), port)
+	}
+	return netip.AddrPortFrom(netip.AddrFrom16(addr.Addr).Unmap(), port)
+}
+
+func zoneIndex(zone string) uint32 {
+	if zone == "" {
+		return 0
+	}
+	if link, err := net.InterfaceByName(zone); err == nil {
+		return uint32(link.Index)
+	}
+	index, _ := strconv.ParseUint(zone, 10, 32)
+	return uint32(index)
+}
+
+func duplicate(fd int) (int, error) {
+	copied, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+	return copied, os.NewSyscallError("dup", err)
+}
+
+// growDescriptorTable sizes the kernel's table once. Each doubling stalls a
+// threaded process for milliseconds, which would lengthen an upgrade's pause.
+func growDescriptorTable(anyFD int) {
+	const enough = 1 << 16
+	var limit unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) != nil {
+		return
+	}
+	if fd, err := unix.FcntlInt(uintptr(anyFD), unix.F_DUPFD_CLOEXEC, int(min(limit.Cur, enough))-1); err == nil {
+		closeFD(fd)
+	}
+}

@@ -1,0 +1,72 @@
+package pump
+
+import (
+	"runtime"
+	"sync"
+	"sync/atomic"
+)
+
+// tuned is the engine for Linux: event loops over raw descriptors. An idle
+// pair costs two descriptors, and no goroutine, buffer or pipe.
+type tuned struct {
+	loops   []*loop
+	started atomic.Bool
+	running sync.WaitGroup
+	// pipesLeft and farewells are budgets that the loops share.
+	pipesLeft atomic.Int32
+	farewells atomic.Int32
+
+	listeners      sync.Map // tag to *tunedListener
+	lastListenerID atomic.Int32
+}
+
+// NewTuned returns an engine with the given number of loops, which waits for
+// Start. At most maxPipes pipes, of two descriptors each, are open at once.
+func NewTuned(loops, maxPipes int) (Movable, error) {
+	e := &tuned{}
+	e.pipesLeft.Store(int32(maxPipes))
+	for range loops {
+		l, err := newLoop(e, runtime.GOMAXPROCS(0) > loops)
+		if err != nil {
+			e.Close()
+			return nil, err
+		}
+		e.loops = append(e.loops, l)
+	}
+	growDescriptorTable(e.loops[0].poller.fd)
+	return e, nil
+}
+
+func (e *tuned) Start() {
+	e.started.Store(true)
+	for _, l := range e.loops {
+		e.running.Go(l.run)
+	}
+}
+
+func (e *tuned) SetTimeouts(timeouts Timeouts) {
+	for _, l := range e.loops {
+		l.post(func() { l.setTimeouts(timeouts) })
+	}
+}
+
+func (e *tuned) Close() {
+	for _, l := range e.loops {
+		l.post(func() { l.stopping = true })
+	}
+	e.running.Wait()
+	for _, l := range e.loops {
+		l.close()
+	}
+}
+
+// leastLoaded prefers near, as handing a socket to another loop costs a wake-up.
+func (e *tuned) leastLoaded(near *loop) *loop {
+	best, bestLoad := near, near.load.Load()
+	for _, l := range e.loops {
+		if load := l.load.Load(); load < bestLoad {
+			best, bestLoad = l, load
+		}
+	}
+	return best
+}
