@@ -1,8 +1,220 @@
 package proxy
 
-import "net"
+import (
+	"bytes"
+	"context"
+	"errors"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
 
-// Conn is a peer's connection in the hands of a [Handler].
+	"github.com/meshgate/meshgate/proxy/internal/pump"
+)
+
+// handlerGrace is how long a handler has to take leave once it is told to stop.
+const handlerGrace = time.Second
+
+// Conn is a peer's connection in the hands of a [Handler]. Reading starts from
+// the peer's first byte after any PROXY header.
+//
+// The server counts the bytes written to it and to its backend, and enforces
+// the hello and idle timeouts.
 type Conn struct {
+	meteredConn
+	// unread is what the server read to find the route.
+	unread []byte
+
+	// steering serialises Admit and DialBackend, and the connection's end.
+	steering sync.Mutex
+
+	mu      sync.Mutex
+	backend net.Conn
+	timer   *time.Timer
+	closed  bool
+}
+
+// meteredConn counts what is written to it as coming from one side.
+type meteredConn struct {
 	net.Conn
+	owner *connection
+	from  pump.Side
+	// lastWrite is the connection's age at its last write, either way.
+	lastWrite *atomic.Int64
+}
+
+func (m *meteredConn) Write(data []byte) (int, error) {
+	n, err := m.Conn.Write(data)
+	if n > 0 {
+		m.owner.tally[m.from].Add(uint64(n))
+		m.owner.counters.bytes[m.from].Add(uint64(n))
+		m.lastWrite.Store(int64(time.Since(m.owner.started)))
+	}
+	return n, err
+}
+
+// CloseWrite half-closes the connection.
+func (m *meteredConn) CloseWrite() error {
+	if half, ok := m.Conn.(interface{ CloseWrite() error }); ok {
+		return half.CloseWrite()
+	}
+	return errors.ErrUnsupported
+}
+
+// Read implements [net.Conn].
+func (c *Conn) Read(buf []byte) (int, error) {
+	if c.unread == nil {
+		return c.Conn.Read(buf)
+	}
+	n := copy(buf, c.unread)
+	if c.unread = c.unread[n:]; len(c.unread) == 0 {
+		c.unread = nil
+	}
+	return n, nil
+}
+
+// Info describes the connection. Its Peer is the true source, which
+// RemoteAddr is not behind a load balancer.
+func (c *Conn) Info() ConnInfo { return c.owner.info() }
+
+// Plaintext reports whether the peer opened with an HTTP request, not a ClientHello.
+func (c *Conn) Plaintext() bool { return c.owner.plaintext }
+
+// Timeouts returns the timeouts now in force.
+func (c *Conn) Timeouts() Timeouts { return *c.owner.timeouts() }
+
+// SetNode names the peer in logs and in [ConnInfo].
+func (c *Conn) SetNode(node string) {
+	c.owner.mu.Lock()
+	defer c.owner.mu.Unlock()
+	c.owner.extra.node = node
+}
+
+// Admit says that the peer has finished its handshake. Until then it is under
+// the hello timeout and may be shed; from then on it counts against the
+// limits. Past one of them, Admit returns a [*CloseError].
+func (c *Conn) Admit() error {
+	c.steering.Lock()
+	defer c.steering.Unlock()
+	return c.admit()
+}
+
+func (c *Conn) admit() error {
+	switch {
+	case c.owner.stage == stageClosed:
+		return net.ErrClosed
+	case c.owner.admitted:
+		return nil
+	}
+	if refusal := c.owner.admit(); refusal != nil {
+		return refusal
+	}
+	return nil
+}
+
+// handOver gives the connection to a handler, in a goroutine of its own.
+func (c *connection) handOver(handler Handler, opening []byte) {
+	c.server.opening.Weigh(&c.setup.openingSeat, len(opening))
+	unread := bytes.Clone(opening)
+	ctx, cancel := context.WithCancelCause(c.server.ctx)
+	c.mu.Lock()
+	c.dialedAddr() // While the pair can still say.
+	c.extra.cancel, c.extra.woken = cancel, make(chan struct{}, 1)
+	if c.extra.verdict != nil {
+		cancel(c.extra.verdict)
+	}
+	c.mu.Unlock()
+
+	socket, err := c.pair.Detach()
+	if err != nil {
+		cancel(err)
+		c.finish(overLimit(err))
+		return
+	}
+	conn := &Conn{meteredConn: meteredConn{socket, c, pump.Backend, new(atomic.Int64)}, unread: unread}
+	c.server.background.Go(func() { conn.serve(ctx, cancel, handler) })
+}
+
+func (c *Conn) serve(ctx context.Context, cancel context.CancelCauseFunc, handler Handler) {
+	c.watchSilence()
+	stopWatching := context.AfterFunc(ctx, func() { c.after(handlerGrace, c.closeSockets) })
+	err := handler.ServeConn(ctx, c)
+	stopWatching()
+
+	why, told := errors.AsType[*CloseError](context.Cause(ctx))
+	if !told {
+		why = closeErrorOf(err)
+	}
+	cancel(net.ErrClosed)
+	c.steering.Lock()
+	defer c.steering.Unlock()
+	c.owner.finish(why)
+	c.closeSockets()
+}
+
+func closeErrorOf(err error) *CloseError {
+	if why, ok := errors.AsType[*CloseError](err); ok {
+		return why
+	}
+	if err != nil {
+		return &CloseError{ReasonProtocolError, err.Error()}
+	}
+	return &CloseError{Reason: ReasonPeerClosed}
+}
+
+// watchSilence enforces the hello timeout until Admit, and then the idle timeout.
+func (c *Conn) watchSilence() {
+	owner, timeouts := c.owner, c.Timeouts()
+	age := time.Since(owner.started)
+	owner.mu.Lock()
+	admitted, stopping := owner.admitted, owner.extra.verdict != nil
+	owner.mu.Unlock()
+
+	left := timeouts.Idle - (age - time.Duration(c.lastWrite.Load()))
+	switch {
+	case stopping:
+	case !admitted && age >= timeouts.Hello:
+		owner.interrupt(owner.helloTimeout())
+	case !admitted:
+		c.watchAgain(min(timeouts.Hello-age, timeouts.Idle))
+	case left > 0:
+		c.watchAgain(min(left, time.Minute)) // A reload may shorten the timeout.
+	case owner.info().State == stageNames[stageOpen]:
+		owner.interrupt(&CloseError{Reason: ReasonIdle})
+	default:
+		c.watchAgain(timeouts.Idle)
+	}
+}
+
+func (c *Conn) watchAgain(wait time.Duration) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.closed {
+		c.timer = time.AfterFunc(wait, c.watchSilence)
+	}
+}
+
+// after replaces the connection's timer.
+func (c *Conn) after(wait time.Duration, task func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.timer != nil {
+		c.timer.Stop()
+	}
+	if !c.closed {
+		c.timer = time.AfterFunc(wait, task)
+	}
+}
+
+func (c *Conn) closeSockets() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.closed = true
+	if c.timer != nil {
+		c.timer.Stop()
+	}
+	c.Conn.Close()
+	if c.backend != nil {
+		c.backend.Close()
+	}
 }

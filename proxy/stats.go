@@ -7,7 +7,8 @@ import (
 
 // Stats is a snapshot of a server's routes and counters.
 type Stats struct {
-	// Routes is sorted by host. It includes removed routes that still drain.
+	// Routes is sorted by host. It includes removed routes while they have
+	// connections, and for five minutes after the last one.
 	Routes []RouteStats
 	// Unrouted counts the connections that ended before they had a route.
 	Unrouted map[Reason]uint64
@@ -27,7 +28,7 @@ type RouteStats struct {
 	Source string
 	// Terminated is true for a route with a [Handler].
 	Terminated bool
-	// Removed is true for a route that is gone but still has connections.
+	// Removed is true for a route that is gone from the configuration.
 	Removed  bool
 	Backends []BackendStats
 	// Active counts the route's connections, of which Held wait for a backend.
@@ -67,7 +68,7 @@ type ConnInfo struct {
 	Backend string
 	// BackendLocal is the address that the backend sees.
 	BackendLocal netip.AddrPort
-	// Node is the identity given to [Conn.Admit].
+	// Node is the identity given to [Conn.SetNode].
 	Node string
 	// Transport is "tcp", or what was given to [Server.ServeConn] with Site.
 	Transport, Site string

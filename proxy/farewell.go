@@ -1,0 +1,83 @@
+package proxy
+
+import (
+	"bytes"
+	"fmt"
+	"net/http"
+
+	"github.com/meshgate/meshgate/tlsutil"
+)
+
+// farewells says what a refused peer is told, so that its own log names the cause.
+var farewells = map[Reason]struct {
+	alert  tlsutil.Alert
+	status int
+	text   string
+}{
+	ReasonBadHello:      {tlsutil.AlertDecodeError, http.StatusBadRequest, "the request is malformed"},
+	ReasonNoRoute:       {tlsutil.AlertUnrecognizedName, http.StatusNotFound, "there is no route for this host"},
+	ReasonRouteRemoved:  {tlsutil.AlertUnrecognizedName, http.StatusNotFound, "there is no route for this host"},
+	ReasonDenied:        {tlsutil.AlertAccessDenied, http.StatusForbidden, "access is denied"},
+	ReasonOverLimit:     {tlsutil.AlertInternalError, http.StatusServiceUnavailable, "the gateway is over a connection limit"},
+	ReasonNoBackend:     {tlsutil.AlertInternalError, http.StatusServiceUnavailable, "no backend is up"},
+	ReasonBackendSilent: {tlsutil.AlertInternalError, http.StatusGatewayTimeout, "the backend did not answer"},
+}
+
+func farewellFor(reason Reason, plaintext bool) []byte {
+	farewell, ok := farewells[reason]
+	switch {
+	case !ok:
+		return nil
+	case plaintext:
+		return httpResponse(farewell.status, farewell.text)
+	default:
+		return farewell.alert.Record()
+	}
+}
+
+func httpResponse(status int, text string) []byte {
+	body := "meshgate: " + text + "\n"
+	return fmt.Appendf(nil, "HTTP/1.1 %d %s\r\nContent-Type: text/plain; charset=utf-8\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%s",
+		status, http.StatusText(status), len(body), body)
+}
+
+// refuseForeign ends a connection to a TLS listener that began with something
+// else, once enough has come to say what.
+func (c *connection) refuseForeign(data []byte) {
+	header, method := startsProxyHeader(data), startsHTTPMethod(data)
+	switch {
+	case header == yes:
+		c.close(errUntrustedProxyHeader)
+	case method == yes:
+		hint := httpResponse(http.StatusBadRequest, "this port speaks TLS; use wss:// or https://, not ws:// or http://")
+		c.closeWith(hint, &CloseError{ReasonNotTLS, "the peer sent plain HTTP to a TLS listener"})
+	case header == no && method == no:
+		c.close(&CloseError{ReasonNotTLS, "the peer's first bytes are not a TLS handshake"})
+	}
+}
+
+// guess is an answer about bytes that are still arriving.
+type guess uint8
+
+const (
+	no guess = iota
+	tooEarly
+	yes
+)
+
+func startsWithAny(data []byte, prefixes ...string) guess {
+	best := no
+	for _, prefix := range prefixes {
+		if bytes.HasPrefix(data, []byte(prefix)) {
+			return yes
+		}
+		if bytes.HasPrefix([]byte(prefix), data) {
+			best = tooEarly
+		}
+	}
+	return best
+}
+
+func startsHTTPMethod(data []byte) guess {
+	return startsWithAny(data, "GET ", "HEAD ", "POST ", "PUT ", "PATCH ", "DELETE ", "OPTIONS ", "CONNECT ", "TRACE ", "PRI ")
+}

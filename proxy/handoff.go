@@ -1,0 +1,239 @@
+package proxy
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"time"
+
+	"github.com/meshgate/meshgate/proxy/internal/backend"
+	"github.com/meshgate/meshgate/proxy/internal/handoff"
+	"github.com/meshgate/meshgate/proxy/internal/pump"
+)
+
+var errImmovable = fmt.Errorf("only the tuned engine on Linux can move connections: %w", errors.ErrUnsupported)
+
+// HandOff moves every accepted passthrough connection, whatever its stage, and
+// the counters to a process that calls [Server.TakeOver] on the other end of
+// link, a Unix stream socket. It returns how many connections moved.
+//
+// Traffic stands still while HandOff writes to link and calls commit, so give
+// link a deadline. Commit must wait until the other process has everything, and
+// then tell it to go on. If it fails, it must first make sure that the other
+// process never will; the server then carries on with nothing lost.
+//
+// On success the listeners are closed too. Connections with a [Handler] and
+// those from [Server.ServeConn] stay, until [Server.Shutdown].
+func (s *Server) HandOff(link *net.UnixConn, commit func() error) (moved int, err error) {
+	s.control.Lock()
+	defer s.control.Unlock()
+	switch {
+	case s.tuned == nil:
+		return 0, errImmovable
+	case s.stage != serving || s.handedOff:
+		return 0, errors.New("the server is not serving")
+	}
+	pairs, thaw, err := s.tuned.Freeze()
+	if err != nil {
+		return 0, err
+	}
+	snapshot := handoff.Snapshot{
+		LastID:      s.lastID.Load(),
+		Counters:    s.counters.export(),
+		Connections: make([]handoff.Connection, len(pairs)),
+	}
+	for i, pair := range pairs {
+		snapshot.Connections[i] = pair.Owner.(*connection).export(pair)
+	}
+	if err = handoff.Write(handoff.Over(link), snapshot); err == nil {
+		err = commit()
+	}
+	if err != nil {
+		thaw(false)
+		return 0, err
+	}
+	s.handedOff = true
+	s.closeListeners()
+	for _, pair := range pairs {
+		pair.Owner.(*connection).release()
+	}
+	thaw(true)
+	return len(pairs), nil
+}
+
+// TakeOver receives what [Server.HandOff] writes to link, and returns how many
+// connections came. Call it after [Server.Apply] and before [Server.Start].
+//
+// It does no I/O on the connections. Commit must tell the other process that
+// everything has arrived, and wait for its word. If TakeOver fails, call
+// [Server.Close], which leaves the connections unharmed in the other process.
+func (s *Server) TakeOver(link *net.UnixConn, commit func() error) (int, error) {
+	s.control.Lock()
+	defer s.control.Unlock()
+	switch {
+	case s.tuned == nil:
+		return 0, errImmovable
+	case s.stage != standingBy:
+		return 0, errors.New("the server has already started")
+	}
+	stream := handoff.Over(link)
+	snapshot, err := handoff.Read(stream)
+	if err != nil {
+		return 0, fmt.Errorf("reading the hand-off: %w", err)
+	}
+	s.lastID.Store(snapshot.LastID)
+	s.counters.restore(snapshot.Counters)
+	for i := range snapshot.Connections {
+		record := &snapshot.Connections[i]
+		err = errors.Join(err, s.tuned.Adopt(record.Pair, record.Sockets(), func(pair pump.Pair) pump.Owner {
+			return s.restore(pair, record)
+		}))
+	}
+	s.counters.noteRemoved(s.table.Load())
+	if err == nil {
+		err = commit()
+	}
+	if err != nil {
+		return 0, err
+	}
+	return len(snapshot.Connections), nil
+}
+
+func (c *connection) export(pair pump.Frozen) handoff.Connection {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	record := handoff.Connection{
+		ID:              c.id,
+		StartedUnixNano: c.started.UnixNano(),
+		Peer:            c.peer,
+		SNI:             c.sni,
+		Bytes:           [2]uint64{c.tally[pump.Peer].Load(), c.tally[pump.Backend].Load()},
+		Plaintext:       c.plaintext,
+		Pair:            pair.State,
+	}
+	record.SetSockets(pair.Sockets)
+	if c.route != nil {
+		record.Route = c.route.Host
+	}
+	if c.extra != nil {
+		record.Dialed = c.extra.dialed
+	}
+	if c.doomed() {
+		record.DoomedFor = max(time.Since(c.extra.doomedAt), 1)
+	}
+	if c.stage == stageOpen {
+		record.Backend, record.BackendLocal = c.backend.Address, c.backendLocal
+		return record
+	}
+	record.AwaitsProxyHeader, record.TrustForwardedFrom = c.setup.awaitsProxyHeader, c.setup.trustForwardedFrom
+	if since := c.setup.search.heldSince; !since.IsZero() {
+		record.HeldFor = max(time.Since(since), 1)
+	}
+	return record
+}
+
+// restore rebuilds a connection around an adopted pair. Limits do not apply:
+// it is already in.
+func (s *Server) restore(pair pump.Pair, record *handoff.Connection) *connection {
+	// Subtracting from now gives the start a monotonic reading again.
+	now := time.Now()
+	c := s.newConnection(pair, record.ID, record.Peer, now.Add(-now.Sub(time.Unix(0, record.StartedUnixNano))))
+	c.sni, c.plaintext = record.SNI, record.Plaintext
+	c.tally[pump.Peer].Store(record.Bytes[pump.Peer])
+	c.tally[pump.Backend].Store(record.Bytes[pump.Backend])
+	c.setup.received = len(record.Pair.Pending[pump.Peer])
+	if record.Dialed.IsValid() {
+		c.extras().dialed = record.Dialed
+	}
+	if record.Route == "" {
+		c.setup.awaitsProxyHeader, c.setup.trustForwardedFrom = record.AwaitsProxyHeader, record.TrustForwardedFrom
+		s.opening.Push(&c.setup.openingSeat)
+		s.opening.Weigh(&c.setup.openingSeat, c.setup.received)
+	} else {
+		c.restoreRouted(record, now)
+	}
+	s.register(c)
+	c.review()
+	return c
+}
+
+func (c *connection) restoreRouted(record *handoff.Connection, now time.Time) {
+	s, table := c.server, c.server.table.Load()
+	r := table.byHost[record.Route]
+	if r == nil {
+		r = &route{Route: Route{Host: record.Route}, counters: s.counters.of(record.Route)}
+	}
+	s.gate.Readmit(c.peer.Addr())
+	c.mu.Lock()
+	c.bind(r)
+	c.admitted, c.stage = true, stageHeld
+	if c.sni == r.Host {
+		c.sni = r.Host // Shared, where a copy would cost each connection.
+	}
+	if record.DoomedFor > 0 {
+		c.condemn(now.Add(-record.DoomedFor), table.timeouts.Drain)
+	}
+	if record.Pair.Forwarding {
+		c.stage, c.backend, c.backendLocal = stageOpen, s.backendAt(r, record.Backend), record.BackendLocal
+		c.backend.Acquire()
+	}
+	c.mu.Unlock()
+
+	if record.Pair.Forwarding {
+		c.endSetup()
+		return
+	}
+	if record.HeldFor > 0 && c.hold(r) == nil {
+		c.setup.search.heldSince = now.Add(-record.HeldFor)
+	}
+	c.wake()
+}
+
+func (s *Server) backendAt(r *route, address string) *backend.Backend {
+	if at := slices.IndexFunc(r.backends, func(b *backend.Backend) bool { return b.Address == address }); at >= 0 {
+		return r.backends[at]
+	}
+	return s.backends.Unlisted(address)
+}
+
+func (cs *counterSet) export() []handoff.Counters {
+	exported := []handoff.Counters{cs.unrouted.export("")}
+	for host, counters := range cs.all() {
+		if !counters.unused() {
+			exported = append(exported, counters.export(host))
+		}
+	}
+	return exported
+}
+
+func (rc *routeCounters) export(host string) handoff.Counters {
+	rc.mu.Lock()
+	defer rc.mu.Unlock()
+	exported := handoff.Counters{
+		Host:        host,
+		Bytes:       [2]uint64{rc.bytes[pump.Peer].Load(), rc.bytes[pump.Backend].Load()},
+		Closed:      make(map[string]uint64, len(rc.closed)),
+		DialBuckets: slices.Clone(rc.dials[:]),
+		DialTime:    rc.dialTime,
+	}
+	for reason, n := range rc.closed {
+		exported.Closed[string(reason)] = n
+	}
+	return exported
+}
+
+func (cs *counterSet) restore(records []handoff.Counters) {
+	for _, record := range records {
+		rc := cs.of(record.Host)
+		rc.bytes[pump.Peer].Store(record.Bytes[pump.Peer])
+		rc.bytes[pump.Backend].Store(record.Bytes[pump.Backend])
+		for reason, n := range record.Closed {
+			rc.countClosed(Reason(reason), n)
+		}
+		rc.mu.Lock()
+		copy(rc.dials[:], record.DialBuckets)
+		rc.dialTime = record.DialTime
+		rc.mu.Unlock()
+	}
+}

@@ -1,0 +1,197 @@
+package proxy
+
+import (
+	"errors"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/meshgate/meshgate/proxy/internal/limit"
+	"github.com/meshgate/meshgate/proxy/internal/pump"
+)
+
+// listener is a bound socket. It outlives a reload that keeps its address.
+type listener struct {
+	server  *Server
+	config  atomic.Pointer[Listener]
+	address string
+	addr    net.Addr
+	bound   net.Listener // until the engine has it
+	socket  pump.Listener
+}
+
+// Addrs returns the bound addresses, in the order of [Config.Listeners].
+func (s *Server) Addrs() []net.Addr {
+	s.control.Lock()
+	defer s.control.Unlock()
+	addrs := make([]net.Addr, len(s.listeners))
+	for i, l := range s.listeners {
+		addrs[i] = l.addr
+	}
+	return addrs
+}
+
+// ListenerFiles returns duplicates of the listening sockets by their configured
+// address, for a successor's [Options.Listen]. The caller closes them.
+func (s *Server) ListenerFiles() (map[string]*os.File, error) {
+	s.control.Lock()
+	defer s.control.Unlock()
+	files := make(map[string]*os.File, len(s.listeners))
+	for _, l := range s.listeners {
+		if files[l.address] != nil {
+			continue // Several listeners may ask for port 0.
+		}
+		file, err := l.socket.File()
+		if err != nil {
+			for _, file := range files {
+				file.Close()
+			}
+			return nil, err
+		}
+		files[l.address] = file
+	}
+	return files, nil
+}
+
+// replaceListeners binds every new address, and only then calls commit and
+// lets the new sockets accept, so that they never serve the old routes.
+func (s *Server) replaceListeners(config Config, commit func()) error {
+	next := make([]*listener, len(config.Listeners))
+	leaving := slices.Clone(s.listeners)
+	for i, wanted := range config.Listeners {
+		if at := slices.IndexFunc(leaving, func(l *listener) bool { return l.address == wanted.Address }); at >= 0 {
+			next[i], leaving = leaving[at], slices.Delete(leaving, at, at+1)
+		}
+	}
+	for i, wanted := range config.Listeners {
+		if next[i] != nil {
+			continue
+		}
+		next[i] = &listener{server: s, address: wanted.Address}
+		if err := next[i].bindOver(leaving); err != nil {
+			s.restoreListeners(next)
+			return err
+		}
+	}
+
+	commit()
+	for _, l := range leaving {
+		l.close()
+	}
+	for i, l := range next {
+		l.config.Store(&config.Listeners[i])
+	}
+	s.listeners = next
+	s.openListeners()
+	return nil
+}
+
+// bindOver binds, if need be in place of leaving listeners on the same port,
+// as when 127.0.0.1:443 becomes :443.
+func (l *listener) bindOver(leaving []*listener) error {
+	err := l.bind(l.address)
+	if err == nil || errors.Is(err, os.ErrPermission) {
+		return err
+	}
+	displaced := false
+	for _, old := range leaving {
+		if int(pump.AddrPort(old.addr).Port()) == portOf(l.address) {
+			old.close()
+			displaced = true
+		}
+	}
+	if displaced {
+		return l.bind(l.address)
+	}
+	return err
+}
+
+func (l *listener) bind(address string) (err error) {
+	if supply := l.server.options.Listen; supply != nil {
+		if l.bound, err = supply(address); err != nil {
+			l.bound = nil
+			return err
+		}
+	}
+	if l.bound == nil {
+		if l.bound, err = pump.ListenTCP(address); err != nil {
+			return err
+		}
+	}
+	l.addr = l.bound.Addr()
+	return nil
+}
+
+// restoreListeners undoes a replacement that failed part-way.
+func (s *Server) restoreListeners(attempted []*listener) {
+	for _, l := range attempted {
+		if l != nil && !slices.Contains(s.listeners, l) {
+			l.close()
+		}
+	}
+	s.openListeners()
+}
+
+// openListeners gives the engine each listener that it does not have yet.
+func (s *Server) openListeners() {
+	s.listeners = slices.DeleteFunc(s.listeners, func(l *listener) bool {
+		err := l.open()
+		if err != nil {
+			s.log.Error("cannot listen", "address", l.address, "error", err, "fix", "mend the cause, then reload")
+		}
+		return err != nil
+	})
+}
+
+func (l *listener) open() (err error) {
+	if l.socket != nil {
+		return nil
+	}
+	if l.bound == nil {
+		if err := l.bind(l.addr.String()); err != nil {
+			return err
+		}
+	}
+	l.socket, err = l.server.engine.Listen(l.bound, l)
+	l.bound = nil
+	return err
+}
+
+func (l *listener) close() {
+	if l.bound != nil {
+		l.bound.Close()
+	}
+	if l.socket != nil {
+		l.socket.Close()
+	}
+	l.bound, l.socket = nil, nil
+}
+
+func (s *Server) closeListeners() {
+	for _, l := range s.listeners {
+		l.close()
+	}
+	s.listeners = nil
+}
+
+// Accepted implements [pump.Acceptor].
+func (l *listener) Accepted(pair pump.Pair, peer netip.AddrPort) pump.Owner {
+	config := l.config.Load()
+	c := l.server.newConnection(pair, l.server.lastID.Add(1), peer, time.Now())
+	c.plaintext = config.Plaintext
+	c.setup.trustForwardedFrom = config.TrustForwardedFrom
+	c.setup.awaitsProxyHeader = within(config.AcceptProxyFrom, peer.Addr())
+	c.begin()
+	return c
+}
+
+// AcceptFailed implements [pump.Acceptor].
+func (l *listener) AcceptFailed(err error) {
+	l.server.journal.acceptFailed(l.address, err)
+	if limit.Exhausted(err) {
+		l.server.freeDescriptors()
+	}
+}

@@ -1,0 +1,190 @@
+package proxy
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"time"
+
+	"github.com/meshgate/meshgate/tlsutil"
+)
+
+// maxSNILength bounds what is kept of a peer's text; no host name is longer.
+const maxSNILength = 255
+
+// errNeedMore means that the opening bytes are fine so far.
+var errNeedMore = tlsutil.ErrIncomplete
+
+// begin starts the wait for a new connection's hello.
+func (c *connection) begin() {
+	c.pair.SetDeadline(c.timeouts().Hello)
+	c.server.register(c)
+	c.server.opening.Push(&c.setup.openingSeat)
+	c.server.shedOpening()
+}
+
+// shedOpening closes the oldest unfinished hellos when there are too many.
+// A real peer finishes within a round trip, so it is never among the oldest.
+func (s *Server) shedOpening() {
+	admitted, _ := s.gate.Usage()
+	shed(s.opening.Shed(s.budget.Opening(admitted)))
+}
+
+// freeDescriptors gives up the older half of the unfinished hellos.
+func (s *Server) freeDescriptors() {
+	half := s.opening.Size()
+	half.Count /= 2
+	shed(s.opening.Shed(half))
+}
+
+func shed(oldest []*connection) {
+	for _, c := range oldest {
+		c.interrupt(&CloseError{ReasonOverLimit, "too many clients have not finished their hello, and this was the oldest"})
+	}
+}
+
+// Received implements [pump.Owner].
+func (c *connection) Received(data []byte) {
+	c.setup.received = len(data)
+	switch {
+	case c.setup.awaitsProxyHeader:
+		c.receiveProxyHeader(data)
+	case c.plaintext:
+		c.receiveRequest(data)
+	default:
+		c.receiveHello(data)
+	}
+}
+
+func (c *connection) receiveHello(data []byte) {
+	name, err := c.setup.scanner.Scan(data)
+	switch {
+	case err == nil:
+		c.dispatch(name, data)
+	case errors.Is(err, errNeedMore):
+		c.waitForMore()
+	case errors.Is(err, tlsutil.ErrNotTLS):
+		c.refuseForeign(data)
+	default:
+		c.close(&CloseError{ReasonBadHello, err.Error()})
+	}
+}
+
+// waitForMore charges an unfinished opening for the bytes that it holds.
+func (c *connection) waitForMore() {
+	c.server.opening.Weigh(&c.setup.openingSeat, c.setup.received)
+	c.server.shedOpening()
+}
+
+// dispatch routes and admits a peer that asked for name, then sends it on.
+func (c *connection) dispatch(name, opening []byte) {
+	r, refusal := c.findRoute(name)
+	if refusal == nil {
+		refusal = overLimit(c.server.gate.Arrive(c.peerAddr().Addr(), time.Now()))
+	}
+	if refusal == nil && r.Handler == nil {
+		refusal = c.admit()
+	}
+	switch {
+	case refusal != nil:
+		c.close(refusal)
+	case r.Handler != nil:
+		c.handOver(r.Handler, opening)
+	default:
+		c.pair.Pause()
+		c.connect()
+	}
+}
+
+// findRoute reads the table under mu, so that an Apply either comes before
+// the choice or reviews it.
+func (c *connection) findRoute(name []byte) (*route, *CloseError) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var dialed netip.Addr
+	if len(name) == 0 {
+		dialed = c.dialedAddr().Addr()
+	}
+	r := c.server.table.Load().match(name, dialed)
+	if r != nil && string(name) == r.Host {
+		c.sni = r.Host // Shared, where a copy would cost each connection.
+	} else {
+		c.sni = string(name[:min(len(name), maxSNILength)])
+	}
+	switch {
+	case r == nil && len(name) == 0:
+		return nil, &CloseError{ReasonNoRoute, fmt.Sprintf("the peer sent no name, and there is no route for %s or *", dialed)}
+	case r == nil:
+		return nil, &CloseError{ReasonNoRoute, "no route matches the name that the peer asked for"}
+	}
+	c.bind(r)
+	return r, c.objection(r)
+}
+
+// bind needs mu.
+func (c *connection) bind(r *route) {
+	c.route, c.counters = r, r.counters
+	c.counters.active.Add(1)
+}
+
+// objection says why a route does not admit the connection, if so. It needs mu.
+func (c *connection) objection(r *route) *CloseError {
+	switch {
+	case c.plaintext && !r.AllowPlaintext:
+		return &CloseError{ReasonDenied, "the route cannot be reached without TLS"}
+	case !r.allows(c.peer.Addr()):
+		return &CloseError{ReasonDenied, c.peer.Addr().String() + " is not in the route's allow_from"}
+	default:
+		return nil
+	}
+}
+
+// dialedAddr needs mu and the pair's turn.
+func (c *connection) dialedAddr() netip.AddrPort {
+	extra := c.extras()
+	if !extra.dialed.IsValid() {
+		extra.dialed = c.pair.LocalAddr()
+	}
+	return extra.dialed
+}
+
+func (c *connection) peerAddr() netip.AddrPort {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.peer
+}
+
+// admit ends the opening, and takes one of the gateway's places.
+func (c *connection) admit() *CloseError {
+	c.server.opening.Leave(&c.setup.openingSeat)
+	c.mu.Lock()
+	err := c.server.gate.Admit(c.peer.Addr())
+	if c.admitted = err == nil; c.admitted {
+		c.stage = stageDialing
+	}
+	c.mu.Unlock()
+	c.server.shedOpening() // Its second descriptor may be on loan to a silent client.
+	return overLimit(err)
+}
+
+func overLimit(err error) *CloseError {
+	if err == nil {
+		return nil
+	}
+	return &CloseError{ReasonOverLimit, err.Error()}
+}
+
+func (c *connection) abandonedHello() *CloseError {
+	switch {
+	case c.setup.received == 0:
+		return &CloseError{Reason: ReasonProbe}
+	case c.setup.awaitsProxyHeader:
+		return &CloseError{ReasonBadProxyHeader, "the source closed part-way through its PROXY header"}
+	default:
+		return &CloseError{ReasonBadHello, fmt.Sprintf("the peer closed after %d bytes, before its hello was whole", c.setup.received)}
+	}
+}
+
+func (c *connection) helloTimeout() *CloseError {
+	return &CloseError{ReasonHelloTimeout, fmt.Sprintf("the peer had not finished its handshake after %s", c.timeouts().Hello)}
+}

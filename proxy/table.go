@@ -1,0 +1,125 @@
+package proxy
+
+import (
+	"bytes"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/meshgate/meshgate/proxy/internal/backend"
+)
+
+// table is a compiled configuration. It never changes; Apply swaps in a new one.
+type table struct {
+	timeouts Timeouts
+	limits   Limits
+	byHost   map[string]*route
+	byAddr   map[netip.Addr]*route
+	// bySuffix holds the wildcard routes under ".example.com".
+	bySuffix map[string]*route
+	// firstUser names a route of each backend, for the log.
+	firstUser map[*backend.Backend]string
+	// soleAddr is the IP route, if there is exactly one.
+	soleAddr, fallback *route
+}
+
+// route is a [Route] joined to the state that outlives its table.
+type route struct {
+	Route
+	backends []*backend.Backend
+	counters *routeCounters
+}
+
+func compile(config Config, pool *backend.Pool, counters *counterSet) *table {
+	var addresses []string
+	for i := range config.Routes {
+		addresses = append(addresses, config.Routes[i].Backends...)
+	}
+	backends := pool.Update(addresses, config.Timeouts.Dial)
+
+	t := &table{
+		timeouts: config.Timeouts,
+		limits:   config.Limits,
+		byHost:   make(map[string]*route, len(config.Routes)),
+		byAddr:   map[netip.Addr]*route{},
+		bySuffix: map[string]*route{},
+
+		firstUser: make(map[*backend.Backend]string, len(backends)),
+	}
+	for _, spec := range config.Routes {
+		r := &route{Route: spec, counters: counters.of(spec.Host)}
+		for _, address := range spec.Backends {
+			if !slices.Contains(r.backends, backends[address]) {
+				r.backends = append(r.backends, backends[address])
+			}
+		}
+		t.add(r)
+	}
+	if len(t.byAddr) != 1 {
+		t.soleAddr = nil
+	}
+	return t
+}
+
+func (t *table) add(r *route) {
+	t.byHost[r.Host] = r
+	for _, b := range r.backends {
+		if t.firstUser[b] == "" {
+			t.firstUser[b] = r.Host
+		}
+	}
+	switch {
+	case r.Host == anyHost:
+		t.fallback = r
+	case strings.HasPrefix(r.Host, wildcardPrefix):
+		t.bySuffix[r.Host[1:]] = r
+	case strings.Contains(r.Host, ":") || strings.Trim(r.Host, "0123456789.") == "":
+		t.byAddr[netip.MustParseAddr(r.Host)], t.soleAddr = r, r
+	}
+}
+
+// match returns the route for a peer that sent name, or else dialled an
+// address. It returns nil if there is none.
+func (t *table) match(name []byte, dialed netip.Addr) *route {
+	var found *route
+	if len(name) > 0 {
+		found = t.matchName(name)
+	} else if found = t.byAddr[dialed]; found == nil {
+		found = t.soleAddr
+	}
+	if found == nil {
+		return t.fallback
+	}
+	return found
+}
+
+func (t *table) matchName(name []byte) *route {
+	name = bytes.TrimSuffix(name, []byte("."))
+	if len(name) > maxNameLength {
+		return nil
+	}
+	var room [maxNameLength]byte
+	folded := room[:len(name)]
+	for i, b := range name {
+		if 'A' <= b && b <= 'Z' {
+			b += 'a' - 'A'
+		}
+		folded[i] = b
+	}
+	if r := t.byHost[string(folded)]; r != nil {
+		return r
+	}
+	for i := 1; i < len(folded) && len(t.bySuffix) > 0; i++ {
+		if folded[i] != '.' {
+			continue
+		}
+		if r := t.bySuffix[string(folded[i:])]; r != nil {
+			return r
+		}
+	}
+	return nil
+}
+
+func (r *route) allows(addr netip.Addr) bool {
+	return len(r.AllowFrom) == 0 || within(r.AllowFrom, addr)
+}
