@@ -1,0 +1,34 @@
+#!/bin/sh
+# dpkg passes "configure" and, in an upgrade, the old version. rpm passes the
+# number of versions now installed. DPKG_ROOT is set for an install into another root.
+set -eu
+root=${DPKG_ROOT:-}
+
+case ${1:-} in
+configure) upgrading=${2:+yes} ;;
+1) upgrading= ;;
+[2-9]) upgrading=yes ;;
+*) exit 0 ;;
+esac
+
+if command -v systemd-sysusers >/dev/null; then
+	systemd-sysusers ${root:+--root="$root"} meshgate.conf
+elif [ -z "$root" ] && command -v useradd >/dev/null && ! getent passwd meshgate >/dev/null; then
+	useradd --system --user-group --no-create-home --home-dir / --shell /usr/sbin/nologin meshgate
+fi
+
+if [ -z "$root" ] && [ -d /run/systemd/system ]; then
+	systemctl daemon-reload || true
+	if [ -n "$upgrading" ] && systemctl --quiet is-active meshgate-connect.service; then
+		echo "meshgate-connect still runs the old version. A restart cuts its links, so pick a time with no jobs."
+	fi
+fi
+
+socket=$root/run/meshgate/control.sock
+if [ -z "$upgrading" ]; then
+	echo "Put your routes in /etc/meshgate/meshgate.yaml, then run: systemctl enable --now meshgate"
+elif [ -S "$socket" ]; then
+	# Never fall back to a restart: it would cut the links that are still being served.
+	"$root/usr/bin/meshgate" upgrade --control-socket "$socket" ||
+		echo "meshgate is installed, but the old version still serves. Mend the cause, then run: meshgate upgrade" >&2
+fi
