@@ -20,10 +20,11 @@ import (
 
 const maxConcurrentScrapes = 32
 
-// Options says where an [Exporter] finds its figures. Only Stats is required.
-// The functions are called concurrently.
+// Options says where an [Exporter] finds its figures. The functions may be
+// nil, and are called concurrently.
 type Options struct {
-	// Stats is usually [proxy.Server.Stats].
+	// Stats is usually [proxy.Server.Stats]. Without it, the metrics of the
+	// proxy and of its reloads are left out.
 	Stats func() proxy.Stats
 	// Version labels meshgate_build_info.
 	Version string
@@ -37,19 +38,18 @@ type Options struct {
 // Its metrics cover the proxy, the Go runtime and the process.
 type Exporter struct {
 	registry *prometheus.Registry
-	process  *processCollector
+	reloads  reloadCollector
 	mux      *http.ServeMux
 }
 
 // NewExporter returns an exporter with a registry of its own.
 func NewExporter(options Options) *Exporter {
-	e := &Exporter{
-		registry: prometheus.NewRegistry(),
-		process:  &processCollector{version: options.Version, expiries: options.CertificateExpiries},
-		mux:      http.NewServeMux(),
-	}
-	e.registry.MustRegister(NewCollector(options.Stats), e.process,
+	e := &Exporter{registry: prometheus.NewRegistry(), mux: http.NewServeMux()}
+	e.registry.MustRegister(&processCollector{version: options.Version, expiries: options.CertificateExpiries},
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	if options.Stats != nil {
+		e.registry.MustRegister(NewCollector(options.Stats), &e.reloads)
+	}
 	e.mux.Handle("GET /metrics", promhttp.HandlerFor(e.registry, promhttp.HandlerOpts{
 		ErrorHandling:       promhttp.ContinueOnError,
 		MaxRequestsInFlight: maxConcurrentScrapes,
@@ -75,11 +75,11 @@ func (e *Exporter) Register(collector prometheus.Collector) error {
 // ObserveReload counts one reload of the configuration, which failed unless
 // err is nil.
 func (e *Exporter) ObserveReload(err error) {
-	e.process.lastReloadFailed.Store(err != nil)
+	e.reloads.lastFailed.Store(err != nil)
 	if err != nil {
-		e.process.reloadsFailed.Add(1)
+		e.reloads.failed.Add(1)
 	} else {
-		e.process.reloadsSucceeded.Add(1)
+		e.reloads.succeeded.Add(1)
 	}
 }
 

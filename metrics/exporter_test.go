@@ -134,3 +134,10 @@ func TestHealthAndReadiness(t *testing.T) {
 		}
 	}
 }
+
+func TestExporterWithoutAProxy(t *testing.T) {
+	body := ask(metrics.NewExporter(metrics.Options{}), http.MethodGet, "/metrics").Body.String()
+	if !strings.Contains(body, "meshgate_build_info") || strings.Contains(body, "meshgate_con") {
+		t.Fatal(body)
+	}
+}

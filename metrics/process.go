@@ -22,28 +22,37 @@ var (
 type processCollector struct {
 	version  string
 	expiries func() map[string]time.Time
-
-	reloadsSucceeded, reloadsFailed atomic.Uint64
-	lastReloadFailed                atomic.Bool
 }
 
 func (*processCollector) Describe(out chan<- *prometheus.Desc) {
 	out <- buildDesc
-	out <- reloadsDesc
-	out <- lastReloadDesc
 	out <- expiryDesc
 }
 
 func (p *processCollector) Collect(metrics chan<- prometheus.Metric) {
 	out := samples(metrics)
 	out.gauge(buildDesc, 1, p.version)
-	out.counter(reloadsDesc, p.reloadsSucceeded.Load(), "success")
-	out.counter(reloadsDesc, p.reloadsFailed.Load(), "failure")
-	out.gauge(lastReloadDesc, oneIf(!p.lastReloadFailed.Load()))
 	if p.expiries == nil {
 		return
 	}
 	for file, expiry := range p.expiries() {
 		out.gauge(expiryDesc, float64(expiry.Unix()), file)
 	}
+}
+
+type reloadCollector struct {
+	succeeded, failed atomic.Uint64
+	lastFailed        atomic.Bool
+}
+
+func (*reloadCollector) Describe(out chan<- *prometheus.Desc) {
+	out <- reloadsDesc
+	out <- lastReloadDesc
+}
+
+func (r *reloadCollector) Collect(metrics chan<- prometheus.Metric) {
+	out := samples(metrics)
+	out.counter(reloadsDesc, r.succeeded.Load(), "success")
+	out.counter(reloadsDesc, r.failed.Load(), "failure")
+	out.gauge(lastReloadDesc, oneIf(!r.lastFailed.Load()))
 }
