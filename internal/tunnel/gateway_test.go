@@ -75,11 +75,11 @@ func TestASiteWhoseCAIsDroppedKeepsItsLinksAndGetsNoMore(t *testing.T) {
 }
 
 // dialBare opens a tunnel with no Site to manage it.
-func (r *rig) dialBare(node string) (*outbound, error) {
+func (r *rig) dialBare(gateway netip.AddrPort, node string) (*outbound, error) {
 	files := testkit.CertFiles(r.t, r.ca.Node(node))
 	loaded, err := loadCredentials(r.store, files.Cert, files.Key, files.CA)
 	must(r.t, err)
-	tunnel, err := dialTunnel(r.t.Context(), addrPort(r.socket.LocalAddr()), loaded.siteTLS("gateway"), &quota{}, func() {})
+	tunnel, err := dialTunnel(r.t.Context(), gateway, loaded.siteTLS("gateway"), &quota{}, func() {})
 	if err == nil {
 		r.t.Cleanup(func() { tunnel.close(); <-tunnel.ended })
 	}
@@ -91,7 +91,7 @@ func TestLimitsHoldAcrossASitesTunnels(t *testing.T) {
 	var last *outbound
 	for range maxTunnelsPerSite {
 		var err error
-		last, err = r.dialBare("exec")
+		last, err = r.dialBare(r.direct(), "exec")
 		must(t, err)
 		for range maxStreamsPerSite / maxTunnelsPerSite {
 			raw, err := last.conn.OpenStream()
@@ -99,7 +99,7 @@ func TestLimitsHoldAcrossASitesTunnels(t *testing.T) {
 			say(t, raw, hello)
 		}
 	}
-	if _, err := r.dialBare("exec"); err == nil || !strings.Contains(describe(err), "limit of 4 tunnels") {
+	if _, err := r.dialBare(r.direct(), "exec"); err == nil || !strings.Contains(describe(err), "limit of 4 tunnels") {
 		t.Errorf("one tunnel too many: %v", err)
 	}
 	testkit.Eventually(t, "the streams", func() bool { return len(r.arrivals) == maxStreamsPerSite })
@@ -110,7 +110,7 @@ func TestLimitsHoldAcrossASitesTunnels(t *testing.T) {
 	r.log.wait(t, "limit of 2048")
 
 	// Another site is not affected.
-	neighbour, err := r.dialBare("neighbour")
+	neighbour, err := r.dialBare(r.direct(), "neighbour")
 	must(t, err)
 	admitted, err := neighbour.openStream(t.Context())
 	must(t, err)
@@ -130,7 +130,8 @@ func TestASilentTunnelGivesWayToANewOne(t *testing.T) {
 	for range maxTunnelsPerSite - 1 {
 		r.sites["exec"].tunnels = append(r.sites["exec"].tunnels, &inbound{started: time.Now().Add(time.Hour)})
 	}
-	tunnel, err := newRig(t).dialBare("exec")
+	rig := newRig(t)
+	tunnel, err := rig.dialBare(rig.direct(), "exec")
 	must(t, err)
 	if stale, err := r.join(&inbound{site: "exec"}, tunnel.conn, tunnel.control); stale != silent || err != nil {
 		t.Errorf("got %p, %v; want %p", stale, err, silent)
@@ -143,7 +144,7 @@ func TestSourcesMustProveThemselvesUnderLoad(t *testing.T) {
 		_, err := r.gateway.gate.enter(r.socket.LocalAddr(), false)
 		must(t, err)
 	}
-	_, err := r.dialBare("exec")
+	_, err := r.dialBare(r.direct(), "exec")
 	must(t, err)
 	if testutil.ToFloat64(r.gateway.metrics.retries) == 0 {
 		t.Error("no Retry was sent")

@@ -16,7 +16,7 @@ import (
 
 const (
 	watchInterval = 250 * time.Millisecond
-	// nudgeAfter is the silence after which the site sends afresh; see [outbound.watch].
+	// nudgeAfter is the silence after which the site sends afresh; see [sparePath].
 	nudgeAfter = time.Second
 	// doubtAfter is the silence after which the site dials a second tunnel.
 	doubtAfter = 3 * time.Second
@@ -30,6 +30,7 @@ const (
 type outbound struct {
 	*link
 	socket  *socket
+	spare   *sparePath
 	gateway netip.AddrPort
 	// doubted is true while the gateway has been silent for doubtAfter.
 	doubted atomic.Bool
@@ -63,6 +64,9 @@ func dialTunnel(ctx context.Context, gateway netip.AddrPort, tlsConfig *tls.Conf
 	if err == nil {
 		control, err = conn.OpenStream()
 	}
+	if err == nil {
+		t.spare, err = newSparePath(conn, t.socket, network)
+	}
 	if err != nil {
 		release()
 		if unsent := t.socket.lastError.Load(); unsent != nil {
@@ -74,9 +78,10 @@ func dialTunnel(ctx context.Context, gateway netip.AddrPort, tlsConfig *tls.Conf
 	go func() {
 		defer close(t.ended)
 		var watching sync.WaitGroup
-		watching.Go(func() { t.watch(transport, onDoubt) })
+		watching.Go(func() { t.watch(onDoubt) })
 		_ = t.run(t.onBeat) // The connection's context holds the cause.
 		watching.Wait()
+		t.spare.release()
 		release()
 	}()
 	// In TLS 1.3 the client finishes before its certificate has been checked.
@@ -152,20 +157,7 @@ func (t *outbound) openStream(ctx context.Context) (*stream, error) {
 }
 
 // watch sends the heartbeats and acts on silence.
-//
-// With its congestion window full, quic-go sends only when a timer fires that
-// doubles each time, and a move to a new address takes two such packets: after
-// a gap of 5 s the tunnel could stay silent for 20 s, which is all that
-// Receptor bears. Switching paths empties the window, so watch keeps a path on
-// the same socket ready, and switches to it after each second of silence.
-func (t *outbound) watch(transport *quic.Transport, onDoubt func()) {
-	nudge := func() {}
-	if path, err := t.conn.AddPath(transport); err == nil {
-		var probing sync.WaitGroup
-		defer probing.Wait()
-		probing.Go(func() { _ = path.Probe(t.conn.Context()) }) // Fails only with the connection.
-		nudge = func() { _ = path.Switch() }                    // Until it is probed, the timer has to do.
-	}
+func (t *outbound) watch(onDoubt func()) {
 	ticker := time.NewTicker(watchInterval)
 	defer ticker.Stop()
 	var received uint64
@@ -186,7 +178,7 @@ func (t *outbound) watch(transport *quic.Transport, onDoubt func()) {
 		}
 		if now.Sub(nudged) >= nudgeAfter {
 			nudged = now
-			nudge()
+			t.spare.resend()
 			t.ping()
 		} else if now.Sub(lastPing) >= heartbeat {
 			t.ping()

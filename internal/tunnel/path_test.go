@@ -22,6 +22,9 @@ type path struct {
 	mappings map[netip.AddrPort]*net.UDPConn
 	drop     func(size int) bool
 	dropped  int
+	// other, if set, gets every port but the first, as a load balancer's second replica might.
+	other netip.AddrPort
+	first netip.AddrPort
 }
 
 func newPath(t *testing.T) *path {
@@ -69,7 +72,14 @@ func (p *path) toGateway(packet []byte, site netip.AddrPort) {
 			p.relay(mapping, func(reply []byte, _ netip.AddrPort) { _, _ = p.front.WriteToUDPAddrPort(reply, site) })
 		})
 	}
-	_, _ = mapping.WriteToUDPAddrPort(packet, p.gateway)
+	if !p.first.IsValid() {
+		p.first = site
+	}
+	if p.other.IsValid() && site != p.first {
+		_, _ = mapping.WriteToUDPAddrPort(packet, p.other)
+	} else {
+		_, _ = mapping.WriteToUDPAddrPort(packet, p.gateway)
+	}
 }
 
 func (p *path) leadTo(gateway net.Addr) {
@@ -99,6 +109,12 @@ func (p *path) drops() int {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.dropped
+}
+
+func (p *path) ports() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.mappings)
 }
 
 func everything(int) bool { return true }

@@ -118,6 +118,9 @@ func (r *rig) startGateway() {
 	r.path.leadTo(r.socket.LocalAddr())
 }
 
+// direct is the gateway's address, past the path.
+func (r *rig) direct() netip.AddrPort { return addrPort(r.socket.LocalAddr()) }
+
 func (r *rig) ServeConn(conn net.Conn, transport, site string) {
 	r.arrivals <- arrival{conn.(duplex), transport, site}
 }

@@ -48,9 +48,9 @@ var silenceLibraryWarning = sync.OnceFunc(func() {
 	_ = os.Setenv("QUIC_GO_DISABLE_RECEIVE_BUFFER_WARNING", "true") // At worst, it warns twice.
 })
 
-func newTransport(s *socket) *quic.Transport {
+func newTransport(conn net.PacketConn) *quic.Transport {
 	silenceLibraryWarning()
-	return &quic.Transport{Conn: s, ConnectionIDLength: connectionIDLength}
+	return &quic.Transport{Conn: conn, ConnectionIDLength: connectionIDLength}
 }
 
 // wantedBuffer is the size that quic-go asks the kernel for.

@@ -37,7 +37,8 @@ func TestAnUploadOutlivesAnOutageThatEndsOnANewAddress(t *testing.T) {
 	r := newRig(t)
 	site := r.startSite(transportQUIC)
 	peer, far := site.connect()
-	must(t, exchange(peer, far, 1<<20))
+	tunnel, _, _ := site.uplink.state()
+	testkit.Eventually(t, "the spare path", tunnel.spare.proven.Load)
 	r.path.spoil(everything)
 	done := make(chan error)
 	go func() { done <- exchange(peer, far, 1<<20) }()
@@ -50,6 +51,20 @@ func TestAnUploadOutlivesAnOutageThatEndsOnANewAddress(t *testing.T) {
 	far.Close()
 	site.waitUp()
 	testkit.Eventually(t, "any spare tunnel to close", func() bool { return r.gateway.roster.census().tunnels == 1 })
+}
+
+func TestTheSparePathsProbeMayReachAnotherReplica(t *testing.T) {
+	r := newRig(t)
+	r.path.mu.Lock()
+	r.path.other = r.path.gateway
+	r.path.mu.Unlock()
+	r.startGateway()
+	tunnel, err := r.dialBare(netip.MustParseAddrPort(r.path.address), "exec")
+	must(t, err)
+	testkit.Eventually(t, "the probe", func() bool { return r.path.ports() == 2 })
+	for range 50 {
+		must(t, tunnel.confirm(t.Context()))
+	}
 }
 
 func TestTwoPercentLoss(t *testing.T) {
@@ -132,6 +147,13 @@ func TestAnIdleSiteLearnsOfACrashFromAStatelessReset(t *testing.T) {
 	r := newRig(t)
 	site := r.startSite(transportQUIC)
 	peer, _ := site.connect()
+	// From the second heartbeat on, the site sends nothing larger.
+	tunnel, _, _ := site.uplink.state()
+	testkit.Eventually(t, "the tunnel to idle", func() bool {
+		tunnel.beatMu.Lock()
+		defer tunnel.beatMu.Unlock()
+		return tunnel.ponged > 2
+	})
 	r.startGateway() // To the site, the first one is gone without a word.
 	expectEnd(t, peer, "", syscall.ECONNRESET)
 	site.journal.wait(t, "the gateway has restarted")
