@@ -47,6 +47,7 @@ func New(out io.Writer, format, level string) (*Log, error) {
 	case "", "text":
 		logger = func(w io.Writer) *slog.Logger { return slog.New(slog.NewTextHandler(w, options)) }
 	case "json":
+		options.ReplaceAttr = forJSON
 		logger = func(w io.Writer) *slog.Logger { return slog.New(slog.NewJSONHandler(w, options)) }
 	default:
 		return nil, fmt.Errorf("--log-format %.100q: use text or json", format)
@@ -55,6 +56,19 @@ func New(out io.Writer, format, level string) (*Log, error) {
 		logger(w).Error("log lines were dropped because the log's reader did not keep up", "dropped", dropped)
 	})
 	return &Log{Logger: logger(q), queue: q}, nil
+}
+
+// forJSON gives durations in seconds, as status and the metrics do.
+func forJSON(_ []string, attr slog.Attr) slog.Attr {
+	switch attr.Value.Kind() {
+	case slog.KindDuration:
+		return slog.Float64(attr.Key, attr.Value.Duration().Seconds())
+	case slog.KindAny:
+		if level, ok := attr.Value.Any().(slog.Level); ok {
+			return slog.String(attr.Key, level.String()) // It spares each line a json.Marshal.
+		}
+	}
+	return attr
 }
 
 func parseLevel(level string) (slog.Level, error) {

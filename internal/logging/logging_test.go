@@ -66,6 +66,16 @@ func TestLevelFilters(t *testing.T) {
 	}
 }
 
+func TestJSONGivesDurationsInSeconds(t *testing.T) {
+	var out reader
+	log := open(t, &out, "json", "info")
+	log.Info("closed", "duration", 1500*time.Millisecond)
+	finish(log)
+	if text := out.text(); !strings.HasSuffix(text, `"level":"INFO","msg":"closed","duration":1.5}`+"\n") {
+		t.Errorf("logged %q", text)
+	}
+}
+
 func TestBlockedReaderCostsOnlyCountedLines(t *testing.T) {
 	var out reader
 	out.gate.Lock()

@@ -1,0 +1,60 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"runtime"
+
+	"github.com/spf13/pflag"
+
+	"github.com/meshgate/meshgate/internal/app"
+	"github.com/meshgate/meshgate/internal/config"
+	"github.com/meshgate/meshgate/internal/logging"
+)
+
+func init() {
+	register(command{
+		name:    "serve",
+		summary: "Run the gateway (the default command)",
+		about: `Run the gateway: accept Receptor peers, and send each to the hop that its SNI names.
+With no route, config file or cluster, everything goes to 127.0.0.1:27199.
+
+SIGHUP reloads the configuration, and SIGUSR2 hands every connection to the binary
+now on disk. SIGTERM and Ctrl-C drain and exit; a second signal stops at once.`,
+		examples: `
+# One hop, on port 443
+meshgate --route mesh.example.com=hop:27199
+
+# A standby hop, peers that dial by IP, and metrics
+meshgate --listen :8443 --route mesh.example.com=hop-a,hop-b --route 203.0.113.7=hop-a \
+  --metrics-listen 127.0.0.1:9090
+
+# Routes from a file that is reloaded when it changes, or from the cluster
+meshgate --config /etc/meshgate/meshgate.yaml
+meshgate --kubernetes --namespace awx`,
+		ownsSignals: true,
+		bind: func(set *pflag.FlagSet) action {
+			flags := config.BindFlags(set)
+			return func(context.Context, []string) error { return serve(flags) }
+		},
+	})
+}
+
+func serve(flags *config.Flags) error {
+	log, err := logging.Stderr(flags.LogFormat, flags.LogLevel)
+	if err != nil {
+		return badUsage(err)
+	}
+	defer log.Close()
+
+	// An event loop keeps its processor while it waits in the kernel, so the
+	// rest of the program needs as many again.
+	workers := runtime.GOMAXPROCS(0)
+	runtime.GOMAXPROCS(2 * workers)
+
+	err = app.Run(app.Options{Flags: flags, Log: log, Version: buildVersion(), Workers: workers})
+	if errors.As(err, new(app.ConfigError)) {
+		return badUsage(err)
+	}
+	return err
+}

@@ -1,0 +1,17 @@
+package main
+
+import "github.com/meshgate/meshgate/internal/admin"
+
+func init() {
+	register(command{
+		name:    "upgrade",
+		summary: "Move the running gateway's connections to the binary now on disk",
+		about: `Have the running gateway start the binary that is now at its path, and hand it the
+listeners and every passthrough connection. Relay and tunnel peers redial.
+After a failure the old process serves as before, and the exit code is 1.`,
+		examples: `
+install meshgate /usr/local/bin/meshgate && meshgate upgrade
+meshgate upgrade --control-socket /run/meshgate/control.sock`,
+		bind: askGateway(admin.Client.Upgrade),
+	})
+}

@@ -1,0 +1,134 @@
+package app
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/meshgate/meshgate/internal/admin"
+	"github.com/meshgate/meshgate/internal/sockets"
+	"github.com/meshgate/meshgate/metrics"
+)
+
+// lastRepliesTimeout is how long an exit waits for answers in flight.
+const lastRepliesTimeout = 5 * time.Second
+
+// adminServers is the metrics listener and the control socket. Either may be absent.
+type adminServers struct {
+	exporter                     *metrics.Exporter
+	webListener, controlListener net.Listener
+	web                          *admin.Web
+	control                      *admin.Control
+}
+
+func (g *gateway) exportMetrics() error {
+	g.admin.exporter = metrics.NewExporter(metrics.Options{
+		Stats:               g.proxy.Stats,
+		Version:             g.options.Version,
+		Ready:               func() bool { return g.ready.Load() && g.signals.stop.Err() == nil },
+		CertificateExpiries: g.certs.Expiries,
+	})
+	dropped := prometheus.NewCounterFunc(prometheus.CounterOpts{
+		Name: "meshgate_log_lines_dropped_total",
+		Help: "Log lines lost because the log's reader did not keep up.",
+	}, func() float64 { return float64(g.options.Log.Dropped()) })
+	if err := g.admin.exporter.Register(dropped); err != nil {
+		return err
+	}
+	return g.admin.exporter.Register(&g.tunnels)
+}
+
+func (g *gateway) bindAdmin() error {
+	if address := g.flags.MetricsListen; address != "" {
+		listener, err := g.passed.Listener(sockets.Metrics, address)
+		if listener == nil && err == nil {
+			listener, err = net.Listen("tcp", address)
+		}
+		if err != nil {
+			return fmt.Errorf("--metrics-listen: %w", err)
+		}
+		g.admin.webListener = listener
+	}
+
+	listener, err := g.passed.Listener(sockets.Control, g.flags.ControlSocket)
+	if listener == nil && err == nil {
+		listener, err = admin.Listen(g.flags.ControlSocket)
+	}
+	switch {
+	case err == nil:
+		g.admin.controlListener = listener
+	case g.flags.ControlSocket == "":
+		g.log.Warn("there is no control socket, so status, disconnect, reload and upgrade cannot reach this process; signals still work", "error", err)
+	default:
+		return err
+	}
+	return nil
+}
+
+func (g *gateway) serveAdmin() {
+	if g.admin.webListener != nil {
+		g.admin.web = admin.ServeWeb(g.admin.webListener, admin.WebOptions{
+			Metrics:    g.admin.exporter,
+			StatusPage: g.flags.StatusPage,
+			Gateway:    g.proxy,
+			Version:    g.options.Version,
+			Logger:     g.log,
+		})
+	}
+	if g.admin.controlListener != nil {
+		successor := admin.Client{Socket: g.admin.controlListener.Addr().String()}
+		reload := func() (string, error) { return g.reload("command") }
+		g.admin.control = admin.ServeControl(g.admin.controlListener, admin.ControlOptions{
+			Gateway: g.proxy,
+			Version: g.options.Version,
+			Reload:  func() (string, error) { return g.submit(reload, successor.Reload) },
+			Upgrade: func() (string, error) { return g.submit(g.upgrade, successor.Upgrade) },
+		})
+	}
+}
+
+// submit runs a client's request in its turn. One that was waiting behind an
+// upgrade is forwarded to the new process.
+func (g *gateway) submit(do func() (string, error), forward func(context.Context) (string, error)) (message string, err error) {
+	done := make(chan struct{})
+	request := func() {
+		defer close(done)
+		message, err = do()
+	}
+	select {
+	case g.requests <- request:
+		<-done
+		return message, err
+	case <-g.serving.Done():
+	}
+	if g.replaced.Load() {
+		return forward(g.signals.abort)
+	}
+	return "", errStopping
+}
+
+// stopAccepting leaves both sockets to the new process.
+func (a *adminServers) stopAccepting(ctx context.Context) {
+	if a.controlListener != nil {
+		a.controlListener.Close()
+	}
+	if a.web != nil {
+		_ = a.web.Shutdown(ctx) // It bounds its own wait.
+		a.web = nil
+	}
+}
+
+func (a *adminServers) close(ctx context.Context, timeout time.Duration) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	if a.control != nil {
+		_ = a.control.Shutdown(ctx) // A client that is cut off says so itself.
+	}
+	a.stopAccepting(ctx)
+	if a.webListener != nil {
+		a.webListener.Close()
+	}
+}

@@ -1,0 +1,91 @@
+package app
+
+import (
+	"log/slog"
+	"time"
+
+	"github.com/meshgate/meshgate/internal/config"
+	"github.com/meshgate/meshgate/internal/kube"
+	"github.com/meshgate/meshgate/proxy"
+)
+
+// cluster is the routes that come from Kubernetes. Its zero value is off.
+type cluster struct {
+	// updates holds only the latest set of routes.
+	updates chan []proxy.Route
+	routes  []proxy.Route
+	synced  bool
+}
+
+func clusterOptions(flags *config.Flags, log *slog.Logger) kube.Options {
+	return kube.Options{
+		Kubeconfig:     flags.Kubeconfig,
+		Namespaces:     flags.Namespaces,
+		AllNamespaces:  flags.AllNamespaces,
+		IngressClasses: flags.IngressClasses,
+		PublishService: flags.PublishService,
+		Logger:         log,
+	}
+}
+
+func (g *gateway) watchCluster() error {
+	if !g.flags.Kubernetes {
+		return nil
+	}
+	source, err := kube.New(clusterOptions(g.flags, g.log))
+	if err != nil {
+		return ConfigError{err}
+	}
+	updates := make(chan []proxy.Route, 1)
+	g.cluster.updates = updates
+	g.background.Go(func() {
+		err := source.Run(g.serving, func(routes []proxy.Route) {
+			select {
+			case <-updates:
+			default:
+			}
+			updates <- routes
+		})
+		if err != nil && g.serving.Err() == nil {
+			g.log.Error("the cluster is no longer watched; its last routes stay", "error", err)
+		}
+	})
+	return nil
+}
+
+func (g *gateway) routesLoaded() bool { return !g.flags.Kubernetes || g.cluster.synced }
+
+// awaitCluster waits for the cluster's first routes, or until patience ends.
+func (g *gateway) awaitCluster(patience <-chan time.Time) error {
+	if g.routesLoaded() {
+		return nil
+	}
+	select {
+	case routes := <-g.cluster.updates:
+		return g.applyCluster(routes)
+	case <-patience:
+		g.log.Warn("the cluster has not answered yet; serving the other routes, and not ready until it does")
+		return nil
+	case <-g.signals.stop.Done():
+		return errStopping
+	}
+}
+
+func (g *gateway) updateCluster(routes []proxy.Route) {
+	if err := g.applyCluster(routes); err != nil {
+		g.log.Error("the cluster's routes were refused; the last ones stay", "error", err)
+	} else if !g.ready.Load() {
+		g.announceReady()
+	}
+}
+
+func (g *gateway) applyCluster(routes []proxy.Route) error {
+	merged, err := g.applyRoutes(g.settings, g.relays.handlers, routes)
+	if err != nil {
+		return err
+	}
+	g.cluster.routes, g.cluster.synced = routes, true
+	g.warn(merged.Warnings)
+	g.log.Debug("applied the cluster's routes", "routes", len(routes))
+	return nil
+}

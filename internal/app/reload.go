@@ -1,0 +1,118 @@
+package app
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+
+	"github.com/meshgate/meshgate/internal/config"
+	"github.com/meshgate/meshgate/proxy"
+)
+
+// maxWarnings bounds what one reload prints; meshgate check prints them all.
+const maxWarnings = 50
+
+func (g *gateway) reload(trigger string) (string, error) {
+	if g.ready.Load() {
+		g.notifyReloading()
+		defer g.notifyReady()
+	}
+	settings, err := config.Load(g.flags)
+	if err == nil {
+		err = g.apply(settings)
+	}
+	g.admin.exporter.ObserveReload(err)
+	if err != nil {
+		g.log.Error("reload failed; the running configuration stays", "trigger", trigger, "error", err)
+		return "", fmt.Errorf("reload failed, and the running configuration stays: %w", err)
+	}
+	if err := g.tunnels.start(); err != nil {
+		g.log.Error("the tunnel did not start", "error", err)
+	}
+	g.announceListeners()
+	g.log.Info("reloaded", "trigger", trigger, "routes", g.routeCount)
+
+	lines := []string{fmt.Sprintf("reloaded: %s on %s", count(g.routeCount, "route"), count(len(g.proxy.Addrs()), "listener"))}
+	for _, warning := range g.warnings {
+		lines = append(lines, "warning: "+warning)
+	}
+	return strings.Join(lines, "\n"), nil
+}
+
+// apply is all or nothing. The relay and the tunnel prepare first, and commit
+// once the proxy, the last part that can refuse, has taken its share.
+func (g *gateway) apply(settings *config.Settings) error {
+	defer g.forgetUnusedCertificates()
+	warnings := g.useActivatedSockets(settings)
+	handlers, commitRelays, err := g.relays.prepare(settings.Relays)
+	if err != nil {
+		return ConfigError{err}
+	}
+	change, err := g.prepareTunnel(settings.Tunnel)
+	if err != nil {
+		return err
+	}
+	merged, err := g.applyRoutes(settings, handlers, g.cluster.routes)
+	if err != nil {
+		change.abandon()
+		return err
+	}
+	commitRelays()
+	change.commit()
+	g.settings, g.warnings = settings, nil
+	g.warn(append(warnings, merged.Warnings...))
+	return nil
+}
+
+// applyRoutes gives the proxy the routes of every source.
+func (g *gateway) applyRoutes(settings *config.Settings, handlers map[string]proxy.Handler, cluster []proxy.Route) (*config.Settings, error) {
+	merged := settings.WithClusterRoutes(cluster)
+	for i, route := range merged.Proxy.Routes {
+		merged.Proxy.Routes[i].Handler = handlers[route.Host]
+	}
+	err := g.proxy.Apply(merged.Proxy)
+	switch {
+	case errors.As(err, new(*net.OpError)):
+		return nil, withBindAdvice(err, g.executable)
+	case err != nil:
+		return nil, ConfigError{err}
+	}
+	g.routeCount = len(merged.Proxy.Routes)
+	return merged, nil
+}
+
+// warn logs those of the warnings in force that are new.
+func (g *gateway) warn(warnings []string) {
+	if more := len(warnings) - maxWarnings; more > 0 {
+		warnings = append(warnings[:maxWarnings:maxWarnings], fmt.Sprintf("%s; meshgate check lists them", count(more, "more warning")))
+	}
+	for _, warning := range warnings {
+		if !slices.Contains(g.warnings, warning) {
+			g.log.Warn(warning)
+		}
+	}
+	g.warnings = warnings
+}
+
+func (g *gateway) forgetUnusedCertificates() {
+	if g.settings == nil {
+		return
+	}
+	var files []string
+	for _, r := range g.settings.Relays {
+		files = append(files, r.Cert, r.Key, r.ClientCA, r.BackendCA, r.BackendCert, r.BackendKey)
+	}
+	if t := g.settings.Tunnel; t != nil {
+		files = append(files, t.Cert, t.Key, t.ClientCA)
+	}
+	g.certs.Retain(files...)
+}
+
+func count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}

@@ -1,0 +1,6 @@
+package app
+
+import "os"
+
+// Windows has no SIGUSR2.
+func notifyUpgrade(chan<- os.Signal) {}

@@ -1,0 +1,162 @@
+package app
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/meshgate/meshgate/internal/certs"
+	"github.com/meshgate/meshgate/internal/config"
+	"github.com/meshgate/meshgate/internal/filewatch"
+	"github.com/meshgate/meshgate/internal/sockets"
+	"github.com/meshgate/meshgate/internal/upgrade"
+	"github.com/meshgate/meshgate/proxy"
+)
+
+// firstSyncWait is how long peers wait in the listen queue for the cluster's
+// routes. After that the other routes must not depend on the API server.
+const firstSyncWait = 5 * time.Second
+
+const portableEngine = "portable"
+
+var errStopping = errors.New("the gateway is shutting down")
+
+// start brings the gateway up. The predecessor is nil unless this is an upgrade.
+func (g *gateway) start(predecessor *upgrade.Predecessor) error {
+	if err := g.adopt(predecessor); err != nil {
+		return err
+	}
+	if g.flags.Config != "" {
+		g.watchFile()
+	}
+	settings, err := config.Load(g.flags)
+	if err != nil {
+		return ConfigError{err}
+	}
+	if err := g.assemble(); err != nil {
+		return err
+	}
+	if err := g.apply(settings); err != nil {
+		return err
+	}
+	if err := g.bindAdmin(); err != nil {
+		return err
+	}
+	g.passed.CloseInherited()
+
+	if predecessor == nil {
+		err = g.startAfresh()
+	} else {
+		err = g.takeOver(predecessor)
+	}
+	if err != nil {
+		return err
+	}
+	if err := g.tunnels.start(); err != nil {
+		g.log.Error("the tunnel did not start", "error", err)
+	}
+	g.feedWatchdog()
+	g.announceListeners()
+	if g.routesLoaded() {
+		g.announceReady()
+	}
+	return nil
+}
+
+// adopt takes the sockets that the process was started with.
+func (g *gateway) adopt(predecessor *upgrade.Predecessor) (err error) {
+	var passed []sockets.Socket
+	if predecessor != nil {
+		g.executable, passed = predecessor.Executable, predecessor.Sockets
+	} else {
+		// Only an upgrade needs the path, and it reports a missing one.
+		g.executable, _ = upgrade.Executable()
+		if passed, err = sockets.FromSystemd(); err != nil {
+			return err
+		}
+	}
+	set, err := sockets.Adopt(passed)
+	if err == nil {
+		g.passed = set
+	}
+	return err
+}
+
+// watchFile must come before the first read, so that no change is missed.
+func (g *gateway) watchFile() {
+	watcher := filewatch.New([]string{g.flags.Config}, g.log)
+	g.background.Go(func() {
+		err := watcher.Run(g.serving, func() {
+			select {
+			case g.fileChanged <- struct{}{}:
+			default:
+			}
+		})
+		if err != nil {
+			g.log.Warn("the config file is not watched; reload with SIGHUP or meshgate reload", "error", err)
+		}
+	})
+}
+
+// assemble makes the parts that last as long as the process.
+func (g *gateway) assemble() (err error) {
+	g.certs = certs.NewStore(g.log)
+	g.relays = newRelays(g.certs, g.log)
+	g.proxy, err = proxy.New(proxy.Options{
+		Logger:   g.log,
+		Portable: g.flags.Engine == portableEngine,
+		Workers:  g.options.Workers,
+		Listen:   g.passedListener,
+	})
+	if err != nil {
+		return err
+	}
+	if err := g.exportMetrics(); err != nil {
+		return err
+	}
+	return g.watchCluster()
+}
+
+func (g *gateway) startAfresh() error {
+	if err := writePIDFile(g.flags.PIDFile, os.Getpid()); err != nil {
+		return err
+	}
+	g.serveAdmin()
+	if err := g.awaitCluster(time.After(firstSyncWait)); err != nil {
+		return err
+	}
+	g.proxy.Start()
+	return nil
+}
+
+func (g *gateway) takeOver(predecessor *upgrade.Predecessor) error {
+	// Without the cluster's routes, their connections would begin to drain.
+	if err := g.awaitCluster(nil); err != nil {
+		return err
+	}
+	taken, err := predecessor.TakeOver(g.options.Version, g.proxy, g.proxy.Start)
+	if err != nil {
+		return err
+	}
+	g.log.Info("took over from the old process", "connections", taken)
+	g.ready.Store(true)
+	g.serveAdmin()
+	// The old process does this too, but it may have died.
+	g.nameServingProcess(os.Getpid())
+	predecessor.AwaitRelease()
+	return nil
+}
+
+func (g *gateway) nameServingProcess(pid int) {
+	if err := writePIDFile(g.flags.PIDFile, pid); err != nil {
+		g.log.Error("the pid file does not name the new process", "error", err)
+	}
+	g.notify(fmt.Sprintf("MAINPID=%d", pid))
+}
+
+func (g *gateway) announceReady() {
+	g.ready.Store(true)
+	g.log.Info("ready", "version", g.options.Version, "pid", os.Getpid(), "routes", g.routeCount)
+	g.notifyReady()
+}

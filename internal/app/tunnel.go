@@ -1,0 +1,96 @@
+package app
+
+import (
+	"fmt"
+	"net"
+	"sync/atomic"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/meshgate/meshgate/internal/config"
+	"github.com/meshgate/meshgate/internal/tunnel"
+)
+
+// tunnels is the gateway end of the QUIC tunnel, which a reload can turn on,
+// turn off or move. Its zero value is off.
+type tunnels struct {
+	gateway atomic.Pointer[tunnel.Gateway] // scrapes read it
+	socket  *net.UDPConn
+	started bool
+}
+
+// change is a step that has been prepared and can no longer fail.
+type change struct{ commit, abandon func() }
+
+func (g *gateway) prepareTunnel(next *config.Tunnel) (change, error) {
+	t, nothing := &g.tunnels, func() {}
+	if next == nil {
+		return change{commit: t.close, abandon: nothing}, nil
+	}
+	if running := t.gateway.Load(); running != nil && next.Address == g.settings.Tunnel.Address {
+		commit, err := running.Prepare(*next)
+		return change{commit: commit, abandon: nothing}, err
+	}
+	gateway, err := tunnel.NewGateway(*next, g.certs, g.proxy, g.log)
+	if err != nil {
+		return change{}, ConfigError{err}
+	}
+	socket, err := g.bindTunnel(next.Address)
+	if err != nil {
+		return change{}, withBindAdvice(fmt.Errorf("tunnel: %w", err), g.executable)
+	}
+	return change{
+		commit: func() {
+			t.close()
+			t.gateway.Store(gateway)
+			t.socket = socket
+		},
+		abandon: func() { socket.Close() },
+	}, nil
+}
+
+func (g *gateway) bindTunnel(address string) (*net.UDPConn, error) {
+	if socket, err := g.passed.UDP(address); socket != nil || err != nil {
+		return socket, err
+	}
+	resolved, err := net.ResolveUDPAddr("udp", address)
+	if err != nil {
+		return nil, err
+	}
+	return net.ListenUDP("udp", resolved)
+}
+
+// start is apart from commit because, in an upgrade, two processes must never
+// read the socket at once.
+func (t *tunnels) start() error {
+	gateway := t.gateway.Load()
+	if gateway == nil || t.started {
+		return nil
+	}
+	if err := gateway.Start(t.socket); err != nil {
+		t.close() // The next reload tries again.
+		return err
+	}
+	t.started = true
+	return nil
+}
+
+func (t *tunnels) close() {
+	gateway := t.gateway.Swap(nil)
+	switch {
+	case t.started:
+		_ = gateway.Close() // The sites that were not told find out by themselves.
+	case gateway != nil:
+		t.socket.Close()
+	}
+	t.socket, t.started = nil, false
+}
+
+// Describe names no metric, which tells the registry that they come and go.
+func (*tunnels) Describe(chan<- *prometheus.Desc) {}
+
+func (t *tunnels) Collect(metrics chan<- prometheus.Metric) {
+	if gateway := t.gateway.Load(); gateway != nil {
+		gateway.Collector().Collect(metrics)
+	}
+}

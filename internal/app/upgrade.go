@@ -1,0 +1,121 @@
+package app
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/meshgate/meshgate/internal/sockets"
+	"github.com/meshgate/meshgate/internal/upgrade"
+)
+
+const (
+	readyTimeout = 10 * time.Second
+	// clusterReadyTimeout also covers the first sync with the API server.
+	clusterReadyTimeout = 40 * time.Second
+	// freezeTimeout is well under the 21 s of silence at which Receptor drops a link.
+	freezeTimeout = 5 * time.Second
+)
+
+func (g *gateway) upgrade() (string, error) {
+	g.log.Info("upgrading", "executable", g.executable)
+	successor, outcome, err := g.handOver()
+	if err != nil {
+		g.log.Error("upgrade failed; this process keeps serving", "error", err)
+		return "", fmt.Errorf("upgrade failed, and the running process keeps serving: %w", err)
+	}
+	g.successor = successor
+	g.replaced.Store(true)
+	g.stopServing()
+	g.nameServingProcess(successor.PID)
+
+	var relayed, tunnelled int
+	for _, conn := range g.proxy.Connections() {
+		if conn.Transport == "tcp" {
+			relayed++
+		} else {
+			tunnelled++
+		}
+	}
+	g.tunnels.close()
+	successor.Release()
+	g.admin.stopAccepting(g.signals.abort)
+
+	pause := outcome.Pause.Round(10 * time.Microsecond)
+	g.log.Info("upgraded", "pid", successor.PID, "version", successor.Version,
+		"moved", outcome.Moved, "relay", relayed, "tunnel", tunnelled, "pause", pause)
+	message := fmt.Sprintf("upgraded to meshgate %s, process %d: moved %s, paused %s",
+		successor.Version, successor.PID, count(outcome.Moved, "connection"), pause)
+	if relayed+tunnelled > 0 {
+		message += fmt.Sprintf("\n%s and %s cannot move: the old process closes them, and their peers will redial",
+			count(relayed, "relay connection"), count(tunnelled, "tunnel connection"))
+	}
+	return message, nil
+}
+
+func (g *gateway) handOver() (*upgrade.Successor, upgrade.Outcome, error) {
+	successor, err := g.startSuccessor()
+	if err != nil {
+		return nil, upgrade.Outcome{}, err
+	}
+	outcome, err := successor.HandOver(g.signals.stop, g.proxy)
+	return successor, outcome, err
+}
+
+func (g *gateway) upgradePossible() error {
+	switch err := upgrade.Possible(); {
+	case err != nil:
+		return err
+	case g.flags.Engine == portableEngine:
+		return errors.New("the portable engine cannot hand connections over; restart meshgate instead")
+	case g.executable == "":
+		return errors.New("the path of the running binary is unknown; restart meshgate instead")
+	default:
+		return nil
+	}
+}
+
+func (g *gateway) startSuccessor() (*upgrade.Successor, error) {
+	if err := g.upgradePossible(); err != nil {
+		return nil, err
+	}
+	plan := upgrade.Plan{
+		Executable:    g.executable,
+		Args:          os.Args[1:],
+		Sockets:       g.passed.Activated(""),
+		ReadyTimeout:  readyTimeout,
+		FreezeTimeout: freezeTimeout,
+	}
+	if g.flags.Kubernetes {
+		plan.ReadyTimeout = clusterReadyTimeout
+	}
+	var failures error
+	pass := func(role sockets.Role, address string, conn syscall.Conn) {
+		socket, err := sockets.Borrow(role, address, conn)
+		plan.Sockets, failures = append(plan.Sockets, socket), errors.Join(failures, err)
+	}
+
+	files, err := g.proxy.ListenerFiles()
+	if err != nil {
+		return nil, err
+	}
+	for address, file := range files {
+		defer file.Close()
+		pass(sockets.Proxy, address, file)
+	}
+	if conn, ok := g.admin.webListener.(syscall.Conn); ok {
+		pass(sockets.Metrics, g.flags.MetricsListen, conn)
+	}
+	if conn, ok := g.admin.controlListener.(syscall.Conn); ok {
+		pass(sockets.Control, g.flags.ControlSocket, conn)
+	}
+	if g.tunnels.socket != nil {
+		pass(sockets.Tunnel, g.settings.Tunnel.Address, g.tunnels.socket)
+	}
+	if failures != nil {
+		return nil, failures
+	}
+	return upgrade.Start(plan)
+}
