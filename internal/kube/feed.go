@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/dynamic"
@@ -22,7 +23,11 @@ const (
 	// client-go's own back-off grows to a minute, all of which a peer would
 	// spend waiting for a hop that has moved.
 	retryInterval = 400 * time.Millisecond
-	pollInterval  = 2 * time.Second
+	// A server that is up and keeps failing is spared after quickRetries.
+	quickRetries      = 25
+	slowRetryInterval = 5 * time.Second
+	// pollInterval is how often a missing or forbidden kind is tried.
+	pollInterval = 2 * time.Second
 	// forgetAfter outlasts the 404s of an API server that is starting.
 	forgetAfter = 10 * time.Second
 )
@@ -60,12 +65,20 @@ func (f *feed) api() dynamic.ResourceInterface {
 }
 
 func (f *feed) run(ctx context.Context) {
-	for ctx.Err() == nil {
+	for failures := 0; ctx.Err() == nil; failures++ {
+		started := time.Now()
 		listed, err := f.listAndWatch(ctx)
 		if ctx.Err() != nil {
 			return
 		}
-		sleep(ctx, wait.Jitter(f.settle(ctx, listed, err), 0.25))
+		pause := f.settle(ctx, listed, err)
+		if pause == pollInterval || time.Since(started) > requestTimeout || utilnet.IsConnectionRefused(err) {
+			failures = 0
+		}
+		if failures > quickRetries {
+			pause = slowRetryInterval
+		}
+		sleep(ctx, wait.Jitter(pause, 0.25))
 	}
 }
 

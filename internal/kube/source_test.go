@@ -1,0 +1,142 @@
+package kube
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/proxy"
+)
+
+// scriptedAPI fails in ways that a real API server cannot be told to. It lists
+// one mesh ingress and an Ingress that restricts it, and its watches are silent.
+type scriptedAPI struct {
+	// ingressStatus gives the status of the nth list of Ingresses, from 0.
+	ingressStatus func(n int) int
+
+	mu    sync.Mutex
+	lists int
+}
+
+func (api *scriptedAPI) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Content-Type", "application/json")
+	if r.URL.Query().Has("watch") {
+		_ = http.NewResponseController(w).Flush()
+		<-r.Context().Done()
+		return
+	}
+	var item []byte
+	switch path.Base(r.URL.Path) {
+	case "awxmeshingresses":
+		item = meshFor("a", "a.test").json(0)
+	case "ingresses":
+		api.mu.Lock()
+		w.WriteHeader(api.ingressStatus(api.lists))
+		api.lists++
+		api.mu.Unlock()
+		item = ingressFor("i", "a.test", "a").annotated(nginxAllow, "10.1.0.0/16").json(1)
+	case "routes":
+		w.WriteHeader(http.StatusNotFound)
+		return
+	}
+	fmt.Fprintf(w, `{"apiVersion": "v1", "kind": "List", "metadata": {"resourceVersion": "1"}, "items": [%s]}`, item)
+}
+
+func (api *scriptedAPI) start(t *testing.T) Options {
+	server := httptest.NewServer(api)
+	t.Cleanup(server.Close)
+	return Options{Kubeconfig: testkit.WriteFile(t, t.TempDir(), "kubeconfig", fmt.Sprintf(`
+clusters: [{name: c, cluster: {server: %q}}]
+contexts: [{name: c, context: {cluster: c, namespace: awx}}]
+current-context: c`, server.URL))}
+}
+
+func failing(status, times int) *scriptedAPI {
+	return &scriptedAPI{ingressStatus: func(n int) int {
+		if n < times {
+			return status
+		}
+		return http.StatusOK
+	}}
+}
+
+func firstUpdate(t *testing.T, options Options) (routes []string) {
+	t.Helper()
+	source, err := New(options)
+	if err != nil {
+		t.Fatal(err)
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), testkit.Patience)
+	defer cancel()
+	if err := source.Run(ctx, func(update []proxy.Route) { routes = describe(update); cancel() }); err != nil {
+		t.Fatal(err)
+	}
+	return routes
+}
+
+func TestNoRouteIsServedBeforeItsRestrictionIsSeen(t *testing.T) {
+	for name, api := range map[string]*scriptedAPI{
+		"failing at first":   failing(http.StatusServiceUnavailable, 3),
+		"forbidden at first": failing(http.StatusForbidden, 1),
+		"missing at first":   failing(http.StatusNotFound, 1),
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			if got, want := firstUpdate(t, api.start(t)), []string{"a.test [] from [10.1.0.0/16]"}; !slices.Equal(got, want) {
+				t.Errorf("the first routes are %q, want %q", got, want)
+			}
+		})
+	}
+}
+
+func TestListWarnsOfForbiddenKindsAndFailsOnOthers(t *testing.T) {
+	routes, warnings, err := List(t.Context(), failing(http.StatusForbidden, 1).start(t))
+	if err != nil || len(routes) != 1 || len(warnings) != 2 || !strings.Contains(warnings[0], "ingresses.networking.k8s.io in awx is forbidden") {
+		t.Errorf("with a forbidden kind: %v, %q, %v", routes, warnings, err)
+	}
+	if routes, _, err = List(t.Context(), failing(http.StatusInternalServerError, 1).start(t)); err == nil {
+		t.Errorf("a failed list gave the routes %v", routes)
+	}
+}
+
+func TestObjectsOutlastAShortRefusal(t *testing.T) {
+	source, err := New(failing(http.StatusOK, 0).start(t))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer source.client.close()
+	f := source.feeds[slices.IndexFunc(source.feeds, func(f *feed) bool { return f.resource.Resource == "routes" })]
+	f.items = map[objectName]item{{"awx", "r"}: &object{}}
+	notFound := f.listOnce(t.Context())
+
+	if f.settle(t.Context(), false, notFound); len(f.items) != 1 {
+		t.Error("one 404 dropped the objects")
+	}
+	f.missingSince = time.Now().Add(-2 * forgetAfter)
+	if f.settle(t.Context(), false, notFound); len(f.items) != 0 {
+		t.Error("the objects outlived their kind")
+	}
+}
+
+func TestBadOptionsAreNamed(t *testing.T) {
+	empty := testkit.WriteFile(t, t.TempDir(), "empty", "")
+	t.Setenv("KUBERNETES_SERVICE_HOST", "")
+	for want, options := range map[string]Options{
+		"--namespace":       {Namespaces: []string{""}},
+		"--publish-service": {PublishService: "meshgate"},
+		"--kubeconfig":      {Kubeconfig: empty},
+		"empty.missing":     {Kubeconfig: empty + ".missing"},
+	} {
+		if _, err := New(options); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("the error for %+v is %v, want it to name %s", options, err, want)
+		}
+	}
+}
