@@ -1,0 +1,75 @@
+package doctor
+
+import (
+	"bufio"
+	"bytes"
+	"io"
+	"net/http"
+	"strconv"
+	"strings"
+
+	"github.com/gobwas/ws"
+
+	"github.com/meshgate/meshgate/internal/receptor"
+)
+
+// maxExplanation is how much of a refusal's body is worth quoting.
+const maxExplanation = 200
+
+// answer is what the other end sent above TLS.
+type answer struct {
+	// start holds its first few bytes.
+	start []byte
+	// status is 0 unless it was HTTP.
+	status int
+	// server is the Server header, which Receptor never sends.
+	server string
+	// explanation is a refusal's text, or the reason in a WebSocket close frame.
+	explanation string
+}
+
+func readAnswer(received []byte) answer {
+	a := answer{start: received[:min(len(received), 40)]}
+	stream := bufio.NewReader(bytes.NewReader(received))
+	response, err := http.ReadResponse(stream, nil)
+	if err != nil {
+		return a
+	}
+	defer response.Body.Close()
+	a.status, a.server = response.StatusCode, response.Header.Get("Server")
+	if a.status == http.StatusSwitchingProtocols {
+		a.explanation = closeReason(stream)
+	} else if !strings.Contains(response.Header.Get("Content-Type"), "html") {
+		body, _ := io.ReadAll(io.LimitReader(response.Body, maxExplanation)) // A part will do.
+		a.explanation, _, _ = strings.Cut(strings.TrimSpace(string(body)), "\n")
+	}
+	return a
+}
+
+func closeReason(frames io.Reader) string {
+	header, err := ws.ReadHeader(frames)
+	if err != nil || header.OpCode != ws.OpClose {
+		return ""
+	}
+	payload, _ := io.ReadAll(io.LimitReader(frames, min(header.Length, ws.MaxControlFramePayloadSize))) // A part will do.
+	_, reason := ws.ParseCloseFrameData(payload)
+	return reason
+}
+
+// saying quotes the explanation as the end of a sentence.
+func (a answer) saying() string {
+	if a.explanation == "" {
+		return ""
+	}
+	return ", saying " + strconv.Quote(a.explanation)
+}
+
+// isFramedGreeting recognises the first bytes from a Receptor tcp-listener.
+func isFramedGreeting(start []byte) bool {
+	return len(start) > receptor.FrameHeaderSize+1 &&
+		receptor.TypeRouteUpdate.Is(start[receptor.FrameHeaderSize:]) && start[receptor.FrameHeaderSize+1] == '{'
+}
+
+func statusText(status int) string {
+	return strings.TrimSpace(strconv.Itoa(status) + " " + http.StatusText(status))
+}

@@ -1,0 +1,226 @@
+package doctor
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"crypto/sha512"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/asn1"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/meshgate/meshgate/tlsutil"
+)
+
+const (
+	day        = 24 * time.Hour
+	timeLayout = "2006-01-02 15:04 MST"
+)
+
+func (p *probe) judgeHopCertificate() verdict {
+	if !p.target.usesTLS() {
+		return noTLS
+	}
+	leaf, host := p.chain[0], p.target.host()
+	if p.rootsErr != nil {
+		return fail("The CA file cannot be used: %v.", p.rootsErr).
+			withFix("Give the mesh CA's certificate, in PEM and readable by this user, as --ca or rootcas.")
+	}
+	if p.target.skipVerify {
+		return skip("The node's config sets insecureskipverify, so it accepts any certificate.")
+	}
+	if v, bad := judgeDates("hop's", leaf); bad {
+		return v
+	}
+	trustErr := p.verifyChain()
+	// Only the system's CAs were there to try, and a mesh has its own.
+	unchecked := trustErr != nil && p.roots == nil && !p.target.fromConfig
+	switch {
+	case trustErr != nil && !unchecked:
+		return p.judgeTrust(trustErr)
+	case leaf.VerifyHostname(host) != nil:
+		return fail("The hostname %s is missing from the hop's certificate, which names %s.", host, hostNames(leaf)).
+			withFix("Dial one of its names, or reissue it with this one (external_hostname or external_ipaddress in the AWXMeshIngress).")
+	case !p.target.matchesPins(leaf):
+		return fail("The hop's certificate matches no fingerprint in pinnedservercert.").
+			withFix("If the certificate was renewed on purpose, pin its SHA-256 fingerprint, %x.", sha256.Sum256(leaf.Raw))
+	case unchecked:
+		return skip("It names %s and %s, but its CA %s was not checked.", host, expiry(leaf), nameOf(leaf.Issuer)).
+			withFix("Give the mesh CA's certificate with --ca.")
+	default:
+		return pass("It names %s, is signed by %s, and %s.", host, nameOf(leaf.Issuer), expiry(leaf))
+	}
+}
+
+func (p *probe) verifyChain() error {
+	intermediates := x509.NewCertPool()
+	for _, cert := range p.chain[1:] {
+		intermediates.AddCert(cert)
+	}
+	_, err := p.chain[0].Verify(x509.VerifyOptions{Roots: p.roots, Intermediates: intermediates})
+	return err
+}
+
+func (p *probe) judgeTrust(err error) verdict {
+	issuer := nameOf(p.chain[0].Issuer)
+	if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok {
+		if v, bad := judgeDates("mesh CA's", invalid.Cert); bad {
+			return v
+		}
+		return fail("The hop's certificate is not valid for a server: %.300v.", err).
+			withFix("Reissue it from the mesh CA with receptor --cert-signreq.")
+	}
+	if p.roots == nil {
+		return fail("The hop's certificate is signed by %s, which is not among the system's CAs.", issuer).
+			withFix("Set rootcas in the peer's tls-client to the mesh CA's certificate.")
+	}
+	return fail("The hop's certificate is signed by an unknown CA: %s is not the one in %s.", issuer, p.target.CA).
+		withFix("Give this node the CA certificate of this mesh, or check that the address is the right mesh's.")
+}
+
+func (c Credentials) matchesPins(cert *x509.Certificate) bool {
+	short, long := sha256.Sum256(cert.Raw), sha512.Sum512(cert.Raw)
+	return len(c.pins) == 0 || slices.ContainsFunc(c.pins, func(pin []byte) bool {
+		return bytes.Equal(pin, short[:]) || bytes.Equal(pin, long[:])
+	})
+}
+
+// turnedAway reports whether the server asked for a client certificate and
+// then ended the connection without a word above TLS.
+func (p *probe) turnedAway() bool {
+	return p.certRequest != nil && p.err != nil && !p.timedOut() && len(p.answer.start) == 0
+}
+
+// lacksCertificate reports whether the probe could go no further for want of one.
+func (p *probe) lacksCertificate() bool { return p.client == nil && p.turnedAway() }
+
+func (p *probe) judgeClientCertificate() verdict {
+	switch {
+	case !p.target.usesTLS():
+		return noTLS
+	case p.clientErr != nil:
+		return fail("The client certificate and key cannot be used: %v.", p.clientErr).
+			withFix("Give this node's certificate and the key that was made with it, both readable by this user.")
+	case p.lacksCertificate() && p.target.fromConfig:
+		return fail("The hop requires a client certificate, and the node's config gives this peer none.").
+			withFix("Set the peer's tls to the name of a tls-client that has cert and key.")
+	case p.lacksCertificate():
+		return needCertificate("The hop requires one, and none was given.")
+	case p.client == nil:
+		return skip("None was given, and the server let the connection in without one.")
+	}
+	leaf := p.client.Leaf
+	if v, bad := judgeDates("client", leaf); bad {
+		return v
+	}
+	if v, refused := p.judgeAcceptance(leaf); refused {
+		return v
+	}
+	return p.judgeNodeID(leaf)
+}
+
+func needCertificate(detail string) verdict {
+	return skip("%s", detail).withFix("Give --ca, --cert and --key, or --receptor-config, to check the rest.")
+}
+
+func (p *probe) judgeAcceptance(leaf *x509.Certificate) (v verdict, refused bool) {
+	const fixCA = "Get this node a certificate from the mesh CA, or add its CA to the hop's clientcas."
+	switch {
+	case !p.turnedAway():
+		return v, false
+	case p.certRequest.SupportsCertificate(p.client) != nil && len(p.certRequest.AcceptableCAs) > 0:
+		return fail("The hop does not trust the client certificate's CA %s: it accepts only %s.",
+			nameOf(leaf.Issuer), caNames(p.certRequest.AcceptableCAs)).withFix(fixCA), true
+	case p.alerted(alertCertificateExpired):
+		return fail("The hop says that the client certificate or its CA has expired, though by this machine's clock the certificate %s.", expiry(leaf)).
+			withFix("Set both machines' clocks right, and check the dates of the CA in the hop's clientcas."), true
+	case len(leaf.ExtKeyUsage) > 0 && !slices.Contains(leaf.ExtKeyUsage, x509.ExtKeyUsageClientAuth) && !slices.Contains(leaf.ExtKeyUsage, x509.ExtKeyUsageAny):
+		return fail("The client certificate's extended key usage does not allow client authentication.").
+			withFix("Reissue it with clientAuth, as receptor --cert-signreq does."), true
+	case p.alerted() || p.stopped == stageHandshake:
+		return fail("The hop rejected the client certificate, whose CA is %s (%v).", nameOf(leaf.Issuer), p.err).withFix(fixCA), true
+	default:
+		return v, false
+	}
+}
+
+func (p *probe) judgeNodeID(leaf *x509.Certificate) verdict {
+	ids, _ := tlsutil.NodeIDs(leaf) // A malformed ID counts as none.
+	const fix = "Reissue it with the node's ID as nodeid in receptor --cert-makereq"
+	holder := "It has the node ID " + list(ids)
+	switch {
+	case p.target.skipNodeID && len(ids) == 0:
+		holder = "It has no node ID, which the node's config allows"
+	case p.target.skipNodeID:
+	case len(ids) == 0:
+		return fail("The client certificate holds no Receptor node ID, so Receptor will not start with it.").withFix(fix + ".")
+	case p.target.nodeID != "" && !slices.Contains(ids, p.target.nodeID):
+		return fail("The client certificate is for the node ID %s, but this node is %.253q.", list(ids), p.target.nodeID).
+			withFix(fix + ", or correct the node's id.")
+	}
+	if p.certRequest == nil {
+		return pass("%s, matches its key, and %s; the server did not ask for it.", holder, expiry(leaf))
+	}
+	return pass("%s, matches its key, is signed by %s, and %s.", holder, nameOf(leaf.Issuer), expiry(leaf))
+}
+
+func judgeDates(whose string, cert *x509.Certificate) (v verdict, bad bool) {
+	switch now := time.Now(); {
+	case now.After(cert.NotAfter):
+		return fail("The %s certificate expired on %s.", whose, cert.NotAfter.UTC().Format(timeLayout)).
+			withFix("Renew the %s certificate, and restart the Receptor that uses it.", whose), true
+	case now.Before(cert.NotBefore):
+		return fail("The %s certificate is not valid until %s.", whose, cert.NotBefore.UTC().Format(timeLayout)).
+			withFix("Set the clock right on this machine, where it is %s, or on the one that issued the certificate.", now.UTC().Format(timeLayout)), true
+	default:
+		return v, false
+	}
+}
+
+func expiry(cert *x509.Certificate) string {
+	if days := int(time.Until(cert.NotAfter) / day); days > 1 {
+		return fmt.Sprintf("expires in %d days", days)
+	}
+	return "expires at " + cert.NotAfter.UTC().Format(timeLayout)
+}
+
+func describe(cert *x509.Certificate) string {
+	return nameOf(cert.Subject) + ", signed by " + nameOf(cert.Issuer)
+}
+
+func nameOf(name pkix.Name) string { return list([]string{shortName(name)}) }
+
+func shortName(name pkix.Name) string {
+	if name.CommonName != "" {
+		return name.CommonName
+	}
+	return name.String()
+}
+
+func hostNames(cert *x509.Certificate) string {
+	names := slices.Clone(cert.DNSNames)
+	for _, ip := range cert.IPAddresses {
+		names = append(names, ip.String())
+	}
+	if len(names) == 0 {
+		return "no host"
+	}
+	return list(names)
+}
+
+// caNames lists the distinguished names in a certificate request.
+func caNames(encoded [][]byte) string {
+	var names []string
+	for _, der := range encoded {
+		var sequence pkix.RDNSequence
+		if _, err := asn1.Unmarshal(der, &sequence); err == nil {
+			var name pkix.Name
+			name.FillFromRDNSequence(&sequence)
+			names = append(names, shortName(name))
+		}
+	}
+	return list(names)
+}

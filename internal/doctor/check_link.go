@@ -1,0 +1,86 @@
+package doctor
+
+import (
+	"errors"
+	"net/http"
+)
+
+const (
+	unreached   = "Not checked, for want of a client certificate."
+	fixListener = "Point the route at the hop's ws-listener, and read the hop's log."
+)
+
+func (p *probe) judgeUpgrade() verdict {
+	switch {
+	case !p.target.usesWebSocket():
+		return skip("A tcp-peer does not use WebSocket.")
+	case p.lacksCertificate():
+		return needCertificate(unreached)
+	case p.stopped != stageUpgrade && p.stopped != stageHandshake:
+		return pass("The server switched to WebSocket.")
+	case isFramedGreeting(p.answer.start):
+		return fail("The hop's port is a Receptor tcp-listener, where a WebSocket listener was expected.").
+			withFix("Route to a ws-listener on the hop, or change the node's ws-peer to a tcp-peer.")
+	case p.answer.status != 0:
+		return p.judgeStatus()
+	case len(p.answer.start) > 0:
+		return fail("The server answered the WebSocket upgrade with something other than HTTP, which began %q.", p.answer.start).
+			withFix(fixListener)
+	case p.timedOut():
+		return p.judgeWait("answer the WebSocket upgrade")
+	case !p.target.usesTLS():
+		return fail("The server closed the connection with no answer to the WebSocket upgrade.").
+			withFix("Dial with wss:// if the port expects TLS, and check that the hop runs.")
+	default:
+		return fail("The server closed the connection with no answer to the WebSocket upgrade (%v).", p.err).withFix(fixListener)
+	}
+}
+
+func (p *probe) judgeStatus() verdict {
+	v := fail("The WebSocket upgrade was answered with HTTP %s%s.", statusText(p.answer.status), p.answer.saying())
+	switch status := p.answer.status; {
+	case status == http.StatusSwitchingProtocols:
+		return fail("The server's switch to WebSocket is malformed: %.200v.", p.err).
+			withFix("Remove whatever rewrites HTTP headers between here and the hop.")
+	case status == http.StatusBadRequest && !p.target.usesTLS():
+		return v.withFix("Dial with wss:// if the port expects TLS, or have the proxy forward the Upgrade and Connection headers.")
+	case status == http.StatusUnauthorized, status == http.StatusForbidden:
+		return v.withFix("Check the route's allow_from, allow_nodes and deny_nodes, and that no proxy changes the Host header, which must agree with Origin.")
+	case status == http.StatusNotFound, status == http.StatusMisdirectedRequest:
+		return v.withFix("Make the host and path in the peer's address match the route and the ws-listener's path.")
+	case status >= http.StatusInternalServerError:
+		return v.withFix("Start the hop, or correct the backend address and protocol that the relay or proxy uses for it.")
+	default:
+		return v.withFix("Point the route at the hop's ws-listener, and have any proxy on the way forward the Upgrade and Connection headers.")
+	}
+}
+
+func (p *probe) judgeGreeting() verdict {
+	switch {
+	case p.lacksCertificate():
+		return needCertificate(unreached)
+	case p.err == nil:
+		return pass("The hop's node ID is %.253q.", p.greeter)
+	case errors.Is(p.err, errNotReceptor), errors.Is(p.err, errTooMuch):
+		return fail("The server is not a Receptor hop: %v.", p.err).
+			withFix("Correct the peer's address, or the route's backend.")
+	case !p.target.usesWebSocket():
+		return fail("The server sent no Receptor message, as a tcp-listener would have at once (%v).", p.err).
+			withFix("If the hop has a ws-listener, change the node's tcp-peer to a ws-peer; otherwise give both ends the same use of TLS.")
+	case p.timedOut():
+		return p.judgeWait("send a Receptor message")
+	default:
+		return fail("The server closed the WebSocket before its first Receptor message%s.", p.answer.saying()).
+			withFix("Read the reason in `meshgate status` if the route is a relay, and otherwise in the hop's log.")
+	}
+}
+
+// judgeWait explains silence after the handshake, which is how a relay holds a peer.
+func (p *probe) judgeWait(action string) verdict {
+	if p.meshgate && !p.certificateIsHops() {
+		return fail("The relay did not %s within %v: it is waiting for a hop that is down or silent.", action, p.options.Timeout).
+			withFix(fixHopDown)
+	}
+	return fail("The server stayed silent and did not %s within %v.", action, p.options.Timeout).
+		withFix("Check that the route leads to a Receptor ws-listener that is running and not hung.")
+}

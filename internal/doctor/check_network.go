@@ -1,0 +1,69 @@
+package doctor
+
+import (
+	"errors"
+	"net"
+	"net/http"
+	"strings"
+	"syscall"
+)
+
+func (p *probe) judgeDNS() verdict {
+	host, isName := p.dialHost()
+	if p.stopped == stageDNS {
+		if dnsErr, ok := errors.AsType[*net.DNSError](p.err); ok && dnsErr.IsNotFound {
+			return fail("The name %s does not exist in DNS.", host).
+				withFix("Correct the name, or add a DNS record or hosts entry that points it at the ingress.")
+		}
+		return fail("The DNS look-up of %s failed: %v.", host, p.err).
+			withFix("Check this machine's resolver, or try the rest of the path with --address.")
+	}
+	if p.proxy != nil {
+		return skip("The proxy %s resolves the name.", p.proxy.Host)
+	}
+	if !isName {
+		return skip("%s is an address and needs no look-up.", host)
+	}
+	var addresses []string
+	for _, address := range p.addresses {
+		addresses = append(addresses, address.Unmap().String())
+	}
+	return pass("%s is %.300s.", host, strings.Join(addresses, ", "))
+}
+
+func (p *probe) judgeTCP() verdict {
+	address := p.target.dialAddress()
+	switch {
+	case p.proxy != nil:
+		return p.judgeProxy()
+	case p.stopped != stageTCP:
+		return pass("Connected to %s.", p.connected)
+	case errors.Is(p.err, syscall.ECONNREFUSED):
+		return fail("The connection to %s was refused: the port is closed.", address).
+			withFix("Start the ingress, or correct the port in the peer's address.")
+	case p.timedOut():
+		return fail("%s did not answer a TCP connection within %v: packets are dropped on the way.", address, p.options.Timeout).
+			withFix("Open this port in the firewalls and security groups between here and the ingress.")
+	default:
+		return fail("%s cannot be reached: %v.", address, p.err).
+			withFix("Check the address, and this machine's routes and firewall.")
+	}
+}
+
+func (p *probe) judgeProxy() verdict {
+	address, variable := p.target.dialAddress(), strings.ToUpper(p.target.httpScheme())+"_PROXY"
+	refusal, refused := errors.AsType[proxyRefusal](p.err)
+	switch {
+	case p.stopped != stageTCP:
+		return pass("Connected to %s through the proxy %s, from %s.", address, p.proxy.Host, variable)
+	case refusal.status == http.StatusProxyAuthRequired:
+		return fail("The proxy %s wants a valid user and password (%v).", p.proxy.Host, refusal).
+			withFix("Set %s to http://USER:PASSWORD@%s.", variable, p.proxy.Host)
+	case refused:
+		return fail("The proxy %s would not connect to %s (%v).", p.proxy.Host, address, refusal).
+			withFix("Allow CONNECT to that address on the proxy and check that it can reach it, or list the host in NO_PROXY.")
+	default:
+		return fail("The proxy %s gave no connection to %s: %.300v.", p.proxy.Host, address, p.err).
+			withFix("Correct %s, or list the host in NO_PROXY.", variable)
+	}
+}

@@ -1,0 +1,210 @@
+package doctor
+
+import (
+	"bytes"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+)
+
+// The TLS alerts that tell one cause from another.
+const (
+	alertHandshakeFailure   tls.AlertError = 40
+	alertCertificateExpired tls.AlertError = 45
+	alertAccessDenied       tls.AlertError = 49
+	alertProtocolVersion    tls.AlertError = 70
+	alertInternalError      tls.AlertError = 80
+	alertUnrecognizedName   tls.AlertError = 112
+)
+
+// promptClose separates an ingress that hung up from one that gave up waiting.
+const promptClose = 150 * time.Millisecond
+
+const (
+	fixHopDown = "Start the hop, or correct the route's backend address; `meshgate status` on the gateway shows each backend's last error."
+	fixSilent  = "Point the route at the port of the hop's listener (usually 27199), and restart the hop if it is hung."
+)
+
+var noTLS = skip("The peer's address asks for no TLS.")
+
+func (p *probe) judgeRoute() verdict {
+	if !p.target.usesTLS() {
+		return noTLS
+	}
+	if ingress := p.defaultCertificateOwner(); ingress != "" && p.answer.noSuchSite() {
+		return p.noRoute(ingress + " answered with its default certificate and HTTP " + statusText(p.answer.status))
+	}
+	if _, answered := p.notTLS(); answered || p.stopped != stageHello {
+		if !p.target.sendsSNI() {
+			return pass("A server answered, though a peer that dials an IP sends no SNI.")
+		}
+		return pass("A server answered for %s.", p.target.host())
+	}
+	if p.alerted() {
+		return p.judgeRefusal()
+	}
+	return p.judgeSilence()
+}
+
+func (p *probe) judgeRefusal() verdict {
+	switch {
+	case p.alerted(alertUnrecognizedName):
+		return p.noRoute("it sent the TLS alert unrecognized_name")
+	case p.alerted(alertAccessDenied):
+		return fail("The ingress does not allow this machine's source address (TLS alert access_denied).").
+			withFix("Add the address that the gateway logs as the peer to the route's allow_from.")
+	case p.alerted(alertInternalError):
+		return fail("The ingress has no backend for %s: the hop is down, or else a connection limit is reached (TLS alert internal_error).", p.target.host()).
+			withFix(fixHopDown)
+	case p.alerted(alertProtocolVersion, alertHandshakeFailure):
+		return fail("The server shares no TLS version or cipher with this node (%v).", p.err).
+			withFix("Give both ends the same mintls13, and pass TLS through to the hop.")
+	default:
+		return fail("The server refused the TLS hello (%v).", p.err).
+			withFix("Check that the route leads to the hop's TLS listener, and read the hop's log.")
+	}
+}
+
+// judgeSilence explains a hello that got no answer. A gateway holds a peer
+// while its hop is down, and hangs up on it once a backend has stayed silent.
+func (p *probe) judgeSilence() verdict {
+	waited := formatSeconds(p.took[stageHello].Seconds())
+	switch {
+	case p.timedOut() && p.meshgate && p.options.Timeout < DefaultTimeout:
+		return fail("The gateway was still waiting for the hop after %s: the hop is down, or slow to answer.", waited).
+			withFix(fixHopDown)
+	case p.timedOut() && p.meshgate:
+		return fail("The hop is down: the gateway held the connection for %s while it waited for a backend.", waited).
+			withFix(fixHopDown)
+	case p.timedOut():
+		return fail("The server accepted the connection but stayed silent for %s, which would hang a Receptor peer for good.", waited).
+			withFix(fixSilent)
+	case p.took[stageHello] >= promptClose && p.meshgate:
+		return fail("The backend accepted the connection but stayed silent, and the gateway gave up on it after %s.", waited).
+			withFix(fixSilent)
+	case p.meshgate:
+		return fail("The backend accepted the connection, which then closed with no answer to the TLS hello.").
+			withFix("Point the route at the hop's TLS listener, without send_proxy, which Receptor does not understand.")
+	case !p.target.sendsSNI():
+		return fail("The ingress hung up on the TLS hello: it has no route for a peer that dials by IP and so sends no SNI, or else the hop is down.").
+			withFix("Dial the mesh by name, or give the ingress a default route to a running hop.")
+	default:
+		return fail("The ingress hung up on the TLS hello after %s: it has no route for the SNI %s, or the hop is down or silent.", waited, p.target.host()).
+			withFix("Check that the hop runs, and that the ingress passes exactly this name through to it.")
+	}
+}
+
+func (p *probe) noRoute(evidence string) verdict {
+	if !p.target.sendsSNI() {
+		return fail("A peer that dials by IP sends no SNI, and the ingress has no route for such peers: %s.", evidence).
+			withFix("Dial the mesh by name, or add a route for the address, as in --route %s=HOP.", p.target.host())
+	}
+	return fail("The ingress has no route for the SNI %s: %s.", p.target.host(), evidence).
+		withFix("Correct the name in the peer's address, or add a passthrough route for it, as in --route %s=HOP.", p.target.host())
+}
+
+// noSuchSite reports whether the status is an ingress's answer to an unknown host.
+func (a answer) noSuchSite() bool {
+	return a.status == http.StatusNotFound || a.status == http.StatusServiceUnavailable || a.status == http.StatusMisdirectedRequest
+}
+
+// defaultCertificateOwner names the ingress whose built-in certificate was presented.
+func (p *probe) defaultCertificateOwner() string {
+	if p.chain == nil {
+		return ""
+	}
+	switch leaf := p.chain[0]; {
+	case leaf.Subject.CommonName == "TRAEFIK DEFAULT CERT":
+		return "Traefik"
+	case leaf.Subject.CommonName == "Kubernetes Ingress Controller Fake Certificate":
+		return "ingress-nginx"
+	case strings.HasPrefix(leaf.Issuer.CommonName, "ingress-operator@"):
+		return "the OpenShift router"
+	default:
+		return ""
+	}
+}
+
+// notTLS returns the first bytes of an answer to the hello that was not TLS.
+func (p *probe) notTLS() (start []byte, ok bool) {
+	record, ok := errors.AsType[tls.RecordHeaderError](p.err)
+	return record.RecordHeader[:], ok && p.stopped == stageHello
+}
+
+// certificateIsHops reports whether the certificate names a node, and the same
+// one that greeted, if any did.
+func (p *probe) certificateIsHops() bool {
+	return len(p.hopIDs) > 0 && (p.greeter == "" || slices.Contains(p.hopIDs, p.greeter))
+}
+
+func (p *probe) judgePassthrough() verdict {
+	if !p.target.usesTLS() {
+		return noTLS
+	}
+	if start, answered := p.notTLS(); answered {
+		return judgePlaintext(start)
+	}
+	version := tls.VersionName(p.tlsVersion)
+	switch terminator := p.terminator(); {
+	case terminator != "" && p.options.AllowTermination:
+		return skip("TLS is terminated by %s, which --allow-termination accepts.", terminator)
+	case terminator != "":
+		return fail("TLS is terminated by %s, and not passed through to the hop.", terminator).withFix("%s", p.passthroughFix())
+	case p.stopped == stageHandshake && p.certRequest == nil:
+		return fail("The TLS handshake broke off after the server's certificate: %v.", p.err).
+			withFix("Look for a device on the path that inspects TLS or drops large packets, and read the hop's log.")
+	case p.certificateIsHops():
+		return pass("%s ends at the Receptor node %s.", version, list(p.hopIDs))
+	case p.greeter != "":
+		return pass("%s ends at a relay, or at a hop whose certificate lacks its node ID.", version)
+	default:
+		return pass("%s ends at a server that asks for a client certificate, as a hop or relay does.", version)
+	}
+}
+
+// terminator describes what ended TLS in the hop's place, if anything did.
+func (p *probe) terminator() string {
+	switch owner := p.defaultCertificateOwner(); {
+	case owner != "":
+		return owner + ", with its default certificate"
+	case p.answer.server != "":
+		return fmt.Sprintf("the web server %.60q", p.answer.server)
+	case strings.Contains(p.answer.explanation, "HTTP request to an HTTPS server"):
+		return "a proxy that then sends plain HTTP to the hop's TLS listener"
+	case p.certRequest == nil && !p.certificateIsHops() && (!p.meshgate || p.greeter == "" && !p.timedOut()):
+		return fmt.Sprintf("a server that asks for no client certificate and whose own (%s) lacks the hop's node ID", describe(p.chain[0]))
+	default:
+		return ""
+	}
+}
+
+func (p *probe) passthroughFix() string {
+	switch ingress := strings.ToLower(p.defaultCertificateOwner() + p.answer.server); {
+	case strings.Contains(ingress, "traefik"):
+		return "Route this name with an IngressRouteTCP or TCP router that has tls.passthrough: true."
+	case strings.Contains(ingress, "openshift"):
+		return "Set the Route's spec.tls.termination to passthrough."
+	case strings.Contains(ingress, "nginx"):
+		return "Turn on TLS passthrough: a stream block with ssl_preread in NGINX, or --enable-ssl-passthrough and the ssl-passthrough annotation in ingress-nginx."
+	default:
+		return "Turn on TLS passthrough for this name at the ingress, and exempt it from any TLS inspection on the way."
+	}
+}
+
+func judgePlaintext(start []byte) verdict {
+	switch {
+	case isFramedGreeting(start):
+		return fail("The backend is a Receptor tcp-listener without TLS, not a WebSocket listener with it.").
+			withFix("Route to a ws-listener that has a tls setting, or make the peer a tcp-peer without one.")
+	case bytes.HasPrefix(start, []byte(httpPrefix)):
+		return fail("The server answered the TLS hello in plain HTTP.").
+			withFix("Give the hop's ws-listener a tls setting, or correct the port.")
+	default:
+		return fail("The server does not speak TLS: its answer began %q.", start).
+			withFix("Correct the port in the peer's address or in the route's backend.")
+	}
+}

@@ -1,0 +1,128 @@
+package doctor
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"crypto/tls"
+	"encoding/base64"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"strings"
+	"time"
+
+	socks "golang.org/x/net/proxy"
+)
+
+const (
+	// maxProxyAnswer bounds the head of a proxy's answer to CONNECT.
+	maxProxyAnswer = 64 << 10
+	// identityTimeout is short, as a gateway answers plain HTTP at once.
+	identityTimeout = 3 * time.Second
+)
+
+var proxyPorts = map[string]string{"http": "80", "https": "443"}
+
+// proxyRefusal is a proxy's answer to CONNECT, other than success.
+type proxyRefusal struct{ status int }
+
+func (r proxyRefusal) Error() string { return "HTTP " + statusText(r.status) }
+
+func (p *probe) resolve(ctx context.Context) (err error) {
+	// A tcp-peer ignores the proxy variables.
+	if p.target.usesWebSocket() {
+		p.proxy, err = p.options.proxyFor(&url.URL{Scheme: p.target.httpScheme(), Host: p.target.dialAddress()})
+	}
+	if host, isName := p.dialHost(); err == nil && p.proxy == nil && isName {
+		p.addresses, err = p.options.resolver.LookupNetIP(ctx, "ip", host)
+	}
+	return err
+}
+
+func (p *probe) dialHost() (host string, isName bool) {
+	host, _, _ = net.SplitHostPort(p.target.dialAddress()) // It was checked when parsed.
+	_, err := netip.ParseAddr(host)
+	return host, err != nil
+}
+
+func (p *probe) dial(ctx context.Context) (net.Conn, error) {
+	direct, address := &net.Dialer{Resolver: p.options.resolver}, p.target.dialAddress()
+	if p.proxy == nil {
+		return direct.DialContext(ctx, "tcp", address)
+	}
+	if port, isHTTP := proxyPorts[p.proxy.Scheme]; isHTTP {
+		conn, err := direct.DialContext(ctx, "tcp", net.JoinHostPort(p.proxy.Hostname(), cmp.Or(p.proxy.Port(), port)))
+		if err != nil {
+			return nil, err
+		}
+		return p.tunnel(ctx, conn)
+	}
+	dialer, err := socks.FromURL(p.proxy, direct)
+	if err != nil {
+		return nil, err
+	}
+	return dialer.(socks.ContextDialer).DialContext(ctx, "tcp", address)
+}
+
+// tunnel asks an HTTP proxy for a connection to the target.
+func (p *probe) tunnel(ctx context.Context, socket net.Conn) (net.Conn, error) {
+	conn, address := socket, p.target.dialAddress()
+	if p.proxy.Scheme == "https" {
+		conn = tls.Client(socket, &tls.Config{ServerName: p.proxy.Hostname()})
+	}
+	request := &http.Request{Method: http.MethodConnect, URL: &url.URL{Opaque: address}, Host: address, Header: http.Header{}}
+	if password, ok := p.proxy.User.Password(); ok {
+		secret := base64.StdEncoding.EncodeToString([]byte(p.proxy.User.Username() + ":" + password))
+		request.Header.Set("Proxy-Authorization", "Basic "+secret)
+	}
+	err := on(socket, func() error {
+		if err := request.Write(conn); err != nil {
+			return err
+		}
+		// The client speaks first in the tunnel, so the buffer takes none of it.
+		response, err := http.ReadResponse(bufio.NewReader(io.LimitReader(conn, maxProxyAnswer)), request) //nolint:bodyclose // The body is the tunnel.
+		if err == nil && response.StatusCode != http.StatusOK {
+			return proxyRefusal{response.StatusCode}
+		}
+		return err
+	})(ctx)
+	if err != nil {
+		socket.Close()
+		return nil, err
+	}
+	return conn, nil
+}
+
+// needsIdentity reports whether the diagnosis depends on what the ingress is.
+// Asking costs a line in its log, so a clear case does not.
+func (p *probe) needsIdentity() bool {
+	if p.stopped == stageHello {
+		_, answered := p.notTLS()
+		return !answered && !p.alerted()
+	}
+	return p.chain != nil && (p.timedOut() || p.certRequest == nil && !p.certificateIsHops())
+}
+
+// isMeshgate sends plain HTTP to the TLS port, which a gateway answers with a
+// hint that bears its name.
+func (p *probe) isMeshgate(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, identityTimeout)
+	defer cancel()
+	conn, err := p.dial(ctx)
+	if err != nil {
+		return false
+	}
+	defer conn.Close()
+	var hint []byte
+	_ = on(conn, func() (err error) { // Whatever came before an error will do.
+		if _, err = fmt.Fprintf(conn, "GET / HTTP/1.0\r\nUser-Agent: doctor\r\n\r\n"); err == nil {
+			hint, err = io.ReadAll(io.LimitReader(conn, maxProxyAnswer))
+		}
+		return err
+	})(ctx)
+	return readAnswer(hint).status == http.StatusBadRequest && strings.Contains(string(hint), "meshgate")
+}

@@ -1,0 +1,191 @@
+package doctor
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"net"
+	"net/netip"
+	"net/url"
+	"time"
+
+	"github.com/meshgate/meshgate/internal/certs"
+	"github.com/meshgate/meshgate/tlsutil"
+)
+
+// stage is one exchange on the network.
+type stage int
+
+const (
+	stageNone stage = iota
+	stageDNS
+	stageTCP
+	stageHello     // to the server's certificate
+	stageHandshake // from there to the end of the TLS handshake
+	stageUpgrade
+	stageGreeting
+	stageCount
+)
+
+// probe holds what one attempt to reach a target showed.
+type probe struct {
+	target  Target
+	options Options
+
+	roots     *x509.CertPool
+	rootsErr  error
+	client    *tls.Certificate
+	clientErr error
+
+	// The probe stops at its first error: err, in the stage stopped.
+	stopped stage
+	err     error
+	took    [stageCount]time.Duration
+
+	proxy     *url.URL
+	addresses []netip.Addr
+	connected net.Addr
+	// chain is the server's, unverified, and hopIDs are the node IDs in it.
+	chain      []*x509.Certificate
+	hopIDs     []string
+	tlsVersion uint16
+	// certRequest is nil unless the server asked for a client certificate.
+	certRequest *tls.CertificateRequestInfo
+	answer      answer
+	// greeter is the node that sent the first Receptor message.
+	greeter string
+	// meshgate is true if the ingress was asked what it is, and is one.
+	meshgate bool
+}
+
+func observe(ctx context.Context, target Target, options Options) *probe {
+	p := &probe{target: target, options: options}
+	if target.CA != "" {
+		p.roots, p.rootsErr = certs.ReadPool(target.CA)
+	}
+	if target.Cert != "" {
+		p.client, p.clientErr = certs.ReadKeyPair(target.Cert, target.Key)
+	}
+	p.converse(ctx)
+	if p.needsIdentity() {
+		p.meshgate = p.isMeshgate(ctx)
+	}
+	return p
+}
+
+func (p *probe) converse(ctx context.Context) {
+	var socket net.Conn
+	connect := func(ctx context.Context) (err error) {
+		socket, err = p.dial(ctx)
+		return err
+	}
+	if !p.run(ctx, stageDNS, p.resolve) || !p.run(ctx, stageTCP, connect) {
+		return
+	}
+	defer socket.Close()
+	p.connected = socket.RemoteAddr()
+
+	conn := socket
+	if p.target.usesTLS() {
+		secured := p.secure(ctx, socket)
+		if secured == nil {
+			return
+		}
+		conn = secured
+	}
+	link := &link{conn: conn}
+	defer link.close()
+	defer func() { p.answer = readAnswer(link.received) }()
+	if p.target.usesWebSocket() && !p.run(ctx, stageUpgrade, on(socket, func() error { return link.upgrade(p.upgradeConfig()) })) {
+		return
+	}
+	p.run(ctx, stageGreeting, on(socket, func() (err error) {
+		p.greeter, err = link.readGreeting()
+		return err
+	}))
+}
+
+// run times one stage, within the timeout, and reports whether it worked.
+func (p *probe) run(ctx context.Context, s stage, do func(context.Context) error) bool {
+	ctx, cancel := context.WithTimeout(ctx, p.options.Timeout)
+	defer cancel()
+	start := time.Now()
+	if p.err = do(ctx); p.err != nil {
+		p.stopped = s
+	}
+	p.took[s] = time.Since(start)
+	return p.err == nil
+}
+
+// on makes I/O on a socket end with a context.
+func on(socket net.Conn, do func() error) func(context.Context) error {
+	return func(ctx context.Context) error {
+		defer context.AfterFunc(ctx, func() { _ = socket.SetDeadline(time.Now()) })()
+		return do()
+	}
+}
+
+// secure runs the TLS handshake, which spans two stages. It returns nil on failure.
+func (p *probe) secure(ctx context.Context, socket net.Conn) *tls.Conn {
+	start := time.Now()
+	config := &tls.Config{
+		ServerName: p.target.host(),
+		// The checks verify the chain themselves, to say what is wrong with it.
+		InsecureSkipVerify: true,
+		VerifyConnection: func(state tls.ConnectionState) error {
+			p.took[stageHello] = time.Since(start)
+			p.chain, p.tlsVersion = state.PeerCertificates, state.Version
+			p.hopIDs, _ = tlsutil.NodeIDs(p.chain[0]) // A malformed ID counts as none.
+			return nil
+		},
+		GetClientCertificate: p.presentCertificate,
+		MinVersion:           tls.VersionTLS13,
+	}
+	if !p.target.requireTLS13 {
+		// Receptor's choice, which keeps its hello within one TCP segment.
+		config.MinVersion = tls.VersionTLS12
+		config.CurvePreferences = []tls.CurveID{tls.CurveP521, tls.CurveP384, tls.CurveP256}
+	}
+	conn := tls.Client(socket, config)
+	if !p.run(ctx, stageHandshake, conn.HandshakeContext) {
+		conn = nil
+	}
+	if p.chain == nil {
+		p.stopped, p.took[stageHello] = stageHello, p.took[stageHandshake]
+	}
+	p.took[stageHandshake] = max(0, p.took[stageHandshake]-p.took[stageHello])
+	return conn
+}
+
+// presentCertificate holds back a certificate that the request rules out, as
+// Receptor's TLS library does.
+func (p *probe) presentCertificate(request *tls.CertificateRequestInfo) (*tls.Certificate, error) {
+	p.certRequest = request
+	if p.client == nil || request.SupportsCertificate(p.client) != nil {
+		return &tls.Certificate{}, nil
+	}
+	return p.client, nil
+}
+
+// timedOut reports whether the probe stopped because nothing came in time.
+func (p *probe) timedOut() bool {
+	netErr, ok := errors.AsType[net.Error](p.err)
+	return ok && netErr.Timeout()
+}
+
+// alerted reports whether the other end stopped the probe with one of these
+// TLS alerts, or with any if none is given.
+func (p *probe) alerted(alerts ...tls.AlertError) bool {
+	remote, ok := errors.AsType[*net.OpError](p.err)
+	if !ok || remote.Op != "remote error" {
+		return false
+	}
+	for _, alert := range alerts {
+		// crypto/tls hides the type of a received alert, but words both alike.
+		if remote.Err.Error() == alert.Error() {
+			return true
+		}
+	}
+	return len(alerts) == 0
+}
