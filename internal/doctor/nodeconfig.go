@@ -120,15 +120,19 @@ func (r *configReader) entries(root *yaml.Node) (entries []entry) {
 	}
 	for _, item := range r.items(root) {
 		sections := r.fields(item, "")
-		for _, key := range slices.Sorted(maps.Keys(sections)) {
+		inFileOrder := func(a, b string) int {
+			return cmp.Or(sections[a].Line-sections[b].Line, sections[a].Column-sections[b].Column)
+		}
+		for _, key := range slices.SortedFunc(maps.Keys(sections), inFileOrder) {
 			kind := strings.TrimSuffix(key, "s")
 			if root.Kind == yaml.SequenceNode {
 				entries = append(entries, entry{kind, sections[key]})
 				continue
 			}
 			for _, node := range r.items(sections[key]) {
-				r.visit(node)
-				entries = append(entries, entry{kind, node})
+				if r.visit(node) != nil {
+					entries = append(entries, entry{kind, node})
+				}
 			}
 		}
 	}

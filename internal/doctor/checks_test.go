@@ -1,0 +1,153 @@
+package doctor
+
+import (
+	"crypto/sha256"
+	"crypto/tls"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/gorilla/websocket"
+
+	"github.com/meshgate/meshgate/internal/pki"
+	"github.com/meshgate/meshgate/internal/testkit"
+)
+
+func alert(code byte) func(*site) {
+	return func(s *site) { s.Address = listen(s.t, nil, reply(string([]byte{21, 3, 3, 0, 2, 2, code}))) }
+}
+
+func answerAsHop(text string) func(*site) {
+	return func(s *site) { s.Address = listen(s.t, s.hopCert.ServerConfig(), reply(text)) }
+}
+
+// defaultSite is an ingress that answers with a built-in certificate.
+func defaultSite(issuer, subject, status string) func(*site) {
+	return func(s *site) {
+		cert := testkit.NewCA(s.t, issuer).Issue(pki.Request{CommonName: subject})
+		config := &tls.Config{Certificates: []tls.Certificate{cert.TLS}}
+		s.Address = listen(s.t, config, reply("HTTP/1.1 "+status+"\r\nContent-Length: 0\r\n\r\n"))
+	}
+}
+
+// afterUpgrade is a plain WebSocket server whose frames hold at most 256 bytes.
+func afterUpgrade(messageType int, message []byte) func(*site) {
+	return func(s *site) {
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			ws, err := (&websocket.Upgrader{WriteBufferSize: 256}).Upgrade(w, r, nil)
+			if err != nil {
+				return
+			}
+			defer ws.Close()
+			writer, _ := ws.NextWriter(messageType)
+			_, _ = writer.Write(message[:len(message)/2])
+			_, _ = writer.Write(message[len(message)/2:])
+			writer.Close()
+			_, _, _ = ws.ReadMessage()
+		}))
+		s.t.Cleanup(server.Close)
+		s.URL.Scheme, s.Address = "ws", server.Listener.Addr().String()
+	}
+}
+
+func onTLS12(s *site) {
+	config := s.hopCert.ServerConfig()
+	config.MaxVersion = tls.VersionTLS12
+	s.startHop(testkit.HopOptions{TLS: config})
+}
+
+func withoutFiles(s *site)  { s.CA, s.Cert, s.Key = "", "", "" }
+func fromConfig(s *site)    { s.fromConfig = true }
+func foreignClient(s *site) { s.use(testkit.NewCA(s.t, "other CA").Node("exec").Trusting(s.ca.CA)) }
+func withoutNodeID(s *site) { s.use(s.ca.Issue(pki.Request{CommonName: "exec"})) }
+
+func all(changes ...func(*site)) func(*site) {
+	return func(s *site) {
+		for _, change := range changes {
+			change(s)
+		}
+	}
+}
+
+func TestFindings(t *testing.T) {
+	for name, test := range map[string]struct {
+		change func(*site)
+		step   string
+		result Result
+		detail string
+	}{
+		"healthy":            {all(), "client_certificate", Pass, `node ID "exec"`},
+		"healthy on TLS 1.2": {onTLS12, "tls_passthrough", Pass, "TLS 1.2"},
+		"plain WebSocket": {func(s *site) {
+			s.URL.Scheme = "ws"
+			s.startHop(testkit.HopOptions{})
+		}, "receptor", Pass, `"hop"`},
+		"tcp-peer": {func(s *site) {
+			s.URL.Scheme = "tls"
+			s.startHop(testkit.HopOptions{Cert: s.hopCert, Framed: true})
+		}, "receptor", Pass, `"hop"`},
+		"greeting in fragments": {afterUpgrade(websocket.BinaryMessage, testkit.RouteUpdate("hop", strings.Repeat("n", 9000))), "receptor", Pass, `"hop"`},
+
+		"no files: the hop's certificate": {withoutFiles, "hop_certificate", Skipped, "was not checked"},
+		"no files: ours":                  {withoutFiles, "client_certificate", Skipped, "requires one"},
+		"no files on TLS 1.2":             {all(withoutFiles, onTLS12), "client_certificate", Skipped, "requires one"},
+		"no files: names are checked": {all(withoutFiles, func(s *site) { s.URL.Host = "other.example.com" }),
+			"hop_certificate", Fail, "other.example.com is missing"},
+
+		"source not allowed": {alert(49), "sni_route", Fail, "source address"},
+		"TLS 1.3 required":   {all(onTLS12, func(s *site) { s.requireTLS13 = true }), "sni_route", Fail, "no TLS version"},
+		"hung up on": {func(s *site) { s.Address = listen(s.t, nil, func(net.Conn) {}) },
+			"sni_route", Fail, "hung up"},
+		"OpenShift, unknown host": {defaultSite("ingress-operator@1700000000", "*.apps.example.com", "503 Service Unavailable"),
+			"sni_route", Fail, "OpenShift router answered with its default certificate"},
+		"OpenShift, edge route": {defaultSite("ingress-operator@1700000000", "*.apps.example.com", "400 Bad Request"),
+			"tls_passthrough", Fail, "terminated by the OpenShift router"},
+		"ingress-nginx, unknown host": {defaultSite("fake", "Kubernetes Ingress Controller Fake Certificate", "404 Not Found"),
+			"sni_route", Fail, "ingress-nginx answered"},
+		"unknown terminator": {defaultSite("public CA", meshName, "502 Bad Gateway"), "tls_passthrough", Fail, `signed by "public CA"`},
+		"termination allowed": {all(answerAsHop("HTTP/1.1 502 Bad Gateway\r\nServer: lb\r\nContent-Length: 0\r\n\r\n"),
+			func(s *site) { s.options.AllowTermination = true }), "websocket", Fail, "502"},
+		"ws-listener without TLS": {func(s *site) { s.startHop(testkit.HopOptions{}) }, "tls_passthrough", Fail, "plain HTTP"},
+		"tcp-listener without TLS": {func(s *site) { s.startHop(testkit.HopOptions{Framed: true}) },
+			"tls_passthrough", Fail, "tcp-listener without TLS"},
+		"another service": {func(s *site) { s.Address = listen(s.t, nil, reply("SSH-2.0\r\n")) }, "tls_passthrough", Fail, `"SSH-2"`},
+
+		"CA file holds a key": {func(s *site) { s.CA = s.Key }, "hop_certificate", Fail, "no certificate"},
+		"no rootcas":          {all(fromConfig, func(s *site) { s.CA = "" }), "hop_certificate", Fail, "system's CAs"},
+		"insecureskipverify":  {all(fromConfig, func(s *site) { s.CA, s.skipVerify = "", true }), "receptor", Pass, `"hop"`},
+		"wrong pin":           {func(s *site) { s.pins = [][]byte{make([]byte, sha256.Size)} }, "hop_certificate", Fail, "pinnedservercert"},
+		"right pin": {func(s *site) {
+			sum := sha256.Sum256(s.hopCert.TLS.Leaf.Raw)
+			s.pins = [][]byte{sum[:]}
+		}, "hop_certificate", Pass, `signed by "mesh CA"`},
+
+		"another's key": {func(s *site) { s.Key = testkit.CertFiles(s.t, s.hopCert).Key }, "client_certificate", Fail, "not a certificate and its key"},
+		"not yet valid": {func(s *site) { s.use(s.ca.Issue(pki.Request{NotBefore: time.Now().Add(day)})) },
+			"client_certificate", Fail, "not valid until"},
+		"foreign CA on TLS 1.2": {all(onTLS12, foreignClient), "client_certificate", Fail, `accepts only "mesh CA"`},
+		"foreign CA of the same name": {func(s *site) { s.use(testkit.NewCA(s.t, "mesh CA").Node("exec").Trusting(s.ca.CA)) },
+			"client_certificate", Fail, "rejected the client certificate"},
+		"no node ID":             {withoutNodeID, "client_certificate", Fail, "no Receptor node ID"},
+		"no node ID, on purpose": {all(withoutNodeID, func(s *site) { s.skipNodeID = true }), "client_certificate", Pass, "no node ID"},
+		"another node's":         {func(s *site) { s.nodeID = "exec-2" }, "client_certificate", Fail, `this node is "exec-2"`},
+		"none in the config":     {all(fromConfig, func(s *site) { s.Cert = "" }), "client_certificate", Fail, "gives this peer none"},
+
+		"upgrade refused":    {answerAsHop("HTTP/1.1 403 Forbidden\r\nContent-Length: 6\r\n\r\ndenied"), "websocket", Fail, `403 Forbidden, saying "denied"`},
+		"upgrade malformed":  {answerAsHop("HTTP/1.1 101 OK\r\n\r\n"), "websocket", Fail, "malformed"},
+		"upgrade in garbage": {answerAsHop("+PONG +PONG"), "websocket", Fail, "other than HTTP"},
+		"endless head":       {answerAsHop("HTTP/1.1 200 OK\r\nX: " + strings.Repeat("x", 2*maxReceived)), "websocket", Fail, "other than HTTP"},
+		"not Receptor":       {afterUpgrade(websocket.TextMessage, []byte("hello")), "receptor", Fail, "not a Receptor hop"},
+		"closed by a relay": {afterUpgrade(websocket.CloseMessage, websocket.FormatCloseMessage(1008, "node_denied")),
+			"receptor", Fail, `saying "node_denied"`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newSite(t)
+			test.change(s)
+			expect(t, s.run(), test.step, test.result, test.detail)
+		})
+	}
+}

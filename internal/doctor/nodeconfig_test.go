@@ -1,0 +1,183 @@
+package doctor
+
+import (
+	"bytes"
+	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"testing"
+
+	"golang.org/x/text/encoding/unicode"
+
+	"github.com/meshgate/meshgate/internal/testkit"
+)
+
+func readSample(t testing.TB, name string) string {
+	t.Helper()
+	text, err := os.ReadFile(filepath.Join("testdata", name))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(text)
+}
+
+func readConfig(t *testing.T, text string) *NodeConfig {
+	t.Helper()
+	config, err := ReadNodeConfig(testkit.WriteFile(t, t.TempDir(), "receptor.conf", text))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return config
+}
+
+func TestEveryFormOfTheConfigGivesTheSamePeers(t *testing.T) {
+	credentials := Credentials{
+		CA: "/etc/receptor/tls/ca/mesh-CA.crt", Cert: "/etc/receptor/tls/exec-1.crt", Key: "/etc/receptor/tls/exec-1.key",
+		fromConfig: true, nodeID: "exec-1", requireTLS13: true,
+	}
+	want := []Target{
+		{URL: &url.URL{Scheme: "wss", Host: "mesh.example.com:443"}, Header: http.Header{"X-Site": {"east"}}, Credentials: credentials},
+		{URL: &url.URL{Scheme: "tls", Host: "hop.example.com:27199"}, Credentials: credentials},
+	}
+	sample := readSample(t, "receptor.conf")
+	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(sample)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for name, text := range map[string]string{
+		"list":        sample,
+		"version 2":   readSample(t, "receptor-v2.conf"),
+		"BOM, CRLF":   "\ufeff" + strings.ReplaceAll(sample, "\n", "\r\n"),
+		"UTF-16":      utf16,
+		"letter case": strings.NewReplacer("rootcas", "RootCAs", "ws-peer", "WS-Peer", "mesh.example", "MESH.Example", "true", "Yes").Replace(sample),
+		"bare values": strings.Replace(sample, "- node:\n    id: exec-1", "- trace\n- node: exec-1", 1),
+		"merge key":   strings.NewReplacer("- ws-peer:", "- ws-peer: &peer", "    tls: mesh\n    redial", "    <<: *peer\n    extraheader:\n    redial").Replace(sample),
+	} {
+		if got := readConfig(t, text).Peers; !reflect.DeepEqual(got, want) {
+			t.Errorf("%s: got %#v", name, got)
+		}
+	}
+}
+
+func TestABadConfigIsRefusedWithItsCause(t *testing.T) {
+	bomb := "- node: &a0 {id: x}\n"
+	for _, level := range []string{"01", "12", "23", "34", "45", "56", "67"} {
+		bomb += "- node: &a" + level[1:] + " {<<: [" + strings.Repeat("*a"+level[:1]+",", 20) + "]}\n"
+	}
+	for text, want := range map[string]string{
+		"":                             "the file is empty",
+		"just words":                   "line 1: expected a list",
+		"- ws-peer: [":                 "line 1",
+		"- ws-peer:":                   "line 1: ws-peer: it has no address",
+		"- ws-peer: mesh.example.com":  "must start with wss://",
+		"- tcp-peer: hop":              "is not HOST:PORT",
+		"- ws-peer: {address: [a, b]}": "expected a single value",
+		"\n- ws-peer: {address: 'wss://a', tls: mseh}":             `line 2: no tls-client is named "mseh"`,
+		`- ws-peer: {address: 'wss://a', extraheader: "a:b\nc:d"}`: "extraheader must be one header",
+		"- tls-client: {name: a, cert: a.crt}":                     "both cert and key",
+		"- tls-client: {name: a, mintls13: maybe}":                 "expected true or false",
+		"- tls-client: {name: a, pinnedservercert: [abcd]}":        "SHA-256 or SHA-512",
+		"- node: &self {<<: *self}":                                "nested more than",
+		bomb:                                                       "expands to more than",
+		strings.Repeat("- ws-peer: wss://a.example\n", maxPeers+1): "more than 256 peers",
+		strings.Repeat("#", maxConfigSize+1):                       "at most 1 MiB",
+	} {
+		_, err := ReadNodeConfig(testkit.WriteFile(t, t.TempDir(), "receptor.conf", text))
+		if err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "receptor.conf") {
+			t.Errorf("%.60q: got %v, want the file's name and %q", text, err, want)
+		}
+	}
+}
+
+func TestAURLBorrowsTheNodesSettings(t *testing.T) {
+	config := readConfig(t, readSample(t, "receptor.conf"))
+	for address, wantHeader := range map[string]string{"mesh.example.com": "east", "other.example.com": ""} {
+		target, err := config.Target(mustParse(t, address))
+		if err != nil || target.URL.Host != address || target.nodeID != "exec-1" || target.Header.Get("X-Site") != wantHeader {
+			t.Errorf("%s: got %#v, %v", address, target, err)
+		}
+	}
+	_, err := readConfig(t, "[{tls-client: a}, {tls-client: b}]").Target(mustParse(t, "mesh.example.com"))
+	if err == nil || !strings.Contains(err.Error(), `"a", "b"`) {
+		t.Errorf("with two tls-clients and no peer: got %v", err)
+	}
+}
+
+func TestARelativePathIsFoundBesideTheConfig(t *testing.T) {
+	config, err := parseNodeConfig([]byte("- tls-client: {name: a, rootcas: ca.crt}"), "etc")
+	if err != nil || config.clients["a"].CA != filepath.Join("etc", "ca.crt") {
+		t.Errorf("got %#v, %v", config, err)
+	}
+}
+
+func TestParseURL(t *testing.T) {
+	for text, want := range map[string]string{
+		"wss://mesh.example.com":           "mesh.example.com:443",
+		" WSS://Mesh.Example.com:8443/ \n": "mesh.example.com:8443",
+		"mesh.example.com":                 "mesh.example.com:443",
+		"https://bücher.example":           "xn--bcher-kva.example:443",
+		"ws://mesh.example.com.":           "mesh.example.com.:80",
+		"tls://hop":                        "hop:27199",
+		"2001:db8::7":                      "[2001:db8::7]:443",
+		"wss://[2001:db8::7]:1":            "[2001:db8::7]:1",
+	} {
+		if got := (Target{URL: mustParse(t, text)}).dialAddress(); got != want {
+			t.Errorf("%q: got %s, want %s", text, got, want)
+		}
+	}
+	for _, text := range []string{"", "wss://", "udp://hop", "wss://a:0", "wss://a:99999", "wss://*.a", "wss://a b", "wss://me:secret@a", "wss://me:secret@a b"} {
+		if _, err := ParseURL(text); err == nil || strings.Contains(err.Error(), "secret") {
+			t.Errorf("%q: got %v", text, err)
+		}
+	}
+}
+
+func FuzzNodeConfig(f *testing.F) {
+	f.Add([]byte(readSample(f, "receptor.conf")))
+	f.Add([]byte(readSample(f, "receptor-v2.conf")))
+	f.Add([]byte("[{ws-peer: &a {address: 'ws://a'}}, {tcp-peer: {<<: *a, address: 'b:1'}}]"))
+	f.Fuzz(func(t *testing.T, text []byte) {
+		config, err := parseNodeConfig(text, ".")
+		if err != nil {
+			return
+		}
+		for _, peer := range config.Peers {
+			if _, err := ParseAddress(peer.dialAddress()); err != nil {
+				t.Errorf("accepted a peer that cannot be dialled: %v", err)
+			}
+		}
+	})
+}
+
+func FuzzParseURL(f *testing.F) {
+	f.Add("wss://Mesh.example.com:443/path?q#f")
+	f.Add("[fe80::1%25eth0]:1")
+	f.Fuzz(func(t *testing.T, text string) {
+		u, err := ParseURL(text)
+		if err != nil {
+			return
+		}
+		if _, err := ParseAddress(Target{URL: u}.dialAddress()); err != nil || strings.ContainsAny(u.Host+u.RequestURI(), "\r\n") {
+			t.Errorf("%q became %q: %v", text, u, err)
+		}
+	})
+}
+
+func FuzzAnswer(f *testing.F) {
+	f.Add([]byte("HTTP/1.1 101 Switching Protocols\r\nServer: x\r\n\r\n\x88\x04\x03\xf0no"))
+	f.Add([]byte("HTTP/1.1 403 Forbidden\r\nContent-Length: 5\r\n\r\n\x1b[2J\n"))
+	f.Add(testkit.RouteUpdate("hop"))
+	f.Fuzz(func(t *testing.T, received []byte) {
+		a := readAnswer(received)
+		if len(a.explanation) > maxExplanation || printable(a.saying()) != a.saying() {
+			t.Errorf("unsafe explanation %q", a.saying())
+		}
+		node, err := decodeGreeting(bytes.NewReader(received))
+		if claimed, ok := testkit.ClaimedNode(received); ok && claimed != "" && err == nil && node != claimed {
+			t.Errorf("read the node %q, where a peer reads %q", node, claimed)
+		}
+	})
+}
