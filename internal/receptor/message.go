@@ -76,3 +76,13 @@ func (u RouteUpdate) Encode() ([]byte, error) {
 func Reject() []byte {
 	return []byte{byte(TypeReject), '[', ']'}
 }
+
+// Sender returns the ForwardingNode of a route update. It reads that field as
+// [ParseRouteUpdate] does, but is cheaper and minds no other.
+func Sender(message []byte) (node string, ok bool) {
+	var update struct{ ForwardingNode string }
+	if !TypeRouteUpdate.Is(message) || json.Unmarshal(message[1:], &update) != nil {
+		return "", false
+	}
+	return update.ForwardingNode, true
+}

@@ -1,0 +1,169 @@
+package wsrelay
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/gobwas/ws"
+
+	"github.com/meshgate/meshgate/internal/certs"
+	"github.com/meshgate/meshgate/internal/config"
+	"github.com/meshgate/meshgate/internal/receptor"
+	"github.com/meshgate/meshgate/proxy"
+)
+
+// greetingPatience is how long a peer's upgrade waits for a tcp-listener's greeting.
+const greetingPatience = 500 * time.Millisecond
+
+// backend says how a route speaks to its hops.
+type backend struct {
+	webSocket, secure bool
+	serverName        string
+	client            credentials
+	// silent holds the addresses that took a connection and never greeted.
+	silent sync.Map
+}
+
+// hop is the side of a session that faces a backend.
+type hop struct {
+	*side
+	// address is as configured, and remote what it led to.
+	address, remote string
+	// unheard is true if the hop had sent nothing by the end of the handshake.
+	unheard bool
+}
+
+func (b *backend) configure(cfg config.Relay, store *certs.Store) (err error) {
+	switch cfg.BackendProtocol {
+	case "wss":
+		b.webSocket, b.secure = true, true
+	case "ws":
+		b.webSocket = true
+	case "tls":
+		b.secure = true
+	case "tcp":
+	default:
+		return fmt.Errorf("unknown protocol %q", cfg.BackendProtocol)
+	}
+	b.serverName = cfg.BackendServerName
+	b.client, err = loadCredentials(store, cfg.BackendCert, cfg.BackendKey, cfg.BackendCA)
+	return err
+}
+
+func (b *backend) messageLimit() int {
+	if b.webSocket {
+		return maxMessage
+	}
+	return receptor.MaxFramedMessage
+}
+
+// dial returns the first hop that completes its handshakes.
+func (b *backend) dial(ctx context.Context, conn *proxy.Conn, request *http.Request) (*hop, error) {
+	var reached *hop
+	var declined error
+	_, err := conn.DialBackend(ctx, func(_ context.Context, socket net.Conn, address string) error {
+		reached = &hop{side: newSide(socket, hopRole), address: address, remote: socket.RemoteAddr().String()}
+		err := b.handshake(reached, conn, request)
+		if _, ok := errors.AsType[*rejection](err); ok {
+			// The hop is well, and one peer's bad request must not turn others from it.
+			declined = err
+			return nil
+		}
+		return handshakeError(address, err)
+	})
+	return reached, cmp.Or(err, declined)
+}
+
+func (b *backend) handshake(h *hop, conn *proxy.Conn, request *http.Request) error {
+	host, port, err := net.SplitHostPort(h.address)
+	if err != nil {
+		return err
+	}
+	host = cmp.Or(b.serverName, host)
+	origin := url.URL{Scheme: "http", Host: net.JoinHostPort(host, port)}
+	if b.secure {
+		origin.Scheme = "https"
+		if err := h.secure(tls.Client(h.wire, b.tlsConfig(host))); err != nil {
+			return err
+		}
+	}
+	if b.webSocket {
+		h.framing = &webSocketFraming{state: ws.StateClientSide, limit: maxMessage}
+		return forwardUpgrade(h.side, origin, request, conn.Info().Peer.Addr())
+	}
+	h.framing = &lengthFraming{}
+	return b.awaitGreeting(h)
+}
+
+func (b *backend) tlsConfig(serverName string) *tls.Config {
+	cfg := &tls.Config{
+		MinVersion:                  tls.VersionTLS12,
+		ServerName:                  serverName,
+		DynamicRecordSizingDisabled: true,
+	}
+	if b.client.ca != nil { // or else the system's CAs verify the hop
+		cfg.RootCAs = b.client.ca.Current()
+	}
+	if pair := b.client.pair; pair != nil {
+		// Sent even if the hop lists other CAs, so that its log names the true fault.
+		cfg.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return pair.Current(), nil }
+	}
+	return cfg
+}
+
+// awaitGreeting gives a tcp-listener the chance to show that it is alive, and
+// under TLS 1.3 that it took the relay's certificate, while another backend can
+// still be tried. One that is merely slow to greet gets the benefit of the
+// doubt, unless it has stayed silent before.
+func (b *backend) awaitGreeting(h *hop) error {
+	_, suspect := b.silent.Load(h.address)
+	if !suspect {
+		h.readUntil(time.Now().Add(greetingPatience))
+	}
+	for len(h.early) == 0 {
+		piece, err := h.next()
+		if errors.Is(err, os.ErrDeadlineExceeded) && !suspect {
+			h.unheard = !b.secure
+			break
+		}
+		if err != nil {
+			return err
+		}
+		h.early = append(h.early, piece...)
+	}
+	b.silent.Delete(h.address)
+	h.readUntil(time.Time{})
+	return nil
+}
+
+func handshakeError(address string, err error) error {
+	if err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
+		return err // The server has words of its own for silence.
+	}
+	failure := &proxy.CloseError{Reason: proxy.ReasonProtocolError, Detail: err.Error()}
+	_, unverified := errors.AsType[*tls.CertificateVerificationError](err)
+	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
+	opErr, isOpErr := errors.AsType[*net.OpError](err)
+	switch {
+	case unverified:
+		failure.Reason = proxy.ReasonBadCertificate
+	case notTLS:
+		failure.Detail = "it does not speak TLS; set backend_protocol to ws or tcp"
+	case isOpErr && opErr.Op == "remote error":
+		failure.Reason, failure.Detail = proxy.ReasonBadCertificate, "it refused the relay's handshake or certificate: "+opErr.Err.Error()
+	case isOpErr, errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
+		failure.Reason, failure.Detail = hopRole.lost(err).Reason, "closed during the handshake: "+err.Error()
+	}
+	failure.Detail = "backend " + address + ": " + clip(failure.Detail)
+	return failure
+}

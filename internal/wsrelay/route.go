@@ -1,0 +1,72 @@
+package wsrelay
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/meshgate/meshgate/internal/certs"
+	"github.com/meshgate/meshgate/internal/config"
+	"github.com/meshgate/meshgate/proxy"
+)
+
+// route is the handler of one relay route, as one configuration describes it.
+type route struct {
+	host    string
+	roster  *roster
+	rules   *nodeRules
+	server  credentials
+	backend backend
+}
+
+// credentials are one end's part in TLS. Either may be nil.
+type credentials struct {
+	pair *certs.KeyPair
+	ca   *certs.Pool
+}
+
+func loadCredentials(store *certs.Store, certFile, keyFile, caFile string) (c credentials, err error) {
+	if certFile != "" {
+		if c.pair, err = store.KeyPair(certFile, keyFile); err != nil {
+			return c, err
+		}
+	}
+	if caFile != "" {
+		c.ca, err = store.Pool(caFile)
+	}
+	return c, err
+}
+
+func newRoute(host string, cfg config.Relay, store *certs.Store, roster *roster) (r *route, err error) {
+	if cfg.ClientCA == "" && !cfg.AllowUnauthenticated {
+		return nil, errors.New("it needs client_ca, or else allow_unauthenticated: true")
+	}
+	r = &route{host: host, roster: roster}
+	if r.rules, err = newNodeRules(cfg); err != nil {
+		return nil, err
+	}
+	if r.server, err = loadCredentials(store, cfg.Cert, cfg.Key, cfg.ClientCA); err != nil {
+		return nil, err
+	}
+	if err := r.backend.configure(cfg, store); err != nil {
+		return nil, fmt.Errorf("backend: %w", err)
+	}
+	return r, nil
+}
+
+// ServeConn implements [proxy.Handler].
+func (r *route) ServeConn(ctx context.Context, conn *proxy.Conn) error {
+	var (
+		s       *session
+		err     error
+		opening sync.WaitGroup
+	)
+	// Handshakes need a deep stack, which this long-lived goroutine would keep.
+	opening.Go(func() { s, err = r.open(ctx, conn) })
+	opening.Wait()
+	if err != nil {
+		return err
+	}
+	return s.run(ctx)
+}
