@@ -1,21 +1,29 @@
 package app
 
 import (
-	"errors"
 	"log/slog"
 
 	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/config"
+	"github.com/meshgate/meshgate/internal/wsrelay"
 	"github.com/meshgate/meshgate/proxy"
 )
 
-type relays struct{ handlers map[string]proxy.Handler }
+// relays remembers the handlers in force, which a change in the cluster reuses.
+type relays struct {
+	relay    *wsrelay.Relay
+	handlers map[string]proxy.Handler
+}
 
-func newRelays(*certs.Store, *slog.Logger) relays { return relays{} }
+func newRelays(store *certs.Store, log *slog.Logger) relays {
+	return relays{relay: wsrelay.New(store, log)}
+}
 
-func (*relays) prepare(routes map[string]config.Relay) (handlers map[string]proxy.Handler, commit func(), err error) {
-	if len(routes) > 0 {
-		return nil, nil, errors.New("this build has no relay")
-	}
-	return nil, func() {}, nil
+// prepare loads the certificates and changes nothing until commit.
+func (r *relays) prepare(routes map[string]config.Relay) (handlers map[string]proxy.Handler, commit func(), err error) {
+	handlers, commitRules, err := r.relay.Prepare(routes)
+	return handlers, func() {
+		r.handlers = handlers
+		commitRules()
+	}, err
 }
