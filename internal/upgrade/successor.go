@@ -93,7 +93,7 @@ func (s *Successor) HandOver(ctx context.Context, connections Connections) (Outc
 
 func (s *Successor) awaitReady(ctx context.Context) error {
 	_ = s.link.SetDeadline(time.Now().Add(s.plan.ReadyTimeout))
-	stop := context.AfterFunc(ctx, func() { _ = s.process.Kill() })
+	stop := context.AfterFunc(ctx, s.kill)
 	err := send(s.link, s.offer)
 	var ready message
 	if err == nil {
@@ -126,9 +126,20 @@ func (s *Successor) commit() error {
 	return nil
 }
 
+// kill takes the group first. A wrapper's child that saw its parent die could
+// take that for the end of the old process, and carry on.
+func (s *Successor) kill() {
+	select {
+	case <-s.exited: // Its ID may be another's by now.
+	default:
+		killGroup(s.process.Pid)
+		_ = s.process.Kill() // It leaves the group just before it serves.
+	}
+}
+
 // abandon kills and reaps the new process, and explains what went wrong.
 func (s *Successor) abandon(cause error, when string, timeout time.Duration) error {
-	_ = s.process.Kill()
+	s.kill()
 	<-s.exited
 	defer s.link.Close()
 	var reason refusal
