@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"context"
+	"errors"
 	"net/netip"
 	"sync"
 	"time"
@@ -187,7 +188,9 @@ var endingReasons = [...]Reason{
 // Ended implements [pump.Owner].
 func (c *connection) Ended(ending pump.Ending, detail error) {
 	why := CloseError{Reason: endingReasons[ending]}
-	if c.stage == stageHello {
+	if given, ok := errors.AsType[*CloseError](detail); ok {
+		why = *given
+	} else if c.stage == stageHello {
 		why = *c.abandonedHello()
 	} else if detail != nil {
 		why.Detail = detail.Error()

@@ -14,13 +14,12 @@ var farewells = map[Reason]struct {
 	status int
 	text   string
 }{
-	ReasonBadHello:      {tlsutil.AlertDecodeError, http.StatusBadRequest, "the request is malformed"},
-	ReasonNoRoute:       {tlsutil.AlertUnrecognizedName, http.StatusNotFound, "there is no route for this host"},
-	ReasonRouteRemoved:  {tlsutil.AlertUnrecognizedName, http.StatusNotFound, "there is no route for this host"},
-	ReasonDenied:        {tlsutil.AlertAccessDenied, http.StatusForbidden, "access is denied"},
-	ReasonOverLimit:     {tlsutil.AlertInternalError, http.StatusServiceUnavailable, "the gateway is over a connection limit"},
-	ReasonNoBackend:     {tlsutil.AlertInternalError, http.StatusServiceUnavailable, "no backend is up"},
-	ReasonBackendSilent: {tlsutil.AlertInternalError, http.StatusGatewayTimeout, "the backend did not answer"},
+	ReasonBadHello:     {tlsutil.AlertDecodeError, http.StatusBadRequest, "the request is malformed"},
+	ReasonNoRoute:      {tlsutil.AlertUnrecognizedName, http.StatusNotFound, "there is no route for this host"},
+	ReasonRouteRemoved: {tlsutil.AlertUnrecognizedName, http.StatusNotFound, "there is no route for this host"},
+	ReasonDenied:       {tlsutil.AlertAccessDenied, http.StatusForbidden, "access is denied"},
+	ReasonOverLimit:    {tlsutil.AlertInternalError, http.StatusServiceUnavailable, "the gateway is over a connection limit"},
+	ReasonNoBackend:    {tlsutil.AlertInternalError, http.StatusServiceUnavailable, "no backend is up"},
 }
 
 func farewellFor(reason Reason, plaintext bool) []byte {

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/meshgate/meshgate/proxy/internal/direct"
 	"github.com/meshgate/meshgate/proxy/internal/pump"
 )
 
@@ -37,14 +38,23 @@ type Conn struct {
 // meteredConn counts what is written to it as coming from one side.
 type meteredConn struct {
 	net.Conn
-	owner *connection
-	from  pump.Side
+	socket direct.Socket
+	owner  *connection
+	from   pump.Side
 	// lastWrite is the connection's age at its last write, either way.
 	lastWrite *atomic.Int64
 }
 
+func meter(conn net.Conn, owner *connection, from pump.Side, lastWrite *atomic.Int64) meteredConn {
+	return meteredConn{conn, direct.New(conn), owner, from, lastWrite}
+}
+
+func (m *meteredConn) Read(buf []byte) (int, error) { return m.socket.Read(buf) }
+
+func (m *meteredConn) WaitRead() error { return m.socket.WaitRead() }
+
 func (m *meteredConn) Write(data []byte) (int, error) {
-	n, err := m.Conn.Write(data)
+	n, err := m.socket.Write(data)
 	if n > 0 {
 		m.owner.tally[m.from].Add(uint64(n))
 		m.owner.counters.bytes[m.from].Add(uint64(n))
@@ -64,13 +74,23 @@ func (m *meteredConn) CloseWrite() error {
 // Read implements [net.Conn].
 func (c *Conn) Read(buf []byte) (int, error) {
 	if c.unread == nil {
-		return c.Conn.Read(buf)
+		return c.socket.Read(buf)
 	}
 	n := copy(buf, c.unread)
 	if c.unread = c.unread[n:]; len(c.unread) == 0 {
 		c.unread = nil
 	}
 	return n, nil
+}
+
+// WaitRead blocks until a Read is unlikely to, so that an idle connection needs
+// no buffer. It returns [errors.ErrUnsupported] where it cannot tell. The
+// connection from [Conn.DialBackend] has this method too, and CloseWrite.
+func (c *Conn) WaitRead() error {
+	if c.unread != nil {
+		return nil
+	}
+	return c.socket.WaitRead()
 }
 
 // Info describes the connection. Its Peer is the true source, which
@@ -131,7 +151,7 @@ func (c *connection) handOver(handler Handler, opening []byte) {
 		c.finish(overLimit(err))
 		return
 	}
-	conn := &Conn{meteredConn: meteredConn{socket, c, pump.Backend, new(atomic.Int64)}, unread: unread}
+	conn := &Conn{meteredConn: meter(socket, c, pump.Backend, new(atomic.Int64)), unread: unread}
 	c.server.background.Go(func() { conn.serve(ctx, cancel, handler) })
 }
 

@@ -21,7 +21,8 @@ var errReconsider = errors.New("the route or its backends changed")
 // Cancel ctx if the peer goes away meanwhile.
 //
 // Handshake, if not nil, runs on each dialled socket within the backend_reply
-// timeout. If it fails, the next backend is tried.
+// timeout. If it fails, the next backend is tried, unless its error is a
+// [*CloseError] whose reason does not blame the backend.
 //
 // The error is a [*CloseError], or ctx's cause. The server closes the returned
 // connection when the handler returns, or when DialBackend is called again.
@@ -55,6 +56,9 @@ func (c *Conn) DialBackend(ctx context.Context, handshake func(ctx context.Conte
 			}
 			if ctx.Err() != nil {
 				break
+			}
+			if failure.Reason != ReasonNoBackend && failure.Reason != ReasonBackendSilent {
+				return nil, failure
 			}
 			// It is up but unfit, so holding would not help.
 			b.Demote()
@@ -140,7 +144,7 @@ func (c *Conn) greet(ctx context.Context, b *backend.Backend, socket net.Conn, h
 	_ = socket.SetDeadline(deadline)
 	stop := context.AfterFunc(ctx, func() { _ = socket.SetDeadline(time.Now()) })
 
-	conn := &meteredConn{socket, c.owner, pump.Peer, c.lastWrite}
+	conn := new(meter(socket, c.owner, pump.Peer, c.lastWrite))
 	prefix, err := c.owner.proxyPrefix()
 	if err == nil && prefix != nil {
 		_, err = socket.Write(prefix)

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"os"
 	"slices"
+	"strconv"
 	"sync/atomic"
 	"time"
 
@@ -18,9 +19,11 @@ type listener struct {
 	server  *Server
 	config  atomic.Pointer[Listener]
 	address string
-	addr    net.Addr
-	bound   net.Listener // until the engine has it
-	socket  pump.Listener
+	// key tells apart the listeners that ask for the same address with port 0.
+	key    string
+	addr   net.Addr
+	bound  net.Listener // until the engine has it
+	socket pump.Listener
 }
 
 // Addrs returns the bound addresses, in the order of [Config.Listeners].
@@ -34,16 +37,13 @@ func (s *Server) Addrs() []net.Addr {
 	return addrs
 }
 
-// ListenerFiles returns duplicates of the listening sockets by their configured
-// address, for a successor's [Options.Listen]. The caller closes them.
+// ListenerFiles returns duplicates of the listening sockets by the key with
+// which a successor's [Options.Listen] asks for them. The caller closes them.
 func (s *Server) ListenerFiles() (map[string]*os.File, error) {
 	s.control.Lock()
 	defer s.control.Unlock()
 	files := make(map[string]*os.File, len(s.listeners))
 	for _, l := range s.listeners {
-		if files[l.address] != nil {
-			continue // Several listeners may ask for port 0.
-		}
 		file, err := l.socket.File()
 		if err != nil {
 			for _, file := range files {
@@ -51,7 +51,7 @@ func (s *Server) ListenerFiles() (map[string]*os.File, error) {
 			}
 			return nil, err
 		}
-		files[l.address] = file
+		files[l.key] = file
 	}
 	return files, nil
 }
@@ -61,8 +61,9 @@ func (s *Server) ListenerFiles() (map[string]*os.File, error) {
 func (s *Server) replaceListeners(config Config, commit func()) error {
 	next := make([]*listener, len(config.Listeners))
 	leaving := slices.Clone(s.listeners)
-	for i, wanted := range config.Listeners {
-		if at := slices.IndexFunc(leaving, func(l *listener) bool { return l.address == wanted.Address }); at >= 0 {
+	keys := listenerKeys(config.Listeners)
+	for i, key := range keys {
+		if at := slices.IndexFunc(leaving, func(l *listener) bool { return l.key == key }); at >= 0 {
 			next[i], leaving = leaving[at], slices.Delete(leaving, at, at+1)
 		}
 	}
@@ -70,7 +71,7 @@ func (s *Server) replaceListeners(config Config, commit func()) error {
 		if next[i] != nil {
 			continue
 		}
-		next[i] = &listener{server: s, address: wanted.Address}
+		next[i] = &listener{server: s, address: wanted.Address, key: keys[i]}
 		if err := next[i].bindOver(leaving); err != nil {
 			s.restoreListeners(next)
 			return err
@@ -87,6 +88,17 @@ func (s *Server) replaceListeners(config Config, commit func()) error {
 	s.listeners = next
 	s.openListeners()
 	return nil
+}
+
+func listenerKeys(listeners []Listener) []string {
+	keys, seen := make([]string, len(listeners)), map[string]int{}
+	for i, l := range listeners {
+		keys[i] = l.Address
+		if seen[l.Address]++; seen[l.Address] > 1 {
+			keys[i] += "#" + strconv.Itoa(seen[l.Address])
+		}
+	}
+	return keys
 }
 
 // bindOver binds, if need be in place of leaving listeners on the same port,
@@ -111,7 +123,7 @@ func (l *listener) bindOver(leaving []*listener) error {
 
 func (l *listener) bind(address string) (err error) {
 	if supply := l.server.options.Listen; supply != nil {
-		if l.bound, err = supply(address); err != nil {
+		if l.bound, err = supply(l.key); err != nil {
 			l.bound = nil
 			return err
 		}

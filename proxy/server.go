@@ -45,7 +45,8 @@ type Options struct {
 	Workers int
 	// Listen supplies the socket for a listener's address, such as an inherited
 	// one, and the server takes it over. If Listen is nil or returns a nil
-	// listener, the server binds the address itself.
+	// listener, the server binds the address itself. A repeat of an address
+	// with port 0 is asked for with "#2", "#3" and so on after it.
 	Listen func(address string) (net.Listener, error)
 }
 
@@ -214,7 +215,8 @@ func (s *Server) keepHouse() {
 //
 // Its remote address may change, and allow lists follow it. Half-closes and
 // resets pass through if conn has CloseWrite and SetLinger as a [net.TCPConn]
-// does. An Err method that reports a reset lets one pass while conn is not being read.
+// does. An Err method that reports a reset lets one pass while conn is not
+// being read. If conn fails with a [*CloseError], that is the reason logged.
 func (s *Server) ServeConn(conn net.Conn, transport, site string) {
 	s.streams.Serve(conn, func(pair pump.Pair, peer netip.AddrPort) pump.Owner {
 		c := s.newConnection(pair, s.lastID.Add(1), peer, time.Now())
