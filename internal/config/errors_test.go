@@ -33,6 +33,10 @@ var mistakes = []struct{ text, want string }{
 	{oneRoute + "  - host: \"b\n    backends: hop\n", ":4: not valid YAML or JSON: a quote is never closed"},
 	{oneRoute + "limits: *nowhere\ntimeouts:\n", ":4: limits: not valid...unknown anchor"},
 	{"{\n \"routes\": [\n  {\"host\": \"a\",\n   \"balance\": \"failover\"\n   \"backends\": \"b\"}]}", ":4: balance: not valid...a comma"},
+	{"{\n // why\n \"routes\": []}", ":2: not valid YAML or JSON: a comment starts with #"},
+	{"{\"limits\": {}, // why\n \"routes\": []}", ":1: not valid YAML or JSON: a comment starts with #"},
+	{"```yaml\n" + oneRoute + "```\n", ":1: not valid...code fence"},
+	{"listeners:\n\t- address: \":443\"\n", ":2: address: not valid...not tabs"},
 
 	{"rutes: []", `:1: unknown key "rutes"; did you mean "routes"?`},
 	{"listen: 443", `:1: unknown key "listen"; did you mean "listeners"?`},
@@ -74,6 +78,7 @@ var mistakes = []struct{ text, want string }{
 	{"listeners:\n  - address: 443\n    trust_forwarded_from: 10.0.0.1\n", ":3: listeners[0].trust_forwarded_from: only a listener with"},
 
 	{openRelay, `:4: routes[0].relay: without "client_ca"...allow_unauthenticated: true`},
+	{"listeners: {address: 80, protocol: sw}\n" + oneRoute + "    relay: {allow_unauthenticated: true}\n", ":1: listeners[0].protocol"},
 	{oneRoute + "    relay: true\n", ":4: routes[0].relay: expected keys"},
 	{wsFirst + oneRoute + "    relay:\n", `:5: routes[0].relay: give "cert"...allow_unauthenticated: true`},
 	{oneRoute + "    relay: {cert: relay.crt, client_ca: ca.crt}\n", `:4: routes[0].relay: the key "key" is missing`},

@@ -96,7 +96,8 @@ func (r *fileReader) readListeners(v value) {
 			read(b.get("address"), &listener.Address, parseFreeAddress)
 			readListenerOptions(b, &listener)
 		}
-		r.hasWSListener = r.hasWSListener || listener.Plaintext
+		// A listener with a mistake may have been meant as ws; do not blame the relays too.
+		r.hasWSListener = r.hasWSListener || listener.Plaintext || len(r.errs) > 0
 		r.settings.Proxy.Listeners = append(r.settings.Proxy.Listeners, listener)
 	}
 }

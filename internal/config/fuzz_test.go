@@ -25,7 +25,8 @@ func FuzzParseFile(f *testing.F) {
 			}
 			return
 		}
-		for _, route := range settings.Proxy.Routes {
+		for i, route := range settings.Proxy.Routes {
+			settings.Proxy.Routes[i].AllowPlaintext = false // It needs the relay's handler.
 			relay, relayed := settings.Relays[route.Host]
 			if relayed && relay.ClientCA == "" && !relay.AllowUnauthenticated || route.AllowPlaintext != relay.AllowUnauthenticated {
 				t.Fatalf("route %+v with relay %+v is open without saying so", route, relay)
@@ -33,6 +34,9 @@ func FuzzParseFile(f *testing.F) {
 			if again, err := parseRouteHost(route.Host); err != nil || again != route.Host || len(route.Backends) == 0 {
 				t.Fatalf("route %+v is not canonical: %v", route, err)
 			}
+		}
+		if err := settings.Proxy.Validate(); err != nil {
+			t.Fatalf("the proxy refuses what the reader took: %v", err)
 		}
 	})
 }

@@ -70,6 +70,10 @@ func syntaxError(name, read string, err error) error {
 		opened, _ := strconv.Atoi(parts[1])
 		return position{file: name, line: max(opened, 1)}.errorf("not valid YAML or JSON: a quote is never closed")
 	}
+	// The parser takes such a comment for a value, and stumbles only later.
+	if found := foreignComment.FindStringIndex(read); found != nil {
+		return position{file: name, line: strings.Count(read[:found[0]], "\n") + 1}.errorf("not valid YAML or JSON: a comment starts with #")
+	}
 	read = shortestFailing(strings.TrimRight(read, "\n"), err)
 	at := position{file: name, line: strings.Count(read, "\n") + 1}
 	line := read[strings.LastIndexByte(read, '\n')+1:]
@@ -97,14 +101,17 @@ func shortestFailing(text string, failure error) string {
 	return text
 }
 
-var leadingKey = regexp.MustCompile(`^[\s-]*"?(\w{1,64})"?:\s`)
+var (
+	leadingKey     = regexp.MustCompile(`^[\s-]*"?(\w{1,64})"?:\s`)
+	foreignComment = regexp.MustCompile(`(?m)^[^#\n]*[,{\[] +//|^ *(//|/\*|;)`)
+)
 
 var syntaxHints = []struct {
 	line *regexp.Regexp
 	hint string
 }{
-	{regexp.MustCompile(`^\s*(//|/\*|;)`), "a comment starts with #"},
-	{regexp.MustCompile(`^ *\t[^"]*$`), "indent with spaces, not tabs"},
+	{regexp.MustCompile("^\\s*```"), "remove the Markdown code fence"},
+	{regexp.MustCompile(`^ *\t`), "indent with spaces, not tabs"},
 	{regexp.MustCompile(`[\s\[,]\*([.\s,\]}]|$)`), `put a value that starts with * in quotes, as in "*.example.com"`},
 	{regexp.MustCompile(`[\s\[,](\[[0-9a-fA-F:.]+\]:|:[:\d])`), `put an address that starts with [ or : in quotes, as in "[::1]:443"`},
 	{regexp.MustCompile(`\{\{`), "this looks like a template that was not filled in"},
