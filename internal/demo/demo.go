@@ -1,0 +1,180 @@
+// Package demo shows the gateway at work between a built-in hop and peers.
+package demo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"text/tabwriter"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/meshgate/meshgate/internal/pki"
+	"github.com/meshgate/meshgate/proxy"
+)
+
+const (
+	meshName  = "mesh.example.com"
+	wrongName = "typo.example.com"
+	peerCount = 3
+	mebibyte  = 1 << 20
+	// payloadSize is what each peer sends and gets back.
+	payloadSize = 8 * mebibyte
+	timeLimit   = time.Minute
+)
+
+const introduction = `meshgate is the way into an Ansible Receptor mesh. It reads the name that a peer
+asks for (the TLS SNI) and passes the connection to that mesh's hop, unopened.
+
+    peers  ==== mutual TLS ====>  meshgate  ==== the same TLS ====>  hop
+
+This demo runs all three on loopback. The gateway is real; the hop and the peers
+are stand-ins that speak WebSocket as Receptor does.
+`
+
+const conclusion = `
+Everything worked. To put the gateway in front of a real hop, run:
+
+    meshgate --route %[1]s=hop:27199
+
+Then check the path from an execution node:
+
+    meshgate doctor wss://%[1]s
+`
+
+type demo struct {
+	out     io.Writer
+	ca      *pki.CA
+	hop     *hop
+	gateway *proxy.Server
+	peers   []*peer
+}
+
+// Run plays the demo and tells its story on out.
+func Run(ctx context.Context, out io.Writer) error {
+	ctx, cancel := context.WithTimeout(ctx, timeLimit)
+	defer cancel()
+	d := &demo{out: out}
+	defer d.stop()
+	fmt.Fprint(out, introduction)
+	for i, step := range []struct {
+		title string
+		run   func(context.Context) error
+	}{
+		{"Start a hop, and a gateway in front of it", d.start},
+		{"Connect three peers through the gateway", d.connect},
+		{fmt.Sprintf("Send %d MiB from each peer, which the hop echoes", payloadSize/mebibyte), d.transfer},
+		{"Ask the gateway what it sees, as `meshgate status` does", d.showStatus},
+		{"Dial a name that has no route", d.showRefusal},
+	} {
+		fmt.Fprintf(out, "\n%d. %s\n", i+1, step.title)
+		if err := step.run(ctx); err != nil {
+			return fmt.Errorf("step %d of the demo failed: %w", i+1, errors.Join(ctx.Err(), err))
+		}
+	}
+	_, err := fmt.Fprintf(out, conclusion, meshName)
+	return err
+}
+
+func (d *demo) say(format string, args ...any) {
+	fmt.Fprintf(d.out, "   "+format+"\n", args...)
+}
+
+func (d *demo) start(context.Context) (err error) {
+	if d.ca, err = pki.NewCA("demo mesh CA"); err != nil {
+		return err
+	}
+	if d.hop, err = startHop(d.ca); err != nil {
+		return err
+	}
+	d.say("The hop listens on %s and requires a certificate from the mesh CA.", d.hop.address)
+
+	if d.gateway, err = proxy.New(proxy.Options{}); err != nil {
+		return err
+	}
+	err = d.gateway.Apply(proxy.Config{
+		Listeners: []proxy.Listener{{Address: "127.0.0.1:0"}},
+		Routes:    []proxy.Route{{Host: meshName, Backends: []string{d.hop.address}}},
+	})
+	if err != nil {
+		return err
+	}
+	d.gateway.Start()
+	d.say("The gateway listens on %s, routes %s to it, and holds no key.", d.gatewayAddress(), meshName)
+	return nil
+}
+
+func (d *demo) gatewayAddress() string { return d.gateway.Addrs()[0].String() }
+
+func (d *demo) connect(ctx context.Context) error {
+	for i := range peerCount {
+		p, err := dialPeer(ctx, d.ca, fmt.Sprintf("exec-%d", i+1), meshName, d.gatewayAddress())
+		if err != nil {
+			return err
+		}
+		d.peers = append(d.peers, p)
+		d.say("%s dialled wss://%s, verified the certificate, and was greeted by %q.", p.id, meshName, p.greeter)
+	}
+	return nil
+}
+
+func (d *demo) transfer(context.Context) error {
+	sums := make([][]byte, len(d.peers))
+	var transfers errgroup.Group
+	for i, p := range d.peers {
+		transfers.Go(func() (err error) {
+			sums[i], err = p.echo(payloadSize)
+			return err
+		})
+	}
+	if err := transfers.Wait(); err != nil {
+		return err
+	}
+	for i, p := range d.peers {
+		d.say("%s got every byte back: the SHA-256 checksums match (%x...).", p.id, sums[i][:6])
+	}
+	return nil
+}
+
+func (d *demo) showStatus(context.Context) error {
+	table := tabwriter.NewWriter(d.out, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "   PEER\tSNI\tTHE HOP SEES\tTO HOP\tTO PEER")
+	for _, c := range d.gateway.Connections() {
+		fmt.Fprintf(table, "   %s\t%s\t%s\t%.2f MiB\t%.2f MiB\n", c.Peer, c.SNI, c.BackendLocal,
+			float64(c.BytesToBackend)/mebibyte, float64(c.BytesToPeer)/mebibyte)
+	}
+	return table.Flush()
+}
+
+func (d *demo) showRefusal(ctx context.Context) error {
+	p, dialErr := dialPeer(ctx, d.ca, "exec-lost", wrongName, d.gatewayAddress())
+	if dialErr == nil {
+		p.close()
+		return errors.New("the gateway let in a peer that has no route")
+	}
+	d.say("A peer dialled wss://%s and was refused, with a reason on both sides.", wrongName)
+	d.say("The peer is told:     %v", dialErr)
+	// The peer can hear of its refusal a moment before the gateway notes it.
+	for ctx.Err() == nil {
+		if refusals := d.gateway.Stats().Refusals; len(refusals) > 0 {
+			d.say("The gateway records:  reason=%s sni=%s peer=%s", refusals[0].CloseError.Reason, refusals[0].SNI, refusals[0].Peer)
+			return nil
+		}
+		time.Sleep(time.Millisecond)
+	}
+	return errors.New("the gateway recorded no refusal")
+}
+
+func (d *demo) stop() {
+	for _, p := range d.peers {
+		p.close()
+	}
+	if d.gateway != nil {
+		d.gateway.Close()
+	}
+	if d.hop != nil {
+		d.hop.server.Close()
+	}
+}
