@@ -35,7 +35,7 @@ func (p *probe) judgeHopCertificate() verdict {
 	if v, bad := judgeDates("hop's", leaf); bad {
 		return v
 	}
-	trustErr := p.verifyChain()
+	trustErr := p.verify(p.chain, x509.ExtKeyUsageServerAuth)
 	// Only the system's CAs were there to try, and a mesh has its own.
 	unchecked := trustErr != nil && p.roots == nil && !p.target.fromConfig
 	switch {
@@ -55,13 +55,20 @@ func (p *probe) judgeHopCertificate() verdict {
 	}
 }
 
-func (p *probe) verifyChain() error {
-	intermediates := x509.NewCertPool()
-	for _, cert := range p.chain[1:] {
-		intermediates.AddCert(cert)
+func (p *probe) verify(chain []*x509.Certificate, usage x509.ExtKeyUsage) error {
+	options := x509.VerifyOptions{Roots: p.roots, Intermediates: x509.NewCertPool(), KeyUsages: []x509.ExtKeyUsage{usage}}
+	for _, cert := range chain[1:] {
+		options.Intermediates.AddCert(cert)
 	}
-	_, err := p.chain[0].Verify(x509.VerifyOptions{Roots: p.roots, Intermediates: intermediates})
+	_, err := chain[0].Verify(options)
 	return err
+}
+
+// clientIsForeign reports whether the client certificate is not from the CA
+// that the node trusts. That explains a refusal whose alert a reset overtook.
+func (p *probe) clientIsForeign() bool {
+	chain, err := x509.ParseCertificates(slices.Concat(p.client.Certificate...))
+	return err == nil && p.roots != nil && p.verify(chain, x509.ExtKeyUsageClientAuth) != nil
 }
 
 func (p *probe) judgeTrust(err error) verdict {
@@ -140,7 +147,7 @@ func (p *probe) judgeAcceptance(leaf *x509.Certificate) (v verdict, refused bool
 	case len(leaf.ExtKeyUsage) > 0 && !slices.Contains(leaf.ExtKeyUsage, x509.ExtKeyUsageClientAuth) && !slices.Contains(leaf.ExtKeyUsage, x509.ExtKeyUsageAny):
 		return fail("The client certificate's extended key usage does not allow client authentication.").
 			withFix("Reissue it with clientAuth, as receptor --cert-signreq does."), true
-	case p.alerted() || p.stopped == stageHandshake:
+	case p.alerted() || p.stopped == stageHandshake || p.clientIsForeign():
 		return fail("The hop rejected the client certificate, whose CA is %s (%v).", nameOf(leaf.Issuer), p.err).withFix(fixCA), true
 	default:
 		return v, false

@@ -130,6 +130,10 @@ func TestFindings(t *testing.T) {
 		"foreign CA on TLS 1.2": {all(onTLS12, foreignClient), "client_certificate", Fail, `accepts only "mesh CA"`},
 		"foreign CA of the same name": {func(s *site) { s.use(testkit.NewCA(s.t, "mesh CA").Node("exec").Trusting(s.ca.CA)) },
 			"client_certificate", Fail, "rejected the client certificate"},
+		"foreign CA, and the alert is lost": {all(foreignClient, func(s *site) {
+			config := &tls.Config{Certificates: []tls.Certificate{s.hopCert.TLS}, ClientAuth: tls.RequestClientCert}
+			s.Address = listen(s.t, config, func(conn net.Conn) { _, _ = conn.Read(make([]byte, 1)) })
+		}), "client_certificate", Fail, "rejected the client certificate"},
 		"no node ID":             {withoutNodeID, "client_certificate", Fail, "no Receptor node ID"},
 		"no node ID, on purpose": {all(withoutNodeID, func(s *site) { s.skipNodeID = true }), "client_certificate", Pass, "no node ID"},
 		"another node's":         {func(s *site) { s.nodeID = "exec-2" }, "client_certificate", Fail, `this node is "exec-2"`},

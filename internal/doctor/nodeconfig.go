@@ -90,15 +90,12 @@ type configReader struct {
 }
 
 func parseNodeConfig(text []byte, dir string) (*NodeConfig, error) {
-	var document yaml.Node
-	if err := yaml.Unmarshal(text, &document); err != nil {
-		return nil, errors.New(strings.TrimPrefix(err.Error(), "yaml: "))
-	}
-	if len(document.Content) == 0 {
-		return nil, errors.New("the file is empty")
+	root, err := parseYAML(text)
+	if err != nil {
+		return nil, err
 	}
 	r := &configReader{dir: dir}
-	entries := r.entries(document.Content[0])
+	entries := r.entries(root)
 	config := &NodeConfig{clients: r.clients(entries)}
 	for _, e := range entries {
 		if e.kind != "ws-peer" && e.kind != "tcp-peer" {
@@ -197,8 +194,8 @@ func (r *configReader) peer(e entry, clients map[string]Credentials) Target {
 	f := r.fields(e.node, "address")
 	name := r.text(f["tls"])
 	credentials, known := clients[name]
-	if !known && name != "" && name != "default" {
-		r.failAt(f["tls"], "no tls-client is named %.100q", name)
+	if !known && name != "" && name != "default" && r.err == nil {
+		r.failAt(f["tls"], "no tls-client is named %.100q; the file has %s", name, cmp.Or(list(slices.Sorted(maps.Keys(clients))), "none"))
 	}
 	credentials.fromConfig = true
 	target := Target{Credentials: credentials, Header: r.header(f["extraheader"])}

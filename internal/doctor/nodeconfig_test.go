@@ -69,6 +69,9 @@ func TestABadConfigIsRefusedWithItsCause(t *testing.T) {
 	}
 	for text, want := range map[string]string{
 		"":                             "the file is empty",
+		"- node:\n    id:\u00a0exec":   "line 2: a no-break space",
+		"- node:\n\tid: exec":          "line 2: YAML is indented with spaces",
+		"```yaml\n- node: exec\n```":   "line 1: a Markdown code fence",
 		"just words":                   "line 1: expected a list",
 		"- ws-peer: [":                 "line 1",
 		"- ws-peer:":                   "line 1: ws-peer: it has no address",

@@ -1,8 +1,11 @@
 package doctor
 
 import (
+	"bytes"
 	"cmp"
+	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -10,6 +13,39 @@ import (
 
 // maxVisits bounds the work that aliases and merge keys can multiply.
 const maxVisits = 200_000
+
+// These slips are named and not mended, because Receptor stumbles on them too.
+var (
+	noBreakSpace = regexp.MustCompile(`(?m)^[ -]*([\w-]+:)?\x{a0}`)
+	tabIndent    = regexp.MustCompile(`(?m)^ *\t`)
+	codeFence    = regexp.MustCompile("(?m)^```")
+)
+
+func parseYAML(text []byte) (*yaml.Node, error) {
+	slip := func(pattern *regexp.Regexp, cause string) error {
+		at := pattern.FindIndex(text)
+		if at == nil {
+			return nil
+		}
+		return fmt.Errorf("line %d: %s", bytes.Count(text[:at[0]], []byte("\n"))+1, cause)
+	}
+	// YAML takes this one for part of a value, and reports nothing.
+	if err := slip(noBreakSpace, "a no-break space stands where YAML needs an ordinary one"); err != nil {
+		return nil, err
+	}
+	var document yaml.Node
+	if err := yaml.Unmarshal(text, &document); err != nil {
+		return nil, cmp.Or(
+			slip(codeFence, "a Markdown code fence is not YAML"),
+			slip(tabIndent, "YAML is indented with spaces, not tabs"),
+			fmt.Errorf("not valid YAML: %.300s", strings.TrimPrefix(err.Error(), "yaml: ")),
+		)
+	}
+	if len(document.Content) == 0 {
+		return nil, errors.New("the file is empty")
+	}
+	return document.Content[0], nil
+}
 
 // walker reads YAML nodes and keeps the first error, so that its callers need
 // not check each value. Decoding into structs would not do: Receptor matches
