@@ -2,7 +2,6 @@ package app
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"time"
 
@@ -142,17 +141,17 @@ func (g *gateway) takeOver(predecessor *upgrade.Predecessor) error {
 	g.log.Info("took over from the old process", "connections", taken)
 	g.ready.Store(true)
 	g.serveAdmin()
-	// The old process does this too, but it may have died.
-	g.nameServingProcess(os.Getpid())
+	// The old process names this one too, but it may have died.
+	g.notifyMainPID(os.Getpid())
 	predecessor.AwaitRelease()
+	g.updatePIDFile(os.Getpid())
 	return nil
 }
 
-func (g *gateway) nameServingProcess(pid int) {
+func (g *gateway) updatePIDFile(pid int) {
 	if err := writePIDFile(g.flags.PIDFile, pid); err != nil {
 		g.log.Error("the pid file does not name the new process", "error", err)
 	}
-	g.notify(fmt.Sprintf("MAINPID=%d", pid))
 }
 
 func (g *gateway) announceReady() {

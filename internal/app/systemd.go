@@ -19,6 +19,8 @@ func (g *gateway) notifyReady() {
 	g.notify(fmt.Sprintf("%s\nSTATUS=Serving %s", daemon.SdNotifyReady, count(g.routeCount, "route")))
 }
 
+func (g *gateway) notifyMainPID(pid int) { g.notify(fmt.Sprintf("MAINPID=%d", pid)) }
+
 func (g *gateway) notifyReloading() {
 	g.notify(daemon.SdNotifyReloading + "\n" + daemon.SdNotifyMonotonicUsec())
 }

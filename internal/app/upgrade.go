@@ -29,7 +29,10 @@ func (g *gateway) upgrade() (string, error) {
 	g.successor = successor
 	g.replaced.Store(true)
 	g.stopServing()
-	g.nameServingProcess(successor.PID)
+	g.notifyMainPID(successor.PID)
+	// Whoever sees the pid file change must get the new process's answers.
+	g.admin.stopAccepting(g.signals.abort)
+	g.updatePIDFile(successor.PID)
 
 	var relayed, tunnelled int
 	for _, conn := range g.proxy.Connections() {
@@ -41,7 +44,6 @@ func (g *gateway) upgrade() (string, error) {
 	}
 	g.tunnels.close()
 	successor.Release()
-	g.admin.stopAccepting(g.signals.abort)
 
 	pause := outcome.Pause.Round(10 * time.Microsecond)
 	g.log.Info("upgraded", "pid", successor.PID, "version", successor.Version,

@@ -28,10 +28,15 @@ type Log struct {
 	queue *queue
 }
 
-// Stderr logs to standard error. The process outlives the reader of its log.
+// Stderr logs to standard error, and takes in what libraries write with the log
+// package. The process outlives the reader of its log.
 func Stderr(format, level string) (*Log, error) {
 	signal.Ignore(syscall.SIGPIPE)
-	return New(os.Stderr, format, level)
+	log, err := New(os.Stderr, format, level)
+	if err == nil {
+		slog.SetDefault(log.Logger)
+	}
+	return log, err
 }
 
 // New logs to out. The format is text or json, and the level is debug, info,
