@@ -1,0 +1,95 @@
+package kuberoutes
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/internal/testkit/kubetest"
+)
+
+// kindLogs returns the messages about a kind that contain a phrase.
+func (s *site) kindLogs(kind, phrase string) []testkit.LogLine {
+	return slices.DeleteFunc(s.gateway.Logs("", "kind", kind), func(line testkit.LogLine) bool {
+		return !strings.Contains(line.Text("msg"), phrase)
+	})
+}
+
+func testForbiddenKind(t *testing.T, cluster *kubetest.Cluster) {
+	s := newSite(t, cluster, "forbidden")
+	rbac := s.chartRBAC()
+	s.apply(strings.Replace(rbac, "route.openshift.io", "none.test", 1))
+	s.addHop("hop")
+	s.addHop("openshift")
+	s.apply(route("openshift"))
+	cluster.ApplyStatus(t, s.namespace, routeStatus("openshift"))
+	s.serve()
+	s.apply(namedMeshIngress("hop", "none"))
+	s.connect("hop", mesh)
+	s.awaitRefusal(s.peer(hostOf("openshift")), alertNoRoute)
+
+	s.apply(rbac)
+	s.connect("openshift", "Route")
+	if lines := s.kindLogs("routes.route.openshift.io", "forbidden"); len(lines) != 1 {
+		t.Errorf("want one line about the forbidden kind, got %v", lines)
+	}
+}
+
+func testPublishedAddress(t *testing.T, cluster *kubetest.Cluster) {
+	s := newSite(t, cluster, "published")
+	const service = "{apiVersion: v1, kind: Service, metadata: {name: meshgate}, "
+	s.apply(service + "spec: {type: LoadBalancer, ports: [{port: 443}]}}")
+	s.apply(ingress("own", "meshgate"), ingress("foreign", "other"))
+	s.serve("--publish-service", "published/meshgate")
+	shown := func(name string) (ips []string) {
+		var object struct {
+			Status struct {
+				LoadBalancer struct{ Ingress []struct{ IP string } }
+			}
+		}
+		cluster.Get(t, "/apis/networking.k8s.io/v1/namespaces/published/ingresses/"+name, &object)
+		for _, address := range object.Status.LoadBalancer.Ingress {
+			ips = append(ips, address.IP)
+		}
+		return ips
+	}
+	for _, ip := range []string{"203.0.113.1", "203.0.113.2"} {
+		cluster.ApplyStatus(t, s.namespace, service+"status: {loadBalancer: {ingress: [{ip: "+ip+"}]}}}")
+		testkit.Eventually(t, "the Ingress to show "+ip, func() bool { return slices.Equal(shown("own"), []string{ip}) })
+	}
+	if ips := shown("foreign"); len(ips) > 0 {
+		t.Errorf("another controller's Ingress shows %v", ips)
+	}
+	s.apply(annotated(ingress("own", "meshgate"), `meshgate.io/ignore: "true"`))
+	testkit.Eventually(t, "the address to be withdrawn", func() bool { return len(shown("own")) == 0 })
+}
+
+func testNamespaces(t *testing.T, cluster *kubetest.Cluster) {
+	var tenants []*site
+	ca := testkit.NewCA(t, "mesh")
+	for _, name := range []string{"east", "west"} {
+		tenant := &site{t: t, cluster: cluster, namespace: name, ca: ca}
+		cluster.CreateNamespace(t, name)
+		tenant.addHop(name)
+		tenant.apply(namedMeshIngress(name, "none"))
+		tenants = append(tenants, tenant)
+	}
+	reachAll := func(s *site) {
+		for _, tenant := range tenants {
+			tenant.gateway = s.gateway
+			tenant.connect(tenant.namespace, mesh)
+		}
+	}
+
+	// The gateway's own Service is outside the namespaces that it watches.
+	listed := newSite(t, cluster, "listed", "kubernetes.namespaces={east,west}")
+	listed.apply(hopService("meshgate"))
+	listed.serve("--namespace", "east", "--namespace", "west", "--publish-service", "listed/meshgate")
+	reachAll(listed)
+	listed.gateway.WaitLog("kubernetes kind is being watched", "kind", "services", "namespace", "listed")
+
+	all := newSite(t, cluster, "all", "kubernetes.allNamespaces=true")
+	all.serve("--all-namespaces")
+	reachAll(all)
+}

@@ -1,0 +1,59 @@
+package kuberoutes
+
+import (
+	"net/http"
+	"testing"
+
+	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/internal/testkit/kubetest"
+)
+
+func TestLateCRDsAndAPIServerRestart(t *testing.T) {
+	cluster := startCluster(t)
+	if cluster == nil {
+		return
+	}
+	s := newSite(t, cluster, "awx")
+	s.addHop("hop")
+	s.serve() // It is ready with none of the CRDs.
+
+	cluster.InstallCRDs(t, kubetest.MeshIngressCRD)
+	s.apply(namedMeshIngress("hop", "none"))
+	link := s.connect("hop", mesh)
+
+	cluster.StopAPIServer()
+	testkit.Eventually(t, "the outage to be noticed", func() bool { return len(s.kindLogs("services", "unavailable")) > 0 })
+	s.echo(link)
+	s.connect("hop", mesh)
+	if status, body := s.gateway.Get("/readyz"); status != http.StatusOK {
+		t.Errorf("/readyz during the outage: %d %s", status, body)
+	}
+	if result := testkit.Run(t, append([]string{"check"}, s.flags()...)...); result.Code != 1 {
+		t.Errorf("check during the outage: %v", result)
+	}
+
+	late := *s
+	late.gateway = testkit.StartGatewayWith(t, testkit.GatewayOptions{Args: s.flags(), NoWait: true})
+	testkit.Eventually(t, "the new replica to try the API server", func() bool { return len(late.kindLogs("services", "unavailable")) > 0 })
+	if status, _ := late.gateway.Get("/readyz"); status == http.StatusOK {
+		t.Error("a replica that has never read the cluster is ready")
+	}
+
+	cluster.StartAPIServer(t)
+	moved := s.startPod("hop", podB)
+	s.apply(endpointSlice("hop", moved.Addr, true))
+	late.gateway.WaitReady()
+	for _, replica := range []*site{s, &late} {
+		replica.awaitBackends(hostOf("hop"), moved.Addr)
+		replica.connect("hop", mesh)
+	}
+
+	cluster.InstallCRDs(t, kubetest.TraefikCRD)
+	s.addHop("traefik")
+	s.apply(ingressRouteTCP("traefik", "traefik.io"))
+	s.connect("traefik", "IngressRouteTCP")
+	s.echo(link)
+	if lines := s.kindLogs("routes.route.openshift.io", ""); len(lines) != 1 {
+		t.Errorf("want one line about the missing kind, got %v", lines)
+	}
+}
