@@ -15,7 +15,6 @@ import (
 	"github.com/meshgate/meshgate/internal/logging"
 	"github.com/meshgate/meshgate/internal/tunnel"
 	"github.com/meshgate/meshgate/metrics"
-	"github.com/meshgate/meshgate/proxy"
 )
 
 func init() {
@@ -99,7 +98,6 @@ func listenForSite(flag, address string) (*net.TCPListener, error) {
 
 func serveSiteMetrics(ctx context.Context, address string, site *tunnel.Site, store *certs.Store, log *slog.Logger) (stop func(), err error) {
 	exporter := metrics.NewExporter(metrics.Options{
-		Stats:               func() proxy.Stats { return proxy.Stats{} },
 		Version:             buildVersion(),
 		Ready:               func() bool { return ctx.Err() == nil },
 		CertificateExpiries: store.Expiries,

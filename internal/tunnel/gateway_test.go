@@ -103,7 +103,7 @@ func TestLimitsHoldAcrossASitesTunnels(t *testing.T) {
 		t.Errorf("one tunnel too many: %v", err)
 	}
 	testkit.Eventually(t, "the streams", func() bool { return len(r.arrivals) == maxStreamsPerSite })
-	extra, err := last.openStream(t.Context())
+	extra, err := last.openStream()
 	must(t, err)
 	say(t, extra, hello)
 	expectEnd(t, extra, string(alertRecord(alertInternalError)), nil)
@@ -112,7 +112,7 @@ func TestLimitsHoldAcrossASitesTunnels(t *testing.T) {
 	// Another site is not affected.
 	neighbour, err := r.dialBare(r.direct(), "neighbour")
 	must(t, err)
-	admitted, err := neighbour.openStream(t.Context())
+	admitted, err := neighbour.openStream()
 	must(t, err)
 	say(t, admitted, hello)
 	testkit.Eventually(t, "the neighbour's stream", func() bool { return len(r.arrivals) == maxStreamsPerSite+1 })

@@ -40,6 +40,8 @@ type outbound struct {
 	beatMu         sync.Mutex
 	pinged, ponged uint64
 	lastPing       time.Time
+	// lastPacket is when watch last saw that packets had arrived.
+	lastPacket time.Time
 	// pong is closed and replaced whenever one arrives.
 	pong chan struct{}
 }
@@ -135,11 +137,14 @@ func (t *outbound) usable() bool {
 	return !t.doubted.Load() && !t.isRetired() && t.conn.Context().Err() == nil
 }
 
-func (t *outbound) openStream(ctx context.Context) (*stream, error) {
-	if err := t.confirm(ctx); err != nil {
-		return nil, err
-	}
-	waiting, cancel := context.WithTimeout(context.WithoutCancel(ctx), streamWait)
+func (t *outbound) isLively() bool {
+	t.beatMu.Lock()
+	defer t.beatMu.Unlock()
+	return time.Since(t.lastPacket) < 2*watchInterval
+}
+
+func (t *outbound) openStream() (*stream, error) {
+	waiting, cancel := context.WithTimeout(context.Background(), streamWait)
 	defer cancel()
 	raw, err := t.conn.OpenStreamSync(waiting)
 	if errors.Is(err, context.DeadlineExceeded) {
@@ -169,11 +174,14 @@ func (t *outbound) watch(onDoubt func()) {
 		case <-t.conn.Context().Done():
 			return
 		}
+		now, packets := time.Now(), t.conn.ConnectionStats().PacketsReceived
 		t.beatMu.Lock()
 		waiting, lastPing := t.ponged < t.pinged, t.lastPing
+		if packets != received {
+			t.lastPacket = now
+		}
 		t.beatMu.Unlock()
-		now := time.Now()
-		if packets := t.conn.ConnectionStats().PacketsReceived; packets != received || !waiting {
+		if packets != received || !waiting {
 			received, heard, nudged = packets, now, now
 		}
 		if now.Sub(nudged) >= nudgeAfter {

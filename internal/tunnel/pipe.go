@@ -144,6 +144,9 @@ func forward(dst, src *end) error {
 			}
 			_ = dst.conn.CloseWrite() // The other direction hears of a failure.
 			src.drained.Store(true)
+			if src.isOver() {
+				src.conn.Close() // A tunnel that is closing waits for this.
+			}
 			return nil
 		case readErr != nil:
 			return readErr

@@ -171,11 +171,11 @@ func (r *rig) newSite(transport string, leaf *pki.Leaf, change ...func(*SiteOpti
 	log, logger := newJournal(r.t)
 	site, err := NewSite(options, r.store, logger)
 	must(r.t, err)
-	return &testSite{Site: site, rig: r, journal: log}
+	return &testSite{Site: site, rig: r, address: "127.0.0.1:0", journal: log}
 }
 
 func (s *testSite) start() *testSite {
-	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(netip.MustParseAddrPort(s.address)))
 	must(s.rig.t, err)
 	ctx, cancel := context.WithCancel(context.Background())
 	var serving sync.WaitGroup

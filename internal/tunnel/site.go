@@ -47,6 +47,8 @@ type Site struct {
 	refusals  *refusalLog
 	metrics   *siteMetrics
 	peers     atomic.Int64
+	// listening is the address that peers dial.
+	listening *net.TCPAddr
 	// fellBack is when a peer last waited for the tunnel in vain and then got through over TCP.
 	fellBack atomic.Pointer[time.Time]
 }
@@ -102,6 +104,7 @@ func (s *Site) Collector() prometheus.Collector { return s.metrics }
 // Serve carries the listener's peers to the gateway until ctx ends. It then
 // closes the listener, the connections and the tunnel, in about a second at most.
 func (s *Site) Serve(ctx context.Context, listener *net.TCPListener) {
+	s.listening, _ = listener.Addr().(*net.TCPAddr)
 	var running sync.WaitGroup
 	defer running.Wait()
 	if s.transport != transportTCP {

@@ -11,7 +11,7 @@ import (
 
 const (
 	// fallbackAfter is how long a peer waits for the tunnel before TCP is tried.
-	fallbackAfter = 1200 * time.Millisecond
+	fallbackAfter = 1500 * time.Millisecond
 	// fallbackMemory is how long after that other peers skip the wait.
 	fallbackMemory = 10 * time.Second
 	// holdTime is how long a peer is held while the gateway cannot be reached.
@@ -19,6 +19,8 @@ const (
 	holdTime = 10 * time.Second
 	tcpRetry = 250 * time.Millisecond
 )
+
+var errLoop = errors.New("--gateway leads back to --listen; if a hosts entry does that, give --gateway an address or another name")
 
 // reachGateway returns a stream or a TCP connection, as the transport allows.
 func (s *Site) reachGateway(ctx context.Context) (duplex, error) {
@@ -51,6 +53,10 @@ func (s *Site) dialTCP(ctx context.Context) (conn duplex, retried bool, err erro
 	for ; ; retried = true {
 		dialled, dialErr := dialer.DialContext(ctx, "tcp", s.gateway)
 		if tcp, ok := dialled.(*net.TCPConn); ok {
+			if s.leadsBackHere(tcp) {
+				tcp.Close()
+				return nil, retried, errLoop
+			}
 			return tcp, retried, nil
 		}
 		if err == nil || ctx.Err() == nil {
@@ -62,6 +68,20 @@ func (s *Site) dialTCP(ctx context.Context) (conn duplex, retried bool, err erro
 			return nil, retried, err
 		}
 	}
+}
+
+// leadsBackHere catches a hosts entry for the mesh that also covers --gateway,
+// with which one peer would be passed round until the site was full.
+func (s *Site) leadsBackHere(conn *net.TCPConn) bool {
+	local, _ := conn.LocalAddr().(*net.TCPAddr)
+	remote, _ := conn.RemoteAddr().(*net.TCPAddr)
+	if remote == nil || local == nil || remote.Port != s.listening.Port {
+		return false
+	}
+	if s.listening.IP.IsUnspecified() {
+		return remote.IP.IsLoopback() || remote.IP.Equal(local.IP)
+	}
+	return remote.IP.Equal(s.listening.IP)
 }
 
 // reachEitherWay prefers the tunnel, because a connection keeps its transport

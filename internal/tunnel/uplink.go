@@ -84,7 +84,11 @@ func (u *uplink) openStream(ctx context.Context) (*stream, error) {
 		t, changed, failure := u.state()
 		switch {
 		case t != nil:
-			s, err := u.openOn(ctx, t, changed)
+			// A tunnel that came up during the wait needs no more proof.
+			if !hurried && !confirmUnless(ctx, t, changed) {
+				break
+			}
+			s, err := t.openStream()
 			if err == nil || errors.Is(err, errTooManyStreams) {
 				return s, err
 			}
@@ -105,8 +109,8 @@ func (u *uplink) openStream(ctx context.Context) (*stream, error) {
 	}
 }
 
-// openOn stops waiting for t once something has changed, such as t's replacement.
-func (u *uplink) openOn(ctx context.Context, t *outbound, changed <-chan struct{}) (*stream, error) {
+// confirmUnless stops waiting for t once something has changed, such as t's replacement.
+func confirmUnless(ctx context.Context, t *outbound, changed <-chan struct{}) bool {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	go func() {
@@ -116,7 +120,9 @@ func (u *uplink) openOn(ctx context.Context, t *outbound, changed <-chan struct{
 		case <-ctx.Done():
 		}
 	}()
-	return t.openStream(ctx)
+	err := t.confirm(ctx)
+	// Behind a long queue the answer is late, but other packets keep arriving.
+	return err == nil || errors.Is(err, context.DeadlineExceeded) && t.isLively()
 }
 
 // run dials whenever there is no usable tunnel. When ctx ends it closes them all.
@@ -143,8 +149,10 @@ func (u *uplink) run(ctx context.Context) {
 }
 
 type attempt struct {
-	tunnel *outbound
-	err    error
+	// gateway is the address that was tried, unless the look-up failed.
+	gateway netip.AddrPort
+	tunnel  *outbound
+	err     error
 }
 
 // dialUntilUp returns a new tunnel, or nil if the old one has come back or ctx has ended.
@@ -166,10 +174,7 @@ func (u *uplink) dialUntilUp(ctx context.Context, notBefore time.Time) *outbound
 	for delay := firstRedial; !u.isUp(); {
 		select {
 		case <-timer.C:
-			go func(turn int) {
-				t, err := u.dial(ctx, turn)
-				results <- attempt{t, err}
-			}(started)
+			go func(turn int) { results <- u.dial(ctx, turn) }(started)
 			started++
 			notBefore = time.Now().Add(firstRedial)
 			timer.Reset(delay)
@@ -183,7 +188,7 @@ func (u *uplink) dialUntilUp(ctx context.Context, notBefore time.Time) *outbound
 				return result.tunnel
 			}
 			if ctx.Err() == nil {
-				u.recordFailure(result.err)
+				u.recordFailure(result.gateway, result.err)
 			}
 		case <-ctx.Done():
 			return nil
@@ -197,19 +202,20 @@ func (u *uplink) dialUntilUp(ctx context.Context, notBefore time.Time) *outbound
 
 // dial looks the gateway up anew, since its name may have moved, and tries the
 // address whose turn it is.
-func (u *uplink) dial(ctx context.Context, turn int) (*outbound, error) {
+func (u *uplink) dial(ctx context.Context, turn int) attempt {
 	addresses, err := u.lookup(ctx, "ip", u.host)
 	if err != nil {
-		return nil, err
+		return attempt{err: err}
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, handshakeTimeout, errNoTunnel)
 	defer cancel()
 	gateway := netip.AddrPortFrom(addresses[turn%len(addresses)].Unmap(), u.port)
-	return dialTunnel(ctx, gateway, u.credentials.siteTLS(u.serverName), &u.quota, u.onTunnelChange)
+	t, err := dialTunnel(ctx, gateway, u.credentials.siteTLS(u.serverName), &u.quota, u.onTunnelChange)
+	return attempt{gateway, t, err}
 }
 
 // recordFailure warns once for each outage, and again if it turns out to be about certificates.
-func (u *uplink) recordFailure(err error) {
+func (u *uplink) recordFailure(gateway netip.AddrPort, err error) {
 	u.mu.Lock()
 	previous := u.failure
 	u.failure = err
@@ -221,7 +227,7 @@ func (u *uplink) recordFailure(err error) {
 	case previous == nil:
 		level = slog.LevelWarn
 	}
-	u.log.Log(context.Background(), level, "tunnel cannot be opened", "detail", describe(err))
+	u.log.Log(context.Background(), level, "tunnel cannot be opened", "address", gateway, "detail", describe(err))
 	u.announce()
 }
 

@@ -188,6 +188,14 @@ func TestTheGatewaysNameIsLookedUpAgain(t *testing.T) {
 	site.start().waitUp()
 }
 
+func TestASiteDoesNotDialItself(t *testing.T) {
+	r := newRig(t)
+	site := r.newSite(transportTCP, r.ca.Node("exec"))
+	site.address = r.path.address
+	expectEnd(t, site.start().dial(hello), string(alertRecord(alertInternalError)), nil)
+	site.journal.wait(t, "leads back to --listen")
+}
+
 func TestAFailedSendCountsAsLoss(t *testing.T) {
 	s := &socket{UDPConn: listenUDP(t, "127.0.0.1:0")}
 	unreachable := &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)} // Port 0 cannot be sent to.

@@ -1,0 +1,262 @@
+//go:build unix
+
+package e2e
+
+import (
+	"bufio"
+	"context"
+	"crypto/tls"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/meshgate/meshgate/internal/pki"
+	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/internal/testkit/process"
+)
+
+// tunnelConfig serves TCP and the tunnel on one address. routes is YAML.
+func tunnelConfig(t *testing.T, ca *testkit.CA, address, routes string) string {
+	files := testkit.CertFiles(t, ca.Node("gateway"))
+	return fmt.Sprintf("listeners: [{address: %[1]q}]\ntunnel: {address: %[1]q, cert: %q, key: %q, client_ca: %q}\nroutes: %s\n",
+		address, files.Cert, files.Key, files.CA, routes)
+}
+
+func tunnelConnectArgs(t *testing.T, gateway string, node *pki.Leaf) []string {
+	files := testkit.CertFiles(t, node)
+	return []string{testkit.Binary(t), "connect", "--gateway", gateway, "--server-name", "gateway",
+		"--ca", files.CA, "--cert", files.Cert, "--key", files.Key}
+}
+
+func tunnelWaitLog(t *testing.T, site *process.Process, text string, times int) {
+	t.Helper()
+	testkit.Eventually(t, "the site to log "+text, func() bool { return strings.Count(site.Log(), text) >= times })
+}
+
+// tunnelRig is a hop, a gateway and a site, on loopback.
+type tunnelRig struct {
+	t                        *testing.T
+	ca                       *testkit.CA
+	node                     *pki.Leaf
+	hop                      *testkit.Hop
+	gateway                  *testkit.Gateway
+	site                     *process.Process
+	address, listen, metrics string
+}
+
+func newTunnelRig(t *testing.T) *tunnelRig {
+	t.Parallel()
+	r := &tunnelRig{t: t, ca: testkit.NewCA(t, "mesh"), address: testkit.FreeAddr(t), listen: testkit.FreeAddr(t), metrics: testkit.FreeAddr(t)}
+	r.node = r.ca.Node("exec")
+	r.hop = testkit.StartHop(t, testkit.HopOptions{Cert: r.ca.Node("hop", "mesh.test", "other.test")})
+	return r
+}
+
+// start serves mesh.test, with more keys for its route.
+func (r *tunnelRig) start(transport, routeKeys string) *tunnelRig {
+	routes := fmt.Sprintf("[{host: mesh.test, backends: [%q], %s}]", r.hop.Addr, routeKeys)
+	r.gateway = testkit.StartGatewayWith(r.t, testkit.GatewayOptions{Config: tunnelConfig(r.t, r.ca, r.address, routes)})
+	r.site = testkit.Start(r.t, slices.Concat(tunnelConnectArgs(r.t, r.address, r.node),
+		[]string{"--listen", r.listen, "--metrics-listen", r.metrics, "--transport", transport})...)
+	tunnelWaitLog(r.t, r.site, "ready", 1)
+	return r
+}
+
+func (r *tunnelRig) peer() testkit.Peer {
+	return testkit.Peer{Address: r.listen, Host: "mesh.test", Cert: r.node}
+}
+
+func (r *tunnelRig) echo(peer testkit.Peer) *testkit.Link {
+	r.t.Helper()
+	link := peer.Connect(r.t)
+	if err := link.Echo(256 << 10); err != nil {
+		r.t.Fatal(err)
+	}
+	return link
+}
+
+func (r *tunnelRig) wantRefusal(peer testkit.Peer, text string) {
+	r.t.Helper()
+	if _, err := peer.Dial(); err == nil || !strings.Contains(err.Error(), text) {
+		r.t.Fatalf("got %v, want %q", err, text)
+	}
+}
+
+// viaConnect dials as a peer with HTTPS_PROXY does, naming target.
+func (r *tunnelRig) viaConnect(target string) func(context.Context, string, string) (net.Conn, error) {
+	return func(context.Context, string, string) (net.Conn, error) {
+		conn, err := net.Dial("tcp", r.listen)
+		if err != nil {
+			return nil, err
+		}
+		r.t.Cleanup(func() { conn.Close() })
+		fmt.Fprintf(conn, "CONNECT %[1]s HTTP/1.1\r\nHost: %[1]s\r\n\r\n", target)
+		response, err := http.ReadResponse(bufio.NewReader(conn), &http.Request{Method: http.MethodConnect}) //nolint:bodyclose // Its body is the connection.
+		if err == nil && response.StatusCode != http.StatusOK {
+			err = fmt.Errorf("CONNECT: %s", response.Status)
+		}
+		return conn, err
+	}
+}
+
+func TestTunnelledConnectionsShowInStatusLogsAndMetrics(t *testing.T) {
+	r := newTunnelRig(t).start("quic", "")
+	link := r.echo(r.peer())
+	if status := strings.Join(strings.Fields(r.gateway.Control("status", "--json").Stdout), ""); !strings.Contains(status, `"transport":"quic"`) || !strings.Contains(status, `"site":"exec"`) {
+		t.Errorf("status: %s", status)
+	}
+	r.gateway.WaitMetric(1, "meshgate_connections_active", "route", "mesh.test")
+	r.gateway.WaitMetric(1, "meshgate_tunnel_streams_active")
+	_, exposition := testkit.Get(t, "http://"+r.metrics+"/metrics")
+	if testkit.SumMetric(t, exposition, "meshgate_connect_connections_active", "transport", "quic") != 1 ||
+		testkit.SumMetric(t, exposition, "meshgate_connect_bytes_total") < 256<<10 ||
+		testkit.SumMetric(t, exposition, "meshgate_certificate_expiry_timestamp_seconds") == 0 {
+		t.Errorf("the site's metrics:\n%s", exposition)
+	}
+
+	link.Close()
+	if line := r.gateway.WaitLog("connection closed", "transport", "quic", "site", "exec"); line.Int("bytes_to_peer") < 256<<10 {
+		t.Error(line)
+	}
+	r.gateway.WaitMetric(0, "meshgate_tunnel_streams_active")
+
+	r.echo(r.peer())
+	if err := r.site.Signal(syscall.SIGTERM); err != nil || r.site.ExitCode() != 0 {
+		t.Fatalf("SIGTERM: %v, exit code %d", err, r.site.ExitCode())
+	}
+	r.gateway.WaitLog("tunnel closed", "detail", "closed in good order")
+	r.gateway.WaitMetric(0, "meshgate_connections_active")
+}
+
+func TestTunnelIsNoOpenProxy(t *testing.T) {
+	for _, transport := range []string{"quic", "tcp"} {
+		t.Run(transport, func(t *testing.T) {
+			r := newTunnelRig(t).start(transport, "")
+			unrouted := testkit.StartHop(t, testkit.HopOptions{Cert: r.ca.Node("hop", "127.0.0.1")})
+			r.wantRefusal(testkit.Peer{Address: unrouted.Addr, Cert: r.node, DialContext: r.viaConnect(unrouted.Addr)}, "unrecognized name")
+			r.gateway.WaitClosed("no_route")
+			tunnelWaitLog(t, r.site, "no route for the name", 1)
+
+			// The hello picks the route, whatever the CONNECT named.
+			peer := r.peer()
+			peer.DialContext = r.viaConnect(unrouted.Addr)
+			r.echo(peer)
+			if unrouted.Links() != 0 || r.hop.Links() != 1 {
+				t.Errorf("the hop had %d links, and the address with no route %d", r.hop.Links(), unrouted.Links())
+			}
+		})
+	}
+}
+
+func TestTunnelObeysAllowLists(t *testing.T) {
+	r := newTunnelRig(t).start("quic", "allow_from: [198.51.100.0/24]")
+	r.wantRefusal(r.peer(), "access denied")
+	r.gateway.WaitLog("connection closed", "reason", "denied", "site", "exec")
+}
+
+func TestTunnelCarriesRelayRoutes(t *testing.T) {
+	r := newTunnelRig(t)
+	files := testkit.CertFiles(t, r.ca.Node("relay", "mesh.test"))
+	r.start("quic", fmt.Sprintf("relay: {cert: %q, key: %q, client_ca: %q, backend_server_name: other.test, deny_nodes: [banned]}", files.Cert, files.Key, files.CA))
+	r.echo(r.peer()).Close()
+	r.gateway.WaitLog("connection closed", "transport", "quic", "node", "exec")
+
+	banned := r.peer()
+	banned.Cert = r.ca.Node("banned")
+	if link, err := banned.Dial(); err == nil {
+		defer link.Close()
+	}
+	r.gateway.WaitLog("connection closed", "reason", "node_denied", "site", "exec")
+}
+
+func TestTunnelPeersAreHeldForTheirBackend(t *testing.T) {
+	r := newTunnelRig(t)
+	r.hop = &testkit.Hop{Addr: testkit.FreeAddr(t)}
+	r.start("quic", "")
+	dialled := make(chan error, 1)
+	go func() {
+		conn, err := tls.Dial("tcp", r.listen, r.node.ClientConfig("mesh.test"))
+		if err == nil {
+			conn.Close()
+		}
+		dialled <- err
+	}()
+	testkit.Eventually(t, "the peer to be held", func() bool { return r.gateway.Metric("meshgate_connections_held") == 1 })
+	testkit.StartHop(t, testkit.HopOptions{Address: r.hop.Addr, Cert: r.ca.Node("hop", "mesh.test")})
+	if err := <-dialled; err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestTunnelComesBackAfterTheGatewayRestarts(t *testing.T) {
+	restart := func(r *tunnelRig) {
+		r.gateway = testkit.StartGateway(r.t, "--config", r.gateway.ConfigFile)
+	}
+	for name, c := range map[string]struct {
+		act      func(*tunnelRig)
+		siteSays string
+	}{
+		"crash": {func(r *tunnelRig) { r.gateway.Kill(); restart(r) }, "the gateway has restarted"},
+		"upgrade": {func(r *tunnelRig) {
+			if result := r.gateway.Control("upgrade"); result.Code != 0 {
+				r.t.Fatal(result)
+			}
+			r.gateway.WaitLog("connection closed", "reason", "shutdown", "transport", "quic")
+		}, "closed in good order"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newTunnelRig(t).start("quic", "")
+			link := r.echo(r.peer())
+			c.act(r)
+			if _, err := link.Receive(); err == nil || os.IsTimeout(err) {
+				t.Fatalf("the old link: %v", err)
+			}
+			tunnelWaitLog(t, r.site, c.siteSays, 1)
+			r.echo(r.peer())
+		})
+	}
+}
+
+func TestConnectTakesItsSettingsFromTheEnvironmentAndNotifiesSystemd(t *testing.T) {
+	t.Parallel()
+	path := filepath.Join(testkit.ShortDir(t), "notify")
+	notify, err := net.ListenUnixgram("unixgram", &net.UnixAddr{Name: path})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer notify.Close()
+	listen := testkit.FreeAddr(t)
+	site := testkit.StartCommand(t, process.Command([]string{testkit.Binary(t), "connect"}, []string{"NOTIFY_SOCKET=" + path,
+		"MESHGATE_GATEWAY=" + testkit.FreeAddr(t), "MESHGATE_TRANSPORT=tcp", "MESHGATE_LISTEN=" + listen, "MESHGATE_LOG_FORMAT=json"}))
+	_ = notify.SetDeadline(time.Now().Add(testkit.Patience))
+	state := make([]byte, len("READY=1"))
+	if _, err := io.ReadFull(notify, state); err != nil || string(state) != "READY=1" {
+		t.Fatalf("got %q, %v", state, err)
+	}
+	tunnelWaitLog(t, site, fmt.Sprintf(`"address":%q`, listen), 1)
+}
+
+func TestConnectNamesWhatIsWrongWithItsFlags(t *testing.T) {
+	t.Parallel()
+	good := tunnelConnectArgs(t, testkit.FreeAddr(t), testkit.NewCA(t, "mesh").Node("exec"))[1:]
+	for want, args := range map[string][]string{
+		"--gateway is required": {"--gateway="},
+		"HOST:PORT":             {"--gateway=wss://127.0.0.1:1"},
+		"all required":          {"--key="},
+		"absent.crt":            {"--ca=absent.crt"},
+		"auto, quic or tcp":     {"--transport=udp"},
+		"--listen":              {"--listen=27199"},
+	} {
+		if result := testkit.Run(t, slices.Concat(good, args)...); result.Code != 2 || !strings.Contains(result.Stderr, want) {
+			t.Errorf("%v: %v", args, result)
+		}
+	}
+}
