@@ -77,8 +77,8 @@ func (p *probe) judgeGreeting() verdict {
 
 // judgeWait explains silence after the handshake, which is how a relay holds a peer.
 func (p *probe) judgeWait(action string) verdict {
-	if p.meshgate && !p.certificateIsHops() {
-		return fail("The relay did not %s within %v: it is waiting for a hop that is down or silent.", action, p.options.Timeout).
+	if p.meshgate {
+		return fail("The server did not %s within %v: the route is a relay that waits for a hop which is down, or the hop is hung.", action, p.options.Timeout).
 			withFix(fixHopDown)
 	}
 	return fail("The server stayed silent and did not %s within %v.", action, p.options.Timeout).

@@ -159,7 +159,7 @@ func (p *probe) judgePassthrough() verdict {
 			withFix("Look for a device on the path that inspects TLS or drops large packets, and read the hop's log.")
 	case p.certificateIsHops():
 		return pass("%s ends at the Receptor node %s.", version, list(p.hopIDs))
-	case p.greeter != "":
+	case p.greeter != "" || p.meshgate:
 		return pass("%s ends at a relay, or at a hop whose certificate lacks its node ID.", version)
 	default:
 		return pass("%s ends at a server that asks for a client certificate, as a hop or relay does.", version)
@@ -175,7 +175,7 @@ func (p *probe) terminator() string {
 		return fmt.Sprintf("the web server %.60q", p.answer.server)
 	case strings.Contains(p.answer.explanation, "HTTP request to an HTTPS server"):
 		return "a proxy that then sends plain HTTP to the hop's TLS listener"
-	case p.certRequest == nil && !p.certificateIsHops() && (!p.meshgate || p.greeter == "" && !p.timedOut()):
+	case p.certRequest == nil && !p.certificateIsHops() && !p.meshgate:
 		return fmt.Sprintf("a server that asks for no client certificate and whose own (%s) lacks the hop's node ID", describe(p.chain[0]))
 	default:
 		return ""

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -43,6 +44,7 @@ type Credentials struct {
 var (
 	schemeAliases = map[string]string{"https": "wss", "http": "ws"}
 	defaultPorts  = map[string]string{"wss": "443", "ws": "80", "tls": "27199", "tcp": "27199"}
+	interfaceName = regexp.MustCompile(`^[\w.-]+$`)
 )
 
 // ParseURL reads the address of an ingress. A bare host means wss://.
@@ -90,8 +92,11 @@ func canonicalAuthority(host, port string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if _, err := netip.ParseAddr(host); err == nil {
-		name = host // It keeps its zone.
+	if ip, _ := netip.ParseAddr(host); ip.Zone() != "" {
+		if !interfaceName.MatchString(ip.Zone()) {
+			return "", errors.New("the address's zone is not the name of an interface")
+		}
+		name = host
 	} else if strings.HasSuffix(host, ".") {
 		name += "." // The dot turns the resolver's search domains off.
 	}
