@@ -11,6 +11,7 @@ import (
 	"io"
 	"net"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -151,9 +152,7 @@ func (c *Control) execute(asked request) (answer reply, err error) {
 	case commandStatus:
 		answer.Status, err = snapshot(c.options.Gateway, c.options.Version, asked.Filter)
 	case commandDisconnect:
-		if !c.options.Gateway.Disconnect(asked.ID) {
-			err = fmt.Errorf("no connection has the ID %d; meshgate status lists the live ones", asked.ID)
-		}
+		err = disconnect(c.options.Gateway, asked.ID)
 	case commandReload:
 		answer.Message, err = c.options.Reload()
 	case commandUpgrade:
@@ -162,4 +161,19 @@ func (c *Control) execute(asked request) (answer reply, err error) {
 		err = fmt.Errorf("meshgate %s has no command %.40q", c.options.Version, asked.Command)
 	}
 	return answer, err
+}
+
+// disconnect waits until the connection has gone, so that a script's next
+// status no longer lists it.
+func disconnect(gateway Gateway, id uint64) error {
+	if !gateway.Disconnect(id) {
+		return fmt.Errorf("no connection has the ID %d; meshgate status lists the live ones", id)
+	}
+	for wait := time.Millisecond; wait < requestTimeout; wait *= 2 {
+		time.Sleep(wait)
+		if !slices.ContainsFunc(gateway.Connections(), func(conn proxy.ConnInfo) bool { return conn.ID == id }) {
+			return nil
+		}
+	}
+	return fmt.Errorf("connection %d was told to close, but is still there", id)
 }

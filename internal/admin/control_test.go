@@ -52,7 +52,7 @@ func TestCommands(t *testing.T) {
 	if err := client.Disconnect(ctx, 7); err != nil {
 		t.Error(err)
 	}
-	wantError(t, client.Disconnect(ctx, 10001), "no connection has the ID 10001")
+	wantError(t, client.Disconnect(ctx, 7), "no connection has the ID 7")
 	if got := must(client.Reload(ctx)); got != "2 routes" {
 		t.Errorf("got %q", got)
 	}

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -18,15 +19,26 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 const hostileText = "<script>alert(1)</script>\"'\n\r\t\x1b[2J\x7f\u009b\u202e\u2028\U000e0001\xff"
 
 type fakeGateway struct {
-	stats       proxy.Stats
+	stats proxy.Stats
+
+	mu          sync.Mutex
 	connections []proxy.ConnInfo
 }
 
-func (g *fakeGateway) Stats() proxy.Stats            { return g.stats }
-func (g *fakeGateway) Connections() []proxy.ConnInfo { return g.connections }
+func (g *fakeGateway) Stats() proxy.Stats { return g.stats }
+
+func (g *fakeGateway) Connections() []proxy.ConnInfo {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return slices.Clone(g.connections)
+}
 
 func (g *fakeGateway) Disconnect(id uint64) bool {
-	return slices.ContainsFunc(g.connections, func(conn proxy.ConnInfo) bool { return conn.ID == id })
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	before := len(g.connections)
+	g.connections = slices.DeleteFunc(g.connections, func(conn proxy.ConnInfo) bool { return conn.ID == id })
+	return len(g.connections) < before
 }
 
 func sampleGateway() *fakeGateway {
@@ -47,6 +59,8 @@ func sampleGateway() *fakeGateway {
 			}, {
 				Host: "relay.example.com", Source: "file", Terminated: true, Active: 1,
 				Backends: []proxy.BackendStats{{Address: "hop-b:27199", Up: true, Active: 1}},
+			}, {
+				Host: "removed.example.com", Removed: true,
 			}},
 			Unrouted: map[proxy.Reason]uint64{proxy.ReasonNoRoute: 17},
 			Refusals: []proxy.Refusal{

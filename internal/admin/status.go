@@ -99,7 +99,8 @@ func snapshot(gateway Observed, version string, filter Filter) (*Status, error) 
 		Routes: []Route{}, Connections: []Connection{}, Refusals: groupRefusals(stats, wanted),
 	}
 	for _, route := range stats.Routes {
-		if wanted.route == "" || wanted.route == route.Host {
+		drained := route.Removed && route.Active == 0 // Only metrics still need it.
+		if !drained && (wanted.route == "" || wanted.route == route.Host) {
 			status.Routes = append(status.Routes, describeRoute(route))
 		}
 	}
