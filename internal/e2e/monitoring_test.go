@@ -1,0 +1,182 @@
+package e2e
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/internal/testkit/process"
+)
+
+func monitoringFile(t *testing.T, name string) string {
+	return filepath.Join(testkit.Root(t), "deploy", "monitoring", name)
+}
+
+// monitoringQueries returns the PromQL of every alert and panel, with the
+// dashboard's variables filled in.
+func monitoringQueries(t *testing.T) (queries []string) {
+	variables := strings.NewReplacer("$__rate_interval", "1m", "$job", ".*", "$instance", ".*", "$route", ".*")
+	var collect func(node *yaml.Node)
+	collect = func(node *yaml.Node) {
+		for i, child := range node.Content {
+			if node.Kind == yaml.MappingNode && i%2 == 0 && child.Value == "expr" {
+				queries = append(queries, variables.Replace(node.Content[i+1].Value))
+			}
+			collect(child)
+		}
+	}
+	for _, name := range []string{"alerts.yaml", "dashboard.json"} {
+		content, err := os.ReadFile(monitoringFile(t, name))
+		if err != nil {
+			t.Fatal(err)
+		}
+		var document yaml.Node // JSON is YAML too.
+		before := len(queries)
+		if err := yaml.Unmarshal(content, &document); err != nil {
+			t.Fatal(err)
+		}
+		if collect(&document); len(queries) == before {
+			t.Fatalf("%s holds no query", name)
+		}
+	}
+	return queries
+}
+
+func monitoringPromtool(t *testing.T, input string, args ...string) {
+	t.Helper()
+	cmd := process.Command(append([]string{testkit.Program(t, "promtool")}, args...), nil)
+	cmd.Stdin = strings.NewReader(input)
+	if result := testkit.RunCommand(t, cmd); result.Code != 0 {
+		t.Errorf("promtool %v: %v", args, result)
+	}
+}
+
+func TestMonitoringFilesPassPromtool(t *testing.T) {
+	t.Parallel()
+	monitoringPromtool(t, "", "check", "rules", "--lint-fatal", monitoringFile(t, "alerts.yaml"))
+	monitoringPromtool(t, "", "test", "rules", monitoringFile(t, "alerts_test.yaml"))
+
+	rules := "groups:\n- name: queries\n  rules:\n"
+	for i, query := range monitoringQueries(t) {
+		rules += fmt.Sprintf("  - {record: query%d, expr: %q}\n", i, query)
+	}
+	monitoringPromtool(t, "", "check", "rules", testkit.WriteFile(t, t.TempDir(), "queries.yaml", rules))
+}
+
+func TestMonitoringNamesOnlyMetricsThatExist(t *testing.T) {
+	t.Parallel()
+	files := testkit.CertFiles(t, testkit.NewCA(t, "mesh").Node("relay", "relay.example.com"))
+	gateway := testkit.StartGatewayWith(t, testkit.GatewayOptions{Config: fmt.Sprintf(
+		"routes:\n- {host: relay.example.com, backends: [%q], relay: {cert: %q, key: %q, client_ca: %q}}\n",
+		testkit.FreeAddr(t), files.Cert, files.Key, files.CA)})
+	_, exposition := gateway.Get("/metrics")
+
+	queries := strings.Join(monitoringQueries(t), "\n")
+	for _, name := range regexp.MustCompile(`\b(meshgate|process|go)_\w+`).FindAllString(queries, -1) {
+		if runtime.GOOS != "linux" && strings.HasPrefix(name, "process_") {
+			continue // Other systems report only some of these.
+		}
+		if !strings.Contains(exposition, "\n"+name+" ") && !strings.Contains(exposition, "\n"+name+"{") {
+			t.Errorf("the gateway exports no %s", name)
+		}
+	}
+	for _, match := range regexp.MustCompile(`reason=~"([^"]+)"`).FindAllStringSubmatch(queries, -1) {
+		for reason := range strings.SplitSeq(match[1], "|") {
+			if !strings.Contains(exposition, `reason="`+reason+`"`) {
+				t.Errorf("the reason %s has no series before it first occurs", reason)
+			}
+		}
+	}
+	t.Run("promtool", func(t *testing.T) { monitoringPromtool(t, exposition, "check", "metrics") })
+}
+
+// monitoringConn counts the bytes on the wire.
+type monitoringConn struct {
+	net.Conn
+	sent, received atomic.Int64
+}
+
+func (c *monitoringConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	c.received.Add(int64(n))
+	return n, err
+}
+
+func (c *monitoringConn) Write(p []byte) (int, error) {
+	n, err := c.Conn.Write(p)
+	c.sent.Add(int64(n))
+	return n, err
+}
+
+// monitoringAsk returns the value of a query's one result, or "" without one.
+func monitoringAsk(t *testing.T, prometheus, query string) string {
+	status, body := testkit.Get(t, "http://"+prometheus+"/api/v1/query?query="+url.QueryEscape(query))
+	if status == http.StatusServiceUnavailable { // still starting
+		return ""
+	}
+	var answer struct {
+		Data struct {
+			Result []struct{ Value [2]json.RawMessage }
+		}
+	}
+	if err := json.Unmarshal([]byte(body), &answer); err != nil || status != http.StatusOK {
+		t.Fatalf("%s: %d %s", query, status, body)
+	}
+	if len(answer.Data.Result) != 1 {
+		return ""
+	}
+	return strings.Trim(string(answer.Data.Result[0].Value[1]), `"`)
+}
+
+func TestPrometheusSeesExactBytesOfAnOpenConnection(t *testing.T) {
+	t.Parallel()
+	program, ca := testkit.Program(t, "prometheus"), testkit.NewCA(t, "mesh")
+	hop := testkit.StartHop(t, testkit.HopOptions{Cert: ca.Node("hop", "mesh.example.com")})
+	gateway := testkit.StartGateway(t, "--route", "mesh.example.com="+hop.Addr)
+
+	prometheus, dir := testkit.FreeAddr(t), t.TempDir()
+	config := testkit.WriteFile(t, dir, "prometheus.yaml", fmt.Sprintf(
+		"global: {scrape_interval: 1s}\nrule_files: [%q]\nscrape_configs:\n- {job_name: meshgate, static_configs: [{targets: [%q]}]}\n",
+		monitoringFile(t, "alerts.yaml"), gateway.AddrOf("metrics")))
+	testkit.Start(t, program, "--config.file="+config, "--storage.tsdb.path="+filepath.Join(dir, "data"), "--web.listen-address="+prometheus)
+	testkit.WaitListening(t, prometheus)
+
+	wire := new(monitoringConn)
+	link := testkit.Peer{
+		Address: gateway.Addr(), Host: "mesh.example.com", Cert: ca.Node("exec"),
+		DialContext: func(ctx context.Context, network, address string) (_ net.Conn, err error) {
+			wire.Conn, err = new(net.Dialer).DialContext(ctx, network, address)
+			return wire, err
+		},
+	}.Connect(t)
+	for _, size := range []int{1, 3 << 20} {
+		if err := link.Echo(size); err != nil {
+			t.Fatal(err)
+		}
+		for query, want := range map[string]int64{
+			`meshgate_bytes_total{route="mesh.example.com",direction="to_backend"}`: wire.sent.Load(),
+			`meshgate_bytes_total{route="mesh.example.com",direction="to_peer"}`:    wire.received.Load(),
+			`meshgate_connections_active{route="mesh.example.com"}`:                 1,
+		} {
+			testkit.Eventually(t, fmt.Sprintf("%s to be %d", query, want), func() bool {
+				return monitoringAsk(t, prometheus, query) == fmt.Sprint(want)
+			})
+		}
+	}
+	for _, query := range monitoringQueries(t) {
+		monitoringAsk(t, prometheus, query) // fails the test if Prometheus cannot evaluate it
+	}
+}

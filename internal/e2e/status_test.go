@@ -1,0 +1,125 @@
+package e2e
+
+import (
+	"crypto/tls"
+	"encoding/json"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/meshgate/meshgate/internal/admin"
+	"github.com/meshgate/meshgate/internal/testkit"
+)
+
+func statusOf(t *testing.T, gateway *testkit.Gateway, filters ...string) (status admin.Status) {
+	t.Helper()
+	result := gateway.Control(append([]string{"status", "--json"}, filters...)...)
+	if err := json.Unmarshal([]byte(result.Stdout), &status); err != nil || result.Code != 0 {
+		t.Fatal(err, result)
+	}
+	return status
+}
+
+func TestStatusTracesAHopsLogLineAndDisconnectClosesIt(t *testing.T) {
+	t.Parallel()
+	ca := testkit.NewCA(t, "mesh")
+	hop := testkit.StartHop(t, testkit.HopOptions{Cert: ca.Node("hop", "mesh.example.com"), Manual: true})
+	gateway := testkit.StartGateway(t, "--route", "mesh.example.com="+hop.Addr)
+	peer := testkit.Peer{Address: gateway.Addr(), Host: "mesh.example.com", Cert: ca.Node("exec")}
+	wanted, seenByHop := peer.Connect(t), hop.Accept().Conn.RemoteAddr().String()
+	bystander := peer.Connect(t)
+
+	found := statusOf(t, gateway, "--backend-local", seenByHop).Connections
+	if len(found) != 1 || found[0].Peer != wanted.Conn.LocalAddr().String() {
+		t.Fatalf("got %+v", found)
+	}
+	if text := gateway.Control("status").Stdout; !strings.Contains(text, seenByHop) {
+		t.Errorf("%s is not in\n%s", seenByHop, text)
+	}
+	var raw struct{ Connections []testkit.LogLine }
+	if err := json.Unmarshal([]byte(gateway.Control("status", "--json").Stdout), &raw); err != nil {
+		t.Fatal(err)
+	}
+
+	id := fmt.Sprint(found[0].ID)
+	if result := gateway.Control("disconnect", id); result.Code != 0 {
+		t.Fatal(result)
+	}
+	if _, err := wanted.Receive(); err == nil {
+		t.Error("the peer is still connected")
+	}
+	logged := gateway.WaitClosed("disconnected")
+	for _, key := range []string{"id", "peer", "sni", "route", "backend", "backend_local"} {
+		if got := raw.Connections[0].Text(key); got == "" || got != logged.Text(key) {
+			t.Errorf("%s is %q in status and %q in the log", key, got, logged.Text(key))
+		}
+	}
+	if left := statusOf(t, gateway).Connections; len(left) != 1 || left[0].Peer != bystander.Conn.LocalAddr().String() {
+		t.Errorf("got %+v", left)
+	}
+	if result := gateway.Control("disconnect", id); result.Code != 1 || !strings.Contains(result.Stderr, "no connection has the ID") {
+		t.Error(result)
+	}
+}
+
+func TestStatusAndDisconnectNameTheirErrors(t *testing.T) {
+	t.Parallel()
+	socket := testkit.ShortDir(t) + "/none.sock"
+	env := []string{"MESHGATE_CONTROL_SOCKET=" + socket, "MESHGATE_ROUTE=mesh.example.com=hop"}
+	for _, test := range []struct {
+		args, says string
+		code       int
+	}{
+		{"status", "no gateway is listening on " + socket, 1},
+		{"status --peer site-7", "--peer", 2},
+		{"status --route a=b", "--route", 2},
+		{"disconnect", "one connection ID", 2},
+		{"disconnect seven", `"seven" is not a connection ID`, 2},
+	} {
+		result := testkit.RunEnv(t, env, strings.Fields(test.args)...)
+		if result.Code != test.code || !strings.Contains(result.Stderr, test.says) {
+			t.Errorf("%s: %v", test.args, result)
+		}
+	}
+}
+
+func TestStatusPageLogsAndMetricsKeepAPeersTextAsText(t *testing.T) {
+	t.Parallel()
+	const hostile = "<script>evil</script>\nforged\x1b[2J\u009b"
+	ca := testkit.NewCA(t, "mesh")
+	hop := testkit.StartHop(t, testkit.HopOptions{Cert: ca.Node("hop", "127.0.0.1")})
+	files := testkit.CertFiles(t, ca.Node("relay", "relay.example.com"))
+	gateway := testkit.StartGatewayWith(t, testkit.GatewayOptions{Args: []string{"--status-page"}, Config: fmt.Sprintf(
+		"routes:\n- {host: relay.example.com, backends: [%q], relay: {cert: %q, key: %q, client_ca: %q}}\n",
+		hop.Addr, files.Cert, files.Key, files.CA)})
+
+	testkit.Peer{Address: gateway.Addr(), Host: "relay.example.com", Cert: ca.Node("node" + hostile)}.Connect(t)
+	if conn, err := tls.DialWithDialer(&net.Dialer{Timeout: testkit.Patience}, "tcp", gateway.Addr(), &tls.Config{ServerName: "sni" + hostile}); err == nil {
+		_ = conn.Close()
+		t.Fatal("the name was routed")
+	}
+	testkit.Eventually(t, "status to show the node and the refusal", func() bool {
+		status := statusOf(t, gateway)
+		return len(status.Refusals) > 0 &&
+			slices.ContainsFunc(status.Connections, func(conn admin.Connection) bool { return conn.Node == "node"+hostile })
+	})
+	gateway.WaitLog("connection closed")
+
+	_, page := gateway.Get("/")
+	for name, output := range map[string]string{
+		"status": gateway.Control("status").Stdout, "status --json": gateway.Control("status", "--json").Stdout,
+		"the page": page, "the log": gateway.Process.Log(),
+	} {
+		if !strings.Contains(output, "evil") || strings.ContainsAny(output, "\x1b\u009b") || strings.Contains(output, "\nforged") {
+			t.Errorf("%s: %q", name, output)
+		}
+	}
+	if strings.Contains(page, "<script") {
+		t.Errorf("the page holds a script: %s", page)
+	}
+	if _, exposition := gateway.Get("/metrics"); strings.Contains(exposition, "evil") {
+		t.Errorf("a peer's text is in a label: %s", exposition)
+	}
+}
