@@ -50,6 +50,7 @@ func TestPageInChromium(t *testing.T) {
 			}
 			if *screenshots != "" {
 				b.open(t, "http://"+cmp.Or(*pageAddress, sample)+"/")
+				b.holds(t, "window.stop()") // A refresh would leave the capture unanswered.
 				picture := b.call(t, "Page.captureScreenshot", `{"captureBeyondViewport":true}`).Result.Data
 				if err := os.WriteFile(filepath.Join(*screenshots, view.name+".png"), picture, 0o644); err != nil {
 					t.Fatal(err)

@@ -157,6 +157,9 @@ func (p Pattern) next() (size int, gap time.Duration) {
 	if p.Heartbeat > 0 {
 		return heartbeatSize, p.Heartbeat
 	}
+	if p.ReadAfter != nil {
+		return receptor.MTU, 0 // Small records would take seconds to fill the buffers.
+	}
 	size = streamSize()
 	if p.BytesPerSecond > 0 {
 		gap = time.Duration(size) * time.Second / time.Duration(p.BytesPerSecond)
