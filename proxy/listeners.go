@@ -64,7 +64,8 @@ func (s *Server) replaceListeners(config Config, commit func()) error {
 	keys := listenerKeys(config.Listeners)
 	for i, key := range keys {
 		if at := slices.IndexFunc(leaving, func(l *listener) bool { return l.key == key }); at >= 0 {
-			next[i], leaving = leaving[at], slices.Delete(leaving, at, at+1)
+			next[i] = leaving[at]
+			leaving = slices.Delete(leaving, at, at+1)
 		}
 	}
 	for i, wanted := range config.Listeners {
