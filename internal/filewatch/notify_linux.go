@@ -103,6 +103,8 @@ func (n *inotify) decode(records []byte) (e event, rest []byte) {
 		e.kind = eventOpenWrite
 	case mask&writerGone != 0:
 		e.kind = eventClosed
+	default:
+		e.kind = eventOther
 	}
 	return e, records[end:]
 }
