@@ -6,7 +6,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"net/url"
@@ -74,14 +73,14 @@ func (b *backend) dial(ctx context.Context, conn *proxy.Conn, request *http.Requ
 	_, err := conn.DialBackend(ctx, func(_ context.Context, socket net.Conn, address string) error {
 		reached = &hop{side: newSide(socket, hopRole), address: address, remote: socket.RemoteAddr().String()}
 		err := b.handshake(reached, conn, request)
-		if _, ok := errors.AsType[*rejection](err); ok {
+		if rejected, ok := errors.AsType[*rejection](err); ok {
 			// The hop is well, and one peer's bad request must not turn others from it.
 			declined = err
-			return nil
+			return &rejected.CloseError
 		}
 		return handshakeError(address, err)
 	})
-	return reached, cmp.Or(err, declined)
+	return reached, cmp.Or(declined, err)
 }
 
 func (b *backend) handshake(h *hop, conn *proxy.Conn, request *http.Request) error {
@@ -146,24 +145,18 @@ func (b *backend) awaitGreeting(h *hop) error {
 	return nil
 }
 
+// handshakeError says what is wrong with a backend, and has the server try the next.
 func handshakeError(address string, err error) error {
 	if err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
 		return err // The server has words of its own for silence.
 	}
-	failure := &proxy.CloseError{Reason: proxy.ReasonProtocolError, Detail: err.Error()}
-	_, unverified := errors.AsType[*tls.CertificateVerificationError](err)
-	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
-	opErr, isOpErr := errors.AsType[*net.OpError](err)
-	switch {
-	case unverified:
-		failure.Reason = proxy.ReasonBadCertificate
-	case notTLS:
-		failure.Detail = "it does not speak TLS; set backend_protocol to ws or tcp"
-	case isOpErr && opErr.Op == "remote error":
-		failure.Reason, failure.Detail = proxy.ReasonBadCertificate, "it refused the relay's handshake or certificate: "+opErr.Err.Error()
-	case isOpErr, errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
-		failure.Reason, failure.Detail = hopRole.lost(err).Reason, "closed during the handshake: "+err.Error()
+	fault := err.Error()
+	if _, ok := errors.AsType[tls.RecordHeaderError](err); ok {
+		fault = "it does not speak TLS; set backend_protocol to ws or tcp"
+	} else if alert := remoteAlert(err); alert != nil {
+		fault = "it refused the relay's handshake or certificate: " + alert.Error()
+	} else if hopRole.lost(err).Reason == hopRole.closed {
+		fault = "it closed the connection during the handshake; check backend_protocol"
 	}
-	failure.Detail = "backend " + address + ": " + clip(failure.Detail)
-	return failure
+	return &proxy.CloseError{Reason: proxy.ReasonNoBackend, Detail: "backend " + address + ": " + clip(fault)}
 }

@@ -119,14 +119,22 @@ func (o *opening) handshakeFailure(err error) *proxy.CloseError {
 	case errors.Is(err, errNoCertificate):
 	case isUnverified:
 		failure.Detail = "the certificate of " + clip(unverified.UnverifiedCertificates[0].Subject.String()) + ": " + unverified.Err.Error()
-	case isOpErr && opErr.Op == "remote error":
-		failure.Detail = "the peer does not accept the relay's certificate: " + opErr.Err.Error()
+	case remoteAlert(err) != nil:
+		failure.Detail = "the peer does not accept the relay's certificate: " + remoteAlert(err).Error()
 	case lost.Reason == proxy.ReasonPeerClosed, isOpErr && opErr.Op != "local error":
 		return lost
 	default:
 		failure.Reason = proxy.ReasonBadHello
 	}
 	return failure
+}
+
+// remoteAlert returns the TLS alert with which the other end gave up, if err is one.
+func remoteAlert(err error) error {
+	if opErr, ok := errors.AsType[*net.OpError](err); ok && opErr.Op == "remote error" {
+		return opErr.Err
+	}
+	return nil
 }
 
 // turnAway tells the peer why, in the protocol that it has got as far as, and
@@ -154,8 +162,6 @@ func statusOf(reason proxy.Reason) int {
 		return http.StatusRequestTimeout
 	case proxy.ReasonBackendSilent:
 		return http.StatusGatewayTimeout
-	case proxy.ReasonBadCertificate, proxy.ReasonProtocolError, proxy.ReasonBackendClosed, proxy.ReasonBackendReset:
-		return http.StatusBadGateway
 	default:
 		return http.StatusServiceUnavailable
 	}

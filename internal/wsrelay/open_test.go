@@ -232,11 +232,21 @@ func TestBackendCertificateIsVerified(t *testing.T) {
 		for detail, hop := range map[string]*testkit.Hop{"unknown authority": foreign, "cannot validate certificate for 127.0.0.1": named} {
 			g.backends[meshHost] = []string{hop.Addr}
 			g.apply()
-			g.expectRefusal(g.peer("exec"), "502", proxy.ReasonBadCertificate, detail)
+			g.expectRefusal(g.peer("exec"), "503", proxy.ReasonNoBackend, detail)
 		}
 		g.backends[meshHost], g.block.BackendServerName = []string{foreign.Addr, named.Addr}, "hop-a"
 		g.apply()
 		check(t, g.peer("exec").Connect(t).Echo(100))
+	}
+}
+
+func TestWrongBackendProtocolIsExplained(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t, "tcp", echoing)
+	for protocol, detail := range map[string]string{"ws": "for a tcp-listener", "wss": "does not speak TLS", "tls": "does not speak TLS"} {
+		g.block.BackendProtocol = protocol
+		g.apply()
+		g.expectRefusal(g.peer("exec"), "503", proxy.ReasonNoBackend, detail)
 	}
 }
 
