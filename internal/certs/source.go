@@ -16,13 +16,17 @@ const (
 )
 
 // KeyPair is a certificate and key that follow their files.
-type KeyPair struct{ current atomic.Pointer[tls.Certificate] }
+type KeyPair struct {
+	current atomic.Pointer[tls.Certificate]
+}
 
 // Current returns the last good pair. Its Leaf is set.
 func (k *KeyPair) Current() *tls.Certificate { return k.current.Load() }
 
 // Pool is a bundle of CA certificates that follows its file.
-type Pool struct{ current atomic.Pointer[x509.CertPool] }
+type Pool struct {
+	current atomic.Pointer[x509.CertPool]
+}
 
 // Current returns the last good bundle.
 func (p *Pool) Current() *x509.CertPool { return p.current.Load() }
