@@ -22,7 +22,7 @@ import (
 
 // abortTimeout is how long a second signal waits for a step that is stuck,
 // such as reading a config file on a dead network mount.
-const abortTimeout = 2 * time.Second
+const abortTimeout = 5 * time.Second
 
 // Options describes the gateway to run.
 type Options struct {

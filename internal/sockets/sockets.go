@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
 	"slices"
 	"syscall"
 )
@@ -81,12 +82,8 @@ func (s *Set) Listener(role Role, address string) (net.Listener, error) {
 	if role == Control {
 		network = "unix"
 	}
-	h, found := s.find(role, network, address)
-	if !found {
-		return nil, nil
-	}
-	file, err := duplicate(h.Socket)
-	if err != nil {
+	file, err := s.open(role, network, address)
+	if file == nil {
 		return nil, err
 	}
 	defer file.Close()
@@ -95,12 +92,8 @@ func (s *Set) Listener(role Role, address string) (net.Listener, error) {
 
 // UDP returns the tunnel's socket for address, or nil if there is none.
 func (s *Set) UDP(address string) (*net.UDPConn, error) {
-	h, found := s.find(Tunnel, "udp", address)
-	if !found {
-		return nil, nil
-	}
-	file, err := duplicate(h.Socket)
-	if err != nil {
+	file, err := s.open(Tunnel, "udp", address)
+	if file == nil {
 		return nil, err
 	}
 	defer file.Close()
@@ -111,16 +104,16 @@ func (s *Set) UDP(address string) (*net.UDPConn, error) {
 	return conn.(*net.UDPConn), nil
 }
 
-func (s *Set) find(role Role, network, address string) (held, bool) {
+func (s *Set) open(role Role, network, address string) (*os.File, error) {
 	for _, h := range s.held {
 		if h.Role == role && h.network == network && h.Address == address {
-			return h, true
+			return duplicate(h.Socket)
 		}
 	}
 	if matches := s.activatedAt(network, address); len(matches) > 0 {
-		return matches[0], true
+		return duplicate(matches[0].Socket)
 	}
-	return held{}, false
+	return nil, nil
 }
 
 // Matching returns the addresses of the activated sockets that stand for a

@@ -88,7 +88,8 @@ func playSuccessor(part string) int {
 		case "future before " + line.name:
 			line.say = `{"step":"ready","protocol":2}`
 		}
-		link.WriteString(frame(line.say))
+		_, err := link.WriteString(frame(line.say))
+		check(err)
 	}
 	check(expect(link, frame(wireReleased)))
 	return 0
@@ -193,7 +194,7 @@ func meet(t *testing.T, offer string) (*net.UnixConn, *Predecessor, error) {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { old.Close(); link.Close() })
-	io.WriteString(old, frame(offer))
+	fmt.Fprint(old, frame(offer))
 	predecessor, err := greet(link)
 	return old, predecessor, err
 }
@@ -212,8 +213,10 @@ func TestNewProcessSpeaksVersion1(t *testing.T) {
 			if err != nil || predecessor.Executable != "/usr/bin/meshgate" || !slices.Equal(predecessor.Sockets, offered) {
 				t.Fatalf("got %+v, %v", predecessor, err)
 			}
-			io.WriteString(old, c.hears)
-			old.CloseWrite()
+			fmt.Fprint(old, c.hears)
+			if err := old.CloseWrite(); err != nil {
+				t.Fatal(err)
+			}
 			started := false
 			_, err = predecessor.TakeOver("1.2.3", &fakeProxy{}, func() { started = true })
 			if started != c.starts || (err == nil) != c.starts {
