@@ -21,7 +21,7 @@ const (
 	peerCount = 3
 	mebibyte  = 1 << 20
 	// payloadSize is what each peer sends and gets back.
-	payloadSize = 8 * mebibyte
+	payloadSize = 2 * mebibyte
 	timeLimit   = time.Minute
 )
 
