@@ -93,7 +93,10 @@ func (p *Process) ExitCode() int {
 
 // Kill ends the process and the rest of its group, and waits for the process.
 func (p *Process) Kill() {
-	killGroup(p.cmd.Process)
+	// Once the whole group is gone, its number may have gone to a stranger.
+	if reused := p.Exited() && Alive(p.PID()); !reused {
+		killGroup(p.cmd.Process)
+	}
 	<-p.done
 }
 
