@@ -1,0 +1,135 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/meshgate/meshgate/internal/testkit"
+)
+
+func upgradeInstallScript(t *testing.T, link, script string) {
+	t.Helper()
+	serveWriteProgram(t, link, strings.NewReader("#!/bin/sh\n"+script+"\n"))
+}
+
+// upgradeExpectHarmless checks that a failed upgrade loses nothing, and that
+// the next one works once the binary and the config are good again.
+func upgradeExpectHarmless(t *testing.T, spoil func(gateway *testkit.Gateway, link string), want string) {
+	t.Helper()
+	config := reloadRoutes(serveEcho(t, "127.0.0.1:0"), serveHost)
+	gateway, link := upgradeGateway(t, testkit.GatewayOptions{Config: config})
+	finish := serveStreams(t, gateway.Addr(), 2)
+	spoil(gateway, link)
+	serveExpect(t, gateway.Control("upgrade"), 1, "keeps serving", want)
+	if gateway.PID() != gateway.Process.PID() {
+		t.Errorf("the pid file names process %d", gateway.PID())
+	}
+	upgradeExpectOneProcess(t, gateway)
+	serveOpen(t, gateway.Addr(), serveHost).Close()
+
+	upgradeSwap(t, link, testkit.Binary(t))
+	gateway.WriteConfig(config)
+	serveExpect(t, gateway.Control("upgrade"), 0)
+	finish()
+}
+
+func TestANewProcessThatNeverGetsReadyLosesNothing(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct{ script, want string }{
+		"crashes":       {"kill -ABRT $$", "signal: aborted"},
+		"exits at once": {"exit 0", "exit status 0"},
+		// The inner shell stands for a child that would keep the sockets open.
+		"hangs":          {`sh -c 'sleep 600; :' "$@"; :`, "hung"},
+		"talks nonsense": {"echo nonsense >&3; sleep 600", "not meshgate's upgrade protocol"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			upgradeExpectHarmless(t, func(_ *testkit.Gateway, link string) { upgradeInstallScript(t, link, "ulimit -c 0; "+c.script) }, c.want)
+		})
+	}
+	t.Run("is missing", func(t *testing.T) {
+		t.Parallel()
+		upgradeExpectHarmless(t, func(_ *testkit.Gateway, link string) { serveMust(t, os.Remove(link)) }, "no such file")
+	})
+	t.Run("rejects the config", func(t *testing.T) {
+		t.Parallel()
+		upgradeExpectHarmless(t, func(gateway *testkit.Gateway, _ string) { gateway.WriteConfig("rootes: []\n") }, "rootes")
+	})
+}
+
+// upgradeInstallTap puts the real binary behind a tap on the upgrade's link.
+func upgradeInstallTap(t *testing.T, link string, fault upgradeFault) {
+	t.Helper()
+	self, err := os.Executable()
+	serveMust(t, err)
+	upgradeInstallScript(t, link, fmt.Sprintf(`%s='%s' exec '%s' '%s' "$@"`, upgradeTapVariable, fault, self, testkit.Binary(t)))
+}
+
+func TestKillingTheNewProcessAtEachStepLosesNothing(t *testing.T) {
+	t.Parallel()
+	for fault, want := range map[upgradeFault]string{
+		upgradeKillAtOffer:  "before it was ready",
+		upgradeKillAtReady:  "connections",
+		upgradeKillInState:  "connections",
+		upgradeKillAtAck:    "before it took the connections",
+		upgradeHangInState:  "hung",
+		upgradeHangAtAck:    "hung",
+		upgradeKillAtCommit: "as it began to serve",
+	} {
+		t.Run(string(fault), func(t *testing.T) {
+			t.Parallel()
+			upgradeExpectHarmless(t, func(_ *testkit.Gateway, link string) { upgradeInstallTap(t, link, fault) }, want)
+		})
+	}
+}
+
+func TestTheNewProcessCarriesOnIfTheOldOneDiesAfterSending(t *testing.T) {
+	t.Parallel()
+	gateway, link := upgradeGateway(t, testkit.GatewayOptions{Args: serveEchoRoute(t)})
+	finish := serveStreams(t, gateway.Addr(), 2)
+	upgradeInstallTap(t, link, upgradeKillOldAtAck)
+	gateway.Signal(syscall.SIGUSR2)
+	testkit.Eventually(t, "the pid file to name the new process", func() bool { return gateway.PID() != gateway.Process.PID() })
+	upgradeExpectOneProcess(t, gateway)
+	serveOpen(t, gateway.Addr(), serveHost)
+	serveExpect(t, gateway.Control("reload"), 0)
+	finish()
+}
+
+func TestSIGTERMCallsOffAnUpgradeThatIsNotReady(t *testing.T) {
+	t.Parallel()
+	gateway, link := upgradeGateway(t, testkit.GatewayOptions{Args: []string{"--metrics-listen", "off"}})
+	upgradeInstallScript(t, link, "kill -TERM $PPID; sleep 600")
+	serveExpect(t, gateway.Control("upgrade"), 1, "shutting down")
+	if code := gateway.Wait(); code != 0 {
+		t.Errorf("exit code %d", code)
+	}
+}
+
+func TestWhereAnUpgradeCannotWorkItSaysSoAndKeepsServing(t *testing.T) {
+	t.Parallel()
+	for want, options := range map[string]testkit.GatewayOptions{
+		"portable engine": {Env: []string{"MESHGATE_ENGINE=portable"}},
+		"PID 1":           {Prefix: []string{"unshare", "--user", "--map-root-user", "--pid", "--kill-child"}},
+	} {
+		t.Run(want, func(t *testing.T) {
+			t.Parallel()
+			if prefix := options.Prefix; prefix != nil {
+				probe := exec.Command(prefix[0], append(prefix[1:], "true")...)
+				if err := probe.Run(); err != nil {
+					t.Skipf("no PID namespace can be made here: %v", err)
+				}
+			}
+			options.Args = serveEchoRoute(t)
+			gateway := testkit.StartGatewayWith(t, options)
+			conn := serveOpen(t, gateway.Addr(), serveHost)
+			serveExpect(t, gateway.Control("upgrade"), 1, want, "keeps serving")
+			servePing(t, conn)
+			serveOpen(t, gateway.Addr(), serveHost)
+		})
+	}
+}
