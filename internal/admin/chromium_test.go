@@ -39,7 +39,7 @@ func startBrowser(t *testing.T) *browser {
 		testkit.Program(t, "chromium"), "--headless", "--disable-gpu", "--disable-quic", "--no-first-run",
 		"--disable-background-networking", "--disable-component-update", "--disable-sync",
 		"--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-		"--remote-debugging-pipe", "--user-data-dir=" + shortTempDir(t),
+		"--hide-scrollbars", "--remote-debugging-pipe", "--user-data-dir=" + shortTempDir(t),
 	}
 	if os.Geteuid() == 0 {
 		argv = append(argv, "--no-sandbox") // Chromium will not start as root with it.

@@ -82,6 +82,9 @@ func (r *result) write(w io.Writer, asJSON bool) error {
 	for _, kind := range slices.Sorted(maps.Keys(r.Errors)) {
 		fmt.Fprintf(table, "\t%d x %q\n", r.Errors[kind], kind)
 	}
+	if r.BytesSent == 0 {
+		return table.Flush()
+	}
 	fmt.Fprint(table, "\nLatency, ms\tp50\tp90\tp99\tp99.9\tmax\tsamples\n")
 	row := func(name string, p traffic.Percentiles) {
 		if p.Samples > 0 {
