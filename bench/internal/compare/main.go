@@ -1,0 +1,153 @@
+// Package compare measures meshgate beside other proxies. Times on a shared
+// machine drift, so it runs them in shuffled rounds, and judges by the median
+// of the ratios within each round.
+package compare
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/meshgate/meshgate/bench/internal/rig"
+)
+
+// suite is one table of the comparison.
+type suite struct {
+	name string
+	run  func(*lab) (table, error)
+}
+
+type options struct {
+	rounds, idle     int
+	time             time.Duration
+	suites, only     []string
+	binary, chart    string
+	asJSON, asNobody bool
+}
+
+const help = `Usage: go run ./bench compare [flags]
+
+Starts meshgate beside whichever of NGINX, HAProxy and Traefik are installed,
+each pinned to one core, and prints Markdown tables. It needs Linux, two cores
+and a quiet machine.
+
+  go run ./bench compare --suite passthrough --only bulk,idle --rounds 3
+
+`
+
+// Main runs the command and returns its exit code.
+func Main(args []string) int {
+	opts, err := parseFlags(args)
+	if errors.Is(err, pflag.ErrHelp) {
+		return 0
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "bench compare:", err)
+		return 2
+	}
+	if code, done := rig.Isolate(); done {
+		return code
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	defer stop()
+	if err := run(ctx, opts); err != nil {
+		fmt.Fprintln(os.Stderr, "bench compare:", err)
+		return 1
+	}
+	return 0
+}
+
+func parseFlags(args []string) (opts options, err error) {
+	var names []string
+	for _, s := range suites {
+		names = append(names, s.name)
+	}
+	flags := pflag.NewFlagSet("compare", pflag.ContinueOnError)
+	flags.IntVar(&opts.rounds, "rounds", 9, "shuffled rounds of each workload")
+	flags.DurationVar(&opts.time, "time", 500*time.Millisecond, "length of one measurement")
+	flags.IntVar(&opts.idle, "idle-connections", 8000, "connections in the memory workloads")
+	flags.StringSliceVar(&opts.suites, "suite", names, "tables to make")
+	flags.StringSliceVar(&opts.only, "only", nil, "workloads to run, by the names that the progress lines show")
+	flags.StringVar(&opts.binary, "binary", "", "meshgate binary to measure, in place of a fresh build")
+	flags.StringVar(&opts.chart, "chart", "", "also draw the ratios into this SVG file")
+	flags.BoolVar(&opts.asJSON, "json", false, "print JSON")
+	flags.BoolVar(&opts.asNobody, "unprivileged", false, "when started as root, run the proxies as user 65534")
+	flags.Usage = func() { fmt.Print(help, flags.FlagUsages()) }
+	if err := flags.Parse(args); err != nil {
+		return opts, err
+	}
+	for _, name := range opts.suites {
+		if !slices.Contains(names, name) {
+			return opts, fmt.Errorf("--suite %q is not one of %s", name, strings.Join(names, ", "))
+		}
+	}
+	switch {
+	case flags.NArg() > 0:
+		return opts, fmt.Errorf("unexpected argument %q", flags.Arg(0))
+	case opts.rounds < 1 || opts.rounds > 99:
+		return opts, errors.New("--rounds must be from 1 to 99")
+	case opts.time < 10*time.Millisecond || opts.time > time.Minute:
+		return opts, errors.New("--time must be from 10ms to 1m")
+	case opts.idle < 1 || opts.idle > 25_000:
+		return opts, errors.New("--idle-connections must be from 1 to 25000")
+	}
+	return opts, nil
+}
+
+// report is the whole output.
+type report struct {
+	Setting  string   `json:"setting"`
+	Versions []string `json:"versions"`
+	NotFound []string `json:"not_found"`
+	Tables   []table  `json:"tables"`
+}
+
+func run(ctx context.Context, opts options) error {
+	lab, err := newLab(ctx, opts)
+	if err != nil {
+		return err
+	}
+	defer lab.close()
+	result := report{Setting: lab.describe(), Versions: lab.versions, NotFound: lab.notFound}
+	if !opts.asJSON {
+		fmt.Printf("%s\n%s.\n", result.Setting, strings.Join(result.Versions, ", "))
+		if len(result.NotFound) > 0 {
+			fmt.Printf("Not found, so not compared: %s.\n", strings.Join(result.NotFound, ", "))
+		}
+	}
+	for _, s := range suites {
+		if !slices.Contains(opts.suites, s.name) {
+			continue
+		}
+		made, err := s.run(lab)
+		if err != nil {
+			return fmt.Errorf("%s: %w", s.name, err)
+		}
+		if len(made.Rows) == 0 {
+			continue
+		}
+		if result.Tables = append(result.Tables, made); !opts.asJSON {
+			fmt.Print("\n", made.markdown())
+		}
+	}
+	if len(result.Tables) == 0 {
+		return fmt.Errorf("no workload is named %s", strings.Join(opts.only, " or "))
+	}
+	if opts.chart != "" {
+		if err := os.WriteFile(opts.chart, []byte(chart(result.Tables)), 0o644); err != nil {
+			return err
+		}
+	}
+	if opts.asJSON {
+		return json.NewEncoder(os.Stdout).Encode(result)
+	}
+	return nil
+}

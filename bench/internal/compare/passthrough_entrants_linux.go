@@ -1,0 +1,122 @@
+package compare
+
+import (
+	"fmt"
+	"net/netip"
+	"os"
+	"strings"
+
+	"github.com/meshgate/meshgate/bench/internal/generator"
+)
+
+// field makes the entrants that pass TLS through to one backend. All have
+// per-connection logs off.
+type field struct {
+	*lab
+	backend netip.AddrPort
+}
+
+func (f field) entrant(product, setting string, prepare func(*instance) ([]string, error)) entrant {
+	return entrant{product, setting, func() (*instance, error) { return f.launch(prepare) }}
+}
+
+func (f field) direct() entrant {
+	return entrant{noProxy, "", func() (*instance, error) { return &instance{addr: f.backend}, nil }}
+}
+
+func (f field) meshgate() entrant {
+	return f.entrant(meshgate, "defaults", func(in *instance) ([]string, error) {
+		return []string{
+			f.programs[meshgate], "--listen", in.addr.String(), "--route", generator.ServerName + "=" + f.backend.String(),
+			"--metrics-listen", "127.0.0.1:0", "--control-socket", in.dir + "/control.sock", "--log-level", "warn",
+		}, nil
+	})
+}
+
+// nginxStreamModule loads the stream module where it is not built in.
+func nginxStreamModule() string {
+	for _, dir := range []string{"/usr/lib/nginx/modules", "/usr/lib64/nginx/modules"} {
+		if _, err := os.Stat(dir + "/ngx_stream_module.so"); err == nil {
+			return "load_module " + dir + "/ngx_stream_module.so;"
+		}
+	}
+	return ""
+}
+
+func (f field) nginx(bufferSize string) entrant {
+	return f.entrant(nginx, "proxy_buffer_size "+bufferSize, func(in *instance) ([]string, error) {
+		config, err := in.writeFile("nginx.conf", fmt.Sprintf(`%s
+daemon off;
+master_process off;
+pid %s/nginx.pid;
+error_log stderr crit;
+events { worker_connections %d; }
+stream {
+  upstream hop { server %s; }
+  map $ssl_preread_server_name $route { %s hop; }
+  server {
+    listen %s reuseport backlog=4096;
+    ssl_preread on;
+    proxy_pass $route;
+    proxy_half_close on;
+    proxy_buffer_size %s;
+  }
+}
+`, nginxStreamModule(), in.dir, 2*f.idle+2000, f.backend, generator.ServerName, in.addr, bufferSize))
+		return []string{f.programs[nginx], "-e", "stderr", "-p", in.dir, "-c", config}, err
+	})
+}
+
+// haproxyTuning is a choice among the settings that suit different workloads.
+type haproxyTuning struct{ splice, largePipes, lowLatency bool }
+
+func (f field) haproxy(tuning haproxyTuning) entrant {
+	var global, defaults []string
+	if tuning.splice {
+		defaults = append(defaults, "option splice-request", "option splice-response")
+	}
+	if tuning.largePipes {
+		global = append(global, "tune.pipesize 1048576")
+	}
+	if tuning.lowLatency {
+		global = append(global, "tune.sched.low-latency on", "tune.runqueue-depth 10")
+	}
+	return f.entrant(haproxy, strings.Join(append(defaults, global...), ", "), func(in *instance) ([]string, error) {
+		config, err := in.writeFile("haproxy.cfg", fmt.Sprintf(`global
+  nbthread 1
+  maxconn %d
+  maxpipes 128
+  %s
+defaults
+  mode tcp
+  timeout connect 5s
+  timeout client 1h
+  timeout server 1h
+  option tcp-smart-connect
+  %s
+frontend mesh
+  bind %s
+  tcp-request inspect-delay 10s
+  tcp-request content accept if { req.ssl_hello_type 1 }
+  use_backend hop if { req.ssl_sni -i %s }
+backend hop
+  server hop %s
+`, f.idle+500, strings.Join(global, "\n  "), strings.Join(defaults, "\n  "), in.addr, generator.ServerName, f.backend))
+		return []string{f.programs[haproxy], "-db", "-f", config}, err
+	})
+}
+
+func (f field) traefik() entrant {
+	return f.entrant(traefik, "passthrough", func(in *instance) ([]string, error) {
+		routes, err := in.writeFile("routes.yaml", fmt.Sprintf(`tcp:
+  routers:
+    mesh: {rule: "HostSNI(%s)", service: hop, tls: {passthrough: true}}
+  services:
+    hop: {loadBalancer: {servers: [{address: %q}]}}
+`, "`"+generator.ServerName+"`", f.backend))
+		return []string{
+			f.programs[traefik], "--entrypoints.mesh.address=" + in.addr.String(), "--providers.file.filename=" + routes,
+			"--providers.file.watch=false", "--global.checknewversion=false", "--global.sendanonymoususage=false", "--log.level=FATAL",
+		}, err
+	})
+}

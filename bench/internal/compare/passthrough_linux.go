@@ -1,0 +1,188 @@
+package compare
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/meshgate/meshgate/bench/internal/generator"
+)
+
+const (
+	recordSize = 1300
+	pingSize   = 256
+	// settleTime lets a proxy finish starting up, or tidy up, before a reading.
+	settleTime = time.Second
+)
+
+// passthroughBench joins the generator to the entrants.
+type passthroughBench struct {
+	field
+	traffic *generator.Generator
+}
+
+func passthroughSuite(l *lab) (table, error) {
+	traffic, err := generator.New()
+	if err != nil {
+		return table{}, err
+	}
+	defer traffic.Close()
+	b := passthroughBench{field{l, traffic.Backend}, traffic}
+
+	plain := b.settled(b.nginx("16k"), b.haproxy(haproxyTuning{}), b.traefik(), b.meshgate())
+	small := append(b.settled(b.direct()), plain...)
+	bulk := slices.Concat(small, b.settled(b.nginx("1m"),
+		b.haproxy(haproxyTuning{splice: true}), b.haproxy(haproxyTuning{splice: true, largePipes: true})))
+	latency := slices.Concat(bulk, b.settled(
+		b.haproxy(haproxyTuning{lowLatency: true}), b.haproxy(haproxyTuning{splice: true, lowLatency: true})))
+
+	return l.tabulate("Passthrough", []string{noProxy, nginx, haproxy, traefik, meshgate},
+		experiment{
+			name: "bulk", entrants: bulk,
+			figures: []figure{{"Bulk, 8 streams: Gbit/s", true, 0.95}, {"Bulk, 8 streams: CPU s per GB", false, 1.05}},
+			measure: b.mixed(generator.Mix{Streams: 8, WriteSize: 1 << 20}, gigabitsPerSecond, cpuPerGigabyte),
+		},
+		experiment{
+			name: "bulk-16k", entrants: bulk,
+			figures: []figure{{"Bulk in 16 KiB writes: CPU s per GB", false, 0}},
+			measure: b.mixed(generator.Mix{Streams: 8, WriteSize: 16 << 10}, cpuPerGigabyte),
+		},
+		experiment{
+			name: "records", entrants: plain,
+			figures: []figure{{"1,300-byte records at 20,000/s: CPU µs each", false, 0.5}},
+			measure: b.records(generator.Stream{RecordSize: recordSize, PerSecond: 20_000}, cpuPerRecord),
+		},
+		experiment{
+			name: "window", entrants: small,
+			figures: []figure{{"1,300-byte records, at most 41 KB in flight: Gbit/s", true, 0.9}},
+			measure: b.records(generator.Stream{RecordSize: recordSize, Window: 41_600}, gigabitsPerSecond),
+		},
+		experiment{
+			name: "ping-pong", entrants: plain,
+			figures: []figure{{"256-byte ping-pong, 64 connections: CPU µs each", false, 1.05}},
+			measure: b.mixed(generator.Mix{Pingers: 64, PingSize: pingSize}, cpuPerRoundTrip),
+		},
+		experiment{
+			name: "ping", entrants: small,
+			figures: []figure{{"Ping alone, median: µs", false, 0}, {"Ping alone, p99: µs", false, 0}},
+			measure: b.mixed(generator.Mix{Pingers: 1, PingSize: pingSize}, roundTrip(0.5), roundTrip(0.99)),
+		},
+		experiment{
+			name: "latency", entrants: latency,
+			figures: []figure{{"Ping p99 beside one bulk stream: µs", false, 0.7}},
+			measure: b.mixed(generator.Mix{Streams: 1, WriteSize: 256 << 10, Pingers: 1, PingSize: pingSize}, roundTrip(0.99)),
+		},
+		experiment{
+			name: "connect", entrants: small,
+			figures: []figure{{"New connections a second", true, 0.85}},
+			measure: b.measuring(func(run generator.Run) (generator.Result, error) { return traffic.Churn(run, 32) }, connectionsPerSecond),
+		},
+		experiment{
+			name: "idle", entrants: plain, fresh: true, maxRounds: 3,
+			figures: []figure{
+				{number(float64(l.idle)) + " idle connections: resident bytes each", false, 0.5},
+				{number(float64(l.idle)) + " idle connections: descriptors each", false, 1},
+			},
+			measure: b.idleCost,
+		},
+	)
+}
+
+// settled makes entrants wait until they really route, which Traefik does only
+// some time after it listens.
+func (b passthroughBench) settled(entrants ...entrant) []entrant {
+	for i, en := range entrants {
+		entrants[i].start = func() (*instance, error) {
+			in, err := en.start()
+			if err != nil {
+				return nil, err
+			}
+			if en.product == traefik {
+				time.Sleep(settleTime)
+			}
+			defer b.traffic.Reset()
+			if b.traffic.Open(in.addr, 1) == nil {
+				return in, nil
+			}
+			if err := b.traffic.Open(in.addr, 1); err != nil {
+				in.stop()
+				return nil, fmt.Errorf("it does not route: %w", err)
+			}
+			return in, nil
+		}
+	}
+	return entrants
+}
+
+// reading turns a result into one figure's value.
+type reading func(generator.Result) float64
+
+func (b passthroughBench) measuring(workload func(generator.Run) (generator.Result, error), readings ...reading) func(*instance) ([]float64, error) {
+	return func(in *instance) (values []float64, err error) {
+		result, err := workload(generator.Run{Proxy: in.addr, Time: b.time, CPU: in.cpu})
+		if err != nil {
+			return nil, err
+		}
+		for _, read := range readings {
+			values = append(values, read(result))
+		}
+		return values, nil
+	}
+}
+
+func (b passthroughBench) mixed(mix generator.Mix, readings ...reading) func(*instance) ([]float64, error) {
+	return b.measuring(func(run generator.Run) (generator.Result, error) { return b.traffic.Mixed(run, mix) }, readings...)
+}
+
+func (b passthroughBench) records(stream generator.Stream, readings ...reading) func(*instance) ([]float64, error) {
+	return b.measuring(func(run generator.Run) (generator.Result, error) { return b.traffic.Records(run, stream) }, readings...)
+}
+
+func (b passthroughBench) idleCost(in *instance) ([]float64, error) {
+	defer b.traffic.Reset()
+	before, err := in.usage()
+	if err == nil {
+		err = b.traffic.Open(in.addr, b.idle)
+	}
+	if err != nil {
+		return nil, err
+	}
+	time.Sleep(settleTime)
+	after, err := in.usage()
+	count := float64(b.idle)
+	return []float64{float64(after.Resident-before.Resident) / count, float64(after.Descriptors-before.Descriptors) / count}, err
+}
+
+func gigabitsPerSecond(r generator.Result) float64 {
+	return 8 * float64(r.Bytes) / float64(r.Elapsed.Nanoseconds())
+}
+
+func connectionsPerSecond(r generator.Result) float64 {
+	return float64(r.Connections) / r.Elapsed.Seconds()
+}
+
+func cpuPerGigabyte(r generator.Result) float64 { return cpuSeconds(r) / float64(r.Bytes) * 1e9 }
+func cpuPerRecord(r generator.Result) float64 {
+	return cpuSeconds(r) / float64(r.Bytes) * recordSize * 1e6
+}
+func cpuPerRoundTrip(r generator.Result) float64 {
+	return cpuSeconds(r) / float64(len(r.RoundTrips)) * 1e6
+}
+
+// cpuSeconds is NaN when there is no proxy.
+func cpuSeconds(r generator.Result) float64 {
+	if r.CPU == 0 {
+		return math.NaN()
+	}
+	return r.CPU.Seconds()
+}
+
+func roundTrip(share float64) reading {
+	return func(r generator.Result) float64 {
+		if len(r.RoundTrips) == 0 {
+			return r.Elapsed.Seconds() * 1e6 // The one ping took at least this long.
+		}
+		return quantile(r.RoundTrips, share).Seconds() * 1e6
+	}
+}

@@ -1,0 +1,5 @@
+package compare
+
+var suites = []suite{
+	{"passthrough", passthroughSuite},
+}

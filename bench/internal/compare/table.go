@@ -1,0 +1,85 @@
+package compare
+
+import (
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+)
+
+type table struct {
+	Title   string   `json:"title"`
+	Columns []string `json:"columns"`
+	Rows    []row    `json:"rows"`
+	Notes   []string `json:"notes,omitempty"`
+}
+
+type row struct {
+	figure
+	Cells map[string]cell `json:"cells"`
+	// Ratio is the subject's value over Rival's, the best of the others.
+	Rival string  `json:"rival,omitempty"`
+	Ratio float64 `json:"ratio,omitempty"`
+}
+
+type cell struct {
+	Value   float64 `json:"value"`
+	Setting string  `json:"setting,omitempty"`
+}
+
+func (t table) markdown() string {
+	var out strings.Builder
+	fmt.Fprintf(&out, "| %s | %s | Ratio to the best other | Target |\n", t.Title, strings.Join(t.Columns, " | "))
+	fmt.Fprintf(&out, "|---|%s---|---|\n", strings.Repeat("--:|", len(t.Columns)))
+	for _, r := range t.Rows {
+		fmt.Fprintf(&out, "| %s |", r.Name)
+		for _, column := range t.Columns {
+			if c, ok := r.Cells[column]; ok {
+				out.WriteString(" " + number(c.Value))
+			}
+			out.WriteString(" |")
+		}
+		if r.Rival != "" {
+			fmt.Fprintf(&out, " %.2f× %s", r.Ratio, r.Rival)
+		}
+		fmt.Fprintf(&out, " | %s |\n", r.verdict())
+	}
+	for _, note := range t.Notes {
+		fmt.Fprintf(&out, "\n%s\n", note)
+	}
+	return out.String()
+}
+
+func (r row) verdict() string {
+	if r.Target == 0 {
+		return ""
+	}
+	target := fmt.Sprintf("≤ %g×", r.Target)
+	if r.HigherIsBetter {
+		target = fmt.Sprintf("≥ %g×", r.Target)
+	}
+	switch {
+	case r.Rival == "":
+		return target
+	case r.missed():
+		return target + ", missed"
+	default:
+		return target + ", met"
+	}
+}
+
+// missed judges the ratio as it is printed.
+func (r row) missed() bool {
+	ratio := math.Round(r.Ratio*100) / 100
+	return r.Target != 0 && ratio != r.Target && ratio < r.Target == r.HigherIsBetter
+}
+
+// number keeps three digits, and groups thousands.
+func number(value float64) string {
+	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(value, 'g', 3, 64), 64)
+	text := strconv.FormatFloat(rounded, 'f', -1, 64)
+	for at := len(text) - 3; rounded >= 1000 && at > 0; at -= 3 {
+		text = text[:at] + "," + text[at:]
+	}
+	return text
+}

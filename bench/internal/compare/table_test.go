@@ -1,0 +1,45 @@
+package compare
+
+import (
+	"encoding/xml"
+	"math"
+	"strings"
+	"testing"
+)
+
+func TestARowComparesWithTheBestSettingOfTheBestRivalRoundByRound(t *testing.T) {
+	entrants := []entrant{{product: noProxy}, {product: nginx, setting: "small"}, {product: nginx, setting: "large"}, {product: haproxy}, {product: meshgate}}
+	samples := [][]float64{{90, 90, 90}, {5, 5, 5}, {10, 40, 20}, {15, 15, 15}, {9, 36, 30}}
+
+	rate := newRow(figure{"rate", true, 0.95}, meshgate, entrants, samples)
+	if rate.Rival != nginx || rate.Cells[nginx] != (cell{20, "large"}) || rate.Ratio != 0.9 || rate.verdict() != "≥ 0.95×, missed" {
+		t.Errorf("the rate row is %+v, %s", rate, rate.verdict())
+	}
+	samples[0] = []float64{math.NaN(), math.NaN(), math.NaN()}
+	cost := newRow(figure{"cost <a>", false, 6}, meshgate, entrants, samples)
+	if cost.Cells[nginx] != (cell{5, "small"}) || cost.verdict() != "≤ 6×, met" {
+		t.Errorf("the cost row is %+v, %s", cost, cost.verdict())
+	}
+	alone := newRow(figure{"alone", false, 1}, meshgate, entrants[4:], samples[4:])
+
+	made := table{Title: "T", Columns: []string{noProxy, nginx, meshgate}, Rows: []row{cost, alone}}
+	for _, line := range []string{"| cost <a> | | 5 | 30 | 6.00× NGINX | ≤ 6×, met |\n", "| alone | | | 30 | | ≤ 1× |\n"} {
+		if !strings.Contains(made.markdown(), line) {
+			t.Errorf("%q is not in\n%s", line, made.markdown())
+		}
+	}
+	var drawn struct {
+		Bars []struct{} `xml:"rect"`
+	}
+	if err := xml.Unmarshal([]byte(chart([]table{made})), &drawn); err != nil || len(drawn.Bars) != 2 {
+		t.Errorf("the chart has %d rectangles (%v), want the page and one bar", len(drawn.Bars), err)
+	}
+}
+
+func TestNumber(t *testing.T) {
+	for value, want := range map[float64]string{0.15432: "0.154", 2: "2", 999.7: "1,000", 1234567: "1,230,000"} {
+		if got := number(value); got != want {
+			t.Errorf("%v is %q, want %q", value, got, want)
+		}
+	}
+}

@@ -1,0 +1,74 @@
+package rig
+
+import (
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// CPUTime reads a process's CPU clock, which unlike /proc counts nanoseconds.
+func CPUTime(pid int) (time.Duration, error) {
+	const schedulerClock = 2
+	var reading unix.Timespec
+	if err := unix.ClockGettime(^int32(pid)<<3|schedulerClock, &reading); err != nil {
+		return 0, fmt.Errorf("reading the CPU clock of process %d: %w", pid, err)
+	}
+	return time.Duration(reading.Nano()), nil
+}
+
+// ReadUsage reads all of a process's usage.
+func ReadUsage(pid int) (Usage, error) {
+	cpu, err := CPUTime(pid)
+	if err != nil {
+		return Usage{}, err
+	}
+	dir := "/proc/" + strconv.Itoa(pid)
+	// The figure in statm lags by a batch of pages for each core.
+	rollup, err := os.ReadFile(dir + "/smaps_rollup")
+	if err != nil {
+		return Usage{}, err
+	}
+	var kibibytes int64
+	_, fromRSS, _ := strings.Cut(string(rollup), "\nRss:")
+	if _, err := fmt.Sscan(fromRSS, &kibibytes); err != nil {
+		return Usage{}, fmt.Errorf("reading the memory of process %d: %w", pid, err)
+	}
+	descriptors, err := os.ReadDir(dir + "/fd")
+	return Usage{CPU: cpu, Resident: kibibytes << 10, Descriptors: len(descriptors)}, err
+}
+
+// Cores returns the cores that this process may run on.
+func Cores() ([]int, error) {
+	var allowed unix.CPUSet
+	if err := unix.SchedGetaffinity(0, &allowed); err != nil {
+		return nil, err
+	}
+	var cores []int
+	for core := 0; len(cores) < allowed.Count(); core++ {
+		if allowed.IsSet(core) {
+			cores = append(cores, core)
+		}
+	}
+	return cores, nil
+}
+
+// Pin confines every thread of this process, and so its future children, to the cores.
+func Pin(cores ...int) error {
+	var set unix.CPUSet
+	for _, core := range cores {
+		set.Set(core)
+	}
+	threads, err := os.ReadDir("/proc/self/task")
+	for _, thread := range threads {
+		if id, _ := strconv.Atoi(thread.Name()); err == nil {
+			if err = unix.SchedSetaffinity(id, &set); err == unix.ESRCH {
+				err = nil
+			}
+		}
+	}
+	return err
+}
