@@ -55,7 +55,9 @@ list=localhost/meshgate-build-$$
 trap 'buildah manifest rm "$list" >/dev/null 2>&1 || true' EXIT
 trap 'exit 1' INT TERM
 
+# Older buildah, such as 1.28, leaves BUILDPLATFORM unset in FROM and would compile under emulation.
 buildah build --manifest "$list" --platform "${PLATFORMS:-linux/amd64,linux/arm64}" \
+	--build-arg "BUILDPLATFORM=linux/$(buildah info --format '{{.host.arch}}')" \
 	--build-arg "VERSION=$version" --build-arg "COMMIT=$commit" \
 	${GO_IMAGE:+--build-arg "GO_IMAGE=$GO_IMAGE"} "$@" "$root"
 buildah manifest push --all "$list" "$target"
