@@ -2,4 +2,5 @@ package compare
 
 var suites = []suite{
 	{"passthrough", passthroughSuite},
+	{"relay", relaySuite},
 }

@@ -1,0 +1,167 @@
+// Package wslinks holds both ends of WebSocket links that run through a proxy
+// which terminates mutual TLS, and sends messages over them.
+package wslinks
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/netip"
+	"time"
+
+	"golang.org/x/net/websocket"
+
+	"github.com/meshgate/meshgate/internal/pki"
+	"github.com/meshgate/meshgate/internal/receptor"
+)
+
+// ServerName is the name that peers dial, and that the hop's certificate has.
+const ServerName = "mesh.example.com"
+
+const patience = 30 * time.Second
+
+// Mesh is a hop, and the peers that dial it through a proxy.
+type Mesh struct {
+	CA *pki.CA
+	// Hop is the address for the proxy's backend.
+	Hop netip.AddrPort
+
+	server   *http.Server
+	accepted chan hopEnd
+	stop     context.CancelFunc
+	nodes    int
+}
+
+type hopEnd struct {
+	*websocket.Conn
+	// release lets the handler return, which closes the socket.
+	release context.CancelFunc
+}
+
+// Link is one connection through the proxy.
+type Link struct {
+	Peer, Hop *websocket.Conn
+
+	socket  net.Conn
+	release context.CancelFunc
+}
+
+// Start starts the hop on a free loopback port.
+func Start() (*Mesh, error) {
+	ca, err := pki.NewCA("bench")
+	if err != nil {
+		return nil, err
+	}
+	leaf, err := ca.Node("hop", ServerName)
+	if err != nil {
+		return nil, err
+	}
+	listener, err := tls.Listen("tcp", "127.0.0.1:0", leaf.ServerConfig())
+	if err != nil {
+		return nil, err
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	m := &Mesh{CA: ca, Hop: listener.Addr().(*net.TCPAddr).AddrPort(), accepted: make(chan hopEnd), stop: stop}
+	m.server = &http.Server{
+		ErrorLog: log.New(io.Discard, "", 0), // Open reports what fails.
+		Handler: websocket.Handler(func(ws *websocket.Conn) {
+			held, release := context.WithCancel(ctx)
+			defer release()
+			select {
+			case m.accepted <- hopEnd{ws, release}:
+				<-held.Done()
+			case <-held.Done():
+			}
+		}),
+	}
+	go func() { _ = m.server.Serve(listener) }() // It ends with Close.
+	return m, nil
+}
+
+// Close stops the hop.
+func (m *Mesh) Close() {
+	m.server.Close()
+	m.stop()
+}
+
+// Open makes links through the proxy, each for a node of its own, on which both
+// ends have introduced themselves. Close the links even after an error.
+func (m *Mesh) Open(proxy netip.AddrPort, count int) (links Links, err error) {
+	for range count {
+		socket, err := net.DialTimeout("tcp", proxy.String(), patience)
+		if err != nil {
+			return links, err
+		}
+		link := &Link{socket: socket, release: func() {}}
+		links = append(links, link)
+		if err := m.connect(link); err != nil {
+			return links, fmt.Errorf("link %d: %w", len(links), err)
+		}
+	}
+	return links, nil
+}
+
+func (m *Mesh) connect(link *Link) error {
+	m.nodes++
+	node := fmt.Sprint("exec-", m.nodes)
+	leaf, err := m.CA.Node(node)
+	if err != nil {
+		return err
+	}
+	config, err := websocket.NewConfig("wss://"+ServerName+"/", "https://"+ServerName)
+	if err != nil {
+		return err
+	}
+	_ = link.socket.SetDeadline(time.Now().Add(patience)) // The handshake reports a closed socket.
+	if link.Peer, err = websocket.NewClient(config, tls.Client(link.socket, leaf.ClientConfig(ServerName))); err != nil {
+		return err
+	}
+	select {
+	case end := <-m.accepted:
+		link.Hop, link.release = end.Conn, end.release
+	case <-time.After(patience):
+		return errors.New("the upgrade did not reach the hop")
+	}
+	link.Peer.PayloadType, link.Hop.PayloadType = websocket.BinaryFrame, websocket.BinaryFrame
+	link.allow(0)
+	return errors.Join(introduce("hop", link.Hop, link.Peer), introduce(node, link.Peer, link.Hop))
+}
+
+func introduce(node string, from, to *websocket.Conn) error {
+	update, err := receptor.RouteUpdate{NodeID: node, ForwardingNode: node}.Encode()
+	if err != nil {
+		return err
+	}
+	return pass(update, from, to)
+}
+
+// pass sends a message and reads it back into the same memory.
+func pass(message []byte, from, to *websocket.Conn) error {
+	if _, err := from.Write(message); err != nil {
+		return err
+	}
+	_, err := io.ReadFull(to, message)
+	return err
+}
+
+// allow gives the link time for a workload of this length.
+func (l *Link) allow(length time.Duration) {
+	deadline := time.Now().Add(length + patience)
+	_, _ = l.Peer.SetDeadline(deadline), l.Hop.SetDeadline(deadline) // The workload reports a closed socket.
+}
+
+// Links is a set of open links.
+type Links []*Link
+
+// Close closes both ends of every link.
+func (links Links) Close() {
+	for _, link := range links {
+		link.socket.Close()
+		link.release()
+	}
+}
