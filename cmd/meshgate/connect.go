@@ -20,7 +20,7 @@ import (
 func init() {
 	register(command{
 		name:    "connect",
-		summary: "run the site end of the QUIC tunnel",
+		summary: "Run the site end of the QUIC tunnel",
 		about: "Carry a site's Receptor peers to the gateway over QUIC, so that their links outlive a\n" +
 			"change of the site's address. Peers dial --listen with TLS, or with HTTP CONNECT.",
 		examples: "meshgate connect --gateway gateway.example.com:443 --ca mesh-ca.crt --cert node.crt --key node.key",

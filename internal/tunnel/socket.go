@@ -17,6 +17,7 @@ import (
 // a link goes down or an address is replaced.
 type socket struct {
 	*net.UDPConn
+	receiver receiver
 	// lastError is the newest failure to send, for the log.
 	lastError atomic.Pointer[error]
 }

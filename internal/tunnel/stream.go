@@ -30,6 +30,7 @@ type stream struct {
 	// writing is held for a whole Write.
 	writing sync.Mutex
 	written uint64
+	batcher batcher
 
 	mu            sync.Mutex
 	window        window
@@ -58,7 +59,15 @@ func (s *stream) consume(n int) {
 
 func (s *stream) Write(p []byte) (int, error) {
 	s.writing.Lock()
-	defer s.writing.Unlock()
+	begun := time.Now()
+	n, err := s.send(p)
+	pause := s.batcher.after(n, begun, time.Now())
+	s.writing.Unlock()
+	time.Sleep(pause) // These bytes are on their way; the next ones gather.
+	return n, err
+}
+
+func (s *stream) send(p []byte) (int, error) {
 	sent := 0
 	for sent < len(p) {
 		allowed, err := s.awaitCredit()
