@@ -3,4 +3,5 @@ package compare
 var suites = []suite{
 	{"passthrough", passthroughSuite},
 	{"relay", relaySuite},
+	{"tunnel", tunnelSuite},
 }
