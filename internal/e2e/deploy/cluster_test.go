@@ -42,10 +42,10 @@ func (c cluster) restrictedNamespace(t *testing.T, name string) {
 }
 
 // install installs or upgrades the release "meshgate", and returns its notes.
-func (c cluster) install(t *testing.T, namespace, values string) string {
+func (c cluster) install(t *testing.T, namespace, values string, flags ...string) string {
 	t.Helper()
-	return output(t, helm(t, values, "upgrade", "--install", "meshgate", chartDir(t), "--reset-values",
-		"--namespace", namespace, "--create-namespace", "--kubeconfig", c.Kubeconfig))
+	return output(t, helm(t, values, append([]string{"upgrade", "--install", "meshgate", chartDir(t), "--reset-values",
+		"--namespace", namespace, "--create-namespace", "--kubeconfig", c.Kubeconfig}, flags...)...))
 }
 
 func (c cluster) object(t *testing.T, namespace, name string) field {
@@ -72,7 +72,12 @@ func (c cluster) testLifeCycle(t *testing.T) {
 		t.Errorf("a config change replaced the pods:\n%s\n%s", before, after)
 	}
 
-	c.install(t, namespace, example(t, "tunnel"))
+	// Helm 3 merges a Service's ports by number alone, so the docs have it replace the Service.
+	var flags []string
+	if strings.HasPrefix(output(t, tool(t, "helm", "version", "--short")), "v3.") {
+		flags = []string{"--force"}
+	}
+	c.install(t, namespace, example(t, "tunnel"), flags...)
 	service := c.object(t, namespace, "service/meshgate")
 	service.want(t, "spec.ports.0.protocol", "TCP")
 	service.want(t, "spec.ports.1.protocol", "UDP")
@@ -147,6 +152,7 @@ func (c cluster) testSidecar(t *testing.T) {
 	hop, err := os.ReadFile("testdata/hop.yaml")
 	must(t, err)
 	c.Apply(t, namespace, string(hop))
+	original := c.object(t, namespace, "deployment/mesh").at("spec.template")
 	c.Kubectl(t, "patch", "deployment/mesh", "--namespace", namespace, "--warnings-as-errors",
 		"--type=json", "--patch-file", deployPath(t, "sidecar/patch.json"))
 	c.Kubectl(t, "apply", "--namespace", namespace, "--warnings-as-errors",
@@ -160,4 +166,9 @@ func (c cluster) testSidecar(t *testing.T) {
 	pod.want(t, "spec.containers.0.name", "mesh-mesh-ingress")
 	pod.want(t, "spec.containers.1.name", "meshgate")
 	c.object(t, namespace, "service/mesh-meshgate").want(t, "spec.selector", pod.at("metadata.labels").String())
+
+	_, removal, _ := strings.Cut(readDeploy(t, "../docs/kubernetes-sidecar.md"), "--patch '")
+	removal, _, _ = strings.Cut(removal, "'")
+	c.Kubectl(t, "patch", "deployment/mesh", "--namespace", namespace, "--patch", removal)
+	c.object(t, namespace, "deployment/mesh").want(t, "spec.template", original.String())
 }

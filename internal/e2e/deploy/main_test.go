@@ -79,7 +79,8 @@ func output(t *testing.T, result testkit.Result) string {
 // helm runs a helm command with values given as YAML.
 func helm(t *testing.T, values string, args ...string) testkit.Result {
 	t.Helper()
-	file := testkit.WriteFile(t, t.TempDir(), "values.yaml", values)
+	// Helm splits a path at commas, which t.TempDir may take from the name of the test.
+	file := testkit.WriteFile(t, testkit.ShortDir(t), "values.yaml", values)
 	return tool(t, "helm", slices.Concat(args, []string{"--values", file})...)
 }
 

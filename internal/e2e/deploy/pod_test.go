@@ -8,7 +8,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/meshgate/meshgate/internal/pki"
 	"github.com/meshgate/meshgate/internal/testkit"
 )
 
@@ -47,7 +46,7 @@ func chartContainer(t *testing.T, objects manifests, ca *testkit.CA) *localConta
 	t.Helper()
 	c := newLocalContainer(t, objects.pod(t).at("spec.containers.0"))
 	c.writeConfig(t, objects)
-	files := testkit.CertFiles(t, ca.Issue(pki.Request{NodeIDs: []string{"gateway"}, DNSNames: []string{"mesh.example.com"}}))
+	files := testkit.CertFiles(t, ca.Node("gateway", "mesh.example.com"))
 	for _, volume := range objects.pod(t).at("spec.volumes").items() {
 		secret := map[string]string{"tls.crt": files.Cert, "tls.key": files.Key}
 		switch volume.text("secret.secretName") {

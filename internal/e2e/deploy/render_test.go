@@ -104,7 +104,7 @@ func TestValues(t *testing.T) {
 			{"Deployment/meshgate", "spec.template.spec.topologySpreadConstraints", `[{topologyKey: rack, maxSkew: 2, whenUnsatisfiable: DoNotSchedule,
 				labelSelector: {matchLabels: {meshgate.io/gateway: meshgate}}, matchLabelKeys: [pod-template-hash]}]`},
 		}},
-		"defaults removed": {"{config: null, affinity: null, podLabels: null, resources: null, livenessProbe: null}", []expectation{
+		"defaults removed": {"{config: null, affinity: null, podLabels: null, commonLabels: null, resources: null, livenessProbe: null}", []expectation{
 			{"Deployment/meshgate", container + "resources", ""},
 			{"Deployment/meshgate", container + "livenessProbe", ""},
 		}},
