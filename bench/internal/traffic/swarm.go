@@ -11,8 +11,8 @@ import (
 	"github.com/meshgate/meshgate/internal/pki"
 )
 
-// redialDelay is the first step of Receptor's back-off.
-const redialDelay = 5 * time.Second
+// Receptor's back-off grows by half after each failed dial.
+const firstRedial, slowestRedial = 5 * time.Second, 20 * time.Second
 
 // Swarm is a number of peers that share a target and a pattern. Like Receptor
 // nodes, they redial until they are told to stop.
@@ -60,7 +60,8 @@ func (s *Swarm) Add(count, perSecond int) error {
 }
 
 func (s *Swarm) runPeer(identity *pki.Leaf, delay time.Duration) {
-	for first := true; sleep(s.dialling, nil, delay); first, delay = false, redialDelay {
+	backOff := firstRedial
+	for first := true; sleep(s.dialling, nil, delay); first = false {
 		start := time.Now()
 		link, err := dial(s.dialling, s.target, identity)
 		if err == nil {
@@ -74,7 +75,9 @@ func (s *Swarm) runPeer(identity *pki.Leaf, delay time.Duration) {
 		}
 		if err == nil {
 			s.runLink(link)
+			backOff = firstRedial
 		}
+		delay, backOff = backOff, min(backOff*3/2, slowestRedial)
 	}
 }
 

@@ -1,0 +1,90 @@
+// Package soak is `bench soak`: a long run of many peers through the real
+// binary, which must lose nothing while it is reloaded, upgraded and leaned on.
+package soak
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/meshgate/meshgate/bench/internal/rig"
+)
+
+const (
+	minPeers, maxPeers = 10, 25_000 // above that, loopback runs out of source ports
+	maxStreams         = 64
+	minDuration        = time.Second
+	maxDuration        = 7 * 24 * time.Hour
+)
+
+type options struct {
+	peers, streams int
+	duration       time.Duration
+	binary         string
+	json           bool
+}
+
+// Main runs the command and returns its exit code.
+func Main(args []string) int {
+	o, err := parseOptions(args, os.Stdout)
+	if errors.Is(err, pflag.ErrHelp) {
+		return 0
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "bench soak:", err)
+		return 2
+	}
+	if code, done := rig.Isolate(); done {
+		return code
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	result := run(ctx, o, os.Stderr)
+	if o.json {
+		encoder := json.NewEncoder(os.Stdout)
+		encoder.SetIndent("", "  ")
+		err = encoder.Encode(result)
+	} else {
+		err = result.writeText(os.Stdout)
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "bench soak:", err)
+	}
+	if err != nil || len(result.Failures) > 0 {
+		return 1
+	}
+	return 0
+}
+
+func parseOptions(args []string, help io.Writer) (o options, err error) {
+	flags := pflag.NewFlagSet("bench soak", pflag.ContinueOnError)
+	flags.SortFlags = false
+	flags.IntVar(&o.peers, "peers", 8000, "idle peers that must live through the run")
+	flags.IntVar(&o.streams, "streams", 4, "checksummed bulk streams that must too")
+	flags.DurationVar(&o.duration, "duration", 20*time.Minute, "how long to keep disturbing the gateway")
+	flags.StringVar(&o.binary, "binary", "", "the meshgate `FILE` to test (default: build it)")
+	flags.BoolVar(&o.json, "json", false, "print the result as JSON")
+	flags.Usage = func() {
+		fmt.Fprintf(help, "Soak a gateway on this machine, and exit 1 if it loses anything.\n\nFlags:\n%s", flags.FlagUsages())
+	}
+	switch err = flags.Parse(args); {
+	case err != nil:
+	case flags.NArg() > 0:
+		err = fmt.Errorf("unexpected argument %q", flags.Arg(0))
+	case o.peers < minPeers || o.peers > maxPeers:
+		err = fmt.Errorf("--peers must be between %d and %d", minPeers, maxPeers)
+	case o.streams < 0 || o.streams > maxStreams:
+		err = fmt.Errorf("--streams must be between 0 and %d", maxStreams)
+	case o.duration < minDuration || o.duration > maxDuration:
+		err = fmt.Errorf("--duration must be between %v and %v", minDuration, maxDuration)
+	}
+	return o, err
+}

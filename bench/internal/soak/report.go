@@ -1,0 +1,127 @@
+package soak
+
+import (
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"text/tabwriter"
+
+	"github.com/meshgate/meshgate/bench/internal/traffic"
+)
+
+// report is the outcome of a run.
+type report struct {
+	Peers   int     `json:"peers"`
+	Streams int     `json:"streams"`
+	Seconds float64 `json:"seconds"`
+
+	Reloads         int `json:"reloads"`
+	BackendRestarts int `json:"backend_restarts"`
+	StalledReaders  int `json:"stalled_readers"`
+	SilentClients   int `json:"silent_clients"`
+	// UpgradePauses has one entry for each upgrade, in milliseconds.
+	UpgradePauses []float64 `json:"upgrade_pauses_ms"`
+
+	// Lost counts the connections that should have lived and did not.
+	Lost         int64            `json:"connections_lost"`
+	FailedDials  int64            `json:"failed_dials"`
+	BytesChecked int64            `json:"bytes_checked"`
+	BytesLost    int64            `json:"bytes_lost"`
+	Errors       map[string]int64 `json:"errors,omitempty"`
+
+	Samples     []sample `json:"samples"`
+	Memory      *trend   `json:"memory,omitempty"`
+	Descriptors *trend   `json:"descriptors,omitempty"`
+	Costs       []cost   `json:"cost_per_connection"`
+	// CostVerdict is "level", "rising" or, for a small or short run, "not judged".
+	CostVerdict string `json:"cost_verdict"`
+	Storm       *storm `json:"redial_storm,omitempty"`
+
+	// Failures is empty if the run passed.
+	Failures []string `json:"failures"`
+}
+
+// sample is the gateway at the end of a round, with only its lasting connections.
+type sample struct {
+	Seconds       float64 `json:"seconds"`
+	PID           int     `json:"pid"`
+	ResidentBytes int64   `json:"resident_bytes"`
+	Descriptors   int     `json:"descriptors"`
+}
+
+// cost is what one idle peer costs the gateway when there are Peers of them.
+type cost struct {
+	Peers           int     `json:"peers"`
+	Seconds         float64 `json:"seconds"`
+	CPUMicroseconds float64 `json:"cpu_us_per_second"`
+	ResidentBytes   float64 `json:"resident_bytes"`
+	Descriptors     float64 `json:"descriptors"`
+}
+
+type storm struct {
+	In      int64   `json:"peers_in"`
+	Seconds float64 `json:"seconds"`
+	// Retries counts the dials that failed, after which the peer dialled again.
+	Retries int64               `json:"retries"`
+	Dials   traffic.Percentiles `json:"dials"`
+}
+
+func (r *report) add(counts traffic.Counts) {
+	r.Lost += counts.Lost
+	r.FailedDials += counts.FailedDials
+	r.BytesChecked += counts.BytesChecked
+	r.Errors = counts.Plus(traffic.Counts{Errors: r.Errors}).Errors
+}
+
+func mebibytes(bytes int64) float64 { return float64(bytes) / (1 << 20) }
+
+func (r *report) writeText(w io.Writer) error {
+	out := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	if len(r.Samples) > 0 {
+		fmt.Fprint(out, "\nSecond\tProcess\tResident MiB\tDescriptors\n")
+	}
+	for _, s := range r.Samples {
+		fmt.Fprintf(out, "%.0f\t%d\t%.1f\t%d\n", s.Seconds, s.PID, mebibytes(s.ResidentBytes), s.Descriptors)
+	}
+	if len(r.Costs) > 0 {
+		fmt.Fprint(out, "\nIdle peers\tCPU µs/s each\tResident bytes each\tDescriptors each\n")
+	}
+	for _, c := range r.Costs {
+		fmt.Fprintf(out, "%d\t%.2f\t%.0f\t%.2f\n", c.Peers, c.CPUMicroseconds, c.ResidentBytes, c.Descriptors)
+	}
+	r.writeSummary(out)
+	fmt.Fprintln(out)
+	for _, failure := range r.Failures {
+		fmt.Fprintln(out, "FAIL:", failure)
+	}
+	if len(r.Failures) == 0 {
+		fmt.Fprintln(out, "PASS")
+	}
+	return out.Flush()
+}
+
+func (r *report) writeSummary(out io.Writer) {
+	fmt.Fprintf(out, "\nRun\t%d peers and %d streams, %.0f s in all\n", r.Peers, r.Streams, r.Seconds)
+	fmt.Fprintf(out, "Events\t%d reloads, %d upgrades, %d backend restarts, %d stalled readers, %d silent clients\n",
+		r.Reloads, len(r.UpgradePauses), r.BackendRestarts, r.StalledReaders, r.SilentClients)
+	fmt.Fprintf(out, "Connections\t%d lost, %d failed dials\n", r.Lost, r.FailedDials)
+	for _, kind := range slices.Sorted(maps.Keys(r.Errors)) {
+		fmt.Fprintf(out, "\t%d x %q\n", r.Errors[kind], kind)
+	}
+	fmt.Fprintf(out, "Bytes\t%d checked each way, %d lost\n", r.BytesChecked, r.BytesLost)
+	if len(r.UpgradePauses) > 0 {
+		fmt.Fprintf(out, "Upgrade pauses\tlongest %.0f ms; each %.0f\n", slices.Max(r.UpgradePauses), r.UpgradePauses)
+	}
+	if r.Memory != nil {
+		fmt.Fprintf(out, "Memory\t%s: %.1f to %.1f MiB in the last process\n", r.Memory.Verdict, mebibytes(r.Memory.Early), mebibytes(r.Memory.Late))
+	}
+	if r.Descriptors != nil {
+		fmt.Fprintf(out, "Descriptors\t%s: %d to %d\n", r.Descriptors.Verdict, r.Descriptors.Early, r.Descriptors.Late)
+	}
+	fmt.Fprintf(out, "Cost per connection\t%s\n", r.CostVerdict)
+	if s := r.Storm; s != nil {
+		fmt.Fprintf(out, "Redial storm\t%d of %d in after %.1f s, with %d retries; dial p50 %.0f ms, p99 %.0f ms\n",
+			s.In, r.Peers, s.Seconds, s.Retries, s.Dials.P50, s.Dials.P99)
+	}
+}
