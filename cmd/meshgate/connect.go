@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"os/signal"
+	"syscall"
 	"time"
 
 	"github.com/coreos/go-systemd/v22/daemon"
@@ -55,6 +57,8 @@ func runConnect(ctx context.Context, f connectFlags) error {
 		return badUsage(err)
 	}
 	defer log.Close()
+	// Certificates reload by themselves, so a renewal hook's SIGHUP must not cut the links.
+	signal.Ignore(syscall.SIGHUP)
 	store := certs.NewStore(log.Logger)
 	defer store.Close()
 	site, err := tunnel.NewSite(f.site, store, log.Logger)

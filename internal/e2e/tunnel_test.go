@@ -128,6 +128,9 @@ func TestTunnelledConnectionsShowInStatusLogsAndMetrics(t *testing.T) {
 	}
 	r.gateway.WaitMetric(0, "meshgate_tunnel_streams_active")
 
+	if err := r.site.Signal(syscall.SIGHUP); err != nil {
+		t.Fatal(err)
+	}
 	r.echo(r.peer())
 	if err := r.site.Signal(syscall.SIGTERM); err != nil || r.site.ExitCode() != 0 {
 		t.Fatalf("SIGTERM: %v, exit code %d", err, r.site.ExitCode())

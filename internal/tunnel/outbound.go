@@ -40,7 +40,7 @@ type outbound struct {
 	beatMu         sync.Mutex
 	pinged, ponged uint64
 	lastPing       time.Time
-	// lastPacket is when watch last saw that packets had arrived.
+	// lastPacket is a time after which a packet has arrived.
 	lastPacket time.Time
 	// pong is closed and replaced whenever one arrives.
 	pong chan struct{}
@@ -140,7 +140,7 @@ func (t *outbound) usable() bool {
 func (t *outbound) isLively() bool {
 	t.beatMu.Lock()
 	defer t.beatMu.Unlock()
-	return time.Since(t.lastPacket) < 2*watchInterval
+	return time.Since(t.lastPacket) < 3*watchInterval
 }
 
 func (t *outbound) openStream() (*stream, error) {
@@ -167,7 +167,7 @@ func (t *outbound) watch(onDoubt func()) {
 	defer ticker.Stop()
 	var received uint64
 	heard := time.Now()
-	nudged := heard
+	nudged, looked := heard, heard
 	for {
 		select {
 		case <-ticker.C:
@@ -178,9 +178,10 @@ func (t *outbound) watch(onDoubt func()) {
 		t.beatMu.Lock()
 		waiting, lastPing := t.ponged < t.pinged, t.lastPing
 		if packets != received {
-			t.lastPacket = now
+			t.lastPacket = looked
 		}
 		t.beatMu.Unlock()
+		looked = now
 		if packets != received || !waiting {
 			received, heard, nudged = packets, now, now
 		}

@@ -5,8 +5,8 @@
 // hands each stream to the proxy as if it had been accepted there. The streams
 // hold the peers' bytes and nothing else, so a site cannot name a destination.
 //
-// The site's first stream is the control stream. It carries a [message] at a
-// time in each direction.
+// The site's first stream is the control stream. It carries heartbeats, each
+// stream's credit, and the leave-taking before a close.
 package tunnel
 
 import (
