@@ -46,6 +46,7 @@ type connection struct {
 	mu           sync.Mutex
 	stage        stage
 	admitted     bool
+	handled      bool // its route had a handler when it arrived
 	peer         netip.AddrPort
 	sni          string
 	route        *route
@@ -68,6 +69,7 @@ type connectionExtra struct {
 	// doom runs from doomedAt while the configuration no longer admits the connection.
 	doom     *time.Timer
 	doomedAt time.Time
+	doomedBy *CloseError
 }
 
 // setup is what a connection needs until it is open.

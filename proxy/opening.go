@@ -118,6 +118,7 @@ func (c *connection) findRoute(name []byte) (*route, *CloseError) {
 		return nil, &CloseError{ReasonNoRoute, "no route matches the name that the peer asked for"}
 	}
 	c.bind(r)
+	c.handled = r.Handler != nil
 	return r, c.objection(r)
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/proxy"
+	"github.com/meshgate/meshgate/tlsutil"
 )
 
 func TestApplyClosesOnlyWhatItNoLongerAdmits(t *testing.T) {
@@ -178,5 +179,31 @@ func TestAllowFromFollowsATunnelledPeer(t *testing.T) {
 		line := g.closed(proxy.ReasonDenied)
 		line.expect(t, "transport", "quic")
 		line.expect(t, "site", "site-1")
+	})
+}
+
+func TestAHeldPeerCannotPassAHandlerThatItsRouteGains(t *testing.T) {
+	onBothEngines(t, func(t *testing.T, g *gateway) {
+		g.config.Timeouts.Drain = brief
+		g.apply(routeTo(meshName))
+		g.greet(meshName)
+		g.waitHeld(1)
+		h := newHop(t)
+		g.apply(handledRoute(copier(nil), h.addr))
+		h.expectNobody()
+		g.closed(proxy.ReasonRouteRemoved).expect(t, "detail", "no longer passes TLS through")
+	})
+}
+
+func TestABarredPeerWhoseWaitEndsFirstIsStillDenied(t *testing.T) {
+	onBothEngines(t, func(t *testing.T, g *gateway) {
+		g.config.Timeouts.Drain, g.config.Timeouts.BackendWait = time.Hour, time.Hour
+		g.apply(routeTo(meshName))
+		peer := g.greet(meshName)
+		g.waitHeld(1)
+		g.config.Timeouts.BackendWait = 0
+		g.apply(proxy.Route{Host: meshName, Backends: []string{newHop(t).addr}, AllowFrom: prefixes("203.0.113.0/24")})
+		expectAlert(t, peer, tlsutil.AlertAccessDenied)
+		g.closed(proxy.ReasonDenied)
 	})
 }

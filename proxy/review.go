@@ -18,8 +18,11 @@ func (c *connection) review() {
 	table, before, wasDoomed := c.server.table.Load(), c.route, c.doomed()
 	if objection := c.reassess(table); objection == nil {
 		c.reprieve()
-	} else if !wasDoomed {
-		c.condemn(time.Now(), table.timeouts.Drain)
+	} else {
+		if !wasDoomed {
+			c.condemn(time.Now(), table.timeouts.Drain)
+		}
+		c.extra.doomedBy = objection
 	}
 	changed := wasDoomed != c.doomed() || !slices.Equal(before.backends, c.route.backends)
 	searching := c.stage == stageDialing || c.stage == stageHeld
@@ -45,12 +48,16 @@ func (c *connection) reassess(t *table) *CloseError {
 		if objection := c.objection(match); objection != nil {
 			return objection
 		}
-		if c.stage == stageOpen && slices.Contains(match.Backends, c.backend.Address) && (match.Handler == nil) == (c.route.Handler == nil) {
+		if c.stage == stageOpen && slices.Contains(match.Backends, c.backend.Address) && (match.Handler != nil) == c.handled {
 			return nil // Cutting it would only bring it back to the same place.
 		}
 	}
 	if own == nil {
 		return &CloseError{ReasonRouteRemoved, "route " + c.route.Host + " was removed"}
+	}
+	// The backends now trust the handler to have checked whoever reaches them.
+	if own.Handler != nil && !c.handled && c.stage != stageOpen {
+		return &CloseError{ReasonRouteRemoved, "route " + own.Host + " no longer passes TLS through"}
 	}
 	return c.objection(own)
 }
@@ -58,11 +65,14 @@ func (c *connection) reassess(t *table) *CloseError {
 // doomed needs mu.
 func (c *connection) doomed() bool { return c.extra != nil && c.extra.doom != nil }
 
-// standing returns the connection's route, and whether it is doomed.
-func (c *connection) standing() (*route, bool) {
+// standing returns the connection's route, and why it is doomed, if it is.
+func (c *connection) standing() (*route, *CloseError) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.route, c.doomed()
+	if !c.doomed() {
+		return c.route, nil
+	}
+	return c.route, c.extra.doomedBy
 }
 
 // condemn needs mu.
@@ -78,6 +88,8 @@ func (c *connection) condemn(since time.Time, drain time.Duration) {
 		c.mu.Unlock()
 		if objection != nil {
 			c.interrupt(objection)
+		} else {
+			c.review() // A dial that ended meanwhile can lift the objection.
 		}
 	})
 }

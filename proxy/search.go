@@ -36,9 +36,12 @@ type search struct {
 func (c *connection) nextBackend() (*backend.Backend, *CloseError) {
 	search := &c.setup.search
 	c.setBackend(nil)
-	r, doomed := c.standing()
-	if doomed {
-		return nil, c.hold(r)
+	r, objection := c.standing()
+	if objection != nil {
+		if c.hold(r) != nil {
+			return nil, objection
+		}
+		return nil, nil // Its route may yet take it back.
 	}
 	next := backend.Choose(r.backends, search.tried, r.LeastConnections)
 	if next == nil || !next.Up() {
@@ -195,8 +198,8 @@ func (c *connection) wake() {
 // go on. A held peer's older dial may be waiting to resend its SYN.
 func (c *connection) dialIsPromising(b *backend.Backend, began time.Time, held bool) bool {
 	const youngDial = 250 * time.Millisecond
-	r, doomed := c.standing()
-	if doomed || !slices.Contains(r.backends, b) {
+	r, objection := c.standing()
+	if objection != nil || !slices.Contains(r.backends, b) {
 		return false
 	}
 	return !held || b.Up() && time.Since(began) < youngDial
