@@ -41,7 +41,8 @@ type Options struct {
 	// Portable selects the engine built on goroutines even on Linux.
 	Portable bool
 	// Workers is the number of event loops, or GOMAXPROCS if it is zero. They
-	// use less CPU when GOMAXPROCS is larger than Workers.
+	// use less CPU when GOMAXPROCS is larger than Workers. A low limit on open
+	// files lowers it.
 	Workers int
 	// Listen supplies the socket for a listener's address, such as an inherited
 	// one, and the server takes it over. If Listen is nil or returns a nil
@@ -112,7 +113,7 @@ func New(options Options) (*Server, error) {
 	}
 	if !options.Portable {
 		var err error
-		if s.tuned, err = pump.NewTuned(workers, s.budget.Pipes); err != nil {
+		if s.tuned, err = pump.NewTuned(s.budget.Loops, s.budget.Pipes); err != nil {
 			return nil, err
 		}
 	}

@@ -12,6 +12,8 @@ const (
 
 // Budget divides a process's descriptors, so that no one use can starve another.
 type Budget struct {
+	// Loops is how many event loops may run, with two descriptors each.
+	Loops int
 	// Pipes is how many splice pipes may be open.
 	Pipes int
 	// Connections is how many connections, of two descriptors each, fit.
@@ -19,12 +21,13 @@ type Budget struct {
 	sockets     int
 }
 
-// NewBudget divides limit descriptors, for an engine with the given number of loops.
+// NewBudget divides limit descriptors, for an engine that wants the given number of loops.
 func NewBudget(limit, loops int) Budget {
+	loops = min(loops, max(limit/64, 1))
 	pipes := min(limit/64, maxPipes)
 	sockets := max(limit-fixedDescriptors-2*loops-2*pipes, limit/3)
 	openingFloor := min(max(sockets/16, 2), 1024)
-	return Budget{Pipes: pipes, Connections: max((sockets-openingFloor)/2, 1), sockets: sockets}
+	return Budget{Loops: loops, Pipes: pipes, Connections: max((sockets-openingFloor)/2, 1), sockets: sockets}
 }
 
 // Opening bounds the clients that have yet to finish a hello. They may borrow
