@@ -1,0 +1,18 @@
+package wsrelay
+
+import (
+	"testing"
+
+	"github.com/meshgate/meshgate/internal/testkit"
+)
+
+// BenchmarkRoundTrip is for profiles, with -focus wsrelay: its time includes
+// both stand-ins. `bench compare` measures the relay alone.
+func BenchmarkRoundTrip(b *testing.B) {
+	link := startGateway(b, "wss", echoing).peer("exec").Connect(b)
+	message := testkit.DataMessage(1300)
+	for b.Loop() {
+		check(b, link.Send(message))
+		expect(b, link, message)
+	}
+}
