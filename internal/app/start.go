@@ -122,6 +122,7 @@ func (g *gateway) startAfresh() error {
 		return err
 	}
 	g.serveAdmin()
+	g.announceListeners()
 	if err := g.awaitCluster(time.After(firstSyncWait)); err != nil {
 		return err
 	}

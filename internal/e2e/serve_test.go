@@ -121,3 +121,17 @@ func TestProxyProtocolBelongsToItsListener(t *testing.T) {
 	gateway.WaitLog("connection closed", "peer", untrusted.LocalAddr().String(), "reason", "bad_proxy_header")
 	serveExpectIdle(t, gateway)
 }
+
+func TestOtherRoutesServeWhileTheClusterIsAway(t *testing.T) {
+	t.Parallel()
+	kubeconfig := testkit.WriteFile(t, t.TempDir(), "kubeconfig", fmt.Sprintf(
+		"{current-context: c, contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {server: 'http://%s'}}]}", testkit.FreeAddr(t)))
+	gateway := testkit.StartGatewayWith(t, testkit.GatewayOptions{
+		Args:   []string{"--route", serveHost + "=" + serveEcho(t, "127.0.0.1:0"), "--kubernetes", "--kubeconfig", kubeconfig, "--namespace", "awx"},
+		NoWait: true,
+	})
+	serveOpen(t, gateway.Addr(), serveHost)
+	if status, _ := gateway.Get("/readyz"); status != http.StatusServiceUnavailable {
+		t.Errorf("/readyz is %d without the cluster's routes", status)
+	}
+}

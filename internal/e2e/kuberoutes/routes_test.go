@@ -33,6 +33,7 @@ func TestRoutes(t *testing.T) {
 		"forbidden kind":       testForbiddenKind,
 		"published address":    testPublishedAddress,
 		"check":                testCheck,
+		"reload and upgrade":   testReloadAndUpgrade,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
