@@ -120,17 +120,28 @@ func parseListenAddress(text string) (string, error) {
 // beside the others.
 func parseNewListenAddress(text string, others []proxy.Listener) (string, error) {
 	address, err := parseListenAddress(text)
-	if err != nil || strings.HasSuffix(address, ":0") {
-		return address, err
+	if err == nil {
+		err = checkFree(address, others)
 	}
-	everywhere := address[strings.LastIndex(address, ":"):]
-	for _, other := range others {
-		if other.Address == address || other.Address == everywhere || address == everywhere && strings.HasSuffix(other.Address, everywhere) {
-			return "", fmt.Errorf("%s is taken by the listener on %s", address, other.Address)
+	return address, err
+}
+
+func checkFree(address string, listeners []proxy.Listener) error {
+	host, port, _ := net.SplitHostPort(address)
+	for _, other := range listeners {
+		switch otherHost, otherPort, _ := net.SplitHostPort(other.Address); {
+		case port != otherPort || port == "0":
+		case host != otherHost && isEveryAddress(host) && isEveryAddress(otherHost):
+			return fmt.Errorf("%s is taken by the listener on %s, which serves both IPv4 and IPv6", address, other.Address)
+		case host == otherHost || isEveryAddress(host) || isEveryAddress(otherHost):
+			return fmt.Errorf("%s is taken by the listener on %s", address, other.Address)
 		}
 	}
-	return address, nil
+	return nil
 }
+
+// isEveryAddress holds for 0.0.0.0 too, which Go binds in both families.
+func isEveryAddress(host string) bool { return host == "" || host == "0.0.0.0" || host == "::" }
 
 // parseServerName reads the name of one machine, so not a wildcard.
 func parseServerName(text string) (string, error) {

@@ -33,6 +33,9 @@ func Load(flags *Flags) (*Settings, error) {
 	if err := s.applyListenFlags(flags.Listen); err != nil {
 		return nil, err
 	}
+	if err := checkFree(flags.MetricsListen, s.Proxy.Listeners); err != nil {
+		return nil, fmt.Errorf("--metrics-listen: %w", err)
+	}
 	if err := s.applyRouteFlags(flags.Routes); err != nil {
 		return nil, err
 	}

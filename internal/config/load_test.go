@@ -114,19 +114,22 @@ func TestEnvironment(t *testing.T) {
 
 func TestBadFlags(t *testing.T) {
 	for args, want := range map[string]string{
-		"--route a":                      `--route "a": write it as HOST=BACKEND`,
-		"--route a=":                     "write it as HOST=BACKEND",
-		"--route =b":                     "the name is empty",
-		"--route a=b:0":                  "the port must be",
-		"--route a=b --route A=c":        "host a is given twice",
-		"--route=":                       "it is empty",
-		"--listen 1 --listen :1":         ":1 is taken",
-		"--listen :70000":                "--listen: ...the port must be",
-		"--metrics-listen nowhere":       "write it as :port",
-		"--log-level loud":               "not one of debug, info, warn or error",
-		"--status-page":                  "needs --metrics-listen",
-		"--namespace a --all-namespaces": "not both",
-		"--publish-service gate":         "NAMESPACE/NAME",
+		"--route a":                          `--route "a": write it as HOST=BACKEND`,
+		"--route a=":                         "write it as HOST=BACKEND",
+		"--route =b":                         "the name is empty",
+		"--route a=b:0":                      "the port must be",
+		"--route a=b --route A=c":            "host a is given twice",
+		"--route=":                           "it is empty",
+		"--listen 1 --listen :1":             ":1 is taken",
+		"--listen 0.0.0.0:1 --listen [::]:1": "serves both IPv4 and IPv6",
+		"--listen [::1]:1 --listen [::]:1":   "[::]:1 is taken by the listener on [::1]:1",
+		"--metrics-listen 127.0.0.1:443":     "--metrics-listen: 127.0.0.1:443 is taken by the listener on :443",
+		"--listen :70000":                    "--listen: ...the port must be",
+		"--metrics-listen nowhere":           "write it as :port",
+		"--log-level loud":                   "not one of debug, info, warn or error",
+		"--status-page":                      "needs --metrics-listen",
+		"--namespace a --all-namespaces":     "not both",
+		"--publish-service gate":             "NAMESPACE/NAME",
 	} {
 		_, err := load(t, "", strings.Fields(args)...)
 		mentions(t, fmt.Sprint(err), want)
