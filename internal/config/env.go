@@ -13,14 +13,21 @@ import (
 
 const envPrefix = "MESHGATE_"
 
+// scopeFlags exclude each other, so either one beats the variables of both.
+var scopeFlags = []string{"namespace", "all-namespaces"}
+
 // ApplyEnv gives each flag that was not on the command line the value of its
 // variable: MESHGATE_LOG_LEVEL for --log-level. An empty variable is unset.
 //
 // A variable that matches no flag is no error, because Kubernetes sets
 // MESHGATE_PORT and the like in every pod beside a Service named meshgate.
 func ApplyEnv(set *pflag.FlagSet) error {
+	scopeGiven := slices.ContainsFunc(scopeFlags, set.Changed)
 	var errs []error
 	set.VisitAll(func(flag *pflag.Flag) {
+		if scopeGiven && slices.Contains(scopeFlags, flag.Name) {
+			return
+		}
 		// Images and install scripts set MESHGATE_VERSION for their own ends.
 		if flag.Changed || flag.Name == "help" || flag.Name == "version" {
 			return

@@ -112,6 +112,13 @@ func TestEnvironment(t *testing.T) {
 	mentions(t, fmt.Sprint(err), `MESHGATE_KUBERNETES: "maybe" is neither true nor false`)
 }
 
+func TestAScopeFlagBeatsTheOtherOnesVariable(t *testing.T) {
+	t.Setenv("MESHGATE_NAMESPACE", "awx")
+	t.Setenv("MESHGATE_ALL_NAMESPACES", "true")
+	equal(t, must(parseFlags("--all-namespaces")).Namespaces, nil)
+	equal(t, must(parseFlags("--namespace", "lab")).AllNamespaces, false)
+}
+
 func TestBadFlags(t *testing.T) {
 	for args, want := range map[string]string{
 		"--route a":                          `--route "a": write it as HOST=BACKEND`,
