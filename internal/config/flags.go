@@ -47,7 +47,7 @@ func BindFlags(set *pflag.FlagSet) *Flags {
 	set.Var(&listFlag{items: &f.Listen, split: splitList}, "listen", "accept TLS peers on `ADDR`; repeatable")
 	set.Lookup("listen").DefValue = defaultListen
 	set.Var(&listFlag{items: &f.Routes, split: splitRoutes}, "route", "add the route `HOST=BACKEND[,BACKEND]`; repeatable")
-	set.StringVar(&f.Config, "config", "", "read `FILE`, in YAML or JSON, and watch it for changes")
+	set.Var((*fileFlag)(&f.Config), "config", "read `FILE`, in YAML or JSON, and watch it for changes")
 	set.Var((*addressFlag)(&f.MetricsListen), "metrics-listen", "serve /metrics, /healthz and /readyz on `ADDR`")
 	set.BoolVar(&f.StatusPage, "status-page", false, "also serve the status page on the metrics address")
 	set.StringVar(&f.ControlSocket, "control-socket", "", "make the control socket at `PATH` (default in a per-user run directory)")
@@ -170,4 +170,19 @@ func (a *addressFlag) Set(value string) error {
 	address, err := parseListenAddress(value)
 	*a = addressFlag(address)
 	return err
+}
+
+// fileFlag refuses an empty path. From a script's unset variable, one would
+// put the sidecar's open route in the place of the file's rules.
+type fileFlag string
+
+func (f *fileFlag) Type() string   { return "file" }
+func (f *fileFlag) String() string { return string(*f) }
+
+func (f *fileFlag) Set(value string) error {
+	if value == "" {
+		return errors.New("it is empty")
+	}
+	*f = fileFlag(value)
+	return nil
 }

@@ -126,6 +126,7 @@ func TestBadFlags(t *testing.T) {
 		"--route =b":                         "the name is empty",
 		"--route a=b:0":                      "the port must be",
 		"--route a=b --route A=c":            "host a is given twice",
+		"--config=":                          `"--config" flag: it is empty`,
 		"--route=":                           "it is empty",
 		"--listen 1 --listen :1":             ":1 is taken",
 		"--listen 0.0.0.0:1 --listen [::]:1": "serves both IPv4 and IPv6",
