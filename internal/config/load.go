@@ -52,6 +52,21 @@ func Load(flags *Flags) (*Settings, error) {
 	return s.WithClusterRoutes(nil), nil
 }
 
+// Reload is [Load] for a configuration that is to replace a running one. It
+// also refuses a file that would close every link by saying nothing of routes.
+func Reload(flags *Flags) (*Settings, error) {
+	at := position{file: flags.Config}
+	// Opening a pipe waits for a writer, who may never come.
+	if info, err := os.Stat(flags.Config); err == nil && info.Mode().Type() == os.ModeNamedPipe {
+		return nil, at.errorf("a pipe can be read only once; to reload or upgrade, start with a regular file")
+	}
+	s, err := Load(flags)
+	if err == nil && len(s.Proxy.Routes) == 0 && !flags.Kubernetes && !s.namesRoutes {
+		return nil, at.errorf(`the key "routes" is missing, as if the file were cut short; write "routes: []" for no routes`)
+	}
+	return s, err
+}
+
 // applyListenFlags replaces the file's listeners. One whose address is given
 // again keeps its options, which no flag can express.
 func (s *Settings) applyListenFlags(addresses []string) error {

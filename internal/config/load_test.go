@@ -57,6 +57,21 @@ func TestFileCutShortAfterRoutesIsNotAnEmptyTable(t *testing.T) {
 	equal(t, summary(must(load(t, "routes:\n", "--route", "a=b"))), []string{"a=b:27199 (flag)"})
 }
 
+func TestAReloadDropsEveryRouteOnlyWhenToldTo(t *testing.T) {
+	reload := func(file string, args ...string) error {
+		path := configPath(t)
+		writeFile(t, path, file)
+		_, err := Reload(must(parseFlags(append(args, "--config", path)...)))
+		return err
+	}
+	for _, file := range []string{"{}", "listeners: 443\n"} {
+		mentions(t, fmt.Sprint(reload(file)), `gate.yaml: the key "routes" is missing...write "routes: []"`)
+		equal(t, reload(file, "--route", "a=b"), nil)
+		equal(t, reload(file, "--kubernetes"), nil)
+	}
+	equal(t, reload("routes: []"), nil)
+}
+
 func TestRoutesAddUpAndFlagBeatsFileBeatsCluster(t *testing.T) {
 	local := must(load(t, oneRelay+"  - {host: b.example, backends: file}\n", "--route", "A.example=flag"))
 	merged := local.WithClusterRoutes([]proxy.Route{

@@ -12,6 +12,7 @@ const (
 )
 
 func (r *fileReader) readRoutes(v value) {
+	r.settings.namesRoutes = v.given()
 	if v.given() && isNull(v.node) {
 		r.settings.cutShort = v.errorf(`nothing follows, as if the file were cut short; write "routes: []" for no routes`)
 	}

@@ -4,7 +4,7 @@
 //	flags := config.BindFlags(set)
 //	err := set.Parse(args)
 //	err = config.ApplyEnv(set)
-//	settings, err := config.Load(flags) // again on every reload
+//	settings, err := config.Load(flags) // and config.Reload from then on
 //
 // Every error that it returns is the operator's to mend.
 package config
@@ -30,6 +30,8 @@ type Settings struct {
 	inputWarnings []string
 	// cutShort is the error to give if the file's lack of routes leaves none at all.
 	cutShort error
+	// namesRoutes is whether the file has the key, even with an empty list.
+	namesRoutes bool
 }
 
 // Relay is a route's relay block, with absolute paths and defaults filled in.
