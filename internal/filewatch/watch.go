@@ -52,11 +52,6 @@ type Watcher struct {
 	gradual bool
 }
 
-// Watch is New followed by Run.
-func Watch(ctx context.Context, paths []string, logger *slog.Logger, changed func()) error {
-	return New(paths, logger).Run(ctx, changed)
-}
-
 // New notes the present state of the files and holds no resource. Call it
 // before reading them, so that a change between the read and Run is not missed.
 func New(paths []string, logger *slog.Logger) *Watcher {
