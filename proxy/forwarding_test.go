@@ -228,3 +228,31 @@ func TestShutdownEndsWithTheLastConnection(t *testing.T) {
 		}
 	})
 }
+
+// A reset that waits for a stalled backend must not be mistaken for its silence,
+// nor leave an overdue timer for the loop to spin on.
+func TestAResetOvertakesTheReplyTimeout(t *testing.T) {
+	onBothEngines(t, func(t *testing.T, g *gateway) {
+		g.config.Timeouts.BackendReply = 3 * time.Second
+		h := g.serve()
+		peer := g.greet(meshName)
+		h.acceptHello(meshName)
+		justBefore := time.After(g.config.Timeouts.BackendReply - brief)
+		fill(t, peer)
+		<-justBefore
+		reset(peer)
+		g.waitConnections(0)
+	})
+}
+
+func TestABackendThatClosesWithoutAWordIsNotSilent(t *testing.T) {
+	onBothEngines(t, func(t *testing.T, g *gateway) {
+		g.config.Timeouts.BackendReply, g.config.Timeouts.HalfClose = 3*time.Second, 3*time.Second+brief
+		h := g.serve()
+		peer := g.greet(meshName)
+		h.acceptHello(meshName).Close()
+		expectEOF(t, peer)
+		g.waitConnections(0)
+		g.closed(proxy.ReasonBackendClosed)
+	})
+}

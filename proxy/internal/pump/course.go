@@ -73,6 +73,9 @@ func (c *course) noteEnding(ending Ending, detail error) {
 
 func (c *course) noteFinished(side Side, now instant) {
 	c.finished[side], c.lastActive = true, now
+	if side == Backend {
+		c.deadline = 0 // A FIN is an answer too.
+	}
 	c.noteEnding(PeerClosed+Ending(side), nil)
 }
 
@@ -80,7 +83,8 @@ func (c *course) noteBroken(side Side, err error, now instant) {
 	if c.broken[side] {
 		return
 	}
-	c.broken[side], c.lastActive = true, now
+	// From here only resetGrace counts. An overdue deadline would keep the timer firing.
+	c.broken[side], c.lastActive, c.deadline = true, now, 0
 	// EPIPE means that the side closed in good order, and only then reset what we sent it.
 	if errors.Is(err, syscall.EPIPE) {
 		c.noteEnding(PeerClosed+Ending(side), nil)
