@@ -1,6 +1,19 @@
 package compare
 
-import "fmt"
+import (
+	"fmt"
+	"os"
+)
+
+// nginxStreamModule loads the stream module where it is not built in.
+func nginxStreamModule() string {
+	for _, dir := range []string{"/usr/lib/nginx/modules", "/usr/lib64/nginx/modules"} {
+		if _, err := os.Stat(dir + "/ngx_stream_module.so"); err == nil {
+			return "load_module " + dir + "/ngx_stream_module.so;"
+		}
+	}
+	return ""
+}
 
 // nginxCommand runs NGINX as one process, with this as its stream block.
 func (l *lab) nginxCommand(in *instance, stream string) ([]string, error) {

@@ -3,7 +3,6 @@ package compare
 import (
 	"fmt"
 	"net/netip"
-	"os"
 	"strings"
 
 	"github.com/meshgate/meshgate/bench/internal/generator"
@@ -33,26 +32,9 @@ func (f field) meshgate() entrant {
 	})
 }
 
-// nginxStreamModule loads the stream module where it is not built in.
-func nginxStreamModule() string {
-	for _, dir := range []string{"/usr/lib/nginx/modules", "/usr/lib64/nginx/modules"} {
-		if _, err := os.Stat(dir + "/ngx_stream_module.so"); err == nil {
-			return "load_module " + dir + "/ngx_stream_module.so;"
-		}
-	}
-	return ""
-}
-
 func (f field) nginx(bufferSize string) entrant {
 	return f.entrant(nginx, "proxy_buffer_size "+bufferSize, func(in *instance) ([]string, error) {
-		config, err := in.writeFile("nginx.conf", fmt.Sprintf(`%s
-daemon off;
-master_process off;
-pid %s/nginx.pid;
-error_log stderr crit;
-events { worker_connections %d; }
-stream {
-  upstream hop { server %s; }
+		return f.nginxCommand(in, fmt.Sprintf(`upstream hop { server %s; }
   map $ssl_preread_server_name $route { %s hop; }
   server {
     listen %s reuseport backlog=4096;
@@ -60,10 +42,7 @@ stream {
     proxy_pass $route;
     proxy_half_close on;
     proxy_buffer_size %s;
-  }
-}
-`, nginxStreamModule(), in.dir, 2*f.idle+2000, f.backend, generator.ServerName, in.addr, bufferSize))
-		return []string{f.programs[nginx], "-e", "stderr", "-p", in.dir, "-c", config}, err
+  }`, f.backend, generator.ServerName, in.addr, bufferSize))
 	})
 }
 
@@ -108,15 +87,11 @@ backend hop
 
 func (f field) traefik() entrant {
 	return f.entrant(traefik, "passthrough", func(in *instance) ([]string, error) {
-		routes, err := in.writeFile("routes.yaml", fmt.Sprintf(`tcp:
+		return f.traefikCommand(in, fmt.Sprintf(`tcp:
   routers:
     mesh: {rule: "HostSNI(%s)", service: hop, tls: {passthrough: true}}
   services:
     hop: {loadBalancer: {servers: [{address: %q}]}}
 `, "`"+generator.ServerName+"`", f.backend))
-		return []string{
-			f.programs[traefik], "--entrypoints.mesh.address=" + in.addr.String(), "--providers.file.filename=" + routes,
-			"--providers.file.watch=false", "--global.checknewversion=false", "--global.sendanonymoususage=false", "--log.level=FATAL",
-		}, err
 	})
 }

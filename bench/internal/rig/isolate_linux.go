@@ -67,9 +67,9 @@ func prepareNetwork() error {
 		return err
 	}
 	for setting, value := range map[string]string{
-		"ipv4/tcp_congestion_control": "reno", // BBR makes bulk erratic on loopback.
-		"ipv4/ip_local_port_range":    "10000 65000",
-		"ipv4/tcp_max_tw_buckets":     "2000", // Or else the search for a free port slows as a run goes on.
+		"ipv4/tcp_congestion_control": "reno",        // BBR makes bulk erratic on loopback.
+		"ipv4/ip_local_port_range":    "26000 65000", // Above the ports that proxies are given.
+		"ipv4/tcp_max_tw_buckets":     "2000",        // Or else the search for a free port slows as a run goes on.
 		"core/somaxconn":              "4096",
 	} {
 		if err := os.WriteFile("/proc/sys/net/"+setting, []byte(value), 0); err != nil {

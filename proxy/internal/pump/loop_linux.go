@@ -135,8 +135,11 @@ func (l *loop) runTimers() {
 // checkBy makes sure that p is checked no later than at. A timer is never
 // moved back: an early check is cheaper than a heap update for every move.
 func (l *loop) checkBy(p *pair, at instant) {
+	if at == 0 {
+		return
+	}
+	at = max(at, l.now+1) // Or else an overdue check that arms itself would never let the round end.
 	switch {
-	case at == 0:
 	case p.checkAt == 0:
 		p.checkAt = at
 		heap.Push(&l.timers, p)
