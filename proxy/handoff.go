@@ -15,8 +15,8 @@ import (
 var errImmovable = fmt.Errorf("only the tuned engine on Linux can move connections: %w", errors.ErrUnsupported)
 
 // HandOff moves every accepted passthrough connection, whatever its stage, and
-// the counters to a process that calls [Server.TakeOver] on the other end of
-// link, a Unix stream socket. It returns how many connections moved.
+// the counters and backend health to a process that calls [Server.TakeOver] on
+// the other end of link, a Unix stream socket. It returns how many connections moved.
 //
 // Traffic stands still while HandOff writes to link and calls commit, so give
 // link a deadline. Commit must wait until the other process has everything, and
@@ -41,6 +41,7 @@ func (s *Server) HandOff(link *net.UnixConn, commit func() error) (moved int, er
 	snapshot := handoff.Snapshot{
 		LastID:      s.lastID.Load(),
 		Counters:    s.counters.export(),
+		Backends:    s.backends.Export(),
 		Connections: make([]handoff.Connection, len(pairs)),
 	}
 	for i, pair := range pairs {
@@ -84,6 +85,7 @@ func (s *Server) TakeOver(link *net.UnixConn, commit func() error) (int, error) 
 	}
 	s.lastID.Store(snapshot.LastID)
 	s.counters.restore(snapshot.Counters)
+	s.backends.Restore(snapshot.Backends)
 	for i := range snapshot.Connections {
 		record := &snapshot.Connections[i]
 		err = errors.Join(err, s.tuned.Adopt(record.Pair, record.Sockets(), func(pair pump.Pair) pump.Owner {

@@ -187,3 +187,20 @@ func TestThePortableEngineCannotHandOff(t *testing.T) {
 		t.Fatalf("got %v", err)
 	}
 }
+
+func TestTheSuccessorKnowsWhichBackendsToAvoid(t *testing.T) {
+	g, downAddr, silent, good := startTuned(t), testkit.FreeAddr(t), newHop(t), newHop(t)
+	g.config.Timeouts.BackendReply = brief
+	g.apply(routeTo(meshName, downAddr, silent.addr, good.addr))
+	g.greet(meshName)
+	g.closed(proxy.ReasonBackendSilent)
+
+	g.config.Timeouts.BackendReply = patience
+	next := g.handOff(t, nil)
+	if b := next.route(meshName).Backends[0]; b.Up || b.LastError == "" {
+		t.Errorf("the backend that was down is %+v", b)
+	}
+	next.link(meshName, good)
+	hopAt(t, downAddr)
+	testkit.Eventually(t, "a probe to find the backend", func() bool { return next.route(meshName).Backends[0].Up })
+}

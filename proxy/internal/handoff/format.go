@@ -15,6 +15,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/meshgate/meshgate/proxy/internal/backend"
 	"github.com/meshgate/meshgate/proxy/internal/pump"
 )
 
@@ -23,6 +24,7 @@ type Snapshot struct {
 	LastID uint64
 	// Counters has an entry with an empty host for connections without a route.
 	Counters    []Counters
+	Backends    []backend.State
 	Connections []Connection
 }
 

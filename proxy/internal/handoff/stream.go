@@ -19,6 +19,7 @@ const (
 	// maxFrameSockets is below the kernel's 253 descriptors in one message.
 	maxFrameSockets  = 250
 	maxFrameCounters = 4096
+	maxFrameBackends = 4096
 	// A frame is closed once it has batchBytes pending. A connection has at
 	// most about a megabyte, so maxFrameSize is never reached.
 	batchBytes   = 1 << 20
@@ -46,6 +47,11 @@ func Write(link Link, snapshot Snapshot) error {
 	}
 	for counters := range slices.Chunk(snapshot.Counters, maxFrameCounters) {
 		if err := writeBatch(link, Snapshot{Counters: counters}); err != nil {
+			return err
+		}
+	}
+	for backends := range slices.Chunk(snapshot.Backends, maxFrameBackends) {
+		if err := writeBatch(link, Snapshot{Backends: backends}); err != nil {
 			return err
 		}
 	}
@@ -107,6 +113,7 @@ func Read(link Link) (Snapshot, error) {
 		}
 		whole.LastID = max(whole.LastID, batch.LastID)
 		whole.Counters = append(whole.Counters, batch.Counters...)
+		whole.Backends = append(whole.Backends, batch.Backends...)
 		whole.Connections = append(whole.Connections, batch.Connections...)
 	}
 }

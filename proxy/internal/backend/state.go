@@ -1,0 +1,68 @@
+package backend
+
+import (
+	"errors"
+	"net/netip"
+	"time"
+)
+
+// State is what real dials have taught about a backend, for a successor that
+// would otherwise learn it again at its peers' expense. Its field names are
+// part of the hand-off format.
+type State struct {
+	Address string
+	// Preferred is the address to keep to among those of a name.
+	Preferred netip.AddrPort
+	// Failure is empty while the backend is up.
+	Failure    string
+	DemotedFor time.Duration
+}
+
+// Export returns the state of each backend about which something is known.
+func (p *Pool) Export() (states []State) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for address, b := range p.backends {
+		if state := b.export(); state != (State{Address: address}) {
+			states = append(states, state)
+		}
+	}
+	return states
+}
+
+func (b *Backend) export() State {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	state := State{Address: b.Address, DemotedFor: max(time.Until(b.demotedUntil), 0)}
+	if b.named && len(b.addrs) > 0 {
+		state.Preferred = b.addrs[0]
+	}
+	if b.lastError != nil {
+		state.Failure = b.lastError.Error()
+	}
+	return state
+}
+
+// Restore applies exported states to the backends that the pool has too.
+func (p *Pool) Restore(states []State) {
+	p.mu.Lock()
+	backends := p.backends
+	p.mu.Unlock()
+	for _, state := range states {
+		if b := backends[state.Address]; b != nil {
+			b.restore(state)
+		}
+	}
+}
+
+func (b *Backend) restore(state State) {
+	b.mu.Lock()
+	b.demotedUntil = time.Now().Add(state.DemotedFor)
+	if b.named && state.Preferred.IsValid() {
+		b.addrs = []netip.AddrPort{state.Preferred} // Stale, so the name is still resolved first.
+	}
+	b.mu.Unlock()
+	if state.Failure != "" {
+		b.Failed(time.Now(), errors.New(state.Failure))
+	}
+}
