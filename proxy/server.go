@@ -252,6 +252,8 @@ func (s *Server) Connections() []ConnInfo {
 
 // Disconnect starts closing a connection, and reports whether there is one with that ID.
 func (s *Server) Disconnect(id uint64) bool {
+	s.control.Lock() // During a hand-off, the connection could move before it closes.
+	defer s.control.Unlock()
 	s.registry.Lock()
 	c := s.connections[id]
 	s.registry.Unlock()
