@@ -69,10 +69,9 @@ func decodeIngressRouteTCP(data []byte) item {
 }
 
 func (in *traefikRoute) rule(o *object) rule {
-	var r rule
-	if names, ok := parseMatch(in.Match); ok {
-		r.hosts = o.hostNames("a name in HostSNI(`...`) in spec.routes[].match", names...)
-	} else {
+	names, plain := parseMatch(in.Match)
+	r := rule{hosts: o.hostNames("a name in HostSNI(`...`) in spec.routes[].match", names...)}
+	if !plain {
 		r.restriction = unenforceable("meshgate enforces only HostSNI matchers joined by ||, not %.200q", in.Match)
 	}
 	if len(in.Middlewares) > 0 {
@@ -117,9 +116,10 @@ func (s *traefikService) proxyVersion() int {
 	}
 }
 
-// parseMatch returns the names of a rule that consists of HostSNI matchers
-// alone. A missing rule has one empty name. Traefik's rules are Go expressions.
-func parseMatch(match string) (names []string, ok bool) {
+// parseMatch returns the names in a rule's HostSNI matchers, and whether the
+// rule has nothing else. A missing rule has one empty name. Traefik's rules are
+// Go expressions.
+func parseMatch(match string) (names []string, plain bool) {
 	match = strings.TrimSpace(match)
 	if match == "" {
 		return []string{""}, true
@@ -137,23 +137,23 @@ func parseMatch(match string) (names []string, ok bool) {
 func appendHostSNI(names []string, expr ast.Expr) ([]string, bool) {
 	switch expr := ast.Unparen(expr).(type) {
 	case *ast.BinaryExpr:
-		if names, ok := appendHostSNI(names, expr.X); ok && expr.Op == token.LOR {
-			return appendHostSNI(names, expr.Y)
-		}
+		names, left := appendHostSNI(names, expr.X)
+		names, right := appendHostSNI(names, expr.Y)
+		return names, left && right && expr.Op == token.LOR
 	case *ast.CallExpr:
 		matcher, ok := expr.Fun.(*ast.Ident)
-		if !ok || !strings.EqualFold(matcher.Name, "HostSNI") || len(expr.Args) == 0 {
-			return nil, false
+		if !ok || !strings.EqualFold(matcher.Name, "HostSNI") {
+			return names, false
 		}
 		for _, arg := range expr.Args {
 			literal, ok := arg.(*ast.BasicLit)
 			if !ok || literal.Kind != token.STRING {
-				return nil, false
+				return names, false
 			}
 			name, _ := strconv.Unquote(literal.Value) // The parser has checked it.
 			names = append(names, name)
 		}
-		return names, true
+		return names, len(expr.Args) > 0
 	}
-	return nil, false
+	return names, false
 }

@@ -117,6 +117,10 @@ func TestRestrictionsWithoutAMeshIngress(t *testing.T) {
 	limited := ingressFor("i", "a.test", "a").annotated(nginxAllow, "10.1.2.3")
 	runScenarios(t, map[string]scenario{
 		"they bind the same host": {given: given{routeFor("r", "a.test", "a"), limited}, routes: want{toA + " from [10.1.2.3/32]"}},
+		"so does a matcher beside HostSNI": {
+			given:  given{routeFor("r", "a.test", "a"), routeFor("c", "c.test", "a"), traefikFor("t", "ClientIP(`10.0.0.1`) && "+matchA, "a")},
+			routes: want{"c.test [10.0.0.1:7000]"}, events: want{"r UnenforceableRestriction", "t UnenforceableRestriction"},
+		},
 		"and no other": {
 			given:  given{routeFor("r", "c.test", "a"), limited},
 			routes: want{toA + " from [10.1.2.3/32]", "c.test [10.0.0.1:7000]"},
