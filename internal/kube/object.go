@@ -171,6 +171,16 @@ func (o *object) finish(annotations map[string]string, decodeErr error) *object 
 	return o
 }
 
+// obstacle names a restriction on any of the rules that cannot be enforced.
+func (o *object) obstacle() string {
+	for _, r := range o.rules {
+		if r.restriction.obstacle != "" {
+			return r.restriction.obstacle
+		}
+	}
+	return ""
+}
+
 func (o *object) addTo(s *snapshot) { s.objects = append(s.objects, o) }
 
 func (o *object) warn(reason, format string, args ...any) {

@@ -43,6 +43,15 @@ type destination struct {
 	ports string
 }
 
+// destinationOf leaves the ports unknown.
+func destinationOf(o *object, targets []target) destination {
+	services := make([]string, len(targets))
+	for i, target := range targets {
+		services[i] = target.service
+	}
+	return destination{namespace: o.Namespace, services: strings.Join(services, ",")}
+}
+
 func (d destination) agrees(other destination) bool {
 	return d.namespace == other.namespace && d.services == other.services &&
 		(d.ports == other.ports || d.ports == "" || other.ports == "")
@@ -62,12 +71,20 @@ func (t table) proxyRoutes() []proxy.Route {
 // translation turns a snapshot into routes, and says what it left out and why.
 type translation struct {
 	*snapshot
-	guards  guards
-	routes  table
+	guards guards
+	routes table
+	// claims has the oldest claim to each host, served or kept shut by a restriction.
+	claims  map[string]claim
 	notices []notice
 	noticed map[notice]bool
 	// routed has the Services that some route leads to.
 	routed map[objectName]bool
+}
+
+// claim is an object's wish to send a host somewhere.
+type claim struct {
+	owner *object
+	destination
 }
 
 // translate has no side effects, and its result does not depend on the order
@@ -77,7 +94,7 @@ func translate(s *snapshot) (table, []notice) {
 	wanted := wantedObjects(objects)
 	t := translation{
 		snapshot: s, guards: collectGuards(objects, wanted),
-		routes: table{}, noticed: map[notice]bool{}, routed: map[objectName]bool{},
+		routes: table{}, claims: map[string]claim{}, noticed: map[notice]bool{}, routed: map[objectName]bool{},
 	}
 	for _, o := range wanted {
 		t.serve(o)
@@ -109,11 +126,10 @@ func wantedObjects(objects []*object) []*object {
 }
 
 func (t *translation) serve(o *object) {
-	for _, r := range o.rules {
-		if r.restriction.obstacle != "" {
-			t.warn(o, reasonUnenforceable, "Not served: %s", r.restriction.obstacle)
-			return
-		}
+	if obstacle := o.obstacle(); obstacle != "" {
+		t.warn(o, reasonUnenforceable, "Not served: %s", obstacle)
+		t.reserve(o)
+		return
 	}
 	for _, r := range o.rules {
 		if len(r.hosts) == 0 || len(r.targets) == 0 {
@@ -124,13 +140,45 @@ func (t *translation) serve(o *object) {
 			continue
 		}
 		for _, host := range r.hosts {
-			t.claim(o, r, &route{Route: proxy.Route{Host: host, Backends: backends, SendProxy: r.sendProxy}, destination: to})
+			if t.claim(o, host, to) {
+				t.add(o, r, &route{Route: proxy.Route{Host: host, Backends: backends, SendProxy: r.sendProxy}, destination: to})
+			}
 		}
 	}
 }
 
-// claim gives a host to the first object that can be served on it.
-func (t *translation) claim(o *object, r rule, wish *route) {
+// reserve claims the hosts of an object that a restriction keeps from being
+// served. Otherwise restricting a host would hand it to whoever asked next.
+func (t *translation) reserve(o *object) {
+	for _, r := range o.rules {
+		if len(r.targets) == 0 {
+			continue
+		}
+		for _, host := range r.hosts {
+			if _, taken := t.claims[host]; !taken {
+				t.claims[host] = claim{o, destinationOf(o, r.targets)}
+			}
+		}
+	}
+}
+
+// claim reports whether an object agrees with the oldest claim to a host.
+func (t *translation) claim(o *object, host string, to destination) bool {
+	oldest, taken := t.claims[host]
+	switch {
+	case !taken:
+		t.claims[host] = claim{o, to}
+	case !oldest.agrees(to):
+		t.warn(o, reasonHostConflict, "%s is not served from here: the older %s claims it for another Service or port", host, oldest.owner)
+		return false
+	case oldest.ports == "":
+		t.claims[host] = claim{oldest.owner, to}
+	}
+	return true
+}
+
+// add makes a route, or names one more source of it.
+func (t *translation) add(o *object, r rule, wish *route) {
 	limit := t.guards.restriction(o, wish.Host, r.targets)
 	holder := t.routes[wish.Host]
 	switch {
@@ -142,8 +190,6 @@ func (t *translation) claim(o *object, r rule, wish *route) {
 		for _, target := range r.targets {
 			t.routed[objectName{o.Namespace, target.service}] = true
 		}
-	case !holder.agrees(wish.destination):
-		t.warn(o, reasonHostConflict, "%s is not served from here: the older %s claims it for another Service or port", wish.Host, holder.sources[0])
 	case !slices.Contains(holder.sources, o):
 		holder.sources = append(holder.sources, o)
 		holder.Source += ", " + o.String()
@@ -156,10 +202,9 @@ func (t *translation) claim(o *object, r rule, wish *route) {
 // resolve finds the backends of a rule. A Service or port that is missing
 // leaves the route without backends, so that peers are held until it appears.
 func (t *translation) resolve(o *object, targets []target) (to destination, backends []string, ok bool) {
-	var services, ports []string
+	var ports []string
 	for _, target := range targets {
 		name := objectName{o.Namespace, target.service}
-		services = append(services, target.service)
 		svc := t.services[name]
 		if svc == nil {
 			t.warn(o, reasonServiceNotFound, "Service %.63q was not found: peers are held until it appears", target.service)
@@ -181,8 +226,8 @@ func (t *translation) resolve(o *object, targets []target) (to destination, back
 			}
 		}
 	}
-	to = destination{namespace: o.Namespace, services: strings.Join(services, ",")}
-	if len(ports) == len(services) {
+	to = destinationOf(o, targets)
+	if len(ports) == len(targets) {
 		to.ports = strings.Join(ports, ",")
 	}
 	return to, backends, true

@@ -35,9 +35,21 @@ func TestConflicts(t *testing.T) {
 			given:  given{ingressFor("i", "a.test", "a").with("27199", "81"), mesh},
 			routes: want{toA}, events: want{"i PortNotFound"},
 		},
-		"a skipped object claims nothing": {
+		"a restriction does not give the host away": {
 			given:  given{routeFor("r", "a.test", "b").annotated(openShiftAllow, "?"), mesh},
-			routes: want{toA}, events: want{"r UnenforceableRestriction"},
+			events: want{"a HostConflict", "r UnenforceableRestriction"},
+		},
+		"nor does one on another object": {
+			given:  given{mesh, routeFor("r", "r.test", "a").annotated(openShiftAllow, "?"), meshFor("b", "a.test")},
+			events: want{"a UnenforceableRestriction", "b HostConflict", "r UnenforceableRestriction"},
+		},
+		"a refused backend claims nothing": {
+			given:  given{traefikFor("t", matchA, "b").with("port:", "namespace: other, port:"), mesh},
+			routes: want{toA}, events: want{"t BackendRefused"},
+		},
+		"nor does an excluded object": {
+			given:  given{routeFor("r", "a.test", "b").annotated(ignoreAnnotation, "true"), mesh},
+			routes: want{toA},
 		},
 		"the loser's restriction stays with its Service": {
 			given:  given{mesh, routeFor("r", "a.test", "b").annotated(openShiftAllow, "10.0.0.0/8")},
