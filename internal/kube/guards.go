@@ -5,14 +5,20 @@ import "slices"
 // guards knows every restriction on every Service, whoever it was meant for.
 // A second road to a Service must not lead around a restriction on the first.
 type guards struct {
-	byService map[objectName][]guard
+	byService map[objectName][]*guard
 	// meshHosts has the hosts of each AWXMeshIngress and of what it generates.
 	meshHosts map[serviceHost]bool
 }
 
+// guard is the rules of one object that put one restriction on one Service.
 type guard struct {
-	source *object
-	rule   *rule
+	source      *object
+	restriction restriction
+	rules       []*rule
+}
+
+func (g *guard) names(host string) bool {
+	return slices.ContainsFunc(g.rules, func(r *rule) bool { return slices.Contains(r.hosts, host) })
 }
 
 type serviceHost struct {
@@ -21,27 +27,45 @@ type serviceHost struct {
 }
 
 func collectGuards(all, wanted []*object) guards {
-	g := guards{byService: map[objectName][]guard{}, meshHosts: map[serviceHost]bool{}}
-	eachService(all, func(service objectName, o *object, r *rule) {
-		if !r.restriction.open() {
-			g.byService[service] = append(g.byService[service], guard{o, r})
-		}
-	})
-	eachService(wanted, func(service objectName, o *object, r *rule) {
+	g := guards{byService: map[objectName][]*guard{}, meshHosts: map[serviceHost]bool{}}
+	for _, o := range all {
+		g.addRestrictions(o)
+	}
+	for _, o := range wanted {
 		if o.Kind == meshKind || o.generatedBy != "" {
-			for _, host := range r.hosts {
-				g.meshHosts[serviceHost{service, host}] = true
-			}
+			g.addMeshHosts(o)
 		}
-	})
+	}
 	return g
 }
 
-func eachService(objects []*object, visit func(objectName, *object, *rule)) {
-	for _, o := range objects {
-		for i := range o.rules {
-			for _, service := range o.rules[i].services {
-				visit(objectName{o.Namespace, service}, o, &o.rules[i])
+// addRestrictions groups an object's rules, which all share its allow list, so
+// that a long list is intersected once and not once for each rule.
+func (g guards) addRestrictions(o *object) {
+	type group struct{ service, obstacle string }
+	groups := map[group]*guard{}
+	for i := range o.rules {
+		r := &o.rules[i]
+		if r.restriction.open() {
+			continue
+		}
+		for _, name := range r.services {
+			key := group{name, r.restriction.obstacle}
+			if groups[key] == nil {
+				groups[key] = &guard{source: o, restriction: r.restriction}
+				service := objectName{o.Namespace, name}
+				g.byService[service] = append(g.byService[service], groups[key])
+			}
+			groups[key].rules = append(groups[key].rules, r)
+		}
+	}
+}
+
+func (g guards) addMeshHosts(o *object) {
+	for _, r := range o.rules {
+		for _, target := range r.targets {
+			for _, host := range r.hosts {
+				g.meshHosts[serviceHost{objectName{o.Namespace, target.service}, host}] = true
 			}
 		}
 	}
@@ -55,10 +79,10 @@ func (g guards) restriction(o *object, host string, targets []target) restrictio
 		service := objectName{o.Namespace, target.service}
 		isMesh := g.meshHosts[serviceHost{service, host}]
 		for _, guard := range g.byService[service] {
-			if !isMesh && !slices.Contains(guard.rule.hosts, host) {
+			if !isMesh && !guard.names(host) {
 				continue
 			}
-			if all = all.and(guard.rule.restriction); all.obstacle != "" {
+			if all = all.and(guard.restriction); all.obstacle != "" {
 				return unenforceable("%s restricts Service %q, and %s", guard.source, target.service, all.obstacle)
 			}
 		}

@@ -19,6 +19,10 @@ const (
 	ignoreEntirely   = "all"
 )
 
+// maxObjectSize bounds the hosts, and the references to Services, of a served
+// object. Its cost is their product, and every other route would wait for it.
+const maxObjectSize = 256
+
 // The reasons of our Warning Events.
 const (
 	reasonNoHost          = "NoHost"
@@ -168,7 +172,24 @@ func (o *object) finish(annotations map[string]string, decodeErr error) *object 
 	if ignore == ignoreEntirely {
 		o.rules = nil
 	}
+	o.limitSize()
 	return o
+}
+
+// limitSize leaves an oversized object its restrictions, and no routes.
+func (o *object) limitSize() {
+	var hosts, services int
+	for _, r := range o.rules {
+		hosts, services = hosts+len(r.hosts), services+len(r.services)
+	}
+	if max(hosts, services) <= maxObjectSize {
+		return
+	}
+	o.problems = nil
+	o.warn(reasonUnsupported, "Not served: split the object, as it may have at most %d hosts and %[1]d references to Services", maxObjectSize)
+	for i := range o.rules {
+		o.rules[i].targets = nil
+	}
 }
 
 // obstacle names a restriction on any of the rules that cannot be enforced.
@@ -184,7 +205,10 @@ func (o *object) obstacle() string {
 func (o *object) addTo(s *snapshot) { s.objects = append(s.objects, o) }
 
 func (o *object) warn(reason, format string, args ...any) {
-	o.problems = append(o.problems, problem{reason, fmt.Sprintf(format, args...)})
+	p := problem{reason, fmt.Sprintf(format, args...)}
+	if len(o.problems) < maxNoticesPerObject && !slices.Contains(o.problems, p) {
+		o.problems = append(o.problems, p)
+	}
 }
 
 // hostNames returns the valid ones of the names in a field, in canonical form.

@@ -40,7 +40,7 @@ func (r restriction) and(other restriction) restriction {
 	switch {
 	case r.obstacle != "" || other.open():
 		return r
-	case other.obstacle != "" || r.open():
+	case other.obstacle != "" || r.open() || slices.Equal(r.allow, other.allow):
 		return other
 	}
 	common := intersect(r.allow, other.allow)

@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"fmt"
 	"net/netip"
 	"reflect"
 	"slices"
@@ -142,6 +143,30 @@ func TestRestrictionsWithoutAMeshIngress(t *testing.T) {
 			events: want{"t UnenforceableRestriction"},
 		},
 	})
+}
+
+func TestAnOversizedObjectIsSkippedAndStillRestricts(t *testing.T) {
+	withHosts := func(count int) manifest {
+		var rules strings.Builder
+		for i := range count - 1 {
+			fmt.Fprintf(&rules, "{host: h%d.test},", i)
+		}
+		return ingressFor("i", "i.test", "a").annotated(nginxAllow, "10.1.0.0/16").
+			with("rules: [", "defaultBackend: {service: {name: a, port: {name: ws}}}, rules: ["+rules.String())
+	}
+	runScenarios(t, map[string]scenario{"too many hosts": {
+		given:  given{withHosts(maxObjectSize + 1), meshFor("a", "a.test")},
+		routes: want{toA + " from [10.1.0.0/16]"}, events: want{"i Unsupported"},
+	}})
+
+	const count = maxObjectSize - 1 // The last rule names the Service twice.
+	s := snapshotOf(withHosts(count))
+	if routes, _ := translate(s); len(routes) != count {
+		t.Errorf("an object at the limit made %d routes, want %d", len(routes), count)
+	}
+	if guards := collectGuards(s.objects, nil).byService[objectName{"awx", "a"}]; len(guards) != 1 {
+		t.Errorf("one allow list is applied %d times", len(guards))
+	}
 }
 
 func TestExclusion(t *testing.T) {
