@@ -75,7 +75,7 @@ func FuzzReadRequest(f *testing.F) {
 			t.Fatalf("%d bytes were taken, and %q is left", len(head), rest)
 		case target == "" && (len(head) > 0 || rest[0] != recordHandshake):
 			t.Fatal("taken for raw TLS")
-		case target != "" && !(bytes.HasPrefix(head, []byte("CONNECT "+target+" ")) && bytes.HasSuffix(head, []byte("\n"))):
+		case target != "" && (!bytes.HasPrefix(head, []byte("CONNECT "+target+" ")) || !bytes.HasSuffix(head, []byte("\n"))):
 			t.Fatalf("%q taken for a CONNECT to %q", head, target)
 		}
 	})
