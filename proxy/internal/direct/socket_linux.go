@@ -20,7 +20,12 @@ type socket struct {
 	peek    func(fd uintptr) bool
 	peeked  [1]byte
 	woken   bool
+	// streak counts the reads since the socket last ran dry.
+	streak uint
 }
+
+// longStreak is the number of reads after which a reader counts as busy.
+const longStreak = 16
 
 // transfer holds the arguments and results of one direction's callback, which
 // as a closure would cost an allocation on every call.
@@ -75,6 +80,13 @@ func (s *socket) tryPeek(fd uintptr) bool {
 	s.woken = true
 	// The kernel reports a reset only once, so the error must go to the caller.
 	_, s.in.errno = call(unix.SYS_RECVFROM, fd, s.peeked[:], unix.MSG_PEEK)
+	return s.hadInput()
+}
+
+func (s *socket) hadInput() bool {
+	if s.in.errno == unix.EAGAIN {
+		s.streak = 0
+	}
 	return s.in.errno != unix.EAGAIN
 }
 
@@ -93,8 +105,13 @@ func (s *socket) Read(p []byte) (int, error) {
 }
 
 func (s *socket) tryRead(fd uintptr) bool {
+	if s.streak++; s.streak%longStreak == 0 {
+		// Only the monitor can preempt a reader that never waits, and poll the
+		// other sockets meanwhile. Any ordinary call wakes it.
+		_, _, _ = unix.Syscall(unix.SYS_GETPID, 0, 0, 0)
+	}
 	s.in.done, s.in.errno = call(unix.SYS_RECVFROM, fd, s.in.buffer, 0)
-	return s.in.errno != unix.EAGAIN
+	return s.hadInput()
 }
 
 func (s *socket) Write(p []byte) (int, error) {
