@@ -58,14 +58,13 @@ func listCluster(ctx context.Context, flags *config.Flags) (routes []proxy.Route
 	if !flags.Kubernetes {
 		return nil, nil, nil
 	}
-	// New tells bad flags apart from a cluster that does not answer.
-	options := clusterOptions(flags, nil)
-	if _, err := kube.New(options); err != nil {
+	source, err := kube.New(clusterOptions(flags, nil))
+	if err != nil {
 		return nil, nil, ConfigError{err}
 	}
 	ctx, cancel := context.WithTimeout(ctx, clusterListTimeout)
 	defer cancel()
-	return kube.List(ctx, options)
+	return source.List(ctx)
 }
 
 // warningLog keeps the warnings that a running gateway would log, such as a

@@ -39,16 +39,13 @@ func (g *gateway) watchCluster() error {
 	updates := make(chan []proxy.Route, 1)
 	g.cluster.updates = updates
 	g.background.Go(func() {
-		err := source.Run(g.serving, func(routes []proxy.Route) {
+		source.Run(g.serving, func(routes []proxy.Route) {
 			select {
 			case <-updates:
 			default:
 			}
 			updates <- routes
 		})
-		if err != nil && g.serving.Err() == nil {
-			g.log.Error("the cluster is no longer watched; its last routes stay", "error", err)
-		}
 	})
 	return nil
 }

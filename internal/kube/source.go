@@ -2,7 +2,7 @@
 //
 //	source, err := kube.New(kube.Options{Logger: logger})
 //	...
-//	err = source.Run(ctx, func(routes []proxy.Route) { ... })
+//	source.Run(ctx, func(routes []proxy.Route) { ... })
 //
 // Feeds keep a small decoded form of each object. A pure function translates
 // a snapshot of them into routes and notices, and writers in the background
@@ -103,11 +103,11 @@ func (s *Source) addFeed(k kind, namespace, selector string) {
 	})
 }
 
-// Run follows the cluster until ctx ends, and then returns nil; it outlasts
-// any failure of the API server. It calls update with all routes, sorted by
-// host: first when every kind has been read or found unavailable, and then
-// after each change. Call it once.
-func (s *Source) Run(ctx context.Context, update func([]proxy.Route)) error {
+// Run follows the cluster until ctx ends; it outlasts any failure of the API
+// server. It calls update with all routes, sorted by host: first when every
+// kind has been read or found unavailable, and then after each change. Call
+// either Run or [Source.List], once.
+func (s *Source) Run(ctx context.Context, update func([]proxy.Route)) {
 	defer s.client.close()
 	var workers sync.WaitGroup
 	defer workers.Wait()
@@ -144,7 +144,6 @@ func (s *Source) Run(ctx context.Context, update func([]proxy.Route)) error {
 			status.set(published.addresses, cluster.objects, routes)
 		}
 	}
-	return nil
 }
 
 func (s *Source) awaitChange(ctx context.Context) bool {
@@ -168,11 +167,7 @@ func (s *Source) snapshot() (*snapshot, laggards) {
 
 // List reads the cluster once and writes nothing to it. The warnings are what
 // [Source.Run] would report in Events, and the kinds that may not be read.
-func List(ctx context.Context, options Options) (routes []proxy.Route, warnings []string, err error) {
-	s, err := New(options)
-	if err != nil {
-		return nil, nil, err
-	}
+func (s *Source) List(ctx context.Context) (routes []proxy.Route, warnings []string, err error) {
 	defer s.client.close()
 	for _, f := range s.feeds {
 		if err := f.listOnce(ctx); err != nil {

@@ -50,13 +50,18 @@ func (api *scriptedAPI) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	fmt.Fprintf(w, `{"apiVersion": "v1", "kind": "List", "metadata": {"resourceVersion": "1"}, "items": [%s]}`, item)
 }
 
-func (api *scriptedAPI) start(t *testing.T) Options {
+func (api *scriptedAPI) start(t *testing.T) *Source {
+	t.Helper()
 	server := httptest.NewServer(api)
 	t.Cleanup(server.Close)
-	return Options{Kubeconfig: testkit.WriteFile(t, t.TempDir(), "kubeconfig", fmt.Sprintf(`
+	source, err := New(Options{Kubeconfig: testkit.WriteFile(t, t.TempDir(), "kubeconfig", fmt.Sprintf(`
 clusters: [{name: c, cluster: {server: %q}}]
 contexts: [{name: c, context: {cluster: c, namespace: awx}}]
-current-context: c`, server.URL))}
+current-context: c`, server.URL))})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return source
 }
 
 func failing(status, times int) *scriptedAPI {
@@ -68,17 +73,11 @@ func failing(status, times int) *scriptedAPI {
 	}}
 }
 
-func firstUpdate(t *testing.T, options Options) (routes []string) {
+func firstUpdate(t *testing.T, source *Source) (routes []string) {
 	t.Helper()
-	source, err := New(options)
-	if err != nil {
-		t.Fatal(err)
-	}
 	ctx, cancel := context.WithTimeout(t.Context(), testkit.Patience)
 	defer cancel()
-	if err := source.Run(ctx, func(update []proxy.Route) { routes = describe(update); cancel() }); err != nil {
-		t.Fatal(err)
-	}
+	source.Run(ctx, func(update []proxy.Route) { routes = describe(update); cancel() })
 	return routes
 }
 
@@ -98,20 +97,17 @@ func TestNoRouteIsServedBeforeItsRestrictionIsSeen(t *testing.T) {
 }
 
 func TestListWarnsOfForbiddenKindsAndFailsOnOthers(t *testing.T) {
-	routes, warnings, err := List(t.Context(), failing(http.StatusForbidden, 1).start(t))
+	routes, warnings, err := failing(http.StatusForbidden, 1).start(t).List(t.Context())
 	if err != nil || len(routes) != 1 || len(warnings) != 2 || !strings.Contains(warnings[0], "ingresses.networking.k8s.io in awx is forbidden") {
 		t.Errorf("with a forbidden kind: %v, %q, %v", routes, warnings, err)
 	}
-	if routes, _, err = List(t.Context(), failing(http.StatusInternalServerError, 1).start(t)); err == nil {
+	if routes, _, err = failing(http.StatusInternalServerError, 1).start(t).List(t.Context()); err == nil {
 		t.Errorf("a failed list gave the routes %v", routes)
 	}
 }
 
 func TestObjectsOutlastAShortRefusal(t *testing.T) {
-	source, err := New(failing(http.StatusOK, 0).start(t))
-	if err != nil {
-		t.Fatal(err)
-	}
+	source := failing(http.StatusOK, 0).start(t)
 	defer source.client.close()
 	f := source.feeds[slices.IndexFunc(source.feeds, func(f *feed) bool { return f.resource.Resource == "routes" })]
 	f.items = map[objectName]item{{"awx", "r"}: &object{}}
