@@ -13,7 +13,6 @@ import (
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/kube"
 	"github.com/meshgate/meshgate/internal/tunnel"
-	"github.com/meshgate/meshgate/proxy"
 )
 
 const clusterListTimeout = 30 * time.Second
@@ -54,7 +53,7 @@ func Check(ctx context.Context, flags *config.Flags) (*config.Settings, error) {
 	return settings, nil
 }
 
-func listCluster(ctx context.Context, flags *config.Flags) (routes []proxy.Route, warnings []string, err error) {
+func listCluster(ctx context.Context, flags *config.Flags) (routes []config.ClusterRoute, warnings []string, err error) {
 	if !flags.Kubernetes {
 		return nil, nil, nil
 	}

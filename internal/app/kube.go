@@ -6,14 +6,13 @@ import (
 
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/kube"
-	"github.com/meshgate/meshgate/proxy"
 )
 
 // cluster is the routes that come from Kubernetes. Its zero value is off.
 type cluster struct {
 	// updates holds only the latest set of routes.
-	updates chan []proxy.Route
-	routes  []proxy.Route
+	updates chan []config.ClusterRoute
+	routes  []config.ClusterRoute
 	synced  bool
 }
 
@@ -36,10 +35,10 @@ func (g *gateway) watchCluster() error {
 	if err != nil {
 		return ConfigError{err}
 	}
-	updates := make(chan []proxy.Route, 1)
+	updates := make(chan []config.ClusterRoute, 1)
 	g.cluster.updates = updates
 	g.background.Go(func() {
-		source.Run(g.serving, func(routes []proxy.Route) {
+		source.Run(g.serving, func(routes []config.ClusterRoute) {
 			select {
 			case <-updates:
 			default:
@@ -68,7 +67,7 @@ func (g *gateway) awaitCluster(patience <-chan time.Time) error {
 	}
 }
 
-func (g *gateway) updateCluster(routes []proxy.Route) {
+func (g *gateway) updateCluster(routes []config.ClusterRoute) {
 	if err := g.applyCluster(routes); err != nil {
 		g.log.Error("the cluster's routes were refused; the last ones stay", "error", err)
 	} else if !g.ready.Load() {
@@ -76,7 +75,7 @@ func (g *gateway) updateCluster(routes []proxy.Route) {
 	}
 }
 
-func (g *gateway) applyCluster(routes []proxy.Route) error {
+func (g *gateway) applyCluster(routes []config.ClusterRoute) error {
 	merged, err := g.applyRoutes(g.settings, g.relays.handlers, routes)
 	if err != nil {
 		return err

@@ -67,7 +67,7 @@ func (g *gateway) apply(settings *config.Settings) error {
 }
 
 // applyRoutes gives the proxy the routes of every source.
-func (g *gateway) applyRoutes(settings *config.Settings, handlers map[string]proxy.Handler, cluster []proxy.Route) (*config.Settings, error) {
+func (g *gateway) applyRoutes(settings *config.Settings, handlers map[string]proxy.Handler, cluster []config.ClusterRoute) (*config.Settings, error) {
 	merged := settings.WithClusterRoutes(cluster)
 	for i, route := range merged.Proxy.Routes {
 		merged.Proxy.Routes[i].Handler = handlers[route.Host]

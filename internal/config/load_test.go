@@ -74,9 +74,9 @@ func TestAReloadDropsEveryRouteOnlyWhenToldTo(t *testing.T) {
 
 func TestRoutesAddUpAndFlagBeatsFileBeatsCluster(t *testing.T) {
 	local := must(load(t, oneRelay+"  - {host: b.example, backends: file}\n", "--route", "A.example=flag"))
-	merged := local.WithClusterRoutes([]proxy.Route{
-		{Host: "b.example", Backends: []string{"cluster:1"}, Source: "Ingress awx/b"},
-		{Host: "c.example", Backends: []string{"cluster:1"}, Source: "Ingress awx/c"},
+	merged := local.WithClusterRoutes([]ClusterRoute{
+		{Route: proxy.Route{Host: "b.example", Backends: []string{"cluster:1"}, Source: "Ingress awx/b"}},
+		{Route: proxy.Route{Host: "c.example", Backends: []string{"cluster:1"}, Source: "Ingress awx/c"}},
 	})
 	equal(t, summary(merged), []string{"a.example=flag:27199 (flag)", "b.example=file:27199 (file)", "c.example=cluster:1 (Ingress awx/c)"})
 	equal(t, len(merged.Relays), 0)
@@ -180,11 +180,27 @@ func TestWarnings(t *testing.T) {
 }
 
 func TestClusterRoutesAroundARelayAreWarnedOfWithinBounds(t *testing.T) {
-	var routes []proxy.Route
+	var routes []ClusterRoute
 	for i := range maxWarnings + 7 {
-		routes = append(routes, proxy.Route{Host: fmt.Sprint("h", i), Backends: []string{"hop:27199"}, Source: "Ingress awx/x"})
+		routes = append(routes, ClusterRoute{Route: proxy.Route{Host: fmt.Sprint("h", i), Backends: []string{"hop:27199"}, Source: "Ingress awx/x"}})
 	}
 	warnings := must(load(t, oneRelay)).WithClusterRoutes(routes).Warnings
 	mentions(t, warnings[0], "passthrough route h0 (Ingress awx/x) reaches hop:27199")
 	equal(t, warnings[maxWarnings:], []string{"and 7 more warnings"})
+}
+
+func TestAClusterRouteToARelaysServiceDrawsAWarning(t *testing.T) {
+	toService := func(host string) ClusterRoute {
+		return ClusterRoute{proxy.Route{Host: host, Backends: []string{"10.0.0.1:27199"}, Source: "AWXMeshIngress awx/mesh"}, []string{"mesh.awx.svc"}}
+	}
+	for backend, want := range map[string]int{
+		"mesh": 1, "mesh.awx": 1, "mesh.awx.svc": 1, "mesh.awx.svc.cluster.local.": 1, "mesh.other": 0, "mesh.awx.example": 0,
+	} {
+		file := strings.Replace(oneRelay, "hop", backend, 1)
+		local := must(load(t, file, "--route", "overridden.example=elsewhere"))
+		warnings := local.WithClusterRoutes([]ClusterRoute{toService("203.0.113.7"), toService("overridden.example")}).Warnings
+		if got := strings.Count(strings.Join(warnings, "\n"), "bypass"); got != want {
+			t.Errorf("a relay to %s draws %q, want %d about a bypass", backend, warnings, want)
+		}
+	}
 }

@@ -69,12 +69,26 @@ func defaultSettings() *Settings {
 	return &Settings{Proxy: proxy.Config{Timeouts: proxy.DefaultTimeouts()}, Relays: map[string]Relay{}}
 }
 
+// ClusterRoute is a route from Kubernetes.
+type ClusterRoute struct {
+	proxy.Route
+	// Services are those whose pods are the backends, each as NAME.NAMESPACE.svc.
+	Services []string
+}
+
 // WithClusterRoutes returns a copy of s with the cluster's routes added. For
 // one host, a route from a flag or the file wins.
-func (s *Settings) WithClusterRoutes(routes []proxy.Route) *Settings {
+func (s *Settings) WithClusterRoutes(cluster []ClusterRoute) *Settings {
+	routes, services := make([]proxy.Route, len(cluster)), make(map[string][]string, len(cluster))
+	for i, route := range cluster {
+		routes[i], services[route.Host] = route.Route, route.Services
+	}
+	for _, route := range s.Proxy.Routes {
+		delete(services, route.Host)
+	}
 	merged := *s
 	var overridden []string
 	merged.Proxy.Routes, overridden = mergeRoutes(s.Proxy.Routes, routes)
-	merged.Warnings = shorten(slices.Concat(bypassWarnings(merged.Proxy.Routes, s.Relays), s.inputWarnings, overridden))
+	merged.Warnings = shorten(slices.Concat(bypassWarnings(merged.Proxy.Routes, services, s.Relays), s.inputWarnings, overridden))
 	return &merged
 }

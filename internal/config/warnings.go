@@ -2,7 +2,9 @@ package config
 
 import (
 	"fmt"
+	"net"
 	"slices"
+	"strings"
 
 	"github.com/meshgate/meshgate/proxy"
 )
@@ -30,8 +32,9 @@ func (s *Settings) warnOfUselessListeners() {
 }
 
 // bypassWarnings names the passthrough routes that reach a relay's backend:
-// a peer that takes one of them meets none of the relay's checks.
-func bypassWarnings(routes []proxy.Route, relays map[string]Relay) []string {
+// a peer that takes one of them meets none of the relay's checks. A cluster
+// route lists pods where a relay names their Service, hence services, by host.
+func bypassWarnings(routes []proxy.Route, services map[string][]string, relays map[string]Relay) []string {
 	if len(relays) == 0 {
 		return nil
 	}
@@ -39,7 +42,7 @@ func bypassWarnings(routes []proxy.Route, relays map[string]Relay) []string {
 	for _, route := range slices.Backward(routes) {
 		if _, relayed := relays[route.Host]; relayed {
 			for _, backend := range route.Backends {
-				relayOf[backend] = route.Host
+				relayOf[backend], relayOf[serviceName(backend)] = route.Host, route.Host
 			}
 		}
 	}
@@ -48,7 +51,7 @@ func bypassWarnings(routes []proxy.Route, relays map[string]Relay) []string {
 		if _, relayed := relays[route.Host]; relayed {
 			continue
 		}
-		for _, backend := range route.Backends {
+		for _, backend := range slices.Concat(route.Backends, shortForms(services[route.Host])) {
 			if relay, shared := relayOf[backend]; shared {
 				warnings = append(warnings, fmt.Sprintf(
 					"passthrough route %s (%s) reaches %s, a backend of relay route %s: peers can use it to bypass the relay's identity check and node rules",
@@ -58,4 +61,22 @@ func bypassWarnings(routes []proxy.Route, relays map[string]Relay) []string {
 		}
 	}
 	return warnings
+}
+
+// serviceName is a backend's host without the cluster's domain, if it has one.
+func serviceName(backend string) string {
+	host, _, _ := net.SplitHostPort(backend)
+	if name, _, qualified := strings.Cut(host, ".svc."); qualified {
+		return name + ".svc"
+	}
+	return host
+}
+
+// shortForms adds to each NAME.NAMESPACE.svc the names that a pod may use for it.
+func shortForms(services []string) (names []string) {
+	for _, service := range services {
+		name, _, _ := strings.Cut(service, ".")
+		names = append(names, service, strings.TrimSuffix(service, ".svc"), name)
+	}
+	return names
 }

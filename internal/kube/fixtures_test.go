@@ -11,7 +11,7 @@ import (
 	"go.uber.org/goleak"
 	"k8s.io/apimachinery/pkg/util/yaml"
 
-	"github.com/meshgate/meshgate/proxy"
+	"github.com/meshgate/meshgate/internal/config"
 )
 
 func TestMain(m *testing.M) {
@@ -119,7 +119,7 @@ func snapshotOf(manifests ...manifest) *snapshot {
 	return s
 }
 
-func describe(routes []proxy.Route) (lines []string) {
+func describe(routes []config.ClusterRoute) (lines []string) {
 	for _, r := range routes {
 		line := fmt.Sprint(r.Host, " ", r.Backends)
 		if len(r.AllowFrom) > 0 {
@@ -149,7 +149,7 @@ func runScenarios(t *testing.T, scenarios map[string]scenario) {
 	for name, s := range scenarios {
 		t.Run(name, func(t *testing.T) {
 			routes, notices := translate(snapshotOf(s.given...))
-			if got := describe(routes.proxyRoutes()); !slices.Equal(got, s.routes) {
+			if got := describe(routes.sorted()); !slices.Equal(got, s.routes) {
 				t.Errorf("routes are %q, want %q", got, s.routes)
 			}
 			var events []string

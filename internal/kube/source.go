@@ -2,7 +2,7 @@
 //
 //	source, err := kube.New(kube.Options{Logger: logger})
 //	...
-//	source.Run(ctx, func(routes []proxy.Route) { ... })
+//	source.Run(ctx, func(routes []config.ClusterRoute) { ... })
 //
 // Feeds keep a small decoded form of each object. A pure function translates
 // a snapshot of them into routes and notices, and writers in the background
@@ -23,7 +23,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/meshgate/meshgate/proxy"
+	"github.com/meshgate/meshgate/internal/config"
 )
 
 // settleTime gathers changes that were made together. Each kind has a watch of
@@ -107,7 +107,7 @@ func (s *Source) addFeed(k kind, namespace, selector string) {
 // server. It calls update with all routes, sorted by host: first when every
 // kind has been read or found unavailable, and then after each change. Call
 // either Run or [Source.List], once.
-func (s *Source) Run(ctx context.Context, update func([]proxy.Route)) {
+func (s *Source) Run(ctx context.Context, update func([]config.ClusterRoute)) {
 	defer s.client.close()
 	var workers sync.WaitGroup
 	defer workers.Wait()
@@ -121,7 +121,7 @@ func (s *Source) Run(ctx context.Context, update func([]proxy.Route)) {
 	retry := time.AfterFunc(retryInterval, s.changed.raise)
 	defer retry.Stop()
 	var served table
-	var sent []proxy.Route
+	var sent []config.ClusterRoute
 	for s.awaitChange(ctx) {
 		cluster, behind := s.snapshot()
 		if served == nil && behind.anyStale() {
@@ -134,7 +134,7 @@ func (s *Source) Run(ctx context.Context, update func([]proxy.Route)) {
 				continue
 			}
 		}
-		if next := routes.proxyRoutes(); served == nil || !reflect.DeepEqual(next, sent) {
+		if next := routes.sorted(); served == nil || !reflect.DeepEqual(next, sent) {
 			sent = next
 			update(slices.Clone(next))
 		}
@@ -167,7 +167,7 @@ func (s *Source) snapshot() (*snapshot, laggards) {
 
 // List reads the cluster once and writes nothing to it. The warnings are what
 // [Source.Run] would report in Events, and the kinds that may not be read.
-func (s *Source) List(ctx context.Context) (routes []proxy.Route, warnings []string, err error) {
+func (s *Source) List(ctx context.Context) (routes []config.ClusterRoute, warnings []string, err error) {
 	defer s.client.close()
 	for _, f := range s.feeds {
 		if err := f.listOnce(ctx); err != nil {
@@ -184,5 +184,5 @@ func (s *Source) List(ctx context.Context) (routes []proxy.Route, warnings []str
 	for _, n := range notices {
 		warnings = append(warnings, fmt.Sprintf("%s: %s", n.about, n.message))
 	}
-	return table.proxyRoutes(), warnings, nil
+	return table.sorted(), warnings, nil
 }

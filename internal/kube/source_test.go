@@ -12,8 +12,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/testkit"
-	"github.com/meshgate/meshgate/proxy"
 )
 
 // scriptedAPI fails in ways that a real API server cannot be told to. It lists
@@ -77,7 +77,7 @@ func firstUpdate(t *testing.T, source *Source) (routes []string) {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), testkit.Patience)
 	defer cancel()
-	source.Run(ctx, func(update []proxy.Route) { routes = describe(update); cancel() })
+	source.Run(ctx, func(update []config.ClusterRoute) { routes = describe(update); cancel() })
 	return routes
 }
 

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -52,6 +53,13 @@ func destinationOf(o *object, targets []target) destination {
 	return destination{namespace: o.Namespace, services: strings.Join(services, ",")}
 }
 
+func (d destination) serviceNames() (names []string) {
+	for service := range strings.SplitSeq(d.services, ",") {
+		names = append(names, service+"."+d.namespace+".svc")
+	}
+	return names
+}
+
 func (d destination) agrees(other destination) bool {
 	return d.namespace == other.namespace && d.services == other.services &&
 		(d.ports == other.ports || d.ports == "" || other.ports == "")
@@ -60,10 +68,10 @@ func (d destination) agrees(other destination) bool {
 // table holds routes by their canonical host.
 type table map[string]*route
 
-func (t table) proxyRoutes() []proxy.Route {
-	routes := make([]proxy.Route, 0, len(t))
+func (t table) sorted() []config.ClusterRoute {
+	routes := make([]config.ClusterRoute, 0, len(t))
 	for _, host := range slices.Sorted(maps.Keys(t)) {
-		routes = append(routes, t[host].Route)
+		routes = append(routes, config.ClusterRoute{Route: t[host].Route, Services: t[host].serviceNames()})
 	}
 	return routes
 }

@@ -66,6 +66,13 @@ func TestSourceNamesEveryObject(t *testing.T) {
 	}
 }
 
+func TestRoutesNameTheirServices(t *testing.T) {
+	routes, _ := translate(snapshotOf(traefikFor("t", matchA, "a").with("services: [", "services: [{name: b, port: ws},")))
+	if got, want := routes.sorted()[0].Services, []string{"b.awx.svc", "a.awx.svc"}; !slices.Equal(got, want) {
+		t.Errorf("the Services are %q, want %q", got, want)
+	}
+}
+
 func TestRestrictionsBindTheMeshIngress(t *testing.T) {
 	mesh := meshWith("a", "external_hostname: a.test, external_ipaddress: 203.0.113.7")
 	open := want{"203.0.113.7 [10.0.0.1:7000]", toA}
@@ -255,7 +262,7 @@ func TestReplicasAgreeOnObjectsOfOneAge(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		s.objects = rapid.Permutation(s.objects).Draw(t, "order")
 		if routes, notices := translate(s); !reflect.DeepEqual(routes, first) || !slices.Equal(notices, firstNotices) {
-			t.Fatalf("got %v, and before that %v", routes.proxyRoutes(), first.proxyRoutes())
+			t.Fatalf("got %v, and before that %v", routes.sorted(), first.sorted())
 		}
 	})
 }
