@@ -19,7 +19,7 @@ func (g *gateway) reload(trigger string) (string, error) {
 		g.notifyReloading()
 		defer g.notifyReady()
 	}
-	settings, err := config.Load(g.flags)
+	settings, err := config.Reload(g.flags)
 	if err == nil {
 		err = g.apply(settings)
 	}

@@ -29,7 +29,11 @@ func (g *gateway) start(predecessor *upgrade.Predecessor) error {
 	if g.flags.Config != "" {
 		g.watchFile()
 	}
-	settings, err := config.Load(g.flags)
+	load := config.Load
+	if predecessor != nil {
+		load = config.Reload
+	}
+	settings, err := load(g.flags)
 	if err != nil {
 		return ConfigError{err}
 	}

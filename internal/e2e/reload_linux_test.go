@@ -127,6 +127,8 @@ func TestAFailedReloadChangesNothing(t *testing.T) {
 	next := reloadListeners(free) + reloadRoutes(backend, "next.example.com")
 	for _, c := range []struct{ config, want string }{
 		{"", "empty"},
+		{"{}", "cut short"},
+		{reloadListeners(address), "cut short"},
 		{"routes: [", "meshgate.yaml"},
 		{next + "timeout: {}\n", "timeout"},
 		{reloadListeners(free, backend) + reloadRoutes(backend, "next.example.com") + tunnel(free, files.Key), backend},
@@ -141,7 +143,7 @@ func TestAFailedReloadChangesNothing(t *testing.T) {
 			t.Fatalf("the routes changed after %q", c.config)
 		}
 	}
-	if failures := gateway.Metric("meshgate_config_reloads_total", "result", "failure"); failures < 7 {
+	if failures := gateway.Metric("meshgate_config_reloads_total", "result", "failure"); failures < 9 {
 		t.Errorf("counted %.0f failures", failures)
 	}
 	if _, metrics := gateway.Get("/metrics"); strings.Contains(metrics, files.Cert) {
@@ -159,6 +161,17 @@ func TestAFailedReloadChangesNothing(t *testing.T) {
 	gateway.WriteConfig(reloadListeners(free) + reloadRoutes(backend, serveHost))
 	serveExpect(t, gateway.Control("reload"), 0)
 	gateway.WaitLog("stopped listening", "protocol", "quic", "address", free)
+}
+
+func TestAConfigFromAPipeRefusesReloadsAndUpgrades(t *testing.T) {
+	t.Parallel()
+	pipe := filepath.Join(testkit.ShortDir(t), "pipe")
+	serveMust(t, syscall.Mkfifo(pipe, 0o600))
+	gateway := testkit.StartGatewayWith(t, testkit.GatewayOptions{
+		Prefix: serveShell(fmt.Sprintf(`{ echo 'routes: []' >%[1]q & } && export MESHGATE_CONFIG=%[1]q`, pipe)),
+	})
+	serveExpect(t, gateway.Control("reload"), 1, "read only once")
+	serveExpect(t, gateway.Control("upgrade"), 1, "read only once")
 }
 
 func TestOnlyTheConnectionsOfARemovedRouteClose(t *testing.T) {

@@ -55,6 +55,10 @@ func TestANewProcessThatNeverGetsReadyLosesNothing(t *testing.T) {
 		t.Parallel()
 		upgradeExpectHarmless(t, func(_ *testkit.Gateway, link string) { serveMust(t, os.Remove(link)) }, "no such file")
 	})
+	t.Run("finds the config cut short", func(t *testing.T) {
+		t.Parallel()
+		upgradeExpectHarmless(t, func(gateway *testkit.Gateway, _ string) { gateway.WriteConfig("timeouts: {}\n") }, "cut short")
+	})
 	t.Run("rejects the config", func(t *testing.T) {
 		t.Parallel()
 		upgradeExpectHarmless(t, func(gateway *testkit.Gateway, _ string) { gateway.WriteConfig("rootes: []\n") }, "rootes")
