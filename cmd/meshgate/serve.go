@@ -53,8 +53,12 @@ func serve(flags *config.Flags) error {
 	runtime.GOMAXPROCS(2 * workers)
 
 	err = app.Run(app.Options{Flags: flags, Log: log, Version: buildVersion(), Workers: workers})
-	if errors.As(err, new(app.ConfigError)) {
+	switch {
+	case errors.As(err, new(app.ConfigError)):
 		return badUsage(err)
+	case errors.Is(err, app.ErrLogged):
+		return errReported
+	default:
+		return err
 	}
-	return err
 }

@@ -38,6 +38,10 @@ type ConfigError struct{ error }
 
 func (e ConfigError) Unwrap() error { return e.error }
 
+// ErrLogged is the failure of an upgrade's new process. Its cause is in the
+// log, which the old process is still writing and which must keep its format.
+var ErrLogged = errors.New("the cause is in the log")
+
 type gateway struct {
 	options Options
 	flags   *config.Flags
@@ -105,15 +109,15 @@ func (g *gateway) run() error {
 	defer g.close()
 	predecessor, err := upgrade.Inherit()
 	if err != nil {
-		return err
+		return g.cannotTakeOver(err)
 	}
-	if err := g.start(predecessor); err != nil {
-		if errors.Is(err, errStopping) {
-			return nil
-		}
-		if predecessor != nil {
-			predecessor.Refuse(err)
-		}
+	switch err := g.start(predecessor); {
+	case errors.Is(err, errStopping):
+		return nil
+	case err != nil && predecessor != nil:
+		predecessor.Refuse(err)
+		return g.cannotTakeOver(err)
+	case err != nil:
 		return err
 	}
 	for g.successor == nil && g.signals.stop.Err() == nil {
@@ -126,6 +130,11 @@ func (g *gateway) run() error {
 		g.shutDown()
 	}
 	return nil
+}
+
+func (g *gateway) cannotTakeOver(cause error) error {
+	g.log.Error("cannot take over from the old process", "error", cause)
+	return ErrLogged
 }
 
 func (g *gateway) handleEvent() {

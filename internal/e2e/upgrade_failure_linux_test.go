@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"encoding/json"
 	"fmt"
 	"os"
 	"os/exec"
@@ -63,6 +64,16 @@ func TestANewProcessThatNeverGetsReadyLosesNothing(t *testing.T) {
 		t.Parallel()
 		upgradeExpectHarmless(t, func(gateway *testkit.Gateway, _ string) { gateway.WriteConfig("rootes: []\n") }, "rootes")
 	})
+}
+
+// Alone, the new process is not killed before it has said all that it has to.
+func TestANewProcessFailsInTheLogsFormat(t *testing.T) {
+	t.Parallel()
+	result := testkit.RunEnv(t, []string{"_MESHGATE_UPGRADE_FD=none"}, "--listen", "127.0.0.1:0", "--log-format", "json")
+	serveExpect(t, result, 1, "cannot take over")
+	if !json.Valid([]byte(result.Stderr)) {
+		t.Errorf("the log is not one line of JSON: %s", result.Stderr)
+	}
 }
 
 // upgradeInstallTap puts the real binary behind a tap on the upgrade's link.

@@ -37,7 +37,7 @@ func greet(link *net.UnixConn) (*Predecessor, error) {
 	offer, err := receive(link, stepOffer)
 	if err != nil {
 		p.Refuse(err)
-		return nil, fmt.Errorf("taking over from the old process: %w", err)
+		return nil, fmt.Errorf("reading the offer: %w", err)
 	}
 	p.Executable, p.Sockets, p.processGroup = offer.Executable, offer.Sockets, offer.ProcessGroup
 	return p, nil
