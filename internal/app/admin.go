@@ -48,7 +48,7 @@ func (g *gateway) bindAdmin() error {
 			listener, err = net.Listen("tcp", address)
 		}
 		if err != nil {
-			return fmt.Errorf("--metrics-listen: %w", err)
+			return withBindAdvice(fmt.Errorf("--metrics-listen: %w", err), "--metrics-listen :9090", g.executable)
 		}
 		g.admin.webListener = listener
 	}

@@ -108,8 +108,9 @@ func (g *gateway) logMissing(message string, these, from []listening) {
 	}
 }
 
-// withBindAdvice adds the usual remedy to a failure to bind.
-func withBindAdvice(err error, executable string) error {
+// withBindAdvice adds the usual remedy to a failure to bind. The example shows
+// how to give this socket another port.
+func withBindAdvice(err error, example, executable string) error {
 	var failed *net.OpError
 	if !errors.As(err, &failed) || failed.Addr == nil {
 		return err
@@ -124,15 +125,15 @@ func withBindAdvice(err error, executable string) error {
 	case errors.Is(err, os.ErrPermission) && port < firstUnprivilegedPort:
 		return fmt.Errorf(`%w
 Port %d needs a privilege that this user lacks. Do one of these:
-  use a port from 1024 up:  --listen :8443
+  use a port from 1024 up:  %s
   grant the capability:     sudo setcap cap_net_bind_service=+ep %s
   in a systemd unit:        AmbientCapabilities=CAP_NET_BIND_SERVICE
   in a container:           set the sysctl net.ipv4.ip_unprivileged_port_start=0`,
-			err, port, cmp.Or(executable, "meshgate"))
+			err, port, example, cmp.Or(executable, "meshgate"))
 	case errors.Is(err, syscall.EADDRINUSE):
 		return fmt.Errorf(`%w
 Something else has %s port %d; "ss -l%snp sport = :%[3]d" names it. Stop it, or use another port,
-as with --listen :8443. If it is a running meshgate, "meshgate upgrade" replaces it in place`, err, network, port, flag)
+as with %[5]s. If it is a running meshgate, "meshgate upgrade" replaces it in place`, err, network, port, flag, example)
 	case errors.Is(err, syscall.EADDRNOTAVAIL):
 		return fmt.Errorf("%w\nThis machine does not have that address. Leave the host out, as in :%d, to listen on all", err, port)
 	default:

@@ -75,7 +75,7 @@ func (g *gateway) applyRoutes(settings *config.Settings, handlers map[string]pro
 	err := g.proxy.Apply(merged.Proxy)
 	switch {
 	case errors.As(err, new(*net.OpError)):
-		return nil, withBindAdvice(err, g.executable)
+		return nil, withBindAdvice(err, "--listen :8443", g.executable)
 	case err != nil:
 		return nil, ConfigError{err}
 	}

@@ -1,9 +1,12 @@
 package app
 
 import (
+	"errors"
 	"fmt"
 	"net"
+	"strings"
 	"sync/atomic"
+	"syscall"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -37,7 +40,7 @@ func (g *gateway) prepareTunnel(next *config.Tunnel) (change, error) {
 	}
 	socket, err := g.bindTunnel(next.Address)
 	if err != nil {
-		return change{}, withBindAdvice(fmt.Errorf("tunnel: %w", err), g.executable)
+		return change{}, g.explainTunnelBind(next.Address, err)
 	}
 	return change{
 		commit: func() {
@@ -47,6 +50,17 @@ func (g *gateway) prepareTunnel(next *config.Tunnel) (change, error) {
 		},
 		abandon: func() { socket.Close() },
 	}, nil
+}
+
+// explainTunnelBind owns up when the running tunnel is in the way. Closing it
+// first would cut its sites off for a reload that may yet fail.
+func (g *gateway) explainTunnelBind(address string, err error) error {
+	if running := g.tunnels.socket; running != nil && errors.Is(err, syscall.EADDRINUSE) {
+		if port := running.LocalAddr().(*net.UDPAddr).Port; strings.HasSuffix(address, fmt.Sprintf(":%d", port)) {
+			return fmt.Errorf("tunnel: %s overlaps the running tunnel's address; to move it on the same port, reload without the tunnel block first", address)
+		}
+	}
+	return withBindAdvice(fmt.Errorf("tunnel: %w", err), `address: ":8443" under tunnel`, g.executable)
 }
 
 func (g *gateway) bindTunnel(address string) (*net.UDPConn, error) {

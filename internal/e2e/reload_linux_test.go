@@ -158,6 +158,9 @@ func TestAFailedReloadChangesNothing(t *testing.T) {
 	testkit.Eventually(t, "the removed listener to close", func() bool { return reloadRefused(address) })
 	servePing(t, conn)
 
+	gateway.WriteConfig(reloadListeners(free) + reloadRoutes(backend, serveHost) + tunnel(strings.TrimPrefix(free, "127.0.0.1"), files.Key))
+	serveExpect(t, gateway.Control("reload"), 1, "overlaps the running tunnel")
+
 	gateway.WriteConfig(reloadListeners(free) + reloadRoutes(backend, serveHost))
 	serveExpect(t, gateway.Control("reload"), 0)
 	gateway.WaitLog("stopped listening", "protocol", "quic", "address", free)
