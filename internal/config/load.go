@@ -34,7 +34,7 @@ func Load(flags *Flags) (*Settings, error) {
 		return nil, err
 	}
 	if err := checkFree(flags.MetricsListen, s.Proxy.Listeners); err != nil {
-		return nil, fmt.Errorf("--metrics-listen: %w", err)
+		s.warnf("--metrics-listen cannot be bound: %v", err)
 	}
 	if err := s.applyRouteFlags(flags.Routes); err != nil {
 		return nil, err

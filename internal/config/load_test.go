@@ -146,7 +146,6 @@ func TestBadFlags(t *testing.T) {
 		"--listen 1 --listen :1":             ":1 is taken",
 		"--listen 0.0.0.0:1 --listen [::]:1": "serves both IPv4 and IPv6",
 		"--listen [::1]:1 --listen [::]:1":   "[::]:1 is taken by the listener on [::1]:1",
-		"--metrics-listen 127.0.0.1:443":     "--metrics-listen: 127.0.0.1:443 is taken by the listener on :443",
 		"--listen :70000":                    "--listen: ...the port must be",
 		"--metrics-listen nowhere":           "write it as :port",
 		"--log-level loud":                   "not one of debug, info, warn or error",
@@ -160,6 +159,8 @@ func TestBadFlags(t *testing.T) {
 }
 
 func TestWarnings(t *testing.T) {
+	equal(t, must(load(t, "", "--metrics-listen", "127.0.0.1:443")).Warnings,
+		[]string{"--metrics-listen cannot be bound: 127.0.0.1:443 is taken by the listener on :443"})
 	equal(t, must(load(t, oneRelay+"timeouts: {idle: 30s}")).Warnings, nil)
 	for _, tc := range []struct{ file, want string }{
 		{oneRoute + "timeouts: {idle: 29s}", "gate.yaml:4: timeouts.idle: 29s is under 30s"},
