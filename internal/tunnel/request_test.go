@@ -55,7 +55,9 @@ func TestReadRequest(t *testing.T) {
 
 func FuzzReadRequest(f *testing.F) {
 	for _, c := range requestCases {
-		f.Add([]byte(c.input))
+		if len(c.input) < maxRequestHead { // Minimizing that one would take the whole run.
+			f.Add([]byte(c.input))
+		}
 	}
 	f.Fuzz(func(t *testing.T, input []byte) {
 		target, rest, err := readWhole(bytes.NewReader(input))
