@@ -31,7 +31,7 @@ func TestFailoverAndBack(t *testing.T) {
 }
 
 func TestAHealthyBackendIsNeverProbed(t *testing.T) {
-	onBothEngines(t, func(t *testing.T, g *gateway) {
+	onBothEngines(t, func(_ *testing.T, g *gateway) {
 		h := g.serve()
 		g.link(meshName, h)
 		time.Sleep(time.Second)

@@ -233,7 +233,7 @@ func (c *Conn) closeSockets() {
 	if c.timer != nil {
 		c.timer.Stop()
 	}
-	c.Conn.Close()
+	c.Close()
 	if c.backend != nil {
 		c.backend.Close()
 	}

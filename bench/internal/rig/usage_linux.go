@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strconv"
@@ -65,7 +66,7 @@ func Pin(cores ...int) error {
 	threads, err := os.ReadDir("/proc/self/task")
 	for _, thread := range threads {
 		if id, _ := strconv.Atoi(thread.Name()); err == nil {
-			if err = unix.SchedSetaffinity(id, &set); err == unix.ESRCH {
+			if err = unix.SchedSetaffinity(id, &set); errors.Is(err, unix.ESRCH) {
 				err = nil
 			}
 		}

@@ -108,7 +108,7 @@ func TestLargeSnapshotsSpanFrames(t *testing.T) {
 
 func TestABrokenStreamIsRefusedAndLeaksNothing(t *testing.T) {
 	sample := storedSample(t)
-	for size := range len(sample) {
+	for size := range sample {
 		link := tapeOf(sample[:size])
 		if _, err := Read(link); err == nil || link.closed != link.given {
 			t.Fatalf("%d bytes gave %v, and %d of %d descriptors were closed", size, err, link.closed, link.given)

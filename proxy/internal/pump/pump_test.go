@@ -2,6 +2,7 @@ package pump
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -195,7 +196,7 @@ func (r *rig) exchange(scripts [2][]byte, stalls uint16, aborter int) error {
 		})
 		running.Go(func() error {
 			got, err := readStalling(ends[1-side], stalls)
-			if !bytes.HasPrefix(stream, got) || aborter < 0 && (len(got) != len(stream) || err != io.EOF) {
+			if !bytes.HasPrefix(stream, got) || aborter < 0 && (len(got) != len(stream) || !errors.Is(err, io.EOF)) {
 				return fmt.Errorf("side %d sent %d bytes, and %d came (%w), in order: %t", side, len(stream), len(got), err, bytes.HasPrefix(stream, got))
 			}
 			return nil
@@ -210,7 +211,7 @@ func (r *rig) exchange(scripts [2][]byte, stalls uint16, aborter int) error {
 			return fmt.Errorf("the pair's ending is %d", ending)
 		}
 	case <-time.After(patience):
-		return fmt.Errorf("the pair did not end")
+		return errors.New("the pair did not end")
 	}
 	for side, stream := range streams {
 		if counted := r.total[side].Load() - before[side]; aborter < 0 && counted != uint64(len(stream)) {
