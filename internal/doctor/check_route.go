@@ -94,7 +94,7 @@ func (p *probe) judgeSilence() verdict {
 			withFix("Dial the mesh by name, or give the ingress a default route to a running hop.")
 	default:
 		return fail("The ingress hung up on the TLS hello after %s: it has no route for the SNI %s, or the hop is down or silent.", waited, p.target.host()).
-			withFix("Check that the hop runs, and that the ingress passes exactly this name through to it.")
+			withFix("Check that the hop runs, that the ingress passes exactly this name through to it, and that it expects no PROXY header from this machine.")
 	}
 }
 
@@ -177,9 +177,17 @@ func (p *probe) terminator() string {
 		return "a proxy that then sends plain HTTP to the hop's TLS listener"
 	case p.certRequest == nil && !p.certificateIsHops() && !p.meshgate:
 		return fmt.Sprintf("a server that asks for no client certificate and whose own (%s) lacks the hop's node ID", describe(p.chain[0]))
+	case p.droppedAfterHandshake():
+		return "a proxy, it seems, which has the hop's certificate but asks for none from this node and then hangs up"
 	default:
 		return ""
 	}
+}
+
+// droppedAfterHandshake recognises a terminator that the hop turns away for
+// want of the node's certificate. A hop or relay answers every upgrade.
+func (p *probe) droppedAfterHandshake() bool {
+	return p.client != nil && p.certRequest == nil && p.stopped == stageUpgrade && !p.timedOut() && len(p.answer.start) == 0
 }
 
 func (p *probe) passthroughFix() string {

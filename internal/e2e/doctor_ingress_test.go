@@ -19,6 +19,9 @@ const (
 	doctorNGINXStreamTLS = `stream {
   server { listen INGRESS ssl; ssl_certificate CERT; ssl_certificate_key KEY; proxy_pass BACKEND; }
 }`
+	doctorNGINXReencrypt = `stream {
+  server { listen INGRESS ssl; ssl_certificate CERT; ssl_certificate_key KEY; proxy_pass BACKEND; proxy_ssl on; }
+}`
 	doctorNGINXWeb = `http {
   access_log off;
   client_body_temp_path tmp; proxy_temp_path tmp; fastcgi_temp_path tmp; uwsgi_temp_path tmp; scgi_temp_path tmp;
@@ -102,6 +105,8 @@ func TestDoctorThroughNGINX(t *testing.T) {
 		"terminated with the hop's certificate": {func(p *doctorPath) { p.nginx(doctorNGINXWeb, p.hopCert) },
 			"tls_passthrough", `terminated by the web server "nginx`, "ssl_preread"},
 		"terminated in a stream block": {func(p *doctorPath) { p.nginx(doctorNGINXStreamTLS, p.hopCert) },
+			"tls_passthrough", "terminated by a proxy", "passthrough"},
+		"terminated and encrypted again": {func(p *doctorPath) { p.nginx(doctorNGINXReencrypt, p.hopCert) },
 			"tls_passthrough", "terminated by a proxy", "passthrough"},
 	})
 }
