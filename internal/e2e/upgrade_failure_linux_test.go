@@ -128,8 +128,9 @@ func TestSIGTERMCallsOffAnUpgradeThatIsNotReady(t *testing.T) {
 func TestWhereAnUpgradeCannotWorkItSaysSoAndKeepsServing(t *testing.T) {
 	t.Parallel()
 	for want, options := range map[string]testkit.GatewayOptions{
-		"portable engine": {Env: []string{"MESHGATE_ENGINE=portable"}},
-		"PID 1":           {Prefix: []string{"unshare", "--user", "--map-root-user", "--pid", "--kill-child"}},
+		"portable engine":  {Env: []string{"MESHGATE_ENGINE=portable"}},
+		"PID 1":            {Prefix: []string{"unshare", "--user", "--map-root-user", "--pid", "--kill-child"}},
+		"PID 1 only waits": {Prefix: []string{"unshare", "--user", "--map-root-user", "--pid", "--kill-child", "--mount-proc", "sh", "-c", `"$@"; :`, "init"}},
 	} {
 		t.Run(want, func(t *testing.T) {
 			t.Parallel()
@@ -139,7 +140,8 @@ func TestWhereAnUpgradeCannotWorkItSaysSoAndKeepsServing(t *testing.T) {
 					t.Skipf("no PID namespace can be made here: %v", err)
 				}
 			}
-			options.Args = serveEchoRoute(t)
+			// An ID from another PID namespace names a stranger here, so no pid file.
+			options.Args = append(serveEchoRoute(t), "--pid-file=")
 			gateway := testkit.StartGatewayWith(t, options)
 			conn := serveOpen(t, gateway.Addr(), serveHost)
 			serveExpect(t, gateway.Control("upgrade"), 1, want, "keeps serving")

@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"strconv"
+	"strings"
 	"syscall"
 )
 
@@ -14,7 +15,17 @@ func Possible() error {
 	if os.Getpid() == 1 {
 		return errors.New("meshgate runs as PID 1, so its container would stop when this process exits; replace the container instead")
 	}
+	if wrappedByInit() {
+		return errors.New("PID 1 only waits for meshgate, so its container would stop when this process exits; replace the container instead")
+	}
 	return nil
+}
+
+// wrappedByInit knows "docker run --init", tini and the like by their command
+// line, which ends with ours. An init that merely adopted this process stays.
+func wrappedByInit() bool {
+	commandLine, err := os.ReadFile("/proc/1/cmdline")
+	return err == nil && os.Getppid() == 1 && strings.HasSuffix(string(commandLine), "\x00"+strings.Join(os.Args, "\x00")+"\x00")
 }
 
 // spawn does without os/exec, which may switch the files that it passes to
