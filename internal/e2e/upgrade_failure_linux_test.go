@@ -150,3 +150,18 @@ func TestWhereAnUpgradeCannotWorkItSaysSoAndKeepsServing(t *testing.T) {
 		})
 	}
 }
+
+func TestAReplacedProcessPassesOnAReloadButNotAStop(t *testing.T) {
+	r := startRelayRig(t, "")
+	r.WriteConfig(strings.Replace(r.config(""), "drain: 4s", "drain: 1h", 1))
+	serveExpect(t, r.Control("reload"), 0)
+	// The second of these keeps the old process for half the drain.
+	relayEcho(t, r.peer("exec-1", relayHost).Connect(t), r.peer("exec-2", relayHost).Connect(t))
+	serveExpect(t, r.Control("upgrade"), 0, "2 relay connections")
+
+	serveMust(t, syscall.Kill(r.Process.PID(), syscall.SIGHUP))
+	r.WaitLog("reloaded", "trigger", "signal")
+	serveMust(t, syscall.Kill(r.Process.PID(), syscall.SIGTERM))
+	testkit.Eventually(t, "the old process to exit", r.Process.Exited)
+	serveExpect(t, r.Control("reload"), 0)
+}
