@@ -57,10 +57,10 @@ func relaySuite(l *lab) (table, error) {
 func (b relayBench) cpuPerMessage(count int, workload func(wslinks.Links) (int, error)) func(*instance) ([]float64, error) {
 	return func(in *instance) ([]float64, error) {
 		links, err := b.mesh.Open(in.addr, count)
-		defer links.Close()
 		if err != nil {
 			return nil, err
 		}
+		defer links.Close()
 		before := in.cpu()
 		messages, err := workload(links)
 		return []float64{(in.cpu() - before).Seconds() * 1e6 / float64(messages)}, err
@@ -74,11 +74,11 @@ func (b relayBench) idleCost(in *instance, count int) ([]float64, error) {
 		return nil, err
 	}
 	links, err := b.mesh.Open(in.addr, count)
-	defer links.Close()
-	if err == nil {
-		_, err = links.PingPong(0)
-	}
 	if err != nil {
+		return nil, err
+	}
+	defer links.Close()
+	if _, err := links.PingPong(0); err != nil {
 		return nil, err
 	}
 	time.Sleep(settleTime)
@@ -90,8 +90,8 @@ func (b relayBench) idleCost(in *instance, count int) ([]float64, error) {
 func (b relayBench) waitRelaying(in *instance) error {
 	for deadline := time.Now().Add(30 * time.Second); ; time.Sleep(100 * time.Millisecond) {
 		links, err := b.mesh.Open(in.addr, 1)
-		links.Close()
 		if err == nil {
+			links.Close()
 			return nil
 		}
 		if time.Now().After(deadline) {

@@ -90,17 +90,18 @@ func (m *Mesh) Close() {
 }
 
 // Open makes links through the proxy, each for a node of its own, on which both
-// ends have introduced themselves. Close the links even after an error.
+// ends have introduced themselves.
 func (m *Mesh) Open(proxy netip.AddrPort, count int) (links Links, err error) {
-	for range count {
+	for i := range count {
 		socket, err := net.DialTimeout("tcp", proxy.String(), patience)
-		if err != nil {
-			return links, err
+		if err == nil {
+			link := &Link{socket: socket, release: func() {}}
+			links = append(links, link)
+			err = m.connect(link)
 		}
-		link := &Link{socket: socket, release: func() {}}
-		links = append(links, link)
-		if err := m.connect(link); err != nil {
-			return links, fmt.Errorf("link %d: %w", len(links), err)
+		if err != nil {
+			links.Close()
+			return nil, fmt.Errorf("link %d: %w", i+1, err)
 		}
 	}
 	return links, nil

@@ -15,10 +15,10 @@ func TestWorkloadsCountWhatArrives(t *testing.T) {
 	}
 	defer mesh.Close()
 	links, err := mesh.Open(mesh.Hop, 3)
-	defer links.Close()
 	if err != nil {
 		t.Fatal(err)
 	}
+	defer links.Close()
 	if messages, err := links[0].Stream(50*time.Millisecond, 100); err != nil || messages < 1 || messages > 6 {
 		t.Errorf("a paced stream carried %d messages: %v", messages, err)
 	}
