@@ -39,11 +39,20 @@ func readAnswer(received []byte) answer {
 	a.status, a.server = response.StatusCode, response.Header.Get("Server")
 	if a.status == http.StatusSwitchingProtocols {
 		a.explanation = closeReason(stream)
-	} else if !strings.Contains(response.Header.Get("Content-Type"), "html") {
-		body, _ := io.ReadAll(io.LimitReader(response.Body, maxExplanation)) // A part will do.
-		a.explanation, _, _ = strings.Cut(strings.TrimSpace(string(body)), "\n")
+	} else {
+		a.explanation = explanation(response)
 	}
 	return a
+}
+
+// explanation returns the first line of a body that is not a web page.
+func explanation(response *http.Response) string {
+	if strings.Contains(response.Header.Get("Content-Type"), "html") {
+		return ""
+	}
+	body, _ := io.ReadAll(io.LimitReader(response.Body, maxExplanation)) // A part will do.
+	line, _, _ := strings.Cut(strings.TrimSpace(string(body)), "\n")
+	return line
 }
 
 func closeReason(frames io.Reader) string {

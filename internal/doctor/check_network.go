@@ -59,6 +59,8 @@ func (p *probe) judgeProxy() verdict {
 	case refusal.status == http.StatusProxyAuthRequired:
 		return fail("The proxy %s wants a valid user and password (%v).", p.proxy.Host, refusal).
 			withFix("Set %s to http://USER:PASSWORD@%s.", variable, p.proxy.Host)
+	case strings.HasPrefix(refusal.explanation, siteEndPrefix):
+		return fail("The site end of a tunnel, at %s, turned the connection away (%v).", p.proxy.Host, refusal).withFix(fixSiteEnd)
 	case refused:
 		return fail("The proxy %s would not connect to %s (%v).", p.proxy.Host, address, refusal).
 			withFix("Allow CONNECT to that address on the proxy and check that it can reach it, or list the host in NO_PROXY.")

@@ -26,6 +26,7 @@ const promptClose = 150 * time.Millisecond
 
 const (
 	fixHopDown = "Start the hop, or correct the route's backend address; `meshgate status` on the gateway shows each backend's last error."
+	fixSiteEnd = "Mend the cause that `meshgate connect` has just logged under \"connection refused\"."
 	fixSilent  = "Point the route at the port of the hop's listener (usually 27199), and restart the hop if it is hung."
 )
 
@@ -57,6 +58,9 @@ func (p *probe) judgeRefusal() verdict {
 	case p.alerted(alertAccessDenied):
 		return fail("The ingress does not allow this machine's source address (TLS alert access_denied).").
 			withFix("Add the address that the gateway logs as the peer to the route's allow_from.")
+	case p.alerted(alertInternalError) && p.siteEnd:
+		return fail("The site end of a tunnel turned the connection away: the tunnel cannot be opened, or else the hop is down (TLS alert internal_error).").
+			withFix(fixSiteEnd)
 	case p.alerted(alertInternalError):
 		return fail("The ingress has no backend for %s: the hop is down, or else a connection limit is reached (TLS alert internal_error).", p.target.host()).
 			withFix(fixHopDown)

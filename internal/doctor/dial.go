@@ -23,14 +23,16 @@ const (
 	maxProxyAnswer = 64 << 10
 	// identityTimeout is short, as a gateway answers plain HTTP at once.
 	identityTimeout = 3 * time.Second
+	// siteEndPrefix begins every HTTP refusal from the site end of a tunnel.
+	siteEndPrefix = "meshgate connect: "
 )
 
 var proxyPorts = map[string]string{"http": "80", "https": "443"}
 
 // proxyRefusal is a proxy's answer to CONNECT, other than success.
-type proxyRefusal struct{ status int }
+type proxyRefusal struct{ answer }
 
-func (r proxyRefusal) Error() string { return "HTTP " + statusText(r.status) }
+func (r proxyRefusal) Error() string { return "HTTP " + statusText(r.status) + r.saying() }
 
 func (p *probe) resolve(ctx context.Context) (err error) {
 	// A tcp-peer ignores the proxy variables.
@@ -86,7 +88,11 @@ func (p *probe) tunnel(ctx context.Context, socket net.Conn) (net.Conn, error) {
 		// The client speaks first in the tunnel, so the buffer takes none of it.
 		response, err := http.ReadResponse(bufio.NewReader(io.LimitReader(conn, maxProxyAnswer)), request) //nolint:bodyclose // The body is the tunnel.
 		if err == nil && response.StatusCode != http.StatusOK {
-			return proxyRefusal{response.StatusCode}
+			refusal := proxyRefusal{answer{status: response.StatusCode}}
+			if response.ContentLength > 0 { // A body of no stated length might never end.
+				refusal.explanation = explanation(response)
+			}
+			return refusal
 		}
 		return err
 	})(ctx)
@@ -102,19 +108,25 @@ func (p *probe) tunnel(ctx context.Context, socket net.Conn) (net.Conn, error) {
 func (p *probe) needsIdentity() bool {
 	if p.stopped == stageHello {
 		_, answered := p.notTLS()
-		return !answered && !p.alerted()
+		// The site end of a tunnel sends this alert too, for causes of its own.
+		return !answered && (!p.alerted() || p.alerted(alertInternalError) && p.isOnThisMachine())
 	}
 	return p.chain != nil && (p.timedOut() || p.certRequest == nil && !p.certificateIsHops())
 }
 
-// isMeshgate sends plain HTTP to the TLS port, which a gateway answers with a
-// hint that bears its name.
-func (p *probe) isMeshgate(ctx context.Context) bool {
+func (p *probe) isOnThisMachine() bool {
+	address, ok := p.connected.(*net.TCPAddr)
+	return ok && address.IP.IsLoopback()
+}
+
+// identify sends plain HTTP to the TLS port, which a gateway and the site end
+// of a tunnel each answer with a hint that bears its name.
+func (p *probe) identify(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, identityTimeout)
 	defer cancel()
 	conn, err := p.dial(ctx)
 	if err != nil {
-		return false
+		return
 	}
 	defer conn.Close()
 	var hint []byte
@@ -124,5 +136,7 @@ func (p *probe) isMeshgate(ctx context.Context) bool {
 		}
 		return err
 	})(ctx)
-	return readAnswer(hint).status == http.StatusBadRequest && strings.Contains(string(hint), "meshgate")
+	a := readAnswer(hint)
+	p.siteEnd = strings.HasPrefix(a.explanation, siteEndPrefix)
+	p.meshgate = p.siteEnd || a.status == http.StatusBadRequest && strings.Contains(a.explanation, "meshgate")
 }

@@ -65,6 +65,8 @@ func connectProxy(t *testing.T, hop string) string {
 		case err != nil:
 		case request.Header.Get("Proxy-Authorization") != "Basic bWU6c2VjcmV0":
 			_, _ = io.WriteString(client, "HTTP/1.1 407 No\r\n\r\n")
+		case request.Host == "tunnel.example.com:443":
+			_, _ = io.WriteString(client, "HTTP/1.1 502 No\r\nContent-Length: 24\r\n\r\nmeshgate connect: no UDP")
 		case request.Host != meshName+":443":
 			_, _ = io.WriteString(client, "HTTP/1.1 403 No\r\n\r\n")
 		default:
@@ -94,6 +96,7 @@ func TestHTTPSProxy(t *testing.T) {
 		{"me:secret@" + proxy, "", meshName, "dns", Skipped, "resolves the name"},
 		{"me:secret@" + proxy, "example.com", meshName, "dns", Fail, "does not exist"},
 		{"me:secret@" + proxy, "", "other.example.com", "tcp", Fail, "403 Forbidden"},
+		{"me:secret@" + proxy, "", "tunnel.example.com", "tcp", Fail, `saying "meshgate connect: no UDP"`},
 		{proxy, "", meshName, "tcp", Fail, "user and password"},
 		{"me:secret@" + testkit.FreeAddr(t), "", meshName, "tcp", Fail, "gave no connection"},
 	} {

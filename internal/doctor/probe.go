@@ -55,8 +55,9 @@ type probe struct {
 	answer      answer
 	// greeter is the node that sent the first Receptor message.
 	greeter string
-	// meshgate is true if the ingress was asked what it is, and is one.
-	meshgate bool
+	// meshgate is true if the ingress was asked what it is, and is one, or is
+	// the site end of a tunnel to one.
+	meshgate, siteEnd bool
 }
 
 func observe(ctx context.Context, target Target, options Options) *probe {
@@ -69,7 +70,7 @@ func observe(ctx context.Context, target Target, options Options) *probe {
 	}
 	p.converse(ctx)
 	if p.needsIdentity() {
-		p.meshgate = p.isMeshgate(ctx)
+		p.identify(ctx)
 	}
 	return p
 }
