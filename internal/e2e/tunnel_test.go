@@ -159,6 +159,17 @@ func TestTunnelIsNoOpenProxy(t *testing.T) {
 	}
 }
 
+func TestTunnelOverIPv6(t *testing.T) {
+	r := newTunnelRig(t)
+	r.address = net.JoinHostPort("::1", fmt.Sprint(testkit.Port(t, r.address)))
+	probe, err := net.ListenPacket("udp6", r.address)
+	if err != nil {
+		t.Skipf("skipped: %v", err)
+	}
+	probe.Close()
+	r.start("quic", `allow_from: ["::1/128"]`).echo(r.peer())
+}
+
 func TestTunnelObeysAllowLists(t *testing.T) {
 	r := newTunnelRig(t).start("quic", "allow_from: [198.51.100.0/24]")
 	r.wantRefusal(r.peer(), "access denied")
