@@ -17,6 +17,7 @@ const (
 	restartingHost = "restarting.soak.test"
 
 	dialBatch            = 100
+	handshakeTurns       = 64
 	streamBytesPerSecond = 2_000_000
 	// patience bounds every wait. Only a failing run uses it up.
 	patience = 90 * time.Second
@@ -166,9 +167,10 @@ func (s *soak) redialStorm(ctx context.Context) error {
 	}
 	start := time.Now()
 	err := awaitConnected(ctx, swarm)
-	counts := swarm.Counts()
-	s.report.Storm = &storm{In: counts.Connected, Seconds: time.Since(start).Seconds(), Retries: counts.FailedDials, Dials: counts.Dials}
+	in, elapsed := swarm.Counts().Connected, time.Since(start)
 	s.finish(swarm)
+	counts := swarm.Counts()
+	s.report.Storm = &storm{In: in, Seconds: elapsed.Seconds(), Retries: counts.FailedDials, Dials: counts.Dials}
 	return err
 }
 
@@ -185,7 +187,8 @@ func (s *soak) startBackend(address string) (*traffic.Backend, error) {
 }
 
 func (s *soak) newSwarm(ctx context.Context, host string, pattern traffic.Pattern) *traffic.Swarm {
-	swarm := traffic.NewSwarm(ctx, traffic.Target{Address: s.gateway.address(), Host: host, CA: s.ca}, pattern)
+	target := traffic.Target{Address: s.gateway.address(), Host: host, CA: s.ca, Turns: make(traffic.Turns, handshakeTurns)}
+	swarm := traffic.NewSwarm(ctx, target, pattern)
 	s.live[swarm] = true
 	return swarm
 }

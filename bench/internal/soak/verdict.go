@@ -44,9 +44,10 @@ func newTrend(series []int64, slack func(early int64) int64) *trend {
 // judge fills in the verdicts, and adds a failure for each that is bad.
 func (r *report) judge() {
 	var memory, descriptors []int64
-	for _, s := range r.Samples {
+	for i, s := range r.Samples {
 		descriptors = append(descriptors, int64(s.Descriptors))
-		if s.PID == r.Samples[len(r.Samples)-1].PID {
+		// In its first sample, a process is only seconds old.
+		if i > 0 && r.Samples[i-1].PID == r.Samples[len(r.Samples)-1].PID {
 			memory = append(memory, s.ResidentBytes)
 		}
 	}

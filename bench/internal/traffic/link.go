@@ -33,6 +33,8 @@ type Target struct {
 	Host string
 	// CA issues each peer a certificate with its own node ID.
 	CA *pki.CA
+	// Turns, if set, limits how many peers work on their handshakes at once.
+	Turns Turns
 }
 
 // Pattern is what each link of a swarm sends.
@@ -65,7 +67,9 @@ func dial(ctx context.Context, target Target, identity *pki.Leaf) (*link, error)
 		return nil, err
 	}
 	keep := context.AfterFunc(ctx, func() { _ = socket.Close() })
-	ws, err := handshake(socket, target, identity)
+	queued, done := target.Turns.queue(ctx, socket)
+	ws, err := handshake(queued, target, identity)
+	done()
 	if !keep() {
 		err = fmt.Errorf("no answer within %v", dialTimeout)
 	}

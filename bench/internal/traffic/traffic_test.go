@@ -24,7 +24,7 @@ func startBackend(t *testing.T) (*Backend, Target) {
 		t.Fatal(err)
 	}
 	t.Cleanup(backend.Close)
-	return backend, Target{Address: backend.Address(), Host: host, CA: ca.CA}
+	return backend, Target{Address: backend.Address(), Host: host, CA: ca.CA, Turns: make(Turns, 1)}
 }
 
 func startSwarm(t *testing.T, target Target, pattern Pattern, peers int) *Swarm {
