@@ -161,10 +161,7 @@ func (c *Conn) serve(ctx context.Context, cancel context.CancelCauseFunc, handle
 	err := handler.ServeConn(ctx, c)
 	stopWatching()
 
-	why, told := errors.AsType[*CloseError](context.Cause(ctx))
-	if !told {
-		why = closeErrorOf(err)
-	}
+	why := closeErrorOf(err, context.Cause(ctx))
 	cancel(net.ErrClosed)
 	c.steering.Lock()
 	defer c.steering.Unlock()
@@ -172,8 +169,10 @@ func (c *Conn) serve(ctx context.Context, cancel context.CancelCauseFunc, handle
 	c.closeSockets()
 }
 
-func closeErrorOf(err error) *CloseError {
-	if why, ok := errors.AsType[*CloseError](err); ok {
+// closeErrorOf prefers the handler's reason to the server's: a timeout may fall
+// while the handler is taking leave of a peer that it has already refused.
+func closeErrorOf(err, cause error) *CloseError {
+	if why, ok := errors.AsType[*CloseError](errors.Join(err, cause)); ok {
 		return why
 	}
 	if err != nil {

@@ -163,3 +163,15 @@ func TestPlaintextListener(t *testing.T) {
 		}
 	})
 }
+
+func TestAHandlersReasonOutlastsALaterTimeout(t *testing.T) {
+	onBothEngines(t, func(t *testing.T, g *gateway) {
+		g.config.Timeouts.Hello = 2 * time.Second
+		g.apply(handledRoute(handlerFunc(func(ctx context.Context, _ *proxy.Conn) error {
+			<-ctx.Done()
+			return &proxy.CloseError{Reason: proxy.ReasonNodeDenied}
+		}), newHop(t).addr))
+		g.greet(meshName)
+		g.closed(proxy.ReasonNodeDenied)
+	})
+}
