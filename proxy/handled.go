@@ -103,6 +103,19 @@ func (c *Conn) Plaintext() bool { return c.owner.plaintext }
 // Timeouts returns the timeouts now in force.
 func (c *Conn) Timeouts() Timeouts { return *c.owner.timeouts() }
 
+// Handler returns the handler that the peer would meet if it dialled again, or
+// else its route's latest. After a reload, that is not the one serving it.
+func (c *Conn) Handler() Handler {
+	owner := c.owner
+	owner.mu.Lock()
+	defer owner.mu.Unlock()
+	match := owner.server.table.Load().match([]byte(owner.sni), owner.extra.dialed.Addr())
+	if match != nil && match.Handler != nil {
+		return match.Handler
+	}
+	return owner.route.Handler
+}
+
 // SetNode names the peer in logs and in [ConnInfo].
 func (c *Conn) SetNode(node string) {
 	c.owner.mu.Lock()

@@ -214,3 +214,17 @@ func TestWhoMayReplaceWhom(t *testing.T) {
 	check(t, elsewhere.Connect(t).Echo(1))
 	g.waitClosed(proxy.ReasonReplaced, 2)
 }
+
+func TestRulesFollowAConnectionToItsNewRoute(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t, "wss", manual)
+	g.backends = map[string][]string{"*": {g.hop.Addr}}
+	g.apply()
+	denied, _ := g.link(g.peer("denied"))
+	kept, keptHop := g.link(g.peer("kept"))
+	g.backends, g.block.DenyNodes = map[string][]string{meshHost: {g.hop.Addr}}, []string{"denied"}
+	g.apply()
+	expectClose(t, denied, websocket.ClosePolicyViolation)
+	check(t, kept.Send([]byte("\x00kept")))
+	expect(t, keptHop, []byte("\x00kept"))
+}

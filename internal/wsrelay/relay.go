@@ -31,17 +31,16 @@ func New(store *certs.Store, log *slog.Logger) *Relay {
 	return &Relay{store: store, roster: newRoster(log)}
 }
 
-// Prepare returns a handler for each route, by canonical host. No connection is
-// affected until commit, which closes those that the new rules do not allow.
+// Prepare returns a handler for each route, by canonical host. Call commit once
+// the server has them: it closes the connections that their rules do not allow.
 func (r *Relay) Prepare(routes map[string]config.Relay) (handlers map[string]proxy.Handler, commit func(), err error) {
 	handlers = make(map[string]proxy.Handler, len(routes))
-	rules := make(map[string]*nodeRules, len(routes))
 	for _, host := range slices.Sorted(maps.Keys(routes)) {
 		route, err := newRoute(host, routes[host], r.store, r.roster)
 		if err != nil {
 			return nil, nil, fmt.Errorf("relay route %s: %w", host, err)
 		}
-		handlers[host], rules[host] = route, route.rules
+		handlers[host] = route
 	}
-	return handlers, func() { r.roster.enforce(rules) }, nil
+	return handlers, r.roster.enforce, nil
 }

@@ -22,7 +22,6 @@ type roster struct {
 	log *slog.Logger
 
 	mu       sync.Mutex
-	rules    map[string]*nodeRules // in force, by host
 	sessions map[*session]identity
 	// links holds, by node, the sessions whose claim was let through.
 	links     map[string][]*session
@@ -52,29 +51,24 @@ func newRoster(log *slog.Logger) *roster {
 	return &roster{log: log, sessions: map[*session]identity{}, links: map[string][]*session{}, contests: map[contender]contest{}}
 }
 
-// enforce puts new rules in force, and ends the sessions that break them.
-func (r *roster) enforce(rules map[string]*nodeRules) {
+// enforce ends the sessions that break the rules now in force.
+func (r *roster) enforce() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.rules = rules
 	for s, who := range r.sessions {
-		if current := rules[s.route.host]; current != nil {
-			if denial := current.judge(who); denial != nil {
-				s.end(denial)
-			}
-		}
+		r.allows(s, who)
 	}
 }
 
-// allows ends a session that the rules deny. A reload can fall in the middle of
-// a handshake, so both the route's own rules and those in force have a say.
+// allows ends a session that the rules in force deny. Those may be another
+// route's than it began under, if a reload gave its name a closer match.
 func (r *roster) allows(s *session, who identity) bool {
 	r.sessions[s] = who
-	denial := s.route.rules.judge(who)
-	if current := r.rules[s.route.host]; denial == nil && current != nil {
-		denial = current.judge(who)
+	current, ok := s.conn.Handler().(*route)
+	if !ok {
+		current = s.route
 	}
-	if denial != nil {
+	if denial := current.rules.judge(who); denial != nil {
 		s.end(denial)
 	}
 	return !s.hasEnded()
