@@ -228,3 +228,26 @@ func TestRulesFollowAConnectionToItsNewRoute(t *testing.T) {
 	check(t, kept.Send([]byte("\x00kept")))
 	expect(t, keptHop, []byte("\x00kept"))
 }
+
+func TestPeerDeniedWhileHeldGetsNoGreeting(t *testing.T) {
+	eachBackend(t, echoing, func(t *testing.T, g *gateway) {
+		address := testkit.FreeAddr(t)
+		g.backends[meshHost] = []string{address}
+		g.apply()
+		peer := g.peer("exec")
+		peer.Silent = true
+		var link *testkit.Link
+		dialled := make(chan error, 1)
+		go func() {
+			var err error
+			link, err = peer.Dial()
+			dialled <- err
+		}()
+		testkit.Eventually(t, "the peer to be held", func() bool { return g.server.Stats().Routes[0].Held == 1 })
+		g.block.DenyNodes = []string{"exec"}
+		g.apply()
+		g.startHop(testkit.HopOptions{Address: address})
+		check(t, <-dialled)
+		expectClose(t, link, websocket.ClosePolicyViolation)
+	})
+}

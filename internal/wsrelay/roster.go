@@ -74,10 +74,10 @@ func (r *roster) allows(s *session, who identity) bool {
 	return !s.hasEnded()
 }
 
-func (r *roster) join(s *session) {
+func (r *roster) join(s *session) (allowed bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.allows(s, s.who)
+	return r.allows(s, s.who)
 }
 
 func (r *roster) leave(s *session) {

@@ -63,7 +63,9 @@ func (s *session) run(ctx context.Context) error {
 		cause := serverCause(ctx)
 		s.end(goingAway(cause.Reason, cause.Detail))
 	})()
-	s.route.roster.join(s)
+	if !s.route.roster.join(s) {
+		s.hop.early, s.hop.wire.unread = nil, nil // A peer denied while it was held gets no greeting.
+	}
 	defer s.route.roster.leave(s)
 
 	go func() {
