@@ -29,9 +29,14 @@ type opening struct {
 // for a hop: Receptor waits for it for ever, but for a greeting only ten seconds.
 func (r *route) open(ctx context.Context, conn *proxy.Conn) (*session, error) {
 	o := &opening{route: r, conn: conn, peer: newSide(conn, peerRole)}
-	stop := context.AfterFunc(ctx, func() { _ = conn.SetDeadline(longAgo) })
+	interrupted := make(chan struct{})
+	stop := context.AfterFunc(ctx, func() {
+		_ = conn.SetDeadline(longAgo)
+		close(interrupted)
+	})
 	hop, err := o.reachHop(ctx)
 	if !stop() {
+		<-interrupted // or its deadline could cut off the answer
 		err = serverCause(ctx)
 	}
 	if err != nil {
