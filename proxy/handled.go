@@ -53,6 +53,9 @@ func (m *meteredConn) Read(buf []byte) (int, error) { return m.socket.Read(buf) 
 
 func (m *meteredConn) WaitRead() error { return m.socket.WaitRead() }
 
+// Undelivered counts the bytes that closing could still lose, where the system tells.
+func (m *meteredConn) Undelivered() int { return m.socket.Undelivered() }
+
 func (m *meteredConn) Write(data []byte) (int, error) {
 	n, err := m.socket.Write(data)
 	if n > 0 {

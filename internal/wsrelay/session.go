@@ -101,6 +101,11 @@ func (s *session) end(e *ending) {
 		if e.orderly {
 			reads = time.Now().Add(answerTime)
 			writes = reads
+			told := s.peer
+			if e.Reason == peerRole.closed {
+				told = s.hop.side
+			}
+			told.deliverBy = time.Now().Add(s.conn.Timeouts().HalfClose)
 		}
 		for _, side := range []*side{s.peer, s.hop.side} {
 			side.readUntil(reads)

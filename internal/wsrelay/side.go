@@ -47,6 +47,9 @@ type side struct {
 	plain buffer // what next last decrypted
 	early []byte // read ahead of its time, and due before anything else
 
+	// deliverBy, if set, is how long a slow reader has to take its last messages.
+	deliverBy time.Time
+
 	mu sync.Mutex
 	// finished is set by leave, or by a failed write.
 	finished bool
@@ -150,7 +153,7 @@ func (s *side) write(p []byte) (err error) {
 
 // leave sends some last bytes and ends the stream, as far as the other end still listens.
 func (s *side) leave(last []byte) {
-	s.writeUntil(time.Now().Add(linger))
+	s.writeUntil(s.lastCall())
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.finished {
@@ -163,7 +166,7 @@ func (s *side) leave(last []byte) {
 		} else {
 			_, _ = s.wire.Write(last)
 		}
-		s.writeUntil(time.Now().Add(linger))
+		s.writeUntil(s.lastCall())
 		_ = s.wire.uncork()
 	}
 	if socket, ok := s.wire.Conn.(interface{ CloseWrite() error }); ok {
@@ -171,12 +174,26 @@ func (s *side) leave(last []byte) {
 	}
 }
 
+func (s *side) lastCall() time.Time {
+	return time.Now().Add(max(linger, time.Until(s.deliverBy)))
+}
+
+// stillTaking reports whether bytes are on their way that are worth waiting for.
+func (s *side) stillTaking() bool {
+	socket, ok := s.wire.Conn.(interface{ Undelivered() int })
+	return ok && time.Now().Before(s.deliverBy) && socket.Undelivered() > 0
+}
+
 // drain discards input until the other end closes. Closing a socket with unread
 // input would reset it, and could destroy the last bytes sent.
 func (s *side) drain() {
-	s.readUntil(time.Now().Add(linger))
-	for s.wire.fill() == nil {
-		s.wire.take()
+	for waiting := true; waiting; {
+		s.readUntil(time.Now().Add(linger))
+		var err error
+		for err == nil {
+			err = s.wire.fill()
+		}
+		waiting = errors.Is(err, os.ErrDeadlineExceeded) && s.stillTaking()
 	}
 	s.wire.input.release()
 	s.wire.take()

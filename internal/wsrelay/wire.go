@@ -51,7 +51,7 @@ func newWire(conn net.Conn) *wire {
 	return &wire{Conn: conn, waiter: waiter}
 }
 
-// fill waits for input and reads a batch of it. Nothing may be unread.
+// fill waits for input and reads a batch of it. What was unread is dropped.
 func (w *wire) fill() error {
 	w.input.release()
 	w.unread = nil

@@ -133,6 +133,12 @@ func (s *socket) tryWrite(fd uintptr) bool {
 	return true
 }
 
+func (s *socket) Undelivered() (n int) {
+	// A socket that cannot be asked will deliver nothing more.
+	_ = s.raw.Control(func(fd uintptr) { n, _ = unix.IoctlGetInt(int(fd), unix.SIOCOUTQ) })
+	return n
+}
+
 // result lets go of the caller's buffer, and gives the error that package net would.
 func (t *transfer) result(op string, pollErr error) error {
 	t.buffer = nil
