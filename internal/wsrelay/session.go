@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/gobwas/ws"
@@ -74,6 +75,18 @@ func (s *session) run(ctx context.Context) error {
 	}()
 	s.carry(&s.toHop)
 	<-s.released
+	return s.outcome()
+}
+
+// outcome is the reason to log. The system reports a reset only once, so after
+// a write has met one, the reader sees a plain end.
+func (s *session) outcome() *proxy.CloseError {
+	for _, side := range []*side{s.peer, s.hop.side} {
+		plainEnd := s.ending.CloseError == proxy.CloseError{Reason: side.role.closed}
+		if err := side.failure.Load(); plainEnd && err != nil && errors.Is(*err, syscall.ECONNRESET) {
+			return side.role.lost(*err)
+		}
+	}
 	return &s.ending.CloseError
 }
 

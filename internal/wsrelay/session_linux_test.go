@@ -1,12 +1,16 @@
 package wsrelay
 
 import (
+	"errors"
+	"net"
 	"testing"
 	"time"
 
+	"github.com/gobwas/ws"
 	"github.com/gorilla/websocket"
 
 	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/proxy"
 )
 
 // A socket that is closed too soon answers the reader's next message with a
@@ -34,4 +38,18 @@ func TestSlowReaderGetsEverythingBeforeAClose(t *testing.T) {
 		}
 		expectClose(t, reader, 4000)
 	}
+}
+
+func TestResetThatAWriteMeetsFirstIsStillAReset(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t, "ws", manual)
+	g.block.AllowUnauthenticated = true
+	g.apply()
+	atPeer, atHop := g.link(g.plainPeer("exec"))
+	// With both pumps stuck in a write, no read can be the first to know.
+	payload := testkit.DataMessage(16000)
+	flood(t, atPeer, clientFrame(ws.OpBinary, true, string(payload)))
+	flood(t, atHop, ws.MustCompileFrame(ws.NewBinaryFrame(payload)))
+	check(t, errors.Join(atPeer.Conn.(*net.TCPConn).SetLinger(0), atPeer.Conn.Close()))
+	g.waitClosed(proxy.ReasonPeerReset, 1)
 }

@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/meshgate/meshgate/proxy"
@@ -53,6 +54,8 @@ type side struct {
 	mu sync.Mutex
 	// finished is set by leave, or by a failed write.
 	finished bool
+	// failure is the error of that write.
+	failure atomic.Pointer[error]
 }
 
 func newSide(conn net.Conn, role role) *side {
@@ -133,7 +136,9 @@ func (s *side) send(p []byte) error {
 		return errFinished
 	}
 	err := s.write(p)
-	s.finished = err != nil
+	if s.finished = err != nil; s.finished {
+		s.failure.Store(new(err))
+	}
 	return err
 }
 
@@ -181,7 +186,7 @@ func (s *side) lastCall() time.Time {
 // stillTaking reports whether bytes are on their way that are worth waiting for.
 func (s *side) stillTaking() bool {
 	socket, ok := s.wire.Conn.(interface{ Undelivered() int })
-	return ok && time.Now().Before(s.deliverBy) && socket.Undelivered() > 0
+	return ok && s.failure.Load() == nil && time.Now().Before(s.deliverBy) && socket.Undelivered() > 0
 }
 
 // drain discards input until the other end closes. Closing a socket with unread
