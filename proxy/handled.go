@@ -106,17 +106,17 @@ func (c *Conn) Plaintext() bool { return c.owner.plaintext }
 // Timeouts returns the timeouts now in force.
 func (c *Conn) Timeouts() Timeouts { return *c.owner.timeouts() }
 
-// Handler returns the handler that the peer would meet if it dialled again, or
-// else its route's latest. After a reload, that is not the one serving it.
-func (c *Conn) Handler() Handler {
+// Handlers returns the handlers that now have a say over the connection: its
+// route's latest, and the one that a redial would meet, if a reload has given
+// the name to another route. Either may be nil.
+func (c *Conn) Handlers() (own, redial Handler) {
 	owner := c.owner
 	owner.mu.Lock()
 	defer owner.mu.Unlock()
-	match := owner.server.table.Load().match([]byte(owner.sni), owner.extra.dialed.Addr())
-	if match != nil && match.Handler != nil {
-		return match.Handler
+	if match := owner.server.table.Load().match([]byte(owner.sni), owner.extra.dialed.Addr()); match != nil {
+		redial = match.Handler
 	}
-	return owner.route.Handler
+	return owner.route.Handler, redial
 }
 
 // SetNode names the peer in logs and in [ConnInfo].

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/meshgate/meshgate/proxy"
 )
 
 // The time between two replacements of one node doubles from firstGap up to
@@ -60,16 +62,16 @@ func (r *roster) enforce() {
 	}
 }
 
-// allows ends a session that the rules in force deny. Those may be another
-// route's than it began under, if a reload gave its name a closer match.
+// allows ends a session that the rules in force deny.
 func (r *roster) allows(s *session, who identity) bool {
 	r.sessions[s] = who
-	current, ok := s.conn.Handler().(*route)
-	if !ok {
-		current = s.route
-	}
-	if denial := current.rules.judge(who); denial != nil {
-		s.end(denial)
+	own, redial := s.conn.Handlers()
+	for _, handler := range []proxy.Handler{own, redial} {
+		if current, ok := handler.(*route); ok {
+			if denial := current.rules.judge(who); denial != nil {
+				s.end(denial)
+			}
+		}
 	}
 	return !s.hasEnded()
 }
