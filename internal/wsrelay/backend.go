@@ -36,6 +36,7 @@ type backend struct {
 // hop is the side of a session that faces a backend.
 type hop struct {
 	*side
+	backend *backend
 	// address is as configured, and remote what it led to.
 	address, remote string
 	// unheard is true if the hop had sent nothing by the end of the handshake.
@@ -67,11 +68,12 @@ func (b *backend) messageLimit() int {
 }
 
 // dial returns the first hop that completes its handshakes.
-func (b *backend) dial(ctx context.Context, conn *proxy.Conn, request *http.Request) (*hop, error) {
+func (r *route) dial(ctx context.Context, conn *proxy.Conn, request *http.Request) (*hop, error) {
 	var reached *hop
 	var declined error
 	_, err := conn.DialBackend(ctx, func(_ context.Context, socket net.Conn, address string) error {
-		reached = &hop{side: newSide(socket, hopRole), address: address, remote: socket.RemoteAddr().String()}
+		b := r.latestBackend(conn)
+		reached = &hop{side: newSide(socket, hopRole), backend: b, address: address, remote: socket.RemoteAddr().String()}
 		err := b.handshake(reached, conn, request)
 		if rejected, ok := errors.AsType[*rejection](err); ok {
 			// The hop is well, and one peer's bad request must not turn others from it.
@@ -81,6 +83,15 @@ func (b *backend) dial(ctx context.Context, conn *proxy.Conn, request *http.Requ
 		return handshakeError(address, err)
 	})
 	return reached, cmp.Or(declined, err)
+}
+
+// latestBackend follows a reload, as the addresses that a held peer is given do.
+func (r *route) latestBackend(conn *proxy.Conn) *backend {
+	own, _ := conn.Handlers()
+	if latest, ok := own.(*route); ok {
+		return &latest.backend
+	}
+	return &r.backend
 }
 
 func (b *backend) handshake(h *hop, conn *proxy.Conn, request *http.Request) error {

@@ -118,6 +118,22 @@ func (g *gateway) link(peer testkit.Peer) (atPeer, atHop *testkit.Link) {
 	return atPeer, atHop
 }
 
+// whileHeld dials, calls release once the peer is held, and returns the link that it then gets.
+func (g *gateway) whileHeld(peer testkit.Peer, release func()) (link *testkit.Link) {
+	g.t.Helper()
+	dialled := make(chan error, 1)
+	go func() {
+		var err error
+		link, err = peer.Dial()
+		dialled <- err
+	}()
+	testkit.Eventually(g.t, "the peer to be held", func() bool { return g.server.Stats().Routes[0].Held == 1 })
+	release()
+	check(g.t, <-dialled)
+	g.t.Cleanup(func() { link.Close() })
+	return link
+}
+
 func (g *gateway) closed(reason proxy.Reason) (count uint64) {
 	for _, route := range g.server.Stats().Routes {
 		count += route.Closed[reason]

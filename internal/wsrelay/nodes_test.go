@@ -236,18 +236,11 @@ func TestPeerDeniedWhileHeldGetsNoGreeting(t *testing.T) {
 		g.apply()
 		peer := g.peer("exec")
 		peer.Silent = true
-		var link *testkit.Link
-		dialled := make(chan error, 1)
-		go func() {
-			var err error
-			link, err = peer.Dial()
-			dialled <- err
-		}()
-		testkit.Eventually(t, "the peer to be held", func() bool { return g.server.Stats().Routes[0].Held == 1 })
-		g.block.DenyNodes = []string{"exec"}
-		g.apply()
-		g.startHop(testkit.HopOptions{Address: address})
-		check(t, <-dialled)
+		link := g.whileHeld(peer, func() {
+			g.block.DenyNodes = []string{"exec"}
+			g.apply()
+			g.startHop(testkit.HopOptions{Address: address})
+		})
 		expectClose(t, link, websocket.ClosePolicyViolation)
 	})
 }

@@ -42,6 +42,7 @@ func (r *route) open(ctx context.Context, conn *proxy.Conn) (*session, error) {
 	if err != nil {
 		return nil, o.turnAway(err)
 	}
+	o.peer.framing = &webSocketFraming{state: ws.StateServerSide, limit: hop.backend.messageLimit()}
 	// The pumps find out if this fails, and tell the hop.
 	_ = o.peer.send(acceptance(o.request))
 	return newSession(r, conn, o.who, o.peer, hop), nil
@@ -60,7 +61,6 @@ func (o *opening) reachHop(ctx context.Context) (hop *hop, err error) {
 	if err := checkAuthority(o.request, info.SNI, o.conn.Plaintext()); err != nil {
 		return nil, err
 	}
-	o.peer.framing = &webSocketFraming{state: ws.StateServerSide, limit: o.backend.messageLimit()}
 	if o.who.verified && len(o.who.certified) == 0 {
 		return nil, mismatch("the certificate holds no Receptor node ID")
 	}
@@ -71,7 +71,7 @@ func (o *opening) reachHop(ctx context.Context) (hop *hop, err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer o.peer.watch(func(err error) { cancel(peerRole.lost(err)) })()
-	if hop, err = o.backend.dial(ctx, o.conn, o.request); err != nil && ctx.Err() != nil {
+	if hop, err = o.dial(ctx, o.conn, o.request); err != nil && ctx.Err() != nil {
 		return nil, serverCause(ctx)
 	}
 	return hop, err
@@ -148,7 +148,8 @@ func (o *opening) turnAway(err error) error {
 	var answer []byte
 	if denial, ok := errors.AsType[*ending](err); ok {
 		// Receptor logs a close frame's text, but of an HTTP error only "bad handshake".
-		answer = o.peer.framing.encode(acceptance(o.request), message{ws.OpClose, denial.toPeer.payload()})
+		framing := webSocketFraming{state: ws.StateServerSide}
+		answer = framing.encode(acceptance(o.request), message{ws.OpClose, denial.toPeer.payload()})
 		err = &denial.CloseError
 	} else if rejected, ok := errors.AsType[*rejection](err); ok {
 		answer = errorResponse(rejected.status, rejected.Error())

@@ -279,3 +279,18 @@ func TestSilentBackendIsGivenUpOn(t *testing.T) {
 		})
 	})
 }
+
+func TestHeldPeerFollowsAReloadToAnotherKindOfHop(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t, "wss", echoing)
+	g.backends[meshHost] = []string{testkit.FreeAddr(t)}
+	g.apply()
+	link := g.whileHeld(g.peer("exec"), func() {
+		g.block.BackendProtocol = "tcp"
+		g.backends[meshHost] = []string{g.startHop(echoing).Addr}
+		g.apply()
+	})
+	check(t, link.Echo(100))
+	check(t, link.Send(testkit.DataMessage(65536)))
+	expectClose(t, link, websocket.CloseMessageTooBig)
+}

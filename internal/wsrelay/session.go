@@ -198,6 +198,6 @@ func (s *session) screenHop([]byte) (forward bool, err error) {
 }
 
 func (s *session) hopSilent() {
-	s.route.backend.silent.Store(s.hop.address, true)
+	s.hop.backend.silent.Store(s.hop.address, true)
 	s.end(goingAway(proxy.ReasonBackendSilent, "no greeting from "+s.hop.address+"; is it a tcp-listener without TLS?"))
 }
