@@ -2,6 +2,7 @@ package admin
 
 import (
 	"bytes"
+	"context"
 	"crypto/sha256"
 	_ "embed" // for the page and its style
 	"encoding/base64"
@@ -42,8 +43,12 @@ type statusPage struct {
 	version string
 	traffic trafficHistory
 
-	// rendering keeps any number of viewers to one core.
-	rendering sync.Mutex
+	// turn has one place, which keeps any number of viewers to one core.
+	turn chan struct{}
+}
+
+func newStatusPage(gateway Observed, version string) *statusPage {
+	return &statusPage{gateway: gateway, version: version, turn: make(chan struct{}, 1)}
 }
 
 type pageData struct {
@@ -69,7 +74,7 @@ func (p *statusPage) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, err.Error(), http.StatusBadRequest)
 		return
 	}
-	page, err := p.render(filter, query.Has("paused"))
+	page, err := p.render(r.Context(), filter, query.Has("paused"))
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 		return
@@ -78,9 +83,27 @@ func (p *statusPage) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	_, _ = w.Write(page)
 }
 
-func (p *statusPage) render(filter Filter, paused bool) ([]byte, error) {
-	p.rendering.Lock()
-	defer p.rendering.Unlock()
+// awaitTurn lets a viewer that has gone leave the queue, which would otherwise
+// grow without bound.
+func (p *statusPage) awaitTurn(ctx context.Context) error {
+	select {
+	case p.turn <- struct{}{}:
+		return nil // Even for a client that has half-closed, which ends ctx.
+	default:
+	}
+	select {
+	case p.turn <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (p *statusPage) render(ctx context.Context, filter Filter, paused bool) ([]byte, error) {
+	if err := p.awaitTurn(ctx); err != nil {
+		return nil, err
+	}
+	defer func() { <-p.turn }()
 	status, err := snapshot(p.gateway, p.version, filter)
 	if err != nil {
 		return nil, err

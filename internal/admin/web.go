@@ -49,7 +49,7 @@ func ServeWeb(listener net.Listener, options WebOptions) *Web {
 	mux := http.NewServeMux()
 	mux.Handle("GET /", options.Metrics)
 	if options.StatusPage {
-		page := &statusPage{gateway: options.Gateway, version: options.Version}
+		page := newStatusPage(options.Gateway, options.Version)
 		mux.Handle("GET /{$}", page)
 		web.running.Go(func() { page.traffic.watch(ctx, options.Gateway) })
 	}

@@ -94,6 +94,18 @@ func TestPageContents(t *testing.T) {
 	}
 }
 
+func TestAViewerThatLeavesGivesUpItsPlaceInTheQueue(t *testing.T) {
+	page := newStatusPage(sampleGateway(), "")
+	gone, leave := context.WithCancel(t.Context())
+	leave()
+	if _, err := page.render(gone, Filter{}, false); err != nil {
+		t.Errorf("with no queue: %v", err)
+	}
+	page.turn <- struct{}{}
+	_, err := page.render(gone, Filter{}, false)
+	wantError(t, err, "canceled")
+}
+
 func TestSilentClientsCannotLockOutAProbe(t *testing.T) {
 	web, address := startWeb(t, sampleGateway(), false)
 	for range 3 * maxWebClients {
