@@ -79,12 +79,14 @@ type RefusalGroup struct {
 
 // Refusal is one peer that was turned away.
 type Refusal struct {
-	Time   time.Time `json:"time"`
-	Peer   string    `json:"peer"`
-	SNI    string    `json:"sni"`
-	Route  string    `json:"route"`
-	Node   string    `json:"node"`
-	Detail string    `json:"detail"`
+	Time      time.Time `json:"time"`
+	Peer      string    `json:"peer"`
+	SNI       string    `json:"sni"`
+	Route     string    `json:"route"`
+	Node      string    `json:"node"`
+	Transport string    `json:"transport"`
+	Site      string    `json:"site,omitempty"`
+	Detail    string    `json:"detail"`
 }
 
 func snapshot(gateway Observed, version string, filter Filter) (*Status, error) {
@@ -158,7 +160,8 @@ func groupRefusals(stats proxy.Stats, wanted *matcher) []RefusalGroup {
 		}
 		groups[i].Recent = append(groups[i].Recent, Refusal{
 			Time: refusal.Time, Peer: addressText(refusal.Peer), SNI: refusal.SNI,
-			Route: refusal.Route, Node: refusal.Node, Detail: refusal.CloseError.Detail,
+			Route: refusal.Route, Node: refusal.Node, Transport: refusal.Transport, Site: refusal.Site,
+			Detail: refusal.CloseError.Detail,
 		})
 		// The counters of a removed route go with it, but its refusals stay.
 		groups[i].Total = max(groups[i].Total, uint64(len(groups[i].Recent)))

@@ -62,6 +62,19 @@ Recent refusals
 	}
 }
 
+func TestATunnelsConnectionsAndRefusalsAreMarked(t *testing.T) {
+	gateway := sampleGateway()
+	gateway.connections[0].Transport, gateway.connections[0].Site = "quic", "east"
+	gateway.stats.Refusals[0].ConnInfo = gateway.connections[0]
+	status := must(snapshot(gateway, "", Filter{}))
+	if got := rendered(t, status.WriteText); strings.Count(got, "east (quic)") != 2 {
+		t.Errorf("got\n%s", got)
+	}
+	if got := rendered(t, status.WriteJSON); strings.Count(got, `"site": "east"`) != 2 {
+		t.Errorf("got\n%s", got)
+	}
+}
+
 func TestEmptyListsAreArraysInJSON(t *testing.T) {
 	got := rendered(t, must(snapshot(&fakeGateway{}, "", Filter{})).WriteJSON)
 	for _, key := range []string{"routes", "connections", "refusals"} {

@@ -123,16 +123,25 @@ func connectionTable(connections []Connection) *table {
 		number("To backend"), number("To peer"), words("Backend"), words("Hop sees"))
 	for _, conn := range connections {
 		age := time.Duration(conn.Duration * float64(time.Second))
-		t.add(conn.State == "held", strconv.FormatUint(conn.ID, 10), conn.Peer, conn.SNI, conn.Node, conn.Site, conn.State,
+		t.add(conn.State == "held", strconv.FormatUint(conn.ID, 10), conn.Peer, conn.SNI, conn.Node, tunnelText(conn.Transport, conn.Site), conn.State,
 			formatAge(age), formatBytes(conn.BytesToBackend), formatBytes(conn.BytesToPeer), conn.Backend, conn.BackendLocal)
 	}
 	return t.hideIfEmpty("Site")
 }
 
 func refusalTable(refusals []Refusal, now time.Time) *table {
-	t := newTable(words("When"), words("Peer"), words("SNI"), words("Node"), words("Detail"))
+	t := newTable(words("When"), words("Peer"), words("SNI"), words("Node"), words("Site"), words("Detail"))
 	for _, refusal := range refusals[:min(len(refusals), refusalsShown)] {
-		t.add(false, formatAge(now.Sub(refusal.Time))+" ago", refusal.Peer, refusal.SNI, refusal.Node, refusal.Detail)
+		t.add(false, formatAge(now.Sub(refusal.Time))+" ago", refusal.Peer, refusal.SNI, refusal.Node,
+			tunnelText(refusal.Transport, refusal.Site), refusal.Detail)
 	}
-	return t.hideIfEmpty("Node", "Detail")
+	return t.hideIfEmpty("Node", "Site", "Detail")
+}
+
+// tunnelText is empty for a connection that came through no tunnel.
+func tunnelText(transport, site string) string {
+	if site == "" {
+		return ""
+	}
+	return site + " (" + transport + ")"
 }
