@@ -3,7 +3,9 @@ package generator
 import (
 	"errors"
 	"io"
+	"maps"
 	"net/netip"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -82,6 +84,7 @@ func (g *Generator) Mixed(run Run, mix Mix) (Result, error) {
 			return err
 		})
 	}
+	streaming := maps.Clone(handlers)
 	for _, l := range links[mix.Streams:] {
 		p := &pinger{link: l, message: g.payload[:mix.PingSize]}
 		on(l.client, unix.EPOLLIN, p.receive)
@@ -91,13 +94,29 @@ func (g *Generator) Mixed(run Run, mix Mix) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
+	// Beside pings, streams take turns at one call a round. Otherwise a ping
+	// would spend longer waiting for the generator than for the proxy.
+	var due []int32
 	return g.measure(run, func(result *Result) error {
-		for _, event := range g.wait(idleWait) {
-			if err := handlers[event.Fd](result); err != nil {
-				return err
+		timeout, refill := time.Duration(0), len(due) == 0
+		if refill {
+			timeout = idleWait
+		}
+		for _, event := range g.wait(timeout) {
+			if streaming[event.Fd] == nil || mix.Pingers == 0 {
+				if err := handlers[event.Fd](result); err != nil {
+					return err
+				}
+			} else if refill {
+				due = append(due, event.Fd)
 			}
 		}
-		return nil
+		if len(due) == 0 {
+			return nil
+		}
+		next := due[0]
+		due = slices.Delete(due, 0, 1)
+		return streaming[next](result)
 	})
 }
 

@@ -19,6 +19,8 @@ const (
 	sampleTime = 10 * time.Millisecond
 	// maxReadGap is the slowest pace at which batching saves enough wake-ups.
 	maxReadGap = 250 * time.Microsecond
+	// Larger reads are cheap already, and joining them would delay other flows.
+	maxMeanRead = 40 << 10
 	// A trial fails once the flow is allowedLag behind keptShare of that rate.
 	keptShare  = 0.95
 	allowedLag = 4 * time.Millisecond
@@ -61,7 +63,7 @@ func (m *streamMeter) observe(n int, now instant) bool {
 	}
 	// A conversation has about as many answers as reads, and is never delayed.
 	streaming := time.Duration(m.reads)*maxReadGap >= elapsed &&
-		2*m.reads >= 3*m.answers && m.bytes/m.reads < batchLowWater/2
+		2*m.reads >= 3*m.answers && m.bytes/m.reads <= maxMeanRead
 	rate := float64(m.bytes) / elapsed.Seconds()
 	m.restart(now)
 	if !streaming {

@@ -107,8 +107,13 @@ func (p *pair) copyOnce(from Side) {
 		if n == copyBufferSize {
 			source.spliceCredit = fullSpliceCredit
 		}
+		// Bytes that came with a FIN leave with it too, which saves a packet.
+		var flags uintptr
+		if source.hungUp && !p.resetting() {
+			flags = unix.MSG_MORE
+		}
 		data := p.loop.buffer[:n]
-		sent, errno := send(p.legs[from.other()].fd, data)
+		sent, errno := send(p.legs[from.other()].fd, data, flags)
 		source.backlog = source.backlog.extended(data[p.noteWrite(from, sent, errno):])
 	}
 }
@@ -161,7 +166,7 @@ func (p *pair) spliceOnce(from Side) {
 func (p *pair) flush(from Side) {
 	source, target := &p.legs[from], p.legs[from.other()].fd
 	if source.backlog != nil {
-		n, errno := send(target, source.backlog.bytes())
+		n, errno := send(target, source.backlog.bytes(), 0)
 		source.backlog = source.backlog.consumed(p.noteWrite(from, n, errno))
 		return
 	}

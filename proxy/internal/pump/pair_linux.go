@@ -239,7 +239,7 @@ func (p *pair) Close(farewell []byte) {
 	}
 	p.closeLeg(Backend)
 	peer := &p.legs[Peer]
-	_, _ = send(peer.fd, farewell) // It fits, as nothing was sent before it.
+	_, _ = send(peer.fd, farewell, 0) // It fits, as nothing was sent before it.
 	shutdownWrite(peer.fd)
 	peer.backlog.recycle()
 	p.phase, p.owner, peer.backlog, peer.readable = leaving, nil, nil, true
