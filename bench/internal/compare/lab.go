@@ -59,9 +59,6 @@ func newLab(ctx context.Context, opts options) (*lab, error) {
 	if err == nil {
 		l.binary, err = exec.LookPath(l.binary)
 	}
-	if err == nil {
-		err = l.confine(cores[:1])
-	}
 	if err != nil {
 		l.close()
 		return nil, err

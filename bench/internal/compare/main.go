@@ -127,6 +127,9 @@ func run(ctx context.Context, opts options) error {
 		if !slices.Contains(opts.suites, s.name) {
 			continue
 		}
+		if err := lab.confine(lab.cores[:1]); err != nil {
+			return err
+		}
 		made, err := s.run(lab)
 		if err != nil {
 			return fmt.Errorf("%s: %w", s.name, err)

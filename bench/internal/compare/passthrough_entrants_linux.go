@@ -4,15 +4,14 @@ import (
 	"fmt"
 	"net/netip"
 	"strings"
-
-	"github.com/meshgate/meshgate/bench/internal/generator"
 )
 
 // field makes the entrants that pass TLS through to one backend. All have
 // per-connection logs off.
 type field struct {
 	*lab
-	backend netip.AddrPort
+	serverName string
+	backend    netip.AddrPort
 }
 
 func (f field) entrant(product, setting string, prepare func(*instance) ([]string, error)) entrant {
@@ -26,7 +25,7 @@ func (f field) direct() entrant {
 func (f field) meshgate() entrant {
 	return f.entrant(meshgate, "defaults", func(in *instance) ([]string, error) {
 		return []string{
-			f.programs[meshgate], "--listen", in.addr.String(), "--route", generator.ServerName + "=" + f.backend.String(),
+			f.programs[meshgate], "--listen", in.addr.String(), "--route", f.serverName + "=" + f.backend.String(),
 			"--metrics-listen", "127.0.0.1:0", "--control-socket", in.dir + "/control.sock", "--log-level", "warn",
 		}, nil
 	})
@@ -42,7 +41,7 @@ func (f field) nginx(bufferSize string) entrant {
     proxy_pass $route;
     proxy_half_close on;
     proxy_buffer_size %s;
-  }`, f.backend, generator.ServerName, in.addr, bufferSize))
+  }`, f.backend, f.serverName, in.addr, bufferSize))
 	})
 }
 
@@ -80,7 +79,7 @@ frontend mesh
   use_backend hop if { req.ssl_sni -i %s }
 backend hop
   server hop %s
-`, f.idle+500, strings.Join(global, "\n  "), strings.Join(defaults, "\n  "), in.addr, generator.ServerName, f.backend))
+`, f.idle+500, strings.Join(global, "\n  "), strings.Join(defaults, "\n  "), in.addr, f.serverName, f.backend))
 		return []string{f.programs[haproxy], "-db", "-f", config}, err
 	})
 }
@@ -92,6 +91,6 @@ func (f field) traefik() entrant {
     mesh: {rule: "HostSNI(%s)", service: hop, tls: {passthrough: true}}
   services:
     hop: {loadBalancer: {servers: [{address: %q}]}}
-`, "`"+generator.ServerName+"`", f.backend))
+`, "`"+f.serverName+"`", f.backend))
 	})
 }

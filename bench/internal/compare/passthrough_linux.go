@@ -10,8 +10,9 @@ import (
 )
 
 const (
-	recordSize = 1300
-	pingSize   = 256
+	recordSize    = 1300
+	heartbeatSize = 190
+	pingSize      = 256
 	// settleTime lets a proxy finish starting up, or tidy up, before a reading.
 	settleTime = time.Second
 )
@@ -28,7 +29,7 @@ func passthroughSuite(l *lab) (table, error) {
 		return table{}, err
 	}
 	defer traffic.Close()
-	b := passthroughBench{field{l, traffic.Backend}, traffic}
+	b := passthroughBench{field{l, generator.ServerName, traffic.Backend}, traffic}
 
 	plain := b.settled(b.nginx("16k"), b.haproxy(haproxyTuning{}), b.traefik(), b.meshgate())
 	small := append(b.settled(b.direct()), plain...)
@@ -51,7 +52,12 @@ func passthroughSuite(l *lab) (table, error) {
 		experiment{
 			name: "records", entrants: plain,
 			figures: []figure{{"1,300-byte records at 20,000/s: CPU µs each", false, 0.5}},
-			measure: b.records(generator.Stream{RecordSize: recordSize, PerSecond: 20_000}, cpuPerRecord),
+			measure: b.records(generator.Stream{RecordSize: recordSize, PerSecond: 20_000}, cpuPerRecord(recordSize)),
+		},
+		experiment{
+			name: "heartbeats", entrants: plain,
+			figures: []figure{{"Heartbeats at 200/s: CPU µs each", false, 0}},
+			measure: b.records(generator.Stream{RecordSize: heartbeatSize, PerSecond: 200}, cpuPerRecord(heartbeatSize)),
 		},
 		experiment{
 			name: "window", entrants: small,
@@ -70,7 +76,12 @@ func passthroughSuite(l *lab) (table, error) {
 		},
 		experiment{
 			name: "latency", entrants: latency,
-			figures: []figure{{"Ping p99 beside one bulk stream: µs", false, 0.7}},
+			figures: []figure{{"Ping p99 beside a bulk stream of 64 KiB writes: µs", false, 0.7}},
+			measure: b.mixed(generator.Mix{Streams: 1, WriteSize: 64 << 10, Pingers: 1, PingSize: pingSize}, roundTrip(0.99)),
+		},
+		experiment{
+			name: "latency-256k", entrants: latency,
+			figures: []figure{{"Ping p99 beside a bulk stream of 256 KiB writes: µs", false, 0.7}},
 			measure: b.mixed(generator.Mix{Streams: 1, WriteSize: 256 << 10, Pingers: 1, PingSize: pingSize}, roundTrip(0.99)),
 		},
 		experiment{
@@ -163,9 +174,11 @@ func connectionsPerSecond(r generator.Result) float64 {
 }
 
 func cpuPerGigabyte(r generator.Result) float64 { return cpuSeconds(r) / float64(r.Bytes) * 1e9 }
-func cpuPerRecord(r generator.Result) float64 {
-	return cpuSeconds(r) / float64(r.Bytes) * recordSize * 1e6
+
+func cpuPerRecord(size int) reading {
+	return func(r generator.Result) float64 { return cpuSeconds(r) / float64(r.Bytes/size) * 1e6 }
 }
+
 func cpuPerRoundTrip(r generator.Result) float64 {
 	return cpuSeconds(r) / float64(len(r.RoundTrips)) * 1e6
 }

@@ -23,7 +23,6 @@ func tunnelSuite(l *lab) (table, error) {
 	if err := l.confine(l.cores); err != nil {
 		return table{}, err
 	}
-	defer l.confine(l.cores[:1])             //nolint:errcheck // The same call succeeded when the lab was made.
 	receptor, _ := exec.LookPath("receptor") // The notes say so if it is missing.
 	stage, err := tunnelrows.Start(l.ctx, tunnelrows.Options{Meshgate: l.binary, Receptor: receptor})
 	if err != nil {
