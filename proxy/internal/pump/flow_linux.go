@@ -10,6 +10,9 @@ const (
 	// moveSize is the most that one flow moves in one turn, which keeps small
 	// messages quick beside bulk.
 	moveSize = 256 << 10
+	// Within messageWake of a small message another is likely, so moves are shorter still.
+	smallMessage = 4 << 10
+	messageWake  = 300 * time.Microsecond
 	// fullSpliceCredit is how many small splices in a row send a flow back to copying.
 	fullSpliceCredit = 4
 	// resetPoll is how often a reset checks whether the last bytes have left.
@@ -106,6 +109,8 @@ func (p *pair) copyOnce(from Side) {
 		p.noteRead(from, n)
 		if n == copyBufferSize {
 			source.spliceCredit = fullSpliceCredit
+		} else if n <= smallMessage {
+			p.loop.lastMessage = p.loop.now
 		}
 		// Bytes that came with a FIN leave with it too, which saves a packet.
 		var flags uintptr
@@ -130,6 +135,13 @@ func (p *pair) passFIN(from Side) {
 	}
 }
 
+func (l *loop) moveLimit() int {
+	if l.now-l.lastMessage < messageWake {
+		return copyBufferSize
+	}
+	return moveSize
+}
+
 func (p *pair) spliceOnce(from Side) {
 	source := &p.legs[from]
 	pipe := p.loop.pipes.borrow(p.loop.now)
@@ -138,7 +150,7 @@ func (p *pair) spliceOnce(from Side) {
 		p.copyOnce(from)
 		return
 	}
-	n, errno := splice(source.fd, pipe.writeFD, moveSize)
+	n, errno := splice(source.fd, pipe.writeFD, p.loop.moveLimit())
 	if errno == 0 && n > 0 {
 		// A short splice may only mean a full pipe, so the socket stays readable.
 		p.noteRead(from, n)

@@ -21,13 +21,14 @@ type loop struct {
 	closed  bool
 
 	// The rest belongs to the loop's goroutine.
-	poller    poller
-	now       instant
-	lastEvent instant
-	timeouts  Timeouts
-	stopping  bool
-	slots     []*pair
-	freeSlots []int32
+	poller      poller
+	now         instant
+	lastEvent   instant
+	lastMessage instant
+	timeouts    Timeouts
+	stopping    bool
+	slots       []*pair
+	freeSlots   []int32
 	// lastTag tells a socket's events from those of its slot's earlier sockets.
 	lastTag int32
 	timers  timerHeap
