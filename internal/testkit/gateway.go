@@ -172,7 +172,7 @@ func (g *Gateway) Control(args ...string) Result {
 	return Run(g.t, append(slices.Clone(args), "--control-socket", g.ControlSocket)...)
 }
 
-// PID returns the ID of the serving process.
+// PID returns the ID of the serving process, as the pid file has it.
 func (g *Gateway) PID() int {
 	text, _ := os.ReadFile(g.PIDFile) // It is absent before the start and after the end.
 	if pid, err := strconv.Atoi(strings.TrimSpace(string(text))); err == nil && pid > 1 {
@@ -184,10 +184,7 @@ func (g *Gateway) PID() int {
 // Signal sends a signal to the serving process.
 func (g *Gateway) Signal(signal os.Signal) {
 	g.t.Helper()
-	serving, err := os.FindProcess(g.PID())
-	check(g.t, err)
-	check(g.t, serving.Signal(signal))
-	check(g.t, serving.Release())
+	check(g.t, g.Process.SignalDescendant(g.PID(), signal))
 }
 
 // Wait waits until the serving process has exited. It returns the exit code
@@ -195,7 +192,7 @@ func (g *Gateway) Signal(signal os.Signal) {
 func (g *Gateway) Wait() int {
 	g.t.Helper()
 	pid := g.PID()
-	Eventually(g.t, "the gateway to exit", func() bool { return g.Process.Exited() && !process.Alive(pid) })
+	g.awaitExit(pid, g.Process.IsAncestorOf(pid))
 	return g.Process.ExitCode()
 }
 
@@ -203,12 +200,15 @@ func (g *Gateway) Wait() int {
 func (g *Gateway) Kill() {
 	g.t.Helper()
 	// A successor may have left the first process's group.
-	if pid := g.PID(); pid != g.Process.PID() {
-		if successor, err := os.FindProcess(pid); err == nil {
-			_ = successor.Kill() // It may be gone already.
-		}
-	}
+	pid := g.PID()
+	signalled := g.Process.SignalDescendant(pid, os.Kill) == nil
 	g.Process.Kill()
-	g.Wait()
+	g.awaitExit(pid, signalled)
 	os.Remove(g.PIDFile)
+}
+
+// awaitExit waits for the first process, and for pid too if that is ours.
+func (g *Gateway) awaitExit(pid int, ours bool) {
+	g.t.Helper()
+	Eventually(g.t, "the gateway to exit", func() bool { return g.Process.Exited() && (!ours || !process.Alive(pid)) })
 }

@@ -88,9 +88,7 @@ func (g *gateway) start(ctx context.Context, binary string) (err error) {
 
 func (g *gateway) close() {
 	if g.first != nil {
-		if serving, err := os.FindProcess(g.pid); err == nil && g.pid != g.first.PID() {
-			_ = serving.Kill()
-		}
+		_ = g.first.SignalDescendant(g.pid, os.Kill) // It may be gone already.
 		g.first.Kill()
 	}
 	for _, port := range []*ports.Reservation{g.listen, g.metrics} {

@@ -3,6 +3,7 @@
 package process
 
 import (
+	"crypto/rand"
 	"fmt"
 	"os"
 	"os/exec"
@@ -15,7 +16,10 @@ import (
 type Process struct {
 	cmd     *exec.Cmd
 	logFile string
-	done    chan struct{}
+	// mark is a setting in its environment, which only its descendants inherit.
+	// Unlike the chain of parents, it survives their being orphaned.
+	mark string
+	done chan struct{}
 }
 
 // Command prepares argv to run with env added to this process's environment,
@@ -47,7 +51,8 @@ func Start(cmd *exec.Cmd, logFile string) (*Process, error) {
 	cmd.Stdout, cmd.Stderr = log, log
 	isolate(cmd)
 
-	p := &Process{cmd: cmd, logFile: logFile, done: make(chan struct{})}
+	p := &Process{cmd: cmd, logFile: logFile, mark: "TESTKIT_LINEAGE=" + rand.Text(), done: make(chan struct{})}
+	cmd.Env = append(cmd.Environ(), p.mark)
 	started := make(chan error)
 	go func() {
 		defer close(p.done)
@@ -72,6 +77,25 @@ func (p *Process) PID() int { return p.cmd.Process.Pid }
 // Signal sends a signal to the process alone.
 func (p *Process) Signal(signal os.Signal) error { return p.cmd.Process.Signal(signal) }
 
+// SignalDescendant sends a signal to the process or to one of its descendants,
+// and refuses any other ID: one read from a pid file may be stale, or be from
+// another PID namespace. Only on Linux can it recognise a descendant.
+func (p *Process) SignalDescendant(pid int, signal os.Signal) error {
+	if pid == p.PID() {
+		return p.Signal(signal)
+	}
+	// Taken before the check, the handle cannot pass to the ID's next owner.
+	found, err := os.FindProcess(pid)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = found.Release() }()
+	if !p.IsAncestorOf(pid) {
+		return fmt.Errorf("process %d is not a live descendant of process %d", pid, p.PID())
+	}
+	return found.Signal(signal)
+}
+
 // Done is closed once the process has exited.
 func (p *Process) Done() <-chan struct{} { return p.done }
 
@@ -93,10 +117,7 @@ func (p *Process) ExitCode() int {
 
 // Kill ends the process and the rest of its group, and waits for the process.
 func (p *Process) Kill() {
-	// Once the whole group is gone, its number may have gone to a stranger.
-	if reused := p.Exited() && Alive(p.PID()); !reused {
-		killGroup(p.cmd.Process)
-	}
+	p.killGroup()
 	<-p.done
 }
 

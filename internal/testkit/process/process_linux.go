@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
+	"strconv"
 	"syscall"
 )
 
@@ -16,8 +18,29 @@ func isolate(cmd *exec.Cmd) {
 	cmd.SysProcAttr.Pdeathsig = syscall.SIGKILL
 }
 
-func killGroup(leader *os.Process) {
-	_ = syscall.Kill(-leader.Pid, syscall.SIGKILL) // The group may be gone already.
+func (p *Process) killGroup() {
+	// Once the whole group is gone, its number may have gone to a stranger.
+	if !p.Exited() || p.groupHasDescendant() {
+		_ = syscall.Kill(-p.PID(), syscall.SIGKILL) // The group may be gone already.
+	}
+}
+
+func (p *Process) groupHasDescendant() bool {
+	entries, _ := os.ReadDir("/proc")
+	return slices.ContainsFunc(entries, func(entry os.DirEntry) bool {
+		pid, err := strconv.Atoi(entry.Name())
+		if err != nil {
+			return false
+		}
+		group, err := syscall.Getpgid(pid)
+		return err == nil && group == p.PID() && p.IsAncestorOf(pid)
+	})
+}
+
+// IsAncestorOf reports whether a running process provably descends from this one.
+func (p *Process) IsAncestorOf(pid int) bool {
+	environment, err := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid))
+	return err == nil && bytes.Contains(environment, []byte(p.mark))
 }
 
 // Alive reports whether a process runs. An orphan that has exited does not,

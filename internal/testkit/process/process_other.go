@@ -11,9 +11,13 @@ import (
 
 func isolate(*exec.Cmd) {}
 
-func killGroup(leader *os.Process) {
-	_ = leader.Kill() // It may be gone already.
+func (p *Process) killGroup() {
+	_ = p.cmd.Process.Kill() // It may be gone already.
 }
+
+// IsAncestorOf reports whether a running process provably descends from this
+// one, which only Linux can show.
+func (*Process) IsAncestorOf(int) bool { return false }
 
 // Alive reports whether a process runs.
 func Alive(pid int) bool {
