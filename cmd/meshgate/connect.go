@@ -38,7 +38,7 @@ type connectFlags struct {
 
 func bindConnect(flags *pflag.FlagSet) action {
 	var f connectFlags
-	flags.StringVar(&f.site.Gateway, "gateway", "", "dial the gateway at `HOST:PORT`, over UDP and TCP")
+	flags.StringVar(&f.site.Gateway, "gateway", "", "dial the gateway at `HOST:PORT`, over UDP and TCP; required")
 	flags.StringVar(&f.listen, "listen", "127.0.0.1:27199", "accept local peers on `ADDR`")
 	flags.StringVar(&f.site.CA, "ca", "", "trust the mesh CA in `FILE`")
 	flags.StringVar(&f.site.Cert, "cert", "", "show the node's certificate in `FILE`")

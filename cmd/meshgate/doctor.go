@@ -25,12 +25,12 @@ meshgate doctor wss://mesh.example.com --ca mesh-ca.crt --cert node.crt --key no
 meshgate doctor wss://mesh.example.com --address 203.0.113.7:443 --json`,
 		bind: func(flags *pflag.FlagSet) action {
 			var d doctorFlags
-			flags.StringVar(&d.nodeConfig, "receptor-config", "", "take the peers and certificates from this Receptor config `FILE`")
-			flags.StringVar(&d.ca, "ca", "", "the mesh CA's certificate `FILE`")
-			flags.StringVar(&d.cert, "cert", "", "this node's certificate `FILE`")
-			flags.StringVar(&d.key, "key", "", "this node's key `FILE`")
+			flags.StringVar(&d.nodeConfig, "receptor-config", "", "take the peers and certificates from Receptor's config `FILE`")
+			flags.StringVar(&d.ca, "ca", "", "trust the mesh CA in `FILE`")
+			flags.StringVar(&d.cert, "cert", "", "show the node's certificate in `FILE`")
+			flags.StringVar(&d.key, "key", "", "read the certificate's key from `FILE`")
 			flags.StringVar(&d.address, "address", "", "dial `HOST:PORT` instead of the URL's host")
-			flags.DurationVar(&d.options.Timeout, "timeout", doctor.DefaultTimeout, "how long each step may wait")
+			flags.DurationVar(&d.options.Timeout, "timeout", doctor.DefaultTimeout, "wait up to `DURATION` for each step")
 			flags.BoolVar(&d.options.AllowTermination, "allow-termination", false, "accept a load balancer that ends TLS in front of a relay")
 			flags.BoolVar(&d.json, "json", false, "print JSON")
 			return d.run

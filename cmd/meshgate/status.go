@@ -69,6 +69,6 @@ func bindStatus(flags *pflag.FlagSet) action {
 func bindControlClient(flags *pflag.FlagSet) *admin.Client {
 	client := new(admin.Client)
 	flags.StringVar(&client.Socket, "control-socket", "",
-		"`PATH` of the gateway's control socket (default: this user's, then the systemd service's)")
+		"use the control socket at `PATH` (default this user's, then the systemd service's)")
 	return client
 }

@@ -10,7 +10,7 @@ func init() {
 listeners and every passthrough connection. Relay and tunnel peers redial.
 After a failure the old process serves as before, and the exit code is 1.`,
 		examples: `
-install meshgate /usr/local/bin/meshgate && meshgate upgrade
+sudo install meshgate /usr/bin/ && sudo meshgate upgrade
 meshgate upgrade --control-socket /run/meshgate/control.sock`,
 		bind: askGateway(admin.Client.Upgrade),
 	})
