@@ -56,6 +56,7 @@ func (m *meteredConn) WaitRead() error { return m.socket.WaitRead() }
 // Undelivered counts the bytes that closing could still lose, where the system tells.
 func (m *meteredConn) Undelivered() int { return m.socket.Undelivered() }
 
+// Write implements [net.Conn].
 func (m *meteredConn) Write(data []byte) (int, error) {
 	n, err := m.socket.Write(data)
 	if n > 0 {

@@ -33,17 +33,17 @@ const (
 	nameTypeHost        = 0
 )
 
-// Errors of [HelloScanner.Scan]. Any other error describes a malformed hello.
+// Errors of [HelloScanner.Scan]. Any other error describes a hello that is
+// malformed, or larger than 64 KiB.
 var (
 	// ErrIncomplete means that the hello is valid so far.
 	ErrIncomplete = errors.New("the ClientHello is incomplete")
 	// ErrNotTLS means that the data does not begin as TLS does.
 	ErrNotTLS = errors.New("the data is not TLS")
-	// ErrTooLarge means that the hello is larger than 64 KiB.
-	ErrTooLarge = errors.New("the ClientHello is larger than 64 KiB")
 )
 
 var (
+	errTooLarge     = errors.New("the ClientHello is larger than 64 KiB")
 	errRecordType   = errors.New("a record inside the ClientHello is not a handshake record")
 	errRecordSize   = errors.New("a TLS record has an impossible length")
 	errMessageType  = errors.New("the first handshake message is not a ClientHello")
@@ -106,7 +106,7 @@ func (s *HelloScanner) scanRecord(rest []byte) error {
 	case size == 0 || size > maxRecordSize:
 		return errRecordSize
 	case s.next > maxWireSize:
-		return ErrTooLarge
+		return errTooLarge
 	case len(body) < size:
 		return ErrIncomplete
 	}
@@ -127,7 +127,7 @@ func (s *HelloScanner) scanHeader(body []byte) error {
 		return errMessageType
 	}
 	if s.messageSize() > handshakeHeaderSize+maxHelloSize {
-		return ErrTooLarge // Length bytes yet to come can only raise it.
+		return errTooLarge // Length bytes yet to come can only raise it.
 	}
 	return nil
 }

@@ -109,10 +109,10 @@ func TestSizeLimit(t *testing.T) {
 		}
 	}
 	_, used, err := scanInSteps(inRecords(message(64<<10+1, []string{"a"}), 16384), 1)
-	if !errors.Is(err, ErrTooLarge) || used != recordHeaderSize+handshakeHeaderSize {
+	if !errors.Is(err, errTooLarge) || used != recordHeaderSize+handshakeHeaderSize {
 		t.Errorf("one byte more gave %v after %d bytes", err, used)
 	}
-	if _, _, err := scanInSteps(bytes.Repeat([]byte{recordAlert, 3, 1, 0, 2, 1, 90}, 100_000), 4096); !errors.Is(err, ErrTooLarge) {
+	if _, _, err := scanInSteps(bytes.Repeat([]byte{recordAlert, 3, 1, 0, 2, 1, 90}, 100_000), 4096); !errors.Is(err, errTooLarge) {
 		t.Errorf("endless warnings gave %v", err)
 	}
 }

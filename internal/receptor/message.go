@@ -72,11 +72,6 @@ func (u RouteUpdate) Encode() ([]byte, error) {
 	return append([]byte{byte(TypeRouteUpdate)}, body...), nil
 }
 
-// Reject returns the message with which a node turns down a link.
-func Reject() []byte {
-	return []byte{byte(TypeReject), '[', ']'}
-}
-
 // Sender returns the ForwardingNode of a route update. It reads that field as
 // [ParseRouteUpdate] does, but is cheaper and minds no other.
 func Sender(message []byte) (node string, ok bool) {

@@ -37,7 +37,7 @@ func TestParseRouteUpdateReadsAsANodeDoes(t *testing.T) {
 		}
 	}
 	for _, message := range []string{
-		"", "\x01", "\x00{}", string(Reject()),
+		"", "\x01", "\x00{}", string([]byte{byte(TypeReject), '[', ']'}),
 		"\x01" + `{"ForwardingNode":"a"} x`,
 		"\x01" + `{"ForwardingNode":"a","UpdateEpoch":-1}`,
 		"\x01" + `{"ForwardingNode":"a","Connections":{"hop":"1"}}`,
