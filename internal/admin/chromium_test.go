@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/internal/testkit/process"
 )
 
@@ -70,7 +71,7 @@ func startBrowser(t *testing.T) *browser {
 func (b *browser) call(t *testing.T, method, params string) devToolsReply {
 	t.Helper()
 	b.lastID++
-	must(fmt.Fprintf(b.commands, `{"id":%d,"sessionId":%q,"method":%q,"params":%s}`+"\x00", b.lastID, b.session, method, params))
+	must.Get(fmt.Fprintf(b.commands, `{"id":%d,"sessionId":%q,"method":%q,"params":%s}`+"\x00", b.lastID, b.session, method, params))
 	_ = b.replies.SetReadDeadline(time.Now().Add(2 * testkit.Patience))
 	for {
 		message, err := b.reader.ReadBytes(0)

@@ -14,11 +14,13 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+
+	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
 // shortTempDir is for sockets, whose paths t.TempDir can make too long.
 func shortTempDir(t *testing.T) string {
-	directory := must(os.MkdirTemp("", "mg"))
+	directory := must.Get(os.MkdirTemp("", "mg"))
 	t.Cleanup(func() { _ = os.RemoveAll(directory) })
 	return directory
 }
@@ -31,7 +33,7 @@ func startControl(t *testing.T, listener net.Listener, options ControlOptions) *
 
 func listenInTemp(t *testing.T) (*net.UnixListener, Client) {
 	path := filepath.Join(shortTempDir(t), "run", socketName)
-	return must(Listen(path)), Client{Socket: path}
+	return must.Get(Listen(path)), Client{Socket: path}
 }
 
 func TestCommands(t *testing.T) {
@@ -42,18 +44,18 @@ func TestCommands(t *testing.T) {
 		Upgrade: func() (string, error) { return "", errors.New("the new binary crashed") },
 	})
 	ctx := t.Context()
-	if got := len(must(client.Status(ctx, Filter{})).Connections); got != 10000 {
+	if got := len(must.Get(client.Status(ctx, Filter{})).Connections); got != 10000 {
 		t.Errorf("got %d connections", got)
 	}
 	// exec-99, exec-990 to exec-999, and exec-9900 to exec-9999.
-	if got := must(client.Status(ctx, Filter{Node: "exec-99*", Limit: 11})); len(got.Connections) != 11 || got.Omitted != 100 {
+	if got := must.Get(client.Status(ctx, Filter{Node: "exec-99*", Limit: 11})); len(got.Connections) != 11 || got.Omitted != 100 {
 		t.Errorf("got %d connections and %d omitted", len(got.Connections), got.Omitted)
 	}
 	if err := client.Disconnect(ctx, 7); err != nil {
 		t.Error(err)
 	}
 	wantError(t, client.Disconnect(ctx, 7), "no connection has the ID 7")
-	if got := must(client.Reload(ctx)); got != "2 routes" {
+	if got := must.Get(client.Reload(ctx)); got != "2 routes" {
 		t.Errorf("got %q", got)
 	}
 	_, err := client.Upgrade(ctx)
@@ -69,7 +71,7 @@ func TestBadRequestsGetAnError(t *testing.T) {
 		`{"command":"explode"}`:                               "has no command",
 		`{"command":"status","filter":{"peer":"x"}}`:          "not an IP address",
 	} {
-		conn := must(net.Dial("unix", client.Socket))
+		conn := must.Get(net.Dial("unix", client.Socket))
 		_, _ = io.WriteString(conn, sent)
 		if got, _ := io.ReadAll(conn); !strings.Contains(string(got), want) {
 			t.Errorf("%.30q: got %s", sent, got)
@@ -80,7 +82,7 @@ func TestBadRequestsGetAnError(t *testing.T) {
 
 func TestSocketIsPrivateAndGoesAtShutdown(t *testing.T) {
 	listener, client := listenInTemp(t)
-	if mode := must(os.Stat(client.Socket)).Mode().Perm(); mode != 0o600 {
+	if mode := must.Get(os.Stat(client.Socket)).Mode().Perm(); mode != 0o600 {
 		t.Errorf("mode %o", mode)
 	}
 	if err := startControl(t, listener, ControlOptions{}).Shutdown(t.Context()); err != nil {
@@ -95,8 +97,8 @@ func TestSocketIsPrivateAndGoesAtShutdown(t *testing.T) {
 
 func TestUpgradeIsAnsweredByTheOldServerAndTheSocketStays(t *testing.T) {
 	listener, client := listenInTemp(t)
-	file := must(listener.File())
-	inherited := must(net.FileListener(file))
+	file := must.Get(listener.File())
+	inherited := must.Get(net.FileListener(file))
 	_ = file.Close()
 
 	asked, finish, answered := make(chan struct{}), make(chan struct{}), make(chan string)
@@ -105,7 +107,7 @@ func TestUpgradeIsAnsweredByTheOldServerAndTheSocketStays(t *testing.T) {
 		<-finish
 		return "upgraded", nil
 	}})
-	go func() { answered <- must(client.Upgrade(t.Context())) }()
+	go func() { answered <- must.Get(client.Upgrade(t.Context())) }()
 	<-asked
 	stopped := make(chan error)
 	go func() { stopped <- old.Shutdown(t.Context()) }()
@@ -117,7 +119,7 @@ func TestUpgradeIsAnsweredByTheOldServerAndTheSocketStays(t *testing.T) {
 		t.Errorf("got %q, %v", got, err)
 	}
 	startControl(t, inherited, ControlOptions{Gateway: sampleGateway(), Version: "new"})
-	if got := must(client.Status(t.Context(), Filter{})).Version; got != "new" {
+	if got := must.Get(client.Status(t.Context(), Filter{})).Version; got != "new" {
 		t.Errorf("answered by %q", got)
 	}
 }
@@ -159,17 +161,17 @@ func TestOneOfManyReplacesAStaleSocket(t *testing.T) {
 func TestListenRefusesBadPaths(t *testing.T) {
 	directory := shortTempDir(t)
 	notes := filepath.Join(directory, "notes")
-	_ = must(os.Create(notes)).Close()
+	_ = must.Get(os.Create(notes)).Close()
 	_, err := Listen(notes)
 	wantError(t, err, "something other than a socket")
-	if !must(os.Stat(notes)).Mode().IsRegular() {
+	if !must.Get(os.Stat(notes)).Mode().IsRegular() {
 		t.Error("the file was replaced")
 	}
 	_, err = Listen(filepath.Join(directory, strings.Repeat("x", 200)))
 	wantError(t, err, "the system allows")
 
 	t.Chdir(directory)
-	defer must(Listen("@gate")).Close()
+	defer must.Get(Listen("@gate")).Close()
 	if _, err := os.Stat("@gate"); err != nil {
 		t.Errorf("the socket is abstract, and so open to all: %v", err)
 	}
@@ -192,7 +194,7 @@ func TestDefaultPath(t *testing.T) {
 			t.Setenv("TMPDIR", shortTempDir(t))
 			t.Setenv("XDG_RUNTIME_DIR", test.run)
 			t.Setenv("HOME", "")
-			listener := must(Listen(""))
+			listener := must.Get(Listen(""))
 			startControl(t, listener, ControlOptions{Gateway: sampleGateway()})
 			path := listener.Addr().String()
 			if first := (Client{}).paths()[0]; first != path || !strings.HasPrefix(path, os.Getenv(test.wantIn)) {

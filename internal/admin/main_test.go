@@ -101,14 +101,6 @@ func crowdedGateway(connections int) *fakeGateway {
 	return g
 }
 
-// must fails on an error that the test did not set up.
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 func wantError(t *testing.T, err error, part string) {
 	t.Helper()
 	if err == nil || !strings.Contains(err.Error(), part) {

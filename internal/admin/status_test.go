@@ -11,6 +11,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -25,7 +26,7 @@ func rendered(t *testing.T, write func(io.Writer) error) string {
 
 func TestTextIsAligned(t *testing.T) {
 	gateway := sampleGateway()
-	status := must(snapshot(gateway, "1.2.3", Filter{}))
+	status := must.Get(snapshot(gateway, "1.2.3", Filter{}))
 	status.PID = 42
 	want := `meshgate version 1.2.3, pid 42, 3 of 500 connections in use, 0 opening
 
@@ -66,7 +67,7 @@ func TestATunnelsConnectionsAndRefusalsAreMarked(t *testing.T) {
 	gateway := sampleGateway()
 	gateway.connections[0].Transport, gateway.connections[0].Site = "quic", "east"
 	gateway.stats.Refusals[0].ConnInfo = gateway.connections[0]
-	status := must(snapshot(gateway, "", Filter{}))
+	status := must.Get(snapshot(gateway, "", Filter{}))
 	if got := rendered(t, status.WriteText); strings.Count(got, "east (quic)") != 2 {
 		t.Errorf("got\n%s", got)
 	}
@@ -76,7 +77,7 @@ func TestATunnelsConnectionsAndRefusalsAreMarked(t *testing.T) {
 }
 
 func TestEmptyListsAreArraysInJSON(t *testing.T) {
-	got := rendered(t, must(snapshot(&fakeGateway{}, "", Filter{})).WriteJSON)
+	got := rendered(t, must.Get(snapshot(&fakeGateway{}, "", Filter{})).WriteJSON)
 	for _, key := range []string{"routes", "connections", "refusals"} {
 		if !strings.Contains(got, `"`+key+`": []`) {
 			t.Errorf("%s is not an empty array in %s", key, got)
@@ -103,14 +104,14 @@ func TestFilters(t *testing.T) {
 		{State: "open", Search: "mesh.exa"}: {1},
 	} {
 		var got []uint64
-		for _, conn := range must(snapshot(sampleGateway(), "", filter)).Connections {
+		for _, conn := range must.Get(snapshot(sampleGateway(), "", filter)).Connections {
 			got = append(got, conn.ID)
 		}
 		if !slices.Equal(got, want) {
 			t.Errorf("%+v: got %v, want %v", filter, got, want)
 		}
 	}
-	status := must(snapshot(sampleGateway(), "", Filter{Peer: "198.51.100.3"}))
+	status := must.Get(snapshot(sampleGateway(), "", Filter{Peer: "198.51.100.3"}))
 	if len(status.Refusals) != 1 || len(status.Refusals[0].Recent) != 1 {
 		t.Errorf("refusals were not narrowed: %+v", status.Refusals)
 	}
@@ -162,8 +163,8 @@ func FuzzPeersTextStaysText(f *testing.F) {
 	f.Add(hostileText)
 	f.Add("exec-7")
 	f.Fuzz(func(t *testing.T, text string) {
-		status := must(snapshot(gatewayWithText(text), "", Filter{}))
-		table, plain := rendered(t, status.WriteText), rendered(t, must(snapshot(gatewayWithText("x"), "", Filter{})).WriteText)
+		status := must.Get(snapshot(gatewayWithText(text), "", Filter{}))
+		table, plain := rendered(t, status.WriteText), rendered(t, must.Get(snapshot(gatewayWithText("x"), "", Filter{})).WriteText)
 		wantOnlyText(t, table)
 		if strings.Count(table, "\n") != strings.Count(plain, "\n") {
 			t.Errorf("the text made lines of its own:\n%s", table)
@@ -181,6 +182,6 @@ func FuzzPeersTextStaysText(f *testing.F) {
 func BenchmarkStatusOf10000Connections(b *testing.B) {
 	gateway := crowdedGateway(10000)
 	for b.Loop() {
-		_ = must(snapshot(gateway, "", Filter{})).WriteText(io.Discard)
+		_ = must.Get(snapshot(gateway, "", Filter{})).WriteText(io.Discard)
 	}
 }

@@ -11,12 +11,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/metrics"
 	"github.com/meshgate/meshgate/proxy"
 )
 
 func startWeb(t *testing.T, gateway *fakeGateway, page bool) (web *Web, address string) {
-	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	listener := must.Get(net.Listen("tcp", "127.0.0.1:0"))
 	web = ServeWeb(listener, WebOptions{
 		Metrics: metrics.NewExporter(metrics.Options{Stats: gateway.Stats}), StatusPage: page, Gateway: gateway,
 	})
@@ -33,12 +34,12 @@ type fetched struct {
 func fetch(t *testing.T, method, target string) fetched {
 	t.Helper()
 	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: time.Minute}
-	response, err := client.Do(must(http.NewRequest(method, "http://"+target, nil)))
+	response, err := client.Do(must.Get(http.NewRequest(method, "http://"+target, nil)))
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer response.Body.Close()
-	return fetched{response.StatusCode, response.Header, string(must(io.ReadAll(response.Body)))}
+	return fetched{response.StatusCode, response.Header, string(must.Get(io.ReadAll(response.Body)))}
 }
 
 func TestPageIsOffUnlessAskedFor(t *testing.T) {
@@ -109,7 +110,7 @@ func TestAViewerThatLeavesGivesUpItsPlaceInTheQueue(t *testing.T) {
 func TestSilentClientsCannotLockOutAProbe(t *testing.T) {
 	web, address := startWeb(t, sampleGateway(), false)
 	for range 3 * maxWebClients {
-		defer must(net.Dial("tcp", address)).Close()
+		defer must.Get(net.Dial("tcp", address)).Close()
 	}
 	if got := fetch(t, http.MethodGet, address+"/healthz").code; got != http.StatusOK {
 		t.Errorf("got %d", got)
@@ -123,7 +124,7 @@ func TestSilentClientsCannotLockOutAProbe(t *testing.T) {
 
 func TestShutdownAnswersAClientThatItHasAccepted(t *testing.T) {
 	web, address := startWeb(t, sampleGateway(), false)
-	conn := must(net.Dial("tcp", address))
+	conn := must.Get(net.Dial("tcp", address))
 	defer conn.Close()
 	fetch(t, http.MethodGet, address+"/healthz") // Accepts are in order, so conn is in.
 

@@ -16,16 +16,10 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/meshgate/meshgate/internal/pki"
+	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
 
 type fixture struct {
 	*Store
@@ -40,7 +34,7 @@ type fixture struct {
 func newFixture(t *testing.T) *fixture {
 	t.Parallel()
 	dir := t.TempDir()
-	f := &fixture{t: t, ca: must(pki.NewCA("mesh")), cert: filepath.Join(dir, "a.crt"), key: filepath.Join(dir, "a.key")}
+	f := &fixture{t: t, ca: must.Get(pki.NewCA("mesh")), cert: filepath.Join(dir, "a.crt"), key: filepath.Join(dir, "a.key")}
 	f.Store = NewStore(slog.New(slog.NewTextHandler(f, nil)))
 	t.Cleanup(f.Close)
 	return f
@@ -65,7 +59,7 @@ func (f *fixture) save(file string, content ...[]byte) {
 }
 
 func (f *fixture) install(lifetime time.Duration) *x509.Certificate {
-	leaf := must(f.ca.Issue(pki.Request{CommonName: "relay", NotAfter: time.Now().Add(lifetime)}))
+	leaf := must.Get(f.ca.Issue(pki.Request{CommonName: "relay", NotAfter: time.Now().Add(lifetime)}))
 	f.save(f.cert, leaf.CertPEM)
 	f.save(f.key, leaf.KeyPEM)
 	return leaf.TLS.Leaf
@@ -85,7 +79,7 @@ const longLife = 3 * expiryNotice
 func TestKeyPairFollowsItsFiles(t *testing.T) {
 	f := newFixture(t)
 	f.install(longLife)
-	pair := must(f.KeyPair(f.cert, f.key))
+	pair := must.Get(f.KeyPair(f.cert, f.key))
 	for _, lifetime := range []time.Duration{2 * longLife, 3 * longLife} {
 		next := f.install(lifetime)
 		f.await("the new pair", func() bool { return pair.Current().Leaf.Equal(next) })
@@ -101,8 +95,8 @@ func TestKeyPairFollowsItsFiles(t *testing.T) {
 func TestPoolFollowsItsFile(t *testing.T) {
 	f := newFixture(t)
 	f.save(f.cert, f.ca.PEM())
-	pool := must(f.Pool(f.cert))
-	next := must(pki.NewCA("next"))
+	pool := must.Get(f.Pool(f.cert))
+	next := must.Get(pki.NewCA("next"))
 	f.save(f.cert, f.ca.PEM(), next.PEM()[:200])
 	f.await("a complaint", func() bool { return f.logged("cut short") > 0 })
 	if !pool.Current().Equal(f.ca.Pool()) {
@@ -126,8 +120,8 @@ func TestBadPairKeepsTheOldOne(t *testing.T) {
 		t.Run(complaint, func(t *testing.T) {
 			f := newFixture(t)
 			old := f.install(longLife)
-			pair := must(f.KeyPair(f.cert, f.key))
-			spoil(f, must(f.ca.Node("next")))
+			pair := must.Get(f.KeyPair(f.cert, f.key))
+			spoil(f, must.Get(f.ca.Node("next")))
 			f.await("a complaint", func() bool { return f.logged(complaint) > 0 })
 			if again, err := f.KeyPair(f.cert, f.key); err != nil || again != pair || !pair.Current().Leaf.Equal(old) {
 				t.Fatalf("the old pair is gone: %v", err)
@@ -143,7 +137,7 @@ func TestWarnsOfExpiryOnce(t *testing.T) {
 		t.Run(warning, func(t *testing.T) {
 			f := newFixture(t)
 			f.install(lifetime)
-			must(f.KeyPair(f.cert, f.key))
+			must.Get(f.KeyPair(f.cert, f.key))
 			f.refresh()
 			if got := f.logged(warning); got != 1 {
 				t.Errorf("warned %d times", got)
@@ -157,8 +151,8 @@ func TestRetainForgetsTheRest(t *testing.T) {
 	f.install(longLife)
 	caFile := f.cert + ".ca"
 	f.save(caFile, f.ca.PEM())
-	pair := must(f.KeyPair(f.cert, f.key))
-	must(f.Pool(caFile))
+	pair := must.Get(f.KeyPair(f.cert, f.key))
+	must.Get(f.Pool(caFile))
 	f.Retain(caFile)
 	if got := f.Expiries(); len(got) != 1 || got[caFile].IsZero() || pair.Current() == nil {
 		t.Errorf("expiries are %v", got)
@@ -167,7 +161,7 @@ func TestRetainForgetsTheRest(t *testing.T) {
 
 func TestFilesAsPeopleSaveThem(t *testing.T) {
 	f := newFixture(t)
-	leaf := must(f.ca.Node("relay"))
+	leaf := must.Get(f.ca.Node("relay"))
 	lineEnds := func(end string) func(string) string {
 		return func(text string) string { return strings.ReplaceAll(text, "\n", end) }
 	}
@@ -180,7 +174,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"BOM":              func(text string) string { return "\ufeff" + text },
 		"comments":         func(text string) string { return "subject=Zo\xeb\n" + text + "# -----BEGIN of the end\n" },
 		"UTF-16": func(text string) string {
-			return must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text))
+			return must.Get(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text))
 		},
 	} {
 		// One file for all, made by joining three that were each saved this way.
@@ -197,7 +191,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 
 func TestErrorsNameTheFileAndTheCause(t *testing.T) {
 	f := newFixture(t)
-	leaf := must(f.ca.Node("relay"))
+	leaf := must.Get(f.ca.Node("relay"))
 	for cause, files := range map[string][2][]byte{
 		"but no certificate": {leaf.KeyPEM, leaf.CertPEM},
 		"but no private key": {leaf.CertPEM, leaf.CertPEM},

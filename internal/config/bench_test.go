@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
 func BenchmarkLoad(b *testing.B) {
@@ -23,7 +25,7 @@ func BenchmarkLoad(b *testing.B) {
 				writeFile(b, flags.Config, format.head+text.String()+format.tail)
 				b.ReportAllocs()
 				for b.Loop() {
-					if loaded := len(must(Load(flags)).Proxy.Routes); loaded < routes {
+					if loaded := len(must.Get(Load(flags)).Proxy.Routes); loaded < routes {
 						b.Fatalf("loaded %d routes", loaded)
 					}
 				}

@@ -16,15 +16,9 @@ import (
 	utf "golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/encoding/unicode/utf32"
 
+	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/proxy"
 )
-
-func must[T any](result T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return result
-}
 
 func writeFile(t testing.TB, path, content string) {
 	t.Helper()
@@ -65,7 +59,7 @@ func networks(texts ...string) (list []netip.Prefix) {
 	return list
 }
 
-func fullSample() string { return string(must(os.ReadFile("testdata/full.yaml"))) }
+func fullSample() string { return string(must.Get(os.ReadFile("testdata/full.yaml"))) }
 
 func TestEveryKey(t *testing.T) {
 	path := configPath(t)
@@ -108,14 +102,14 @@ func TestEveryKey(t *testing.T) {
 func TestFilesAsPeopleSaveThem(t *testing.T) {
 	path, clean := configPath(t), fullSample()
 	encode := func(e encoding.Encoding) string {
-		return must(e.NewEncoder().String(strings.ReplaceAll(clean, "\n", "\r\n")))
+		return must.Get(e.NewEncoder().String(strings.ReplaceAll(clean, "\n", "\r\n")))
 	}
 	replace := func(pairs ...string) string { return strings.NewReplacer(pairs...).Replace(clean) }
 	var tree any
 	if err := yaml.Unmarshal([]byte(clean), &tree); err != nil {
 		t.Fatal(err)
 	}
-	compact := string(must(json.Marshal(tree)))
+	compact := string(must.Get(json.Marshal(tree)))
 
 	want := mustParse(t, path, clean)
 	for name, text := range map[string]string{
@@ -139,7 +133,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"document marks":       "---\n---\n" + clean + "...\n---\n",
 		"indented":             "  " + replace("\n", "\n  "),
 		"JSON":                 compact,
-		"JSON with tabs":       string(must(json.MarshalIndent(tree, "", "\t"))),
+		"JSON with tabs":       string(must.Get(json.MarshalIndent(tree, "", "\t"))),
 		"JSON after a tab":     "\t" + compact,
 		"JSON with escapes":    strings.NewReplacer("/", `\/`, "mesh", `\u006desh`).Replace(compact),
 		"upper-case keys":      regexp.MustCompile(`(?m)^[ -]*\w+:`).ReplaceAllStringFunc(clean, strings.ToUpper),
@@ -178,5 +172,5 @@ func TestPathsStayBesideTheLinkToTheFile(t *testing.T) {
 	if err := os.Symlink(target, link); err != nil {
 		t.Skipf("no symlinks here: %v", err)
 	}
-	equal(t, must(readFile(link)).Tunnel.Cert, filepath.Join(filepath.Dir(link), "relay.crt"))
+	equal(t, must.Get(readFile(link)).Tunnel.Cert, filepath.Join(filepath.Dir(link), "relay.crt"))
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -43,25 +44,25 @@ func summary(s *Settings) (routes []string) {
 }
 
 func TestSidecarDefault(t *testing.T) {
-	s := must(load(t, ""))
+	s := must.Get(load(t, ""))
 	equal(t, summary(s), []string{"*=127.0.0.1:27199 (default)"})
 	equal(t, s.Proxy.Listeners, []proxy.Listener{{Address: ":443"}})
 	equal(t, s.Proxy.Timeouts, proxy.DefaultTimeouts())
-	equal(t, summary(must(load(t, "", "--kubernetes"))), nil)
-	equal(t, summary(must(load(t, "routes: []"))), nil)
+	equal(t, summary(must.Get(load(t, "", "--kubernetes"))), nil)
+	equal(t, summary(must.Get(load(t, "routes: []"))), nil)
 }
 
 func TestFileCutShortAfterRoutesIsNotAnEmptyTable(t *testing.T) {
 	_, err := load(t, "listeners: 443\nroutes:\n")
 	mentions(t, fmt.Sprint(err), `gate.yaml:2: routes: nothing follows...write "routes: []"`)
-	equal(t, summary(must(load(t, "routes:\n", "--route", "a=b"))), []string{"a=b:27199 (flag)"})
+	equal(t, summary(must.Get(load(t, "routes:\n", "--route", "a=b"))), []string{"a=b:27199 (flag)"})
 }
 
 func TestAReloadDropsEveryRouteOnlyWhenToldTo(t *testing.T) {
 	reload := func(file string, args ...string) error {
 		path := configPath(t)
 		writeFile(t, path, file)
-		_, err := Reload(must(parseFlags(append(args, "--config", path)...)))
+		_, err := Reload(must.Get(parseFlags(append(args, "--config", path)...)))
 		return err
 	}
 	for _, file := range []string{"{}", "listeners: 443\n"} {
@@ -73,7 +74,7 @@ func TestAReloadDropsEveryRouteOnlyWhenToldTo(t *testing.T) {
 }
 
 func TestRoutesAddUpAndFlagBeatsFileBeatsCluster(t *testing.T) {
-	local := must(load(t, oneRelay+"  - {host: b.example, backends: file}\n", "--route", "A.example=flag"))
+	local := must.Get(load(t, oneRelay+"  - {host: b.example, backends: file}\n", "--route", "A.example=flag"))
 	merged := local.WithClusterRoutes([]ClusterRoute{
 		{Route: proxy.Route{Host: "b.example", Backends: []string{"cluster:1"}, Source: "Ingress awx/b"}},
 		{Route: proxy.Route{Host: "c.example", Backends: []string{"cluster:1"}, Source: "Ingress awx/c"}},
@@ -86,7 +87,7 @@ func TestRoutesAddUpAndFlagBeatsFileBeatsCluster(t *testing.T) {
 }
 
 func TestListenReplacesTheFilesListeners(t *testing.T) {
-	s := must(load(t, "listeners: [{address: 443, accept_proxy_from: 10.0.0.0/8}, 444]\n"+oneRoute, "--listen", "445", "--listen", ":443"))
+	s := must.Get(load(t, "listeners: [{address: 443, accept_proxy_from: 10.0.0.0/8}, 444]\n"+oneRoute, "--listen", "445", "--listen", ":443"))
 	equal(t, s.Proxy.Listeners, []proxy.Listener{{Address: ":445"}, {Address: ":443", AcceptProxyFrom: networks("10.0.0.0/8")}})
 	mentions(t, strings.Join(s.Warnings, "\n"), "listener on :444 is not used")
 }
@@ -111,17 +112,17 @@ func TestEnvironment(t *testing.T) {
 	} {
 		t.Setenv(name, value)
 	}
-	flags := must(parseFlags("--log-format", "text"))
+	flags := must.Get(parseFlags("--log-format", "text"))
 	equal(t, flags, &Flags{
 		Listen: []string{":1", ":2"}, Routes: []string{"a=b,c:1", "d=e", "*.f=[::1]:2", "g=h"}, MetricsListen: ":9090", StatusPage: true,
 		LogFormat: "text", LogLevel: "warn", Engine: "auto", IngressClasses: []string{"nginx", "other"},
 	})
-	equal(t, must(Load(flags)).Warnings, nil)
-	equal(t, must(parseFlags("--route", "x=y")).Routes, []string{"x=y"})
-	equal(t, must(load(t, "listeners: 443")).Proxy.Listeners, []proxy.Listener{{Address: ":1"}, {Address: ":2"}})
+	equal(t, must.Get(Load(flags)).Warnings, nil)
+	equal(t, must.Get(parseFlags("--route", "x=y")).Routes, []string{"x=y"})
+	equal(t, must.Get(load(t, "listeners: 443")).Proxy.Listeners, []proxy.Listener{{Address: ":1"}, {Address: ":2"}})
 
 	t.Setenv("MESHGATE_ROUTES", "a=b")
-	equal(t, must(Load(flags)).Warnings, []string{`the variable "MESHGATE_ROUTES" is ignored; did you mean MESHGATE_ROUTE?`})
+	equal(t, must.Get(Load(flags)).Warnings, []string{`the variable "MESHGATE_ROUTES" is ignored; did you mean MESHGATE_ROUTE?`})
 	t.Setenv("MESHGATE_KUBERNETES", "maybe")
 	_, err := parseFlags()
 	mentions(t, fmt.Sprint(err), `MESHGATE_KUBERNETES: "maybe" is neither true nor false`)
@@ -130,8 +131,8 @@ func TestEnvironment(t *testing.T) {
 func TestAScopeFlagBeatsTheOtherOnesVariable(t *testing.T) {
 	t.Setenv("MESHGATE_NAMESPACE", "awx")
 	t.Setenv("MESHGATE_ALL_NAMESPACES", "true")
-	equal(t, must(parseFlags("--all-namespaces")).Namespaces, nil)
-	equal(t, must(parseFlags("--namespace", "lab")).AllNamespaces, false)
+	equal(t, must.Get(parseFlags("--all-namespaces")).Namespaces, nil)
+	equal(t, must.Get(parseFlags("--namespace", "lab")).AllNamespaces, false)
 }
 
 func TestBadFlags(t *testing.T) {
@@ -159,9 +160,9 @@ func TestBadFlags(t *testing.T) {
 }
 
 func TestWarnings(t *testing.T) {
-	equal(t, must(load(t, "", "--metrics-listen", "127.0.0.1:443")).Warnings,
+	equal(t, must.Get(load(t, "", "--metrics-listen", "127.0.0.1:443")).Warnings,
 		[]string{"--metrics-listen cannot be bound: 127.0.0.1:443 is taken by the listener on :443"})
-	equal(t, must(load(t, oneRelay+"timeouts: {idle: 30s}")).Warnings, nil)
+	equal(t, must.Get(load(t, oneRelay+"timeouts: {idle: 30s}")).Warnings, nil)
 	for _, tc := range []struct{ file, want string }{
 		{oneRoute + "timeouts: {idle: 29s}", "gate.yaml:4: timeouts.idle: 29s is under 30s"},
 		{"routes: []", "has no routes"},
@@ -174,7 +175,7 @@ func TestWarnings(t *testing.T) {
 		{oneRoute + "    allow_from: 10.1.2.3/8", "10.1.2.3/8 stands for the whole network 10.0.0.0/8"},
 		{oneRoute + "listeners: {address: 443, accept_proxy_from: 0.0.0.0/0}", "every source is trusted"},
 	} {
-		warnings := must(load(t, tc.file)).Warnings
+		warnings := must.Get(load(t, tc.file)).Warnings
 		equal(t, len(warnings), 1)
 		mentions(t, strings.Join(warnings, "\n"), tc.want)
 	}
@@ -185,7 +186,7 @@ func TestClusterRoutesAroundARelayAreWarnedOfWithinBounds(t *testing.T) {
 	for i := range maxWarnings + 7 {
 		routes = append(routes, ClusterRoute{Route: proxy.Route{Host: fmt.Sprint("h", i), Backends: []string{"hop:27199"}, Source: "Ingress awx/x"}})
 	}
-	warnings := must(load(t, oneRelay)).WithClusterRoutes(routes).Warnings
+	warnings := must.Get(load(t, oneRelay)).WithClusterRoutes(routes).Warnings
 	mentions(t, warnings[0], "passthrough route h0 (Ingress awx/x) reaches hop:27199")
 	equal(t, warnings[maxWarnings:], []string{"and 7 more warnings"})
 }
@@ -198,7 +199,7 @@ func TestAClusterRouteToARelaysServiceDrawsAWarning(t *testing.T) {
 		"mesh": 1, "mesh.awx": 1, "mesh.awx.svc": 1, "mesh.awx.svc.cluster.local.": 1, "mesh.other": 0, "mesh.awx.example": 0,
 	} {
 		file := strings.Replace(oneRelay, "hop", backend, 1)
-		local := must(load(t, file, "--route", "overridden.example=elsewhere"))
+		local := must.Get(load(t, file, "--route", "overridden.example=elsewhere"))
 		warnings := local.WithClusterRoutes([]ClusterRoute{toService("203.0.113.7"), toService("overridden.example")}).Warnings
 		if got := strings.Count(strings.Join(warnings, "\n"), "bypass"); got != want {
 			t.Errorf("a relay to %s draws %q, want %d about a bypass", backend, warnings, want)

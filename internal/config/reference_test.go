@@ -10,10 +10,12 @@ import (
 	"testing"
 
 	"github.com/spf13/pflag"
+
+	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
 func docsPage(name string) string {
-	return strings.ReplaceAll(string(must(os.ReadFile(filepath.Join("..", "..", "docs", name)))), "\r", "")
+	return strings.ReplaceAll(string(must.Get(os.ReadFile(filepath.Join("..", "..", "docs", name)))), "\r", "")
 }
 
 // referenceTable returns the first two columns of the first table under a heading.
@@ -84,7 +86,7 @@ func TestReferenceStatesTheLimits(t *testing.T) {
 	_, figures := referenceTable(t, "Size limits")
 	var got []int
 	for _, figure := range figures {
-		got = append(got, must(parseCount(figure)))
+		got = append(got, must.Get(parseCount(figure)))
 	}
 	equal(t, got, []int{
 		maxFileSize >> 20, maxFileItems, maxValues, maxAliasDepth, maxNesting, maxValueSize,
@@ -95,7 +97,7 @@ func TestReferenceStatesTheLimits(t *testing.T) {
 }
 
 func TestExamplesLoadWithoutWarnings(t *testing.T) {
-	examples := []string{string(must(os.ReadFile("../../deploy/systemd/meshgate.yaml")))}
+	examples := []string{string(must.Get(os.ReadFile("../../deploy/systemd/meshgate.yaml")))}
 	for _, page := range []string{"configuration.md", "edge.md"} {
 		blocks := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(docsPage(page), -1)
 		if len(blocks) == 0 {

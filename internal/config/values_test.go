@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
+
+	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
 // checkParser tries parse on texts that it must read, and on some that it must refuse.
@@ -58,6 +60,6 @@ func TestListenAddresses(t *testing.T) {
 }
 
 func TestMappedNetworksMatchPlainAddresses(t *testing.T) {
-	equal(t, must(parseNetwork("::ffff:10.0.0.0/104")).String(), "10.0.0.0/8")
-	equal(t, must(parseNetwork("::ffff:10.0.0.1")).String(), "10.0.0.1/32")
+	equal(t, must.Get(parseNetwork("::ffff:10.0.0.0/104")).String(), "10.0.0.0/8")
+	equal(t, must.Get(parseNetwork("::ffff:10.0.0.1")).String(), "10.0.0.1/32")
 }

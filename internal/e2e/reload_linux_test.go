@@ -11,6 +11,7 @@ import (
 
 	"github.com/meshgate/meshgate/internal/admin"
 	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
 // reloadRoutes is a config file's routes, all to one backend.
@@ -85,14 +86,14 @@ func TestEveryTriggerReloads(t *testing.T) {
 	backend, dir := serveEcho(t, "127.0.0.1:0"), testkit.ShortDir(t)
 	// This is how Kubernetes mounts a ConfigMap.
 	publish := func(version string) {
-		serveMust(t, os.Mkdir(filepath.Join(dir, version), 0o755))
+		must.Succeed(t, os.Mkdir(filepath.Join(dir, version), 0o755))
 		testkit.WriteFile(t, filepath.Join(dir, version), "meshgate.yaml", reloadRoutes(backend, serveHost, version))
-		serveMust(t, os.Symlink(version, filepath.Join(dir, "..next")))
-		serveMust(t, os.Rename(filepath.Join(dir, "..next"), filepath.Join(dir, "..data")))
+		must.Succeed(t, os.Symlink(version, filepath.Join(dir, "..next")))
+		must.Succeed(t, os.Rename(filepath.Join(dir, "..next"), filepath.Join(dir, "..data")))
 	}
 	publish("first")
 	file := filepath.Join(dir, "meshgate.yaml")
-	serveMust(t, os.Symlink("..data/meshgate.yaml", file))
+	must.Succeed(t, os.Symlink("..data/meshgate.yaml", file))
 	gateway := testkit.StartGateway(t, "--config", file)
 	conn := serveOpen(t, gateway.Addr(), serveHost)
 	routed := func(name string) {
@@ -104,7 +105,7 @@ func TestEveryTriggerReloads(t *testing.T) {
 	routed("swapped")
 	gateway.WriteConfig(reloadRoutes(backend, serveHost, "renamed"))
 	routed("renamed")
-	serveMust(t, os.WriteFile(file, []byte(reloadRoutes(backend, serveHost, "rewritten")), 0o644))
+	must.Succeed(t, os.WriteFile(file, []byte(reloadRoutes(backend, serveHost, "rewritten")), 0o644))
 	routed("rewritten")
 	gateway.Signal(syscall.SIGHUP)
 	gateway.WaitLog("reloaded", "trigger", "signal")
@@ -119,7 +120,7 @@ func TestAFailedReloadChangesNothing(t *testing.T) {
 		return fmt.Sprintf("tunnel: {address: %q, cert: %q, key: %q, client_ca: %q}\n", address, files.Cert, key, files.CA)
 	}
 	takenUDP, err := net.ListenPacket("udp", "127.0.0.1:0")
-	serveMust(t, err)
+	must.Succeed(t, err)
 	defer takenUDP.Close()
 	gateway := testkit.StartGatewayWith(t, testkit.GatewayOptions{Config: reloadListeners(address) + reloadRoutes(backend, serveHost)})
 	conn := serveOpen(t, address, serveHost)
@@ -169,7 +170,7 @@ func TestAFailedReloadChangesNothing(t *testing.T) {
 func TestAConfigFromAPipeRefusesReloadsAndUpgrades(t *testing.T) {
 	t.Parallel()
 	pipe := filepath.Join(testkit.ShortDir(t), "pipe")
-	serveMust(t, syscall.Mkfifo(pipe, 0o600))
+	must.Succeed(t, syscall.Mkfifo(pipe, 0o600))
 	gateway := testkit.StartGatewayWith(t, testkit.GatewayOptions{
 		Prefix: serveShell(fmt.Sprintf(`{ echo 'routes: []' >%[1]q & } && export MESHGATE_CONFIG=%[1]q`, pipe)),
 	})

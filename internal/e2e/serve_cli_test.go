@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
 func TestEveryCommandHasHelpWithExamplesAndIsDocumented(t *testing.T) {
@@ -17,7 +18,7 @@ func TestEveryCommandHasHelpWithExamplesAndIsDocumented(t *testing.T) {
 	overview := testkit.Run(t, "--help")
 	serveExpect(t, overview, 0, "Examples:", "--route")
 	manual, err := os.ReadFile(filepath.Join(testkit.Root(t), "docs", "commands.md"))
-	serveMust(t, err)
+	must.Succeed(t, err)
 
 	_, list, _ := strings.Cut(overview.Stdout, "Commands:\n")
 	list, _, _ = strings.Cut(list, "\n\n")
@@ -79,7 +80,7 @@ func TestControlCommandsExit1WithoutAGateway(t *testing.T) {
 func TestAPortInUseExits1WithAdvice(t *testing.T) {
 	t.Parallel()
 	taken, err := net.Listen("tcp", "127.0.0.1:0")
-	serveMust(t, err)
+	must.Succeed(t, err)
 	defer taken.Close()
 	address := taken.Addr().String()
 	result := testkit.Run(t, "--listen", address)

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/internal/testkit/process"
 )
 
@@ -44,7 +45,7 @@ func serveExpectIdle(t *testing.T, gateway *testkit.Gateway) {
 	t.Helper()
 	ticks := func() int {
 		stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", gateway.PID()))
-		serveMust(t, err)
+		must.Succeed(t, err)
 		fields := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')'):]))
 		user, _ := strconv.Atoi(fields[12])
 		system, _ := strconv.Atoi(fields[13])
@@ -69,18 +70,18 @@ func Test400IdleConnectionsFitIn1024Descriptors(t *testing.T) {
 	var conns []net.Conn
 	for range 400 {
 		conn := serveDial(t, gateway.Addr())
-		serveMust(t, serveTrade(conn, hello, nil))
+		must.Succeed(t, serveTrade(conn, hello, nil))
 		conns = append(conns, conn)
 	}
 	for _, conn := range conns {
-		serveMust(t, serveTrade(conn, nil, hello))
+		must.Succeed(t, serveTrade(conn, nil, hello))
 	}
 	serveExpect(t, gateway.Control("upgrade"), 0, "moved 400 connections")
 	for _, conn := range conns {
-		serveMust(t, serveTrade(conn, []byte("ping"), nil))
+		must.Succeed(t, serveTrade(conn, []byte("ping"), nil))
 	}
 	for _, conn := range conns {
-		serveMust(t, serveTrade(conn, nil, []byte("ping")))
+		must.Succeed(t, serveTrade(conn, nil, []byte("ping")))
 	}
 }
 
@@ -92,10 +93,10 @@ func TestRunningOutOfDescriptorsHarmsNoConnection(t *testing.T) {
 
 	// The gateway budgets for its limit, so only a lower one makes it run out.
 	var limit unix.Rlimit
-	serveMust(t, unix.Prlimit(gateway.PID(), unix.RLIMIT_NOFILE, nil, &limit))
-	serveMust(t, unix.Prlimit(gateway.PID(), unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 3, Max: limit.Max}, nil))
+	must.Succeed(t, unix.Prlimit(gateway.PID(), unix.RLIMIT_NOFILE, nil, &limit))
+	must.Succeed(t, unix.Prlimit(gateway.PID(), unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 3, Max: limit.Max}, nil))
 	for range 20 {
-		serveMust(t, serveTrade(serveDial(t, gateway.Addr()), hello, nil))
+		must.Succeed(t, serveTrade(serveDial(t, gateway.Addr()), hello, nil))
 	}
 	testkit.Eventually(t, "accept to fail", func() bool { return strings.Contains(gateway.Process.Log(), "too many open files") })
 	gateway.Signal(syscall.SIGUSR2)
@@ -104,7 +105,7 @@ func TestRunningOutOfDescriptorsHarmsNoConnection(t *testing.T) {
 	finish()
 	serveExpectIdle(t, gateway)
 
-	serveMust(t, unix.Prlimit(gateway.PID(), unix.RLIMIT_NOFILE, &limit, nil))
+	must.Succeed(t, unix.Prlimit(gateway.PID(), unix.RLIMIT_NOFILE, &limit, nil))
 	serveOpen(t, gateway.Addr(), serveHost)
 	servePing(t, established)
 }
@@ -112,7 +113,7 @@ func TestRunningOutOfDescriptorsHarmsNoConnection(t *testing.T) {
 func TestALogReaderThatBlocksOrLeavesDoesNotStopTraffic(t *testing.T) {
 	t.Parallel()
 	reader, writer, err := os.Pipe()
-	serveMust(t, err)
+	must.Succeed(t, err)
 	defer reader.Close()
 	_ = writer.SetWriteDeadline(time.Now().Add(100 * time.Millisecond))
 	_, _ = writer.Write(make([]byte, 4<<20)) // The pipe is full from the start.
@@ -222,7 +223,7 @@ func TestAControlSocketIsNeverStolen(t *testing.T) {
 func serveInstall(t *testing.T, path string) {
 	t.Helper()
 	binary, err := os.Open(testkit.Binary(t))
-	serveMust(t, err)
+	must.Succeed(t, err)
 	defer binary.Close()
 	serveWriteProgram(t, path, binary)
 }
@@ -234,11 +235,11 @@ func serveWriteProgram(t *testing.T, path string, content io.Reader) {
 	syscall.ForkLock.RLock()
 	defer syscall.ForkLock.RUnlock()
 	draft, err := os.OpenFile(path+".new", os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o755)
-	serveMust(t, err)
+	must.Succeed(t, err)
 	_, err = io.Copy(draft, content)
-	serveMust(t, err)
-	serveMust(t, draft.Close())
-	serveMust(t, os.Rename(draft.Name(), path))
+	must.Succeed(t, err)
+	must.Succeed(t, draft.Close())
+	must.Succeed(t, os.Rename(draft.Name(), path))
 }
 
 func TestPort443WithoutPrivilegeSaysHowToFixIt(t *testing.T) {
@@ -249,7 +250,7 @@ func TestPort443WithoutPrivilegeSaysHowToFixIt(t *testing.T) {
 	}
 	binary := filepath.Join(testkit.ShortDir(t), "meshgate")
 	serveInstall(t, binary)
-	serveMust(t, os.Chmod(filepath.Dir(binary), 0o755))
+	must.Succeed(t, os.Chmod(filepath.Dir(binary), 0o755))
 	unprivileged := func(args ...string) *exec.Cmd {
 		cmd := process.Command(append([]string{binary}, args...), nil)
 		if os.Geteuid() == 0 {

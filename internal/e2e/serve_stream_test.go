@@ -16,16 +16,10 @@ import (
 	"time"
 
 	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
 const serveHost = "mesh.example.com"
-
-func serveMust(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // serveExpect checks a command's exit code, and that it printed each text.
 func serveExpect(t *testing.T, result testkit.Result, code int, texts ...string) {
@@ -54,7 +48,7 @@ func serveHello(name string) []byte {
 func serveEcho(t *testing.T, address string) string {
 	t.Helper()
 	listener, err := net.Listen("tcp", address)
-	serveMust(t, err)
+	must.Succeed(t, err)
 	t.Cleanup(func() { listener.Close() })
 	go func() {
 		for {
@@ -83,7 +77,7 @@ func serveBoundBuffers(conn *net.TCPConn) {
 func serveDial(t *testing.T, address string) *net.TCPConn {
 	t.Helper()
 	conn, err := net.DialTimeout("tcp", address, testkit.Patience)
-	serveMust(t, err)
+	must.Succeed(t, err)
 	t.Cleanup(func() { conn.Close() })
 	return conn.(*net.TCPConn)
 }
@@ -106,13 +100,13 @@ func serveTrade(conn net.Conn, send, want []byte) error {
 func serveOpen(t *testing.T, address, name string) *net.TCPConn {
 	t.Helper()
 	conn, hello := serveDial(t, address), serveHello(name)
-	serveMust(t, serveTrade(conn, hello, hello))
+	must.Succeed(t, serveTrade(conn, hello, hello))
 	return conn
 }
 
 func servePing(t *testing.T, conn net.Conn) {
 	t.Helper()
-	serveMust(t, serveTrade(conn, []byte("ping"), []byte("ping")))
+	must.Succeed(t, serveTrade(conn, []byte("ping"), []byte("ping")))
 }
 
 // serveRest returns all that arrives until the gateway closes conn.

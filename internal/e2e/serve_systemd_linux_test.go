@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
 // serveManager is systemd's end of the notify socket.
@@ -27,12 +28,12 @@ func serveStartManager(t *testing.T) *serveManager {
 	t.Helper()
 	m := &serveManager{path: filepath.Join(testkit.ShortDir(t), "notify")}
 	conn, err := net.ListenUnixgram("unixgram", &net.UnixAddr{Name: m.path, Net: "unixgram"})
-	serveMust(t, err)
+	must.Succeed(t, err)
 	t.Cleanup(func() { conn.Close() })
 	raw, err := conn.SyscallConn()
-	serveMust(t, err)
-	serveMust(t, raw.Control(func(fd uintptr) { err = syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_PASSCRED, 1) }))
-	serveMust(t, err)
+	must.Succeed(t, err)
+	must.Succeed(t, raw.Control(func(fd uintptr) { err = syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_PASSCRED, 1) }))
+	must.Succeed(t, err)
 	go func() {
 		data, control := make([]byte, 4096), make([]byte, 256)
 		for {
@@ -106,15 +107,15 @@ func serveActivate(t *testing.T, options testkit.GatewayOptions, sockets ...stri
 		}
 		if network, address, _ := strings.Cut(socket, " "); network == "tcp" {
 			listener, err := net.Listen(network, address)
-			serveMust(t, err)
+			must.Succeed(t, err)
 			bound = listener.(*net.TCPListener)
 		} else {
 			conn, err := net.ListenPacket(network, address)
-			serveMust(t, err)
+			must.Succeed(t, err)
 			bound = conn.(*net.UDPConn)
 		}
 		file, err := bound.File()
-		serveMust(t, err)
+		must.Succeed(t, err)
 		bound.Close()
 		defer file.Close()
 		options.ExtraFiles = append(options.ExtraFiles, file)

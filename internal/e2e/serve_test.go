@@ -12,6 +12,7 @@ import (
 
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/mesh"
+	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
 func TestPeersRunMutualTLSThroughTheGateway(t *testing.T) {
@@ -29,7 +30,7 @@ func TestPeersRunMutualTLSThroughTheGateway(t *testing.T) {
 			}
 
 			link := testkit.Peer{Address: gateway.Addr(), Host: serveHost, Cert: ca.Node("exec")}.Connect(t)
-			serveMust(t, link.Echo(1<<20))
+			must.Succeed(t, link.Echo(1<<20))
 			if got := link.Conn.(*tls.Conn).ConnectionState().PeerCertificates[0].DNSNames; !slices.Contains(got, serveHost) {
 				t.Errorf("the peer saw a certificate for %v", got)
 			}
@@ -63,7 +64,7 @@ func serveMesh(t *testing.T) (*testkit.Mesh, *testkit.Gateway, *mesh.Node) {
 func TestRealMeshRunsAJobThroughPassthrough(t *testing.T) {
 	t.Parallel()
 	m, gateway, node := serveMesh(t)
-	serveMust(t, m.RunJob(node, 20<<20))
+	must.Succeed(t, m.RunJob(node, 20<<20))
 	if moved := gateway.Metric("meshgate_bytes_total", "direction", "to_peer"); moved < 20<<20 {
 		t.Errorf("only %.0f bytes went through the gateway", moved)
 	}
@@ -77,7 +78,7 @@ func TestABackendOnTheWrongPortIsNamedWithItsRoute(t *testing.T) {
 		Args:   []string{"--route", serveHost + "=" + closed},
 	})
 	conn := serveDial(t, gateway.Addr())
-	serveMust(t, serveTrade(conn, serveHello(serveHost), nil))
+	must.Succeed(t, serveTrade(conn, serveHello(serveHost), nil))
 	if alert := serveRest(t, conn); !bytes.HasSuffix(alert, []byte{2, 80}) {
 		t.Errorf("got %v, want the alert internal_error", alert)
 	}
@@ -102,7 +103,7 @@ func TestProxyProtocolBelongsToItsListener(t *testing.T) {
 	local := append([]byte("\r\n\r\n\x00\r\nQUIT\n\x20\x00\x00\x54\x04\x00\x51"), make([]byte, 81)...)
 	through := func(address string, header []byte) net.Conn {
 		conn := serveDial(t, address)
-		serveMust(t, serveTrade(conn, slices.Concat(header, hello), hello))
+		must.Succeed(t, serveTrade(conn, slices.Concat(header, hello), hello))
 		conn.Close()
 		return conn
 	}
@@ -114,7 +115,7 @@ func TestProxyProtocolBelongsToItsListener(t *testing.T) {
 	}
 
 	untrusted := serveDial(t, plain)
-	serveMust(t, serveTrade(untrusted, slices.Concat(v1, hello), nil))
+	must.Succeed(t, serveTrade(untrusted, slices.Concat(v1, hello), nil))
 	if rest := serveRest(t, untrusted); bytes.Contains(rest, hello) {
 		t.Error("a header from an untrusted source was accepted")
 	}

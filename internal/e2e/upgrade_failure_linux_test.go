@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
 func upgradeInstallScript(t *testing.T, link, script string) {
@@ -54,7 +55,7 @@ func TestANewProcessThatNeverGetsReadyLosesNothing(t *testing.T) {
 	}
 	t.Run("is missing", func(t *testing.T) {
 		t.Parallel()
-		upgradeExpectHarmless(t, func(_ *testkit.Gateway, link string) { serveMust(t, os.Remove(link)) }, "no such file")
+		upgradeExpectHarmless(t, func(_ *testkit.Gateway, link string) { must.Succeed(t, os.Remove(link)) }, "no such file")
 	})
 	t.Run("finds the config cut short", func(t *testing.T) {
 		t.Parallel()
@@ -80,7 +81,7 @@ func TestANewProcessFailsInTheLogsFormat(t *testing.T) {
 func upgradeInstallTap(t *testing.T, link string, fault upgradeFault) {
 	t.Helper()
 	self, err := os.Executable()
-	serveMust(t, err)
+	must.Succeed(t, err)
 	upgradeInstallScript(t, link, fmt.Sprintf(`%s='%s' exec '%s' '%s' "$@"`, upgradeTapVariable, fault, self, testkit.Binary(t)))
 }
 
@@ -159,9 +160,9 @@ func TestAReplacedProcessPassesOnAReloadButNotAStop(t *testing.T) {
 	relayEcho(t, r.peer("exec-1", relayHost).Connect(t), r.peer("exec-2", relayHost).Connect(t))
 	serveExpect(t, r.Control("upgrade"), 0, "2 relay connections")
 
-	serveMust(t, syscall.Kill(r.Process.PID(), syscall.SIGHUP))
+	must.Succeed(t, syscall.Kill(r.Process.PID(), syscall.SIGHUP))
 	r.WaitLog("reloaded", "trigger", "signal")
-	serveMust(t, syscall.Kill(r.Process.PID(), syscall.SIGTERM))
+	must.Succeed(t, syscall.Kill(r.Process.PID(), syscall.SIGTERM))
 	testkit.Eventually(t, "the old process to exit", r.Process.Exited)
 	serveExpect(t, r.Control("reload"), 0)
 }

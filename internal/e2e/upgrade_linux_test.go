@@ -17,6 +17,7 @@ import (
 
 	"github.com/meshgate/meshgate/internal/admin"
 	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/internal/testkit/process"
 )
 
@@ -30,8 +31,8 @@ func upgradeGateway(t *testing.T, options testkit.GatewayOptions) (gateway *test
 
 func upgradeSwap(t *testing.T, link, target string) {
 	t.Helper()
-	serveMust(t, os.Symlink(target, link+".next"))
-	serveMust(t, os.Rename(link+".next", link))
+	must.Succeed(t, os.Symlink(target, link+".next"))
+	must.Succeed(t, os.Rename(link+".next", link))
 }
 
 // upgradeExpectOneProcess waits until, of all that were started with the
@@ -54,7 +55,7 @@ func upgradeExpectOneProcess(t *testing.T, gateway *testkit.Gateway) {
 func upgradeStatus(t *testing.T, gateway *testkit.Gateway) *admin.Status {
 	t.Helper()
 	status, err := admin.Client{Socket: gateway.ControlSocket}.Status(t.Context(), admin.Filter{})
-	serveMust(t, err)
+	must.Succeed(t, err)
 	return status
 }
 
@@ -77,7 +78,7 @@ func Test20UpgradesLoseNothingAndLeakNothing(t *testing.T) {
 			result := gateway.Control("upgrade")
 			serveExpect(t, result, 0, "moved ", "paused ", fmt.Sprintf("process %d", gateway.PID()))
 			_, err := time.ParseDuration(pause.FindStringSubmatch(result.Stdout)[1])
-			serveMust(t, err)
+			must.Succeed(t, err)
 		}
 		if serving := upgradeStatus(t, gateway).PID; serving == old || serving != gateway.PID() {
 			t.Fatalf("upgrade %d: process %d serves after %d, and the pid file names %d", i, serving, old, gateway.PID())
@@ -150,7 +151,7 @@ func TestHeldAndMidHelloPeersMoveInAnUpgrade(t *testing.T) {
 	sent := map[net.Conn]int{}
 	for _, n := range []int{0, 3, 100, len(hello)} {
 		conn := serveDial(t, gateway.Addr())
-		serveMust(t, serveTrade(conn, hello[:n], nil))
+		must.Succeed(t, serveTrade(conn, hello[:n], nil))
 		sent[conn] = n
 	}
 	testkit.Eventually(t, "one peer to be held and two to be in mid-hello", func() bool {
@@ -163,7 +164,7 @@ func TestHeldAndMidHelloPeersMoveInAnUpgrade(t *testing.T) {
 	upgradeExpectOneProcess(t, gateway)
 	serveEcho(t, backend)
 	for conn, n := range sent {
-		serveMust(t, serveTrade(conn, hello[n:], hello))
+		must.Succeed(t, serveTrade(conn, hello[n:], hello))
 	}
 }
 
@@ -180,9 +181,9 @@ func TestAnUpgradeRunsTheBinaryNowOnDisk(t *testing.T) {
 		install()
 		serveExpect(t, gateway.Control("upgrade"), 0, "moved 1 connection,")
 		running, err := os.Stat(fmt.Sprintf("/proc/%d/exe", gateway.PID()))
-		serveMust(t, err)
+		must.Succeed(t, err)
 		installed, err := os.Stat(link)
-		serveMust(t, err)
+		must.Succeed(t, err)
 		if !os.SameFile(running, installed) {
 			t.Fatal("the new process does not run the installed file")
 		}
@@ -241,16 +242,16 @@ func TestRealJobSurvivesThreeUpgradesWhileUploading(t *testing.T) {
 	t.Parallel()
 	m, gateway, node := serveMesh(t)
 	job, err := m.StartJob(node)
-	serveMust(t, err)
+	must.Succeed(t, err)
 	defer job.Close()
 	for range 3 {
 		stored, sent := job.Received(), make(chan error, 1)
 		go func() { sent <- job.Send(7 << 20) }()
 		testkit.Eventually(t, "the upload to be under way", func() bool { return job.Received() > stored })
 		serveExpect(t, gateway.Control("upgrade"), 0, "moved 1 connection,")
-		serveMust(t, <-sent)
+		must.Succeed(t, <-sent)
 	}
-	serveMust(t, job.Finish())
+	must.Succeed(t, job.Finish())
 	if links := node.Links(); links != 1 {
 		t.Errorf("the peer dialled %d times", links)
 	}

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"go.uber.org/goleak"
+
+	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -19,17 +21,10 @@ const missing = "(missing)"
 
 var quick = patience{replaced: 20 * time.Millisecond, written: 40 * time.Millisecond, open: time.Hour, poll: 40 * time.Millisecond}
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func write(t *testing.T, path, content string) {
 	t.Helper()
-	must(t, os.MkdirAll(filepath.Dir(path), 0o700))
-	must(t, os.WriteFile(path, []byte(content), 0o600))
+	must.Succeed(t, os.MkdirAll(filepath.Dir(path), 0o700))
+	must.Succeed(t, os.WriteFile(path, []byte(content), 0o600))
 }
 
 func swapLink(t *testing.T, target, link string) {
@@ -37,7 +32,7 @@ func swapLink(t *testing.T, target, link string) {
 	if err := os.Symlink(target, link+".tmp"); err != nil {
 		t.Skipf("no symlinks here: %v", err)
 	}
-	must(t, os.Rename(link+".tmp", link))
+	must.Succeed(t, os.Rename(link+".tmp", link))
 }
 
 // run starts w and returns what its first file holds at each report.
@@ -57,7 +52,7 @@ func run(t *testing.T, w *Watcher) <-chan string {
 	}()
 	t.Cleanup(func() {
 		cancel()
-		must(t, <-ended)
+		must.Succeed(t, <-ended)
 	})
 	return reports
 }
@@ -91,7 +86,7 @@ var saves = map[string]func(t *testing.T, dir, content string){
 	},
 	"rename over": func(t *testing.T, dir, content string) {
 		write(t, filepath.Join(dir, "conf", "new"), content)
-		must(t, os.Rename(filepath.Join(dir, "conf", "new"), filepath.Join(dir, "conf", "file")))
+		must.Succeed(t, os.Rename(filepath.Join(dir, "conf", "new"), filepath.Join(dir, "conf", "file")))
 	},
 	"backup and rewrite": func(t *testing.T, dir, content string) {
 		path := filepath.Join(dir, "conf", "file")
@@ -106,7 +101,7 @@ var saves = map[string]func(t *testing.T, dir, content string){
 		if old == "" {
 			swapLink(t, filepath.Join("..data", "file"), filepath.Join(dir, "conf", "file"))
 		} else {
-			must(t, os.RemoveAll(filepath.Join(dir, "conf", old)))
+			must.Succeed(t, os.RemoveAll(filepath.Join(dir, "conf", old)))
 		}
 	},
 	"target in another folder": func(t *testing.T, dir, content string) {
@@ -116,7 +111,7 @@ var saves = map[string]func(t *testing.T, dir, content string){
 		}
 	},
 	"folder removed and made again": func(t *testing.T, dir, content string) {
-		must(t, os.RemoveAll(filepath.Join(dir, "conf")))
+		must.Succeed(t, os.RemoveAll(filepath.Join(dir, "conf")))
 		write(t, filepath.Join(dir, "conf", "file"), content)
 	},
 	"folder link swapped": func(t *testing.T, dir, content string) {
@@ -152,7 +147,7 @@ func TestRemovalAndReturn(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "file")
 	write(t, path, "first")
 	reports := run(t, quickWatcher(path))
-	must(t, os.Remove(path))
+	must.Succeed(t, os.Remove(path))
 	await(t, reports, missing)
 	write(t, path, "second")
 	await(t, reports, "second")
@@ -175,7 +170,7 @@ func TestNeighboursAndReadsAreNoChange(t *testing.T) {
 	for i := range 10 {
 		write(t, path+".log", fmt.Sprint(i))
 		_, err := os.ReadFile(path)
-		must(t, err)
+		must.Succeed(t, err)
 		time.Sleep(quick.written / 2)
 	}
 	write(t, path, "second")
@@ -204,13 +199,13 @@ func TestSlowWriterIsWaitedFor(t *testing.T) {
 	await(t, reports, "old") // The notifier is running now.
 
 	writer, err := os.Create(path)
-	must(t, err)
+	must.Succeed(t, err)
 	for _, part := range []string{"first half, ", "second half"} {
 		_, err = writer.WriteString(part)
-		must(t, err)
+		must.Succeed(t, err)
 		time.Sleep(2 * w.patience.written)
 	}
-	must(t, writer.Close())
+	must.Succeed(t, writer.Close())
 	for _, report := range await(t, reports, "first half, second half") {
 		if report == "first half, " {
 			t.Error("the half-written file was reported")

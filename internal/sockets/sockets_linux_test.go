@@ -7,14 +7,9 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-)
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
+	"github.com/meshgate/meshgate/internal/testkit/must"
+)
 
 // pass gives up conn as a process would that starts this one.
 func pass(role Role, address string, conn interface {
@@ -23,13 +18,13 @@ func pass(role Role, address string, conn interface {
 },
 ) Socket {
 	defer conn.Close()
-	socket := must(Borrow(role, address, conn))
-	socket.FD = must(syscall.Dup(socket.FD))
+	socket := must.Get(Borrow(role, address, conn))
+	socket.FD = must.Get(syscall.Dup(socket.FD))
 	return socket
 }
 
 func listen() *net.TCPListener {
-	return must(net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}))
+	return must.Get(net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}))
 }
 
 func TestMatching(t *testing.T) {
@@ -59,25 +54,25 @@ func TestMatching(t *testing.T) {
 
 func TestOnlyActivatedSocketsOutliveTheStart(t *testing.T) {
 	activated, inherited := listen(), listen()
-	datagrams := must(net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)}))
+	datagrams := must.Get(net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)}))
 	address, udpAddress := activated.Addr().String(), datagrams.LocalAddr().String()
-	set := must(Adopt([]Socket{pass(Activated, "", activated), pass(Activated, "", datagrams), pass(Proxy, "127.0.0.1:0", inherited)}))
+	set := must.Get(Adopt([]Socket{pass(Activated, "", activated), pass(Activated, "", datagrams), pass(Proxy, "127.0.0.1:0", inherited)}))
 	defer set.Close()
 
-	if must(set.Listener(Metrics, "127.0.0.1:0")) != nil {
+	if must.Get(set.Listener(Metrics, "127.0.0.1:0")) != nil {
 		t.Error("the proxy's socket was given to the metrics")
 	}
-	listener := must(set.Listener(Proxy, "127.0.0.1:0"))
+	listener := must.Get(set.Listener(Proxy, "127.0.0.1:0"))
 	if listener.Addr().String() != inherited.Addr().String() {
 		t.Errorf("got %s, want %s", listener.Addr(), inherited.Addr())
 	}
 	listener.Close()
 	set.CloseInherited()
-	if must(set.Listener(Proxy, "127.0.0.1:0")) != nil {
+	if must.Get(set.Listener(Proxy, "127.0.0.1:0")) != nil {
 		t.Error("an inherited socket outlived the start")
 	}
 	for range 2 {
-		listener, conn := must(set.Listener(Proxy, address)), must(set.UDP(udpAddress))
+		listener, conn := must.Get(set.Listener(Proxy, address)), must.Get(set.UDP(udpAddress))
 		if listener.Addr().String() != address || conn.LocalAddr().String() != udpAddress {
 			t.Errorf("got %s and %s", listener.Addr(), conn.LocalAddr())
 		}
@@ -89,7 +84,7 @@ func TestOnlyActivatedSocketsOutliveTheStart(t *testing.T) {
 func TestAConnectedSocketIsRefused(t *testing.T) {
 	listener := listen()
 	defer listener.Close()
-	socket := pass(Activated, "", must(net.DialTCP("tcp", nil, listener.Addr().(*net.TCPAddr))))
+	socket := pass(Activated, "", must.Get(net.DialTCP("tcp", nil, listener.Addr().(*net.TCPAddr))))
 	defer release(socket)
 	if _, err := Adopt([]Socket{socket}); err == nil || !strings.Contains(err.Error(), "Accept=no") {
 		t.Errorf("got %v", err)

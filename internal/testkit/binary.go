@@ -11,6 +11,8 @@ import (
 	"strings"
 	"sync"
 	"testing"
+
+	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
 // binaryVariable names a meshgate binary to use in place of building one.
@@ -39,14 +41,14 @@ func Main(m *testing.M) {
 func Binary(t testing.TB) string {
 	t.Helper()
 	path, err := buildOnce()
-	check(t, err)
+	must.Succeed(t, err)
 	return path
 }
 
 // Root returns the directory that holds go.mod.
 func Root(t testing.TB) string {
 	t.Helper()
-	check(t, errModuleRoot)
+	must.Succeed(t, errModuleRoot)
 	return moduleRoot
 }
 

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/internal/testkit/process"
 )
 
@@ -163,7 +164,7 @@ func (g *Gateway) Addrs(protocol string) []string {
 func (g *Gateway) WriteConfig(text string) {
 	g.t.Helper()
 	draft := WriteFile(g.t, filepath.Dir(g.ConfigFile), "draft", text)
-	check(g.t, os.Rename(draft, g.ConfigFile))
+	must.Succeed(g.t, os.Rename(draft, g.ConfigFile))
 }
 
 // Control runs a command such as "status" or "reload" against this gateway.
@@ -184,7 +185,7 @@ func (g *Gateway) PID() int {
 // Signal sends a signal to the serving process.
 func (g *Gateway) Signal(signal os.Signal) {
 	g.t.Helper()
-	check(g.t, g.Process.SignalDescendant(g.PID(), signal))
+	must.Succeed(g.t, g.Process.SignalDescendant(g.PID(), signal))
 }
 
 // Wait waits until the serving process has exited. It returns the exit code

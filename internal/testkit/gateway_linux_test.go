@@ -7,6 +7,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/internal/testkit/process"
 )
 
@@ -39,8 +40,8 @@ func TestKillEndsAnOrphanedSuccessor(t *testing.T) {
 			first := Start(t, Program(t, "sh"), "-c", `"$0" sh -c 'echo $$; while sleep 1; do :; done' & wait`, Program(t, test.program))
 			Eventually(t, "the successor's ID", func() bool { return strings.HasSuffix(first.Log(), "\n") })
 			successor, err := strconv.Atoi(strings.TrimSpace(first.Log()))
-			check(t, err)
-			check(t, first.Signal(syscall.SIGKILL))
+			must.Succeed(t, err)
+			must.Succeed(t, first.Signal(syscall.SIGKILL))
 			<-first.Done()
 
 			g := &Gateway{t: t, Process: first}

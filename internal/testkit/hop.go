@@ -15,6 +15,7 @@ import (
 	"github.com/gorilla/websocket"
 
 	"github.com/meshgate/meshgate/internal/pki"
+	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
 // HopOptions describes a stand-in for a Receptor hop.
@@ -58,7 +59,7 @@ type Hop struct {
 func StartHop(t testing.TB, options HopOptions) *Hop {
 	t.Helper()
 	listener, err := net.Listen("tcp", cmp.Or(options.Address, "127.0.0.1:0"))
-	check(t, err)
+	must.Succeed(t, err)
 	if options.TLS == nil && options.Cert != nil {
 		options.TLS = options.Cert.ServerConfig()
 	}

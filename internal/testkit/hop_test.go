@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"go.uber.org/goleak"
+
+	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -27,7 +29,7 @@ func TestStandInsLinkOverEveryProtocol(t *testing.T) {
 			hop := StartHop(t, test.hop)
 			test.peer.Address, test.peer.Host = hop.Addr, "mesh.example.com"
 			link := test.peer.Connect(t)
-			check(t, link.Echo(100_000))
+			must.Succeed(t, link.Echo(100_000))
 			if greeter, _ := ClaimedNode(link.Greeting); greeter != "hop" || !slices.Equal(hop.Nodes(), []string{"exec"}) {
 				t.Errorf("greeted by %q, which knows %q", greeter, hop.Nodes())
 			}

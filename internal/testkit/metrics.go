@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
 // Get fetches a URL, with no proxy and on a connection of its own.
@@ -14,10 +16,10 @@ func Get(t testing.TB, url string) (status int, body string) {
 	t.Helper()
 	client := http.Client{Timeout: Patience, Transport: &http.Transport{DisableKeepAlives: true}}
 	response, err := client.Get(url)
-	check(t, err)
+	must.Succeed(t, err)
 	defer response.Body.Close()
 	content, err := io.ReadAll(response.Body)
-	check(t, err)
+	must.Succeed(t, err)
 	return response.StatusCode, string(content)
 }
 
@@ -30,7 +32,7 @@ func SumMetric(t testing.TB, exposition, name string, labels ...string) float64 
 		line = strings.TrimSpace(line)
 		if isSample(line, name, labels) {
 			value, err := strconv.ParseFloat(line[strings.LastIndexByte(line, ' ')+1:], 64)
-			check(t, err)
+			must.Succeed(t, err)
 			sum += value
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/internal/testkit/process"
 )
 
@@ -30,7 +31,7 @@ func InNamespace(t *testing.T) bool {
 	}
 	Program(t, "ip")
 	self, err := os.Executable()
-	check(t, err)
+	must.Succeed(t, err)
 	env := []string{insideVariable + "=1"}
 	if buildDir != "" {
 		env = append(env, binaryVariable+"="+Binary(t))

@@ -14,6 +14,7 @@ import (
 	"github.com/gorilla/websocket"
 
 	"github.com/meshgate/meshgate/internal/pki"
+	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
 // Peer is a stand-in for a Receptor node that dials in.
@@ -41,7 +42,7 @@ type Peer struct {
 func (p Peer) Connect(t testing.TB) *Link {
 	t.Helper()
 	link, err := p.Dial()
-	check(t, err)
+	must.Succeed(t, err)
 	t.Cleanup(func() { link.Close() })
 	return link
 }

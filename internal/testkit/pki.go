@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/meshgate/meshgate/internal/pki"
+	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
 // CA is a mesh's certificate authority whose errors fail the test.
@@ -16,7 +17,7 @@ type CA struct {
 func NewCA(t testing.TB, name string) *CA {
 	t.Helper()
 	ca, err := pki.NewCA(name)
-	check(t, err)
+	must.Succeed(t, err)
 	return &CA{CA: ca, t: t}
 }
 
@@ -30,7 +31,7 @@ func (ca *CA) Node(id string, hosts ...string) *pki.Leaf {
 func (ca *CA) Issue(request pki.Request) *pki.Leaf {
 	ca.t.Helper()
 	leaf, err := ca.CA.Issue(request)
-	check(ca.t, err)
+	must.Succeed(ca.t, err)
 	return leaf
 }
 
@@ -38,6 +39,6 @@ func (ca *CA) Issue(request pki.Request) *pki.Leaf {
 func CertFiles(t testing.TB, leaf *pki.Leaf) pki.Files {
 	t.Helper()
 	files, err := leaf.WriteFiles(t.TempDir(), "node")
-	check(t, err)
+	must.Succeed(t, err)
 	return files
 }

@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/meshgate/meshgate/internal/testkit/mesh"
+	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/internal/testkit/process"
 )
 
@@ -20,7 +21,7 @@ func StartMesh(t testing.TB, options mesh.Options) *Mesh {
 	t.Helper()
 	options.Receptor = Program(t, "receptor")
 	started, err := mesh.Start(options)
-	check(t, err)
+	must.Succeed(t, err)
 	t.Cleanup(func() {
 		defer started.Close()
 		if t.Failed() {
@@ -36,7 +37,7 @@ func StartMesh(t testing.TB, options mesh.Options) *Mesh {
 func (m *Mesh) StartNode(options mesh.NodeOptions) *mesh.Node {
 	m.t.Helper()
 	node, err := m.Mesh.StartNode(options)
-	check(m.t, err)
+	must.Succeed(m.t, err)
 	return node
 }
 
@@ -44,6 +45,6 @@ func (m *Mesh) StartNode(options mesh.NodeOptions) *mesh.Node {
 func (m *Mesh) Join(options mesh.NodeOptions) *mesh.Node {
 	m.t.Helper()
 	node := m.StartNode(options)
-	check(m.t, m.WaitPing(node.ID))
+	must.Succeed(m.t, m.WaitPing(node.ID))
 	return node
 }

@@ -6,23 +6,24 @@ import (
 	"testing"
 
 	"github.com/meshgate/meshgate/internal/testkit/mesh"
+	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
 func TestRealMeshRunsJobsWithNoGateway(t *testing.T) {
 	t.Parallel()
 	m := StartMesh(t, mesh.Options{Listeners: []mesh.Protocol{mesh.TLS}})
 	node := m.Join(mesh.NodeOptions{Peer: "tls://" + m.HopAddr(mesh.TLS)})
-	check(t, m.RunJob(node, 1<<20))
+	must.Succeed(t, m.RunJob(node, 1<<20))
 
 	job, err := m.StartJob(node)
-	check(t, err)
+	must.Succeed(t, err)
 	for _, want := range []int64{100_000, 200_000} {
-		check(t, job.Send(100_000))
+		must.Succeed(t, job.Send(100_000))
 		if got := job.Received(); got != want {
 			t.Errorf("the node has %d bytes, want %d", got, want)
 		}
 	}
-	check(t, job.Finish())
+	must.Succeed(t, job.Finish())
 	if node.Links() != 1 {
 		t.Errorf("the node made %d links", node.Links())
 	}
@@ -39,6 +40,6 @@ func TestNamespacesHaveOnlyTheirOwnDevices(t *testing.T) {
 		t.Errorf("the site has:\n%s", addresses)
 	}
 	listener, err := net.Listen("tcp", "10.0.0.1:0")
-	check(t, err)
+	must.Succeed(t, err)
 	listener.Close()
 }

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/internal/testkit/process"
 )
 
@@ -40,7 +41,7 @@ func RunCommand(t testing.TB, cmd *exec.Cmd) Result {
 	var stdout, stderr strings.Builder
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	cmd.WaitDelay = Patience
-	check(t, cmd.Start())
+	must.Succeed(t, cmd.Start())
 	watchdog := time.AfterFunc(Patience, func() { _ = cmd.Process.Kill() })
 	err := cmd.Wait()
 	result := Result{Stdout: stdout.String(), Stderr: stderr.String(), Code: cmd.ProcessState.ExitCode()}
@@ -48,7 +49,7 @@ func RunCommand(t testing.TB, cmd *exec.Cmd) Result {
 		t.Fatalf("%v did not end within %v: %v", cmd.Args, Patience, result)
 	}
 	if _, exited := errors.AsType[*exec.ExitError](err); !exited {
-		check(t, err)
+		must.Succeed(t, err)
 	}
 	return result
 }
@@ -69,7 +70,7 @@ func StartCommand(t testing.TB, cmd *exec.Cmd) *process.Process {
 func startLogged(t testing.TB, cmd *exec.Cmd, logFile string) *process.Process {
 	t.Helper()
 	started, err := process.Start(cmd, logFile)
-	check(t, err)
+	must.Succeed(t, err)
 	t.Cleanup(func() {
 		started.Kill()
 		if t.Failed() {

@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/internal/testkit/ports"
 )
 
@@ -57,7 +58,7 @@ func Program(t testing.TB, name string) string {
 func ShortDir(t testing.TB) string {
 	t.Helper()
 	dir, err := os.MkdirTemp("", "mg")
-	check(t, err)
+	must.Succeed(t, err)
 	t.Cleanup(func() { os.RemoveAll(dir) })
 	return dir
 }
@@ -66,7 +67,7 @@ func ShortDir(t testing.TB) string {
 func WriteFile(t testing.TB, dir, name, content string) string {
 	t.Helper()
 	path := filepath.Join(dir, name)
-	check(t, os.WriteFile(path, []byte(content), 0o644))
+	must.Succeed(t, os.WriteFile(path, []byte(content), 0o644))
 	return path
 }
 
@@ -75,7 +76,7 @@ func WriteFile(t testing.TB, dir, name, content string) string {
 func FreeAddr(t testing.TB) string {
 	t.Helper()
 	reservation, err := ports.Reserve()
-	check(t, err)
+	must.Succeed(t, err)
 	t.Cleanup(reservation.Release)
 	return reservation.Address()
 }
@@ -84,9 +85,9 @@ func FreeAddr(t testing.TB) string {
 func Port(t testing.TB, address string) int {
 	t.Helper()
 	_, text, err := net.SplitHostPort(address)
-	check(t, err)
+	must.Succeed(t, err)
 	port, err := strconv.Atoi(text)
-	check(t, err)
+	must.Succeed(t, err)
 	return port
 }
 
@@ -100,11 +101,4 @@ func WaitListening(t testing.TB, address string) {
 		}
 		return err == nil
 	})
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }

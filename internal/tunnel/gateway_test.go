@@ -16,6 +16,7 @@ import (
 
 	"github.com/meshgate/meshgate/internal/pki"
 	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
 func TestUntrustedCertificatesAreRefusedAndExplained(t *testing.T) {
@@ -71,14 +72,14 @@ func TestASiteWhoseCAIsDroppedKeepsItsLinksAndGetsNoMore(t *testing.T) {
 	r.reload(r.ca.Node("gateway", "127.0.0.1").Trusting(testkit.NewCA(t, "next").CA))
 	expectEnd(t, site.dial(hello), string(alertRecord(alertInternalError)), nil)
 	r.log.wait(t, "no longer trusted")
-	must(t, exchange(peer, far, 1000))
+	must.Succeed(t, exchange(peer, far, 1000))
 }
 
 // dialBare opens a tunnel with no Site to manage it.
 func (r *rig) dialBare(gateway netip.AddrPort, node string) (*outbound, error) {
 	files := testkit.CertFiles(r.t, r.ca.Node(node))
 	loaded, err := loadCredentials(r.store, files.Cert, files.Key, files.CA)
-	must(r.t, err)
+	must.Succeed(r.t, err)
 	tunnel, err := dialTunnel(r.t.Context(), gateway, loaded.siteTLS("gateway"), &quota{}, func() {})
 	if err == nil {
 		r.t.Cleanup(func() { tunnel.close(); <-tunnel.ended })
@@ -92,10 +93,10 @@ func TestLimitsHoldAcrossASitesTunnels(t *testing.T) {
 	for range maxTunnelsPerSite {
 		var err error
 		last, err = r.dialBare(r.direct(), "exec")
-		must(t, err)
+		must.Succeed(t, err)
 		for range maxStreamsPerSite / maxTunnelsPerSite {
 			raw, err := last.conn.OpenStream()
-			must(t, err)
+			must.Succeed(t, err)
 			say(t, raw, hello)
 		}
 	}
@@ -104,16 +105,16 @@ func TestLimitsHoldAcrossASitesTunnels(t *testing.T) {
 	}
 	testkit.Eventually(t, "the streams", func() bool { return len(r.arrivals) == maxStreamsPerSite })
 	extra, err := last.openStream()
-	must(t, err)
+	must.Succeed(t, err)
 	say(t, extra, hello)
 	expectEnd(t, extra, string(alertRecord(alertInternalError)), nil)
 	r.log.wait(t, "limit of 2048")
 
 	// Another site is not affected.
 	neighbour, err := r.dialBare(r.direct(), "neighbour")
-	must(t, err)
+	must.Succeed(t, err)
 	admitted, err := neighbour.openStream()
-	must(t, err)
+	must.Succeed(t, err)
 	say(t, admitted, hello)
 	testkit.Eventually(t, "the neighbour's stream", func() bool { return len(r.arrivals) == maxStreamsPerSite+1 })
 	for range len(r.arrivals) {
@@ -132,7 +133,7 @@ func TestASilentTunnelGivesWayToANewOne(t *testing.T) {
 	}
 	rig := newRig(t)
 	tunnel, err := rig.dialBare(rig.direct(), "exec")
-	must(t, err)
+	must.Succeed(t, err)
 	if stale, err := r.join(&inbound{site: "exec"}, tunnel.conn, tunnel.control); stale != silent || err != nil {
 		t.Errorf("got %p, %v; want %p", stale, err, silent)
 	}
@@ -142,10 +143,10 @@ func TestSourcesMustProveThemselvesUnderLoad(t *testing.T) {
 	r := newRig(t)
 	for range calmHandshakes {
 		_, err := r.gateway.gate.enter(r.socket.LocalAddr(), false)
-		must(t, err)
+		must.Succeed(t, err)
 	}
 	_, err := r.dialBare(r.direct(), "exec")
-	must(t, err)
+	must.Succeed(t, err)
 	if testutil.ToFloat64(r.gateway.metrics.retries) == 0 {
 		t.Error("no Retry was sent")
 	}
@@ -161,7 +162,7 @@ func TestTheGateBoundsEachSourceAndTheWhole(t *testing.T) {
 		for range maxHandshakesPerSource {
 			var err error
 			leave, err = enter(source)
-			must(t, err)
+			must.Succeed(t, err)
 		}
 		if _, err := enter(source); err == nil {
 			t.Fatal("one source passed its limit")
@@ -190,16 +191,16 @@ func TestOnlyTheTunnelsProtocolIsSpokenAndNeverResumed(t *testing.T) {
 	}
 	for range 2 {
 		conn, err := dial(alpn)
-		must(t, err)
+		must.Succeed(t, err)
 		control, err := conn.OpenStreamSync(t.Context())
-		must(t, err)
+		must.Succeed(t, err)
 		// A kind from a later version is skipped.
 		say(t, control, string(message{kind: kindPing, value: 7}.appendTo(message{kind: 200}.appendTo(nil))))
 		expect(t, control, string(message{kind: kindPong, value: 7}.appendTo(nil)))
 		if state := conn.ConnectionState(); state.Used0RTT || state.TLS.DidResume {
 			t.Error("the session was resumed")
 		}
-		must(t, control.Close())
+		must.Succeed(t, control.Close())
 		_, err = io.ReadAll(control)
 		if closed, ok := errors.AsType[*quic.ApplicationError](err); !ok || closed.ErrorCode != codeProtocolError {
 			t.Errorf("after the control stream ended: %v", err)

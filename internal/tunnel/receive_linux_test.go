@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
 func TestTrainsAreSplitIntoTheirPackets(t *testing.T) {
@@ -17,22 +18,22 @@ func TestTrainsAreSplitIntoTheirPackets(t *testing.T) {
 	defer sender.Close()
 	s.receiver.start(s.UDPConn)
 	raw, err := sender.SyscallConn()
-	must(t, err)
-	must(t, raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.IPPROTO_UDP, unix.UDP_SEGMENT, 4) }))
+	must.Succeed(t, err)
+	must.Succeed(t, raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.IPPROTO_UDP, unix.UDP_SEGMENT, 4) }))
 	if err != nil {
 		t.Skipf("skipped: the kernel cannot send trains: %v", err)
 	}
 	for _, train := range []string{"aaaabbbbccccdd", "", "e"} {
 		_, err := sender.WriteTo([]byte(train), s.LocalAddr())
-		must(t, err)
+		must.Succeed(t, err)
 	}
 
-	must(t, s.SetDeadline(time.Now().Add(testkit.Patience)))
+	must.Succeed(t, s.SetDeadline(time.Now().Add(testkit.Patience)))
 	packets := []ipv4.Message{{Buffers: [][]byte{make([]byte, 100)}}, {Buffers: [][]byte{make([]byte, 100)}}, {Buffers: [][]byte{make([]byte, 100)}}}
 	got := ""
 	for want := "aaaa bbbb cccc dd e "; got != want; {
 		n, err := s.ReadBatch(packets, 0)
-		must(t, err)
+		must.Succeed(t, err)
 		for _, packet := range packets[:n] {
 			got += string(packet.Buffers[0][:packet.N]) + " "
 			if len(got) > len(want) || packet.Addr.(*net.UDPAddr).String() != sender.LocalAddr().String() {

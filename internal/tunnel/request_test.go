@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 	"testing/iotest"
+
+	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
 const connectRequest = "CONNECT mesh.test:443 HTTP/1.1\r\nHost: mesh.test:443\r\n\r\n"
@@ -92,7 +94,7 @@ func TestConnectLeadsOnlyToTheGateway(t *testing.T) {
 			say(t, peer, hello[len(early):])
 			far := site.rig.accept()
 			expect(t, far, hello)
-			must(t, exchange(peer, far, 1000))
+			must.Succeed(t, exchange(peer, far, 1000))
 		}
 
 		peer := site.dial(connectRequest + "PROXY TCP4 10.0.0.1 10.0.0.2 1 2\r\n")
@@ -104,7 +106,7 @@ func TestConnectLeadsOnlyToTheGateway(t *testing.T) {
 func TestAWebRequestIsToldWhatThePortIsFor(t *testing.T) {
 	peer := newRig(t).startSite(transportQUIC).dial(requestCases["web request"].input)
 	response, err := http.ReadResponse(bufio.NewReader(peer), nil)
-	must(t, err)
+	must.Succeed(t, err)
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusMethodNotAllowed {
 		t.Error(response.Status)

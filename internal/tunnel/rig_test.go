@@ -22,19 +22,13 @@ import (
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/pki"
 	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
 func TestMain(m *testing.M) {
 	// Most of these tests wait for timers, so more can run than there are cores. -parallel still wins.
 	_ = flag.Set("test.parallel", "6")
 	goleak.VerifyTestMain(m)
-}
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 // journal is a log that tests can search.
@@ -109,17 +103,17 @@ func (r *rig) useCertificate(leaf *pki.Leaf) {
 func (r *rig) reload(leaf *pki.Leaf) {
 	r.useCertificate(leaf)
 	commit, err := r.gateway.Prepare(r.config)
-	must(r.t, err)
+	must.Succeed(r.t, err)
 	commit()
 }
 
 // startGateway starts a new gateway, and leads the path to it.
 func (r *rig) startGateway() {
 	gateway, err := NewGateway(r.config, r.store, r, r.logger)
-	must(r.t, err)
+	must.Succeed(r.t, err)
 	r.gateway, r.socket = gateway, listenUDP(r.t, "127.0.0.1:0")
-	must(r.t, gateway.Start(r.socket))
-	r.t.Cleanup(func() { must(r.t, gateway.Close()) })
+	must.Succeed(r.t, gateway.Start(r.socket))
+	r.t.Cleanup(func() { must.Succeed(r.t, gateway.Close()) })
 	r.path.leadTo(r.socket.LocalAddr())
 }
 
@@ -133,7 +127,7 @@ func (r *rig) ServeConn(conn net.Conn, transport, site string) {
 // listenTCP serves passthrough on the path's own port.
 func (r *rig) listenTCP() {
 	listener, err := net.Listen("tcp", r.path.address)
-	must(r.t, err)
+	must.Succeed(r.t, err)
 	r.t.Cleanup(func() { listener.Close() })
 	go func() {
 		for {
@@ -151,7 +145,7 @@ func (r *rig) accept() arrival {
 	select {
 	case a := <-r.arrivals:
 		r.t.Cleanup(func() { a.Close() })
-		must(r.t, a.SetDeadline(time.Now().Add(testkit.Patience)))
+		must.Succeed(r.t, a.SetDeadline(time.Now().Add(testkit.Patience)))
 		return a
 	case <-time.After(testkit.Patience):
 		r.t.Fatal("no connection reached the gateway")
@@ -175,13 +169,13 @@ func (r *rig) newSite(transport string, leaf *pki.Leaf, change ...func(*SiteOpti
 	}
 	log, logger := newJournal(r.t)
 	site, err := NewSite(options, r.store, logger)
-	must(r.t, err)
+	must.Succeed(r.t, err)
 	return &testSite{Site: site, rig: r, address: "127.0.0.1:0", journal: log}
 }
 
 func (s *testSite) start() *testSite {
 	listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(netip.MustParseAddrPort(s.address)))
-	must(s.rig.t, err)
+	must.Succeed(s.rig.t, err)
 	ctx, cancel := context.WithCancel(context.Background())
 	var serving sync.WaitGroup
 	serving.Go(func() { s.Serve(ctx, listener) })
@@ -207,9 +201,9 @@ func (s *testSite) dial(first string) *net.TCPConn {
 	t := s.rig.t
 	t.Helper()
 	conn, err := net.Dial("tcp", s.address)
-	must(t, err)
+	must.Succeed(t, err)
 	t.Cleanup(func() { conn.Close() })
-	must(t, conn.SetDeadline(time.Now().Add(testkit.Patience)))
+	must.Succeed(t, conn.SetDeadline(time.Now().Add(testkit.Patience)))
 	say(t, conn, first)
 	return conn.(*net.TCPConn)
 }
@@ -226,7 +220,7 @@ func (s *testSite) connect() (*net.TCPConn, arrival) {
 func say(t *testing.T, w io.Writer, text string) {
 	t.Helper()
 	_, err := io.WriteString(w, text)
-	must(t, err)
+	must.Succeed(t, err)
 }
 
 func expect(t *testing.T, r io.Reader, want string) {
@@ -275,6 +269,6 @@ func exchange(a, b net.Conn, size int) error {
 func listenUDP(t *testing.T, address string) *net.UDPConn {
 	t.Helper()
 	conn, err := net.ListenUDP("udp4", net.UDPAddrFromAddrPort(netip.MustParseAddrPort(address)))
-	must(t, err)
+	must.Succeed(t, err)
 	return conn
 }

@@ -14,6 +14,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -40,7 +41,7 @@ func TestBytesArriveWhole(t *testing.T) {
 		if far.transport != site.transport || far.transport == transportQUIC && far.site != "exec" {
 			t.Errorf("marked %q from %q", far.transport, far.site)
 		}
-		must(t, exchange(peer, far, 6<<20))
+		must.Succeed(t, exchange(peer, far, 6<<20))
 	})
 }
 
@@ -50,7 +51,7 @@ func TestHalfClosesPassThrough(t *testing.T) {
 		for _, ends := range [][2]duplex{{peer, far}, func() [2]duplex { p, f := site.connect(); return [2]duplex{f, p} }()} {
 			first, second := ends[0], ends[1]
 			say(t, first, "question")
-			must(t, first.CloseWrite())
+			must.Succeed(t, first.CloseWrite())
 			expectEnd(t, second, "question", nil)
 			answer := randomText(1 << 20)
 			go func() {
@@ -71,8 +72,8 @@ func TestResetsPassThroughAfterTheirBytes(t *testing.T) {
 				resetting, other = other, resetting
 			}
 			say(t, resetting, "last words")
-			must(t, resetting.SetLinger(0))
-			must(t, resetting.Close())
+			must.Succeed(t, resetting.SetLinger(0))
+			must.Succeed(t, resetting.Close())
 			expectEnd(t, other, "last words", syscall.ECONNRESET)
 		}
 		site.waitIdle()
@@ -86,7 +87,7 @@ func TestAnAlertReachesAPeerThatIsStillSending(t *testing.T) {
 			peer := site.dial(hello + randomText(3*ownWindow))
 			far := site.rig.accept()
 			say(t, far, alert)
-			must(t, far.Close())
+			must.Succeed(t, far.Close())
 			expect(t, peer, alert)
 		}
 		site.journal.wait(t, "no route for the name")
@@ -118,15 +119,15 @@ func TestAResetIsSeenWithoutReading(t *testing.T) {
 	written := flood(t, peer)
 	testkit.Eventually(t, "the stream to stall", func() bool { return written.Load() > 2*ownWindow })
 	stream := far.duplex.(*stream)
-	must(t, stream.Err())
-	must(t, peer.SetLinger(0))
-	must(t, peer.Close())
+	must.Succeed(t, stream.Err())
+	must.Succeed(t, peer.SetLinger(0))
+	must.Succeed(t, peer.Close())
 	testkit.Eventually(t, "the reset", func() bool { return errors.Is(stream.Err(), syscall.ECONNRESET) })
 }
 
 func TestDeadlinesAndCloseEndAStalledWrite(t *testing.T) {
 	_, far := newRig(t).startSite(transportQUIC).connect()
-	must(t, far.SetDeadline(time.Now().Add(300*time.Millisecond)))
+	must.Succeed(t, far.SetDeadline(time.Now().Add(300*time.Millisecond)))
 	var err error
 	for block := make([]byte, 1<<20); err == nil; {
 		_, err = far.Write(block)
@@ -134,7 +135,7 @@ func TestDeadlinesAndCloseEndAStalledWrite(t *testing.T) {
 	if _, readErr := far.Read(make([]byte, 1)); !errors.Is(err, os.ErrDeadlineExceeded) || !errors.Is(readErr, os.ErrDeadlineExceeded) {
 		t.Fatalf("Write: %v, Read: %v", err, readErr)
 	}
-	must(t, far.SetDeadline(time.Time{}))
+	must.Succeed(t, far.SetDeadline(time.Time{}))
 	time.AfterFunc(100*time.Millisecond, func() { far.Close() })
 	if _, err := far.Write(make([]byte, 64<<20)); !errors.Is(err, net.ErrClosed) {
 		t.Fatalf("Write: %v", err)
@@ -155,10 +156,10 @@ func TestAThousandStreamsOfWhichMostAreStalled(t *testing.T) {
 		peer, far := site.connect()
 		flood(t, peer)
 		_, err := io.CopyN(io.Discard, far, 1<<20)
-		must(t, err)
+		must.Succeed(t, err)
 	}
 	peer, far := site.connect()
-	must(t, exchange(peer, far, 1<<20))
+	must.Succeed(t, exchange(peer, far, 1<<20))
 	if got := r.gateway.roster.census(); got != (census{sites: 1, tunnels: 1, streams: 1007}) {
 		t.Errorf("the gateway counts %+v", got)
 	}
@@ -222,7 +223,7 @@ func TestClosingEitherEndDeliversTheLastBytes(t *testing.T) {
 	site := r.startSite(transportQUIC)
 	peer, far := site.connect()
 	say(t, far, "goodbye")
-	must(t, r.gateway.Close())
+	must.Succeed(t, r.gateway.Close())
 	expectEnd(t, peer, "goodbye", nil)
 	if _, err := far.Read(make([]byte, 1)); !errors.As(err, new(*proxy.CloseError)) {
 		t.Errorf("the proxy is told %v", err)
@@ -230,7 +231,7 @@ func TestClosingEitherEndDeliversTheLastBytes(t *testing.T) {
 
 	r.startGateway()
 	peer, far = site.connect()
-	must(t, exchange(peer, far, 100))
+	must.Succeed(t, exchange(peer, far, 100))
 	go site.stop()
 	expectEnd(t, far, "", nil)
 	expectEnd(t, peer, "", nil)

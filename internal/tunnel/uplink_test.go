@@ -13,6 +13,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/testutil"
 
 	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
 func TestTheTunnelFollowsANewSourcePort(t *testing.T) {
@@ -22,7 +23,7 @@ func TestTheTunnelFollowsANewSourcePort(t *testing.T) {
 		done := make(chan error)
 		go func() { done <- exchange(peer, far, 256<<10) }()
 		r.path.rebind()
-		must(t, <-done)
+		must.Succeed(t, <-done)
 	}
 	// An idle site has only its heartbeat to show the way.
 	before := far.RemoteAddr().String()
@@ -45,7 +46,7 @@ func TestAnUploadOutlivesAnOutageThatEndsOnANewAddress(t *testing.T) {
 	testkit.Eventually(t, "the site to doubt its tunnel", func() bool { return !site.uplink.isUp() })
 	r.path.rebind()
 	r.path.spoil(nil)
-	must(t, <-done)
+	must.Succeed(t, <-done)
 
 	peer.Close()
 	far.Close()
@@ -60,10 +61,10 @@ func TestTheSparePathsProbeMayReachAnotherReplica(t *testing.T) {
 	r.path.mu.Unlock()
 	r.startGateway()
 	tunnel, err := r.dialBare(netip.MustParseAddrPort(r.path.address), "exec")
-	must(t, err)
+	must.Succeed(t, err)
 	testkit.Eventually(t, "the probe", func() bool { return r.path.ports() == 2 })
 	for range 50 {
-		must(t, tunnel.confirm(t.Context()))
+		must.Succeed(t, tunnel.confirm(t.Context()))
 	}
 }
 
@@ -71,7 +72,7 @@ func TestTwoPercentLoss(t *testing.T) {
 	r := newRig(t)
 	r.path.spoil(oneIn(50))
 	peer, far := r.startSite(transportQUIC).connect()
-	must(t, exchange(peer, far, 1<<20))
+	must.Succeed(t, exchange(peer, far, 1<<20))
 	if r.path.drops() == 0 {
 		t.Error("the path lost nothing")
 	}
@@ -81,7 +82,7 @@ func TestAPathWithMTU1280(t *testing.T) {
 	r := newRig(t)
 	r.path.spoil(overMTU1280)
 	peer, far := r.startSite(transportQUIC).connect()
-	must(t, exchange(peer, far, 1<<20))
+	must.Succeed(t, exchange(peer, far, 1<<20))
 	if r.path.drops() != 0 {
 		t.Errorf("%d packets were too large; a failover to such a path would stall", r.path.drops())
 	}
@@ -103,7 +104,7 @@ func TestAutoFallsBackWhileUDPIsBlocked(t *testing.T) {
 		_, far := site.waitUp().connect()
 		return far.transport == transportQUIC
 	})
-	must(t, exchange(oldPeer, oldFar, 1000))
+	must.Succeed(t, exchange(oldPeer, oldFar, 1000))
 
 	// The tunnel still looks healthy, and must not swallow this one.
 	r.path.spoil(everything)
@@ -137,7 +138,7 @@ func TestAPeerIsToldWhenTheGatewayStaysAway(t *testing.T) {
 	raw, proxied := site.dial(hello), site.dial("CONNECT mesh.test:443 HTTP/1.1\r\n\r\n")
 	expectEnd(t, raw, string(alertRecord(alertInternalError)), nil)
 	answer, err := io.ReadAll(proxied)
-	must(t, err)
+	must.Succeed(t, err)
 	if text := string(answer); !strings.HasPrefix(text, "HTTP/1.1 502 ") || !strings.Contains(text, "UDP") || !strings.Contains(text, "refused") {
 		t.Errorf("the answer is %q", text)
 	}
@@ -158,7 +159,7 @@ func TestAnIdleSiteLearnsOfACrashFromAStatelessReset(t *testing.T) {
 	expectEnd(t, peer, "", syscall.ECONNRESET)
 	site.journal.wait(t, "the gateway has restarted")
 	peer, far := site.connect()
-	must(t, exchange(peer, far, 1000))
+	must.Succeed(t, exchange(peer, far, 1000))
 }
 
 func TestASiteRedialsAGatewayThatCameBackWithAnotherKey(t *testing.T) {
@@ -214,7 +215,7 @@ func TestSmallBuffersDrawOneWarning(t *testing.T) {
 	if _, _, err := bufferSizes(conn); err != nil {
 		t.Skipf("skipped: %v", err)
 	}
-	must(t, conn.SetReadBuffer(64<<10))
+	must.Succeed(t, conn.SetReadBuffer(64<<10))
 	log, logger := newJournal(t)
 	var check bufferCheck
 	check.inspect(conn, logger)

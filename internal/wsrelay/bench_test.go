@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
 // BenchmarkRoundTrip is for profiles, with -focus wsrelay: its time includes
@@ -12,7 +13,7 @@ func BenchmarkRoundTrip(b *testing.B) {
 	link := startGateway(b, "wss", echoing).peer("exec").Connect(b)
 	message := testkit.DataMessage(1300)
 	for b.Loop() {
-		check(b, link.Send(message))
+		must.Succeed(b, link.Send(message))
 		expect(b, link, message)
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/pki"
 	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -39,13 +40,6 @@ type gateway struct {
 	limits   proxy.Limits
 }
 
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func startGateway(t testing.TB, protocol string, options testkit.HopOptions) *gateway {
 	t.Helper()
 	g := &gateway{t: t, ca: testkit.NewCA(t, "mesh"), timeouts: proxy.DefaultTimeouts()}
@@ -62,7 +56,7 @@ func startGateway(t testing.TB, protocol string, options testkit.HopOptions) *ga
 	t.Cleanup(store.Close)
 	var err error
 	g.server, err = proxy.New(proxy.Options{Workers: 1})
-	check(t, err)
+	must.Succeed(t, err)
 	t.Cleanup(func() { g.server.Close() })
 	g.relay = New(store, nil)
 	g.apply()
@@ -86,7 +80,7 @@ func (g *gateway) apply() {
 		blocks[host] = g.block
 	}
 	handlers, commit, err := g.relay.Prepare(blocks)
-	check(g.t, err)
+	must.Succeed(g.t, err)
 	cfg := proxy.Config{
 		Listeners: []proxy.Listener{{Address: "127.0.0.1:0"}, {Address: "localhost:0", Plaintext: true}},
 		Timeouts:  g.timeouts, Limits: g.limits,
@@ -94,7 +88,7 @@ func (g *gateway) apply() {
 	for host, handler := range handlers {
 		cfg.Routes = append(cfg.Routes, proxy.Route{Host: host, Backends: g.backends[host], Handler: handler, AllowPlaintext: g.block.AllowUnauthenticated})
 	}
-	check(g.t, g.server.Apply(cfg))
+	must.Succeed(g.t, g.server.Apply(cfg))
 	commit()
 }
 
@@ -113,7 +107,7 @@ func (g *gateway) link(peer testkit.Peer) (atPeer, atHop *testkit.Link) {
 	atPeer, atHop = peer.Connect(g.t), g.hop.Accept()
 	if !peer.Silent {
 		_, err := atHop.Receive()
-		check(g.t, err)
+		must.Succeed(g.t, err)
 	}
 	return atPeer, atHop
 }
@@ -129,7 +123,7 @@ func (g *gateway) whileHeld(peer testkit.Peer, release func()) (link *testkit.Li
 	}()
 	testkit.Eventually(g.t, "the peer to be held", func() bool { return g.server.Stats().Routes[0].Held == 1 })
 	release()
-	check(g.t, <-dialled)
+	must.Succeed(g.t, <-dialled)
 	g.t.Cleanup(func() { link.Close() })
 	return link
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/gorilla/websocket"
 
 	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -88,7 +89,7 @@ func TestRandomMessagesAndFragmentsArriveWhole(t *testing.T) {
 				for _, m := range messages {
 					expect(t, ends[1], m)
 				}
-				check(t, <-written)
+				must.Succeed(t, <-written)
 			}
 		}
 	})
@@ -102,7 +103,7 @@ func TestPingLongAfterTheLastWriteIsAnswered(t *testing.T) {
 	for _, link := range []*testkit.Link{atPeer, atHop} {
 		errPong := errors.New("pong")
 		link.WS.SetPongHandler(func(text string) error { return fmt.Errorf("%w %s", errPong, text) })
-		check(t, link.WS.WriteControl(websocket.PingMessage, []byte("hello"), time.Now().Add(testkit.Patience)))
+		must.Succeed(t, link.WS.WriteControl(websocket.PingMessage, []byte("hello"), time.Now().Add(testkit.Patience)))
 		if _, err := link.Receive(); !errors.Is(err, errPong) || err.Error() != "pong hello" {
 			t.Errorf("got %v", err)
 		}
@@ -120,8 +121,8 @@ func TestCloseCodesAreCarried(t *testing.T) {
 				first, second = second, first
 			}
 			last := testkit.DataMessage(9000)
-			check(t, first.Send(last))
-			check(t, first.WS.WriteMessage(websocket.CloseMessage, websocket.FormatCloseMessage(code, "bye")))
+			must.Succeed(t, first.Send(last))
+			must.Succeed(t, first.WS.WriteMessage(websocket.CloseMessage, websocket.FormatCloseMessage(code, "bye")))
 			expect(t, second, last)
 			if text := expectClose(t, second, code); text != "bye" && code != websocket.CloseNoStatusReceived {
 				t.Errorf("code %d came with the text %q", code, text)
@@ -141,14 +142,14 @@ func TestAbruptEndsArePassedOn(t *testing.T) {
 			if strings.HasPrefix(string(reason), "backend") {
 				first, second = second, first
 			}
-			check(t, first.Send(last))
+			must.Succeed(t, first.Send(last))
 			if strings.HasSuffix(string(reason), "reset") {
 				expect(t, second, last)
 				socket := first.Conn
 				if secured, ok := socket.(interface{ NetConn() net.Conn }); ok {
 					socket = secured.NetConn()
 				}
-				check(t, errors.Join(socket.(*net.TCPConn).SetLinger(0), socket.Close()))
+				must.Succeed(t, errors.Join(socket.(*net.TCPConn).SetLinger(0), socket.Close()))
 			} else {
 				first.Close()
 				expect(t, second, last)
@@ -199,7 +200,7 @@ func TestBadFramesCloseTheirConnectionAlone(t *testing.T) {
 		expectClose(t, atHop, websocket.CloseGoingAway)
 	}
 	g.waitClosed(proxy.ReasonProtocolError, uint64(len(cases)))
-	check(t, bystander.Send([]byte("\x00still here")))
+	must.Succeed(t, bystander.Send([]byte("\x00still here")))
 	expect(t, bystanderHop, []byte("\x00still here"))
 }
 
@@ -207,7 +208,7 @@ func TestMessageTooBigForTCP(t *testing.T) {
 	t.Parallel()
 	g := startGateway(t, "tcp", manual)
 	atPeer, atHop := g.link(g.peer("exec"))
-	check(t, atPeer.Send(testkit.DataMessage(65536)))
+	must.Succeed(t, atPeer.Send(testkit.DataMessage(65536)))
 	expectClose(t, atPeer, websocket.CloseMessageTooBig)
 	if rest, err := io.ReadAll(atHop.Conn); err != nil || len(rest) > 0 {
 		t.Errorf("the hop got %d bytes, then %v", len(rest), err)
@@ -217,7 +218,7 @@ func TestMessageTooBigForTCP(t *testing.T) {
 func TestEmptyMessageFromTheHopNeverReachesThePeer(t *testing.T) {
 	eachBackend(t, manual, func(t *testing.T, g *gateway) {
 		atPeer, atHop := g.link(g.peer("exec"))
-		check(t, atHop.Send(nil))
+		must.Succeed(t, atHop.Send(nil))
 		expectClose(t, atPeer, websocket.CloseInternalServerErr)
 		expectClose(t, atHop, websocket.CloseProtocolError)
 		g.waitClosed(proxy.ReasonProtocolError, 1)
@@ -229,7 +230,7 @@ func TestEmptyMessageFromTheHopNeverReachesThePeer(t *testing.T) {
 func flood(t *testing.T, link *testkit.Link, frame []byte) (sent int) {
 	const farMoreThanSocketsHold = 256 << 20
 	for ; sent*len(frame) < farMoreThanSocketsHold; sent++ {
-		check(t, link.Conn.SetWriteDeadline(time.Now().Add(500*time.Millisecond)))
+		must.Succeed(t, link.Conn.SetWriteDeadline(time.Now().Add(500*time.Millisecond)))
 		if _, err := link.Conn.Write(frame); errors.Is(err, os.ErrDeadlineExceeded) {
 			return sent
 		} else if err != nil {

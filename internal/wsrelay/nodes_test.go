@@ -11,6 +11,7 @@ import (
 
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -30,19 +31,19 @@ func TestNothingReachesTheHopBeforeTheClaim(t *testing.T) {
 	eachBackend(t, manual, func(t *testing.T, g *gateway) {
 		atPeer, atHop := g.greeted(g.peer("first", "second"))
 		for _, early := range []string{"\x00data", "\x02{}", "\x03[]", "\x01{", "\x01" + `{"ForwardingNode":"first","UpdateEpoch":"x"}`} {
-			check(t, atPeer.Send([]byte(early)))
+			must.Succeed(t, atPeer.Send([]byte(early)))
 		}
 		claim := testkit.RouteUpdate("second")
-		check(t, atPeer.Send(claim))
+		must.Succeed(t, atPeer.Send(claim))
 		expect(t, atHop, claim)
 		if node := g.server.Connections()[0].Node; node != "second" {
 			t.Errorf("the connection is named %q", node)
 		}
 		passedOn := []byte("\x01" + `{"NodeID":"far away","ForwardingNode":"second"}`)
-		check(t, atPeer.Send(passedOn))
+		must.Succeed(t, atPeer.Send(passedOn))
 		expect(t, atHop, passedOn)
 
-		check(t, atPeer.Send(testkit.RouteUpdate("first")))
+		must.Succeed(t, atPeer.Send(testkit.RouteUpdate("first")))
 		expectClose(t, atPeer, websocket.ClosePolicyViolation)
 		expectClose(t, atHop, websocket.CloseGoingAway)
 		g.waitClosed(proxy.ReasonNodeMismatch, 1)
@@ -65,7 +66,7 @@ func TestFalseClaimsAreRefused(t *testing.T) {
 	for _, claim := range claims {
 		for _, kind := range []int{websocket.BinaryMessage, websocket.TextMessage} {
 			atPeer, atHop := g.greeted(g.peer("exec"))
-			check(t, atPeer.WS.WriteMessage(kind, []byte("\x01"+claim)))
+			must.Succeed(t, atPeer.WS.WriteMessage(kind, []byte("\x01"+claim)))
 			if text := expectClose(t, atPeer, websocket.ClosePolicyViolation); !strings.HasPrefix(text, "node_mismatch: ") {
 				t.Errorf("%.60s: the text is %q", claim, text)
 			}
@@ -73,7 +74,7 @@ func TestFalseClaimsAreRefused(t *testing.T) {
 		}
 	}
 	g.waitClosed(proxy.ReasonNodeMismatch, uint64(2*len(claims)))
-	check(t, victim.Send([]byte("\x00unharmed")))
+	must.Succeed(t, victim.Send([]byte("\x00unharmed")))
 	expect(t, victimHop, []byte("\x00unharmed"))
 }
 
@@ -101,8 +102,8 @@ func TestRulesApplyToTheClaimedNode(t *testing.T) {
 	g.apply()
 	for _, peer := range []testkit.Peer{g.peer("allowed", "denied"), g.plainPeer("")} {
 		atPeer, atHop := g.greeted(peer)
-		check(t, atPeer.Send([]byte("\x00early")))
-		check(t, atPeer.Send(testkit.RouteUpdate("denied")))
+		must.Succeed(t, atPeer.Send([]byte("\x00early")))
+		must.Succeed(t, atPeer.Send(testkit.RouteUpdate("denied")))
 		expectClose(t, atPeer, websocket.ClosePolicyViolation)
 		expectClose(t, atHop, websocket.CloseGoingAway)
 	}
@@ -123,7 +124,7 @@ func TestReloadAppliesRulesToLiveConnections(t *testing.T) {
 	abandoned := g.block
 	abandoned.DenyNodes = []string{"*"}
 	_, _, err := g.relay.Prepare(map[string]config.Relay{meshHost: abandoned})
-	check(t, err)
+	must.Succeed(t, err)
 	g.apply()
 	g.block.DenyNodes, g.block.AllowUnauthenticated = []string{"denied"}, false
 	g.apply()
@@ -131,17 +132,17 @@ func TestReloadAppliesRulesToLiveConnections(t *testing.T) {
 	expectClose(t, denied, websocket.ClosePolicyViolation)
 	expectClose(t, deniedHop, websocket.CloseGoingAway)
 	expectClose(t, anonymous, websocket.ClosePolicyViolation)
-	check(t, unclaimed.Send(testkit.RouteUpdate("denied")))
+	must.Succeed(t, unclaimed.Send(testkit.RouteUpdate("denied")))
 	expectClose(t, unclaimedHop, websocket.CloseGoingAway)
 	g.waitClosed(proxy.ReasonNodeDenied, 2)
-	check(t, kept.Send([]byte("\x00kept")))
+	must.Succeed(t, kept.Send([]byte("\x00kept")))
 	expect(t, keptHop, []byte("\x00kept"))
 }
 
 func TestRedialReplacesTheStaleLinkAcrossAReload(t *testing.T) {
 	eachBackend(t, echoing, func(t *testing.T, g *gateway) {
 		stale := g.peer("exec").Connect(t)
-		check(t, stale.Echo(1))
+		must.Succeed(t, stale.Echo(1))
 		g.apply()
 
 		// What follows the claim in one write must survive the wait for the hop.
@@ -149,12 +150,12 @@ func TestRedialReplacesTheStaleLinkAcrossAReload(t *testing.T) {
 		peer.Silent = true
 		fresh := peer.Connect(t)
 		_, err := fresh.Receive()
-		check(t, err)
+		must.Succeed(t, err)
 		_, err = fresh.Conn.Write(slices.Concat(clientFrame(ws.OpBinary, true, string(testkit.RouteUpdate("exec"))),
 			clientFrame(ws.OpBinary, true, "\x00one"), clientFrame(ws.OpBinary, false, "\x00t")))
-		check(t, err)
+		must.Succeed(t, err)
 		_, err = fresh.Conn.Write(clientFrame(ws.OpContinuation, true, "wo"))
-		check(t, err)
+		must.Succeed(t, err)
 		expect(t, fresh, []byte("\x00one"))
 		expect(t, fresh, []byte("\x00two"))
 		if text := expectClose(t, stale, websocket.CloseGoingAway); text != "replaced" {
@@ -177,11 +178,11 @@ func TestStaleLinkIsReplacedWhileItsPeerTakesNothing(t *testing.T) {
 func TestRepeatedReplacementWaitsAndCanBeAbandoned(t *testing.T) {
 	t.Parallel()
 	g := startGateway(t, "wss", echoing)
-	check(t, g.peer("exec").Connect(t).Echo(1))
+	must.Succeed(t, g.peer("exec").Connect(t).Echo(1))
 	began := time.Now()
-	check(t, g.peer("exec").Connect(t).Echo(1))
+	must.Succeed(t, g.peer("exec").Connect(t).Echo(1))
 	third := g.peer("exec").Connect(t)
-	check(t, third.Echo(1))
+	must.Succeed(t, third.Echo(1))
 	if took := time.Since(began); took < firstGap {
 		t.Errorf("two replacements within %v", took)
 	}
@@ -191,7 +192,7 @@ func TestRepeatedReplacementWaitsAndCanBeAbandoned(t *testing.T) {
 	g.relay.roster.mu.Unlock()
 	g.peer("exec").Connect(t).Close()
 	g.waitClosed(proxy.ReasonPeerClosed, 1)
-	check(t, third.Echo(1))
+	must.Succeed(t, third.Echo(1))
 }
 
 func TestWhoMayReplaceWhom(t *testing.T) {
@@ -201,17 +202,17 @@ func TestWhoMayReplaceWhom(t *testing.T) {
 	g.backends[otherHost] = []string{g.startHop(echoing).Addr}
 	g.apply()
 	first := g.peer("exec").Connect(t)
-	check(t, first.Echo(1))
+	must.Succeed(t, first.Echo(1))
 
 	expect(t, g.plainPeer("exec").Connect(t), []byte("\x03[]")) // the hop's own refusal
 	elsewhere := g.peer("exec")
 	elsewhere.Host = otherHost
-	check(t, elsewhere.Connect(t).Echo(1))
-	check(t, first.Echo(1))
+	must.Succeed(t, elsewhere.Connect(t).Echo(1))
+	must.Succeed(t, first.Echo(1))
 
 	g.backends[otherHost] = g.backends[meshHost]
 	g.apply()
-	check(t, elsewhere.Connect(t).Echo(1))
+	must.Succeed(t, elsewhere.Connect(t).Echo(1))
 	g.waitClosed(proxy.ReasonReplaced, 2)
 }
 
@@ -225,7 +226,7 @@ func TestRulesFollowAConnectionToItsNewRoute(t *testing.T) {
 	g.backends, g.block.DenyNodes = map[string][]string{meshHost: {g.hop.Addr}}, []string{"denied"}
 	g.apply()
 	expectClose(t, denied, websocket.ClosePolicyViolation)
-	check(t, kept.Send([]byte("\x00kept")))
+	must.Succeed(t, kept.Send([]byte("\x00kept")))
 	expect(t, keptHop, []byte("\x00kept"))
 }
 

@@ -17,6 +17,7 @@ import (
 
 	"github.com/meshgate/meshgate/internal/pki"
 	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -28,13 +29,13 @@ func (g *gateway) ask(request string) int {
 	g.t.Helper()
 	peer := g.peer("exec")
 	conn, err := tls.Dial("tcp", peer.Address, peer.Cert.ClientConfig(meshHost))
-	check(g.t, err)
+	must.Succeed(g.t, err)
 	g.t.Cleanup(func() { conn.Close() })
-	check(g.t, conn.SetDeadline(time.Now().Add(testkit.Patience)))
+	must.Succeed(g.t, conn.SetDeadline(time.Now().Add(testkit.Patience)))
 	_, err = io.WriteString(conn, request)
-	check(g.t, err)
+	must.Succeed(g.t, err)
 	response, err := http.ReadResponse(bufio.NewReader(conn), nil)
-	check(g.t, err)
+	must.Succeed(g.t, err)
 	defer response.Body.Close()
 	return response.StatusCode
 }
@@ -110,7 +111,7 @@ func TestWhatTheHopIsAsked(t *testing.T) {
 	request := atHop.Request
 	request.Header.Del(keyHeader)
 	var got strings.Builder
-	check(t, request.Header.Write(&got))
+	must.Succeed(t, request.Header.Write(&got))
 	want := "Authorization: Bearer b\r\nConnection: Upgrade\r\nOrigin: https://" + request.Host + "\r\n" +
 		"Sec-Websocket-Version: 13\r\nUpgrade: websocket\r\nX-Forwarded-For: 127.0.0.1\r\nX-Token: secret\r\n"
 	if got.String() != want || request.RequestURI != "/a%2Fb?c=d" {
@@ -150,7 +151,7 @@ func TestSessionsAreNotResumedPastAChangeOfCA(t *testing.T) {
 	g.block.ClientCA = testkit.CertFiles(t, testkit.NewCA(t, "next").Node("any")).CA
 	g.apply()
 	g.expectRefusal(peer, "bad certificate", proxy.ReasonBadCertificate, "none from client_ca")
-	check(t, live.Echo(1))
+	must.Succeed(t, live.Echo(1))
 }
 
 func TestStalledHandshakesTimeOut(t *testing.T) {
@@ -164,7 +165,7 @@ func TestStalledHandshakesTimeOut(t *testing.T) {
 
 	// This one stalls in TLS, when it is asked for its certificate.
 	socket, err := net.Dial("tcp", peer.Address)
-	check(t, err)
+	must.Succeed(t, err)
 	defer socket.Close()
 	stalling := peer.Cert.ClientConfig(meshHost)
 	stalling.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
@@ -177,7 +178,7 @@ func TestStalledHandshakesTimeOut(t *testing.T) {
 	_ = tls.Client(socket, stalling).Handshake() // It fails by design.
 	g.waitClosed(proxy.ReasonHelloTimeout, 3)
 	_, err = unclaimed.Receive()
-	check(t, err)
+	must.Succeed(t, err)
 	expectClose(t, unclaimed, websocket.ClosePolicyViolation)
 }
 
@@ -200,9 +201,9 @@ func TestPeerIsHeldUntilABackendIsUp(t *testing.T) {
 		}
 		peer := g.peer("exec")
 		impatient, err := tls.Dial("tcp", peer.Address, peer.Cert.ClientConfig(meshHost))
-		check(t, err)
+		must.Succeed(t, err)
 		_, err = io.WriteString(impatient, upgradeRequest)
-		check(t, err)
+		must.Succeed(t, err)
 		held(1)
 		impatient.Close()
 		g.waitClosed(proxy.ReasonPeerClosed, 1)
@@ -218,7 +219,7 @@ func TestPeerIsHeldUntilABackendIsUp(t *testing.T) {
 		}()
 		held(1)
 		g.startHop(testkit.HopOptions{Address: address})
-		check(t, <-served)
+		must.Succeed(t, <-served)
 	})
 }
 
@@ -236,7 +237,7 @@ func TestBackendCertificateIsVerified(t *testing.T) {
 		}
 		g.backends[meshHost], g.block.BackendServerName = []string{foreign.Addr, named.Addr}, "hop-a"
 		g.apply()
-		check(t, g.peer("exec").Connect(t).Echo(100))
+		must.Succeed(t, g.peer("exec").Connect(t).Echo(100))
 	}
 }
 
@@ -265,7 +266,7 @@ func TestHopsRefusalOfTheRequestGoesToThePeer(t *testing.T) {
 func TestSilentBackendIsGivenUpOn(t *testing.T) {
 	eachBackend(t, echoing, func(t *testing.T, g *gateway) {
 		frozen, err := net.Listen("tcp", "127.0.0.1:0")
-		check(t, err)
+		must.Succeed(t, err)
 		defer frozen.Close()
 		g.backends[meshHost], g.timeouts.BackendReply = []string{frozen.Addr().String()}, 2*time.Second
 		g.apply()
@@ -290,7 +291,7 @@ func TestHeldPeerFollowsAReloadToAnotherKindOfHop(t *testing.T) {
 		g.backends[meshHost] = []string{g.startHop(echoing).Addr}
 		g.apply()
 	})
-	check(t, link.Echo(100))
-	check(t, link.Send(testkit.DataMessage(65536)))
+	must.Succeed(t, link.Echo(100))
+	must.Succeed(t, link.Send(testkit.DataMessage(65536)))
 	expectClose(t, link, websocket.CloseMessageTooBig)
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/gobwas/ws"
 
 	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
 // scriptedSocket gives out one batch for each read, and keeps each write apart.
@@ -60,7 +61,7 @@ func securedSides(t *testing.T) (client, server *side) {
 	serverConfig.SessionTicketsDisabled = true
 	done := make(chan error)
 	go func() { done <- server.secure(tls.Server(server.wire, serverConfig)) }()
-	check(t, errors.Join(client.secure(tls.Client(client.wire, leaf.ClientConfig(meshHost))), <-done))
+	must.Succeed(t, errors.Join(client.secure(tls.Client(client.wire, leaf.ClientConfig(meshHost))), <-done))
 	for _, s := range []*side{client, server} {
 		socket := &scriptedSocket{}
 		s.wire.Conn, s.wire.waiter = socket, socket
@@ -78,8 +79,8 @@ func TestPumpWritesOncePerReadAndIdlesWithoutBuffers(t *testing.T) {
 	for range 3 {
 		scriptOf(peer).writes = nil
 		for range 20 {
-			check(t, peer.send(clientFrame(ws.OpBinary, false, string(make([]byte, 1000)))))
-			check(t, peer.send(clientFrame(ws.OpContinuation, true, string(make([]byte, 300)))))
+			must.Succeed(t, peer.send(clientFrame(ws.OpBinary, false, string(make([]byte, 1000)))))
+			must.Succeed(t, peer.send(clientFrame(ws.OpContinuation, true, string(make([]byte, 300)))))
 		}
 		scriptOf(from).batches = append(scriptOf(from).batches, slices.Concat(scriptOf(peer).writes...))
 	}

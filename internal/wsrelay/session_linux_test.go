@@ -10,6 +10,7 @@ import (
 	"github.com/gorilla/websocket"
 
 	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -26,13 +27,13 @@ func TestSlowReaderGetsEverythingBeforeAClose(t *testing.T) {
 	secondPeer, secondHop := g.link(g.peer("reads"))
 	for _, closer := range []*testkit.Link{firstPeer, secondHop} {
 		for range count {
-			check(t, closer.Send(payload))
+			must.Succeed(t, closer.Send(payload))
 		}
-		check(t, closer.WS.WriteMessage(websocket.CloseMessage, websocket.FormatCloseMessage(4000, "")))
+		must.Succeed(t, closer.WS.WriteMessage(websocket.CloseMessage, websocket.FormatCloseMessage(4000, "")))
 	}
 	time.Sleep(answerTime + 2*linger)
 	for _, reader := range []*testkit.Link{firstHop, secondPeer} {
-		check(t, reader.Send([]byte("\x00still talking")))
+		must.Succeed(t, reader.Send([]byte("\x00still talking")))
 		for range count {
 			expect(t, reader, payload)
 		}
@@ -50,6 +51,6 @@ func TestResetThatAWriteMeetsFirstIsStillAReset(t *testing.T) {
 	payload := testkit.DataMessage(16000)
 	flood(t, atPeer, clientFrame(ws.OpBinary, true, string(payload)))
 	flood(t, atHop, ws.MustCompileFrame(ws.NewBinaryFrame(payload)))
-	check(t, errors.Join(atPeer.Conn.(*net.TCPConn).SetLinger(0), atPeer.Conn.Close()))
+	must.Succeed(t, errors.Join(atPeer.Conn.(*net.TCPConn).SetLinger(0), atPeer.Conn.Close()))
 	g.waitClosed(proxy.ReasonPeerReset, 1)
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/kubetest"
+	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
 type cluster struct{ *kubetest.Cluster }
@@ -150,7 +151,7 @@ func (c cluster) testSidecar(t *testing.T) {
 	const namespace = "sidecar"
 	c.restrictedNamespace(t, namespace)
 	hop, err := os.ReadFile("testdata/hop.yaml")
-	must(t, err)
+	must.Succeed(t, err)
 	c.Apply(t, namespace, string(hop))
 	original := c.object(t, namespace, "deployment/mesh").at("spec.template")
 	c.Kubectl(t, "patch", "deployment/mesh", "--namespace", namespace, "--warnings-as-errors",

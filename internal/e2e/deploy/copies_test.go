@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
 var update = flag.Bool("update", false, "rewrite the files under deploy/ that are made from others")
@@ -18,7 +19,7 @@ const updateCommand = "go test ./internal/e2e/deploy -run Drift -update"
 func wantGenerated(t *testing.T, path, content string) {
 	t.Helper()
 	if *update {
-		must(t, os.WriteFile(deployPath(t, path), []byte(content), 0o644))
+		must.Succeed(t, os.WriteFile(deployPath(t, path), []byte(content), 0o644))
 	}
 	if readDeploy(t, path) != content {
 		t.Errorf("deploy/%s is out of date; run: %s", path, updateCommand)
@@ -45,7 +46,7 @@ func TestKustomizeDoesNotDrift(t *testing.T) {
 func TestKustomizeOverlay(t *testing.T) {
 	t.Parallel()
 	overlay := t.TempDir()
-	must(t, os.CopyFS(filepath.Join(overlay, "base"), os.DirFS(deployPath(t, "kustomize"))))
+	must.Succeed(t, os.CopyFS(filepath.Join(overlay, "base"), os.DirFS(deployPath(t, "kustomize"))))
 	testkit.WriteFile(t, overlay, "kustomization.yaml", `
 resources: [base]
 namespace: tower

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/internal/testkit/process"
 )
 
@@ -17,7 +18,7 @@ func TestPushDestinations(t *testing.T) {
 		t.Skip("skipped: push.sh needs a POSIX shell")
 	}
 	tools := t.TempDir()
-	must(t, os.WriteFile(filepath.Join(tools, "buildah"), []byte("#!/bin/sh\necho \"buildah $*\"\n"), 0o755))
+	must.Succeed(t, os.WriteFile(filepath.Join(tools, "buildah"), []byte("#!/bin/sh\necho \"buildah $*\"\n"), 0o755))
 	push := func(destination string) testkit.Result {
 		env := []string{"VERSION=", "PATH=" + tools + ":" + os.Getenv("PATH")}
 		return testkit.RunCommand(t, process.Command([]string{"sh", deployPath(t, "image/push.sh"), destination}, env))

@@ -10,17 +10,11 @@ import (
 	"testing"
 
 	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/internal/testkit/process"
 )
 
 func TestMain(m *testing.M) { testkit.Main(m) }
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 func deployPath(t *testing.T, path string) string {
 	t.Helper()
@@ -35,7 +29,7 @@ func chartDir(t *testing.T) string {
 func readDeploy(t *testing.T, path string) string {
 	t.Helper()
 	content, err := os.ReadFile(deployPath(t, path))
-	must(t, err)
+	must.Succeed(t, err)
 	return strings.ReplaceAll(string(content), "\r\n", "\n")
 }
 
@@ -48,10 +42,10 @@ func example(t *testing.T, name string) string {
 func valueSets(t *testing.T) map[string]string {
 	t.Helper()
 	everything, err := os.ReadFile("testdata/everything.yaml")
-	must(t, err)
+	must.Succeed(t, err)
 	sets := map[string]string{"defaults": "", "everything": string(everything)}
 	files, err := os.ReadDir(filepath.Join(chartDir(t), "examples"))
-	must(t, err)
+	must.Succeed(t, err)
 	for _, file := range files {
 		name := strings.TrimSuffix(file.Name(), ".yaml")
 		sets[name] = example(t, name)

@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
 // field is a part of a YAML document. The zero value is a part that is absent.
@@ -20,7 +22,7 @@ type manifests map[string]field
 func parseField(t *testing.T, text string) field {
 	t.Helper()
 	var document yaml.Node
-	must(t, yaml.Unmarshal([]byte(text), &document))
+	must.Succeed(t, yaml.Unmarshal([]byte(text), &document))
 	if len(document.Content) == 0 {
 		return field{}
 	}
@@ -36,7 +38,7 @@ func parseManifests(t *testing.T, text string) manifests {
 		if errors.Is(err, io.EOF) {
 			return objects
 		}
-		must(t, err)
+		must.Succeed(t, err)
 		object := field{document.Content[0]}
 		key := object.text("kind") + "/" + object.text("metadata.name")
 		if namespace := object.text("metadata.namespace"); namespace != "" && namespace != "awx" {

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
 // localContainer does a kubelet's job without isolation: it writes a
@@ -27,7 +28,7 @@ func newLocalContainer(t *testing.T, spec field) *localContainer {
 	var moves []string
 	for _, mount := range spec.at("volumeMounts").items() {
 		dir := filepath.Join(root, mount.text("name"))
-		must(t, os.Mkdir(dir, 0o700))
+		must.Succeed(t, os.Mkdir(dir, 0o700))
 		c.mounts[mount.text("name")] = dir
 		moves = append(moves, mount.text("mountPath")+"/", dir+"/")
 	}
@@ -56,7 +57,7 @@ func chartContainer(t *testing.T, objects manifests, ca *testkit.CA) *localConta
 			secret = map[string]string{"tls.crt": files.CA}
 		}
 		for key, source := range secret {
-			must(t, os.Link(source, filepath.Join(c.mounts[volume.text("name")], key)))
+			must.Succeed(t, os.Link(source, filepath.Join(c.mounts[volume.text("name")], key)))
 		}
 	}
 	return c
@@ -66,7 +67,7 @@ func (c *localContainer) writeConfig(t *testing.T, objects manifests) {
 	t.Helper()
 	for name, content := range objects["ConfigMap/meshgate"].at("data").entries() {
 		draft := testkit.WriteFile(t, c.mounts["config"], "draft", c.relocate.Replace(content.text("")))
-		must(t, os.Rename(draft, filepath.Join(c.mounts["config"], name)))
+		must.Succeed(t, os.Rename(draft, filepath.Join(c.mounts["config"], name)))
 	}
 }
 
@@ -108,7 +109,7 @@ func (c *localContainer) connectThrough(t *testing.T, service field, ca *testkit
 	testkit.StartHop(t, testkit.HopOptions{Address: "127.0.0.1:27199", Cert: ca.Node("mesh", "mesh.example.com")})
 	address := c.address(t, service.text("spec.ports.0.targetPort"))
 	link := testkit.Peer{Address: address, Host: "mesh.example.com", Cert: ca.Node("exec-1")}.Connect(t)
-	must(t, link.Echo(100_000))
+	must.Succeed(t, link.Echo(100_000))
 	wantText(t, c.exec(t, "status"), "mesh.example.com")
 	return link
 }
@@ -135,7 +136,7 @@ config:
 	testkit.Eventually(t, "the new route", func() bool {
 		return strings.Contains(container.exec(t, "status"), "added.example.com")
 	})
-	must(t, link.Echo(100_000))
+	must.Succeed(t, link.Echo(100_000))
 }
 
 func TestSidecarServesItsHop(t *testing.T) {

@@ -13,6 +13,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/internal/testkit/process"
 )
 
@@ -49,7 +50,7 @@ func (c *Cluster) Delete(t testing.TB, namespace, manifests string) {
 // Get decodes the JSON at an API path, such as /api/v1/nodes, into result.
 func (c *Cluster) Get(t testing.TB, path string, result any) {
 	t.Helper()
-	must(t, c.get(path, result))
+	must.Succeed(t, c.get(path, result))
 }
 
 // CreateNamespace creates a namespace unless it exists.
@@ -64,9 +65,9 @@ func (c *Cluster) ServiceAccountKubeconfig(t testing.TB, namespace, name string)
 	t.Helper()
 	reply, err := c.request(http.MethodPost, "/api/v1/namespaces/"+namespace+"/serviceaccounts/"+name+"/token",
 		"application/json", []byte(`{"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {}}`))
-	must(t, err)
+	must.Succeed(t, err)
 	var issued struct{ Status struct{ Token string } }
-	must(t, json.Unmarshal(reply, &issued))
+	must.Succeed(t, json.Unmarshal(reply, &issued))
 	return c.kubeconfig(t, issued.Status.Token, namespace)
 }
 
@@ -90,9 +91,9 @@ func (c *Cluster) eachObject(t testing.TB, namespace, manifests string, do func(
 		if errors.Is(err, io.EOF) {
 			return
 		}
-		must(t, err)
+		must.Succeed(t, err)
 		var object identity
-		must(t, document.Decode(&object))
+		must.Succeed(t, document.Decode(&object))
 		if object.Kind == "" {
 			continue
 		}
@@ -100,8 +101,8 @@ func (c *Cluster) eachObject(t testing.TB, namespace, manifests string, do func(
 			object.Metadata.Namespace = namespace
 		}
 		body, err := yaml.Marshal(&document)
-		must(t, err)
-		must(t, do(c.pathOf(t, object), body))
+		must.Succeed(t, err)
+		must.Succeed(t, do(c.pathOf(t, object), body))
 	}
 }
 

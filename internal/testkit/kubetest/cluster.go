@@ -134,10 +134,3 @@ func await(t testing.TB, what string, attempt func() error) {
 		time.Sleep(100 * time.Millisecond)
 	}
 }
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
 // CRD names a custom resource that meshgate takes routes from.
@@ -36,7 +37,7 @@ func (c *Cluster) InstallCRDs(t testing.TB, crds ...CRD) {
 		if err != nil {
 			t.Logf("using the minimal %s, as the upstream one is not at hand", crd.file)
 			manifest, err = minimalCRDs.ReadFile("testdata/" + crd.file)
-			must(t, err)
+			must.Succeed(t, err)
 		}
 		c.Apply(t, "", string(manifest))
 	}

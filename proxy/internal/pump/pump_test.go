@@ -13,6 +13,8 @@ import (
 
 	"go.uber.org/goleak"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -39,18 +41,11 @@ func engines() map[string]func() (Engine, error) {
 	return all
 }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 func newRig(t testing.TB, newEngine func() (Engine, error)) *rig {
-	front := must(ListenTCP("127.0.0.1:0"))
-	r := &rig{engine: must(newEngine()), front: front.Addr().String(), ended: make(chan Ending, 64)}
-	r.backend = must(ListenTCP("127.0.0.1:0")).(*net.TCPListener)
-	listener := must(r.engine.Listen(front, r))
+	front := must.Get(ListenTCP("127.0.0.1:0"))
+	r := &rig{engine: must.Get(newEngine()), front: front.Addr().String(), ended: make(chan Ending, 64)}
+	r.backend = must.Get(ListenTCP("127.0.0.1:0")).(*net.TCPListener)
+	listener := must.Get(r.engine.Listen(front, r))
 	r.engine.Start()
 	t.Cleanup(func() {
 		listener.Close()
@@ -91,14 +86,14 @@ func (j *joiner) Tallies() (own, shared *Tally) { return &j.tally, &j.rig.total 
 // connect returns the two ends of a new pair, through which one byte has gone.
 func (r *rig) connect() (ends [2]*net.TCPConn) {
 	deadline := time.Now().Add(patience)
-	ends[Peer] = must(net.Dial("tcp", r.front)).(*net.TCPConn)
-	must(ends[Peer].Write([]byte{0}))
+	ends[Peer] = must.Get(net.Dial("tcp", r.front)).(*net.TCPConn)
+	must.Get(ends[Peer].Write([]byte{0}))
 	_ = r.backend.SetDeadline(deadline)
-	ends[Backend] = must(r.backend.AcceptTCP())
+	ends[Backend] = must.Get(r.backend.AcceptTCP())
 	for _, end := range ends {
 		_ = end.SetDeadline(deadline)
 	}
-	must(ends[Backend].Read(make([]byte, 1)))
+	must.Get(ends[Backend].Read(make([]byte, 1)))
 	return ends
 }
 
@@ -258,7 +253,7 @@ func BenchmarkPump(b *testing.B) {
 			}()
 			b.SetBytes(1 << 20)
 			for b.Loop() {
-				must(ends[Peer].Write(noise[:1<<20]))
+				must.Get(ends[Peer].Write(noise[:1<<20]))
 			}
 			ends[Peer].Close()
 			if n := <-done; n != int64(b.N)<<20 {
@@ -272,8 +267,8 @@ func BenchmarkPump(b *testing.B) {
 			b.ReportAllocs()
 			for b.Loop() {
 				for side, end := range ends {
-					must(end.Write(message))
-					must(io.ReadFull(ends[1-side], message))
+					must.Get(end.Write(message))
+					must.Get(io.ReadFull(ends[1-side], message))
 				}
 			}
 		})
