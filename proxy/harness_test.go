@@ -19,6 +19,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/internal/testkit/clienthello"
 	"github.com/meshgate/meshgate/proxy"
 	"github.com/meshgate/meshgate/tlsutil"
 )
@@ -303,26 +304,8 @@ func hello(name string) []byte {
 	if known, ok := hellos.Load(name); ok {
 		return known.([]byte)
 	}
-	known, _ := hellos.LoadOrStore(name, helloFor(&tls.Config{ServerName: name, InsecureSkipVerify: true}))
+	known, _ := hellos.LoadOrStore(name, clienthello.For(&tls.Config{ServerName: name, InsecureSkipVerify: true}))
 	return known.([]byte)
-}
-
-func helloFor(config *tls.Config) []byte {
-	var capture helloCapture
-	_ = tls.Client(&capture, config).Handshake()
-	return capture.written
-}
-
-type helloCapture struct {
-	net.Conn
-	written []byte
-}
-
-func (c *helloCapture) Read([]byte) (int, error) { return 0, io.EOF }
-
-func (c *helloCapture) Write(data []byte) (int, error) {
-	c.written = append(c.written, data...)
-	return len(data), nil
 }
 
 type logLine map[string]string

@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/testkit/clienthello"
 	"github.com/meshgate/meshgate/proxy"
 	"github.com/meshgate/meshgate/tlsutil"
 )
@@ -56,7 +57,7 @@ func inRecords(hello []byte, size int) (records []byte) {
 }
 
 func paddedHello(size int) []byte {
-	return helloFor(&tls.Config{ServerName: meshName, NextProtos: slices.Repeat([]string{strings.Repeat("p", 255)}, size/256)})
+	return clienthello.For(&tls.Config{ServerName: meshName, NextProtos: slices.Repeat([]string{strings.Repeat("p", 255)}, size/256)})
 }
 
 func TestHelloInPieces(t *testing.T) {

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/internal/testkit/clienthello"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
@@ -36,12 +37,7 @@ func serveExpect(t *testing.T, result testkit.Result, code int, texts ...string)
 
 // serveHello returns the ClientHello that crypto/tls sends for a name.
 func serveHello(name string) []byte {
-	client, server := net.Pipe()
-	defer server.Close()
-	go tls.Client(client, &tls.Config{ServerName: name}).Handshake() //nolint:errcheck // It ends when the pipe does.
-	hello := make([]byte, 16<<10)
-	n, _ := server.Read(hello)
-	return hello[:n]
+	return clienthello.For(&tls.Config{ServerName: name})
 }
 
 // serveEcho starts a backend that returns every byte, the hello included.

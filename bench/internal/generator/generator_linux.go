@@ -5,12 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/netip"
 	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/meshgate/meshgate/internal/testkit/clienthello"
 )
 
 // ServerName is the name in the clients' hello.
@@ -217,17 +218,5 @@ func result(n uintptr, errno unix.Errno) (int, error) {
 
 // clientHello returns a hello like Receptor's: about 300 bytes, with no ALPN.
 func clientHello() []byte {
-	var capture writeCapture
-	_ = tls.Client(&capture, &tls.Config{ServerName: ServerName, CurvePreferences: []tls.CurveID{tls.X25519}}).Handshake()
-	return capture.written
-}
-
-type writeCapture struct {
-	net.Conn
-	written []byte
-}
-
-func (c *writeCapture) Write(data []byte) (int, error) {
-	c.written = append(c.written, data...)
-	return 0, io.ErrClosedPipe
+	return clienthello.For(&tls.Config{ServerName: ServerName, CurvePreferences: []tls.CurveID{tls.X25519}})
 }

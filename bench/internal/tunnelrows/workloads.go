@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/meshgate/meshgate/bench/internal/rig"
+	"github.com/meshgate/meshgate/internal/testkit/clienthello"
 	"github.com/meshgate/meshgate/internal/testkit/mesh"
 )
 
@@ -89,19 +90,9 @@ func readRecord(r io.Reader) ([]byte, error) {
 	return record, err
 }
 
-func clientHello() ([]byte, error) {
-	client, server := net.Pipe()
-	defer server.Close()
-	go func() { _ = tls.Client(client, &tls.Config{ServerName: backendHost}).Handshake() }()
-	return readRecord(server)
-}
-
 // open returns a connection that the backend has answered. It ends after duration, or with ctx.
 func (w way) open(ctx context.Context, mode byte, duration time.Duration) (conn net.Conn, closeConn func(), err error) {
-	hello, err := clientHello()
-	if err != nil {
-		return nil, nil, err
-	}
+	hello := clienthello.For(&tls.Config{ServerName: backendHost})
 	if conn, err = (&net.Dialer{Timeout: patience}).DialContext(ctx, "tcp", net.JoinHostPort(w.host, w.port)); err != nil {
 		return nil, nil, err
 	}
