@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -41,8 +42,10 @@ func Isolate() (code int, done bool) {
 		fmt.Fprintf(os.Stderr, "bench: no network namespace (%v); going on with this machine's loopback and its settings\n", err)
 		return 0, false
 	}
-	// The inner process gets the terminal's interrupt too, and cleans up.
-	signal.Ignore(os.Interrupt)
+	// Dying here would kill the inner process before it has cleaned up.
+	stopped, stop := signal.NotifyContext(context.Background(), os.Interrupt, unix.SIGTERM)
+	defer stop()
+	context.AfterFunc(stopped, func() { _ = inner.Process.Signal(os.Interrupt) })
 	if exit, failed := errors.AsType[*exec.ExitError](inner.Wait()); failed {
 		return max(exit.ExitCode(), 1), true
 	}
