@@ -11,7 +11,7 @@ var fixes = map[proxy.Reason]string{
 	proxy.ReasonNoRoute:        "Add a route for this name, or correct the peer's address. A peer that dials an IP sends no SNI and needs an IP or * route.",
 	proxy.ReasonDenied:         "Add the peer's address to the route's allow_from. Behind a load balancer, set accept_proxy_from so that the true address is seen.",
 	proxy.ReasonOverLimit:      "Raise the setting under limits that was reached, or the descriptor limit. A whole site may share one source address.",
-	proxy.ReasonNoBackend:      "Start the hop, or correct the route's backend address and port.",
+	proxy.ReasonNoBackend:      "Start the hop, or correct the route's backend address and port. On a relay, check backend_ca and backend_server_name too.",
 	proxy.ReasonBackendSilent:  "The backend accepts and never answers. Check that the port is the hop's listener, and that the hop is not hung.",
 	proxy.ReasonBadCertificate: "Give the peer an unexpired certificate from the relay's client_ca, and make sure that the peer trusts the relay's certificate.",
 	proxy.ReasonNodeMismatch:   "Set the node's ID to the one in its certificate, or issue a certificate for the ID that it uses.",

@@ -56,11 +56,11 @@ func BindFlags(set *pflag.FlagSet) *Flags {
 	set.Var(&keywordFlag{&f.LogLevel, []string{"debug", "info", "warn", "error"}}, "log-level", "log from `LEVEL` up: debug, info, warn or error")
 	set.Var(&keywordFlag{&f.Engine, []string{"auto", "portable"}}, "engine", "move bytes with `ENGINE`: auto (epoll and splice on Linux) or portable")
 	set.BoolVar(&f.Kubernetes, "kubernetes", false, "take routes from the cluster")
-	set.StringVar(&f.Kubeconfig, "kubeconfig", "", "reach the cluster through `FILE` (default in-cluster)")
+	set.StringVar(&f.Kubeconfig, "kubeconfig", "", "reach the cluster through `FILE` (default kubectl's, else in-cluster)")
 	set.Var(&listFlag{items: &f.Namespaces, split: splitList}, "namespace", "watch namespace `NS`; repeatable (default the gateway's own)")
 	set.BoolVar(&f.AllNamespaces, "all-namespaces", false, "watch every namespace")
 	set.Var(&listFlag{items: &f.IngressClasses, split: splitList}, "ingress-class", "serve Ingresses of class `NAME`; repeatable")
-	set.StringVar(&f.PublishService, "publish-service", "", "copy the address of Service `NS/NAME` into the status of our Ingresses")
+	set.StringVar(&f.PublishService, "publish-service", "", "copy the address of Service `NS/NAME` into the status of served Ingresses")
 	return f
 }
 

@@ -49,7 +49,7 @@ func (p *probe) judgeStatus() verdict {
 	case status == http.StatusNotFound, status == http.StatusMisdirectedRequest:
 		return v.withFix("Make the host and path in the peer's address match the route and the ws-listener's path.")
 	case status >= http.StatusInternalServerError:
-		return v.withFix("Start the hop, or correct the backend address and protocol that the relay or proxy uses for it.")
+		return v.withFix("Start the hop, or correct the backend address and protocol that the relay or proxy uses for it. On a relay, check backend_ca and backend_server_name too.")
 	default:
 		return v.withFix("Point the route at the hop's ws-listener, and have any proxy on the way forward the Upgrade and Connection headers.")
 	}
