@@ -35,7 +35,8 @@ func TestPeersRunMutualTLSThroughTheGateway(t *testing.T) {
 				t.Errorf("the peer saw a certificate for %v", got)
 			}
 			peer := link.Conn.LocalAddr().String()
-			link.Close()
+			// After a TLS close alert, the hop's FIN could overtake the peer's.
+			link.Conn.(*tls.Conn).NetConn().Close()
 			line := gateway.WaitLog("connection closed", "peer", peer, "sni", serveHost, "route", serveHost, "backend", hop.Addr)
 			if line.Int("bytes_to_backend") < 1<<20 || line.Int("bytes_to_peer") < 1<<20 || line.Int("id") < 0 ||
 				line.Text("backend_local") == "" || line.Text("duration") == "" || !strings.HasPrefix(line.Text("reason"), "peer_") {
