@@ -136,7 +136,9 @@ func (l *lab) launch(prepare func(in *instance) ([]string, error)) (*instance, e
 		argv, err = prepare(in)
 	}
 	if err == nil {
-		in.process, err = process.Start(process.Command(append(l.launcher(), argv...), nil), filepath.Join(in.dir, "log"))
+		// A home of its own keeps the user's configuration out.
+		cmd := process.Command(append(l.launcher(), argv...), []string{"HOME=" + in.dir, "XDG_CONFIG_HOME=" + in.dir})
+		in.process, err = process.Start(cmd, filepath.Join(in.dir, "log"))
 	}
 	if err == nil {
 		err = in.waitListening()
