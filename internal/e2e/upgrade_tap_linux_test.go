@@ -107,11 +107,24 @@ func upgradeTapForward(from, to int) bool {
 	if n == 0 {
 		log.Fatal("tap: the link closed")
 	}
-	for data, rights := data[:n], control[:controlSize]; len(data) > 0; data, rights = data[n:], nil {
-		n, err = syscall.SendmsgN(to, data, rights, nil, 0)
-		upgradeTapCheck(err)
+	// A read joins earlier writes to the frame header that carries descriptors,
+	// and ends with it. They must stay with that header, where the reader looks.
+	const frameHeaderSize = 6
+	header := n
+	if controlSize > 0 {
+		header -= frameHeaderSize
 	}
+	upgradeTapSend(to, data[:header], nil)
+	upgradeTapSend(to, data[header:n], control[:controlSize])
 	return controlSize > 0
+}
+
+func upgradeTapSend(to int, data, rights []byte) {
+	for len(data) > 0 {
+		n, err := syscall.SendmsgN(to, data, rights, nil, 0)
+		upgradeTapCheck(err)
+		data, rights = data[n:], nil
+	}
 }
 
 func upgradeTapCheck(err error) {
