@@ -211,7 +211,8 @@ func testCheck(t *testing.T, cluster *kubetest.Cluster) {
 		t.Errorf("want a warning: %v", result)
 	}
 	var events struct{ Items []event }
-	if cluster.Get(t, "/api/v1/namespaces/check/events", &events); len(events.Items) > 0 {
+	// The API server writes Events of its own now and then.
+	if cluster.Get(t, "/api/v1/namespaces/check/events?fieldSelector=source=meshgate", &events); len(events.Items) > 0 {
 		t.Errorf("check wrote Events: %+v", events.Items)
 	}
 }

@@ -176,7 +176,7 @@ func (s *site) awaitWarnings(kind, name, reason string) []event {
 	s.t.Helper()
 	var list struct{ Items []event }
 	testkit.Eventually(s.t, "a "+reason+" Event on "+kind+" "+name, func() bool {
-		s.cluster.Get(s.t, "/api/v1/namespaces/"+s.namespace+"/events?fieldSelector=type=Warning,reason="+reason+
+		s.cluster.Get(s.t, "/api/v1/namespaces/"+s.namespace+"/events?fieldSelector=source=meshgate,type=Warning,reason="+reason+
 			",involvedObject.kind="+kind+",involvedObject.name="+name, &list)
 		return len(list.Items) > 0
 	})
