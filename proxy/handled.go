@@ -203,7 +203,7 @@ func (c *Conn) watchSilence() {
 	owner, timeouts := c.owner, c.Timeouts()
 	age := time.Since(owner.started)
 	owner.mu.Lock()
-	admitted, stopping := owner.admitted, owner.extra.verdict != nil
+	admitted, open, stopping := owner.admitted, owner.stage == stageOpen, owner.extra.verdict != nil
 	owner.mu.Unlock()
 
 	left := timeouts.Idle - (age - time.Duration(c.lastWrite.Load()))
@@ -215,7 +215,7 @@ func (c *Conn) watchSilence() {
 		c.watchAgain(min(timeouts.Hello-age, timeouts.Idle))
 	case left > 0:
 		c.watchAgain(min(left, time.Minute)) // A reload may shorten the timeout.
-	case owner.info().State == stageNames[stageOpen]:
+	case open:
 		owner.interrupt(&CloseError{Reason: ReasonIdle})
 	default:
 		c.watchAgain(timeouts.Idle)
