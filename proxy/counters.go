@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -69,13 +70,15 @@ func (rc *routeCounters) stats() RouteStats {
 // connection, so that a scrape sees how they ended.
 const retention = 5 * time.Minute
 
-// counterSet holds the counters of every route that exists or recently did.
+// counterSet holds the counters of the routes that a peer has used. The others
+// have none, so that routes which come and go leave nothing behind.
 type counterSet struct {
 	unrouted routeCounters
 
 	mu     sync.Mutex
+	table  *table
 	byHost map[string]*routeCounters
-	// removed holds when each removed route was last in use.
+	// removed holds when each route that table lacks was last in use.
 	removed map[string]time.Time
 }
 
@@ -85,50 +88,45 @@ func (cs *counterSet) of(host string) *routeCounters {
 	}
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
-	if cs.byHost == nil {
-		cs.byHost = map[string]*routeCounters{}
-	}
 	if cs.byHost[host] == nil {
 		cs.byHost[host] = &routeCounters{}
 	}
-	delete(cs.removed, host)
+	if cs.table.byHost[host] == nil {
+		cs.removed[host] = time.Now()
+	}
 	return cs.byHost[host]
 }
 
-// noteRemoved starts the retention of the routes that the table lacks.
-func (cs *counterSet) noteRemoved(t *table) {
+// follow starts the retention of the routes that t lacks, and ends that of the
+// ones it brings back. It must come before t serves a peer.
+func (cs *counterSet) follow(t *table) {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
-	if cs.removed == nil {
-		cs.removed = map[string]time.Time{}
+	if cs.table == nil {
+		cs.byHost, cs.removed = map[string]*routeCounters{}, map[string]time.Time{}
 	}
+	cs.table = t
 	for host := range cs.byHost {
-		if _, known := cs.removed[host]; !known && t.byHost[host] == nil {
+		if t.byHost[host] != nil {
+			delete(cs.removed, host)
+		} else if _, known := cs.removed[host]; !known {
 			cs.removed[host] = time.Now()
 		}
 	}
 }
 
-// prune forgets the removed routes that nothing has used for a while, or ever.
+// prune forgets the removed routes that nothing has used for a while.
 func (cs *counterSet) prune(now time.Time) {
-	const settling = time.Second // An arrival may still have the old table.
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
 	for host, lastUsed := range cs.removed {
-		counters, idle := cs.byHost[host], now.Sub(lastUsed)
-		if counters.active.Load() > 0 {
+		if cs.byHost[host].active.Load() > 0 {
 			cs.removed[host] = now
-		} else if idle > retention || idle > settling && counters.unused() {
+		} else if now.Sub(lastUsed) > retention {
 			delete(cs.removed, host)
 			delete(cs.byHost, host)
 		}
 	}
-}
-
-func (rc *routeCounters) unused() bool {
-	rc.mu.Lock()
-	defer rc.mu.Unlock()
-	return rc.closed == nil && rc.active.Load() == 0
 }
 
 func (cs *counterSet) all() map[string]*routeCounters {
@@ -145,18 +143,19 @@ func (s *Server) Stats() Stats {
 		Opening:  s.opening.Size().Count,
 	}
 	stats.Admitted, stats.MaxConnections = s.gate.Usage()
-	table := s.table.Load()
-	for host, counters := range s.counters.all() {
-		r := table.byHost[host]
-		if r == nil && counters.unused() {
-			continue
-		}
-		entry := counters.stats()
-		entry.Host, entry.Removed = host, r == nil
-		if r != nil {
-			entry.Source, entry.Terminated, entry.Backends = r.Source, r.Handler != nil, r.backendStats()
-		}
+	table, used := s.table.Load(), s.counters.all()
+	var untouched routeCounters
+	for host, r := range table.byHost {
+		entry := cmp.Or(used[host], &untouched).stats()
+		entry.Host, entry.Source, entry.Terminated, entry.Backends = host, r.Source, r.Handler != nil, r.backendStats()
 		stats.Routes = append(stats.Routes, entry)
+	}
+	for host, counters := range used {
+		if table.byHost[host] == nil {
+			entry := counters.stats()
+			entry.Host, entry.Removed = host, true
+			stats.Routes = append(stats.Routes, entry)
+		}
 	}
 	slices.SortFunc(stats.Routes, func(a, b RouteStats) int { return strings.Compare(a.Host, b.Host) })
 	return stats

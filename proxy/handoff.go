@@ -92,7 +92,6 @@ func (s *Server) TakeOver(link *net.UnixConn, commit func() error) (int, error) 
 			return s.restore(pair, record)
 		}))
 	}
-	s.counters.noteRemoved(s.table.Load())
 	if err == nil {
 		err = commit()
 	}
@@ -164,7 +163,7 @@ func (c *connection) restoreRouted(record *handoff.Connection, now time.Time) {
 	s, table := c.server, c.server.table.Load()
 	r := table.byHost[record.Route]
 	if r == nil {
-		r = &route{Route: Route{Host: record.Route}, counters: s.counters.of(record.Route)}
+		r = &route{Route: Route{Host: record.Route}}
 	}
 	s.gate.Readmit(c.peer.Addr())
 	c.mu.Lock()
@@ -202,9 +201,7 @@ func (s *Server) backendAt(r *route, address string) *backend.Backend {
 func (cs *counterSet) export() []handoff.Counters {
 	exported := []handoff.Counters{cs.unrouted.export("")}
 	for host, counters := range cs.all() {
-		if !counters.unused() {
-			exported = append(exported, counters.export(host))
-		}
+		exported = append(exported, counters.export(host))
 	}
 	return exported
 }

@@ -124,7 +124,10 @@ func (c *connection) findRoute(name []byte) (*route, *CloseError) {
 
 // bind needs mu.
 func (c *connection) bind(r *route) {
-	c.route, c.counters = r, r.counters
+	if r.counters.Load() == nil {
+		r.counters.Store(c.server.counters.of(r.Host))
+	}
+	c.route, c.counters = r, r.counters.Load()
 	c.counters.active.Add(1)
 }
 

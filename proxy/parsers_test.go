@@ -18,7 +18,7 @@ func compileHosts(hosts []string) *table {
 	for _, host := range hosts {
 		config.Routes = append(config.Routes, Route{Host: host})
 	}
-	return compile(config, backend.NewPool(backend.Options{}), &counterSet{})
+	return compile(config, backend.NewPool(backend.Options{}))
 }
 
 // slowMatch is the routing rule as the manual words it.

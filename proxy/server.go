@@ -172,9 +172,9 @@ func (s *Server) install(config Config) {
 	})
 	silence := pump.Timeouts{Idle: config.Timeouts.Idle, HalfClose: config.Timeouts.HalfClose}
 	s.eachEngine(func(engine pump.Engine) { engine.SetTimeouts(silence) })
-	table := compile(config, s.backends, &s.counters)
+	table := compile(config, s.backends)
+	s.counters.follow(table)
 	s.table.Store(table)
-	s.counters.noteRemoved(table)
 }
 
 func (s *Server) eachEngine(do func(pump.Engine)) {

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/meshgate/meshgate/proxy/internal/backend"
 )
@@ -27,10 +28,11 @@ type table struct {
 type route struct {
 	Route
 	backends []*backend.Backend
-	counters *routeCounters
+	// counters is nil until the first peer comes.
+	counters atomic.Pointer[routeCounters]
 }
 
-func compile(config Config, pool *backend.Pool, counters *counterSet) *table {
+func compile(config Config, pool *backend.Pool) *table {
 	var addresses []string
 	for i := range config.Routes {
 		addresses = append(addresses, config.Routes[i].Backends...)
@@ -47,7 +49,7 @@ func compile(config Config, pool *backend.Pool, counters *counterSet) *table {
 		firstUser: make(map[*backend.Backend]string, len(backends)),
 	}
 	for _, spec := range config.Routes {
-		r := &route{Route: spec, counters: counters.of(spec.Host)}
+		r := &route{Route: spec}
 		for _, address := range spec.Backends {
 			if !slices.Contains(r.backends, backends[address]) {
 				r.backends = append(r.backends, backends[address])

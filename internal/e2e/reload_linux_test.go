@@ -72,10 +72,11 @@ func Test100ReloadsLoseNothingAndLeakNothing(t *testing.T) {
 		return serveDescriptors(gateway.PID()) <= descriptors+2 &&
 			testkit.SumMetric(t, metrics, "go_goroutines") <= goroutines+5 && !strings.Contains(metrics, "h50-0.example.com")
 	})
-	// The collector's goal is twice the live heap, whenever it last ran.
-	if goal := gateway.Metric("go_memstats_next_gc_bytes"); goal == 0 || goal > 16<<20 {
-		t.Errorf("the heap's goal is %.0f bytes after the reloads", goal)
-	}
+	// The collector's goal is twice the heap that was live when it last ran. Scraping makes it run again.
+	testkit.Eventually(t, "the heap to be small again", func() bool {
+		goal := gateway.Metric("go_memstats_next_gc_bytes")
+		return goal > 0 && goal <= 16<<20
+	})
 	if reloads := gateway.Metric("meshgate_config_reloads_total", "result", "success"); reloads < 102 {
 		t.Errorf("counted %.0f reloads", reloads)
 	}
