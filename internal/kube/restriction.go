@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"unicode"
 )
@@ -62,7 +63,26 @@ func annotationRestriction(annotations map[string]string) restriction {
 			all = all.and(unenforceable("meshgate cannot enforce the annotation %s", key))
 		}
 	}
-	return all
+	return all.and(connectionLimit(annotations))
+}
+
+// connectionLimit finds the limits that OpenShift's router puts on passthrough
+// too. NGINX's limits are on HTTP requests, and never reach such a connection.
+func connectionLimit(annotations map[string]string) restriction {
+	const (
+		perPod    = "haproxy.router.openshift.io/pod-concurrent-connections"
+		perSource = "haproxy.router.openshift.io/rate-limit-connections"
+	)
+	if limit, _ := strconv.Atoi(annotations[perPod]); limit > 0 {
+		return unenforceable("meshgate cannot enforce the annotation %s", perPod)
+	}
+	enabled, _ := strconv.ParseBool(annotations[perSource])
+	for _, key := range []string{perSource + ".concurrent-tcp", perSource + ".rate-tcp"} {
+		if _, err := strconv.Atoi(annotations[key]); enabled && err == nil {
+			return unenforceable("meshgate cannot enforce the annotation %s", key)
+		}
+	}
+	return restriction{}
 }
 
 // parseAllowList takes both NGINX's commas and OpenShift's spaces.

@@ -224,6 +224,27 @@ func TestAnnotations(t *testing.T) {
 	}
 }
 
+func TestOnlyLimitsThatBindPassthroughSkipAnObject(t *testing.T) {
+	const router, rate = "haproxy.router.openshift.io/", "haproxy.router.openshift.io/rate-limit-connections"
+	for _, c := range []struct {
+		annotations map[string]string
+		obstacle    string
+	}{
+		{map[string]string{rate: "true", rate + ".concurrent-tcp": "10"}, rate + ".concurrent-tcp"},
+		{map[string]string{rate: "TRUE", rate + ".rate-tcp": "10"}, rate + ".rate-tcp"},
+		{map[string]string{router + "pod-concurrent-connections": "10"}, router + "pod-concurrent-connections"},
+		{map[string]string{router + "pod-concurrent-connections": "0"}, ""},
+		{map[string]string{rate: "false", rate + ".rate-tcp": "10"}, ""},
+		{map[string]string{rate: "true", rate + ".rate-http": "10"}, ""},
+		{map[string]string{"nginx.ingress.kubernetes.io/limit-connections": "10"}, ""},
+	} {
+		got := annotationRestriction(c.annotations)
+		if got.open() != (c.obstacle == "") || !strings.HasSuffix(got.obstacle, c.obstacle) {
+			t.Errorf("%v gives %+v, want the obstacle %q", c.annotations, got, c.obstacle)
+		}
+	}
+}
+
 func TestAndAdmitsExactlyWhomBothAdmit(t *testing.T) {
 	addr := func(last byte) netip.Addr { return netip.AddrFrom4([4]byte{10, 0, 0, last}) }
 	list := rapid.SliceOfN(rapid.Custom(func(t *rapid.T) netip.Prefix {
