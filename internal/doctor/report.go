@@ -66,11 +66,12 @@ func writePeer(out *strings.Builder, steps []Step) {
 	fmt.Fprintf(out, "%s\n\n", steps[0].Peer)
 	failed := false
 	for _, step := range steps {
+		fmt.Fprintf(out, "  %-7s  %-18s  %8s", step.Result, step.title, formatSeconds(step.Seconds))
 		if failed {
-			fmt.Fprintf(out, "  %-7s  %s\n", step.Result, step.title)
+			out.WriteByte('\n')
 			continue
 		}
-		fmt.Fprintf(out, "  %-7s  %-18s  %8s  %s\n", step.Result, step.title, formatSeconds(step.Seconds), step.Detail)
+		fmt.Fprintf(out, "  %s\n", step.Detail)
 		if failed = step.Result == Fail; failed {
 			conclusion = fmt.Sprintf("Cause: %s\nFix:   %s\n", step.Detail, step.Fix)
 		}

@@ -228,7 +228,7 @@ func TestDoctorWritesForPeople(t *testing.T) {
 	}{
 		{path.args(), 0, []string{"pass     Receptor", " ms  ", `"hop"`, "The path to the mesh works."}},
 		{[]string{"doctor", doctorHost, "--address", path.ingress}, 0, []string{"pass     TLS passthrough", "skipped  WebSocket", "Give --ca, --cert and --key"}},
-		{[]string{"doctor", "wss://" + path.ingress}, 1, []string{"fail     SNI route", "\nCause: ", "\nFix: "}},
+		{[]string{"doctor", "wss://" + path.ingress}, 1, []string{"fail     SNI route", "skipped  Receptor              0.0 ms\n", "\nCause: ", "\nFix: "}},
 	} {
 		result := testkit.Run(t, test.args...)
 		if result.Code != test.code || slices.ContainsFunc(test.want, func(text string) bool { return !strings.Contains(result.Stdout, text) }) {
