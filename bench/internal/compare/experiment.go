@@ -1,12 +1,16 @@
 package compare
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"math/rand/v2"
 	"os"
 	"slices"
+	"strings"
 )
+
+var errNoSuchWorkload = errors.New("no such workload")
 
 // entrant is one product in one setting. A product's cell is its best setting.
 type entrant struct {
@@ -39,6 +43,10 @@ type figure struct {
 func (l *lab) tabulate(title string, columns []string, experiments ...experiment) (table, error) {
 	t := table{Title: title, Columns: columns}
 	for _, e := range experiments {
+		if l.survey != nil {
+			l.survey(e.name)
+			continue
+		}
 		if len(l.only) > 0 && !slices.Contains(l.only, e.name) {
 			continue
 		}
@@ -53,6 +61,27 @@ func (l *lab) tabulate(title string, columns []string, experiments ...experiment
 	}
 	t.Columns = slices.DeleteFunc(slices.Clone(columns), func(product string) bool { return slices.Contains(l.notFound, product) })
 	return t, nil
+}
+
+// checkOnly finds a misspelt --only before anything is measured. What a suite
+// offers depends on the machine, so each is set up once to be asked.
+func (l lab) checkOnly(chosen []suite) error {
+	if len(l.only) == 0 {
+		return nil
+	}
+	var offered []string
+	l.survey = func(name string) { offered = append(offered, name) }
+	for _, s := range chosen {
+		if _, err := s.run(&l); err != nil {
+			return fmt.Errorf("%s: %w", s.name, err)
+		}
+	}
+	for _, name := range l.only {
+		if !slices.Contains(offered, name) {
+			return fmt.Errorf("--only %q: %w; these suites have %s", name, errNoSuchWorkload, strings.Join(offered, ", "))
+		}
+	}
+	return nil
 }
 
 // sample returns values by figure, entrant and round.

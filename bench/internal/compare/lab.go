@@ -39,6 +39,8 @@ type lab struct {
 	// programs holds the path of each product that is installed.
 	programs           map[string]string
 	versions, notFound []string
+	// survey, if set, is given each workload's name, and none is run.
+	survey func(name string)
 }
 
 func newLab(ctx context.Context, opts options) (*lab, error) {

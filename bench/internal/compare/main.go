@@ -61,6 +61,9 @@ func Main(args []string) int {
 	defer stop()
 	if err := run(ctx, opts); err != nil {
 		fmt.Fprintln(os.Stderr, "bench compare:", err)
+		if errors.Is(err, errNoSuchWorkload) {
+			return 2
+		}
 		return 1
 	}
 	return 0
@@ -117,6 +120,10 @@ func run(ctx context.Context, opts options) error {
 		return err
 	}
 	defer lab.close()
+	chosen := slices.DeleteFunc(slices.Clone(suites), func(s suite) bool { return !slices.Contains(opts.suites, s.name) })
+	if err := lab.checkOnly(chosen); err != nil {
+		return err
+	}
 	result := report{Setting: lab.describe(), Versions: lab.versions, NotFound: lab.notFound}
 	if !opts.asJSON {
 		fmt.Printf("%s\n%s.\n", result.Setting, strings.Join(result.Versions, ", "))
@@ -124,10 +131,7 @@ func run(ctx context.Context, opts options) error {
 			fmt.Printf("Not found, so not compared: %s.\n", strings.Join(result.NotFound, ", "))
 		}
 	}
-	for _, s := range suites {
-		if !slices.Contains(opts.suites, s.name) {
-			continue
-		}
+	for _, s := range chosen {
 		if err := lab.confine(lab.cores[:1]); err != nil {
 			return err
 		}
@@ -143,7 +147,7 @@ func run(ctx context.Context, opts options) error {
 		}
 	}
 	if len(result.Tables) == 0 {
-		return fmt.Errorf("no workload is named %s", strings.Join(opts.only, " or "))
+		return errors.New("none of these suites can run here")
 	}
 	if opts.chart != "" {
 		if err := os.WriteFile(opts.chart, []byte(chart(result.Tables)), 0o644); err != nil {

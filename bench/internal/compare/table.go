@@ -2,7 +2,6 @@ package compare
 
 import (
 	"fmt"
-	"math"
 	"strconv"
 	"strings"
 )
@@ -40,7 +39,7 @@ func (t table) markdown() string {
 			out.WriteString(" |")
 		}
 		if r.Rival != "" {
-			fmt.Fprintf(&out, " %.2f× %s", r.Ratio, r.Rival)
+			fmt.Fprintf(&out, " %s× %s", r.ratio(), r.Rival)
 		}
 		fmt.Fprintf(&out, " | %s |\n", r.verdict())
 	}
@@ -68,10 +67,18 @@ func (r row) verdict() string {
 	}
 }
 
-// missed judges the ratio as it is printed.
 func (r row) missed() bool {
-	ratio := math.Round(r.Ratio*100) / 100
-	return r.Target != 0 && ratio != r.Target && ratio < r.Target == r.HigherIsBetter
+	return r.Target != 0 && r.Ratio != r.Target && r.Ratio < r.Target == r.HigherIsBetter
+}
+
+// ratio has two decimals, or as many as it takes to tell a miss from the target.
+func (r row) ratio() string {
+	for decimals := 2; ; decimals++ {
+		text := strconv.FormatFloat(r.Ratio, 'f', decimals, 64)
+		if shown, _ := strconv.ParseFloat(text, 64); shown != r.Target || !r.missed() {
+			return text
+		}
+	}
 }
 
 // number keeps three digits, and groups thousands.

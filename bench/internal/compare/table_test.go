@@ -36,6 +36,20 @@ func TestARowComparesWithTheBestSettingOfTheBestRivalRoundByRound(t *testing.T) 
 	}
 }
 
+func TestARatioIsJudgedBeforeItIsRounded(t *testing.T) {
+	for want, r := range map[string]row{
+		"0.704 ≤ 0.7×, missed":   {figure: figure{Target: 0.7}, Ratio: 0.704},
+		"0.70 ≤ 0.7×, met":       {figure: figure{Target: 0.7}, Ratio: 0.696},
+		"1.00 ≤ 1×, met":         {figure: figure{Target: 1}, Ratio: 1},
+		"0.9499 ≥ 0.95×, missed": {figure: figure{HigherIsBetter: true, Target: 0.95}, Ratio: 0.9499},
+	} {
+		r.Rival = nginx
+		if got := r.ratio() + " " + r.verdict(); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
 func TestNumber(t *testing.T) {
 	for value, want := range map[float64]string{0.15432: "0.154", 2: "2", 999.7: "1,000", 1234567: "1,230,000"} {
 		if got := number(value); got != want {
