@@ -79,7 +79,7 @@ func (p *doctorPath) traefik(passthrough bool) {
 		config.InsecureSkipVerify = true
 		link, err := testkit.Peer{Address: p.ingress, Host: doctorHost, TLS: config}.Dial()
 		if err != nil {
-			return !passthrough && strings.Contains(err.Error(), "400")
+			return !passthrough && strings.HasSuffix(err.Error(), ": 400 Bad Request")
 		}
 		link.Close()
 		return true

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"go.uber.org/goleak"
 
@@ -48,15 +49,18 @@ func TestPeersReportInTextAndJSON(t *testing.T) {
 	certs := makeCerts(t)
 	args := []string{"peers", "--certs", certs, "--target", startBackend(t, certs), "--peers=20", "--streams=2", "--heartbeat=50ms"}
 
-	got := runLoad(t.Context(), append(args, "--duration=2500ms", "--json")...)
-	var r result
-	if err := json.Unmarshal([]byte(got.Stdout), &r); err != nil || got.Code != 0 {
-		t.Fatal(err, got)
-	}
-	if r.Finished != 22 || r.BytesChecked != r.BytesSent || r.MegabitsPerSecond <= 0 ||
-		r.Latency.Dial.Samples != 20 || r.Latency.Heartbeat.P99 <= 0 || r.Latency.Stream.P50 <= 0 {
-		t.Error(got)
-	}
+	// On a busy machine a run can end before any echo, so each is longer than the last.
+	duration := 250 * time.Millisecond
+	testkit.Eventually(t, "a run with throughput and round trips", func() bool {
+		duration *= 2
+		got := runLoad(t.Context(), append(args, "--duration="+duration.String(), "--json")...)
+		var r result
+		err := json.Unmarshal([]byte(got.Stdout), &r)
+		if err != nil || got.Code != 0 || r.Finished != 22 || r.BytesChecked != r.BytesSent || r.Latency.Dial.Samples != 20 {
+			t.Fatal(err, got)
+		}
+		return r.MegabitsPerSecond > 0 && r.Latency.Heartbeat.P99 > 0 && r.Latency.Stream.P50 > 0
+	})
 	if got := runLoad(t.Context(), append(args, "--duration=10ms")...); got.Code != 0 || !strings.Contains(got.Stdout, "22 finished") {
 		t.Error(got)
 	}

@@ -32,7 +32,8 @@ func newTrend(series []int64, slack func(early int64) int64) *trend {
 	if len(series) < 2 {
 		return nil
 	}
-	median := func(values []int64) int64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
+	// The lower median: a brief run has thirds of two, and one spike must not decide.
+	median := func(values []int64) int64 { return slices.Sorted(slices.Values(values))[(len(values)-1)/2] }
 	third := (len(series) + 2) / 3
 	t := &trend{Early: median(series[:third]), Late: median(series[len(series)-third:]), Verdict: verdictFlat}
 	if t.Late-t.Early > slack(t.Early) {

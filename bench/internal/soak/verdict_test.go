@@ -35,6 +35,17 @@ func TestVerdicts(t *testing.T) {
 	}{
 		{"healthy", "", func(*report) {}},
 		{"one spike", "", func(r *report) { r.Samples[39].ResidentBytes *= 2 }},
+		{"one spike in a brief run", "", func(r *report) {
+			r.Samples = r.Samples[16:24]
+			r.Samples[7].ResidentBytes *= 2
+			r.Samples[7].Descriptors *= 2
+		}},
+		{"a leak in a brief run", "memory is rising", func(r *report) {
+			r.Samples = r.Samples[16:24]
+			for i := range r.Samples {
+				r.Samples[i].ResidentBytes = int64(30+5*i) << 20
+			}
+		}},
 		{"too small to judge cost", "", func(r *report) { r.Costs[0].Peers, r.Costs[1].CPUMicroseconds = 20, 99 }},
 		{"a lost connection", "1 connections were lost", func(r *report) { r.Lost = 1 }},
 		{"a lost byte", "1 bytes were lost", func(r *report) { r.BytesLost = 1 }},

@@ -20,6 +20,7 @@ func testForbiddenKind(t *testing.T, cluster *kubetest.Cluster) {
 	s := newSite(t, cluster, "forbidden")
 	rbac := s.chartRBAC()
 	s.apply(strings.Replace(rbac, "route.openshift.io", "none.test", 1))
+	s.awaitAccessToRoutes(false)
 	s.addHop("hop")
 	s.addHop("openshift")
 	s.apply(route("openshift"))
@@ -31,8 +32,9 @@ func testForbiddenKind(t *testing.T, cluster *kubetest.Cluster) {
 
 	s.apply(rbac)
 	s.connect("openshift", "Route")
-	if lines := s.kindLogs("routes.route.openshift.io", "forbidden"); len(lines) != 1 {
-		t.Errorf("want one line about the forbidden kind, got %v", lines)
+	if lines := s.kindLogs("routes.route.openshift.io", "forbidden"); len(lines) != 1 ||
+		!strings.EqualFold(lines[0].Text("level"), "warn") || !strings.Contains(lines[0].Text("msg"), "restrictions go unseen") {
+		t.Errorf("want one warning that says what the forbidden kind hides, got %v", lines)
 	}
 }
 

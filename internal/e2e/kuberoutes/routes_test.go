@@ -187,6 +187,7 @@ func testEvents(t *testing.T, cluster *kubetest.Cluster) {
 	s.serve()
 	s.apply(meshIngress("written-last", ""))
 	s.awaitWarnings(mesh, "written-last", "NoHost")
+	s.gateway.WaitLog("", "object", mesh+" events/written-last") // The log is written in the background.
 	for name, reason := range reasons {
 		if events := s.awaitWarnings(mesh, name, reason); len(events) != 1 || events[0].InvolvedObject.UID == "" {
 			t.Errorf("want one Event that kubectl describe finds, got %+v", events)

@@ -54,7 +54,19 @@ func newSite(t testing.TB, cluster *kubetest.Cluster, namespace string, values .
 	cluster.CreateNamespace(t, namespace)
 	s.apply(s.chartRBAC(values...))
 	s.kubeconfig = cluster.ServiceAccountKubeconfig(t, namespace, "meshgate")
+	if len(values) == 0 { // Other values may put the roles elsewhere.
+		s.awaitAccessToRoutes(true)
+	}
 	return s
+}
+
+// awaitAccessToRoutes waits for the Role to reach the authorizer. A gateway that
+// started sooner would be ready with no routes, or with some that it must not see.
+func (s *site) awaitAccessToRoutes(granted bool) {
+	s.t.Helper()
+	testkit.Eventually(s.t, "the Role to take effect", func() bool {
+		return s.cluster.MayList(s.t, s.namespace, "meshgate", "route.openshift.io", "routes") == granted
+	})
 }
 
 func (s *site) chartRBAC(values ...string) string {

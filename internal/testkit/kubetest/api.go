@@ -71,6 +71,19 @@ func (c *Cluster) ServiceAccountKubeconfig(t testing.TB, namespace, name string)
 	return c.kubeconfig(t, issued.Status.Token, namespace)
 }
 
+// MayList reports whether a ServiceAccount may list a resource in its namespace.
+// The answer lags behind a change of roles, just as the account's requests do.
+func (c *Cluster) MayList(t testing.TB, namespace, account, group, resource string) bool {
+	t.Helper()
+	reply, err := c.request(http.MethodPost, "/apis/authorization.k8s.io/v1/subjectaccessreviews", "application/json",
+		fmt.Appendf(nil, `{"spec": {"user": %q, "resourceAttributes": {"namespace": %q, "verb": "list", "group": %q, "resource": %q}}}`,
+			"system:serviceaccount:"+namespace+":"+account, namespace, group, resource))
+	must.Succeed(t, err)
+	var review struct{ Status struct{ Allowed bool } }
+	must.Succeed(t, json.Unmarshal(reply, &review))
+	return review.Status.Allowed
+}
+
 // Kubectl runs kubectl as the administrator and returns its standard output.
 func (c *Cluster) Kubectl(t testing.TB, args ...string) string {
 	t.Helper()
