@@ -143,7 +143,7 @@ func (b *backend) awaitGreeting(h *hop) error {
 	for len(h.early) == 0 {
 		piece, err := h.next()
 		if errors.Is(err, os.ErrDeadlineExceeded) && !suspect {
-			h.unheard = !b.secure
+			h.unheard = true
 			break
 		}
 		if err != nil {

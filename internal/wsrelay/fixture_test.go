@@ -112,6 +112,13 @@ func (g *gateway) link(peer testkit.Peer) (atPeer, atHop *testkit.Link) {
 	return atPeer, atHop
 }
 
+// sessionOf returns the session whose claim to be node was let through first.
+func (g *gateway) sessionOf(node string) *session {
+	g.relay.roster.mu.Lock()
+	defer g.relay.roster.mu.Unlock()
+	return g.relay.roster.links[node][0]
+}
+
 // whileHeld dials, calls release once the peer is held, and returns the link that it then gets.
 func (g *gateway) whileHeld(peer testkit.Peer, release func()) (link *testkit.Link) {
 	g.t.Helper()

@@ -101,12 +101,18 @@ func TestPingLongAfterTheLastWriteIsAnswered(t *testing.T) {
 	atPeer, atHop := g.link(g.peer("exec"))
 	time.Sleep(answerTime + linger) // outlasts every deadline of the relay's own
 	for _, link := range []*testkit.Link{atPeer, atHop} {
-		errPong := errors.New("pong")
-		link.WS.SetPongHandler(func(text string) error { return fmt.Errorf("%w %s", errPong, text) })
 		must.Succeed(t, link.WS.WriteControl(websocket.PingMessage, []byte("hello"), time.Now().Add(testkit.Patience)))
-		if _, err := link.Receive(); !errors.Is(err, errPong) || err.Error() != "pong hello" {
-			t.Errorf("got %v", err)
-		}
+		expectPong(t, link, "hello")
+	}
+}
+
+// expectPong requires a pong to come next. The link cannot be read afterwards.
+func expectPong(t *testing.T, link *testkit.Link, want string) {
+	t.Helper()
+	errPong := errors.New("pong")
+	link.WS.SetPongHandler(func(text string) error { return fmt.Errorf("%w %s", errPong, text) })
+	if _, err := link.Receive(); !errors.Is(err, errPong) || err.Error() != "pong "+want {
+		t.Fatalf("got %v", err)
 	}
 }
 

@@ -1,6 +1,7 @@
 package wsrelay
 
 import (
+	"errors"
 	"slices"
 	"strings"
 	"testing"
@@ -187,12 +188,51 @@ func TestRepeatedReplacementWaitsAndCanBeAbandoned(t *testing.T) {
 		t.Errorf("two replacements within %v", took)
 	}
 
-	g.relay.roster.mu.Lock()
-	g.relay.roster.contests[contender{meshHost, "exec"}] = contest{at: time.Now(), gap: calmTime}
-	g.relay.roster.mu.Unlock()
+	g.slowReplacements("exec")
 	g.peer("exec").Connect(t).Close()
 	g.waitClosed(proxy.ReasonPeerClosed, 1)
+	polite := g.peer("exec").Connect(t)
+	must.Succeed(t, polite.WS.WriteMessage(websocket.CloseMessage, websocket.FormatCloseMessage(websocket.CloseNormalClosure, "")))
+	g.waitClosed(proxy.ReasonPeerClosed, 2)
 	must.Succeed(t, third.Echo(1))
+}
+
+// slowReplacements makes a node's next one wait for longer than any test does.
+func (g *gateway) slowReplacements(node string) {
+	g.relay.roster.mu.Lock()
+	defer g.relay.roster.mu.Unlock()
+	g.relay.roster.contests[contender{meshHost, node}] = contest{at: time.Now().Add(time.Hour)}
+}
+
+func TestWaitingReplacementGetsItsPongsAndLosesNothing(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t, "wss", manual)
+	first, _ := g.link(g.peer("exec"))
+	g.slowReplacements("exec")
+	waiting, atHop := g.greeted(g.peer("exec"))
+	claim := testkit.RouteUpdate("exec")
+	_, err := waiting.Conn.Write(slices.Concat(clientFrame(ws.OpBinary, true, string(claim)), clientFrame(ws.OpBinary, true, "\x00one"),
+		clientFrame(ws.OpBinary, false, "\x00t"), clientFrame(ws.OpPing, true, "hello")))
+	must.Succeed(t, err)
+	expectPong(t, waiting, "hello")
+
+	first.Close()
+	expect(t, atHop, claim)
+	expect(t, atHop, []byte("\x00one"))
+	_, err = waiting.Conn.Write(clientFrame(ws.OpContinuation, true, "wo"))
+	must.Succeed(t, err)
+	expect(t, atHop, []byte("\x00two"))
+}
+
+func TestReplacementThatClosesAtOnceIsStillHeard(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t, "wss", manual)
+	g.link(g.peer("exec")) // Its hop never lets go, so the next one has to wait.
+	brief, atHop := g.greeted(g.peer("exec"))
+	claim := testkit.RouteUpdate("exec")
+	must.Succeed(t, errors.Join(brief.Send(claim), brief.Send([]byte("\x00last")), brief.Close()))
+	expect(t, atHop, claim)
+	expect(t, atHop, []byte("\x00last"))
 }
 
 func TestWhoMayReplaceWhom(t *testing.T) {
@@ -204,7 +244,9 @@ func TestWhoMayReplaceWhom(t *testing.T) {
 	first := g.peer("exec").Connect(t)
 	must.Succeed(t, first.Echo(1))
 
-	expect(t, g.plainPeer("exec").Connect(t), []byte("\x03[]")) // the hop's own refusal
+	unproven := g.plainPeer("exec").Connect(t)
+	expect(t, unproven, []byte("\x03[]")) // the hop's own refusal
+	expectClose(t, unproven, websocket.CloseGoingAway)
 	elsewhere := g.peer("exec")
 	elsewhere.Host = otherHost
 	must.Succeed(t, elsewhere.Connect(t).Echo(1))

@@ -281,6 +281,28 @@ func TestSilentBackendIsGivenUpOn(t *testing.T) {
 	})
 }
 
+// A ws-listener is such a backend: it finishes TLS, and waits for a request.
+func TestTLSBackendThatNeverGreetsIsGivenUpOn(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t, "tls", echoing)
+	mute := testkit.StartHop(t, testkit.HopOptions{Cert: g.ca.Node("hop", "127.0.0.1")})
+	g.backends[meshHost], g.timeouts.BackendReply = []string{mute.Addr}, 2*time.Second
+	g.apply()
+	peer := g.peer("exec")
+	peer.Silent = true
+	if link, err := peer.Dial(); err == nil { // It fails if even TLS took too long.
+		defer link.Close()
+	}
+	g.waitClosed(proxy.ReasonBackendSilent, 1)
+
+	g.backends[meshHost] = []string{mute.Addr, g.hop.Addr}
+	g.apply()
+	testkit.Eventually(t, "a redial to reach the other backend", func() bool {
+		link, err := g.peer("exec").Dial()
+		return err == nil && link.Close() == nil
+	})
+}
+
 func TestHeldPeerFollowsAReloadToAnotherKindOfHop(t *testing.T) {
 	t.Parallel()
 	g := startGateway(t, "wss", echoing)

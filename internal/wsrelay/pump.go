@@ -2,7 +2,6 @@ package wsrelay
 
 import (
 	"errors"
-	"time"
 
 	"github.com/gobwas/ws"
 )
@@ -11,9 +10,11 @@ import (
 // written what it has, so a slow reader slows the sender.
 type pump struct {
 	from, to *side
-	// screen decides whether a message goes on. It may pause the pump by
-	// calling setAside and then watching the source.
+	// screen decides whether a message goes on. It may pause the pump,
+	// and have gather run meanwhile.
 	screen func(payload []byte) (forward bool, err error)
+	// broken hears of the write that found the destination gone.
+	broken func(*pump, error)
 
 	input  []byte
 	output buffer
@@ -60,10 +61,16 @@ func (p *pump) step() (err error) {
 	return err
 }
 
-// setAside gives the input that is yet to be decoded back to the source.
-func (p *pump) setAside() {
-	p.from.early = append(append([]byte(nil), p.input...), p.from.early...)
-	p.input = nil
+// gather answers pings and holds messages back, until it has a batch of them.
+func (p *pump) gather() (err error) {
+	for err == nil && len(p.output.bytes) < batchSize {
+		if len(p.input) == 0 {
+			p.input, err = p.from.next()
+		} else {
+			err = p.step()
+		}
+	}
+	return err
 }
 
 func (p *pump) flush() {
@@ -72,8 +79,6 @@ func (p *pump) flush() {
 		return
 	}
 	if err := p.to.send(p.output.bytes); err != nil && !errors.Is(err, errFinished) {
-		// The opposite pump ends the session, once it has read the broken side's
-		// last words. It must not stay stuck in a write meanwhile.
-		p.from.writeUntil(time.Now().Add(linger))
+		p.broken(p, err)
 	}
 }

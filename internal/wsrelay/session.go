@@ -36,17 +36,18 @@ type session struct {
 	// greetingTimer belongs to the toPeer pump, and is nil once the hop has spoken.
 	greetingTimer *time.Timer
 
-	endOnce sync.Once
-	ending  *ending
-	ended   chan struct{}
+	// endMu keeps anything else from moving the deadlines that end sets.
+	endMu  sync.Mutex
+	ending *ending
+	ended  chan struct{}
 	// released is closed once the hop has let go of the link, or had time to.
 	released chan struct{}
 }
 
 func newSession(r *route, conn *proxy.Conn, who identity, peer *side, hop *hop) *session {
 	s := &session{route: r, conn: conn, who: who, peer: peer, hop: hop, ended: make(chan struct{}), released: make(chan struct{})}
-	s.toHop = pump{from: peer, to: hop.side, screen: s.screenPeer}
-	s.toPeer = pump{from: hop.side, to: peer, screen: s.screenHop}
+	s.toHop = pump{from: peer, to: hop.side, screen: s.screenPeer, broken: s.writeFailed}
+	s.toPeer = pump{from: hop.side, to: peer, screen: s.screenHop, broken: s.writeFailed}
 	return s
 }
 
@@ -107,24 +108,41 @@ func (s *session) carry(p *pump) {
 
 // end makes both pumps stop. The first ending counts. It never blocks for long.
 func (s *session) end(e *ending) {
-	s.endOnce.Do(func() {
-		s.ending = e
-		close(s.ended)
-		reads, writes := longAgo, time.Now().Add(writeGrace)
-		if e.orderly {
-			reads = time.Now().Add(answerTime)
-			writes = reads
-			told := s.peer
-			if e.Reason == peerRole.closed {
-				told = s.hop.side
-			}
-			told.deliverBy = time.Now().Add(s.conn.Timeouts().HalfClose)
+	s.endMu.Lock()
+	defer s.endMu.Unlock()
+	if s.hasEnded() {
+		return
+	}
+	s.ending = e
+	close(s.ended)
+	reads, writes := longAgo, time.Now().Add(writeGrace)
+	if e.orderly {
+		reads = time.Now().Add(answerTime)
+		writes = reads
+		told := s.peer
+		if e.Reason == peerRole.closed {
+			told = s.hop.side
 		}
-		for _, side := range []*side{s.peer, s.hop.side} {
-			side.readUntil(reads)
-			side.writeUntil(writes)
-		}
-	})
+		told.deliverBy = time.Now().Add(s.conn.Timeouts().HalfClose)
+	}
+	for _, side := range []*side{s.peer, s.hop.side} {
+		side.readUntil(reads)
+		side.writeUntil(writes)
+	}
+}
+
+// writeFailed bounds the wait of the opposite pump, which ends the session once
+// it has passed on the broken side's last words.
+func (s *session) writeFailed(p *pump, err error) {
+	patience := linger
+	if errors.Is(err, syscall.EPIPE) { // Not a reset: that side had finished its stream.
+		patience = max(linger, s.conn.Timeouts().HalfClose)
+	}
+	s.endMu.Lock()
+	defer s.endMu.Unlock()
+	if !s.hasEnded() {
+		p.from.writeUntil(time.Now().Add(patience))
+	}
 }
 
 func (s *session) hasEnded() bool {
@@ -163,7 +181,10 @@ func (s *session) takePlace() error {
 			stale.end(goingAway(proxy.ReasonReplaced, fmt.Sprintf("the node connected again from %v", s.conn.Info().Peer)))
 		}
 		if turn.waitFor != nil {
+			// A peer that gives up meanwhile must not go on to evict one that is still there.
+			stop := s.peer.watch(s.toHop.gather, func(err error) { s.end(endingOf(s.peer, err)) })
 			s.pause(turn.waitFor, turn.wait)
+			stop()
 		}
 		for _, stale := range turn.replaces {
 			s.pause(stale, answerTime)
@@ -177,11 +198,8 @@ func (s *session) takePlace() error {
 	}
 }
 
-// pause waits until another session is released, but no longer than limit. A
-// peer that gives up meanwhile must not go on to evict one that is still there.
+// pause waits until another session is released, but no longer than limit.
 func (s *session) pause(other *session, limit time.Duration) {
-	s.toHop.setAside()
-	defer s.peer.watch(func(err error) { s.end(endingOf(s.peer, err)) })()
 	select {
 	case <-other.released:
 	case <-time.After(limit):
@@ -199,5 +217,5 @@ func (s *session) screenHop([]byte) (forward bool, err error) {
 
 func (s *session) hopSilent() {
 	s.hop.backend.silent.Store(s.hop.address, true)
-	s.end(goingAway(proxy.ReasonBackendSilent, "no greeting from "+s.hop.address+"; is it a tcp-listener without TLS?"))
+	s.end(goingAway(proxy.ReasonBackendSilent, "no greeting from "+s.hop.address+"; check that backend_protocol matches its listener"))
 }

@@ -1,6 +1,7 @@
 package wsrelay
 
 import (
+	"context"
 	"errors"
 	"net"
 	"testing"
@@ -53,4 +54,29 @@ func TestResetThatAWriteMeetsFirstIsStillAReset(t *testing.T) {
 	flood(t, atHop, ws.MustCompileFrame(ws.NewBinaryFrame(payload)))
 	must.Succeed(t, errors.Join(atPeer.Conn.(*net.TCPConn).SetLinger(0), atPeer.Conn.Close()))
 	g.waitClosed(proxy.ReasonPeerReset, 1)
+}
+
+func TestSlowReaderGetsTheTailOfAHopThatHasFullyClosed(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t, "ws", manual)
+	g.timeouts.HalfClose = 2 * testkit.Patience
+	g.apply()
+	// A pipe holds nothing, so the relay's write to this peer blocks at once.
+	peer := g.peer("exec")
+	peer.DialContext = func(context.Context, string, string) (net.Conn, error) {
+		near, far := net.Pipe()
+		g.server.ServeConn(far, "pipe", "")
+		return near, nil
+	}
+	atPeer, atHop := g.link(peer)
+	hop := g.sessionOf("exec").hop
+	tail := testkit.DataMessage(1000)
+	must.Succeed(t, errors.Join(atHop.Send(tail), atHop.Send(tail), atHop.Close()))
+	testkit.Eventually(t, "the relay to find the hop gone", func() bool {
+		must.Succeed(t, atPeer.Send([]byte("\x00still talking")))
+		return hop.failure.Load() != nil
+	})
+	time.Sleep(linger + linger/2)
+	expect(t, atPeer, tail)
+	expect(t, atPeer, tail)
 }

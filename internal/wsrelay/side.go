@@ -98,24 +98,26 @@ func (s *side) next() ([]byte, error) {
 	return nil, err
 }
 
-// watch reads ahead while the caller waits for something else, and calls gone
-// if the stream ends. The caller must be done with the last piece, and must call
-// stop, which clears the read deadline, before it reads again.
-func (s *side) watch(gone func(error)) (stop func()) {
+// readAhead keeps up to a batch of the stream for next to return later.
+func (s *side) readAhead() (err error) {
+	var ahead, piece []byte
+	for err == nil && len(ahead) < batchSize {
+		piece, err = s.next()
+		ahead = append(ahead, piece...)
+	}
+	s.early = ahead
+	return err
+}
+
+// watch runs read while the caller waits for something else, and calls gone if
+// the stream ends. The caller must call stop, which clears the read deadline,
+// before it reads again.
+func (s *side) watch(read func() error, gone func(error)) (stop func()) {
 	var watching sync.WaitGroup
 	watching.Go(func() {
-		var ahead []byte
-		for len(ahead) < batchSize {
-			piece, err := s.next()
-			if err != nil {
-				if !errors.Is(err, os.ErrDeadlineExceeded) {
-					gone(err)
-				}
-				break
-			}
-			ahead = append(ahead, piece...)
+		if err := read(); err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
+			gone(err)
 		}
-		s.early = ahead
 	})
 	return func() {
 		s.readUntil(longAgo)
