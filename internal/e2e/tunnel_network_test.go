@@ -100,16 +100,19 @@ func TestARealJobOutlivesAnAddressChangeOnlyInTheTunnel(t *testing.T) {
 				exec := m.Join(mesh.NodeOptions{Peer: "wss://localhost:27199", Prefix: site.Prefix})
 				job, sent := tunnelUpload(t, m, exec)
 				change(site)
+				err := <-sent
+				if err == nil { // More input, in case a fast machine had finished before the change.
+					err = job.Send(1 << 20)
+				}
 
 				if transport == "tcp" {
-					t.Log("the link was cut:", site.gateway.WaitLog("connection closed", "route", "localhost"))
+					t.Log(site.gateway.WaitLog("connection closed", "route", "localhost", "reason", "peer_reset"))
+					if err == nil {
+						t.Error("the upload outlived its link")
+					}
 					return
 				}
-				if err := <-sent; err != nil {
-					t.Fatal(err)
-				}
-				// More input, in case a fast machine had finished before the change.
-				if err := job.Send(256 << 10); err != nil {
+				if err != nil {
 					t.Fatal(err)
 				}
 				if err := job.Finish(); err != nil {

@@ -20,6 +20,9 @@ const (
 	nudgeAfter = time.Second
 	// doubtAfter is the silence after which the site dials a second tunnel.
 	doubtAfter = 3 * time.Second
+	// Two pings draw an ACK, so this many leave a margin over the 20 that [outbound.prod] needs.
+	prodPings    = 64
+	prodInterval = 4 * time.Millisecond
 	// streamWait covers the time that the gateway takes to free a closed stream's place.
 	streamWait = time.Second
 )
@@ -166,6 +169,7 @@ func (t *outbound) watch(onDoubt func()) {
 	ticker := time.NewTicker(watchInterval)
 	defer ticker.Stop()
 	var received uint64
+	outage := false
 	heard := time.Now()
 	nudged, looked := heard, heard
 	for {
@@ -182,11 +186,12 @@ func (t *outbound) watch(onDoubt func()) {
 		}
 		t.beatMu.Unlock()
 		looked = now
+		resumed := outage && waiting && packets != received
 		if packets != received || !waiting {
-			received, heard, nudged = packets, now, now
+			received, heard, nudged, outage = packets, now, now, false
 		}
 		if now.Sub(nudged) >= nudgeAfter {
-			nudged = now
+			nudged, outage = now, true
 			t.spare.resend()
 			t.ping()
 		} else if now.Sub(lastPing) >= heartbeat {
@@ -194,6 +199,24 @@ func (t *outbound) watch(onDoubt func()) {
 		}
 		if doubted := now.Sub(heard) >= doubtAfter; t.doubted.Swap(doubted) != doubted {
 			onDoubt()
+		}
+		if resumed {
+			t.prod()
+		}
+	}
+}
+
+// prod makes the gateway send afresh after an outage. With its congestion window
+// full of lost packets it sends only ACKs, until a timer fires that has doubled
+// all through the outage. But quic-go adds a PING to every 20th bare ACK, and
+// the answer to that shows it the loss.
+func (t *outbound) prod() {
+	for range prodPings {
+		ctx, cancel := context.WithTimeout(t.conn.Context(), prodInterval)
+		err := t.confirm(ctx)
+		cancel()
+		if !errors.Is(err, context.DeadlineExceeded) {
+			return
 		}
 	}
 }

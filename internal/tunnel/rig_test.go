@@ -86,6 +86,12 @@ type rig struct {
 
 func newRig(t *testing.T) *rig {
 	t.Parallel()
+	return newLoneRig(t)
+}
+
+// newLoneRig is for a test that keeps the processors busy, which would make the
+// tunnels of the tests beside it miss their deadlines.
+func newLoneRig(t *testing.T) *rig {
 	r := &rig{t: t, ca: testkit.NewCA(t, "mesh"), store: certs.NewStore(nil), arrivals: make(chan arrival, maxPeers)}
 	t.Cleanup(r.store.Close)
 	r.log, r.logger = newJournal(t)

@@ -36,13 +36,15 @@ func (s *testSite) waitIdle() {
 }
 
 func TestBytesArriveWhole(t *testing.T) {
-	eachTransport(t, func(t *testing.T, site *testSite) {
-		peer, far := site.connect()
-		if far.transport != site.transport || far.transport == transportQUIC && far.site != "exec" {
+	r := newLoneRig(t)
+	r.listenTCP()
+	for _, transport := range []string{transportQUIC, transportTCP} {
+		peer, far := r.startSite(transport).connect()
+		if far.transport != transport || transport == transportQUIC && far.site != "exec" {
 			t.Errorf("marked %q from %q", far.transport, far.site)
 		}
 		must.Succeed(t, exchange(peer, far, 6<<20))
-	})
+	}
 }
 
 func TestHalfClosesPassThrough(t *testing.T) {
@@ -143,7 +145,7 @@ func TestDeadlinesAndCloseEndAStalledWrite(t *testing.T) {
 }
 
 func TestAThousandStreamsOfWhichMostAreStalled(t *testing.T) {
-	r := newRig(t)
+	r := newLoneRig(t)
 	site := r.startSite(transportQUIC)
 	stalled := hello + randomText(ownWindow+1000)
 	var fars []arrival
@@ -164,12 +166,12 @@ func TestAThousandStreamsOfWhichMostAreStalled(t *testing.T) {
 		t.Errorf("the gateway counts %+v", got)
 	}
 	for _, far := range fars {
+		must.Succeed(t, far.SetDeadline(time.Now().Add(testkit.Patience)))
 		expect(t, far, stalled)
 	}
 }
 
 func TestCreditStaysWithinQUICsWindows(t *testing.T) {
-	t.Parallel()
 	rapid.Check(t, func(t *rapid.T) {
 		var shared pool
 		windows := make([]window, rapid.IntRange(1, 100).Draw(t, "streams"))

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"os"
 	"time"
 )
 
@@ -59,7 +60,8 @@ func (s *Site) dialTCP(ctx context.Context) (conn duplex, retried bool, err erro
 			}
 			return tcp, retried, nil
 		}
-		if err == nil || ctx.Err() == nil {
+		// A try that ran out of time says less than the one before it.
+		if err == nil || ctx.Err() == nil && !os.IsTimeout(dialErr) {
 			err = dialErr
 		}
 		select {

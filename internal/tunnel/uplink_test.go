@@ -54,6 +54,30 @@ func TestAnUploadOutlivesAnOutageThatEndsOnANewAddress(t *testing.T) {
 	testkit.Eventually(t, "any spare tunnel to close", func() bool { return r.gateway.roster.census().tunnels == 1 })
 }
 
+// The gateway's own probes are full packets, so until those pass again, only
+// the answer to a PING among its ACKs can show it what it has lost.
+func TestADownloadResumesAfterAnOutageWithoutTheGatewaysTimer(t *testing.T) {
+	r := newRig(t)
+	site := r.startSite(transportQUIC)
+	peer, far := site.connect()
+	r.path.spoil(everything)
+	download := randomText(1 << 20)
+	sent := make(chan error, 1)
+	go func() {
+		_, err := io.WriteString(far, download)
+		sent <- err
+	}()
+	testkit.Eventually(t, "the site to doubt its tunnel", func() bool { return !site.uplink.isUp() })
+
+	stats := far.duplex.(*stream).link.conn.ConnectionStats
+	before := stats().PacketsLost
+	r.path.spoil(func(size int) bool { return size > packetSize/2 })
+	testkit.Eventually(t, "the gateway to see its loss", func() bool { return stats().PacketsLost > before })
+	r.path.spoil(nil)
+	expect(t, peer, download)
+	must.Succeed(t, <-sent)
+}
+
 func TestTheSparePathsProbeMayReachAnotherReplica(t *testing.T) {
 	r := newRig(t)
 	r.path.mu.Lock()
