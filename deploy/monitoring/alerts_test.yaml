@@ -51,6 +51,21 @@ tests:
         exp_samples:
           - {labels: '{alertname="MeshgateRefusalsRising",reason="denied"}', value: 1}
 
+  - name: one site refused again and again, beside a scanner and a short burst
+    interval: 1m
+    input_series:
+      - series: meshgate_tunnel_handshakes_total{result="bad_certificate"}
+        values: 0+15x20
+      - series: meshgate_tunnel_handshakes_total{result="failed"}
+        values: 0+60x20
+      - series: meshgate_tunnel_handshakes_total{result="over_limit"}
+        values: 0 0 0 0 500+0x16
+    promql_expr_test:
+      - expr: count by (alertname, result) (max_over_time(ALERTS{alertstate="firing"}[20m]))
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="MeshgateTunnelsRefused",result="bad_certificate"}', value: 1}
+
   - name: one node in a redial loop, beside a thousand that redial once
     interval: 1m
     input_series:

@@ -11,6 +11,7 @@ import (
 	"github.com/meshgate/meshgate/internal/admin"
 	"github.com/meshgate/meshgate/internal/sockets"
 	"github.com/meshgate/meshgate/metrics"
+	"github.com/meshgate/meshgate/proxy"
 )
 
 // lastRepliesTimeout is how long an exit waits for answers in flight.
@@ -22,6 +23,20 @@ type adminServers struct {
 	webListener, controlListener net.Listener
 	web                          *admin.Web
 	control                      *admin.Control
+}
+
+// observed is the proxy as status shows it: with the tunnels that were refused.
+type observed struct {
+	*proxy.Server
+	tunnels *tunnels
+}
+
+func (o observed) Stats() proxy.Stats {
+	stats := o.Server.Stats()
+	if gateway := o.tunnels.gateway.Load(); gateway != nil {
+		gateway.AddRefusals(&stats)
+	}
+	return stats
 }
 
 func (g *gateway) exportMetrics() error {
@@ -36,6 +51,15 @@ func (g *gateway) exportMetrics() error {
 		Help: "Log lines lost because the log's reader did not keep up.",
 	}, func() float64 { return float64(g.options.Log.Dropped()) })
 	if err := g.admin.exporter.Register(dropped); err != nil {
+		return err
+	}
+	transports := admin.TransportCollector(func() []proxy.ConnInfo {
+		if g.tunnels.gateway.Load() == nil {
+			return nil // Everything is TCP, so a scrape need not walk the connections.
+		}
+		return g.proxy.Connections()
+	})
+	if err := g.admin.exporter.Register(transports); err != nil {
 		return err
 	}
 	return g.admin.exporter.Register(&g.tunnels)
@@ -73,7 +97,7 @@ func (g *gateway) serveAdmin() {
 		g.admin.web = admin.ServeWeb(g.admin.webListener, admin.WebOptions{
 			Metrics:    g.admin.exporter,
 			StatusPage: g.flags.StatusPage,
-			Gateway:    g.proxy,
+			Gateway:    observed{g.proxy, &g.tunnels},
 			Version:    g.options.Version,
 			Logger:     g.log,
 		})
@@ -82,7 +106,7 @@ func (g *gateway) serveAdmin() {
 		successor := admin.Client{Socket: g.admin.controlListener.Addr().String()}
 		reload := func() (string, error) { return g.reload("command") }
 		g.admin.control = admin.ServeControl(g.admin.controlListener, admin.ControlOptions{
-			Gateway: g.proxy,
+			Gateway: observed{g.proxy, &g.tunnels},
 			Version: g.options.Version,
 			Reload:  func() (string, error) { return g.submit(reload, successor.Reload) },
 			Upgrade: func() (string, error) { return g.submit(g.upgrade, successor.Upgrade) },

@@ -80,7 +80,8 @@ func TestMonitoringNamesOnlyMetricsThatExist(t *testing.T) {
 	t.Parallel()
 	files := testkit.CertFiles(t, testkit.NewCA(t, "mesh").Node("relay", "relay.example.com"))
 	gateway := testkit.StartGatewayWith(t, testkit.GatewayOptions{Config: fmt.Sprintf(
-		"routes:\n- {host: relay.example.com, backends: [%q], relay: {cert: %q, key: %q, client_ca: %q}}\n",
+		"routes:\n- {host: relay.example.com, backends: [%q], relay: {cert: %q, key: %q, client_ca: %q}}\n"+
+			"tunnel: {address: '127.0.0.1:0', cert: %[2]q, key: %[3]q, client_ca: %[4]q}\n",
 		testkit.FreeAddr(t), files.Cert, files.Key, files.CA)})
 	_, exposition := gateway.Get("/metrics")
 
@@ -93,10 +94,10 @@ func TestMonitoringNamesOnlyMetricsThatExist(t *testing.T) {
 			t.Errorf("the gateway exports no %s", name)
 		}
 	}
-	for _, match := range regexp.MustCompile(`reason=~"([^"]+)"`).FindAllStringSubmatch(queries, -1) {
-		for reason := range strings.SplitSeq(match[1], "|") {
-			if !strings.Contains(exposition, `reason="`+reason+`"`) {
-				t.Errorf("the reason %s has no series before it first occurs", reason)
+	for _, match := range regexp.MustCompile(`(reason|result)=~"([^"]+)"`).FindAllStringSubmatch(queries, -1) {
+		for value := range strings.SplitSeq(match[2], "|") {
+			if !strings.Contains(exposition, match[1]+`="`+value+`"`) {
+				t.Errorf("the %s %s has no series before it first occurs", match[1], value)
 			}
 		}
 	}

@@ -115,6 +115,11 @@ func TestTunnelledConnectionsShowInStatusLogsAndMetrics(t *testing.T) {
 	}
 	r.gateway.WaitMetric(1, "meshgate_connections_active", "route", "mesh.test")
 	r.gateway.WaitMetric(1, "meshgate_tunnel_streams_active")
+	direct := r.echo(testkit.Peer{Address: r.address, Host: "mesh.test", Cert: r.node})
+	for _, transport := range []string{"quic", "tcp"} {
+		r.gateway.WaitMetric(1, "meshgate_transport_connections_active", "route", "mesh.test", "transport", transport)
+	}
+	direct.Close()
 	_, exposition := testkit.Get(t, "http://"+r.metrics+"/metrics")
 	if testkit.SumMetric(t, exposition, "meshgate_connect_connections_active", "transport", "quic") != 1 ||
 		testkit.SumMetric(t, exposition, "meshgate_connect_bytes_total") < 256<<10 ||
@@ -137,6 +142,22 @@ func TestTunnelledConnectionsShowInStatusLogsAndMetrics(t *testing.T) {
 	}
 	r.gateway.WaitLog("tunnel closed", "detail", "closed in good order")
 	r.gateway.WaitMetric(0, "meshgate_connections_active")
+}
+
+func TestARefusedTunnelShowsInStatus(t *testing.T) {
+	r := newTunnelRig(t)
+	r.node = testkit.NewCA(t, "another").Node("stranger").Trusting(r.ca.CA)
+	r.start("quic", "")
+	r.gateway.WaitLog("tunnel refused", "reason", "bad_certificate", "site", "stranger")
+	status := r.gateway.Control("status").Stdout
+	for _, want := range []string{"bad_certificate, ", "client_ca", "stranger (quic)", "unknown authority"} {
+		if !strings.Contains(status, want) {
+			t.Errorf("%q is not in\n%s", want, status)
+		}
+	}
+	if _, exposition := r.gateway.Get("/metrics"); strings.Contains(exposition, "stranger") {
+		t.Errorf("a site's text is in a label: %s", exposition)
+	}
 }
 
 func TestTunnelIsNoOpenProxy(t *testing.T) {

@@ -30,6 +30,7 @@ type Gateway struct {
 	sink        Sink
 	log         *slog.Logger
 	refusals    *refusalLog
+	refused     refusalHistory
 	metrics     *gatewayMetrics
 	credentials atomic.Pointer[credentials]
 	gate        *gate
@@ -66,6 +67,10 @@ func (g *Gateway) Prepare(cfg config.Tunnel) (commit func(), err error) {
 
 // Collector returns the gateway's tunnel metrics.
 func (g *Gateway) Collector() prometheus.Collector { return g.metrics }
+
+// AddRefusals adds the tunnels that were refused to a proxy's statistics, as
+// connections that had no route.
+func (g *Gateway) AddRefusals(stats *proxy.Stats) { g.refused.addTo(stats) }
 
 // Start serves sites on conn, which the gateway owns even if Start fails.
 // It may be called again after Close, as when an upgrade is rolled back.
@@ -191,6 +196,9 @@ func claimedName(err error) string {
 
 func (g *Gateway) refuse(result string, peer net.Addr, site string, cause error) {
 	g.metrics.handshakes.WithLabelValues(result).Inc()
+	if result != resultFailed { // Scanners fail too, and so do a site's surplus dials.
+		g.refused.add(proxy.Reason(result), peer, site, "tunnel refused: "+describe(cause))
+	}
 	g.refusals.warn("tunnel refused", result,
 		slog.String("peer", addrPort(peer).String()), slog.String("site", site), slog.String("detail", describe(cause)))
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"io"
+	"maps"
 	"net"
 	"net/netip"
 	"strings"
@@ -17,6 +18,7 @@ import (
 	"github.com/meshgate/meshgate/internal/pki"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/must"
+	"github.com/meshgate/meshgate/proxy"
 )
 
 func TestUntrustedCertificatesAreRefusedAndExplained(t *testing.T) {
@@ -59,6 +61,25 @@ func TestUntrustedCertificatesAreRefusedAndExplained(t *testing.T) {
 	}
 }
 
+func TestTheHistoryCountsEveryRefusalAndKeepsTheLatest(t *testing.T) {
+	var history refusalHistory
+	peer := net.UDPAddrFromAddrPort(netip.MustParseAddrPort("127.0.0.1:1"))
+	history.add(proxy.ReasonBadCertificate, peer, "stranger", "")
+	history.add(proxy.ReasonOverLimit, peer, "oldest", "")
+	for range keptRefusals {
+		history.add(proxy.ReasonOverLimit, peer, "busy", "")
+	}
+	stats := proxy.Stats{Unrouted: map[proxy.Reason]uint64{proxy.ReasonOverLimit: 100}}
+	history.addTo(&stats)
+	kept := map[string]int{}
+	for _, refusal := range stats.Refusals {
+		kept[refusal.Site]++
+	}
+	if stats.Unrouted[proxy.ReasonOverLimit] != 101+keptRefusals || !maps.Equal(kept, map[string]int{"stranger": 1, "busy": keptRefusals}) {
+		t.Errorf("counted %v, and kept %v", stats.Unrouted, kept)
+	}
+}
+
 func TestAGatewayMayBeNamedByItsNodeID(t *testing.T) {
 	r := newRig(t)
 	r.reload(r.ca.Issue(pki.Request{NodeIDs: []string{"hop-1"}}))
@@ -88,7 +109,7 @@ func (r *rig) dialBare(gateway netip.AddrPort, node string) (*outbound, error) {
 }
 
 func TestLimitsHoldAcrossASitesTunnels(t *testing.T) {
-	r := newRig(t)
+	r := newLoneRig(t)
 	var last *outbound
 	for range maxTunnelsPerSite {
 		var err error

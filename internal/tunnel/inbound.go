@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/quic-go/quic-go"
+
+	"github.com/meshgate/meshgate/proxy"
 )
 
 // inbound is one site's tunnel, at the gateway.
@@ -143,6 +145,7 @@ func (t *inbound) refuseStream(raw *quic.Stream, cause error) {
 	raw.CancelRead(streamClosed)
 	if errors.Is(cause, errTooManyStreams) {
 		t.gateway.metrics.refusedStreams.Inc()
+		t.gateway.refused.add(proxy.ReasonOverLimit, t.conn.RemoteAddr(), t.site, cause.Error())
 		t.gateway.refusals.warn("tunnelled connection refused", resultOverLimit,
 			slog.String("peer", addrPort(t.conn.RemoteAddr()).String()), slog.String("site", t.site), slog.String("detail", cause.Error()))
 	}

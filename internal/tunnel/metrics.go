@@ -1,12 +1,16 @@
 package tunnel
 
-import "github.com/prometheus/client_golang/prometheus"
+import (
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/meshgate/meshgate/proxy"
+)
 
 // How a handshake ended, at the gateway.
 const (
 	resultAccepted       = "accepted"
-	resultBadCertificate = "bad_certificate"
-	resultOverLimit      = "over_limit"
+	resultBadCertificate = string(proxy.ReasonBadCertificate)
+	resultOverLimit      = string(proxy.ReasonOverLimit)
 	resultFailed         = "failed"
 )
 

@@ -40,6 +40,18 @@ groups:
           description: >-
             `meshgate status` shows who was refused, and the fix.
 
+      # A refused site redials every 4 s. Scanners count as "failed".
+      - alert: MeshgateTunnelsRefused
+        expr: increase(meshgate_tunnel_handshakes_total{result=~"bad_certificate|over_limit"}[5m]) > 10
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Tunnels keep being refused: {{ $labels.result }}"
+          description: >-
+            The site's nodes may be cut off from the mesh.
+            `meshgate status` shows which site, and the fix.
+
       # Mesh links last for days. A hop's restart ends each of them once, which
       # leaves the 5-minute window before the alert is due.
       - alert: MeshgateRedialLoop
