@@ -164,8 +164,15 @@ func TestSilenceEndsAtTheTimeout(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	s.Address = listen(t, nil, reply(""))
-	s.options.Timeout = 2 * time.Second
-	expect(t, s.run(), "sni_route", Fail, "stayed silent")
+	// The timeout bounds the dial too, which a busy machine may not finish in a short one.
+	var report Report
+	s.options.Timeout = 100 * time.Millisecond
+	testkit.Eventually(t, "a dial within the timeout", func() bool {
+		s.options.Timeout *= 2
+		report = s.run()
+		return report.count(Pass) > 0
+	})
+	expect(t, report, "sni_route", Fail, "stayed silent")
 }
 
 func TestCancellingEndsEveryWait(t *testing.T) {

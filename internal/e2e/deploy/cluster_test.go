@@ -22,7 +22,10 @@ func TestCluster(t *testing.T) {
 	c := cluster{kubetest.Start(t)}
 	c.InstallCRDs(t, kubetest.MeshIngressCRD)
 	c.Kubectl(t, "apply", "--filename=testdata/monitoring-crds.yaml")
-	c.Kubectl(t, "wait", "--for=condition=Established", "--timeout=2m", "--filename=testdata/monitoring-crds.yaml")
+	// Discovery, which the later commands need, lags behind a CRD's Established condition.
+	testkit.Eventually(t, "kubectl to know the monitoring kinds", func() bool {
+		return tool(t, "kubectl", "get", "servicemonitors,prometheusrules", "--kubeconfig", c.Kubeconfig).Code == 0
+	})
 	c.addNodes(t)
 	c.StartControllers(t)
 	for _, namespace := range []string{"awx", "east", "west"} {

@@ -17,6 +17,8 @@ import (
 	"github.com/meshgate/meshgate/internal/testkit/process"
 )
 
+var errServerSide = errors.New("the API server could not answer")
+
 // Apply creates or updates each object of a YAML stream, by server-side apply.
 // An object that names no namespace goes into the one given.
 func (c *Cluster) Apply(t testing.TB, namespace, manifests string) {
@@ -32,8 +34,15 @@ func (c *Cluster) ApplyStatus(t testing.TB, namespace, manifests string) {
 
 func (c *Cluster) apply(t testing.TB, namespace, manifests, subresource string) {
 	t.Helper()
-	c.eachObject(t, namespace, manifests, func(path string, body []byte) error {
-		_, err := c.request(http.MethodPatch, path+subresource+"?fieldManager=kubetest&force=true", "application/apply-patch+yaml", body)
+	c.eachObject(t, namespace, manifests, func(path string, body []byte) (err error) {
+		// Parts of an API server, such as its allocator of Service addresses, start after it is ready.
+		await(t, path+" to be applied", func() error {
+			_, err = c.request(http.MethodPatch, path+subresource+"?fieldManager=kubetest&force=true", "application/apply-patch+yaml", body)
+			if errors.Is(err, errServerSide) {
+				return err
+			}
+			return nil
+		})
 		return err
 	})
 }
@@ -188,6 +197,9 @@ func (c *Cluster) request(method, path, contentType string, body []byte) ([]byte
 	reply, err := io.ReadAll(response.Body)
 	if err == nil && response.StatusCode >= http.StatusMultipleChoices {
 		err = fmt.Errorf("%s %s: %s: %s", method, path, response.Status, reply)
+		if response.StatusCode >= http.StatusInternalServerError || response.StatusCode == http.StatusTooManyRequests {
+			err = fmt.Errorf("%w: %w", errServerSide, err)
+		}
 	}
 	return reply, err
 }
