@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -17,6 +18,8 @@ type streamPair struct {
 	// settled closes once the opening bytes are delivered, or never will be.
 	settled chan struct{}
 	settle  sync.Once
+	// writingTo says that a write to a side has begun, and has yet to take the turn with its result.
+	writingTo [2]atomic.Bool
 
 	mu sync.Mutex
 	course
@@ -28,6 +31,8 @@ type streamPair struct {
 	timer      *time.Timer
 	// drained says that a side has no more bytes to give, in good order or not.
 	drained [2]bool
+	// endInDoubt says that a side's EOF waits for the result of a write to it.
+	endInDoubt [2]bool
 }
 
 func (p *streamPair) Do(task func()) {
@@ -71,6 +76,9 @@ func (p *streamPair) checkIn(wait time.Duration) {
 
 func (p *streamPair) check() {
 	now := clock()
+	if p.writingTo[Peer].Load() || p.writingTo[Backend].Load() {
+		p.noteStall(now)
+	}
 	switch {
 	case p.phase == forwarding && now >= p.silenceLimit(*p.engine.timeouts.Load()):
 		p.noteSilence()
@@ -192,7 +200,7 @@ func (p *streamPair) Detach() (net.Conn, error) {
 }
 
 func (p *streamPair) Close(farewell []byte) {
-	if farewell == nil {
+	if farewell == nil || p.writingTo[Peer].Load() { // It would land amid the backend's bytes.
 		p.release()
 		return
 	}

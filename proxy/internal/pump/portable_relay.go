@@ -33,6 +33,12 @@ func (p *streamPair) relay(from Side, buf []byte, n int, err error) {
 }
 
 func (p *streamPair) sourceEnded(from Side, err error) {
+	// A socket reports a reset once. If a write took that report, the read saw
+	// a plain EOF, so the write is hurried to say how it went.
+	if p.endInDoubt[from] = errors.Is(err, io.EOF) && p.writingTo[from].Load(); p.endInDoubt[from] {
+		_ = p.conns[from].SetWriteDeadline(time.Now())
+		return
+	}
 	p.drained[from] = true
 	if !errors.Is(err, io.EOF) {
 		p.breakSide(from, err)
@@ -72,28 +78,35 @@ type streamWriter struct {
 // write reports whether all of data was delivered and the pair lives on.
 func (w *streamWriter) write(data []byte) bool {
 	p, alive := w.pair, true
-	source, target := p.conns[w.from], p.conns[w.from.other()]
+	to := w.from.other()
+	source, target := p.conns[w.from], p.conns[to]
 	for alive && len(data) > 0 {
 		if now := clock(); w.deadlineAt-now < stallCheck/2 {
 			w.deadlineAt = now + stallCheck
 			_ = target.SetWriteDeadline(time.Now().Add(stallCheck))
 		}
+		p.writingTo[to].Store(true)
 		n, err := target.Write(data)
 		data = data[n:]
 		stalled := errors.Is(err, os.ErrDeadlineExceeded)
 
 		alive = false
 		p.onTurn(func() {
+			p.writingTo[to].Store(false)
 			if n > 0 {
 				p.delivered(w.from, n)
 			}
 			if stalled {
+				w.deadlineAt = 0 // It may have been brought forward.
 				p.noteStall(clock())
 				if err := pendingError(source); err != nil {
 					p.breakSide(w.from, err)
 				}
 			} else if err != nil {
-				p.breakSide(w.from.other(), err)
+				p.breakSide(to, err)
+			}
+			if p.endInDoubt[to] {
+				p.sourceEnded(to, io.EOF)
 			}
 			alive = err == nil || stalled
 		})
