@@ -22,7 +22,6 @@ type listener struct {
 	// key tells apart the listeners that ask for the same address with port 0.
 	key    string
 	addr   net.Addr
-	bound  net.Listener // until the engine has it
 	socket pump.Listener
 }
 
@@ -85,9 +84,9 @@ func (s *Server) replaceListeners(config Config, commit func()) error {
 	}
 	for i, l := range next {
 		l.config.Store(&config.Listeners[i])
+		l.socket.Open()
 	}
 	s.listeners = next
-	s.openListeners()
 	return nil
 }
 
@@ -122,65 +121,52 @@ func (l *listener) bindOver(leaving []*listener) error {
 	return err
 }
 
+// bind gets a socket and gives it to the engine, which does not yet accept from it.
 func (l *listener) bind(address string) (err error) {
+	var bound net.Listener
 	if supply := l.server.options.Listen; supply != nil {
-		if l.bound, err = supply(l.key); err != nil {
-			l.bound = nil
+		if bound, err = supply(l.key); err != nil {
 			return err
 		}
 	}
-	if l.bound == nil {
-		if l.bound, err = pump.ListenTCP(address); err != nil {
+	if bound == nil {
+		if bound, err = pump.ListenTCP(address); err != nil {
 			return err
 		}
 	}
-	l.addr = l.bound.Addr()
+	l.addr = bound.Addr()
+	if l.socket, err = l.server.engine.Listen(bound, l); err != nil {
+		return &net.OpError{Op: "listen", Net: "tcp", Addr: l.addr, Err: err}
+	}
 	return nil
 }
 
-// restoreListeners undoes a replacement that failed part-way.
+// restoreListeners undoes a replacement that failed part-way. Only a listener
+// that gave up its port can be lost, if something else has taken it since.
 func (s *Server) restoreListeners(attempted []*listener) {
 	for _, l := range attempted {
 		if l != nil && !slices.Contains(s.listeners, l) {
 			l.close()
 		}
 	}
-	s.openListeners()
-}
-
-// openListeners gives the engine each listener that it does not have yet.
-func (s *Server) openListeners() {
 	s.listeners = slices.DeleteFunc(s.listeners, func(l *listener) bool {
-		err := l.open()
-		if err != nil {
-			s.log.Error("cannot listen", "address", l.address, "error", err, "fix", "mend the cause, then reload")
+		if l.socket != nil {
+			return false
 		}
-		return err != nil
+		if err := l.bind(l.addr.String()); err != nil {
+			s.log.Error("cannot listen", "address", l.address, "error", err, "fix", "mend the cause, then reload")
+			return true
+		}
+		l.socket.Open()
+		return false
 	})
 }
 
-func (l *listener) open() (err error) {
-	if l.socket != nil {
-		return nil
-	}
-	if l.bound == nil {
-		if err := l.bind(l.addr.String()); err != nil {
-			return err
-		}
-	}
-	l.socket, err = l.server.engine.Listen(l.bound, l)
-	l.bound = nil
-	return err
-}
-
 func (l *listener) close() {
-	if l.bound != nil {
-		l.bound.Close()
-	}
 	if l.socket != nil {
 		l.socket.Close()
 	}
-	l.bound, l.socket = nil, nil
+	l.socket = nil
 }
 
 func (s *Server) closeListeners() {

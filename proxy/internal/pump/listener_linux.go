@@ -23,6 +23,7 @@ type tunedListener struct {
 	// untuned counts the sockets that were queued before the listener had the
 	// options that later ones inherit.
 	untuned atomic.Int64
+	opened  atomic.Bool
 
 	mu sync.RWMutex
 	fd int // negative once closed
@@ -78,6 +79,8 @@ func (ln *tunedListener) watch(l *loop) error {
 	return l.poller.add(ln.fd, unix.EPOLLIN|unix.EPOLLEXCLUSIVE, listenerToken, ln.tag)
 }
 
+func (ln *tunedListener) Open() { ln.opened.Store(true) }
+
 func (ln *tunedListener) File() (*os.File, error) {
 	ln.mu.RLock()
 	defer ln.mu.RUnlock()
@@ -124,6 +127,10 @@ func (ln *tunedListener) acceptOne(l *loop) (more bool) {
 	if ln.fd < 0 {
 		return false
 	}
+	if !ln.opened.Load() {
+		l.rest(ln)
+		return false
+	}
 	fd, peer, errno := accept(ln.fd)
 	switch errno {
 	case 0:
@@ -132,8 +139,6 @@ func (ln *tunedListener) acceptOne(l *loop) (more bool) {
 	case unix.ECONNABORTED, unix.EINTR, unix.EPROTO:
 		return true // That one client is gone; the next may be fine.
 	default:
-		// The client stays queued, so watching on would spin.
-		l.poller.remove(ln.fd)
 		l.rest(ln)
 		ln.acceptor.AcceptFailed(os.NewSyscallError("accept", errno))
 		return false
@@ -166,7 +171,13 @@ func (l *loop) welcome(fd int, peer netip.AddrPort, acceptor Acceptor) {
 	p.owner = acceptor.Accepted(p, peer)
 }
 
+// rest leaves a client queued for a while. Watching on would spin.
 func (l *loop) rest(ln *tunedListener) {
+	l.poller.remove(ln.fd)
+	l.restAgain(ln)
+}
+
+func (l *loop) restAgain(ln *tunedListener) {
 	l.resting = append(l.resting, ln)
 	l.restUntil = l.now + acceptRest
 }
@@ -176,7 +187,7 @@ func (l *loop) resumeAccepting() {
 	l.resting, l.restUntil = nil, 0
 	for _, ln := range rested {
 		if ln.watch(l) != nil {
-			l.rest(ln)
+			l.restAgain(ln)
 		}
 	}
 }

@@ -105,14 +105,15 @@ func (e *Portable) Close() {
 
 // Listen implements [Engine].
 func (e *Portable) Listen(listener net.Listener, acceptor Acceptor) (Listener, error) {
-	e.running.Go(func() {
-		select {
-		case <-e.started:
-			e.accept(listener, acceptor)
-		case <-e.stopped:
-		}
-	})
-	return portableListener{listener}, nil
+	return portableListener{listener, sync.OnceFunc(func() {
+		e.running.Go(func() {
+			select {
+			case <-e.started:
+				e.accept(listener, acceptor)
+			case <-e.stopped:
+			}
+		})
+	})}, nil
 }
 
 func (e *Portable) accept(listener net.Listener, acceptor Acceptor) {
@@ -131,7 +132,12 @@ func (e *Portable) accept(listener net.Listener, acceptor Acceptor) {
 	}
 }
 
-type portableListener struct{ net.Listener }
+type portableListener struct {
+	net.Listener
+	open func()
+}
+
+func (l portableListener) Open() { l.open() }
 
 func (l portableListener) File() (*os.File, error) {
 	if tcp, ok := l.Listener.(*net.TCPListener); ok {

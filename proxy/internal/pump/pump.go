@@ -16,7 +16,8 @@ import (
 
 // Engine runs pairs.
 type Engine interface {
-	// Listen takes the listener over, even if it fails. Nothing is accepted before Start.
+	// Listen takes the listener over, even if it fails. Nothing is accepted
+	// before both Start and the listener's Open.
 	Listen(net.Listener, Acceptor) (Listener, error)
 	// SetTimeouts applies to the pairs that are already forwarding too.
 	SetTimeouts(Timeouts)
@@ -40,6 +41,8 @@ type Movable interface {
 
 // Listener is a listening socket that an engine has taken over.
 type Listener interface {
+	// Open lets it accept. Whatever can fail was done by Listen.
+	Open()
 	// File returns a duplicate of the socket.
 	File() (*os.File, error)
 	Close() error

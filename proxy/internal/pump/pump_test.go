@@ -46,6 +46,7 @@ func newRig(t testing.TB, newEngine func() (Engine, error)) *rig {
 	r := &rig{engine: must.Get(newEngine()), front: front.Addr().String(), ended: make(chan Ending, 64)}
 	r.backend = must.Get(ListenTCP("127.0.0.1:0")).(*net.TCPListener)
 	listener := must.Get(r.engine.Listen(front, r))
+	listener.Open()
 	r.engine.Start()
 	t.Cleanup(func() {
 		listener.Close()
@@ -214,6 +215,26 @@ func (r *rig) exchange(scripts [2][]byte, stalls uint16, aborter int) error {
 		}
 	}
 	return nil
+}
+
+func TestAClientWaitsInTheQueueUntilItsListenerOpens(t *testing.T) {
+	for name, newEngine := range engines() {
+		t.Run(name, func(t *testing.T) {
+			r, front := newRig(t, newEngine), must.Get(ListenTCP("127.0.0.1:0"))
+			listener := must.Get(r.engine.Listen(front, r))
+			defer listener.Close()
+			early := must.Get(net.Dial("tcp", front.Addr().String()))
+			defer early.Close()
+			must.Get(early.Write([]byte{0}))
+			_ = r.backend.SetDeadline(time.Now().Add(2 * acceptRest))
+			if _, err := r.backend.Accept(); err == nil {
+				t.Fatal("it was served before Open")
+			}
+			listener.Open()
+			_ = r.backend.SetDeadline(time.Now().Add(patience))
+			must.Get(r.backend.Accept()).Close()
+		})
+	}
 }
 
 // A stream that is batched, and then stops short of the low-water mark, must
