@@ -203,12 +203,15 @@ func (c *connection) Ended(ending pump.Ending, detail error) {
 // PeerFinished implements [pump.Owner]. A peer may finish straight after its
 // hello and still want the reply, so only a held one has given up.
 func (c *connection) PeerFinished() {
+	news := !c.setup.peerFinished
 	c.setup.peerFinished = true
-	switch c.stage {
-	case stageHello:
+	switch {
+	case c.stage == stageHello:
 		c.closeWith(nil, c.abandonedHello())
-	case stageHeld:
-		c.closeWith(nil, &CloseError{ReasonPeerClosed, "it gave up while it waited for a backend"})
+	case c.stage == stageHeld:
+		c.closeWith(nil, errGaveUp)
+	case news && c.givingUp():
+		c.pair.SetDeadline(c.dialTime())
 	}
 }
 

@@ -8,7 +8,10 @@ import (
 // This file runs a passthrough connection's search for a backend on its pair's
 // turn, so nothing here may block.
 
-var errDialTimeout = errors.New("no answer within the dial timeout")
+var (
+	errDialTimeout = errors.New("no answer within the dial timeout")
+	errGaveUp      = &CloseError{ReasonPeerClosed, "it gave up while it waited for a backend"}
+)
 
 // connect dials the next backend, or holds or refuses the peer.
 func (c *connection) connect() {
@@ -87,6 +90,10 @@ func (c *connection) open(addr, local netip.AddrPort) {
 func (c *connection) searchExpired() {
 	if c.stage == stageHeld {
 		c.connect()
+		return
+	}
+	if c.givingUp() {
+		c.closeWith(nil, errGaveUp)
 		return
 	}
 	c.pair.CancelDial()

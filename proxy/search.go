@@ -103,12 +103,23 @@ func (c *connection) endHold() {
 	c.setup.search.heldSince = time.Time{}
 }
 
+// givingUp reports that a peer with a seat among the held has sent its FIN.
+func (c *connection) givingUp() bool {
+	return c.setup.peerFinished && !c.setup.search.heldSince.IsZero()
+}
+
 // dialTime is how long the next step of a dial may take.
 func (c *connection) dialTime() time.Duration {
-	if c.setup.search.heldSince.IsZero() {
+	// Enough for a backend that has just come back, as the peer may want its reply.
+	const lastChance = 500 * time.Millisecond
+	switch {
+	case c.setup.search.heldSince.IsZero():
 		return c.timeouts().Dial
+	case c.givingUp():
+		return min(c.timeouts().Dial, c.holdLeft(), lastChance)
+	default:
+		return min(c.timeouts().Dial, c.holdLeft())
 	}
-	return min(c.timeouts().Dial, c.holdLeft())
 }
 
 // dialFailed records that the current backend could not be reached. It returns

@@ -6,6 +6,7 @@ import (
 	"os"
 	"runtime"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -165,5 +166,58 @@ func TestADialToARemovedBackendIsAbandoned(t *testing.T) {
 			g.apply(handledRoute(handler, h.addr))
 			converse(t, peer, h.acceptHello(meshName))
 		}
+	})
+}
+
+func TestAListenerThatTheEngineRefusesFailsTheWholeApply(t *testing.T) {
+	t.Parallel()
+	refused, h := testkit.FreeAddr(t), newHop(t)
+	g := newGateway(t, proxy.Options{Listen: func(address string) (net.Listener, error) {
+		listener, err := net.Listen("tcp", address)
+		if address == refused {
+			listener = struct{ net.Listener }{listener} // It has no descriptor to watch.
+		}
+		return listener, err
+	}})
+	g.apply(routeTo(meshName, h.addr))
+	g.Start()
+	if err := g.Apply(proxy.Config{Listeners: []proxy.Listener{{Address: refused}}}); err == nil || !strings.Contains(err.Error(), refused) {
+		t.Fatalf("got %v", err)
+	}
+	g.link(meshName, h)
+}
+
+func TestAHeldPeerThatGivesUpDuringADialIsNoticed(t *testing.T) {
+	onBothEngines(t, func(t *testing.T, g *gateway) {
+		hole := blackHole(t)
+		g.config.Timeouts.Dial, g.config.Timeouts.BackendWait = brief, 0
+		g.apply(routeTo(meshName, hole))
+		g.greet(meshName)
+		g.closed(proxy.ReasonNoBackend)
+
+		g.config.Timeouts.Dial, g.config.Timeouts.BackendWait = time.Hour, time.Hour
+		g.apply(routeTo(meshName, hole))
+		peer := g.greet(meshName)
+		testkit.Eventually(t, "the peer to be held", func() bool { return g.route(meshName).Held == 1 })
+		peer.Close()
+		g.closed(proxy.ReasonPeerClosed).expect(t, "detail", "gave up")
+		g.waitConnections(0)
+	})
+}
+
+func TestAPeerThatFinishedBeforeItWasHeldIsNoticedDuringADial(t *testing.T) {
+	onBothEngines(t, func(t *testing.T, g *gateway) {
+		down, slow := blackHole(t), blackHole(t)
+		g.config.Timeouts.Dial, g.config.Timeouts.BackendWait = brief, 0
+		g.apply(routeTo(meshName, down))
+		g.greet(meshName)
+		g.closed(proxy.ReasonNoBackend)
+
+		g.config.Timeouts.Dial, g.config.Timeouts.BackendWait = time.Hour, time.Hour
+		g.apply(routeTo(meshName, slow, down))
+		g.greet(meshName).Close()
+		testkit.Eventually(t, "the dial to begin", func() bool { return g.route(meshName).Backends[0].Active == 1 })
+		g.apply(routeTo(meshName, down))
+		g.closed(proxy.ReasonPeerClosed).expect(t, "detail", "gave up")
 	})
 }
