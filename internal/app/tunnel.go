@@ -4,13 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"strings"
 	"sync/atomic"
 	"syscall"
 
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/meshgate/meshgate/internal/config"
+	"github.com/meshgate/meshgate/internal/sockets"
 	"github.com/meshgate/meshgate/internal/tunnel"
 )
 
@@ -40,7 +40,7 @@ func (g *gateway) prepareTunnel(next *config.Tunnel) (change, error) {
 	}
 	socket, err := g.bindTunnel(next.Address)
 	if err != nil {
-		return change{}, g.explainTunnelBind(next.Address, err)
+		return change{}, withBindAdvice(fmt.Errorf("tunnel: %w", err), `address: ":8443" under tunnel`, g.executable)
 	}
 	return change{
 		commit: func() {
@@ -52,17 +52,6 @@ func (g *gateway) prepareTunnel(next *config.Tunnel) (change, error) {
 	}, nil
 }
 
-// explainTunnelBind owns up when the running tunnel is in the way. Closing it
-// first would cut its sites off for a reload that may yet fail.
-func (g *gateway) explainTunnelBind(address string, err error) error {
-	if running := g.tunnels.socket; running != nil && errors.Is(err, syscall.EADDRINUSE) {
-		if port := running.LocalAddr().(*net.UDPAddr).Port; strings.HasSuffix(address, fmt.Sprintf(":%d", port)) {
-			return fmt.Errorf("tunnel: %s overlaps the running tunnel's address; to move it on the same port, reload without the tunnel block first", address)
-		}
-	}
-	return withBindAdvice(fmt.Errorf("tunnel: %w", err), `address: ":8443" under tunnel`, g.executable)
-}
-
 func (g *gateway) bindTunnel(address string) (*net.UDPConn, error) {
 	if socket, err := g.passed.UDP(address); socket != nil || err != nil {
 		return socket, err
@@ -71,7 +60,19 @@ func (g *gateway) bindTunnel(address string) (*net.UDPConn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return net.ListenUDP("udp", resolved)
+	socket, err := net.ListenUDP("udp", resolved)
+	if errors.Is(err, syscall.EADDRINUSE) && g.tunnelOwnsPort(resolved.Port) {
+		// Closing it first would cut its sites off for a reload that may yet fail.
+		return sockets.ListenUDPOver(g.tunnels.socket, address)
+	}
+	return socket, err
+}
+
+// tunnelOwnsPort is false for a socket of systemd's, which would stay bound.
+func (g *gateway) tunnelOwnsPort(port int) bool {
+	running := g.tunnels.socket
+	return running != nil && running.LocalAddr().(*net.UDPAddr).Port == port &&
+		len(g.passed.Matching("udp", g.settings.Tunnel.Address)) == 0
 }
 
 // start is apart from commit because, in an upgrade, two processes must never

@@ -160,12 +160,18 @@ func TestAFailedReloadChangesNothing(t *testing.T) {
 	testkit.Eventually(t, "the removed listener to close", func() bool { return reloadRefused(address) })
 	servePing(t, conn)
 
-	gateway.WriteConfig(reloadListeners(free) + reloadRoutes(backend, serveHost) + tunnel(strings.TrimPrefix(free, "127.0.0.1"), files.Key))
-	serveExpect(t, gateway.Control("reload"), 1, "overlaps the running tunnel")
+	// The tunnel moves on its own port in one reload, or not at all.
+	everywhere := tunnel(strings.TrimPrefix(free, "127.0.0.1"), files.Key)
+	gateway.WriteConfig(reloadListeners(free, backend) + reloadRoutes(backend, serveHost) + everywhere)
+	serveExpect(t, gateway.Control("reload"), 1, backend)
+	for _, moved := range []string{everywhere, tunnel(free, files.Key)} {
+		gateway.WriteConfig(reloadListeners(free) + reloadRoutes(backend, serveHost) + moved)
+		serveExpect(t, gateway.Control("reload"), 0)
+	}
 
 	gateway.WriteConfig(reloadListeners(free) + reloadRoutes(backend, serveHost))
 	serveExpect(t, gateway.Control("reload"), 0)
-	gateway.WaitLog("stopped listening", "protocol", "quic", "address", free)
+	testkit.Eventually(t, "the tunnel to have left three sockets", func() bool { return len(gateway.Logs("stopped listening", "protocol", "quic")) == 3 })
 }
 
 func TestAConfigFromAPipeRefusesReloadsAndUpgrades(t *testing.T) {
