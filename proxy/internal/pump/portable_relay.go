@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"syscall"
 	"time"
 )
 
@@ -41,6 +42,10 @@ func (p *streamPair) sourceEnded(from Side, err error) {
 	}
 	p.drained[from] = true
 	if !errors.Is(err, io.EOF) {
+		if errors.Is(err, syscall.ECONNRESET) && p.ending == PeerClosed+Ending(from) {
+			// This read took the report, so a write got the EPIPE of an orderly close.
+			p.ending, p.detail = PeerReset+Ending(from), err
+		}
 		p.breakSide(from, err)
 		return
 	}

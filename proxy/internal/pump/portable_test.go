@@ -72,3 +72,12 @@ func TestAnEOFDuringAWriteIsAFINOnlyIfTheWriteSawNoReset(t *testing.T) {
 		}
 	}
 }
+
+func TestAResetIsNamedEvenIfAWriteFirstGetsEPIPE(t *testing.T) {
+	p := &streamPair{engine: NewPortable()}
+	p.noteBroken(Peer, syscall.EPIPE, clock())
+	p.sourceEnded(Peer, syscall.ECONNRESET)
+	if p.ending != PeerReset {
+		t.Errorf("the ending is %d", p.ending)
+	}
+}
