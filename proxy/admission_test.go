@@ -131,6 +131,7 @@ func TestMaxConnections(t *testing.T) {
 		for range 20 {
 			g.dial() // Silent clients take no one's place.
 		}
+		g.waitConnections(20)
 		g.link(meshName, h)
 		peer, _ := g.link(meshName, h)
 		expectAlert(t, g.greet(meshName), tlsutil.AlertInternalError)
@@ -176,7 +177,6 @@ func TestNewConnectionRate(t *testing.T) {
 
 func TestUnfinishedHellosAreShedOldestFirst(t *testing.T) {
 	onBothEngines(t, func(t *testing.T, g *gateway) {
-		g.config.Timeouts.Hello = time.Hour
 		h := g.serve()
 		oldest := g.dial()
 		g.waitConnections(1)

@@ -127,7 +127,6 @@ func TestAHeldPeerIsRefusedAfterBackendWait(t *testing.T) {
 
 func TestAHeldPeerThatGivesUpIsNoticed(t *testing.T) {
 	onBothEngines(t, func(t *testing.T, g *gateway) {
-		g.config.Timeouts.BackendWait = time.Hour
 		g.apply(routeTo(meshName, testkit.FreeAddr(t)))
 		closing, resetting := g.greet(meshName), g.greet(meshName)
 		g.waitHeld(2)

@@ -151,16 +151,24 @@ func TestBackPressureLosesNothingAndHoldsUpNoOneElse(t *testing.T) {
 
 func TestIdleCountsFromTheLastByte(t *testing.T) {
 	onBothEngines(t, func(t *testing.T, g *gateway) {
+		lastByte := time.Now()
 		peer, backend := g.link(meshName, g.serve())
-		g.config.Timeouts.Idle = 2 * time.Second
+		g.config.Timeouts.Idle = time.Second
 		g.apply(g.config.Routes...)
-		for range 30 {
+		for range 15 {
 			time.Sleep(100 * time.Millisecond)
-			send(t, peer, []byte("."))
-			expect(t, backend, []byte("."))
+			sent := time.Now()
+			_, _ = peer.Write([]byte("."))
+			if _, err := backend.Read(make([]byte, 1)); err != nil {
+				break // Rightly so if the machine stalled, which the silence shows.
+			}
+			lastByte = sent
 		}
 		expectEnd(t, peer)
 		expectEnd(t, backend)
+		if silence := time.Since(lastByte); silence < g.config.Timeouts.Idle {
+			t.Errorf("it was closed after only %s of silence", silence)
+		}
 		g.closed(proxy.ReasonIdle)
 	})
 }
@@ -175,6 +183,8 @@ func TestASilentBackendIsCutAndThenComesLast(t *testing.T) {
 		expectEnd(t, g.greet(meshName))
 		g.closed(proxy.ReasonBackendSilent).expect(t, "detail", silent.addr)
 		converse(t, answered, backend)
+		g.config.Timeouts.BackendReply = time.Hour
+		g.apply(g.config.Routes...)
 		g.link(meshName, second)
 	})
 }
@@ -195,7 +205,6 @@ func TestDisconnectClosesOneConnection(t *testing.T) {
 
 func TestShutdownDrainsAndThenCloses(t *testing.T) {
 	onBothEngines(t, func(t *testing.T, g *gateway) {
-		g.config.Timeouts.Drain = time.Hour
 		peer, backend := g.link(meshName, g.serve())
 		ctx, cancel := context.WithCancel(t.Context())
 		result := make(chan error)
@@ -217,7 +226,6 @@ func TestShutdownDrainsAndThenCloses(t *testing.T) {
 
 func TestShutdownEndsWithTheLastConnection(t *testing.T) {
 	onBothEngines(t, func(t *testing.T, g *gateway) {
-		g.config.Timeouts.Drain = time.Hour
 		peer, backend := g.link(meshName, g.serve())
 		time.AfterFunc(brief, func() { peer.Close(); backend.Close() })
 		if err := g.Shutdown(t.Context()); err != nil {

@@ -80,23 +80,47 @@ func TestAFailedHandshakeMovesOnUnlessThePeerIsToBlame(t *testing.T) {
 }
 
 func TestAHandlerIsUnderTheTimeouts(t *testing.T) {
-	onBothEngines(t, func(t *testing.T, g *gateway) {
-		h := newHop(t)
-		g.config.Timeouts.Hello, g.config.Timeouts.Idle, g.config.Timeouts.BackendReply = 2*time.Second, time.Second, brief
-		neverAdmits := handlerFunc(func(ctx context.Context, _ *proxy.Conn) error { <-ctx.Done(); return nil })
-		awaitsGreeting := copier(func(_ context.Context, backend net.Conn, _ string) error {
-			_, err := backend.Read(make([]byte, 1))
-			return err
-		})
-		g.apply(handledRoute(copier(nil), h.addr), proxy.Route{Host: "stalled", Handler: neverAdmits},
-			proxy.Route{Host: "silent", Backends: []string{newHop(t).addr}, Handler: awaitsGreeting})
-		for _, peer := range []net.Conn{g.greet("stalled"), g.greet("silent"), g.greet(meshName)} {
-			expectEnd(t, peer)
-		}
-		g.closed(proxy.ReasonHelloTimeout).expect(t, "route", "stalled")
-		g.closed(proxy.ReasonBackendSilent).expect(t, "route", "silent")
-		g.closed(proxy.ReasonIdle).expect(t, "route", meshName)
+	neverAdmits := handlerFunc(func(ctx context.Context, _ *proxy.Conn) error { <-ctx.Done(); return nil })
+	awaitsGreeting := copier(func(_ context.Context, backend net.Conn, _ string) error {
+		_, err := backend.Read(make([]byte, 1))
+		return err
 	})
+	for reason, c := range map[proxy.Reason]struct {
+		handler proxy.Handler
+		shorten func(*proxy.Timeouts)
+	}{
+		proxy.ReasonHelloTimeout:  {neverAdmits, func(t *proxy.Timeouts) { t.Hello = brief }},
+		proxy.ReasonBackendSilent: {awaitsGreeting, func(t *proxy.Timeouts) { t.BackendReply = brief }},
+		proxy.ReasonIdle:          {copier(nil), func(t *proxy.Timeouts) { t.Idle = brief }},
+	} {
+		t.Run(string(reason), func(t *testing.T) {
+			onBothEngines(t, func(t *testing.T, g *gateway) {
+				c.shorten(&g.config.Timeouts)
+				g.apply(handledRoute(c.handler, newHop(t).addr))
+				g.reachRoute(t).expect(t, "reason", string(reason))
+			})
+		})
+	}
+}
+
+// reachRoute returns the closing line of a peer that was routed. On a busy
+// machine, a short hello timeout can pass before that, so it tries again.
+func (g *gateway) reachRoute(t *testing.T) (line logLine) {
+	t.Helper()
+	testkit.Eventually(t, "a peer to reach its route", func() bool {
+		peer := g.dial()
+		_, _ = peer.Write(hello(meshName))
+		expectEnd(t, peer)
+		testkit.Eventually(t, "its closing line", func() bool {
+			lines := g.log.find("connection closed", "peer", peer.LocalAddr().String())
+			if len(lines) > 0 {
+				line = lines[len(lines)-1]
+			}
+			return len(lines) > 0
+		})
+		return line["route"] == meshName
+	})
+	return line
 }
 
 func TestOnlyAdmittedHandlersCountAgainstTheLimit(t *testing.T) {
@@ -166,12 +190,11 @@ func TestPlaintextListener(t *testing.T) {
 
 func TestAHandlersReasonOutlastsALaterTimeout(t *testing.T) {
 	onBothEngines(t, func(t *testing.T, g *gateway) {
-		g.config.Timeouts.Hello = 2 * time.Second
+		g.config.Timeouts.Hello = brief
 		g.apply(handledRoute(handlerFunc(func(ctx context.Context, _ *proxy.Conn) error {
 			<-ctx.Done()
 			return &proxy.CloseError{Reason: proxy.ReasonNodeDenied}
 		}), newHop(t).addr))
-		g.greet(meshName)
-		g.closed(proxy.ReasonNodeDenied)
+		g.reachRoute(t).expect(t, "reason", string(proxy.ReasonNodeDenied))
 	})
 }

@@ -78,7 +78,6 @@ func startTuned(t *testing.T) *gateway {
 
 func TestEveryStageSurvivesHandOffsAndRollbacks(t *testing.T) {
 	g, h, heldAddr := startTuned(t), newHop(t), testkit.FreeAddr(t)
-	g.config.Timeouts.Hello, g.config.Timeouts.BackendWait = time.Hour, time.Hour
 	g.config.Listeners = append(g.config.Listeners, proxy.Listener{Address: "127.0.0.1:0", AcceptProxyFrom: prefixes("127.0.0.0/8")})
 	g.apply(routeTo(meshName, h.addr), routeTo("held", heldAddr))
 
@@ -128,6 +127,7 @@ func TestEveryStageSurvivesHandOffsAndRollbacks(t *testing.T) {
 		converse(t, peer, h.acceptHello(meshName))
 	}
 	g.link(meshName, h)
+	g.waitConnections(6)
 	var ids []uint64
 	for _, c := range g.Connections() {
 		ids = append(ids, c.ID)
@@ -163,7 +163,6 @@ func TestTheSuccessorsConfigurationApplies(t *testing.T) {
 
 func TestHandledConnectionsStayAndCloseOverDrain(t *testing.T) {
 	g, h := startTuned(t), newHop(t)
-	g.config.Timeouts.Drain = time.Hour
 	g.apply(handledRoute(copier(nil), h.addr))
 	first, _ := g.link(meshName, h)
 	second, _ := g.link(meshName, h)

@@ -11,6 +11,7 @@ import (
 	"net/netip"
 	"os"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -26,7 +27,7 @@ import (
 
 const (
 	meshName = "mesh.example.com"
-	patience = 30 * time.Second
+	patience = testkit.Patience
 	brief    = 300 * time.Millisecond
 )
 
@@ -59,7 +60,11 @@ func newGateway(t testing.TB, options proxy.Options) *gateway {
 	t.Helper()
 	g := &gateway{t: t, log: &recorder{}, config: proxy.Config{
 		Listeners: []proxy.Listener{{Address: "127.0.0.1:0"}},
-		Timeouts:  proxy.DefaultTimeouts(),
+		// Only a timeout that a test shortens can pass, however slow the machine.
+		Timeouts: proxy.Timeouts{
+			Hello: time.Hour, Dial: time.Hour, BackendWait: time.Hour, BackendReply: time.Hour,
+			Idle: time.Hour, HalfClose: time.Hour, Drain: time.Hour,
+		},
 	}}
 	options.Logger, options.Workers = slog.New(g.log), 2
 	var err error
@@ -95,6 +100,23 @@ func (g *gateway) dial() *net.TCPConn { return dial(g.t, g.Addrs()[0].String()) 
 func (g *gateway) greet(name string) *net.TCPConn {
 	peer := g.dial()
 	send(g.t, peer, hello(name))
+	return peer
+}
+
+// greetInTime greets until a hello beats a short hello timeout, which on a busy
+// machine the first may not.
+func (g *gateway) greetInTime(name string) *net.TCPConn {
+	g.t.Helper()
+	var peer *net.TCPConn
+	testkit.Eventually(g.t, "a hello to arrive in time", func() bool {
+		if peer == nil || len(g.log.find("connection closed", "peer", peer.LocalAddr().String())) > 0 {
+			peer = g.dial()
+			_, _ = peer.Write(hello(name))
+		}
+		return slices.ContainsFunc(g.Connections(), func(c proxy.ConnInfo) bool {
+			return c.Peer.String() == peer.LocalAddr().String() && c.Route != ""
+		})
+	})
 	return peer
 }
 

@@ -171,7 +171,7 @@ func TestPlainHTTPGetsAHint(t *testing.T) {
 		g.serve()
 		peer := g.dial()
 		for _, part := range []string{"P", "OST / HTTP/1.1\r\n", "Host: mesh\r\nContent-Length: 2\r\n\r\n", "{}"} {
-			send(t, peer, []byte(part))
+			_, _ = peer.Write([]byte(part)) // The last parts come after the refusal.
 			time.Sleep(5 * time.Millisecond)
 		}
 		response, err := http.ReadResponse(bufio.NewReader(peer), nil)
@@ -232,14 +232,16 @@ func TestProbesAreCountedAndLoggedOnlyAtDebug(t *testing.T) {
 func TestHelloTimeoutEndsOnlyUnfinishedHellos(t *testing.T) {
 	onBothEngines(t, func(t *testing.T, g *gateway) {
 		h := g.serve()
-		g.config.Timeouts.Hello = 2 * time.Second
+		g.config.Timeouts.Hello = brief
 		g.apply(g.config.Routes...)
-		peer, backend := g.link(meshName, h)
+		peer := g.greetInTime(meshName)
+		backend := h.acceptHello(meshName)
 		dripping := g.dial()
-		for i := 0; len(g.log.find("connection closed", "reason", "hello_timeout")) == 0; i++ {
+		for i := 0; len(g.log.find("connection closed", "peer", dripping.LocalAddr().String())) == 0; i++ {
 			_, _ = dripping.Write(hello(meshName)[i : i+1])
 			time.Sleep(50 * time.Millisecond)
 		}
+		g.log.find("connection closed", "peer", dripping.LocalAddr().String())[0].expect(t, "reason", "hello_timeout")
 		expectEnd(t, dripping)
 		converse(t, peer, backend)
 	})

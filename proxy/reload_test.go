@@ -197,7 +197,6 @@ func TestAHeldPeerCannotPassAHandlerThatItsRouteGains(t *testing.T) {
 
 func TestABarredPeerWhoseWaitEndsFirstIsStillDenied(t *testing.T) {
 	onBothEngines(t, func(t *testing.T, g *gateway) {
-		g.config.Timeouts.Drain, g.config.Timeouts.BackendWait = time.Hour, time.Hour
 		g.apply(routeTo(meshName))
 		peer := g.greet(meshName)
 		g.waitHeld(1)

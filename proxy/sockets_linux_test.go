@@ -147,7 +147,7 @@ func TestDialTimeoutFailsOver(t *testing.T) {
 		g.config.Timeouts.Dial = time.Second
 		for _, handler := range []proxy.Handler{nil, copier(nil)} {
 			g.apply(handledRoute(handler, blackHole(t), h.addr))
-			g.link(meshName, h)
+			converse(t, g.greet(meshName), h.acceptHello(meshName))
 			if first := g.route(meshName).Backends[0]; first.Up || first.LastError != "no answer within the dial timeout" {
 				t.Errorf("the first backend is %+v", first)
 			}
@@ -157,7 +157,6 @@ func TestDialTimeoutFailsOver(t *testing.T) {
 
 func TestADialToARemovedBackendIsAbandoned(t *testing.T) {
 	onBothEngines(t, func(t *testing.T, g *gateway) {
-		g.config.Timeouts.Dial = time.Hour
 		for _, handler := range []proxy.Handler{nil, copier(nil)} {
 			hole, h := blackHole(t), newHop(t)
 			g.apply(handledRoute(handler, hole))
