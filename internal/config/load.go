@@ -49,6 +49,7 @@ func Load(flags *Flags) (*Settings, error) {
 		s.warnf("%s has no routes, so every peer will be refused", flags.Config)
 	}
 	s.warnOfUselessListeners()
+	s.warnOfLoops()
 	return s.WithClusterRoutes(nil), nil
 }
 

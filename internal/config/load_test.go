@@ -94,7 +94,7 @@ func TestListenReplacesTheFilesListeners(t *testing.T) {
 
 func TestEnvironment(t *testing.T) {
 	for name, value := range map[string]string{
-		"MESHGATE_ROUTE":          "a = b, c:1,d=e\n*.f=[::1]:2;g=h",
+		"MESHGATE_ROUTE":          "a = b, c:1,d=e\n*.f=[::1]:3;g=h",
 		"MESHGATE_LISTEN":         ":1, :2",
 		"MESHGATE_LOG_LEVEL":      "WARNING",
 		"MESHGATE_LOG_FORMAT":     "json",
@@ -114,7 +114,7 @@ func TestEnvironment(t *testing.T) {
 	}
 	flags := must.Get(parseFlags("--log-format", "text"))
 	equal(t, flags, &Flags{
-		Listen: []string{":1", ":2"}, Routes: []string{"a=b,c:1", "d=e", "*.f=[::1]:2", "g=h"}, MetricsListen: ":9090", StatusPage: true,
+		Listen: []string{":1", ":2"}, Routes: []string{"a=b,c:1", "d=e", "*.f=[::1]:3", "g=h"}, MetricsListen: ":9090", StatusPage: true,
 		LogFormat: "text", LogLevel: "warn", Engine: "auto", IngressClasses: []string{"nginx", "other"},
 	})
 	equal(t, must.Get(Load(flags)).Warnings, nil)
@@ -166,6 +166,8 @@ func TestWarnings(t *testing.T) {
 	for _, tc := range []struct{ file, want string }{
 		{oneRoute + "timeouts: {idle: 29s}", "gate.yaml:4: timeouts.idle: 29s is under 30s"},
 		{"routes: []", "has no routes"},
+		{"routes: {host: a, backends: [hop, 'localhost:443']}", "route a (file) leads back to this gateway, which listens on localhost:443"},
+		{"listeners: 10.0.0.5:27199\nroutes: [{host: a, backends: 10.0.0.5}, {host: b, backends: 127.0.0.1}]", "route a (file) leads back"},
 		{oneRelay + "  - {host: b.example, backends: \"HOP:27199\"}", "passthrough route b.example (file) reaches hop:27199, a backend of relay route a.example"},
 		{wsFirst + oneRelay, "the ws listener on :80 reaches no route"},
 		{wsFirst + oneRelay + "      allow_unauthenticated: true", "reach this route without the certificate"},
