@@ -2,8 +2,11 @@ package app
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"net"
+	"os"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -77,7 +80,7 @@ func (g *gateway) bindAdmin() error {
 		g.admin.webListener = listener
 	}
 
-	listener, err := g.passed.Listener(sockets.Control, g.flags.ControlSocket)
+	listener, err := g.inheritedControl()
 	if listener == nil && err == nil {
 		listener, err = admin.Listen(g.flags.ControlSocket)
 	}
@@ -90,6 +93,19 @@ func (g *gateway) bindAdmin() error {
 		return err
 	}
 	return nil
+}
+
+// inheritedControl passes over a socket whose file is gone, as when /tmp has
+// been cleaned, so that mending it takes an upgrade and not a restart.
+func (g *gateway) inheritedControl() (net.Listener, error) {
+	listener, err := g.passed.Listener(sockets.Control, g.flags.ControlSocket)
+	if listener == nil {
+		return nil, err
+	}
+	if _, err := os.Lstat(listener.Addr().String()); errors.Is(err, fs.ErrNotExist) {
+		return nil, listener.Close()
+	}
+	return listener, nil
 }
 
 func (g *gateway) serveAdmin() {

@@ -226,6 +226,16 @@ func TestAListenerIsFreedWhenRemovedAfterAnUpgrade(t *testing.T) {
 	serveOpen(t, kept, serveHost)
 }
 
+func TestAnUpgradeBringsBackADeletedControlSocket(t *testing.T) {
+	t.Parallel()
+	gateway := testkit.StartGateway(t, serveEchoRoute(t)...)
+	conn := serveOpen(t, gateway.Addr(), serveHost)
+	must.Succeed(t, os.Remove(gateway.ControlSocket))
+	gateway.Signal(syscall.SIGUSR2)
+	testkit.Eventually(t, "the old process to exit", gateway.Process.Exited)
+	serveExpect(t, gateway.Control("status"), 0, conn.LocalAddr().String())
+}
+
 func TestFreelyChosenPortsSurviveAnUpgrade(t *testing.T) {
 	t.Parallel()
 	gateway := testkit.StartGateway(t, append(serveEchoRoute(t), "--listen", "127.0.0.1:0", "--listen", "127.0.0.1:0")...)
