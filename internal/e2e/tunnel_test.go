@@ -210,6 +210,12 @@ func TestTunnelCarriesRelayRoutes(t *testing.T) {
 		defer link.Close()
 	}
 	r.gateway.WaitLog("connection closed", "reason", "node_denied", "site", "exec")
+
+	r.echo(r.peer())
+	if result := r.gateway.Control("upgrade"); result.Code != 0 {
+		t.Fatal(result)
+	}
+	r.gateway.WaitLog("connection closed", "reason", "shutdown", "transport", "quic", "node", "exec")
 }
 
 func TestTunnelPeersAreHeldForTheirBackend(t *testing.T) {

@@ -303,6 +303,30 @@ func TestTLSBackendThatNeverGreetsIsGivenUpOn(t *testing.T) {
 	})
 }
 
+func TestBackendThatClosesWithoutAGreetingIsPassedOver(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t, "tcp", echoing)
+	mute, err := net.Listen("tcp", "127.0.0.1:0")
+	must.Succeed(t, err)
+	defer mute.Close()
+	g.backends[meshHost] = []string{mute.Addr().String(), g.hop.Addr}
+	g.apply()
+	hangUp := func() {
+		if conn, err := mute.Accept(); err == nil {
+			conn.Close()
+		}
+	}
+	peer := g.peer("exec")
+	peer.Silent = true
+	first := peer.Connect(t)
+	hangUp()
+	if text := expectClose(t, first, websocket.CloseGoingAway); text != "backend_silent" {
+		t.Errorf("the text is %q", text)
+	}
+	go hangUp()
+	must.Succeed(t, g.peer("exec").Connect(t).Echo(1))
+}
+
 func TestHeldPeerFollowsAReloadToAnotherKindOfHop(t *testing.T) {
 	t.Parallel()
 	g := startGateway(t, "wss", echoing)

@@ -94,7 +94,12 @@ func (s *session) outcome() *proxy.CloseError {
 // carry runs one direction to its end, and passes that end on.
 func (s *session) carry(p *pump) {
 	err := p.run()
-	s.end(endingOf(p.from, err))
+	e := endingOf(p.from, err)
+	hopLeft := p == &s.toPeer && (e.Reason == hopRole.closed || e.Reason == hopRole.reset) && !s.hasEnded()
+	if hopLeft && s.greetingTimer != nil {
+		s.hopSilent() // A ws-listener tires of waiting for a request before the timer fires.
+	}
+	s.end(e)
 	status := s.ending.toHop
 	if p.to == s.peer {
 		status = s.ending.toPeer

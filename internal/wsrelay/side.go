@@ -31,6 +31,9 @@ var (
 
 // lost interprets an error from a side's socket or from its TLS.
 func (r role) lost(err error) *proxy.CloseError {
+	if cause, ok := errors.AsType[*proxy.CloseError](err); ok {
+		return cause // A tunnel says why it closed its stream.
+	}
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		return &proxy.CloseError{Reason: r.closed}
 	}
