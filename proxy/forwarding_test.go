@@ -151,7 +151,8 @@ func TestBackPressureLosesNothingAndHoldsUpNoOneElse(t *testing.T) {
 
 func TestIdleCountsFromTheLastByte(t *testing.T) {
 	onBothEngines(t, func(t *testing.T, g *gateway) {
-		lastByte := time.Now()
+		// A byte is sure to have been counted once the next has come through.
+		counted, latest := time.Now(), time.Now()
 		peer, backend := g.link(meshName, g.serve())
 		g.config.Timeouts.Idle = time.Second
 		g.apply(g.config.Routes...)
@@ -162,11 +163,11 @@ func TestIdleCountsFromTheLastByte(t *testing.T) {
 			if _, err := backend.Read(make([]byte, 1)); err != nil {
 				break // Rightly so if the machine stalled, which the silence shows.
 			}
-			lastByte = sent
+			counted, latest = latest, sent
 		}
 		expectEnd(t, peer)
 		expectEnd(t, backend)
-		if silence := time.Since(lastByte); silence < g.config.Timeouts.Idle {
+		if silence := time.Since(counted); silence < g.config.Timeouts.Idle {
 			t.Errorf("it was closed after only %s of silence", silence)
 		}
 		g.closed(proxy.ReasonIdle)
