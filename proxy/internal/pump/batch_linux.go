@@ -14,7 +14,7 @@ import (
 const (
 	flushInterval = time.Millisecond
 	// batchLowWater still wakes the loop for a flow too fast for the timer.
-	batchLowWater = moveSize
+	batchLowWater = 256 << 10
 	// sampleTime is how long a flow is watched to learn its unbatched rate.
 	sampleTime = 10 * time.Millisecond
 	// maxReadGap is the slowest pace at which batching saves enough wake-ups.

@@ -7,10 +7,9 @@ import (
 )
 
 const (
-	// moveSize is the most that one flow moves in one turn, which keeps small
-	// messages quick beside bulk.
-	moveSize = 256 << 10
-	// Within messageWake of a small message another is likely, so moves are shorter still.
+	// moveSize is the most that one flow moves in one turn.
+	moveSize = 1 << 20
+	// Within messageWake of a small message another is likely, so moves are short.
 	smallMessage = 4 << 10
 	messageWake  = 300 * time.Microsecond
 	// fullSpliceCredit is how many small splices in a row send a flow back to copying.
@@ -157,6 +156,7 @@ func (p *pair) spliceOnce(from Side) {
 		if source.spliceCredit--; n >= copyBufferSize/2 {
 			source.spliceCredit = fullSpliceCredit
 		}
+		p.loop.spliced += n
 		pipe.held, source.pipe = n, pipe
 		p.flush(from)
 		return

@@ -2,6 +2,7 @@ package pump
 
 import (
 	"container/heap"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -33,13 +34,15 @@ type loop struct {
 	lastTag int32
 	timers  timerHeap
 	// ready holds the pairs that have more to move, each due one turn.
-	ready, spareReady []*pair
-	batched           []batchedFlow
-	nextFlush         instant
-	resting           []*tunedListener
-	restUntil         instant
-	pipes             pipePool
-	buffer            [copyBufferSize]byte
+	ready []*pair
+	// spliced counts the bytes of the current round.
+	spliced   int
+	batched   []batchedFlow
+	nextFlush instant
+	resting   []*tunedListener
+	restUntil instant
+	pipes     pipePool
+	buffer    [copyBufferSize]byte
 }
 
 func newLoop(engine *tuned, mayHoldP bool) (*loop, error) {
@@ -104,18 +107,16 @@ func (l *loop) enqueue(p *pair) {
 	}
 }
 
+// runReady stops after a move's worth of bulk, so that how long an event waits
+// does not grow with the number of streams. Those left out go first next time.
 func (l *loop) runReady() {
-	if len(l.ready) == 0 {
-		return
-	}
-	due := l.ready
-	l.ready = l.spareReady[:0]
-	for _, p := range due {
+	due, served := len(l.ready), 0
+	for l.spliced = 0; served < due && l.spliced < moveSize; served++ {
+		p := l.ready[served]
 		p.queued = false
 		p.advance()
 	}
-	clear(due)
-	l.spareReady = due
+	l.ready = slices.Delete(l.ready, 0, served)
 }
 
 func (l *loop) runTimers() {

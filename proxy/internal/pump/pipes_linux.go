@@ -8,8 +8,8 @@ import (
 )
 
 const (
-	// pipeSize is counted in pages, and each holds one fragment of a packet
-	// however small, so it is larger than a move.
+	// pipeSize is the most that Linux gives an unprivileged user by default. It
+	// is counted in pages, and each holds one fragment of a packet however small.
 	pipeSize = 1 << 20
 	// pipeRest is how long unused pipes are kept, and how long a loop copies
 	// after the kernel has refused it a pipe.

@@ -1,8 +1,15 @@
 package pump
 
 import (
+	"bytes"
+	"fmt"
+	"io"
 	"sync/atomic"
 	"testing"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
 func TestPairsSpreadOverTheLoops(t *testing.T) {
@@ -17,6 +24,29 @@ func TestPairsSpreadOverTheLoops(t *testing.T) {
 			t.Errorf("loop %d has %d pairs", i, load)
 		}
 	}
+}
+
+func TestStreamsThatOverflowARoundAllArrive(t *testing.T) {
+	const streams = 8
+	r := newRig(t, func() (Engine, error) { return NewTuned(1, streams) })
+	var flows errgroup.Group
+	for i := range streams {
+		ends, stream := r.connect(), noise[i:]
+		flows.Go(func() error {
+			defer ends[Peer].Close()
+			_, err := ends[Peer].Write(stream)
+			return err
+		})
+		flows.Go(func() error {
+			defer ends[Backend].Close()
+			got, err := io.ReadAll(ends[Backend])
+			if err == nil && !bytes.Equal(got, stream) {
+				err = fmt.Errorf("stream %d: the %d bytes that came are not the %d sent", i, len(got), len(stream))
+			}
+			return err
+		})
+	}
+	must.Succeed(t, flows.Wait())
 }
 
 func TestPipesAreCappedAndNeverReusedDirty(t *testing.T) {
