@@ -76,8 +76,8 @@ func passthroughSuite(l *lab) (table, error) {
 		},
 		experiment{
 			name: "latency", entrants: latency,
-			figures: []figure{{"Ping p99 beside a bulk stream of 64 KiB writes: µs", false, 0.7}},
-			measure: b.mixed(generator.Mix{Streams: 1, WriteSize: 64 << 10, Pingers: 1, PingSize: pingSize}, roundTrip(0.99)),
+			figures: []figure{{"Ping p99 beside a bulk stream of 64 KiB writes: µs", false, 0.7}, {"That stream, beside the pings: Gbit/s", true, 0}},
+			measure: b.mixed(generator.Mix{Streams: 1, WriteSize: 64 << 10, Pingers: 1, PingSize: pingSize}, roundTrip(0.99), gigabitsPerSecond),
 		},
 		experiment{
 			name: "latency-256k", entrants: latency,
@@ -162,7 +162,9 @@ func (b passthroughBench) idleCost(in *instance) ([]float64, error) {
 	time.Sleep(settleTime)
 	after, err := in.usage()
 	count := float64(b.idle)
-	return []float64{float64(after.Resident-before.Resident) / count, float64(after.Descriptors-before.Descriptors) / count}, err
+	// A stray descriptor of the process's own is no connection's cost.
+	descriptors := math.Round(100*float64(after.Descriptors-before.Descriptors)/count) / 100
+	return []float64{float64(after.Resident-before.Resident) / count, descriptors}, err
 }
 
 func gigabitsPerSecond(r generator.Result) float64 {
