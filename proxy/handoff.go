@@ -86,12 +86,11 @@ func (s *Server) TakeOver(link *net.UnixConn, commit func() error) (int, error) 
 	s.lastID.Store(snapshot.LastID)
 	s.counters.restore(snapshot.Counters)
 	s.backends.Restore(snapshot.Backends)
-	for i := range snapshot.Connections {
-		record := &snapshot.Connections[i]
-		err = errors.Join(err, s.tuned.Adopt(record.Pair, record.Sockets(), func(pair pump.Pair) pump.Owner {
-			return s.restore(pair, record)
-		}))
+	frozen := make([]pump.Frozen, len(snapshot.Connections))
+	for i := range frozen {
+		frozen[i] = pump.Frozen{State: snapshot.Connections[i].Pair, Sockets: snapshot.Connections[i].Sockets()}
 	}
+	err = s.tuned.Adopt(frozen, func(i int, pair pump.Pair) pump.Owner { return s.restore(pair, &snapshot.Connections[i]) })
 	if err == nil {
 		err = commit()
 	}

@@ -21,7 +21,7 @@ const (
 	maxFrameCounters = 4096
 	maxFrameBackends = 4096
 	// A frame is closed once it has batchBytes pending. A connection has at
-	// most about a megabyte, so maxFrameSize is never reached.
+	// most about a megabyte each way, so maxFrameSize is never reached.
 	batchBytes   = 1 << 20
 	maxFrameSize = 16 << 20
 )
@@ -42,22 +42,23 @@ func Write(link Link, snapshot Snapshot) error {
 	if _, err := link.Write(binary.BigEndian.AppendUint16([]byte(magic), version)); err != nil {
 		return err
 	}
-	if err := writeBatch(link, Snapshot{LastID: snapshot.LastID}); err != nil {
+	var payload bytes.Buffer // Shared by the frames, as fresh memory is much of the pause.
+	if err := writeBatch(link, &payload, Snapshot{LastID: snapshot.LastID}); err != nil {
 		return err
 	}
 	for counters := range slices.Chunk(snapshot.Counters, maxFrameCounters) {
-		if err := writeBatch(link, Snapshot{Counters: counters}); err != nil {
+		if err := writeBatch(link, &payload, Snapshot{Counters: counters}); err != nil {
 			return err
 		}
 	}
 	for backends := range slices.Chunk(snapshot.Backends, maxFrameBackends) {
-		if err := writeBatch(link, Snapshot{Backends: backends}); err != nil {
+		if err := writeBatch(link, &payload, Snapshot{Backends: backends}); err != nil {
 			return err
 		}
 	}
 	for rest := snapshot.Connections; len(rest) > 0; {
 		n := batchLength(rest)
-		if err := writeBatch(link, Snapshot{Connections: rest[:n]}); err != nil {
+		if err := writeBatch(link, &payload, Snapshot{Connections: rest[:n]}); err != nil {
 			return err
 		}
 		rest = rest[n:]
@@ -74,9 +75,9 @@ func batchLength(connections []Connection) (n int) {
 	return n
 }
 
-func writeBatch(link Link, batch Snapshot) error {
-	var payload bytes.Buffer
-	if err := gob.NewEncoder(&payload).Encode(batch); err != nil {
+func writeBatch(link Link, payload *bytes.Buffer, batch Snapshot) error {
+	payload.Reset()
+	if err := gob.NewEncoder(payload).Encode(batch); err != nil {
 		return err
 	}
 	var sockets []int
@@ -99,8 +100,10 @@ func Read(link Link) (Snapshot, error) {
 	}
 	var whole Snapshot
 	var received []int
+	var connections [][]Connection // Joined once, as growing a slice this large is slow.
+	var payload bytes.Buffer
 	for {
-		batch, sockets, err := readBatch(link)
+		batch, sockets, err := readBatch(link, &payload)
 		received = append(received, sockets...)
 		if err != nil {
 			for _, socket := range received {
@@ -109,12 +112,13 @@ func Read(link Link) (Snapshot, error) {
 			return Snapshot{}, err
 		}
 		if batch == nil {
+			whole.Connections = slices.Concat(connections...)
 			return whole, nil
 		}
 		whole.LastID = max(whole.LastID, batch.LastID)
 		whole.Counters = append(whole.Counters, batch.Counters...)
 		whole.Backends = append(whole.Backends, batch.Backends...)
-		whole.Connections = append(whole.Connections, batch.Connections...)
+		connections = append(connections, batch.Connections)
 	}
 }
 
@@ -133,7 +137,7 @@ func readPreamble(link Link) error {
 }
 
 // readBatch returns a nil batch at the end of the stream.
-func readBatch(link Link) (batch *Snapshot, sockets []int, err error) {
+func readBatch(link Link, payload *bytes.Buffer) (batch *Snapshot, sockets []int, err error) {
 	var header [frameHeaderSize]byte
 	if sockets, err = link.ReadSockets(header[:]); err != nil {
 		return nil, sockets, err
@@ -147,12 +151,13 @@ func readBatch(link Link) (batch *Snapshot, sockets []int, err error) {
 	case size == 0 && announced == 0:
 		return nil, nil, nil
 	}
-	payload := make([]byte, size)
-	if _, err := io.ReadFull(link, payload); err != nil {
+	payload.Grow(int(size))
+	encoded := payload.AvailableBuffer()[:size]
+	if _, err := io.ReadFull(link, encoded); err != nil {
 		return nil, sockets, err
 	}
 	batch = &Snapshot{}
-	if err := gob.NewDecoder(bytes.NewReader(payload)).Decode(batch); err != nil {
+	if err := gob.NewDecoder(bytes.NewReader(encoded)).Decode(batch); err != nil {
 		return nil, sockets, fmt.Errorf("decoding a frame: %w", err)
 	}
 	return batch, sockets, shareOut(sockets, batch.Connections)

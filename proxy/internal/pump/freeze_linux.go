@@ -6,6 +6,7 @@ import (
 	"os"
 	"sync"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 )
 
@@ -31,7 +32,11 @@ func (e *tuned) Freeze() ([]Frozen, func(moved bool), error) {
 		close(thawed)
 	}
 
-	var frozen []Frozen
+	var load int32
+	for _, l := range e.loops {
+		load += l.load.Load()
+	}
+	frozen := make([]Frozen, 0, load)
 	for _, l := range e.loops {
 		l.now = clock()
 		l.runMailbox() // Another loop may have sent it a socket since it parked.
@@ -85,6 +90,9 @@ func (p *pair) emptyPipe(leg *leg) error {
 	if leg.pipe == nil {
 		return nil
 	}
+	if leg.backlog == nil {
+		leg.backlog = newBacklog(leg.pipe.held)
+	}
 	for leg.pipe.held > 0 {
 		n, err := unix.Read(leg.pipe.readFD, p.loop.buffer[:])
 		if err != nil {
@@ -114,18 +122,35 @@ func (l *loop) letGo() {
 	}
 }
 
-func (e *tuned) Adopt(state State, sockets []int, own func(Pair) Owner) error {
-	l := e.leastLoaded(e.loops[0])
+func (e *tuned) Adopt(frozen []Frozen, own func(int, Pair) Owner) error {
+	pairs := make([]*pair, len(frozen))
+	for i := range frozen {
+		pairs[i] = e.leastLoaded(e.loops[0]).adopt(&frozen[i])
+	}
+	// Traffic stands still meanwhile, and this is the longest step.
+	var watching errgroup.Group
+	for _, l := range e.loops {
+		watching.Go(func() error { return l.watchAdopted(pairs) })
+	}
+	if err := watching.Wait(); err != nil {
+		for _, p := range pairs {
+			p.release()
+		}
+		return err
+	}
+	for i, p := range pairs {
+		p.owner = own(i, p)
+		p.loop.checkBy(p, max(p.nextCheck(p.loop.timeouts), 1))
+	}
+	return nil
+}
+
+func (l *loop) adopt(frozen *Frozen) *pair {
 	l.load.Add(1)
 	l.now = clock()
-	p := l.newPair()
-	var failure error
-	for side, fd := range sockets {
-		failure = errors.Join(failure, p.attach(Side(side), fd))
-	}
-	if failure != nil {
-		p.release()
-		return failure
+	p, state := l.newPair(), &frozen.State
+	for side, fd := range frozen.Sockets {
+		p.assign(Side(side), fd)
 	}
 	switch {
 	case state.Forwarding:
@@ -142,7 +167,19 @@ func (e *tuned) Adopt(state State, sockets []int, own func(Pair) Owner) error {
 		p.legs[side].backlog = p.legs[side].backlog.extended(state.Pending[side])
 		p.legs[side].drained = state.Finished[side]
 	}
-	p.owner = own(p)
-	l.checkBy(p, max(p.nextCheck(l.timeouts), 1))
+	return p
+}
+
+func (l *loop) watchAdopted(pairs []*pair) error {
+	for _, p := range pairs {
+		for side := range p.legs {
+			if p.loop != l || p.legs[side].tag == 0 {
+				continue
+			}
+			if err := p.watch(Side(side)); err != nil {
+				return err
+			}
+		}
+	}
 	return nil
 }

@@ -39,13 +39,21 @@ type leg struct {
 }
 
 func (p *pair) attach(side Side, fd int) error {
+	p.assign(side, fd)
+	return p.watch(side)
+}
+
+func (p *pair) assign(side Side, fd int) {
 	if p.loop.lastTag++; p.loop.lastTag == 0 {
 		p.loop.lastTag++
 	}
 	leg := &p.legs[side]
 	leg.fd, leg.tag = fd, p.loop.lastTag
 	leg.readable, leg.writable, leg.hungUp = false, false, false
-	return p.loop.poller.add(fd, socketEvents, p.slot<<1|int32(side), leg.tag)
+}
+
+func (p *pair) watch(side Side) error {
+	return p.loop.poller.add(p.legs[side].fd, socketEvents, p.slot<<1|int32(side), p.legs[side].tag)
 }
 
 func (p *pair) closeLeg(side Side) {

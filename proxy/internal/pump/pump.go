@@ -33,10 +33,10 @@ type Movable interface {
 	// Freeze stops all I/O and returns the pairs. The caller has every pair's
 	// turn until it calls thaw; with moved set, thaw lets the pairs go unharmed.
 	Freeze() (pairs []Frozen, thaw func(moved bool), err error)
-	// Adopt makes a pair of sockets that another process froze, and takes them
-	// over even if it fails. It does no I/O on them. Call it only before Start,
-	// until which the caller has the pair's turn.
-	Adopt(state State, sockets []int, own func(Pair) Owner) error
+	// Adopt rebuilds the pairs that another process froze, and asks own for the
+	// owner of each. It takes their sockets over even if it fails, and does no I/O
+	// on them. Call it only before Start, until which the caller has every turn.
+	Adopt(frozen []Frozen, own func(index int, pair Pair) Owner) error
 }
 
 // Listener is a listening socket that an engine has taken over.
