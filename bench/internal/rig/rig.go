@@ -13,9 +13,11 @@ import (
 // Usage is what a process has used and holds.
 type Usage struct {
 	// CPU is user and kernel time over all threads, from the process's clock.
-	CPU         time.Duration
-	Resident    int64 // bytes
-	Descriptors int
+	CPU time.Duration
+	// Resident is in bytes. Anonymous is the part that the kernel cannot drop
+	// and read again from a file, as it does with code.
+	Resident, Anonymous int64
+	Descriptors         int
 }
 
 // Build compiles meshgate into dir and returns its path. The working directory

@@ -33,13 +33,17 @@ func ReadUsage(pid int) (Usage, error) {
 	if err != nil {
 		return Usage{}, err
 	}
-	var kibibytes int64
-	_, fromRSS, _ := strings.Cut(string(rollup), "\nRss:")
-	if _, err := fmt.Sscan(fromRSS, &kibibytes); err != nil {
-		return Usage{}, fmt.Errorf("reading the memory of process %d: %w", pid, err)
+	usage := Usage{CPU: cpu}
+	for label, size := range map[string]*int64{"\nRss:": &usage.Resident, "\nAnonymous:": &usage.Anonymous} {
+		_, kibibytes, _ := strings.Cut(string(rollup), label)
+		if _, err := fmt.Sscan(kibibytes, size); err != nil {
+			return Usage{}, fmt.Errorf("reading the memory of process %d: %w", pid, err)
+		}
+		*size <<= 10
 	}
 	descriptors, err := os.ReadDir(dir + "/fd")
-	return Usage{CPU: cpu, Resident: kibibytes << 10, Descriptors: len(descriptors)}, err
+	usage.Descriptors = len(descriptors)
+	return usage, err
 }
 
 // Cores returns the cores that this process may run on.

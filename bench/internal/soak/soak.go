@@ -144,7 +144,7 @@ func (s *soak) measureCosts(ctx context.Context, peers *traffic.Swarm) error {
 		s.report.Costs = append(s.report.Costs, cost{
 			Peers: size, Seconds: window.Seconds(),
 			CPUMicroseconds: float64((after.CPU - before.CPU).Microseconds()) / time.Since(start).Seconds() / each,
-			ResidentBytes:   float64(after.Resident-empty.Resident) / each,
+			ResidentBytes:   float64(after.Anonymous-empty.Anonymous) / each,
 			Descriptors:     float64(after.Descriptors-empty.Descriptors) / each,
 		})
 	}

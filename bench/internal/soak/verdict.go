@@ -15,6 +15,9 @@ const (
 	descriptorSlack = 32
 	// costSlack is how much more a connection may cost at ten times the number.
 	costSlack = 1.5
+	// heapStep is the least growth that a reading can show: below it, new
+	// connections may only have filled room that the heap already had.
+	heapStep = 1 << 20
 	// Fewer peers than this cost too little to tell from the fixed costs.
 	minPeersForCost = 500
 
@@ -79,6 +82,7 @@ func judgeCosts(costs []cost) string {
 		return verdictNone
 	}
 	few, many := costs[0], costs[1]
+	few.ResidentBytes = max(few.ResidentBytes, heapStep/float64(few.Peers))
 	if many.CPUMicroseconds > few.CPUMicroseconds*costSlack || many.ResidentBytes > few.ResidentBytes*costSlack {
 		return verdictRising
 	}

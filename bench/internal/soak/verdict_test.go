@@ -47,6 +47,8 @@ func TestVerdicts(t *testing.T) {
 			}
 		}},
 		{"too small to judge cost", "", func(r *report) { r.Costs[0].Peers, r.Costs[1].CPUMicroseconds = 20, 99 }},
+		{"a heap that had room for the few", "", func(r *report) { r.Costs[0].ResidentBytes = -100 }},
+		{"memory that grows with the square", "costs more", func(r *report) { r.Costs[0].ResidentBytes, r.Costs[1].ResidentBytes = 600, 6000 }},
 		{"a lost connection", "1 connections were lost", func(r *report) { r.Lost = 1 }},
 		{"a lost byte", "1 bytes were lost", func(r *report) { r.BytesLost = 1 }},
 		{"a refusal outside the storm", "1 dials failed", func(r *report) { r.FailedDials++ }},
