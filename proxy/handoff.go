@@ -211,12 +211,11 @@ func (rc *routeCounters) export(host string) handoff.Counters {
 	exported := handoff.Counters{
 		Host:        host,
 		Bytes:       [2]uint64{rc.bytes[pump.Peer].Load(), rc.bytes[pump.Backend].Load()},
-		Closed:      make(map[string]uint64, len(rc.closed)),
 		DialBuckets: slices.Clone(rc.dials[:]),
 		DialTime:    rc.dialTime,
 	}
 	for reason, n := range rc.closed {
-		exported.Closed[string(reason)] = n
+		exported.Closed = append(exported.Closed, handoff.Closes{Reason: string(reason), Count: n})
 	}
 	return exported
 }
@@ -226,8 +225,8 @@ func (cs *counterSet) restore(records []handoff.Counters) {
 		rc := cs.of(record.Host)
 		rc.bytes[pump.Peer].Store(record.Bytes[pump.Peer])
 		rc.bytes[pump.Backend].Store(record.Bytes[pump.Backend])
-		for reason, n := range record.Closed {
-			rc.countClosed(Reason(reason), n)
+		for _, closes := range record.Closed {
+			rc.countClosed(Reason(closes.Reason), closes.Count)
 		}
 		rc.mu.Lock()
 		copy(rc.dials[:], record.DialBuckets)

@@ -7,7 +7,8 @@
 //
 // Gob matches fields by name, so a release may add fields, but must never
 // rename one or change its meaning. Every release reads every earlier version;
-// testdata holds a sample of each.
+// testdata holds a sample of each. No field may be a map, since gob allocates
+// one at whatever size the stream claims.
 package handoff
 
 import (
@@ -32,9 +33,15 @@ type Snapshot struct {
 type Counters struct {
 	Host        string
 	Bytes       [2]uint64 // by the side that sent them
-	Closed      map[string]uint64
+	Closed      []Closes
 	DialBuckets []uint64
 	DialTime    time.Duration
+}
+
+// Closes counts the connections that ended for one reason.
+type Closes struct {
+	Reason string
+	Count  uint64
 }
 
 // Connection is one passthrough connection, at any stage.

@@ -47,8 +47,8 @@ func version1() Snapshot {
 	return Snapshot{
 		LastID: 77,
 		Counters: []Counters{
-			{Closed: map[string]uint64{"no_route": 3}},
-			{Host: "mesh.example.com", Bytes: [2]uint64{1 << 40, 9}, Closed: map[string]uint64{"idle": 1}, DialBuckets: []uint64{1, 0, 2}, DialTime: time.Millisecond},
+			{Closed: []Closes{{"no_route", 3}}},
+			{Host: "mesh.example.com", Bytes: [2]uint64{1 << 40, 9}, Closed: []Closes{{"idle", 1}}, DialBuckets: []uint64{1, 0, 2}, DialTime: time.Millisecond},
 		},
 		Connections: []Connection{
 			{
@@ -126,6 +126,26 @@ func TestABrokenStreamIsRefusedAndLeaksNothing(t *testing.T) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
+}
+
+func TestTheFormatHasNoMapWhoseSizeAFrameCouldInflate(t *testing.T) {
+	var walk func(path string, kind reflect.Type)
+	walk = func(path string, kind reflect.Type) {
+		switch kind.Kind() {
+		case reflect.Map, reflect.Interface:
+			t.Errorf("%s is a %s", path, kind)
+		case reflect.Slice, reflect.Array, reflect.Pointer:
+			walk(path, kind.Elem())
+		case reflect.Struct:
+			for field := range kind.Fields() {
+				if field.IsExported() {
+					walk(path+"."+field.Name, field.Type)
+				}
+			}
+		default:
+		}
+	}
+	walk("Snapshot", reflect.TypeFor[Snapshot]())
 }
 
 func FuzzRead(f *testing.F) {
