@@ -7,9 +7,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/proxy/internal/backend"
 	"github.com/meshgate/meshgate/proxy/internal/limit"
-	"github.com/meshgate/meshgate/proxy/internal/pump"
 	"github.com/meshgate/meshgate/tlsutil"
 )
 

@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/meshgate/meshgate/proxy/internal/pump"
+	"github.com/meshgate/meshgate/internal/pump"
 )
 
 // dialBounds is part of the hand-off format, which carries a count for each.

@@ -9,8 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/proxy/internal/direct"
-	"github.com/meshgate/meshgate/proxy/internal/pump"
 )
 
 // handlerGrace is how long a handler has to take leave once it is told to stop.

@@ -10,8 +10,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/proxy/internal/backend"
-	"github.com/meshgate/meshgate/proxy/internal/pump"
 )
 
 var errReconsider = errors.New("the route or its backends changed")

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/proxy/internal/backend"
 	"github.com/meshgate/meshgate/proxy/internal/handoff"
-	"github.com/meshgate/meshgate/proxy/internal/pump"
 )
 
 var errImmovable = fmt.Errorf("only the tuned engine on Linux can move connections: %w", errors.ErrUnsupported)

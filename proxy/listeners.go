@@ -10,8 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/proxy/internal/limit"
-	"github.com/meshgate/meshgate/proxy/internal/pump"
 )
 
 // listener is a bound socket. It outlives a reload that keeps its address.

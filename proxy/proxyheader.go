@@ -11,7 +11,7 @@ import (
 
 	"github.com/pires/go-proxyproto"
 
-	"github.com/meshgate/meshgate/proxy/internal/pump"
+	"github.com/meshgate/meshgate/internal/pump"
 )
 
 const (

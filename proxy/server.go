@@ -29,9 +29,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/proxy/internal/backend"
 	"github.com/meshgate/meshgate/proxy/internal/limit"
-	"github.com/meshgate/meshgate/proxy/internal/pump"
 )
 
 // Options holds what is fixed for the life of a [Server].

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/meshgate/meshgate/proxy/internal/pump"
+	"github.com/meshgate/meshgate/internal/pump"
 )
 
 const drainPoll = 10 * time.Millisecond

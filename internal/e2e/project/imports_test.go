@@ -27,6 +27,8 @@ var layers = [][]string{
 	{"internal/certs", "internal/config"},
 	{"internal/filewatch", "internal/logging", "internal/pki", "internal/receptor", "internal/sockets"},
 	{"proxy"},
+	{"internal/pump"},
+	{"internal/budget", "internal/container", "internal/handshake", "internal/timeout"},
 	{"tlsutil"},
 }
 

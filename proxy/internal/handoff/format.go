@@ -16,8 +16,8 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/proxy/internal/backend"
-	"github.com/meshgate/meshgate/proxy/internal/pump"
 )
 
 // Snapshot is all that one process hands to the next.

@@ -9,7 +9,7 @@ import (
 	"io"
 	"slices"
 
-	"github.com/meshgate/meshgate/proxy/internal/pump"
+	"github.com/meshgate/meshgate/internal/pump"
 )
 
 const (

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/meshgate/meshgate/proxy/internal/pump"
+	"github.com/meshgate/meshgate/internal/pump"
 )
 
 // tape is a link in memory. It numbers the descriptors that each header announces.
