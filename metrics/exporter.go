@@ -9,6 +9,7 @@ package metrics
 import (
 	"fmt"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -38,17 +39,19 @@ type Options struct {
 // Its metrics cover the proxy, the Go runtime and the process.
 type Exporter struct {
 	registry *prometheus.Registry
-	reloads  reloadCollector
 	mux      *http.ServeMux
+
+	reloads, failedReloads atomic.Uint64
+	lastReloadFailed       atomic.Bool
 }
 
 // NewExporter returns an exporter with a registry of its own.
 func NewExporter(options Options) *Exporter {
 	e := &Exporter{registry: prometheus.NewRegistry(), mux: http.NewServeMux()}
-	e.registry.MustRegister(&processCollector{version: options.Version, expiries: options.CertificateExpiries},
+	e.registry.MustRegister(processCollector(options),
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	if options.Stats != nil {
-		e.registry.MustRegister(NewCollector(options.Stats), &e.reloads)
+		e.registry.MustRegister(NewCollector(options.Stats), prometheus.CollectorFunc(e.collectReloads))
 	}
 	e.mux.Handle("GET /metrics", promhttp.HandlerFor(e.registry, promhttp.HandlerOpts{
 		ErrorHandling:       promhttp.ContinueOnError,
@@ -75,11 +78,11 @@ func (e *Exporter) Register(collector prometheus.Collector) error {
 // ObserveReload counts one reload of the configuration, which failed unless
 // err is nil.
 func (e *Exporter) ObserveReload(err error) {
-	e.reloads.lastFailed.Store(err != nil)
+	e.lastReloadFailed.Store(err != nil)
 	if err != nil {
-		e.reloads.failed.Add(1)
+		e.failedReloads.Add(1)
 	} else {
-		e.reloads.succeeded.Add(1)
+		e.reloads.Add(1)
 	}
 }
 

@@ -1,11 +1,6 @@
 package metrics
 
-import (
-	"sync/atomic"
-	"time"
-
-	"github.com/prometheus/client_golang/prometheus"
-)
+import "github.com/prometheus/client_golang/prometheus"
 
 var (
 	buildDesc = describe("meshgate_build_info",
@@ -19,40 +14,24 @@ var (
 )
 
 // processCollector reports what belongs to the program around the proxy.
-type processCollector struct {
-	version  string
-	expiries func() map[string]time.Time
-}
+type processCollector Options
 
-func (*processCollector) Describe(out chan<- *prometheus.Desc) {
+func (processCollector) Describe(out chan<- *prometheus.Desc) {
 	out <- buildDesc
 	out <- expiryDesc
 }
 
-func (p *processCollector) Collect(metrics chan<- prometheus.Metric) {
-	out := samples(metrics)
-	out.gauge(buildDesc, 1, p.version)
-	if p.expiries == nil {
-		return
-	}
-	for file, expiry := range p.expiries() {
-		out.gauge(expiryDesc, float64(expiry.Unix()), file)
+func (p processCollector) Collect(out chan<- prometheus.Metric) {
+	samples(out).gauge(buildDesc, 1, p.Version)
+	if p.CertificateExpiries != nil {
+		for file, expiry := range p.CertificateExpiries() {
+			samples(out).gauge(expiryDesc, float64(expiry.Unix()), file)
+		}
 	}
 }
 
-type reloadCollector struct {
-	succeeded, failed atomic.Uint64
-	lastFailed        atomic.Bool
-}
-
-func (*reloadCollector) Describe(out chan<- *prometheus.Desc) {
-	out <- reloadsDesc
-	out <- lastReloadDesc
-}
-
-func (r *reloadCollector) Collect(metrics chan<- prometheus.Metric) {
-	out := samples(metrics)
-	out.counter(reloadsDesc, r.succeeded.Load(), "success")
-	out.counter(reloadsDesc, r.failed.Load(), "failure")
-	out.gauge(lastReloadDesc, oneIf(!r.lastFailed.Load()))
+func (e *Exporter) collectReloads(out chan<- prometheus.Metric) {
+	samples(out).counter(reloadsDesc, e.reloads.Load(), "success")
+	samples(out).counter(reloadsDesc, e.failedReloads.Load(), "failure")
+	samples(out).gauge(lastReloadDesc, oneIf(!e.lastReloadFailed.Load()))
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/spf13/pflag"
 
-	"github.com/meshgate/meshgate/internal/admin"
+	"github.com/meshgate/meshgate/internal/admin/web"
 	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/logging"
 	"github.com/meshgate/meshgate/internal/tunnel"
@@ -113,11 +113,11 @@ func serveSiteMetrics(ctx context.Context, address string, site *tunnel.Site, st
 	if err != nil {
 		return nil, err
 	}
-	web := admin.ServeWeb(listener, admin.WebOptions{Metrics: exporter, Logger: log})
+	server := web.Serve(listener, web.Options{Metrics: exporter, Logger: log})
 	log.Info("listening", "address", listener.Addr().String(), "protocol", "metrics")
 	return func() {
 		finishing, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 		defer cancel()
-		_ = web.Shutdown(finishing) // A scrape that is cut short is no failure of the site's.
+		_ = server.Shutdown(finishing) // A scrape that is cut short is no failure of the site's.
 	}, nil
 }

@@ -9,7 +9,9 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/meshgate/meshgate/internal/admin"
+	"github.com/meshgate/meshgate/internal/admin/control"
+	"github.com/meshgate/meshgate/internal/admin/status"
+	"github.com/meshgate/meshgate/internal/admin/terminal"
 )
 
 // queryTimeout bounds the requests that a healthy gateway answers at once.
@@ -31,7 +33,7 @@ meshgate status --json | jq '.connections[].peer'`,
 }
 
 func bindStatus(flags *pflag.FlagSet) action {
-	var filter admin.Filter
+	var filter status.Filter
 	flags.StringVar(&filter.Route, "route", "", "only the route with this `HOST`")
 	flags.StringVar(&filter.SNI, "sni", "", "only this SNI, or a `PATTERN` such as '*.example.com'")
 	flags.StringVar(&filter.Node, "node", "", "only this node ID, or a `PATTERN` such as 'exec-*'")
@@ -54,20 +56,20 @@ func bindStatus(flags *pflag.FlagSet) action {
 		}
 		ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 		defer cancel()
-		status, err := client.Status(ctx, filter)
+		answer, err := client.Status(ctx, filter)
 		if err != nil {
 			return err
 		}
 		if *asJSON {
-			return status.WriteJSON(os.Stdout)
+			return terminal.WriteJSON(os.Stdout, answer)
 		}
-		return status.WriteText(os.Stdout)
+		return terminal.WriteText(os.Stdout, answer)
 	}
 }
 
 // bindControlClient declares --control-socket for a command that talks to a gateway.
-func bindControlClient(flags *pflag.FlagSet) *admin.Client {
-	client := new(admin.Client)
+func bindControlClient(flags *pflag.FlagSet) *control.Client {
+	client := new(control.Client)
 	flags.StringVar(&client.Socket, "control-socket", "",
 		"use the control socket at `PATH` (default this user's, then the systemd service's)")
 	return client

@@ -9,9 +9,9 @@ import (
 	"os"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-
-	"github.com/meshgate/meshgate/internal/admin"
+	"github.com/meshgate/meshgate/internal/admin/collector"
+	"github.com/meshgate/meshgate/internal/admin/control"
+	"github.com/meshgate/meshgate/internal/admin/web"
 	"github.com/meshgate/meshgate/internal/sockets"
 	"github.com/meshgate/meshgate/metrics"
 	"github.com/meshgate/meshgate/proxy"
@@ -24,8 +24,8 @@ const lastRepliesTimeout = 5 * time.Second
 type adminServers struct {
 	exporter                     *metrics.Exporter
 	webListener, controlListener net.Listener
-	web                          *admin.Web
-	control                      *admin.Control
+	web                          *web.Server
+	control                      *control.Server
 }
 
 // observed is the proxy as status shows it: with the tunnels that were refused.
@@ -49,23 +49,13 @@ func (g *gateway) exportMetrics() error {
 		Ready:               func() bool { return g.ready.Load() && g.signals.stop.Err() == nil },
 		CertificateExpiries: g.certs.Expiries,
 	})
-	dropped := prometheus.NewCounterFunc(prometheus.CounterOpts{
-		Name: "meshgate_log_lines_dropped_total",
-		Help: "Log lines lost because the log's reader did not keep up.",
-	}, func() float64 { return float64(g.options.Log.Dropped()) })
-	if err := g.admin.exporter.Register(dropped); err != nil {
-		return err
-	}
-	transports := admin.TransportCollector(func() []proxy.ConnInfo {
+	connections := func() []proxy.ConnInfo {
 		if g.tunnels.gateway.Load() == nil {
 			return nil // Everything is TCP, so a scrape need not walk the connections.
 		}
 		return g.proxy.Connections()
-	})
-	if err := g.admin.exporter.Register(transports); err != nil {
-		return err
 	}
-	return g.admin.exporter.Register(&g.tunnels)
+	return errors.Join(g.admin.exporter.Register(collector.New(connections, g.options.Log.Dropped)), g.admin.exporter.Register(&g.tunnels))
 }
 
 func (g *gateway) bindAdmin() error {
@@ -82,7 +72,7 @@ func (g *gateway) bindAdmin() error {
 
 	listener, err := g.inheritedControl()
 	if listener == nil && err == nil {
-		listener, err = admin.Listen(g.flags.ControlSocket)
+		listener, err = control.Listen(g.flags.ControlSocket)
 	}
 	switch {
 	case err == nil:
@@ -110,7 +100,7 @@ func (g *gateway) inheritedControl() (net.Listener, error) {
 
 func (g *gateway) serveAdmin() {
 	if g.admin.webListener != nil {
-		g.admin.web = admin.ServeWeb(g.admin.webListener, admin.WebOptions{
+		g.admin.web = web.Serve(g.admin.webListener, web.Options{
 			Metrics:    g.admin.exporter,
 			StatusPage: g.flags.StatusPage,
 			Gateway:    observed{g.proxy, &g.tunnels},
@@ -119,9 +109,9 @@ func (g *gateway) serveAdmin() {
 		})
 	}
 	if g.admin.controlListener != nil {
-		successor := admin.Client{Socket: g.admin.controlListener.Addr().String()}
+		successor := control.Client{Socket: g.admin.controlListener.Addr().String()}
 		reload := func() (string, error) { return g.reload("command") }
-		g.admin.control = admin.ServeControl(g.admin.controlListener, admin.ControlOptions{
+		g.admin.control = control.Serve(g.admin.controlListener, control.Options{
 			Gateway: observed{g.proxy, &g.tunnels},
 			Version: g.options.Version,
 			Reload:  func() (string, error) { return g.submit(reload, successor.Reload) },

@@ -9,11 +9,13 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/meshgate/meshgate/internal/admin"
+	"github.com/meshgate/meshgate/internal/admin/status"
 	"github.com/meshgate/meshgate/internal/testkit"
 )
 
-func statusOf(t *testing.T, gateway *testkit.Gateway, filters ...string) (status admin.Status) {
+type liveConnection = status.Connection
+
+func statusOf(t *testing.T, gateway *testkit.Gateway, filters ...string) (status status.Status) {
 	t.Helper()
 	result := gateway.Control(append([]string{"status", "--json"}, filters...)...)
 	if err := json.Unmarshal([]byte(result.Stdout), &status); err != nil || result.Code != 0 {
@@ -103,7 +105,7 @@ func TestStatusPageLogsAndMetricsKeepAPeersTextAsText(t *testing.T) {
 	testkit.Eventually(t, "status to show the node and the refusal", func() bool {
 		status := statusOf(t, gateway)
 		return len(status.Refusals) > 0 &&
-			slices.ContainsFunc(status.Connections, func(conn admin.Connection) bool { return conn.Node == "node"+hostile })
+			slices.ContainsFunc(status.Connections, func(conn liveConnection) bool { return conn.Node == "node"+hostile })
 	})
 	gateway.WaitLog("connection closed")
 

@@ -12,7 +12,8 @@ import (
 	"strings"
 
 	"github.com/meshgate/meshgate/bench/internal/rig"
-	"github.com/meshgate/meshgate/internal/admin"
+	"github.com/meshgate/meshgate/internal/admin/control"
+	"github.com/meshgate/meshgate/internal/admin/status"
 	"github.com/meshgate/meshgate/internal/testkit/ports"
 	"github.com/meshgate/meshgate/internal/testkit/process"
 )
@@ -22,7 +23,7 @@ type gateway struct {
 	dir             string
 	listen, metrics *ports.Reservation
 	routes, backend string
-	control         admin.Client
+	control         control.Client
 	first           *process.Process
 	// pid is the serving process, which each upgrade changes.
 	pid     int
@@ -38,7 +39,7 @@ func startGateway(ctx context.Context, binary, steadyBackend, restartingBackend 
 		return nil, err
 	}
 	g := &gateway{
-		dir: dir, control: admin.Client{Socket: filepath.Join(dir, "control.sock")},
+		dir: dir, control: control.Client{Socket: filepath.Join(dir, "control.sock")},
 		backend: steadyBackend,
 		routes:  "routes:\n" + route(steadyHost, steadyBackend) + route(restartingHost, restartingBackend),
 	}
@@ -126,7 +127,7 @@ func (g *gateway) reload(ctx context.Context) error {
 	if _, err := g.control.Reload(ctx); err != nil {
 		return fmt.Errorf("reload: %w", err)
 	}
-	status, err := g.control.Status(ctx, admin.Filter{Route: host})
+	status, err := g.control.Status(ctx, status.Filter{Route: host})
 	if err == nil && len(status.Routes) != 1 {
 		err = fmt.Errorf("a reload did not add the route %s", host)
 	}
@@ -143,7 +144,7 @@ func (g *gateway) upgrade(ctx context.Context) error {
 	if err := await(ctx, "the old process to exit", func() bool { return !process.Alive(g.pid) }); err != nil {
 		return err
 	}
-	status, err := g.control.Status(ctx, admin.Filter{Limit: 1})
+	status, err := g.control.Status(ctx, status.Filter{Limit: 1})
 	if err != nil {
 		return err
 	}

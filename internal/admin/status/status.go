@@ -1,4 +1,6 @@
-package admin
+// Package status is the data that `meshgate status` and the status page show,
+// and the filters that narrow it.
+package status
 
 import (
 	"os"
@@ -7,6 +9,12 @@ import (
 
 	"github.com/meshgate/meshgate/proxy"
 )
+
+// Source is the read-only side of a [proxy.Server].
+type Source interface {
+	Stats() proxy.Stats
+	Connections() []proxy.ConnInfo
+}
 
 // Status is a gateway's state at one moment. Its JSON form is what
 // `meshgate status --json` prints. It holds peers' text unescaped.
@@ -89,7 +97,8 @@ type Refusal struct {
 	Detail    string    `json:"detail"`
 }
 
-func snapshot(gateway Observed, version string, filter Filter) (*Status, error) {
+// Read returns the state of gateway, narrowed by filter.
+func Read(gateway Source, version string, filter Filter) (*Status, error) {
 	wanted, err := filter.compile()
 	if err != nil {
 		return nil, err

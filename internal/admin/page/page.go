@@ -1,4 +1,5 @@
-package admin
+// Package page is the status page: one HTML document, with its traffic plot.
+package page
 
 import (
 	"bytes"
@@ -11,11 +12,16 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/meshgate/meshgate/internal/admin/report"
+	"github.com/meshgate/meshgate/internal/admin/status"
 )
 
 const (
-	pageConnections    = 200
-	pageRefreshSeconds = 5
+	maxConnections = 200
+	refreshSeconds = 5
 )
 
 var (
@@ -38,21 +44,23 @@ func pagePolicy() string {
 		"'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
 }
 
-type statusPage struct {
-	gateway Observed
+// Page is the handler of the status page.
+type Page struct {
+	gateway status.Source
 	version string
 	traffic trafficHistory
 
 	// turn has one place, which keeps any number of viewers to one core.
-	turn chan struct{}
+	turn *semaphore.Weighted
 }
 
-func newStatusPage(gateway Observed, version string) *statusPage {
-	return &statusPage{gateway: gateway, version: version, turn: make(chan struct{}, 1)}
+// New returns the page of a gateway. Its plot is empty without [Page.Sample].
+func New(gateway status.Source, version string) *Page {
+	return &Page{gateway: gateway, version: version, turn: semaphore.NewWeighted(1)}
 }
 
-type pageData struct {
-	Report report
+type view struct {
+	Report report.Report
 	Plot   plot
 	Style  template.CSS
 	Time   string
@@ -61,7 +69,7 @@ type pageData struct {
 	Refresh int
 }
 
-func (p *statusPage) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (p *Page) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	header := w.Header()
 	header.Set("Content-Security-Policy", pagePolicy())
 	header.Set("X-Content-Type-Options", "nosniff")
@@ -69,7 +77,7 @@ func (p *statusPage) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	header.Set("Cache-Control", "no-store")
 
 	query := r.URL.Query()
-	filter := Filter{Search: strings.TrimSpace(query.Get("search")), Limit: pageConnections}
+	filter := status.Filter{Search: strings.TrimSpace(query.Get("search")), Limit: maxConnections}
 	if err := filter.Validate(); err != nil {
 		http.Error(w, err.Error(), http.StatusBadRequest)
 		return
@@ -83,37 +91,23 @@ func (p *statusPage) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	_, _ = w.Write(page)
 }
 
-// awaitTurn lets a viewer that has gone leave the queue, which would otherwise
-// grow without bound.
-func (p *statusPage) awaitTurn(ctx context.Context) error {
-	select {
-	case p.turn <- struct{}{}:
-		return nil // Even for a client that has half-closed, which ends ctx.
-	default:
+func (p *Page) render(ctx context.Context, filter status.Filter, paused bool) ([]byte, error) {
+	// A viewer that has gone leaves the queue, which would otherwise grow without
+	// bound. One that has only half-closed, which also ends ctx, gets a free turn.
+	if !p.turn.TryAcquire(1) && p.turn.Acquire(ctx, 1) != nil {
+		return nil, ctx.Err()
 	}
-	select {
-	case p.turn <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-func (p *statusPage) render(ctx context.Context, filter Filter, paused bool) ([]byte, error) {
-	if err := p.awaitTurn(ctx); err != nil {
-		return nil, err
-	}
-	defer func() { <-p.turn }()
-	status, err := snapshot(p.gateway, p.version, filter)
+	defer p.turn.Release(1)
+	s, err := status.Read(p.gateway, p.version, filter)
 	if err != nil {
 		return nil, err
 	}
-	data := pageData{
-		Report: newReport(status), Plot: p.traffic.plot(), Style: template.CSS(pageStyle),
-		Time: status.Time.UTC().Format(time.TimeOnly + " MST"), Search: filter.Search,
+	data := view{
+		Report: report.New(s), Plot: p.traffic.plot(), Style: template.CSS(pageStyle),
+		Time: s.Time.UTC().Format(time.TimeOnly + " MST"), Search: filter.Search,
 	}
 	if !paused {
-		data.Refresh = pageRefreshSeconds
+		data.Refresh = refreshSeconds
 	}
 	var page bytes.Buffer
 	err = pageTemplate().Execute(&page, data)

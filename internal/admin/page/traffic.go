@@ -1,4 +1,4 @@
-package admin
+package page
 
 import (
 	"context"
@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/admin/report"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -28,7 +29,7 @@ type trafficSample struct {
 
 // trafficHistory remembers recent rates for the status page's plot.
 type trafficHistory struct {
-	// Only the goroutine in watch uses these.
+	// Only the goroutine in Sample uses these.
 	lastTime   time.Time
 	lastTotals map[string]flow
 
@@ -36,15 +37,13 @@ type trafficHistory struct {
 	samples []trafficSample
 }
 
-func (h *trafficHistory) watch(ctx context.Context, gateway Observed) {
-	ticker := time.NewTicker(sampleInterval)
-	defer ticker.Stop()
-	for {
-		h.record(time.Now(), gateway.Stats().Routes)
+// Sample records the traffic for the plot until ctx ends.
+func (p *Page) Sample(ctx context.Context) {
+	for ticks := time.Tick(sampleInterval); ctx.Err() == nil; {
+		p.traffic.record(time.Now(), p.gateway.Stats().Routes)
 		select {
-		case <-ticker.C:
+		case <-ticks:
 		case <-ctx.Done():
-			return
 		}
 	}
 }
@@ -95,8 +94,7 @@ func (h *trafficHistory) plot() plot {
 	}
 	newest := samples[len(samples)-1]
 	// A young gateway's plot fills the width sooner with a shorter span.
-	span := newest.time.Sub(samples[0].time).Truncate(time.Minute) + time.Minute
-	span = min(span, trafficWindow)
+	span := min(newest.time.Sub(samples[0].time).Truncate(time.Minute)+time.Minute, trafficWindow)
 	peak := uint64(1024)
 	for _, sample := range samples {
 		peak = max(peak, sample.rate.toBackend, sample.rate.toPeer)
@@ -108,11 +106,11 @@ func (h *trafficHistory) plot() plot {
 			y := plotHeight * (1 - float64(rate(sample.rate))/float64(peak))
 			points[i] = fmt.Sprintf("%.1f,%.1f", x, y)
 		}
-		return plotLine{Points: strings.Join(points, " "), Now: formatBytes(rate(newest.rate)) + "/s"}
+		return plotLine{Points: strings.Join(points, " "), Now: report.Bytes(rate(newest.rate)) + "/s"}
 	}
 	return plot{
 		Width: plotWidth, Height: plotHeight,
-		Peak: formatBytes(peak) + "/s", Span: fmt.Sprintf("%.0f min", span.Minutes()),
+		Peak: report.Bytes(peak) + "/s", Span: fmt.Sprintf("%.0f min", span.Minutes()),
 		ToBackend: line(func(f flow) uint64 { return f.toBackend }),
 		ToPeer:    line(func(f flow) uint64 { return f.toPeer }),
 	}

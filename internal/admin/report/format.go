@@ -1,4 +1,4 @@
-package admin
+package report
 
 import (
 	"fmt"
@@ -11,9 +11,9 @@ import (
 // maxCellBytes is above the longest valid host name, and any message of ours.
 const maxCellBytes = 400
 
-// printable makes any text safe for one cell of a table. Control characters,
+// Printable makes any text safe for one cell of a table. Control characters,
 // direction overrides and invalid bytes become escapes as in Go source.
-func printable(text string) string {
+func Printable(text string) string {
 	if text == "" {
 		return "-"
 	}
@@ -34,7 +34,8 @@ func printable(text string) string {
 	return out.String()
 }
 
-func formatBytes(count uint64) string {
+// Bytes writes a count in binary units.
+func Bytes(count uint64) string {
 	if count < 1024 {
 		return strconv.FormatUint(count, 10) + " B"
 	}
@@ -45,8 +46,8 @@ func formatBytes(count uint64) string {
 	return fmt.Sprintf("%.1f %ciB", value, prefixes[0])
 }
 
-// formatAge keeps the two largest units.
-func formatAge(age time.Duration) string {
+// Age keeps the two largest units.
+func Age(age time.Duration) string {
 	const minute, hour, day = 60, 60 * 60, 24 * 60 * 60
 	switch seconds := max(0, int64(age.Seconds())); {
 	case seconds < minute:

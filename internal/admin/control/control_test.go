@@ -1,6 +1,6 @@
 //go:build unix
 
-package admin
+package control
 
 import (
 	"context"
@@ -15,8 +15,14 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"go.uber.org/goleak"
+
+	"github.com/meshgate/meshgate/internal/admin/status"
 	"github.com/meshgate/meshgate/internal/testkit/must"
+	"github.com/meshgate/meshgate/internal/testkit/statustest"
 )
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // shortTempDir is for sockets, whose paths t.TempDir can make too long.
 func shortTempDir(t *testing.T) string {
@@ -25,8 +31,8 @@ func shortTempDir(t *testing.T) string {
 	return directory
 }
 
-func startControl(t *testing.T, listener net.Listener, options ControlOptions) *Control {
-	control := ServeControl(listener, options)
+func startControl(t *testing.T, listener net.Listener, options Options) *Server {
+	control := Serve(listener, options)
 	t.Cleanup(func() { _ = control.Shutdown(context.Background()) })
 	return control
 }
@@ -38,33 +44,33 @@ func listenInTemp(t *testing.T) (*net.UnixListener, Client) {
 
 func TestCommands(t *testing.T) {
 	listener, client := listenInTemp(t)
-	startControl(t, listener, ControlOptions{
-		Gateway: crowdedGateway(10000),
+	startControl(t, listener, Options{
+		Gateway: statustest.Crowded(10000),
 		Reload:  func() (string, error) { return "2 routes", nil },
 		Upgrade: func() (string, error) { return "", errors.New("the new binary crashed") },
 	})
 	ctx := t.Context()
-	if got := len(must.Get(client.Status(ctx, Filter{})).Connections); got != 10000 {
+	if got := len(must.Get(client.Status(ctx, status.Filter{})).Connections); got != 10000 {
 		t.Errorf("got %d connections", got)
 	}
 	// exec-99, exec-990 to exec-999, and exec-9900 to exec-9999.
-	if got := must.Get(client.Status(ctx, Filter{Node: "exec-99*", Limit: 11})); len(got.Connections) != 11 || got.Omitted != 100 {
+	if got := must.Get(client.Status(ctx, status.Filter{Node: "exec-99*", Limit: 11})); len(got.Connections) != 11 || got.Omitted != 100 {
 		t.Errorf("got %d connections and %d omitted", len(got.Connections), got.Omitted)
 	}
 	if err := client.Disconnect(ctx, 7); err != nil {
 		t.Error(err)
 	}
-	wantError(t, client.Disconnect(ctx, 7), "no connection has the ID 7")
+	statustest.WantError(t, client.Disconnect(ctx, 7), "no connection has the ID 7")
 	if got := must.Get(client.Reload(ctx)); got != "2 routes" {
 		t.Errorf("got %q", got)
 	}
 	_, err := client.Upgrade(ctx)
-	wantError(t, err, "the new binary crashed")
+	statustest.WantError(t, err, "the new binary crashed")
 }
 
 func TestBadRequestsGetAnError(t *testing.T) {
 	listener, client := listenInTemp(t)
-	startControl(t, listener, ControlOptions{Gateway: sampleGateway()})
+	startControl(t, listener, Options{Gateway: statustest.Sample()})
 	for sent, want := range map[string]string{
 		"GET / HTTP/1.1\r\n\r\n":                              "one JSON object",
 		`{"command":"` + strings.Repeat("x", maxRequestBytes): "at most 16384 bytes",
@@ -85,14 +91,14 @@ func TestSocketIsPrivateAndGoesAtShutdown(t *testing.T) {
 	if mode := must.Get(os.Stat(client.Socket)).Mode().Perm(); mode != 0o600 {
 		t.Errorf("mode %o", mode)
 	}
-	if err := startControl(t, listener, ControlOptions{}).Shutdown(t.Context()); err != nil {
+	if err := startControl(t, listener, Options{}).Shutdown(t.Context()); err != nil {
 		t.Fatal(err)
 	}
 	if _, err := os.Stat(client.Socket); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("the socket is still there: %v", err)
 	}
 	_, err := client.Reload(t.Context())
-	wantError(t, err, "no gateway is listening on "+client.Socket)
+	statustest.WantError(t, err, "no gateway is listening on "+client.Socket)
 }
 
 func TestUpgradeIsAnsweredByTheOldServerAndTheSocketStays(t *testing.T) {
@@ -102,7 +108,7 @@ func TestUpgradeIsAnsweredByTheOldServerAndTheSocketStays(t *testing.T) {
 	_ = file.Close()
 
 	asked, finish, answered := make(chan struct{}), make(chan struct{}), make(chan string)
-	old := ServeControl(listener, ControlOptions{Upgrade: func() (string, error) {
+	old := Serve(listener, Options{Upgrade: func() (string, error) {
 		close(asked)
 		<-finish
 		return "upgraded", nil
@@ -118,8 +124,8 @@ func TestUpgradeIsAnsweredByTheOldServerAndTheSocketStays(t *testing.T) {
 	if got, err := <-answered, <-stopped; got != "upgraded" || err != nil {
 		t.Errorf("got %q, %v", got, err)
 	}
-	startControl(t, inherited, ControlOptions{Gateway: sampleGateway(), Version: "new"})
-	if got := must.Get(client.Status(t.Context(), Filter{})).Version; got != "new" {
+	startControl(t, inherited, Options{Gateway: statustest.Sample(), Version: "new"})
+	if got := must.Get(client.Status(t.Context(), status.Filter{})).Version; got != "new" {
 		t.Errorf("answered by %q", got)
 	}
 }
@@ -127,13 +133,13 @@ func TestUpgradeIsAnsweredByTheOldServerAndTheSocketStays(t *testing.T) {
 func TestClientGivesUpOnAHungGateway(t *testing.T) {
 	listener, client := listenInTemp(t)
 	ctx, cancel := context.WithCancel(t.Context())
-	startControl(t, listener, ControlOptions{Reload: func() (string, error) {
+	startControl(t, listener, Options{Reload: func() (string, error) {
 		cancel()
 		<-t.Context().Done()
 		return "", nil
 	}})
 	_, err := client.Reload(ctx)
-	wantError(t, err, "did not answer in time")
+	statustest.WantError(t, err, "did not answer in time")
 }
 
 func TestOneOfManyReplacesAStaleSocket(t *testing.T) {
@@ -163,12 +169,12 @@ func TestListenRefusesBadPaths(t *testing.T) {
 	notes := filepath.Join(directory, "notes")
 	_ = must.Get(os.Create(notes)).Close()
 	_, err := Listen(notes)
-	wantError(t, err, "something other than a socket")
+	statustest.WantError(t, err, "something other than a socket")
 	if !must.Get(os.Stat(notes)).Mode().IsRegular() {
 		t.Error("the file was replaced")
 	}
 	_, err = Listen(filepath.Join(directory, strings.Repeat("x", 200)))
-	wantError(t, err, "the system allows")
+	statustest.WantError(t, err, "the system allows")
 
 	t.Chdir(directory)
 	defer must.Get(Listen("@gate")).Close()
@@ -195,12 +201,12 @@ func TestDefaultPath(t *testing.T) {
 			t.Setenv("XDG_RUNTIME_DIR", test.run)
 			t.Setenv("HOME", "")
 			listener := must.Get(Listen(""))
-			startControl(t, listener, ControlOptions{Gateway: sampleGateway()})
+			startControl(t, listener, Options{Gateway: statustest.Sample()})
 			path := listener.Addr().String()
 			if first := (Client{}).paths()[0]; first != path || !strings.HasPrefix(path, os.Getenv(test.wantIn)) {
 				t.Fatalf("the gateway listens on %s, and clients start at %s", path, first)
 			}
-			if _, err := (Client{}).Status(t.Context(), Filter{}); err != nil {
+			if _, err := (Client{}).Status(t.Context(), status.Filter{}); err != nil {
 				t.Error(err)
 			}
 			if _, err := Listen(""); !errors.Is(err, errSocketInUse) {

@@ -1,6 +1,6 @@
 //go:build unix
 
-package admin
+package web
 
 import (
 	"bufio"
@@ -105,4 +105,11 @@ func (b *browser) open(t *testing.T, url string) {
 	b.holds(t, "window.stale = true")
 	b.call(t, "Page.navigate", fmt.Sprintf(`{"url":%q}`, url))
 	b.await(t, fmt.Sprintf("!window.stale && location.href == %q", url))
+}
+
+// shortTempDir is for sockets, whose paths t.TempDir can make too long.
+func shortTempDir(t *testing.T) string {
+	directory := must.Get(os.MkdirTemp("", "mg"))
+	t.Cleanup(func() { _ = os.RemoveAll(directory) })
+	return directory
 }

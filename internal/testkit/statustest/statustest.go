@@ -1,4 +1,5 @@
-package admin
+// Package statustest has sample gateways for the tests of what shows a status.
+package statustest
 
 import (
 	"fmt"
@@ -9,39 +10,41 @@ import (
 	"testing"
 	"time"
 
-	"go.uber.org/goleak"
-
 	"github.com/meshgate/meshgate/proxy"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+// HostileText would act on a terminal or a browser if it were not escaped.
+const HostileText = "<script>alert(1)</script>\"'\n\r\t\x1b[2J\x7f\u009b\u202e\u2028\U000e0001\xff"
 
-const hostileText = "<script>alert(1)</script>\"'\n\r\t\x1b[2J\x7f\u009b\u202e\u2028\U000e0001\xff"
+// Gateway stands in for a [proxy.Server].
+type Gateway struct {
+	Totals proxy.Stats
 
-type fakeGateway struct {
-	stats proxy.Stats
-
-	mu          sync.Mutex
-	connections []proxy.ConnInfo
+	mu    sync.Mutex
+	Conns []proxy.ConnInfo
 }
 
-func (g *fakeGateway) Stats() proxy.Stats { return g.stats }
+// Stats is that of [proxy.Server].
+func (g *Gateway) Stats() proxy.Stats { return g.Totals }
 
-func (g *fakeGateway) Connections() []proxy.ConnInfo {
+// Connections is that of [proxy.Server].
+func (g *Gateway) Connections() []proxy.ConnInfo {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return slices.Clone(g.connections)
+	return slices.Clone(g.Conns)
 }
 
-func (g *fakeGateway) Disconnect(id uint64) bool {
+// Disconnect is that of [proxy.Server].
+func (g *Gateway) Disconnect(id uint64) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	before := len(g.connections)
-	g.connections = slices.DeleteFunc(g.connections, func(conn proxy.ConnInfo) bool { return conn.ID == id })
-	return len(g.connections) < before
+	before := len(g.Conns)
+	g.Conns = slices.DeleteFunc(g.Conns, func(conn proxy.ConnInfo) bool { return conn.ID == id })
+	return len(g.Conns) < before
 }
 
-func sampleGateway() *fakeGateway {
+// Sample has a little of everything.
+func Sample() *Gateway {
 	now, at := time.Now(), netip.MustParseAddrPort
 	refusal := func(ago time.Duration, peer, sni string, reason proxy.Reason, detail string) proxy.Refusal {
 		return proxy.Refusal{
@@ -49,8 +52,8 @@ func sampleGateway() *fakeGateway {
 			CloseError: proxy.CloseError{Reason: reason, Detail: detail},
 		}
 	}
-	return &fakeGateway{
-		stats: proxy.Stats{
+	return &Gateway{
+		Totals: proxy.Stats{
 			Admitted: 3, MaxConnections: 500,
 			Routes: []proxy.RouteStats{{
 				Host: "mesh.example.com", Source: "flag", Active: 2, Held: 1, BytesToBackend: 3 << 20, BytesToPeer: 900,
@@ -69,7 +72,7 @@ func sampleGateway() *fakeGateway {
 				refusal(3*time.Hour, "198.51.100.3:1003", "", proxy.ReasonNoRoute, ""),
 			},
 		},
-		connections: []proxy.ConnInfo{{
+		Conns: []proxy.ConnInfo{{
 			ID: 1, Peer: at("203.0.113.7:40001"), SNI: "Mesh.Example.com.", Route: "mesh.example.com", State: "open",
 			Backend: "hop-a:27199", BackendLocal: at("10.0.0.2:50001"), BytesToBackend: 3 << 20, BytesToPeer: 900,
 			Started: now.Add(-26 * time.Hour),
@@ -83,25 +86,27 @@ func sampleGateway() *fakeGateway {
 	}
 }
 
-// gatewayWithText has text in every field that comes from outside.
-func gatewayWithText(text string) *fakeGateway {
-	g := sampleGateway()
-	g.connections[0].SNI, g.connections[0].Node, g.connections[0].Site = text, text, text
-	g.stats.Refusals[0].ConnInfo, g.stats.Refusals[0].CloseError.Detail = g.connections[0], text
-	g.stats.Routes[0].Source, g.stats.Routes[0].Backends[0].LastError = text, text
+// WithText has text in every field that comes from outside.
+func WithText(text string) *Gateway {
+	g := Sample()
+	g.Conns[0].SNI, g.Conns[0].Node, g.Conns[0].Site = text, text, text
+	g.Totals.Refusals[0].ConnInfo, g.Totals.Refusals[0].CloseError.Detail = g.Conns[0], text
+	g.Totals.Routes[0].Source, g.Totals.Routes[0].Backends[0].LastError = text, text
 	return g
 }
 
-func crowdedGateway(connections int) *fakeGateway {
-	g := sampleGateway()
-	g.connections = slices.Repeat(g.connections[:1], connections)
-	for i := range g.connections {
-		g.connections[i].ID, g.connections[i].Node = uint64(i+1), fmt.Sprintf("exec-%d", i+1)
+// Crowded has many connections, from the nodes exec-1 and up.
+func Crowded(connections int) *Gateway {
+	g := Sample()
+	g.Conns = slices.Repeat(g.Conns[:1], connections)
+	for i := range g.Conns {
+		g.Conns[i].ID, g.Conns[i].Node = uint64(i+1), fmt.Sprintf("exec-%d", i+1)
 	}
 	return g
 }
 
-func wantError(t *testing.T, err error, part string) {
+// WantError fails the test unless err has part in it.
+func WantError(t *testing.T, err error, part string) {
 	t.Helper()
 	if err == nil || !strings.Contains(err.Error(), part) {
 		t.Errorf("got error %v, want one with %q", err, part)

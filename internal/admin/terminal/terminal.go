@@ -1,4 +1,5 @@
-package admin
+// Package terminal writes a status as text or JSON that is safe for a terminal.
+package terminal
 
 import (
 	"bytes"
@@ -12,21 +13,24 @@ import (
 	"unicode/utf8"
 
 	"golang.org/x/text/width"
+
+	"github.com/meshgate/meshgate/internal/admin/report"
+	"github.com/meshgate/meshgate/internal/admin/status"
 )
 
 // maxColumnWidth keeps one peer's long name from widening every row.
 const maxColumnWidth = 80
 
 // WriteText writes the status as aligned tables that are safe for a terminal.
-func (s *Status) WriteText(w io.Writer) error {
-	r := newReport(s)
+func WriteText(w io.Writer, s *status.Status) error {
+	r := report.New(s)
 	var out bytes.Buffer
 	fmt.Fprintf(&out, "meshgate %s\n\nRoutes\n", r.Summary)
-	r.Routes.write(&out, "  ")
+	writeTable(&out, r.Routes, "  ")
 	out.WriteString("\nBackends\n")
-	r.Backends.write(&out, "  ")
+	writeTable(&out, r.Backends, "  ")
 	out.WriteString("\nConnections\n")
-	r.Connections.write(&out, "  ")
+	writeTable(&out, r.Connections, "  ")
 	if r.Omitted > 0 {
 		fmt.Fprintf(&out, "  and %d more\n", r.Omitted)
 	}
@@ -39,7 +43,7 @@ func (s *Status) WriteText(w io.Writer) error {
 			out.WriteByte('\n')
 		}
 		fmt.Fprintf(&out, "  %s, %d in all\n    Fix: %s\n", group.Reason, group.Total, group.Fix)
-		group.Recent.write(&out, "    ")
+		writeTable(&out, group.Recent, "    ")
 	}
 	_, err := out.WriteTo(w)
 	return err
@@ -47,7 +51,7 @@ func (s *Status) WriteText(w io.Writer) error {
 
 // WriteJSON writes the status as JSON. It escapes the characters that
 // encoding/json lets through but a terminal would act on, such as U+009B.
-func (s *Status) WriteJSON(w io.Writer) error {
+func WriteJSON(w io.Writer, s *status.Status) error {
 	encoded, err := json.MarshalIndent(s, "", "  ")
 	if err != nil {
 		return err
@@ -66,16 +70,16 @@ func (s *Status) WriteJSON(w io.Writer) error {
 	return err
 }
 
-func (t *table) write(out *bytes.Buffer, indent string) {
+func writeTable(out *bytes.Buffer, t *report.Table, indent string) {
 	if len(t.Rows) == 0 {
 		out.WriteString(indent + "none\n")
 		return
 	}
-	var heading row
+	var heading report.Row
 	for _, column := range t.Columns {
 		heading.Cells = append(heading.Cells, strings.ToUpper(column.Title))
 	}
-	rows := append([]row{heading}, t.Rows...)
+	rows := append([]report.Row{heading}, t.Rows...)
 	widths := make([]int, len(t.Columns))
 	for _, r := range rows {
 		for i, cell := range r.Cells {
@@ -88,17 +92,12 @@ func (t *table) write(out *bytes.Buffer, indent string) {
 		out.WriteString(indent)
 		for i, cell := range r.Cells {
 			padding := strings.Repeat(" ", max(0, widths[i]-displayWidth(cell)))
-			last := i == len(r.Cells)-1
-			switch {
-			case t.Columns[i].Numeric:
-				out.WriteString(padding + cell)
-			case last:
-				out.WriteString(cell)
-			default:
-				out.WriteString(cell + padding)
+			if t.Columns[i].Numeric {
+				cell, padding = padding+cell, ""
 			}
-			if !last {
-				out.WriteString("  ")
+			out.WriteString(cell)
+			if i < len(r.Cells)-1 {
+				out.WriteString(padding + "  ")
 			}
 		}
 		out.WriteByte('\n')

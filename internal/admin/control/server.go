@@ -1,7 +1,6 @@
-// Package admin lets an operator see and steer a running gateway: the control
-// socket with its client, the read-only HTTP server, and the status page.
-// Only the control socket can change anything.
-package admin
+// Package control is the control socket: its protocol, server and client. It is
+// the only way to change a running gateway, apart from signals.
+package control
 
 import (
 	"context"
@@ -15,30 +14,33 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/net/netutil"
+
+	"github.com/meshgate/meshgate/internal/admin/status"
 	"github.com/meshgate/meshgate/proxy"
 )
 
 const (
-	maxControlClients = 32
-	maxRequestBytes   = 16 << 10
-	requestTimeout    = 5 * time.Second
-	replyTimeout      = 30 * time.Second
-	acceptRetryDelay  = 100 * time.Millisecond
+	maxClients       = 32
+	maxRequestBytes  = 16 << 10
+	requestTimeout   = 5 * time.Second
+	replyTimeout     = 30 * time.Second
+	acceptRetryDelay = 100 * time.Millisecond
 )
 
 // A connection to the control socket carries one request and one reply, each a
 // line of JSON. After an upgrade the two ends may differ in version, so fields
 // can be added but never changed.
 type request struct {
-	Command string `json:"command"`
-	ID      uint64 `json:"id,omitempty"`
-	Filter  Filter `json:"filter,omitzero"`
+	Command string        `json:"command"`
+	ID      uint64        `json:"id,omitempty"`
+	Filter  status.Filter `json:"filter,omitzero"`
 }
 
 type reply struct {
-	Error   string  `json:"error,omitempty"`
-	Message string  `json:"message,omitempty"`
-	Status  *Status `json:"status,omitempty"`
+	Error   string         `json:"error,omitempty"`
+	Message string         `json:"message,omitempty"`
+	Status  *status.Status `json:"status,omitempty"`
 }
 
 const (
@@ -48,20 +50,14 @@ const (
 	commandUpgrade    = "upgrade"
 )
 
-// Observed is the read-only side of a [proxy.Server].
-type Observed interface {
-	Stats() proxy.Stats
-	Connections() []proxy.ConnInfo
-}
-
 // Gateway is what the control socket needs of a [proxy.Server].
 type Gateway interface {
-	Observed
+	status.Source
 	Disconnect(id uint64) bool
 }
 
-// ControlOptions connects the control socket to the gateway.
-type ControlOptions struct {
+// Options connects the control socket to the gateway.
+type Options struct {
 	Gateway Gateway
 	Version string
 	// Reload and Upgrade return once the outcome is known, with a line for the
@@ -69,96 +65,89 @@ type ControlOptions struct {
 	Reload, Upgrade func() (message string, err error)
 }
 
-// Control serves the control socket.
-type Control struct {
-	options  ControlOptions
+// Server serves the control socket.
+type Server struct {
+	options  Options
 	listener net.Listener
-	// cutOff ends the connections that outstay a Shutdown.
-	cutOff context.CancelFunc
-	done   chan struct{}
+	// abort ends the connections that outstay a Shutdown.
+	abort context.CancelFunc
+	done  chan struct{}
 }
 
-// ServeControl starts to answer on listener, which it owns from here on.
-func ServeControl(listener net.Listener, options ControlOptions) *Control {
-	ctx, cutOff := context.WithCancel(context.Background())
-	c := &Control{options: options, listener: listener, cutOff: cutOff, done: make(chan struct{})}
-	go c.accept(ctx)
-	return c
+// Serve starts to answer on listener, which it owns from here on.
+func Serve(listener net.Listener, options Options) *Server {
+	ctx, abort := context.WithCancel(context.Background())
+	s := &Server{options: options, listener: listener, abort: abort, done: make(chan struct{})}
+	go s.accept(ctx)
+	return s
 }
 
 // Shutdown stops accepting, and waits until the requests already accepted have
 // been answered or ctx ends. It removes the socket's file unless another
 // process listens there, as the new one does after an upgrade.
-func (c *Control) Shutdown(ctx context.Context) error {
-	defer c.cutOff()
-	if c.listener.Close() == nil {
-		path := c.listener.Addr().String()
+func (s *Server) Shutdown(ctx context.Context) error {
+	defer s.abort()
+	if s.listener.Close() == nil {
+		path := s.listener.Addr().String()
 		unlock := lockDirectory(filepath.Dir(path))
 		_ = removeStale(path) // A file that stays is harmless: the next Listen replaces it.
 		unlock()
 	}
 	select {
-	case <-c.done:
+	case <-s.done:
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 }
 
-func (c *Control) accept(ctx context.Context) {
+func (s *Server) accept(ctx context.Context) {
 	var clients sync.WaitGroup
-	defer close(c.done)
+	defer close(s.done)
 	defer clients.Wait()
-	slots := make(chan struct{}, maxControlClients)
+	listener := netutil.LimitListener(s.listener, maxClients) // Further clients wait in the listen queue.
 	for {
-		slots <- struct{}{} // Further clients wait in the listen queue.
-		conn, err := c.listener.Accept()
+		conn, err := listener.Accept()
 		if errors.Is(err, net.ErrClosed) {
 			return
 		}
 		if err != nil { // Out of descriptors, most likely.
-			<-slots
 			time.Sleep(acceptRetryDelay)
 			continue
 		}
 		clients.Go(func() {
-			defer func() { <-slots }()
 			defer conn.Close()
 			defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-			c.serve(conn)
+			s.serve(conn)
 		})
 	}
 }
 
-func (c *Control) serve(conn net.Conn) {
+func (s *Server) serve(conn net.Conn) {
 	_ = conn.SetReadDeadline(time.Now().Add(requestTimeout))
 	var asked request
 	var answer reply
-	err := json.NewDecoder(io.LimitReader(conn, maxRequestBytes)).Decode(&asked)
-	if err != nil {
-		err = fmt.Errorf("a request is one JSON object of at most %d bytes: %w", maxRequestBytes, err)
-	} else {
-		answer, err = c.execute(asked)
-	}
-	if err != nil {
+	if err := json.NewDecoder(io.LimitReader(conn, maxRequestBytes)).Decode(&asked); err != nil {
+		answer.Error = fmt.Sprintf("a request is one JSON object of at most %d bytes: %v", maxRequestBytes, err)
+	} else if answer, err = s.execute(asked); err != nil {
 		answer = reply{Error: err.Error()}
 	}
 	_ = conn.SetWriteDeadline(time.Now().Add(replyTimeout))
 	_ = json.NewEncoder(conn).Encode(answer) // A client that has left needs no answer.
 }
 
-func (c *Control) execute(asked request) (answer reply, err error) {
+func (s *Server) execute(asked request) (answer reply, err error) {
 	switch asked.Command {
 	case commandStatus:
-		answer.Status, err = snapshot(c.options.Gateway, c.options.Version, asked.Filter)
+		answer.Status, err = status.Read(s.options.Gateway, s.options.Version, asked.Filter)
 	case commandDisconnect:
-		err = disconnect(c.options.Gateway, asked.ID)
+		err = disconnect(s.options.Gateway, asked.ID)
 	case commandReload:
-		answer.Message, err = c.options.Reload()
+		answer.Message, err = s.options.Reload()
 	case commandUpgrade:
-		answer.Message, err = c.options.Upgrade()
+		answer.Message, err = s.options.Upgrade()
 	default:
-		err = fmt.Errorf("meshgate %s has no command %.40q", c.options.Version, asked.Command)
+		err = fmt.Errorf("meshgate %s has no command %.40q", s.options.Version, asked.Command)
 	}
 	return answer, err
 }

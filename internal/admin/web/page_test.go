@@ -1,6 +1,6 @@
 //go:build unix
 
-package admin
+package web
 
 import (
 	"cmp"
@@ -9,6 +9,8 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+
+	"github.com/meshgate/meshgate/internal/testkit/statustest"
 )
 
 var (
@@ -18,8 +20,8 @@ var (
 
 func TestPageInChromium(t *testing.T) {
 	b := startBrowser(t)
-	_, sample := startWeb(t, sampleGateway(), true)
-	_, hostile := startWeb(t, gatewayWithText(`<img src=x onerror=alert(1)>`+hostileText+fmt.Sprintf("%0300d", 0)), true)
+	_, sample := startWeb(t, statustest.Sample(), true)
+	_, hostile := startWeb(t, statustest.WithText(`<img src=x onerror=alert(1)>`+statustest.HostileText+fmt.Sprintf("%0300d", 0)), true)
 
 	for _, view := range []struct {
 		name, scheme, background string

@@ -1,4 +1,4 @@
-package admin
+package control
 
 import (
 	"context"
@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/meshgate/meshgate/internal/admin/status"
 )
 
 // maxReplyBytes leaves room for the status of over a million connections.
@@ -24,7 +26,7 @@ type Client struct {
 }
 
 // Status returns the gateway's state, narrowed by filter.
-func (c Client) Status(ctx context.Context, filter Filter) (*Status, error) {
+func (c Client) Status(ctx context.Context, filter status.Filter) (*status.Status, error) {
 	answer, err := c.call(ctx, request{Command: commandStatus, Filter: filter})
 	if err == nil && answer.Status == nil {
 		err = errors.New("the reply holds no status; is this a meshgate control socket?")

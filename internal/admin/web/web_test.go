@@ -1,4 +1,4 @@
-package admin
+package web
 
 import (
 	"bufio"
@@ -11,14 +11,18 @@ import (
 	"testing"
 	"time"
 
+	"go.uber.org/goleak"
+
 	"github.com/meshgate/meshgate/internal/testkit/must"
+	"github.com/meshgate/meshgate/internal/testkit/statustest"
 	"github.com/meshgate/meshgate/metrics"
-	"github.com/meshgate/meshgate/proxy"
 )
 
-func startWeb(t *testing.T, gateway *fakeGateway, page bool) (web *Web, address string) {
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func startWeb(t *testing.T, gateway *statustest.Gateway, page bool) (web *Server, address string) {
 	listener := must.Get(net.Listen("tcp", "127.0.0.1:0"))
-	web = ServeWeb(listener, WebOptions{
+	web = Serve(listener, Options{
 		Metrics: metrics.NewExporter(metrics.Options{Stats: gateway.Stats}), StatusPage: page, Gateway: gateway,
 	})
 	t.Cleanup(func() { _ = web.Shutdown(context.Background()) })
@@ -43,14 +47,14 @@ func fetch(t *testing.T, method, target string) fetched {
 }
 
 func TestPageIsOffUnlessAskedFor(t *testing.T) {
-	_, address := startWeb(t, sampleGateway(), false)
+	_, address := startWeb(t, statustest.Sample(), false)
 	if got := fetch(t, http.MethodGet, address+"/").code; got != http.StatusNotFound {
 		t.Errorf("got %d", got)
 	}
 }
 
 func TestWebIsReadOnly(t *testing.T) {
-	_, address := startWeb(t, sampleGateway(), true)
+	_, address := startWeb(t, statustest.Sample(), true)
 	for _, path := range []string{"/", "/metrics", "/disconnect?id=1", "/reload"} {
 		for _, method := range []string{http.MethodPost, http.MethodPut, http.MethodDelete} {
 			if got := fetch(t, method, address+path).code; got != http.StatusMethodNotAllowed {
@@ -61,9 +65,9 @@ func TestWebIsReadOnly(t *testing.T) {
 }
 
 func TestPageContents(t *testing.T) {
-	_, sample := startWeb(t, sampleGateway(), true)
-	_, crowded := startWeb(t, crowdedGateway(10000), true)
-	_, hostile := startWeb(t, gatewayWithText(hostileText), true)
+	_, sample := startWeb(t, statustest.Sample(), true)
+	_, crowded := startWeb(t, statustest.Crowded(10000), true)
+	_, hostile := startWeb(t, statustest.WithText(statustest.HostileText), true)
 	for _, test := range []struct {
 		target        string
 		want, wantNot []string
@@ -95,21 +99,9 @@ func TestPageContents(t *testing.T) {
 	}
 }
 
-func TestAViewerThatLeavesGivesUpItsPlaceInTheQueue(t *testing.T) {
-	page := newStatusPage(sampleGateway(), "")
-	gone, leave := context.WithCancel(t.Context())
-	leave()
-	if _, err := page.render(gone, Filter{}, false); err != nil {
-		t.Errorf("with no queue: %v", err)
-	}
-	page.turn <- struct{}{}
-	_, err := page.render(gone, Filter{}, false)
-	wantError(t, err, "canceled")
-}
-
 func TestSilentClientsCannotLockOutAProbe(t *testing.T) {
-	web, address := startWeb(t, sampleGateway(), false)
-	for range 3 * maxWebClients {
+	web, address := startWeb(t, statustest.Sample(), false)
+	for range 3 * maxClients {
 		defer must.Get(net.Dial("tcp", address)).Close()
 	}
 	if got := fetch(t, http.MethodGet, address+"/healthz").code; got != http.StatusOK {
@@ -117,13 +109,13 @@ func TestSilentClientsCannotLockOutAProbe(t *testing.T) {
 	}
 	web.clients.mu.Lock()
 	defer web.clients.mu.Unlock()
-	if kept := len(web.clients.clients); kept > maxWebClients {
+	if kept := len(web.clients.clients); kept > maxClients {
 		t.Errorf("%d clients are connected", kept)
 	}
 }
 
 func TestShutdownAnswersAClientThatItHasAccepted(t *testing.T) {
-	web, address := startWeb(t, sampleGateway(), false)
+	web, address := startWeb(t, statustest.Sample(), false)
 	conn := must.Get(net.Dial("tcp", address))
 	defer conn.Close()
 	fetch(t, http.MethodGet, address+"/healthz") // Accepts are in order, so conn is in.
@@ -136,22 +128,4 @@ func TestShutdownAnswersAClientThatItHasAccepted(t *testing.T) {
 		t.Errorf("got %q, %v", line, err)
 	}
 	<-stopped
-}
-
-func TestPlotFollowsRatesAcrossRouteChanges(t *testing.T) {
-	var history trafficHistory
-	start := time.Now()
-	history.record(start, []proxy.RouteStats{{Host: "a", BytesToBackend: 1 << 40}, {Host: "b"}})
-	history.record(start.Add(2*time.Second), []proxy.RouteStats{{Host: "a", BytesToBackend: 1<<40 + 8192}, {Host: "b"}})
-	history.record(start.Add(32*time.Second), []proxy.RouteStats{{Host: "b", BytesToPeer: 30 * 2048}})
-	got := history.plot()
-	if got.Peak != "4.0 KiB/s" || got.Span != "1 min" ||
-		got.ToBackend != (plotLine{"300.0,0.0 600.0,100.0", "0 B/s"}) ||
-		got.ToPeer != (plotLine{"300.0,100.0 600.0,50.0", "2.0 KiB/s"}) {
-		t.Errorf("got %+v", got)
-	}
-	history.record(start.Add(time.Hour), nil)
-	if len(history.samples) != 1 {
-		t.Errorf("%d samples were kept", len(history.samples))
-	}
 }

@@ -1,4 +1,4 @@
-package admin
+package status
 
 import "github.com/meshgate/meshgate/proxy"
 

@@ -1,0 +1,119 @@
+package terminal
+
+import (
+	"bytes"
+	"encoding/json"
+	"io"
+	"strconv"
+	"strings"
+	"testing"
+	"unicode/utf8"
+
+	"github.com/meshgate/meshgate/internal/admin/status"
+	"github.com/meshgate/meshgate/internal/testkit/must"
+	"github.com/meshgate/meshgate/internal/testkit/statustest"
+)
+
+func rendered(t *testing.T, write func(io.Writer, *status.Status) error, s *status.Status) string {
+	t.Helper()
+	var out bytes.Buffer
+	if err := write(&out, s); err != nil {
+		t.Fatal(err)
+	}
+	return out.String()
+}
+
+func TestTextIsAligned(t *testing.T) {
+	gateway := statustest.Sample()
+	s := must.Get(status.Read(gateway, "1.2.3", status.Filter{}))
+	s.PID = 42
+	want := `meshgate version 1.2.3, pid 42, 3 of 500 connections in use, 0 opening
+
+Routes
+  HOST               MODE         SOURCE  ACTIVE  HELD  TO BACKEND  TO PEER
+  mesh.example.com   passthrough  flag         2     1     3.0 MiB    900 B
+  relay.example.com  relay        file         1     0         0 B      0 B
+
+Backends
+  BACKEND      ROUTE              HEALTH  ACTIVE  ERROR
+  hop-a:27199  mesh.example.com   down         1  connection refused
+  hop-b:27199  relay.example.com  up           1  -
+
+Connections
+  ID  PEER                 SNI                NODE       STATE    AGE  TO BACKEND  TO PEER  BACKEND      HOP SEES
+  1   203.0.113.7:40001    Mesh.Example.com.  -          open   1d02h     3.0 MiB    900 B  hop-a:27199  10.0.0.2:50001
+  2   [2001:db8::7]:40002  mesh.example.com   -          held   1h00m         0 B      0 B  -            -
+  3   203.0.113.8:40003    relay.example.com  exec-東京  open   1h00m         0 B      0 B  hop-b:27199  10.0.0.2:50003
+
+Recent refusals
+  no_route, 17 in all
+    Fix: ` + s.Refusals[0].Fix + `
+    WHEN       PEER               SNI
+    1h00m ago  198.51.100.2:1002  mseh.example.com
+    3h00m ago  198.51.100.3:1003  -
+
+  denied, 4 in all
+    Fix: ` + s.Refusals[1].Fix + `
+    WHEN       PEER               SNI               DETAIL
+    2h00m ago  198.51.100.1:1001  mesh.example.com  not in allow_from
+`
+	if got := rendered(t, WriteText, s); got != want || !strings.Contains(got, "Add a route for this name") || !strings.Contains(got, "to the route's allow_from") {
+		t.Errorf("got\n%s\nwant\n%s", got, want)
+	}
+}
+
+func TestATunnelsConnectionsAndRefusalsAreMarked(t *testing.T) {
+	gateway := statustest.Sample()
+	gateway.Conns[0].Transport, gateway.Conns[0].Site = "quic", "east"
+	gateway.Totals.Refusals[0].ConnInfo = gateway.Conns[0]
+	s := must.Get(status.Read(gateway, "", status.Filter{}))
+	if got := rendered(t, WriteText, s); strings.Count(got, "east (quic)") != 2 {
+		t.Errorf("got\n%s", got)
+	}
+	if got := rendered(t, WriteJSON, s); strings.Count(got, `"site": "east"`) != 2 {
+		t.Errorf("got\n%s", got)
+	}
+}
+
+func TestEmptyListsAreArraysInJSON(t *testing.T) {
+	got := rendered(t, WriteJSON, must.Get(status.Read(&statustest.Gateway{}, "", status.Filter{})))
+	for _, key := range []string{"routes", "connections", "refusals"} {
+		if !strings.Contains(got, `"`+key+`": []`) {
+			t.Errorf("%s is not an empty array in %s", key, got)
+		}
+	}
+}
+
+func wantOnlyText(t *testing.T, output string) {
+	t.Helper()
+	if !utf8.ValidString(output) || strings.ContainsFunc(output, func(r rune) bool { return r != '\n' && !strconv.IsPrint(r) }) {
+		t.Errorf("the output holds more than text: %q", output)
+	}
+}
+
+func FuzzPeersTextStaysText(f *testing.F) {
+	f.Add(statustest.HostileText)
+	f.Add("exec-7")
+	f.Fuzz(func(t *testing.T, text string) {
+		s := must.Get(status.Read(statustest.WithText(text), "", status.Filter{}))
+		table, plain := rendered(t, WriteText, s), rendered(t, WriteText, must.Get(status.Read(statustest.WithText("x"), "", status.Filter{})))
+		wantOnlyText(t, table)
+		if strings.Count(table, "\n") != strings.Count(plain, "\n") {
+			t.Errorf("the text made lines of its own:\n%s", table)
+		}
+		encoded := rendered(t, WriteJSON, s)
+		wantOnlyText(t, encoded)
+		var decoded status.Status
+		if err := json.Unmarshal([]byte(encoded), &decoded); err != nil || decoded.Connections[0].SNI != string([]rune(text)) {
+			t.Errorf("the SNI did not survive JSON: %v\n%s", err, encoded)
+		}
+		_, _ = status.Read(statustest.WithText(text), "", status.Filter{Route: text, SNI: text, Peer: text, Backend: text}) // must not panic
+	})
+}
+
+func BenchmarkStatusOf10000Connections(b *testing.B) {
+	gateway := statustest.Crowded(10000)
+	for b.Loop() {
+		_ = WriteText(io.Discard, must.Get(status.Read(gateway, "", status.Filter{})))
+	}
+}
