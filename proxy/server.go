@@ -123,10 +123,12 @@ func New(options Options) (*Server, error) {
 	s.journal.log = s.log
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.backends = backend.NewPool(backend.Options{
-		Resolver: net.DefaultResolver,
-		Dial:     pump.DialTCP,
-		Changed:  s.backendChanged,
-		Awaited:  func() bool { return s.held.Size().Count > 0 },
+		Lookup:  net.DefaultResolver.LookupNetIP,
+		Dial:    pump.DialTCP,
+		Changed: s.backendChanged,
+		Awaited: func() bool { return s.held.Size().Count > 0 },
+		Probes:  s.budget.Probes,
+		Lookups: s.budget.Lookups,
 	})
 	return s, s.Apply(Config{})
 }

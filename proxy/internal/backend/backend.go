@@ -7,24 +7,16 @@ package backend
 
 import (
 	"context"
-	"errors"
 	"net"
 	"net/netip"
-	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"golang.org/x/sync/singleflight"
 )
 
-const (
-	// addressLifetime lets a burst of arrivals share one DNS answer.
-	addressLifetime = 500 * time.Millisecond
-	// demotion is how long a backend that accepted and then failed a peer comes last.
-	demotion = 30 * time.Second
-)
+// demotion is how long a backend that accepted and then failed a peer comes last.
+const demotion = 30 * time.Second
 
 // Backend is one host:port. Routes that name the same one share it.
 type Backend struct {
@@ -36,11 +28,12 @@ type Backend struct {
 	named  bool
 	active atomic.Int64
 	down   atomic.Bool
-	lookup singleflight.Group
 
 	mu           sync.Mutex
 	addrs        []netip.AddrPort // never changed in place
 	resolvedAt   time.Time
+	lookup       *lookup // the one in progress, if any
+	slowDNS      bool    // the last look-up took longer than anyone waits
 	succeededAt  time.Time
 	demotedUntil time.Time
 	lastError    error
@@ -77,67 +70,6 @@ func (b *Backend) LastError() error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.lastError
-}
-
-// Addrs returns the addresses to try in order, or nil if they need resolving.
-func (b *Backend) Addrs() []netip.AddrPort {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.named && time.Since(b.resolvedAt) > addressLifetime {
-		return nil
-	}
-	return b.addrs
-}
-
-// Resolve is Addrs, but waits for DNS when it has to.
-func (b *Backend) Resolve(ctx context.Context) ([]netip.AddrPort, error) {
-	if addrs := b.Addrs(); addrs != nil {
-		return addrs, nil
-	}
-	select {
-	case result := <-b.lookup.DoChan("", func() (any, error) { return b.resolve() }):
-		return result.Val.([]netip.AddrPort), result.Err
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
-}
-
-func (b *Backend) resolve() ([]netip.AddrPort, error) {
-	// Half of the dial timeout, so that there is time left to try a stale answer.
-	ctx, cancel := context.WithTimeout(b.pool.ctx, b.pool.dialTimeout()/2)
-	defer cancel()
-	ips, err := b.pool.Resolver.LookupNetIP(ctx, "ip", b.host)
-
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if err != nil {
-		// An outage of DNS is no reason to think that the hop has moved.
-		if dns, ok := errors.AsType[*net.DNSError](err); b.addrs == nil || ok && dns.IsNotFound {
-			b.addrs = nil
-			return nil, err
-		}
-		b.resolvedAt = time.Now()
-		return b.addrs, nil
-	}
-	addrs := make([]netip.AddrPort, len(ips))
-	for i, ip := range ips {
-		addrs[i] = netip.AddrPortFrom(ip.Unmap(), b.port)
-	}
-	if len(b.addrs) > 0 {
-		addrs = withFirst(addrs, b.addrs[0])
-	}
-	b.addrs, b.resolvedAt = addrs, time.Now()
-	return addrs, nil
-}
-
-// withFirst keeps to the address that last worked, since DNS rotates its
-// answers and two hops do not form one mesh.
-func withFirst(addrs []netip.AddrPort, first netip.AddrPort) []netip.AddrPort {
-	at := slices.Index(addrs, first)
-	if at <= 0 {
-		return addrs
-	}
-	return slices.Concat(addrs[at:at+1], addrs[:at], addrs[at+1:])
 }
 
 // Succeeded records a dial that reached addr.

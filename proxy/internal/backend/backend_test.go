@@ -69,7 +69,7 @@ func at(host byte) netip.AddrPort {
 
 func TestANameIsResolvedAfreshAndOutlivesAnOutageOfDNS(t *testing.T) {
 	var names nameServer
-	pool := NewPool(Options{Resolver: names.start(t)})
+	pool := NewPool(Options{Lookup: names.start(t).LookupNetIP})
 	defer pool.Close()
 	b := pool.Update([]string{"hop.test.:27199"}, time.Minute)["hop.test.:27199"]
 	expectFirst := func(what string, want netip.AddrPort) {
@@ -100,6 +100,7 @@ func TestProbesOverlapWhileABackendIsBlackHoledAndStopWhenItAnswers(t *testing.T
 	var mu sync.Mutex
 	made, changes := 0, make(chan error, 2)
 	pool := NewPool(Options{
+		Probes:  32,
 		Awaited: func() bool { return true },
 		Changed: func(_ *Backend, err error) { changes <- err },
 		Dial: func(ctx context.Context, _ netip.AddrPort) (net.Conn, error) {
@@ -122,7 +123,7 @@ func TestProbesOverlapWhileABackendIsBlackHoledAndStopWhenItAnswers(t *testing.T
 	if <-changes == nil || <-changes != nil {
 		t.Fatal("it did not go down and come up")
 	}
-	pool.probing.Wait()
+	pool.running.Wait()
 
 	if b.Failed(began, errors.New("no answer")); !b.Up() {
 		t.Error("a dial from before the recovery marked it down")

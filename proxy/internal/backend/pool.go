@@ -9,23 +9,18 @@ import (
 	"time"
 )
 
-const (
-	// probeInterval applies while peers are held; otherwise only every
-	// calmProbeEvery-th probe is made.
-	probeInterval  = 200 * time.Millisecond
-	calmProbeEvery = 4
-	// maxProbeTime bounds the probes that overlap on a black-holed backend.
-	maxProbeTime = 2 * time.Second
-)
-
-// Options connects a pool to its user. None of the functions may block.
+// Options connects a pool to its user.
 type Options struct {
-	Resolver *net.Resolver
-	Dial     func(context.Context, netip.AddrPort) (net.Conn, error)
-	// Changed reports that a backend went down, or with a nil error, came up.
+	// Lookup is [net.Resolver.LookupNetIP].
+	Lookup func(ctx context.Context, network, host string) ([]netip.Addr, error)
+	Dial   func(context.Context, netip.AddrPort) (net.Conn, error)
+	// Changed reports that a backend went down, or with a nil error, came up. It must not block.
 	Changed func(*Backend, error)
 	// Awaited reports whether any peer is held.
 	Awaited func() bool
+	// Probes and Lookups bound how many of each run at once. Lookups applies
+	// twice: to the backends that are up, and to those that are down.
+	Probes, Lookups int
 }
 
 // Pool keeps each backend's state from one set of routes to the next.
@@ -33,8 +28,11 @@ type Pool struct {
 	Options
 	ctx     context.Context
 	cancel  context.CancelFunc
-	probing sync.WaitGroup
+	running sync.WaitGroup
 	timeout atomic.Int64
+	// Look-ups for backends that are down queue apart, so that they never
+	// delay those of a healthy route.
+	probes, upLookups, downLookups slots
 
 	mu       sync.Mutex
 	backends map[string]*Backend
@@ -42,7 +40,12 @@ type Pool struct {
 
 // NewPool returns an empty pool.
 func NewPool(options Options) *Pool {
-	p := &Pool{Options: options}
+	p := &Pool{
+		Options:     options,
+		probes:      make(slots, max(options.Probes, 1)),
+		upLookups:   make(slots, max(options.Lookups, 1)),
+		downLookups: make(slots, max(options.Lookups, 1)),
+	}
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	return p
 }
@@ -82,42 +85,24 @@ func (p *Pool) Unlisted(address string) *Backend {
 func (p *Pool) Close() {
 	p.Update(nil, p.dialTimeout())
 	p.cancel()
-	p.probing.Wait()
+	p.running.Wait()
 }
 
 func (p *Pool) dialTimeout() time.Duration { return time.Duration(p.timeout.Load()) }
 
-// startProbing begins each probe on time, even if earlier ones still wait for
-// an answer, so that a black-holed backend's return is seen as quickly.
-func (p *Pool) startProbing(b *Backend) context.CancelFunc {
-	ctx, cancel := context.WithCancel(p.ctx)
-	p.probing.Go(func() {
-		ticker := time.NewTicker(probeInterval)
-		defer ticker.Stop()
-		for tick := 1; ; tick++ {
-			select {
-			case <-ctx.Done():
-				return
-			case <-ticker.C:
-			}
-			if tick%calmProbeEvery == 0 || p.Awaited() {
-				p.probing.Go(func() { p.probe(ctx, b) })
-			}
-		}
-	})
-	return cancel
-}
+// slots bounds the work that holds descriptors. Those who wait are served in order.
+type slots chan struct{}
 
-func (p *Pool) probe(ctx context.Context, b *Backend) {
-	addrs, _ := b.Resolve(ctx)
-	for _, addr := range addrs {
-		dialCtx, cancel := context.WithTimeout(ctx, min(p.dialTimeout(), maxProbeTime))
-		conn, err := p.Dial(dialCtx, addr)
-		cancel()
-		if err == nil {
-			conn.Close()
-			b.Succeeded(addr)
-			return
-		}
+// acquire reports false if ctx ends first.
+func (s slots) acquire(ctx context.Context) bool {
+	select {
+	case s <- struct{}{}:
+		return true
+	case <-ctx.Done():
+		return false
 	}
 }
+
+func (s slots) release() { <-s }
+
+func (s slots) scarce() bool { return len(s) > cap(s)/2 }

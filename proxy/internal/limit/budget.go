@@ -6,8 +6,11 @@ const (
 	maxOpening, maxOpeningBytes = 10_000, 32 << 20
 	maxHeld, maxHeldBytes       = 20_000, 64 << 20
 	maxPipes                    = 128
-	// fixedDescriptors covers listeners, logs, DNS, probes, refusals and the like.
-	fixedDescriptors = 64
+	maxProbes, maxLookups       = 128, 16
+	// fixedDescriptors covers listeners, logs, refusals and the like.
+	fixedDescriptors = 40
+	// A look-up asks for IPv4 and IPv6 addresses at once, and there are two queues of them.
+	descriptorsPerLookup = 4
 )
 
 // Budget divides a process's descriptors, so that no one use can starve another.
@@ -16,6 +19,8 @@ type Budget struct {
 	Loops int
 	// Pipes is how many splice pipes may be open.
 	Pipes int
+	// Probes and Lookups are how many probes of backends, and DNS look-ups, may run at once.
+	Probes, Lookups int
 	// Connections is how many connections, of two descriptors each, fit.
 	Connections int
 	sockets     int
@@ -25,9 +30,13 @@ type Budget struct {
 func NewBudget(limit, loops int) Budget {
 	loops = min(loops, max(limit/64, 1))
 	pipes := min(limit/64, maxPipes)
-	sockets := max(limit-fixedDescriptors-2*loops-2*pipes, limit/3)
+	probes, lookups := min(max(limit/32, 2), maxProbes), min(max(limit/128, 1), maxLookups)
+	sockets := max(limit-fixedDescriptors-2*loops-2*pipes-probes-descriptorsPerLookup*lookups, limit/3)
 	openingFloor := min(max(sockets/16, 2), 1024)
-	return Budget{Loops: loops, Pipes: pipes, Connections: max((sockets-openingFloor)/2, 1), sockets: sockets}
+	return Budget{
+		Loops: loops, Pipes: pipes, Probes: probes, Lookups: lookups,
+		Connections: max((sockets-openingFloor)/2, 1), sockets: sockets,
+	}
 }
 
 // Opening bounds the clients that have yet to finish a hello. They may borrow

@@ -61,7 +61,8 @@ func TestRoomShedsTheOldestByCountAndByBytes(t *testing.T) {
 func TestABudgetFitsItsLimit(t *testing.T) {
 	for limit, atLeast := range map[int]int{256: 64, 1024: 400, 20_000: 9000, 1 << 20: 500_000} {
 		budget := NewBudget(limit, 2)
-		used := 2*budget.Connections + 2*budget.Pipes + budget.Opening(budget.Connections).Count + fixedDescriptors
+		used := 2*budget.Connections + 2*budget.Pipes + budget.Opening(budget.Connections).Count + fixedDescriptors +
+			budget.Probes + descriptorsPerLookup*budget.Lookups
 		if budget.Connections < atLeast || used > limit {
 			t.Errorf("%d descriptors give %+v, which uses %d", limit, budget, used)
 		}
