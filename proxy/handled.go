@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"net"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -175,7 +177,7 @@ func (c *connection) handOver(handler Handler, opening []byte) {
 func (c *Conn) serve(ctx context.Context, cancel context.CancelCauseFunc, handler Handler) {
 	c.watchSilence()
 	stopWatching := context.AfterFunc(ctx, func() { c.after(handlerGrace, c.closeSockets) })
-	err := handler.ServeConn(ctx, c)
+	err := c.callHandler(ctx, handler)
 	stopWatching()
 
 	why := closeErrorOf(err, context.Cause(ctx))
@@ -183,7 +185,30 @@ func (c *Conn) serve(ctx context.Context, cancel context.CancelCauseFunc, handle
 	c.steering.Lock()
 	defer c.steering.Unlock()
 	c.owner.finish(why)
+	if why.Reason == ReasonInternalError {
+		c.resetOnClose()
+	}
 	c.closeSockets()
+}
+
+func (c *Conn) callHandler(ctx context.Context, handler Handler) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = &CloseError{ReasonInternalError, fmt.Sprintf("panic: %v\n%s", cause, debug.Stack())}
+		}
+	}()
+	return handler.ServeConn(ctx, c)
+}
+
+// resetOnClose keeps a stream that is cut short from ending in a clean EOF.
+func (c *Conn) resetOnClose() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, socket := range []net.Conn{c.Conn, c.backend} {
+		if abortable, ok := socket.(interface{ SetLinger(int) error }); ok {
+			_ = abortable.SetLinger(0) // It fails only on a socket that is closed already.
+		}
+	}
 }
 
 // closeErrorOf prefers the handler's reason to the server's: a timeout may fall

@@ -9,5 +9,8 @@ type Handler interface {
 	//
 	// When the server ends the connection it cancels ctx with a *CloseError as
 	// the cause. The handler then has a second to take leave of both sides.
+	//
+	// A panic in this call resets both sides and is logged as
+	// [ReasonInternalError]. Other connections go on.
 	ServeConn(ctx context.Context, conn *Conn) error
 }

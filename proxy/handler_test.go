@@ -198,3 +198,28 @@ func TestAHandlersReasonOutlastsALaterTimeout(t *testing.T) {
 		g.reachRoute(t).expect(t, "reason", string(proxy.ReasonNodeDenied))
 	})
 }
+
+func TestAPanicInAHandlerEndsOnlyItsConnection(t *testing.T) {
+	panicsOnceOpen := handlerFunc(func(ctx context.Context, conn *proxy.Conn) error {
+		_, _ = io.ReadFull(conn, make([]byte, len(hello("faulty"))))
+		_, _ = conn.DialBackend(ctx, nil)
+		panic("out of range")
+	})
+	panicsInHandshake := copier(func(context.Context, net.Conn, string) error { panic("out of range") })
+	onBothEngines(t, func(t *testing.T, g *gateway) {
+		h := g.serve()
+		peer, backend := g.link(meshName, h)
+		for _, handler := range []proxy.Handler{panicsOnceOpen, panicsInHandshake} {
+			g.apply(routeTo(meshName, h.addr), proxy.Route{Host: "faulty", Backends: []string{h.addr}, Handler: handler})
+			expectReset(t, g.greet("faulty"))
+			expectReset(t, h.accept())
+		}
+		converse(t, peer, backend)
+		line := g.closed(proxy.ReasonInternalError)
+		line.expect(t, "level", "ERROR")
+		line.expect(t, "detail", "out of range", "handler_test.go")
+		if r := g.route("faulty"); r.Closed[proxy.ReasonInternalError] != 2 || r.Active != 0 || g.Stats().Admitted != 1 {
+			t.Errorf("the route is %+v", r)
+		}
+	})
+}

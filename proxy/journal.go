@@ -40,6 +40,8 @@ func (j *journal) closed(c *connection, why *CloseError) {
 	switch {
 	case why.Reason == ReasonProbe:
 		level = slog.LevelDebug
+	case why.Reason == ReasonInternalError:
+		level = slog.LevelError
 	case why.Reason.Refusal():
 		if level = slog.LevelWarn; !j.noteRefusal(Refusal{c.info(), *why, time.Now()}) {
 			return

@@ -28,6 +28,8 @@ const (
 	ReasonNodeDenied     Reason = "node_denied"
 	ReasonReplaced       Reason = "replaced"
 	ReasonProtocolError  Reason = "protocol_error"
+	// ReasonInternalError is a bug, such as a panic in a [Handler].
+	ReasonInternalError Reason = "internal_error"
 )
 
 // Refusal reports whether the reason means that a peer was turned away, as
