@@ -14,6 +14,7 @@ import (
 
 	"github.com/meshgate/meshgate/internal/admin/web"
 	"github.com/meshgate/meshgate/internal/certs"
+	"github.com/meshgate/meshgate/internal/container"
 	"github.com/meshgate/meshgate/internal/logging"
 	"github.com/meshgate/meshgate/internal/tunnel"
 	"github.com/meshgate/meshgate/metrics"
@@ -57,6 +58,7 @@ func runConnect(ctx context.Context, f connectFlags) error {
 		return badUsage(err)
 	}
 	defer log.Close()
+	container.LimitHeap()
 	// Certificates reload by themselves, so a renewal hook's SIGHUP must not cut the links.
 	signal.Ignore(syscall.SIGHUP)
 	store := certs.NewStore(log.Logger)

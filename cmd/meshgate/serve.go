@@ -9,6 +9,7 @@ import (
 
 	"github.com/meshgate/meshgate/internal/app"
 	"github.com/meshgate/meshgate/internal/config"
+	"github.com/meshgate/meshgate/internal/container"
 	"github.com/meshgate/meshgate/internal/logging"
 )
 
@@ -47,6 +48,7 @@ func serve(flags *config.Flags) error {
 	}
 	defer log.Close()
 
+	container.LimitHeap()
 	// An event loop keeps its processor while it waits in the kernel, so the
 	// rest of the program needs as many again.
 	workers := runtime.GOMAXPROCS(0)

@@ -28,7 +28,8 @@ var layers = [][]string{
 	{"internal/filewatch", "internal/logging", "internal/pki", "internal/receptor", "internal/sockets"},
 	{"proxy"},
 	{"internal/pump"},
-	{"internal/budget", "internal/container", "internal/handshake", "internal/timeout"},
+	{"internal/budget", "internal/handshake", "internal/timeout"},
+	{"internal/container"},
 	{"tlsutil"},
 }
 
