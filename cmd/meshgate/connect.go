@@ -16,7 +16,7 @@ import (
 	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/container"
 	"github.com/meshgate/meshgate/internal/logging"
-	"github.com/meshgate/meshgate/internal/tunnel"
+	"github.com/meshgate/meshgate/internal/tunnel/site"
 	"github.com/meshgate/meshgate/metrics"
 )
 
@@ -32,7 +32,7 @@ func init() {
 }
 
 type connectFlags struct {
-	site                  tunnel.SiteOptions
+	site                  site.Options
 	listen, metricsListen string
 	logFormat, logLevel   string
 }
@@ -63,7 +63,7 @@ func runConnect(ctx context.Context, f connectFlags) error {
 	signal.Ignore(syscall.SIGHUP)
 	store := certs.NewStore(log.Logger)
 	defer store.Close()
-	site, err := tunnel.NewSite(f.site, store, log.Logger)
+	end, err := site.New(f.site, store, log.Logger)
 	if err != nil {
 		return badUsage(err)
 	}
@@ -73,7 +73,7 @@ func runConnect(ctx context.Context, f connectFlags) error {
 	}
 	defer listener.Close()
 	if f.metricsListen != "" {
-		stop, err := serveSiteMetrics(ctx, f.metricsListen, site, store, log.Logger)
+		stop, err := serveSiteMetrics(ctx, f.metricsListen, end, store, log.Logger)
 		if err != nil {
 			return err
 		}
@@ -85,7 +85,7 @@ func runConnect(ctx context.Context, f connectFlags) error {
 	if _, err := daemon.SdNotify(false, daemon.SdNotifyReady); err != nil {
 		log.Warn("cannot tell systemd that the site is ready", "error", err.Error())
 	}
-	site.Serve(ctx, listener)
+	end.Serve(ctx, listener)
 	log.Info("stopped")
 	return nil
 }
@@ -102,13 +102,13 @@ func listenForSite(flag, address string) (*net.TCPListener, error) {
 	return listener, nil
 }
 
-func serveSiteMetrics(ctx context.Context, address string, site *tunnel.Site, store *certs.Store, log *slog.Logger) (stop func(), err error) {
+func serveSiteMetrics(ctx context.Context, address string, end *site.Site, store *certs.Store, log *slog.Logger) (stop func(), err error) {
 	exporter := metrics.NewExporter(metrics.Options{
 		Version:             buildVersion(),
 		Ready:               func() bool { return ctx.Err() == nil },
 		CertificateExpiries: store.Expiries,
 	})
-	if err := exporter.Register(site.Collector()); err != nil {
+	if err := exporter.Register(end.Collector()); err != nil {
 		return nil, err
 	}
 	listener, err := listenForSite("--metrics-listen", address)

@@ -12,7 +12,7 @@ import (
 	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/kube"
-	"github.com/meshgate/meshgate/internal/tunnel"
+	tunnel "github.com/meshgate/meshgate/internal/tunnel/gateway"
 )
 
 const clusterListTimeout = 30 * time.Second
@@ -32,7 +32,7 @@ func Check(ctx context.Context, flags *config.Flags) (*config.Settings, error) {
 	relays := newRelays(store, log)
 	handlers, _, err := relays.prepare(settings.Relays)
 	if err == nil && settings.Tunnel != nil {
-		_, err = tunnel.NewGateway(*settings.Tunnel, store, nil, log)
+		_, err = tunnel.New(*settings.Tunnel, store, nil, log)
 	}
 	if err != nil {
 		return nil, ConfigError{err}

@@ -11,7 +11,7 @@ import (
 
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/sockets"
-	"github.com/meshgate/meshgate/internal/tunnel"
+	tunnel "github.com/meshgate/meshgate/internal/tunnel/gateway"
 )
 
 // tunnels is the gateway end of the QUIC tunnel, which a reload can turn on,
@@ -34,7 +34,7 @@ func (g *gateway) prepareTunnel(next *config.Tunnel) (change, error) {
 		commit, err := running.Prepare(*next)
 		return change{commit: commit, abandon: nothing}, err
 	}
-	gateway, err := tunnel.NewGateway(*next, g.certs, g.proxy, g.log)
+	gateway, err := tunnel.New(*next, g.certs, g.proxy, g.log)
 	if err != nil {
 		return change{}, ConfigError{err}
 	}

@@ -14,9 +14,9 @@ const (
 	refusalBurst = 10
 )
 
-// refusalLog keeps a flood of one kind of refusal from filling the log or
+// RefusalLog keeps a flood of one kind of refusal from filling the log or
 // hiding the other kinds.
-type refusalLog struct {
+type RefusalLog struct {
 	log *slog.Logger
 
 	mu       sync.Mutex
@@ -28,11 +28,11 @@ type refusalBudget struct {
 	suppressed int
 }
 
-func newRefusalLog(log *slog.Logger) *refusalLog {
-	return &refusalLog{log: log, byReason: map[string]*refusalBudget{}}
+func NewRefusalLog(log *slog.Logger) *RefusalLog {
+	return &RefusalLog{log: log, byReason: map[string]*refusalBudget{}}
 }
 
-func (r *refusalLog) warn(msg, reason string, attrs ...slog.Attr) {
+func (r *RefusalLog) Warn(msg, reason string, attrs ...slog.Attr) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	budget := r.byReason[reason]

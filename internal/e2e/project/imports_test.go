@@ -36,7 +36,7 @@ var layers = [][]string{
 // confined names the only folders that may import some large or unfit libraries.
 var confined = map[string][]string{
 	"k8s.io":                       {"internal/kube", "internal/testkit/kubetest"},
-	"github.com/quic-go":           {"internal/tunnel"},
+	"github.com/quic-go":           {"internal/tunnel/carrier"},
 	"github.com/gorilla/websocket": {"internal/testkit"},
 	"golang.org/x/net/websocket":   {"internal/demo", "internal/doctor", "bench"},
 	module + "internal/testkit":    {"internal/testkit", "bench"},

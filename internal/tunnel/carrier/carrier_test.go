@@ -1,0 +1,272 @@
+package carrier
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/tls"
+	"errors"
+	"flag"
+	"io"
+	"log/slog"
+	"net"
+	"net/netip"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/quic-go/quic-go"
+	"go.uber.org/goleak"
+
+	"github.com/meshgate/meshgate/internal/certs"
+	"github.com/meshgate/meshgate/internal/pki"
+	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/internal/testkit/must"
+	"github.com/meshgate/meshgate/internal/testkit/udppath"
+)
+
+func TestMain(m *testing.M) {
+	// Most of these tests wait for timers, so more can run than there are cores. -parallel still wins.
+	_ = flag.Set("test.parallel", "6")
+	goleak.VerifyTestMain(m)
+}
+
+// rig is a listener behind a path that tests can spoil. It plays the gateway.
+type rig struct {
+	t           *testing.T
+	ca          *testkit.CA
+	store       *certs.Store
+	credentials *Credentials
+	socket      *net.UDPConn
+	listener    *Listener
+	path        *udppath.Path
+	streams     chan *Stream
+	retries     atomic.Int32
+}
+
+func newRig(t *testing.T) *rig {
+	t.Parallel()
+	r := &rig{t: t, ca: testkit.NewCA(t, "mesh"), store: certs.NewStore(nil), path: udppath.New(t), streams: make(chan *Stream, 1)}
+	t.Cleanup(r.store.Close)
+	r.credentials = r.load(r.ca.Node("gateway", "127.0.0.1"))
+	r.listen()
+	return r
+}
+
+func (r *rig) load(leaf *pki.Leaf) *Credentials {
+	files := testkit.CertFiles(r.t, leaf)
+	loaded, err := LoadCredentials(r.store, files.Cert, files.Key, files.CA)
+	must.Succeed(r.t, err)
+	return loaded
+}
+
+// listen starts a new listener, and leads the path to it.
+func (r *rig) listen() {
+	socket := udppath.Listen(r.t, "127.0.0.1:0")
+	listener, err := Listen(socket, r, slog.New(slog.DiscardHandler))
+	must.Succeed(r.t, err)
+	r.t.Cleanup(func() { must.Succeed(r.t, errors.Join(listener.Close(func() {}), socket.Close())) })
+	r.socket, r.listener = socket, listener
+	r.path.LeadTo(socket.LocalAddr())
+}
+
+func (r *rig) Credentials() *Credentials             { return r.credentials }
+func (r *rig) Refused(netip.AddrPort, string, error) {}
+func (r *rig) Retried()                              { r.retries.Add(1) }
+
+func (r *rig) Serve(t *Inbound) {
+	t.Run(&Quota{}, func(bool) {}, func(s *Stream, _ error) { r.streams <- s })
+}
+
+func (r *rig) dial() *Outbound {
+	t, err := Dial(r.t.Context(), netip.MustParseAddrPort(r.path.Address), r.load(r.ca.Node("exec")).SiteTLS("gateway"), &Quota{}, func() {})
+	must.Succeed(r.t, err)
+	r.t.Cleanup(t.Discard)
+	return t
+}
+
+// open returns both ends of a new stream.
+func (r *rig) open(t *Outbound) (near, far *Stream) {
+	near, err := t.OpenStream()
+	must.Succeed(r.t, err)
+	say(r.t, near, "hello")
+	far = <-r.streams
+	expect(r.t, far, "hello")
+	return near, far
+}
+
+func say(t *testing.T, w io.Writer, text string) {
+	t.Helper()
+	_, err := io.WriteString(w, text)
+	must.Succeed(t, err)
+}
+
+func expect(t *testing.T, r io.Reader, want string) {
+	t.Helper()
+	got := make([]byte, len(want))
+	if n, err := io.ReadFull(r, got); err != nil || string(got) != want {
+		t.Fatalf("read %d bytes %.80q, %v; want %.80q", n, got[:n], err, want)
+	}
+}
+
+// interrupt begins a transfer in an outage, and returns once the site has noticed the silence.
+func (r *rig) interrupt(t *Outbound, from, to *Stream) (finish func()) {
+	r.path.Spoil(udppath.Everything)
+	data := strings.Repeat(rand.Text(), 40_000)
+	sent := make(chan error, 1)
+	go func() {
+		_, err := io.WriteString(from, data)
+		sent <- err
+	}()
+	testkit.Eventually(r.t, "the site to suspect its tunnel", func() bool { return !t.Usable() })
+	return func() {
+		r.path.Spoil(nil)
+		expect(r.t, to, data)
+		must.Succeed(r.t, <-sent)
+	}
+}
+
+func TestTheSparePathCarriesAnUploadToANewAddress(t *testing.T) {
+	r := newRig(t)
+	site := r.dial()
+	near, far := r.open(site)
+	testkit.Eventually(t, "the spare path", site.spare.proven.Load)
+	finish := r.interrupt(site, near, far)
+	r.path.Rebind()
+	finish()
+}
+
+// The gateway's own probes are full packets, so until those pass again, only
+// the answer to a PING among its ACKs can show it what it has lost.
+func TestADownloadResumesAfterAnOutageWithoutTheGatewaysTimer(t *testing.T) {
+	r := newRig(t)
+	site := r.dial()
+	near, far := r.open(site)
+	finish := r.interrupt(site, far, near)
+	stats := far.tunnel.conn.ConnectionStats
+	before := stats().PacketsLost
+	r.path.Spoil(func(size int) bool { return size > packetSize/2 })
+	testkit.Eventually(t, "the gateway to see its loss", func() bool { return stats().PacketsLost > before })
+	finish()
+}
+
+func TestTheSparePathsProbeMayReachAnotherReplica(t *testing.T) {
+	r := newRig(t)
+	r.path.Balance()
+	r.listen()
+	site := r.dial()
+	testkit.Eventually(t, "the probe", func() bool { return r.path.Ports() == 2 })
+	for range 50 {
+		must.Succeed(t, site.Confirm(t.Context()))
+	}
+}
+
+func TestAHeartbeatAloneDrawsAStatelessReset(t *testing.T) {
+	r := newRig(t)
+	site := r.dial()
+	// From the second heartbeat on, the site sends nothing larger.
+	testkit.Eventually(t, "the tunnel to idle", func() bool {
+		site.pingMu.Lock()
+		defer site.pingMu.Unlock()
+		return site.ponged > 2
+	})
+	r.listen() // To the site, the first one is gone without a word.
+	if site.Wait(); !strings.Contains(Describe(site.Err()), "the gateway has restarted") {
+		t.Error(site.Err())
+	}
+}
+
+func TestSourcesMustProveThemselvesUnderLoad(t *testing.T) {
+	r := newRig(t)
+	for range calmHandshakes {
+		_, err := r.listener.gate.enter(r.socket.LocalAddr(), false)
+		must.Succeed(t, err)
+	}
+	if r.dial(); r.retries.Load() == 0 {
+		t.Error("no Retry was sent")
+	}
+}
+
+func TestTheGateBoundsEachSourceAndTheWhole(t *testing.T) {
+	g := newGate()
+	enter := func(last byte) (func(), error) {
+		return g.enter(net.UDPAddrFromAddrPort(netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, last}), 1)), true)
+	}
+	var leave func()
+	for source := range byte(maxHandshakes / maxHandshakesPerSource) {
+		for range maxHandshakesPerSource {
+			var err error
+			leave, err = enter(source)
+			must.Succeed(t, err)
+		}
+		if _, err := enter(source); err == nil {
+			t.Fatal("one source passed its limit")
+		}
+	}
+	if _, err := enter(200); err == nil {
+		t.Fatal("the gate passed its limit")
+	}
+	leave()
+	leave()
+	if _, err := enter(200); err != nil || g.pending != maxHandshakes {
+		t.Errorf("after one left: %v, with %d pending", err, g.pending)
+	}
+}
+
+func TestOnlyTheTunnelsProtocolIsSpokenAndNeverResumed(t *testing.T) {
+	r := newRig(t)
+	client := r.ca.Node("exec").ClientConfig("127.0.0.1")
+	client.ClientSessionCache = tls.NewLRUClientSessionCache(1)
+	dial := func(protocol string) (*quic.Conn, error) {
+		client.NextProtos = []string{protocol}
+		return quic.DialAddrEarly(context.Background(), r.socket.LocalAddr().String(), client, nil)
+	}
+	if _, err := dial("h3"); err == nil || !strings.Contains(Describe(err), "does not speak") {
+		t.Errorf("with another ALPN: %v", err)
+	}
+	for range 2 {
+		conn, err := dial(alpn)
+		must.Succeed(t, err)
+		control, err := conn.OpenStreamSync(t.Context())
+		must.Succeed(t, err)
+		// A kind from a later version is skipped.
+		say(t, control, string(message{kind: kindPing, value: 7}.appendTo(message{kind: 200}.appendTo(nil))))
+		expect(t, control, string(message{kind: kindPong, value: 7}.appendTo(nil)))
+		if state := conn.ConnectionState(); state.Used0RTT || state.TLS.DidResume {
+			t.Error("the session was resumed")
+		}
+		must.Succeed(t, control.Close())
+		_, err = io.ReadAll(control)
+		if closed, ok := errors.AsType[*quic.ApplicationError](err); !ok || closed.ErrorCode != codeProtocolError {
+			t.Errorf("after the control stream ended: %v", err)
+		}
+	}
+}
+
+func TestAFailedSendCountsAsLoss(t *testing.T) {
+	s := &socket{UDPConn: udppath.Listen(t, "127.0.0.1:0")}
+	unreachable := &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)} // Port 0 cannot be sent to.
+	if _, _, err := s.WriteMsgUDP([]byte("packet"), nil, unreachable); err != nil || s.lastError.Load() == nil {
+		t.Errorf("got %v, and kept %v", err, s.lastError.Load())
+	}
+	s.Close()
+	if _, err := s.WriteTo([]byte("packet"), unreachable); err == nil {
+		t.Error("a closed socket reports nothing")
+	}
+}
+
+func TestSmallBuffersDrawOneWarning(t *testing.T) {
+	conn := udppath.Listen(t, "127.0.0.1:0")
+	defer conn.Close()
+	if _, _, err := bufferSizes(conn); err != nil {
+		t.Skipf("skipped: %v", err)
+	}
+	must.Succeed(t, conn.SetReadBuffer(64<<10))
+	var log strings.Builder
+	logger := slog.New(slog.NewTextHandler(&log, nil))
+	var check BufferCheck
+	check.Inspect(conn, logger)
+	check.Inspect(conn, logger)
+	if text := log.String(); strings.Count(text, "level=WARN") != 1 || !strings.Contains(text, "sysctl -w") {
+		t.Errorf("the log is %q", text)
+	}
+}

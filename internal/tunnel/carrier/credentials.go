@@ -1,0 +1,120 @@
+package carrier
+
+import (
+	"crypto/hkdf"
+	"crypto/sha256"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"slices"
+
+	"github.com/quic-go/quic-go"
+
+	"github.com/meshgate/meshgate/internal/certs"
+	"github.com/meshgate/meshgate/tlsutil"
+)
+
+// Credentials are one end's certificate and the CA that it trusts. Both follow their files.
+type Credentials struct {
+	pair *certs.KeyPair
+	CA   *certs.Pool
+}
+
+// LoadCredentials reads the files through store.
+func LoadCredentials(store *certs.Store, certFile, keyFile, caFile string) (*Credentials, error) {
+	pair, err := store.KeyPair(certFile, keyFile)
+	if err != nil {
+		return nil, fmt.Errorf("tunnel: %w", err)
+	}
+	ca, err := store.Pool(caFile)
+	if err != nil {
+		return nil, fmt.Errorf("tunnel: %w", err)
+	}
+	return &Credentials{pair: pair, CA: ca}, nil
+}
+
+func (c *Credentials) gatewayTLS() *tls.Config {
+	return &tls.Config{
+		MinVersion:   tls.VersionTLS13,
+		NextProtos:   []string{alpn},
+		Certificates: []tls.Certificate{*c.pair.Current()},
+		ClientAuth:   tls.RequireAndVerifyClientCert,
+		ClientCAs:    c.CA.Current(),
+		// Without tickets there is no 0-RTT, and every site shows its certificate.
+		SessionTicketsDisabled: true,
+	}
+}
+
+// SiteTLS is for dialling a gateway whose certificate has serverName.
+func (c *Credentials) SiteTLS(serverName string) *tls.Config {
+	return &tls.Config{
+		MinVersion: tls.VersionTLS13,
+		NextProtos: []string{alpn},
+		ServerName: serverName,
+		// Sent even if the gateway asks for another CA, so that its log can say so.
+		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+			return c.pair.Current(), nil
+		},
+		// The standard check knows no node IDs; VerifyConnection replaces it.
+		InsecureSkipVerify: true,
+		VerifyConnection: func(state tls.ConnectionState) error {
+			if err := verifyGateway(state.PeerCertificates, c.CA.Current(), serverName); err != nil {
+				return &tls.CertificateVerificationError{UnverifiedCertificates: state.PeerCertificates, Err: err}
+			}
+			return nil
+		},
+	}
+}
+
+// verifyGateway accepts name as a DNS name, an IP address or a node ID.
+func verifyGateway(chain []*x509.Certificate, roots *x509.CertPool, name string) error {
+	if _, err := VerifyChain(chain, roots, x509.ExtKeyUsageServerAuth); err != nil {
+		return err
+	}
+	if ids, err := tlsutil.NodeIDs(chain[0]); err == nil && slices.Contains(ids, name) {
+		return nil
+	}
+	if err := chain[0].VerifyHostname(name); err != nil {
+		return fmt.Errorf("%w; --server-name gives the name to expect", err)
+	}
+	return nil
+}
+
+// VerifyChain returns a path from the chain's leaf to one of the roots.
+func VerifyChain(chain []*x509.Certificate, roots *x509.CertPool, usage x509.ExtKeyUsage) ([]*x509.Certificate, error) {
+	intermediates := x509.NewCertPool()
+	for _, certificate := range chain[1:] {
+		intermediates.AddCert(certificate)
+	}
+	paths, err := chain[0].Verify(x509.VerifyOptions{Roots: roots, Intermediates: intermediates, KeyUsages: []x509.ExtKeyUsage{usage}})
+	if err != nil {
+		return nil, err
+	}
+	return paths[0], nil
+}
+
+// SiteName is the identity that a site's limits are counted against.
+func SiteName(leaf *x509.Certificate) string {
+	ids, _ := tlsutil.NodeIDs(leaf) // With none that parse, the other names serve.
+	for _, name := range slices.Concat(ids, []string{leaf.Subject.CommonName}, leaf.DNSNames) {
+		if name != "" {
+			return fmt.Sprintf("%.253s", name)
+		}
+	}
+	fingerprint := sha256.Sum256(leaf.RawSubjectPublicKeyInfo)
+	return fmt.Sprintf("key-%x", fingerprint[:8])
+}
+
+// resetKey is the same after a restart, so that the new process can tell the
+// old one's sites that their tunnels are gone.
+func (c *Credentials) resetKey() (*quic.StatelessResetKey, error) {
+	secret, err := x509.MarshalPKCS8PrivateKey(c.pair.Current().PrivateKey)
+	if err != nil {
+		return nil, fmt.Errorf("tunnel: encode the key: %w", err)
+	}
+	key, err := hkdf.Key(sha256.New, secret, nil, "meshgate tunnel stateless reset", len(quic.StatelessResetKey{}))
+	if err != nil {
+		return nil, fmt.Errorf("tunnel: derive the reset key: %w", err)
+	}
+	return (*quic.StatelessResetKey)(key), nil
+}

@@ -1,0 +1,6 @@
+//go:build !linux
+
+package carrier
+
+// receiver has nothing to add to quic-go's own reading here.
+type receiver struct{}

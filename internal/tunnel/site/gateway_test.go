@@ -1,0 +1,119 @@
+package site
+
+import (
+	"net/netip"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/meshgate/meshgate/internal/pki"
+	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/internal/testkit/must"
+	"github.com/meshgate/meshgate/internal/tunnel"
+	"github.com/meshgate/meshgate/internal/tunnel/carrier"
+)
+
+func TestUntrustedCertificatesAreRefusedAndExplained(t *testing.T) {
+	other := testkit.NewCA(t, "other")
+	for name, c := range map[string]struct {
+		leaf                  func(mesh *testkit.CA) *pki.Leaf
+		serverName            string
+		siteSays, gatewaySays string
+	}{
+		"site from another CA": {
+			leaf:     func(mesh *testkit.CA) *pki.Leaf { return other.Node("stranger").Trusting(mesh.CA) },
+			siteSays: "refused this end's certificate", gatewaySays: `site=stranger detail="the other end's certificate is not trusted`,
+		},
+		"site expired": {
+			leaf: func(mesh *testkit.CA) *pki.Leaf {
+				return mesh.Issue(pki.Request{NodeIDs: []string{"exec"}, NotAfter: time.Now().Add(-time.Hour)})
+			},
+			siteSays: "expired", gatewaySays: "expired",
+		},
+		"gateway from another CA": {
+			leaf:     func(mesh *testkit.CA) *pki.Leaf { return mesh.Node("exec").Trusting(other.CA) },
+			siteSays: "unknown authority", gatewaySays: "reason=bad_certificate",
+		},
+		"gateway under another name": {
+			leaf: func(mesh *testkit.CA) *pki.Leaf { return mesh.Node("exec") }, serverName: "elsewhere.test",
+			siteSays: "--server-name", gatewaySays: "reason=bad_certificate",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			r.listenTCP()
+			site := r.newSite(transportAuto, c.leaf(r.ca), func(o *Options) { o.ServerName = c.serverName }).start()
+			site.journal.wait(t, c.siteSays)
+			r.log.wait(t, c.gatewaySays)
+			expectEnd(t, site.dial(hello), string(tunnel.AlertRecord(tunnel.AlertInternalError)), nil)
+			if len(r.arrivals) != 0 {
+				t.Error("the peer got through")
+			}
+		})
+	}
+}
+
+func TestAGatewayMayBeNamedByItsNodeID(t *testing.T) {
+	r := newRig(t)
+	r.reload(r.ca.Issue(pki.Request{NodeIDs: []string{"hop-1"}}))
+	r.newSite(carrier.QUIC, r.ca.Node("exec"), func(o *Options) { o.ServerName = "hop-1" }).start().waitUp()
+}
+
+func TestASiteWhoseCAIsDroppedKeepsItsLinksAndGetsNoMore(t *testing.T) {
+	r := newRig(t)
+	site := r.startSite(carrier.QUIC)
+	peer, far := site.connect()
+	r.reload(r.ca.Node("gateway", "127.0.0.1").Trusting(testkit.NewCA(t, "next").CA))
+	expectEnd(t, site.dial(hello), string(tunnel.AlertRecord(tunnel.AlertInternalError)), nil)
+	r.log.wait(t, "no longer trusted")
+	must.Succeed(t, exchange(peer, far, 1000))
+}
+
+// dialBare opens a tunnel with no Site to manage it.
+func (r *rig) dialBare(gateway netip.AddrPort, node string) (*carrier.Outbound, error) {
+	files := testkit.CertFiles(r.t, r.ca.Node(node))
+	loaded, err := carrier.LoadCredentials(r.store, files.Cert, files.Key, files.CA)
+	must.Succeed(r.t, err)
+	tunnel, err := carrier.Dial(r.t.Context(), gateway, loaded.SiteTLS("gateway"), &carrier.Quota{}, func() {})
+	if err == nil {
+		r.t.Cleanup(tunnel.Discard)
+	}
+	return tunnel, err
+}
+
+func TestLimitsHoldAcrossASitesTunnels(t *testing.T) {
+	r := newLoneRig(t)
+	const maxTunnelsPerSite = 4
+	var last *carrier.Outbound
+	for range maxTunnelsPerSite {
+		var err error
+		last, err = r.dialBare(r.direct(), "exec")
+		must.Succeed(t, err)
+		for range carrier.MaxStreams / maxTunnelsPerSite {
+			raw, err := last.OpenStream()
+			must.Succeed(t, err)
+			say(t, raw, hello)
+		}
+	}
+	if _, err := r.dialBare(r.direct(), "exec"); err == nil || !strings.Contains(carrier.Describe(err), "limit of 4 tunnels") {
+		t.Errorf("one tunnel too many: %v", err)
+	}
+	testkit.Eventually(t, "the streams", func() bool { return len(r.arrivals) == carrier.MaxStreams })
+	extra, err := last.OpenStream()
+	must.Succeed(t, err)
+	say(t, extra, hello)
+	expectEnd(t, extra, string(tunnel.AlertRecord(tunnel.AlertInternalError)), nil)
+	r.log.wait(t, "limit of 2048")
+
+	// Another site is not affected.
+	neighbour, err := r.dialBare(r.direct(), "neighbour")
+	must.Succeed(t, err)
+	admitted, err := neighbour.OpenStream()
+	must.Succeed(t, err)
+	say(t, admitted, hello)
+	testkit.Eventually(t, "the neighbour's stream", func() bool { return len(r.arrivals) == carrier.MaxStreams+1 })
+	for range len(r.arrivals) {
+		r.accept().Close()
+	}
+	neighbour.Discard()
+}

@@ -1,0 +1,195 @@
+package site
+
+import (
+	"errors"
+	"io"
+	"net"
+	"os"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/internal/testkit/must"
+	"github.com/meshgate/meshgate/internal/tunnel"
+	"github.com/meshgate/meshgate/internal/tunnel/carrier"
+	"github.com/meshgate/meshgate/proxy"
+)
+
+// ownWindow is what a stream may be sent before it has been read.
+const ownWindow = 16 << 10
+
+// eachTransport runs a test over the tunnel and over the fallback, which must behave alike.
+func eachTransport(t *testing.T, test func(t *testing.T, site *testSite)) {
+	t.Parallel()
+	for _, transport := range []string{carrier.QUIC, transportTCP} {
+		t.Run(transport, func(t *testing.T) {
+			r := newRig(t)
+			r.listenTCP()
+			test(t, r.startSite(transport))
+		})
+	}
+}
+
+func (s *testSite) waitIdle() {
+	s.rig.t.Helper()
+	testkit.Eventually(s.rig.t, "the site to let go of its peers", func() bool { return s.peers.Load() == 0 })
+}
+
+func TestBytesArriveWhole(t *testing.T) {
+	r := newLoneRig(t)
+	r.listenTCP()
+	for _, transport := range []string{carrier.QUIC, transportTCP} {
+		peer, far := r.startSite(transport).connect()
+		if far.transport != transport || transport == carrier.QUIC && far.site != "exec" {
+			t.Errorf("marked %q from %q", far.transport, far.site)
+		}
+		must.Succeed(t, exchange(peer, far, 6<<20))
+	}
+}
+
+func TestHalfClosesPassThrough(t *testing.T) {
+	eachTransport(t, func(t *testing.T, site *testSite) {
+		peer, far := site.connect()
+		for _, ends := range [][2]duplex{{peer, far}, func() [2]duplex { p, f := site.connect(); return [2]duplex{f, p} }()} {
+			first, second := ends[0], ends[1]
+			say(t, first, "question")
+			must.Succeed(t, first.CloseWrite())
+			expectEnd(t, second, "question", nil)
+			answer := randomText(1 << 20)
+			go func() {
+				_, _ = io.WriteString(second, answer)
+				second.Close()
+			}()
+			expectEnd(t, first, answer, nil)
+		}
+		site.waitIdle()
+	})
+}
+
+func TestResetsPassThroughAfterTheirBytes(t *testing.T) {
+	eachTransport(t, func(t *testing.T, site *testSite) {
+		for i := range 20 {
+			var resetting, other duplex
+			if resetting, other = site.connect(); i%2 == 0 {
+				resetting, other = other, resetting
+			}
+			say(t, resetting, "last words")
+			must.Succeed(t, resetting.SetLinger(0))
+			must.Succeed(t, resetting.Close())
+			expectEnd(t, other, "last words", syscall.ECONNRESET)
+		}
+		site.waitIdle()
+	})
+}
+
+func TestAnAlertReachesAPeerThatIsStillSending(t *testing.T) {
+	eachTransport(t, func(t *testing.T, site *testSite) {
+		alert := string(tunnel.AlertRecord(tunnel.AlertUnrecognizedName))
+		for range 10 {
+			peer := site.dial(hello + randomText(3*ownWindow))
+			far := site.rig.accept()
+			say(t, far, alert)
+			must.Succeed(t, far.Close())
+			expect(t, peer, alert)
+		}
+		site.journal.wait(t, "no route for the name")
+		site.waitIdle()
+	})
+}
+
+// flood writes until the connection fails.
+func flood(t *testing.T, conn net.Conn) (written *atomic.Int64) {
+	written = new(atomic.Int64)
+	var writing sync.WaitGroup
+	writing.Go(func() {
+		for block := make([]byte, 32<<10); ; {
+			n, err := conn.Write(block)
+			if written.Add(int64(n)); err != nil {
+				return
+			}
+		}
+	})
+	t.Cleanup(func() {
+		conn.Close()
+		writing.Wait()
+	})
+	return written
+}
+
+func TestAResetIsSeenWithoutReading(t *testing.T) {
+	peer, far := newRig(t).startSite(carrier.QUIC).connect()
+	written := flood(t, peer)
+	testkit.Eventually(t, "the stream to stall", func() bool { return written.Load() > 2*ownWindow })
+	stream := far.duplex.(*carrier.Stream)
+	must.Succeed(t, stream.Err())
+	must.Succeed(t, peer.SetLinger(0))
+	must.Succeed(t, peer.Close())
+	testkit.Eventually(t, "the reset", func() bool { return errors.Is(stream.Err(), syscall.ECONNRESET) })
+}
+
+func TestDeadlinesAndCloseEndAStalledWrite(t *testing.T) {
+	_, far := newRig(t).startSite(carrier.QUIC).connect()
+	must.Succeed(t, far.SetDeadline(time.Now().Add(300*time.Millisecond)))
+	var err error
+	for block := make([]byte, 1<<20); err == nil; {
+		_, err = far.Write(block)
+	}
+	if _, readErr := far.Read(make([]byte, 1)); !errors.Is(err, os.ErrDeadlineExceeded) || !errors.Is(readErr, os.ErrDeadlineExceeded) {
+		t.Fatalf("Write: %v, Read: %v", err, readErr)
+	}
+	must.Succeed(t, far.SetDeadline(time.Time{}))
+	time.AfterFunc(100*time.Millisecond, func() { far.Close() })
+	if _, err := far.Write(make([]byte, 64<<20)); !errors.Is(err, net.ErrClosed) {
+		t.Fatalf("Write: %v", err)
+	}
+}
+
+func TestAThousandStreamsOfWhichMostAreStalled(t *testing.T) {
+	r := newLoneRig(t)
+	site := r.startSite(carrier.QUIC)
+	stalled := hello + randomText(ownWindow+1000)
+	var fars []arrival
+	for range 1000 {
+		site.dial(stalled)
+		fars = append(fars, r.accept())
+	}
+	// These have run at full speed, so they hold all that a stream may borrow.
+	for range 6 {
+		peer, far := site.connect()
+		flood(t, peer)
+		_, err := io.CopyN(io.Discard, far, 1<<20)
+		must.Succeed(t, err)
+	}
+	peer, far := site.connect()
+	must.Succeed(t, exchange(peer, far, 1<<20))
+	if got := [3]float64{r.gauge("sites"), r.gauge("connections_active"), r.gauge("streams_active")}; got != [3]float64{1, 1, 1007} {
+		t.Errorf("the gateway counts %+v", got)
+	}
+	for _, far := range fars {
+		must.Succeed(t, far.SetDeadline(time.Now().Add(testkit.Patience)))
+		expect(t, far, stalled)
+	}
+}
+
+func TestClosingEitherEndDeliversTheLastBytes(t *testing.T) {
+	r := newRig(t)
+	site := r.startSite(carrier.QUIC)
+	peer, far := site.connect()
+	say(t, far, "goodbye")
+	must.Succeed(t, r.gateway.Close())
+	expectEnd(t, peer, "goodbye", nil)
+	if _, err := far.Read(make([]byte, 1)); !errors.As(err, new(*proxy.CloseError)) {
+		t.Errorf("the proxy is told %v", err)
+	}
+
+	r.startGateway()
+	peer, far = site.connect()
+	must.Succeed(t, exchange(peer, far, 100))
+	go site.stop()
+	expectEnd(t, far, "", nil)
+	expectEnd(t, peer, "", nil)
+	testkit.Eventually(t, "the gateway to drop the tunnel", func() bool { return r.gauge("connections_active") == 0 })
+}
