@@ -91,6 +91,9 @@ func (out samples) route(route proxy.RouteStats) {
 	} else {
 		out.closed(route.Host, route.Closed, routedReasons)
 	}
+	if len(route.Backends) == 0 && !route.Removed { // Without a series, no alert could fire.
+		out.gauge(backendUpDesc, 0, route.Host, "")
+	}
 	listed := make(map[string]bool, len(route.Backends))
 	for _, backend := range route.Backends {
 		if !listed[backend.Address] { // A repeated series would fail the scrape.

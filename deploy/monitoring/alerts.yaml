@@ -7,7 +7,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: "Hop {{ $labels.backend }} of route {{ $labels.route }} is down"
+          summary: "{{ with $labels.backend }}Hop {{ . }}{{ else }}The hop{{ end }} of route {{ $labels.route }} is down"
           description: >-
             The gateway cannot dial it. `meshgate status` shows the error.
             Start the hop, or correct the route's backend.

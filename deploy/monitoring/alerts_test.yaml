@@ -21,6 +21,21 @@ tests:
                 The gateway cannot dial it. `meshgate status` shows the error.
                 Start the hop, or correct the route's backend.
 
+  - name: a hop that is scaled to zero
+    interval: 1m
+    input_series:
+      - {series: 'meshgate_backend_up{route="mesh"}', values: 0 0 0}
+    alert_rule_test:
+      - alertname: MeshgateHopDown
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, route: mesh}
+            exp_annotations:
+              summary: The hop of route mesh is down
+              description: >-
+                The gateway cannot dial it. `meshgate status` shows the error.
+                Start the hop, or correct the route's backend.
+
   - name: peers held between redials, beside a hop's quick restart
     interval: 15s
     input_series:
