@@ -6,12 +6,16 @@ import (
 	"fmt"
 	"io/fs"
 	"net"
+	"net/netip"
 	"os"
+	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/meshgate/meshgate/internal/admin/collector"
 	"github.com/meshgate/meshgate/internal/admin/control"
 	"github.com/meshgate/meshgate/internal/admin/web"
+	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/sockets"
 	"github.com/meshgate/meshgate/metrics"
 	"github.com/meshgate/meshgate/proxy"
@@ -26,6 +30,19 @@ type adminServers struct {
 	webListener, controlListener net.Listener
 	web                          *web.Server
 	control                      *control.Server
+	// listeners is those of the configuration in force.
+	listeners atomic.Pointer[[]proxy.Listener]
+}
+
+// follow takes what it needs of a configuration that has been applied.
+func (a *adminServers) follow(settings *config.Settings) {
+	a.listeners.Store(&settings.Proxy.Listeners)
+}
+
+func (a *adminServers) maySendProxy(source netip.Addr) bool {
+	return slices.ContainsFunc(*a.listeners.Load(), func(listener proxy.Listener) bool {
+		return slices.ContainsFunc(listener.AcceptProxyFrom, func(network netip.Prefix) bool { return network.Contains(source) })
+	})
 }
 
 // observed is the proxy as status shows it: with the tunnels that were refused.
@@ -101,11 +118,12 @@ func (g *gateway) inheritedControl() (net.Listener, error) {
 func (g *gateway) serveAdmin() {
 	if g.admin.webListener != nil {
 		g.admin.web = web.Serve(g.admin.webListener, web.Options{
-			Metrics:    g.admin.exporter,
-			StatusPage: g.flags.StatusPage,
-			Gateway:    observed{g.proxy, &g.tunnels},
-			Version:    g.options.Version,
-			Logger:     g.log,
+			Metrics:      g.admin.exporter,
+			StatusPage:   g.flags.StatusPage,
+			Gateway:      observed{g.proxy, &g.tunnels},
+			Version:      g.options.Version,
+			MaySendProxy: g.admin.maySendProxy,
+			Logger:       g.log,
 		})
 	}
 	if g.admin.controlListener != nil {

@@ -61,6 +61,7 @@ func (g *gateway) apply(settings *config.Settings) error {
 	}
 	commitRelays()
 	change.commit()
+	g.admin.follow(settings)
 	g.settings, g.warnings = settings, nil
 	g.warn(append(warnings, merged.Warnings...))
 	return nil

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"net/url"
@@ -18,6 +19,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/internal/testkit/process"
 )
 
@@ -180,4 +182,24 @@ func TestPrometheusSeesExactBytesOfAnOpenConnection(t *testing.T) {
 	for _, query := range monitoringQueries(t) {
 		monitoringAsk(t, prometheus, query) // fails the test if Prometheus cannot evaluate it
 	}
+}
+
+func TestReadyzTakesAPROXYHeaderFromWhomTheConfigurationTrusts(t *testing.T) {
+	t.Parallel()
+	config := func(trusted string) string {
+		return "listeners: [{address: '127.0.0.1:0', accept_proxy_from: [" + trusted + "]}]\nroutes: []\n"
+	}
+	gateway := testkit.StartGatewayWith(t, testkit.GatewayOptions{Config: config("127.0.0.1")})
+	probe := func() string {
+		conn := must.Get(net.Dial("tcp", gateway.AddrOf("metrics")))
+		defer conn.Close()
+		fmt.Fprint(conn, "PROXY TCP4 203.0.113.7 10.0.0.1 4000 443\r\nGET /readyz HTTP/1.0\r\n\r\n")
+		answer, _ := io.ReadAll(conn)
+		return string(answer)
+	}
+	if bare, _ := gateway.Get("/readyz"); bare != http.StatusOK || !strings.Contains(probe(), "200 OK") {
+		t.Errorf("got %d without the header, and %q with it", bare, probe())
+	}
+	gateway.WriteConfig(config("10.0.0.0/8"))
+	testkit.Eventually(t, "the header to be refused", func() bool { return strings.Contains(probe(), "400 Bad Request") })
 }

@@ -3,7 +3,6 @@ package page
 
 import (
 	"bytes"
-	"context"
 	"crypto/sha256"
 	_ "embed" // for the page and its style
 	"encoding/base64"
@@ -12,8 +11,6 @@ import (
 	"strings"
 	"sync"
 	"time"
-
-	"golang.org/x/sync/semaphore"
 
 	"github.com/meshgate/meshgate/internal/admin/report"
 	"github.com/meshgate/meshgate/internal/admin/status"
@@ -49,14 +46,11 @@ type Page struct {
 	gateway status.Source
 	version string
 	traffic trafficHistory
-
-	// turn has one place, which keeps any number of viewers to one core.
-	turn *semaphore.Weighted
 }
 
 // New returns the page of a gateway. Its plot is empty without [Page.Sample].
 func New(gateway status.Source, version string) *Page {
-	return &Page{gateway: gateway, version: version, turn: semaphore.NewWeighted(1)}
+	return &Page{gateway: gateway, version: version}
 }
 
 type view struct {
@@ -82,7 +76,7 @@ func (p *Page) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, err.Error(), http.StatusBadRequest)
 		return
 	}
-	page, err := p.render(r.Context(), filter, query.Has("paused"))
+	page, err := p.render(filter, query.Has("paused"))
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 		return
@@ -91,13 +85,7 @@ func (p *Page) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	_, _ = w.Write(page)
 }
 
-func (p *Page) render(ctx context.Context, filter status.Filter, paused bool) ([]byte, error) {
-	// A viewer that has gone leaves the queue, which would otherwise grow without
-	// bound. One that has only half-closed, which also ends ctx, gets a free turn.
-	if !p.turn.TryAcquire(1) && p.turn.Acquire(ctx, 1) != nil {
-		return nil, ctx.Err()
-	}
-	defer p.turn.Release(1)
+func (p *Page) render(filter status.Filter, paused bool) ([]byte, error) {
 	s, err := status.Read(p.gateway, p.version, filter)
 	if err != nil {
 		return nil, err

@@ -1,26 +1,11 @@
 package page
 
 import (
-	"context"
 	"testing"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/admin/status"
-	"github.com/meshgate/meshgate/internal/testkit/statustest"
 	"github.com/meshgate/meshgate/proxy"
 )
-
-func TestAViewerThatLeavesGivesUpItsPlaceInTheQueue(t *testing.T) {
-	page := New(statustest.Sample(), "")
-	gone, leave := context.WithCancel(t.Context())
-	leave()
-	if _, err := page.render(gone, status.Filter{}, false); err != nil {
-		t.Errorf("with no queue: %v", err)
-	}
-	page.turn.TryAcquire(1)
-	_, err := page.render(gone, status.Filter{}, false)
-	statustest.WantError(t, err, "canceled")
-}
 
 func TestPlotFollowsRatesAcrossRouteChanges(t *testing.T) {
 	var history trafficHistory

@@ -7,16 +7,16 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"slices"
+	"net/netip"
 	"sync"
 	"time"
 
 	"github.com/meshgate/meshgate/internal/admin/page"
 	"github.com/meshgate/meshgate/internal/admin/status"
+	"github.com/meshgate/meshgate/internal/container"
 )
 
 const (
-	maxClients     = 64
 	maxHeaderBytes = 32 << 10
 	requestTimeout = 5 * time.Second
 	replyTimeout   = 30 * time.Second
@@ -35,6 +35,8 @@ type Options struct {
 	StatusPage bool
 	Gateway    status.Source
 	Version    string
+	// MaySendProxy says whether a source may start with a PROXY header. It may be nil.
+	MaySendProxy func(netip.Addr) bool
 	// Logger may be nil.
 	Logger *slog.Logger
 }
@@ -48,15 +50,21 @@ type Server struct {
 	running  sync.WaitGroup
 }
 
+// connKey finds a request's connection in its context.
+type connKey struct{}
+
 // Serve starts to answer on listener, which it owns from here on.
 func Serve(listener net.Listener, options Options) *Server {
 	ctx, stop := context.WithCancel(context.Background())
-	web := &Server{listener: listener, stop: stop}
+	web := &Server{listener: listener, stop: stop, clients: clientSet{limit: clientLimit(descriptorLimit())}}
+	// Half of the clients may wait in the queue, which leaves the others to probes.
+	queue := newQueue(ctx, web.clients.limit/2, min(cmp.Or(container.Own().CPU, 1), 1), container.CPUTime)
 	mux := http.NewServeMux()
 	mux.Handle("GET /", options.Metrics)
+	mux.Handle("GET /metrics", queue.wrap(options.Metrics))
 	if options.StatusPage {
 		statusPage := page.New(options.Gateway, options.Version)
-		mux.Handle("GET /{$}", statusPage)
+		mux.Handle("GET /{$}", queue.wrap(statusPage))
 		web.running.Go(func() { statusPage.Sample(ctx) })
 	}
 	logger := cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
@@ -67,10 +75,13 @@ func Serve(listener net.Listener, options Options) *Server {
 		IdleTimeout:    idleTimeout,
 		MaxHeaderBytes: maxHeaderBytes,
 		ConnState:      web.clients.track,
-		ErrorLog:       slog.NewLogLogger(logger.Handler(), slog.LevelWarn),
+		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
+			return context.WithValue(ctx, connKey{}, conn)
+		},
+		ErrorLog: slog.NewLogLogger(logger.Handler(), slog.LevelWarn),
 	}
 	web.running.Go(func() {
-		if err := web.server.Serve(listener); ctx.Err() == nil {
+		if err := web.server.Serve(clientListener{listener, options.MaySendProxy}); ctx.Err() == nil {
 			logger.Error("the metrics listener failed", "error", err)
 		}
 	})
@@ -91,48 +102,4 @@ func (w *Server) Shutdown(ctx context.Context) error {
 	defer context.AfterFunc(ctx, func() { _ = w.server.Close() })()
 	w.clients.open.Wait()
 	return nil
-}
-
-// clientSet bounds the descriptors that HTTP takes from peers. At the limit it
-// drops an old client instead of refusing the new one, so that idle
-// connections cannot lock out a liveness probe and get the gateway killed.
-type clientSet struct {
-	open sync.WaitGroup
-
-	mu      sync.Mutex
-	clients []client // the longest in its present state first
-}
-
-type client struct {
-	conn net.Conn
-	busy bool
-}
-
-func (c *clientSet) track(conn net.Conn, state http.ConnState) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	known := slices.IndexFunc(c.clients, func(other client) bool { return other.conn == conn })
-	if known >= 0 {
-		c.clients = slices.Delete(c.clients, known, known+1)
-	}
-	switch state {
-	case http.StateNew:
-		c.open.Add(1)
-		if len(c.clients) == maxClients {
-			c.dropOne()
-		}
-		c.clients = append(c.clients, client{conn: conn})
-	case http.StateActive, http.StateIdle:
-		if known >= 0 {
-			c.clients = append(c.clients, client{conn: conn, busy: state == http.StateActive})
-		}
-	case http.StateClosed, http.StateHijacked:
-		c.open.Done()
-	}
-}
-
-func (c *clientSet) dropOne() {
-	oldest := max(0, slices.IndexFunc(c.clients, func(other client) bool { return !other.busy }))
-	_ = c.clients[oldest].conn.Close()
-	c.clients = slices.Delete(c.clients, oldest, oldest+1)
 }

@@ -1,0 +1,5 @@
+package web
+
+import "math"
+
+func descriptorLimit() int { return math.MaxInt32 }
