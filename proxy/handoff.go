@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/fdstream"
 	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/proxy/internal/backend"
 	"github.com/meshgate/meshgate/proxy/internal/handoff"
@@ -26,6 +27,12 @@ var errImmovable = fmt.Errorf("only the tuned engine on Linux can move connectio
 // On success the listeners are closed too. Connections with a [Handler] and
 // those from [Server.ServeConn] stay, until [Server.Shutdown].
 func (s *Server) HandOff(link *net.UnixConn, commit func() error) (moved int, err error) {
+	return s.Save(fdstream.Over(link), commit)
+}
+
+// Save is [Server.HandOff] over any stream that carries descriptors, such as
+// one that rests in systemd's store until the next process starts.
+func (s *Server) Save(stream fdstream.Stream, commit func() error) (moved int, err error) {
 	s.control.Lock()
 	defer s.control.Unlock()
 	switch {
@@ -47,7 +54,7 @@ func (s *Server) HandOff(link *net.UnixConn, commit func() error) (moved int, er
 	for i, pair := range pairs {
 		snapshot.Connections[i] = pair.Owner.(*connection).export(pair)
 	}
-	if err = handoff.Write(handoff.Over(link), snapshot); err == nil {
+	if err = handoff.Write(stream, snapshot); err == nil {
 		err = commit()
 	}
 	if err != nil {
@@ -70,6 +77,11 @@ func (s *Server) HandOff(link *net.UnixConn, commit func() error) (moved int, er
 // everything has arrived, and wait for its word. If TakeOver fails, call
 // [Server.Close], which leaves the connections unharmed in the other process.
 func (s *Server) TakeOver(link *net.UnixConn, commit func() error) (int, error) {
+	return s.Load(fdstream.Over(link), commit)
+}
+
+// Load is [Server.TakeOver] for what [Server.Save] wrote.
+func (s *Server) Load(stream fdstream.Stream, commit func() error) (int, error) {
 	s.control.Lock()
 	defer s.control.Unlock()
 	switch {
@@ -78,7 +90,6 @@ func (s *Server) TakeOver(link *net.UnixConn, commit func() error) (int, error) 
 	case s.stage != standingBy:
 		return 0, errors.New("the server has already started")
 	}
-	stream := handoff.Over(link)
 	snapshot, err := handoff.Read(stream)
 	if err != nil {
 		return 0, fmt.Errorf("reading the hand-off: %w", err)

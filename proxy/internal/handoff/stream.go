@@ -9,15 +9,14 @@ import (
 	"io"
 	"slices"
 
+	"github.com/meshgate/meshgate/internal/fdstream"
 	"github.com/meshgate/meshgate/internal/pump"
 )
 
 const (
-	magic           = "MGHO"
-	version         = 1
-	frameHeaderSize = 6
-	// maxFrameSockets is below the kernel's 253 descriptors in one message.
-	maxFrameSockets  = 250
+	magic            = "MGHO"
+	version          = 1
+	frameHeaderSize  = 6
 	maxFrameCounters = 4096
 	maxFrameBackends = 4096
 	// A frame is closed once it has batchBytes pending. A connection has at
@@ -26,19 +25,8 @@ const (
 	maxFrameSize = 16 << 20
 )
 
-// Link is a byte stream that can carry descriptors.
-type Link interface {
-	io.ReadWriter
-	// WriteSockets writes data with the descriptors attached.
-	WriteSockets(data []byte, sockets []int) error
-	// ReadSockets fills data, and returns the descriptors attached to it even if it fails.
-	ReadSockets(data []byte) ([]int, error)
-	// CloseSocket closes a descriptor that ReadSockets returned.
-	CloseSocket(int)
-}
-
 // Write sends a snapshot. The descriptors stay open here.
-func Write(link Link, snapshot Snapshot) error {
+func Write(link fdstream.Stream, snapshot Snapshot) error {
 	if _, err := link.Write(binary.BigEndian.AppendUint16([]byte(magic), version)); err != nil {
 		return err
 	}
@@ -68,14 +56,14 @@ func Write(link Link, snapshot Snapshot) error {
 }
 
 func batchLength(connections []Connection) (n int) {
-	for size := 0; n < min(len(connections), maxFrameSockets/2) && size < batchBytes; n++ {
+	for size := 0; n < min(len(connections), fdstream.MaxSockets/2) && size < batchBytes; n++ {
 		pending := &connections[n].Pair.Pending
 		size += len(pending[pump.Peer]) + len(pending[pump.Backend])
 	}
 	return n
 }
 
-func writeBatch(link Link, payload *bytes.Buffer, batch Snapshot) error {
+func writeBatch(link fdstream.Stream, payload *bytes.Buffer, batch Snapshot) error {
 	payload.Reset()
 	if err := gob.NewEncoder(payload).Encode(batch); err != nil {
 		return err
@@ -94,7 +82,7 @@ func writeBatch(link Link, payload *bytes.Buffer, batch Snapshot) error {
 
 // Read receives a snapshot, and nothing past its end. If it fails, it closes
 // the descriptors that it has received.
-func Read(link Link) (Snapshot, error) {
+func Read(link fdstream.Stream) (Snapshot, error) {
 	if err := readPreamble(link); err != nil {
 		return Snapshot{}, err
 	}
@@ -122,7 +110,7 @@ func Read(link Link) (Snapshot, error) {
 	}
 }
 
-func readPreamble(link Link) error {
+func readPreamble(link fdstream.Stream) error {
 	var preamble [len(magic) + 2]byte
 	if _, err := io.ReadFull(link, preamble[:]); err != nil {
 		return err
@@ -137,7 +125,7 @@ func readPreamble(link Link) error {
 }
 
 // readBatch returns a nil batch at the end of the stream.
-func readBatch(link Link, payload *bytes.Buffer) (batch *Snapshot, sockets []int, err error) {
+func readBatch(link fdstream.Stream, payload *bytes.Buffer) (batch *Snapshot, sockets []int, err error) {
 	var header [frameHeaderSize]byte
 	if sockets, err = link.ReadSockets(header[:]); err != nil {
 		return nil, sockets, err

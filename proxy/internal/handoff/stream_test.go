@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/fdstream"
 	"github.com/meshgate/meshgate/internal/pump"
 )
 
@@ -30,7 +31,7 @@ func (t *tape) ReadSockets(data []byte) (sockets []int, err error) {
 	if _, err := io.ReadFull(t, data); err != nil || t.withhold {
 		return nil, err
 	}
-	for range min(int(binary.BigEndian.Uint16(data[4:])), maxFrameSockets) {
+	for range min(int(binary.BigEndian.Uint16(data[4:])), fdstream.MaxSockets) {
 		t.given++
 		sockets = append(sockets, t.given)
 	}
