@@ -3,11 +3,13 @@ package proxy
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"net/netip"
 	"sync"
 	"time"
 
 	"github.com/meshgate/meshgate/internal/pump"
+	"github.com/meshgate/meshgate/internal/record"
 	"github.com/meshgate/meshgate/proxy/internal/backend"
 	"github.com/meshgate/meshgate/proxy/internal/limit"
 	"github.com/meshgate/meshgate/tlsutil"
@@ -37,7 +39,7 @@ type connection struct {
 	started time.Time
 	tally   pump.Tally
 	// counters is set with the first route, and then never changes.
-	counters  *routeCounters
+	counters  *record.Counters
 	setup     *setup
 	plaintext bool
 
@@ -144,7 +146,7 @@ func (c *connection) info() ConnInfo {
 }
 
 // Tallies implements [pump.Owner].
-func (c *connection) Tallies() (own, shared *pump.Tally) { return &c.tally, &c.counters.bytes }
+func (c *connection) Tallies() (own, shared *pump.Tally) { return &c.tally, &c.counters.Bytes }
 
 // interrupt ends the connection from any goroutine. The first reason stands.
 func (c *connection) interrupt(why *CloseError) {
@@ -228,14 +230,25 @@ func (c *connection) Expired() {
 	}
 }
 
+// recordOpen tells the record of a connection that is open, and of no other.
+func (c *connection) recordOpen() {
+	if info := c.info(); info.State == stageNames[stageOpen] {
+		c.server.record.Opened(record.Conn(info))
+	}
+}
+
 // finish accounts for the connection's end.
 func (c *connection) finish(why *CloseError) {
-	counters := c.counters
-	if counters == nil {
-		counters = &c.server.counters.unrouted
+	kind, level := record.Closed, slog.LevelInfo
+	switch {
+	case why.Reason == ReasonProbe:
+		level = slog.LevelDebug
+	case why.Reason == ReasonInternalError:
+		level = slog.LevelError
+	case why.Reason.Refusal():
+		kind, level = record.Refused, slog.LevelWarn
 	}
-	counters.countClosed(why.Reason, 1)
-	c.server.journal.closed(c, why)
+	c.server.record.Ended(c.counters, level, record.Event{Kind: kind, Conn: record.Conn(c.info()), Reason: string(why.Reason), Detail: why.Detail})
 	c.release()
 }
 
@@ -257,7 +270,7 @@ func (c *connection) release() {
 	}
 	c.mu.Unlock()
 	if c.counters != nil {
-		c.counters.active.Add(-1)
+		c.counters.Active.Add(-1)
 	}
 	c.server.unregister(c)
 }

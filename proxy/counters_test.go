@@ -2,9 +2,11 @@ package proxy
 
 import (
 	"fmt"
+	"log/slog"
 	"testing"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/record"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
@@ -26,7 +28,7 @@ func TestRoutesThatNoPeerUsedLeaveNoCounters(t *testing.T) {
 	for i := range 100 {
 		apply(fmt.Sprintf("h%d.example.com", i))
 	}
-	if kept := len(server.counters.all()); kept != 0 {
+	if kept := len(server.record.Used()); kept != 0 {
 		t.Errorf("%d routes have counters", kept)
 	}
 	if routes := server.Stats().Routes; len(routes) != 1 || routes[0].Host != "h99.example.com" || routes[0].Removed {
@@ -38,16 +40,16 @@ func TestARemovedRoutesCountersStayForTheRetention(t *testing.T) {
 	server, apply := serverWithRoutes(t)
 	apply("back", "busy", "gone")
 	for _, host := range []string{"back", "busy", "gone"} {
-		server.counters.of(host).countClosed(ReasonPeerClosed, 1)
+		server.record.Ended(server.record.Route(host), slog.LevelInfo, record.Event{Kind: record.Closed, Reason: string(ReasonPeerClosed)})
 	}
-	server.counters.of("busy").active.Add(1)
+	server.record.Route("busy").Active.Add(1)
 	apply()
-	server.counters.of("late") // As for an arrival that still has the old table.
+	server.record.Route("late") // As for an arrival that still has the old table.
 	apply("back")
 
 	expect := func(after time.Duration, want string) {
 		t.Helper()
-		server.counters.prune(time.Now().Add(after))
+		server.record.Prune(time.Now().Add(after))
 		got := ""
 		for _, r := range server.Stats().Routes {
 			got += fmt.Sprintf("%s:%d ", r.Host, r.Closed[ReasonPeerClosed])
@@ -56,6 +58,6 @@ func TestARemovedRoutesCountersStayForTheRetention(t *testing.T) {
 			t.Errorf("after %s the statistics have %q, not %q", after, got, want)
 		}
 	}
-	expect(retention/2, "back:1 busy:1 gone:1 late:0 ")
-	expect(2*retention, "back:1 busy:1 ")
+	expect(record.Retention/2, "back:1 busy:1 gone:1 late:0 ")
+	expect(2*record.Retention, "back:1 busy:1 ")
 }

@@ -63,7 +63,7 @@ func (m *meteredConn) Write(data []byte) (int, error) {
 	n, err := m.socket.Write(data)
 	if n > 0 {
 		m.owner.tally[m.from].Add(uint64(n))
-		m.owner.counters.bytes[m.from].Add(uint64(n))
+		m.owner.counters.Bytes[m.from].Add(uint64(n))
 		m.lastWrite.Store(int64(time.Since(m.owner.started)))
 	}
 	return n, err
@@ -125,8 +125,9 @@ func (c *Conn) Handlers() (own, redial Handler) {
 // SetNode names the peer in logs and in [ConnInfo].
 func (c *Conn) SetNode(node string) {
 	c.owner.mu.Lock()
-	defer c.owner.mu.Unlock()
 	c.owner.extra.node = node
+	c.owner.mu.Unlock()
+	c.owner.recordOpen()
 }
 
 // Admit says that the peer has finished its handshake. Until then it is under

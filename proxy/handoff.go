@@ -9,6 +9,7 @@ import (
 
 	"github.com/meshgate/meshgate/internal/fdstream"
 	"github.com/meshgate/meshgate/internal/pump"
+	"github.com/meshgate/meshgate/internal/record"
 	"github.com/meshgate/meshgate/proxy/internal/backend"
 	"github.com/meshgate/meshgate/proxy/internal/handoff"
 )
@@ -47,7 +48,7 @@ func (s *Server) Save(stream fdstream.Stream, commit func() error) (moved int, e
 	}
 	snapshot := handoff.Snapshot{
 		LastID:      s.lastID.Load(),
-		Counters:    s.counters.export(),
+		Counters:    s.exportCounters(),
 		Backends:    s.backends.Export(),
 		Connections: make([]handoff.Connection, len(pairs)),
 	}
@@ -95,7 +96,7 @@ func (s *Server) Load(stream fdstream.Stream, commit func() error) (int, error) 
 		return 0, fmt.Errorf("reading the hand-off: %w", err)
 	}
 	s.lastID.Store(snapshot.LastID)
-	s.counters.restore(snapshot.Counters)
+	s.restoreCounters(snapshot.Counters)
 	s.backends.Restore(snapshot.Backends)
 	frozen := make([]pump.Frozen, len(snapshot.Connections))
 	for i := range frozen {
@@ -119,7 +120,7 @@ func (c *connection) export(pair pump.Frozen) handoff.Connection {
 		StartedUnixNano: c.started.UnixNano(),
 		Peer:            c.peer,
 		SNI:             c.sni,
-		Bytes:           [2]uint64{c.tally[pump.Peer].Load(), c.tally[pump.Backend].Load()},
+		Bytes:           loadTally(&c.tally),
 		Plaintext:       c.plaintext,
 		Pair:            pair.State,
 	}
@@ -151,8 +152,7 @@ func (s *Server) restore(pair pump.Pair, record *handoff.Connection) *connection
 	now := time.Now()
 	c := s.newConnection(pair, record.ID, record.Peer, now.Add(-now.Sub(time.Unix(0, record.StartedUnixNano))))
 	c.sni, c.plaintext = record.SNI, record.Plaintext
-	c.tally[pump.Peer].Store(record.Bytes[pump.Peer])
-	c.tally[pump.Backend].Store(record.Bytes[pump.Backend])
+	storeTally(&c.tally, record.Bytes)
 	c.setup.received = len(record.Pair.Pending[pump.Peer])
 	if record.Dialed.IsValid() {
 		c.extras().dialed = record.Dialed
@@ -166,6 +166,7 @@ func (s *Server) restore(pair pump.Pair, record *handoff.Connection) *connection
 	}
 	s.register(c)
 	c.review()
+	c.recordOpen()
 	return c
 }
 
@@ -208,40 +209,38 @@ func (s *Server) backendAt(r *route, address string) *backend.Backend {
 	return s.backends.Unlisted(address)
 }
 
-func (cs *counterSet) export() []handoff.Counters {
-	exported := []handoff.Counters{cs.unrouted.export("")}
-	for host, counters := range cs.all() {
-		exported = append(exported, counters.export(host))
-	}
-	return exported
-}
-
-func (rc *routeCounters) export(host string) handoff.Counters {
-	rc.mu.Lock()
-	defer rc.mu.Unlock()
-	exported := handoff.Counters{
-		Host:        host,
-		Bytes:       [2]uint64{rc.bytes[pump.Peer].Load(), rc.bytes[pump.Backend].Load()},
-		DialBuckets: slices.Clone(rc.dials[:]),
-		DialTime:    rc.dialTime,
-	}
-	for reason, n := range rc.closed {
-		exported.Closed = append(exported.Closed, handoff.Closes{Reason: string(reason), Count: n})
-	}
-	return exported
-}
-
-func (cs *counterSet) restore(records []handoff.Counters) {
-	for _, record := range records {
-		rc := cs.of(record.Host)
-		rc.bytes[pump.Peer].Store(record.Bytes[pump.Peer])
-		rc.bytes[pump.Backend].Store(record.Bytes[pump.Backend])
-		for _, closes := range record.Closed {
-			rc.countClosed(Reason(closes.Reason), closes.Count)
+func (s *Server) exportCounters() (exported []handoff.Counters) {
+	used := s.record.Used()
+	used[""] = s.record.Route("")
+	for host, counters := range used {
+		totals := counters.Totals()
+		saved := handoff.Counters{Host: host, Bytes: loadTally(&counters.Bytes), DialBuckets: totals.Dials[:], DialTime: totals.DialTime}
+		for reason, n := range totals.Closed {
+			saved.Closed = append(saved.Closed, handoff.Closes{Reason: reason, Count: n})
 		}
-		rc.mu.Lock()
-		copy(rc.dials[:], record.DialBuckets)
-		rc.dialTime = record.DialTime
-		rc.mu.Unlock()
+		exported = append(exported, saved)
 	}
+	return exported
+}
+
+func (s *Server) restoreCounters(all []handoff.Counters) {
+	for _, saved := range all {
+		totals := record.Totals{Closed: map[string]uint64{}, DialTime: saved.DialTime}
+		copy(totals.Dials[:], saved.DialBuckets)
+		for _, closes := range saved.Closed {
+			totals.Closed[closes.Reason] += closes.Count
+		}
+		counters := s.record.Route(saved.Host)
+		counters.SetTotals(totals)
+		storeTally(&counters.Bytes, saved.Bytes)
+	}
+}
+
+func loadTally(tally *pump.Tally) [2]uint64 {
+	return [2]uint64{tally[pump.Peer].Load(), tally[pump.Backend].Load()}
+}
+
+func storeTally(tally *pump.Tally, bytes [2]uint64) {
+	tally[pump.Peer].Store(bytes[pump.Peer])
+	tally[pump.Backend].Store(bytes[pump.Backend])
 }

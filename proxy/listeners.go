@@ -189,7 +189,10 @@ func (l *listener) Accepted(pair pump.Pair, peer netip.AddrPort) pump.Owner {
 
 // AcceptFailed implements [pump.Acceptor].
 func (l *listener) AcceptFailed(err error) {
-	l.server.journal.acceptFailed(l.address, err)
+	l.server.acceptWarnings.Do(func() {
+		l.server.log.Warn("cannot accept connections for now", "address", l.address, "error", err,
+			"fix", "raise the limit on open files (ulimit -n, LimitNOFILE)")
+	})
 	if limit.Exhausted(err) {
 		l.server.freeDescriptors()
 	}

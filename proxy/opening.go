@@ -125,10 +125,10 @@ func (c *connection) findRoute(name []byte) (*route, *CloseError) {
 // bind needs mu.
 func (c *connection) bind(r *route) {
 	if r.counters.Load() == nil {
-		r.counters.Store(c.server.counters.of(r.Host))
+		r.counters.Store(c.server.record.Route(r.Host))
 	}
 	c.route, c.counters = r, r.counters.Load()
-	c.counters.active.Add(1)
+	c.counters.Active.Add(1)
 }
 
 // objection says why a route does not admit the connection, if so. It needs mu.

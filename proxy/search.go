@@ -82,7 +82,7 @@ func (c *connection) hold(r *route) *CloseError {
 			return &CloseError{ReasonOverLimit, "too many peers are held already, and " + noBackend(r).Detail}
 		}
 		search.heldSince = time.Now()
-		c.counters.held.Add(1)
+		c.counters.Held.Add(1)
 	}
 	return nil
 }
@@ -98,7 +98,7 @@ func (c *connection) holdIsOver() bool {
 
 func (c *connection) endHold() {
 	if !c.setup.search.heldSince.IsZero() && c.server.held.Leave(&c.setup.heldSeat) {
-		c.counters.held.Add(-1)
+		c.counters.Held.Add(-1)
 	}
 	c.setup.search.heldSince = time.Time{}
 }
@@ -138,12 +138,13 @@ func (c *connection) dialFailed(err error) *CloseError {
 }
 
 func (c *connection) dialSucceeded(addr, local netip.AddrPort) {
-	c.counters.countDial(time.Since(c.setup.search.began))
+	c.counters.CountDial(time.Since(c.setup.search.began))
 	c.endHold()
 	c.backend.Succeeded(addr)
 	c.mu.Lock()
-	defer c.mu.Unlock()
 	c.stage, c.backendLocal = stageOpen, local
+	c.mu.Unlock()
+	c.recordOpen()
 }
 
 func noBackend(r *route) *CloseError {

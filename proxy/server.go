@@ -29,7 +29,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/meshgate/meshgate/internal/pump"
+	"github.com/meshgate/meshgate/internal/record"
 	"github.com/meshgate/meshgate/proxy/internal/backend"
 	"github.com/meshgate/meshgate/proxy/internal/limit"
 )
@@ -53,6 +56,7 @@ type Options struct {
 
 // Server is a gateway. Its methods are safe for concurrent use.
 type Server struct {
+	recordHolder
 	options Options
 	log     *slog.Logger
 	budget  limit.Budget
@@ -67,9 +71,9 @@ type Server struct {
 	backends *backend.Pool
 	gate     limit.Gate
 	// opening holds the clients that have yet to finish a hello.
-	opening, held limit.Room[*connection]
-	counters      counterSet
-	journal       journal
+	opening, held  limit.Room[*connection]
+	record         *record.Record
+	acceptWarnings rate.Sometimes
 
 	// ctx ends when the server closes; background is what must end with it.
 	ctx        context.Context
@@ -87,6 +91,9 @@ type Server struct {
 	// tunnelled is the part of connections whose address can change.
 	tunnelled map[*connection]net.Conn
 }
+
+// recordHolder lets this module's packages reach the record, with [record.Of].
+type recordHolder = record.Holder
 
 type serverStage uint8
 
@@ -120,7 +127,8 @@ func New(options Options) (*Server, error) {
 	if s.engine = s.streams; s.tuned != nil {
 		s.engine = s.tuned
 	}
-	s.journal.log = s.log
+	s.record = record.New(s.log)
+	s.recordHolder, s.acceptWarnings.Interval = record.Hold(s.record), 10*time.Second
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.backends = backend.NewPool(backend.Options{
 		Lookup:  net.DefaultResolver.LookupNetIP,
@@ -175,7 +183,7 @@ func (s *Server) install(config Config) {
 	silence := pump.Timeouts{Idle: config.Timeouts.Idle, HalfClose: config.Timeouts.HalfClose}
 	s.eachEngine(func(engine pump.Engine) { engine.SetTimeouts(silence) })
 	table := compile(config, s.backends)
-	s.counters.follow(table)
+	s.record.SetRoutes(func(host string) bool { return table.byHost[host] != nil })
 	s.table.Store(table)
 }
 
@@ -206,8 +214,7 @@ func (s *Server) keepHouse() {
 		case <-s.ctx.Done():
 			return
 		case now := <-ticker.C:
-			s.journal.summarise()
-			s.counters.prune(now)
+			s.record.Prune(now)
 			s.followAddresses()
 		}
 	}

@@ -89,6 +89,6 @@ func (s *Server) Close() error {
 	for _, c := range s.snapshot() {
 		c.release()
 	}
-	s.journal.summarise()
+	s.record.Flush()
 	return nil
 }

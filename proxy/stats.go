@@ -1,8 +1,14 @@
 package proxy
 
 import (
+	"cmp"
 	"net/netip"
+	"slices"
+	"strings"
 	"time"
+
+	"github.com/meshgate/meshgate/internal/pump"
+	"github.com/meshgate/meshgate/internal/record"
 )
 
 // Stats is a snapshot of a server's routes and counters.
@@ -83,4 +89,63 @@ type Refusal struct {
 	ConnInfo
 	CloseError CloseError
 	Time       time.Time
+}
+
+// Stats returns a snapshot of the routes and counters.
+func (s *Server) Stats() Stats {
+	stats := Stats{Unrouted: routeStats(s.record.Route("")).Closed, Opening: s.opening.Size().Count}
+	stats.Admitted, stats.MaxConnections = s.gate.Usage()
+	for _, event := range s.record.Refusals() {
+		stats.Refusals = append(stats.Refusals, Refusal{ConnInfo(event.Conn), CloseError{Reason(event.Reason), event.Detail}, event.Time})
+	}
+	table, used := s.table.Load(), s.record.Used()
+	var untouched record.Counters
+	for host, r := range table.byHost {
+		entry := routeStats(cmp.Or(used[host], &untouched))
+		entry.Host, entry.Source, entry.Terminated, entry.Backends = host, r.Source, r.Handler != nil, r.backendStats()
+		stats.Routes = append(stats.Routes, entry)
+	}
+	for host, counters := range used {
+		if table.byHost[host] == nil {
+			entry := routeStats(counters)
+			entry.Host, entry.Removed = host, true
+			stats.Routes = append(stats.Routes, entry)
+		}
+	}
+	slices.SortFunc(stats.Routes, func(a, b RouteStats) int { return strings.Compare(a.Host, b.Host) })
+	return stats
+}
+
+func routeStats(counters *record.Counters) RouteStats {
+	totals := counters.Totals()
+	stats := RouteStats{
+		Active:         int(counters.Active.Load()),
+		Held:           int(counters.Held.Load()),
+		BytesToBackend: counters.Bytes[pump.Peer].Load(),
+		BytesToPeer:    counters.Bytes[pump.Backend].Load(),
+		Dials:          Histogram{Sum: totals.DialTime.Seconds(), Buckets: make(map[float64]uint64, len(record.DialBounds))},
+	}
+	for i, n := range totals.Dials {
+		if stats.Dials.Count += n; i < len(record.DialBounds) {
+			stats.Dials.Buckets[record.DialBounds[i].Seconds()] = stats.Dials.Count
+		}
+	}
+	if len(totals.Closed) > 0 {
+		stats.Closed = make(map[Reason]uint64, len(totals.Closed))
+	}
+	for reason, n := range totals.Closed {
+		stats.Closed[Reason(reason)] = n
+	}
+	return stats
+}
+
+func (r *route) backendStats() []BackendStats {
+	stats := make([]BackendStats, len(r.backends))
+	for i, b := range r.backends {
+		stats[i] = BackendStats{Address: b.Address, Up: b.Up(), Active: b.Active()}
+		if err := b.LastError(); err != nil {
+			stats[i].LastError = describeDialError(err)
+		}
+	}
+	return stats
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/meshgate/meshgate/internal/record"
 	"github.com/meshgate/meshgate/proxy/internal/backend"
 )
 
@@ -29,7 +30,7 @@ type route struct {
 	Route
 	backends []*backend.Backend
 	// counters is nil until the first peer comes.
-	counters atomic.Pointer[routeCounters]
+	counters atomic.Pointer[record.Counters]
 }
 
 func compile(config Config, pool *backend.Pool) *table {

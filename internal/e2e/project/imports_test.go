@@ -27,6 +27,7 @@ var layers = [][]string{
 	{"internal/certs", "internal/config"},
 	{"internal/filewatch", "internal/logging", "internal/pki", "internal/receptor", "internal/sockets"},
 	{"proxy"},
+	{"internal/record"},
 	{"internal/pump"},
 	{"internal/budget", "internal/handshake", "internal/timeout"},
 	{"internal/container"},

@@ -1,0 +1,114 @@
+package record
+
+import (
+	"context"
+	"log/slog"
+	"net/netip"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+)
+
+const (
+	// Each reason has its own allowance, so that a flood of one hides no other.
+	linesBurst, linesPerSecond = 50, 2
+	// summaryDelay is how long lines are left out before their number is logged.
+	summaryDelay = time.Second
+)
+
+// limitedLog bounds the lines that strangers can cause.
+type limitedLog struct {
+	log *slog.Logger
+
+	mu       sync.Mutex
+	byReason map[string]*allowance
+	summary  *time.Timer // nil unless lines have been left out
+}
+
+type allowance struct {
+	lines    *rate.Limiter
+	unlogged int
+}
+
+func (l *limitedLog) allow(reason string) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.byReason[reason] == nil {
+		l.byReason[reason] = &allowance{lines: rate.NewLimiter(linesPerSecond, linesBurst)}
+	}
+	if l.byReason[reason].lines.Allow() {
+		return true
+	}
+	if l.byReason[reason].unlogged++; l.summary == nil {
+		l.summary = time.AfterFunc(summaryDelay, l.summarise)
+	}
+	return false
+}
+
+func (l *limitedLog) summarise() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.summary == nil {
+		return
+	}
+	l.summary.Stop()
+	l.summary = nil
+	for reason, allowance := range l.byReason {
+		if allowance.unlogged > 0 {
+			l.log.Warn("refusals not logged", "reason", reason, "count", allowance.unlogged)
+			allowance.unlogged = 0
+		}
+	}
+}
+
+// Warn writes a line, with its reason, unless that reason has had too many of
+// late. Reasons must come from a fixed set.
+func (r *Record) Warn(message, reason string, attrs ...slog.Attr) {
+	if r.lines.allow(reason) {
+		r.lines.log.LogAttrs(context.Background(), slog.LevelWarn, message, append(attrs, slog.String("reason", reason))...)
+	}
+}
+
+// Flush logs at once how many lines have been left out.
+func (r *Record) Flush() { r.lines.summarise() }
+
+func logClose(log *slog.Logger, level slog.Level, event Event) {
+	if !log.Enabled(context.Background(), level) {
+		return
+	}
+	conn := &event.Conn
+	attrs := append(make([]slog.Attr, 0, 16),
+		slog.Uint64("id", conn.ID),
+		slog.String("peer", addrText(conn.Peer)),
+		slog.String("sni", conn.SNI),
+		slog.String("route", conn.Route),
+		slog.String("backend", conn.Backend),
+		slog.String("backend_local", addrText(conn.BackendLocal)),
+	)
+	attrs = appendIfSet(attrs, "node", conn.Node)
+	attrs = append(attrs, slog.String("transport", conn.Transport))
+	attrs = appendIfSet(attrs, "site", conn.Site)
+	attrs = append(attrs,
+		slog.Uint64("bytes_to_backend", conn.BytesToBackend),
+		slog.Uint64("bytes_to_peer", conn.BytesToPeer),
+		slog.Duration("duration", event.Time.Sub(conn.Started).Round(time.Microsecond)),
+		slog.String("reason", event.Reason),
+	)
+	attrs = appendIfSet(attrs, "detail", event.Detail)
+	log.LogAttrs(context.Background(), level, "connection closed", attrs...)
+}
+
+func appendIfSet(attrs []slog.Attr, key, value string) []slog.Attr {
+	if value == "" {
+		return attrs
+	}
+	return append(attrs, slog.String(key, value))
+}
+
+func addrText(addr netip.AddrPort) string {
+	if !addr.IsValid() {
+		return ""
+	}
+	return addr.String()
+}

@@ -1,0 +1,58 @@
+package record
+
+import (
+	"bytes"
+	"log/slog"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+func TestEachEventIsCountedKeptLoggedAndObserved(t *testing.T) {
+	var log bytes.Buffer
+	r := New(slog.New(slog.NewTextHandler(&log, nil)))
+	r.SetRoutes(func(string) bool { return true })
+	var kinds []Kind
+	r.Observe(func(event Event) { kinds = append(kinds, event.Kind) })
+
+	r.Opened(Conn{ID: 1})
+	r.Ended(r.Route("mesh"), slog.LevelInfo, Event{Kind: Closed, Conn: Conn{ID: 1}, Reason: "idle"})
+	r.Refuse(Conn{Site: "berlin"}, "bad_certificate", "expired")
+
+	if !slices.Equal(kinds, []Kind{Opened, Closed, Refused}) {
+		t.Errorf("the observer saw %v", kinds)
+	}
+	if r.Route("mesh").Totals().Closed["idle"] != 1 || r.Route("").Totals().Closed["bad_certificate"] != 1 {
+		t.Errorf("the totals are %v and %v", r.Route("mesh").Totals(), r.Route("").Totals())
+	}
+	if kept := r.Refusals(); len(kept) != 1 || kept[0].Conn.Site != "berlin" || kept[0].Detail != "expired" {
+		t.Errorf("the refusals are %+v", kept)
+	}
+	if strings.Count(log.String(), "\n") != 1 || !strings.Contains(log.String(), "reason=idle") {
+		t.Errorf("the log has %q", log.String())
+	}
+}
+
+func TestAFloodOfOneReasonIsSummarisedAndHidesNoOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var log bytes.Buffer
+		r := New(slog.New(slog.NewTextHandler(&log, nil)))
+		r.Refuse(Conn{}, "denied", "")
+		for range linesBurst + 7 {
+			r.Ended(nil, slog.LevelWarn, Event{Kind: Refused, Reason: "no_route"})
+		}
+		r.Warn("tunnel refused", "denied")
+		time.Sleep(summaryDelay)
+		synctest.Wait()
+		for text, want := range map[string]int{"connection closed": linesBurst, "reason=no_route count=7": 1, "reason=denied": 1} {
+			if got := strings.Count(log.String(), text); got != want {
+				t.Errorf("the log has %q %d times, want %d", text, got, want)
+			}
+		}
+		if kept := len(r.Refusals()); kept != keptRefusals+1 {
+			t.Errorf("%d refusals are kept", kept)
+		}
+	})
+}
