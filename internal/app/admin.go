@@ -45,20 +45,6 @@ func (a *adminServers) maySendProxy(source netip.Addr) bool {
 	})
 }
 
-// observed is the proxy as status shows it: with the tunnels that were refused.
-type observed struct {
-	*proxy.Server
-	tunnels *tunnels
-}
-
-func (o observed) Stats() proxy.Stats {
-	stats := o.Server.Stats()
-	if gateway := o.tunnels.gateway.Load(); gateway != nil {
-		gateway.AddRefusals(&stats)
-	}
-	return stats
-}
-
 func (g *gateway) exportMetrics() error {
 	g.admin.exporter = metrics.NewExporter(metrics.Options{
 		Stats:               g.proxy.Stats,
@@ -120,7 +106,7 @@ func (g *gateway) serveAdmin() {
 		g.admin.web = web.Serve(g.admin.webListener, web.Options{
 			Metrics:      g.admin.exporter,
 			StatusPage:   g.flags.StatusPage,
-			Gateway:      observed{g.proxy, &g.tunnels},
+			Gateway:      g.proxy,
 			Version:      g.options.Version,
 			MaySendProxy: g.admin.maySendProxy,
 			Logger:       g.log,
@@ -130,7 +116,7 @@ func (g *gateway) serveAdmin() {
 		successor := control.Client{Socket: g.admin.controlListener.Addr().String()}
 		reload := func() (string, error) { return g.reload("command") }
 		g.admin.control = control.Serve(g.admin.controlListener, control.Options{
-			Gateway: observed{g.proxy, &g.tunnels},
+			Gateway: g.proxy,
 			Version: g.options.Version,
 			Reload:  func() (string, error) { return g.submit(reload, successor.Reload) },
 			Upgrade: func() (string, error) { return g.submit(g.upgrade, successor.Upgrade) },

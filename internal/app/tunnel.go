@@ -10,6 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/meshgate/meshgate/internal/config"
+	"github.com/meshgate/meshgate/internal/record"
 	"github.com/meshgate/meshgate/internal/sockets"
 	tunnel "github.com/meshgate/meshgate/internal/tunnel/gateway"
 )
@@ -34,7 +35,7 @@ func (g *gateway) prepareTunnel(next *config.Tunnel) (change, error) {
 		commit, err := running.Prepare(*next)
 		return change{commit: commit, abandon: nothing}, err
 	}
-	gateway, err := tunnel.New(*next, g.certs, g.proxy, g.log)
+	gateway, err := tunnel.New(*next, g.certs, g.proxy, record.Of(g.proxy), g.log)
 	if err != nil {
 		return change{}, ConfigError{err}
 	}

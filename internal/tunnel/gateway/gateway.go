@@ -13,7 +13,7 @@ import (
 
 	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/config"
-	"github.com/meshgate/meshgate/internal/tunnel"
+	"github.com/meshgate/meshgate/internal/record"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
 	"github.com/meshgate/meshgate/proxy"
 )
@@ -29,8 +29,7 @@ type Gateway struct {
 	store       *certs.Store
 	sink        Sink
 	log         *slog.Logger
-	refusals    *tunnel.RefusalLog
-	refused     refusalHistory
+	record      *record.Record
 	metrics     *gatewayMetrics
 	credentials atomic.Pointer[carrier.Credentials]
 	registry    registry
@@ -43,8 +42,8 @@ type Gateway struct {
 }
 
 // New loads the certificates. It does no I/O on the network.
-func New(cfg config.Tunnel, store *certs.Store, sink Sink, log *slog.Logger) (*Gateway, error) {
-	g := &Gateway{store: store, sink: sink, log: log, refusals: tunnel.NewRefusalLog(log)}
+func New(cfg config.Tunnel, store *certs.Store, sink Sink, events *record.Record, log *slog.Logger) (*Gateway, error) {
+	g := &Gateway{store: store, sink: sink, log: log, record: events}
 	g.metrics = newGatewayMetrics(g.registry.count)
 	commit, err := g.Prepare(cfg)
 	if err != nil {
@@ -67,10 +66,6 @@ func (g *Gateway) Prepare(cfg config.Tunnel) (commit func(), err error) {
 
 // Collector returns the gateway's tunnel metrics.
 func (g *Gateway) Collector() prometheus.Collector { return g.metrics }
-
-// AddRefusals adds the tunnels that were refused to a proxy's statistics, as
-// connections that had no route.
-func (g *Gateway) AddRefusals(stats *proxy.Stats) { g.refused.addTo(stats) }
 
 // Start serves sites on conn, which the gateway owns even if Start fails.
 // It may be called again after Close, as when an upgrade is rolled back.
@@ -126,7 +121,7 @@ func (g *Gateway) Refused(peer netip.AddrPort, site string, cause error) {
 	}
 	g.metrics.handshakes.WithLabelValues(result).Inc()
 	if result != resultFailed { // Scanners fail too, and so do a site's surplus dials.
-		g.refused.add(proxy.Reason(result), peer, site, "tunnel refused: "+carrier.Describe(cause))
+		g.record.Refuse(record.Conn{Peer: peer, Transport: carrier.QUIC, Site: site}, result, "tunnel refused: "+carrier.Describe(cause))
 	}
-	g.refusals.Warn("tunnel refused", result, slog.String("peer", peer.String()), slog.String("site", site), slog.String("detail", carrier.Describe(cause)))
+	g.record.Warn("tunnel refused", result, slog.String("peer", peer.String()), slog.String("site", site), slog.String("detail", carrier.Describe(cause)))
 }

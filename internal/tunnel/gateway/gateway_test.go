@@ -1,31 +1,31 @@
 package gateway
 
 import (
-	"maps"
+	"log/slog"
 	"net/netip"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/record"
+	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/proxy"
 )
 
-func TestTheHistoryCountsEveryRefusalAndKeepsTheLatest(t *testing.T) {
-	var history refusalHistory
+func TestEveryRefusalIsCountedWithTheProxys(t *testing.T) {
+	log := slog.New(slog.DiscardHandler)
+	server, err := proxy.New(proxy.Options{})
+	must.Succeed(t, err)
+	defer server.Close()
+	g := &Gateway{record: record.Of(server), log: log, metrics: newGatewayMetrics(nil)}
 	peer := netip.MustParseAddrPort("127.0.0.1:1")
-	history.add(proxy.ReasonBadCertificate, peer, "stranger", "")
-	history.add(proxy.ReasonOverLimit, peer, "oldest", "")
-	for range keptRefusals {
-		history.add(proxy.ReasonOverLimit, peer, "busy", "")
+	g.Refused(peer, "stranger", errGatewayFull)
+	for range 20 {
+		g.Refused(peer, "busy", errTooManyTunnels)
 	}
-	stats := proxy.Stats{Unrouted: map[proxy.Reason]uint64{proxy.ReasonOverLimit: 100}}
-	history.addTo(&stats)
-	kept := map[string]int{}
-	for _, refusal := range stats.Refusals {
-		kept[refusal.Site]++
-	}
-	if stats.Unrouted[proxy.ReasonOverLimit] != 101+keptRefusals || !maps.Equal(kept, map[string]int{"stranger": 1, "busy": keptRefusals}) {
-		t.Errorf("counted %v, and kept %v", stats.Unrouted, kept)
+	stats := server.Stats()
+	if stats.Unrouted[proxy.ReasonOverLimit] != 21 || len(stats.Refusals) == 0 || stats.Refusals[0].Site != "busy" {
+		t.Errorf("counted %v, and kept %v", stats.Unrouted, stats.Refusals)
 	}
 }
 

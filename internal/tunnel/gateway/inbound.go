@@ -10,8 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/record"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
-	"github.com/meshgate/meshgate/proxy"
 )
 
 // inbound is one site's tunnel, at the gateway.
@@ -101,8 +101,8 @@ func (t *inbound) onStream(s *carrier.Stream, refusal error) {
 		t.gateway.sink.ServeConn(s, carrier.QUIC, t.site)
 	} else if errors.Is(refusal, carrier.ErrTooManyStreams) {
 		t.gateway.metrics.refusedStreams.Inc()
-		t.gateway.refused.add(proxy.ReasonOverLimit, t.Remote(), t.site, refusal.Error())
-		t.gateway.refusals.Warn("tunnelled connection refused", resultOverLimit,
+		t.gateway.record.Refuse(record.Conn{Peer: t.Remote(), Transport: carrier.QUIC, Site: t.site}, resultOverLimit, refusal.Error())
+		t.gateway.record.Warn("tunnelled connection refused", resultOverLimit,
 			slog.String("peer", t.Remote().String()), slog.String("site", t.site), slog.String("detail", refusal.Error()))
 	}
 }

@@ -155,7 +155,7 @@ func sendLastWords(peer *net.TCPConn, words []byte) {
 
 func (s *Site) report(peer net.Conn, asked request, reason, detail string) {
 	s.metrics.refused.WithLabelValues(reason).Inc()
-	s.refusals.Warn("connection refused", reason, append(peerAttrs(peer, asked), slog.String("detail", detail))...)
+	s.record.Warn("connection refused", reason, append(peerAttrs(peer, asked), slog.String("detail", detail))...)
 }
 
 func peerAttrs(peer net.Conn, asked request) []slog.Attr {

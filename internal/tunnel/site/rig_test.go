@@ -24,6 +24,7 @@ import (
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/pki"
 	"github.com/meshgate/meshgate/internal/pump"
+	"github.com/meshgate/meshgate/internal/record"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/internal/testkit/udppath"
@@ -120,7 +121,7 @@ func (r *rig) reload(leaf *pki.Leaf) {
 
 // startGateway starts a new gateway, and leads the path to it.
 func (r *rig) startGateway() {
-	g, err := gateway.New(r.config, r.store, r, r.logger)
+	g, err := gateway.New(r.config, r.store, r, record.New(r.logger), r.logger)
 	must.Succeed(r.t, err)
 	r.gateway, r.socket = g, udppath.Listen(r.t, "127.0.0.1:0")
 	must.Succeed(r.t, g.Start(r.socket))

@@ -17,6 +17,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/meshgate/meshgate/internal/certs"
+	"github.com/meshgate/meshgate/internal/record"
 	"github.com/meshgate/meshgate/internal/tunnel"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
 	"github.com/meshgate/meshgate/proxy"
@@ -48,7 +49,7 @@ type Site struct {
 	transport string
 	uplink    *uplink
 	log       *slog.Logger
-	refusals  *tunnel.RefusalLog
+	record    *record.Record
 	metrics   *siteMetrics
 	peers     atomic.Int64
 	// listening is the address that peers dial.
@@ -78,7 +79,7 @@ func New(options Options, store *certs.Store, log *slog.Logger) (*Site, error) {
 	}
 	s := &Site{gateway: net.JoinHostPort(host, strconv.Itoa(int(port))), transport: options.Transport}
 	s.log = log.With("gateway", s.gateway)
-	s.refusals = tunnel.NewRefusalLog(s.log)
+	s.record = record.New(s.log)
 	s.uplink = newUplink(host, port, cmp.Or(options.ServerName, host), loaded, s.log)
 	s.metrics = newSiteMetrics(s.uplink)
 	s.uplink.opened = s.metrics.tunnels.Inc
@@ -109,6 +110,7 @@ func (s *Site) Collector() prometheus.Collector { return s.metrics }
 // closes the listener, the connections and the tunnel, in about a second at most.
 func (s *Site) Serve(ctx context.Context, listener *net.TCPListener) {
 	s.listening, _ = listener.Addr().(*net.TCPAddr)
+	defer s.record.Flush()
 	var running sync.WaitGroup
 	defer running.Wait()
 	if s.transport != transportTCP {
@@ -124,7 +126,7 @@ func (s *Site) Serve(ctx context.Context, listener *net.TCPListener) {
 		case errors.Is(err, net.ErrClosed):
 			return
 		case err != nil:
-			s.refusals.Warn("cannot accept a connection", "accept_failed", slog.String("detail", err.Error()))
+			s.record.Warn("cannot accept a connection", "accept_failed", slog.String("detail", err.Error()))
 			time.Sleep(acceptPause)
 		case s.peers.Add(1) > maxPeers:
 			s.peers.Add(-1)

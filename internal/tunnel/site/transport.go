@@ -133,7 +133,7 @@ func (s *Site) reachEitherWay(ctx context.Context) (duplex, error) {
 	}
 	if !knownBlocked {
 		s.fellBack.Store(new(time.Now()))
-		s.refusals.Warn("falling back to TCP, which an address change will cut", "no_tunnel", slog.String("detail", carrier.Describe(tunnelErr)))
+		s.record.Warn("falling back to TCP, which an address change will cut", "no_tunnel", slog.String("detail", carrier.Describe(tunnelErr)))
 	}
 	return tcp, nil
 }
