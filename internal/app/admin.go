@@ -10,6 +10,7 @@ import (
 	"os"
 	"slices"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/meshgate/meshgate/internal/admin/collector"
@@ -63,7 +64,7 @@ func (g *gateway) exportMetrics() error {
 
 func (g *gateway) bindAdmin() error {
 	if address := g.flags.MetricsListen; address != "" {
-		listener, err := g.passed.Listener(sockets.Metrics, address)
+		listener, err := g.sockets.Listener(sockets.Metrics, address)
 		if listener == nil && err == nil {
 			listener, err = net.Listen("tcp", address)
 		}
@@ -71,6 +72,7 @@ func (g *gateway) bindAdmin() error {
 			return withBindAdvice(fmt.Errorf("--metrics-listen: %w", err), "--metrics-listen :9090", g.executable)
 		}
 		g.admin.webListener = listener
+		g.sockets.Add(sockets.Metrics, address, listener.(syscall.Conn))
 	}
 
 	listener, err := g.inheritedControl()
@@ -80,6 +82,7 @@ func (g *gateway) bindAdmin() error {
 	switch {
 	case err == nil:
 		g.admin.controlListener = listener
+		g.sockets.Add(sockets.Control, g.flags.ControlSocket, listener.(syscall.Conn))
 	case g.flags.ControlSocket == "":
 		g.log.Warn("there is no control socket, so status, disconnect, reload and upgrade cannot reach this process; signals still work", "error", err)
 	default:
@@ -91,7 +94,7 @@ func (g *gateway) bindAdmin() error {
 // inheritedControl passes over a socket whose file is gone, as when /tmp has
 // been cleaned, so that mending it takes an upgrade and not a restart.
 func (g *gateway) inheritedControl() (net.Listener, error) {
-	listener, err := g.passed.Listener(sockets.Control, g.flags.ControlSocket)
+	listener, err := g.sockets.Listener(sockets.Control, g.flags.ControlSocket)
 	if listener == nil {
 		return nil, err
 	}

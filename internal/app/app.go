@@ -62,7 +62,7 @@ type gateway struct {
 
 	// The rest belongs to the goroutine of run.
 	executable  string
-	passed      *sockets.Set
+	sockets     *sockets.Set
 	settings    *config.Settings // without the cluster's routes
 	routeCount  int
 	warnings    []string
@@ -84,7 +84,7 @@ func Run(options Options) error {
 		requests:    make(chan func()),
 		fileChanged: make(chan struct{}, 1),
 		closing:     make(chan struct{}),
-		passed:      &sockets.Set{},
+		sockets:     &sockets.Set{},
 	}
 	g.signals = watchSignals()
 	defer g.signals.close()

@@ -51,15 +51,15 @@ func (g *gateway) watchCluster() error {
 
 func (g *gateway) routesLoaded() bool { return !g.flags.Kubernetes || g.cluster.synced }
 
-// awaitCluster waits for the cluster's first routes, or until patience ends.
-func (g *gateway) awaitCluster(patience <-chan time.Time) error {
+// awaitCluster waits for the cluster's first routes, or until the timeout, if there is one.
+func (g *gateway) awaitCluster(timeout <-chan time.Time) error {
 	if g.routesLoaded() {
 		return nil
 	}
 	select {
 	case routes := <-g.cluster.updates:
 		return g.applyCluster(routes)
-	case <-patience:
+	case <-timeout:
 		g.log.Warn("the cluster has not answered yet; serving the other routes, and not ready until it does")
 		return nil
 	case <-g.signals.stop.Done():

@@ -20,8 +20,8 @@ const (
 	firstUnprivilegedPort = 1024
 )
 
-func (g *gateway) passedListener(address string) (net.Listener, error) {
-	return g.passed.Listener(sockets.Proxy, address)
+func (g *gateway) inheritedListener(address string) (net.Listener, error) {
+	return g.sockets.Listener(sockets.Proxy, address)
 }
 
 // useActivatedSockets replaces each listener by the sockets of systemd that
@@ -29,16 +29,16 @@ func (g *gateway) passedListener(address string) (net.Listener, error) {
 func (g *gateway) useActivatedSockets(settings *config.Settings) (warnings []string) {
 	var used []string
 	if address := g.flags.MetricsListen; address != "" {
-		used = first(g.passed.Matching("tcp", address))
+		used = first(g.sockets.Matching("tcp", address))
 	}
 	configured := settings.Proxy.Listeners
 	isDefault := len(g.flags.Listen) == 0 && len(configured) == 1 && configured[0].Address == defaultAddress
 
 	var listeners []proxy.Listener
 	for _, listener := range configured {
-		addresses := g.passed.Matching("tcp", listener.Address)
+		addresses := g.sockets.Matching("tcp", listener.Address)
 		if isDefault {
-			addresses = addressesOf(g.passed.Activated("tcp"))
+			addresses = g.sockets.Activated("tcp")
 		}
 		addresses = slices.DeleteFunc(addresses, func(a string) bool { return slices.Contains(used, a) })
 		used = append(used, addresses...)
@@ -51,27 +51,20 @@ func (g *gateway) useActivatedSockets(settings *config.Settings) (warnings []str
 	}
 	settings.Proxy.Listeners = listeners
 
-	warnings = unusedSockets("TCP", g.passed.Activated("tcp"), used)
+	warnings = unusedSockets("TCP", g.sockets.Activated("tcp"), used)
 	used = nil
 	if settings.Tunnel != nil {
-		used = first(g.passed.Matching("udp", settings.Tunnel.Address))
+		used = first(g.sockets.Matching("udp", settings.Tunnel.Address))
 	}
-	return append(warnings, unusedSockets("UDP", g.passed.Activated("udp"), used)...)
+	return append(warnings, unusedSockets("UDP", g.sockets.Activated("udp"), used)...)
 }
 
 func first(addresses []string) []string { return addresses[:min(1, len(addresses))] }
 
-func addressesOf(passed []sockets.Socket) (addresses []string) {
-	for _, socket := range passed {
-		addresses = append(addresses, socket.Address)
-	}
-	return addresses
-}
-
-func unusedSockets(network string, activated []sockets.Socket, used []string) (warnings []string) {
-	for _, socket := range activated {
-		if !slices.Contains(used, socket.Address) {
-			warnings = append(warnings, fmt.Sprintf("systemd passed the %s socket %s, but nothing is configured to listen there", network, socket.Address))
+func unusedSockets(network string, activated, used []string) (warnings []string) {
+	for _, address := range activated {
+		if !slices.Contains(used, address) {
+			warnings = append(warnings, fmt.Sprintf("systemd passed the %s socket %s, but nothing is configured to listen there", network, address))
 		}
 	}
 	return warnings

@@ -23,7 +23,7 @@ var errStopping = errors.New("the gateway is shutting down")
 
 // start brings the gateway up. The predecessor is nil unless this is an upgrade.
 func (g *gateway) start(predecessor *upgrade.Predecessor) error {
-	if err := g.adopt(predecessor); err != nil {
+	if err := g.adoptSockets(predecessor); err != nil {
 		return err
 	}
 	if g.flags.Config != "" {
@@ -46,10 +46,10 @@ func (g *gateway) start(predecessor *upgrade.Predecessor) error {
 	if err := g.bindAdmin(); err != nil {
 		return err
 	}
-	g.passed.CloseInherited()
+	g.sockets.CloseInherited()
 
 	if predecessor == nil {
-		err = g.startAfresh()
+		err = g.startAlone()
 	} else {
 		err = g.takeOver(predecessor)
 	}
@@ -67,8 +67,8 @@ func (g *gateway) start(predecessor *upgrade.Predecessor) error {
 	return nil
 }
 
-// adopt takes the sockets that the process was started with.
-func (g *gateway) adopt(predecessor *upgrade.Predecessor) (err error) {
+// adoptSockets takes the sockets that the process was started with.
+func (g *gateway) adoptSockets(predecessor *upgrade.Predecessor) (err error) {
 	var passed []sockets.Socket
 	if predecessor != nil {
 		g.executable, passed = predecessor.Executable, predecessor.Sockets
@@ -81,7 +81,7 @@ func (g *gateway) adopt(predecessor *upgrade.Predecessor) (err error) {
 	}
 	set, err := sockets.Adopt(passed)
 	if err == nil {
-		g.passed = set
+		g.sockets = set
 	}
 	return err
 }
@@ -110,7 +110,7 @@ func (g *gateway) assemble() (err error) {
 		Logger:   g.log,
 		Portable: g.flags.Engine == portableEngine,
 		Workers:  g.options.Workers,
-		Listen:   g.passedListener,
+		Listen:   g.inheritedListener,
 	})
 	if err != nil {
 		return err
@@ -121,7 +121,7 @@ func (g *gateway) assemble() (err error) {
 	return g.watchCluster()
 }
 
-func (g *gateway) startAfresh() error {
+func (g *gateway) startAlone() error {
 	if err := writePIDFile(g.flags.PIDFile, os.Getpid()); err != nil {
 		return err
 	}

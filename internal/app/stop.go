@@ -79,7 +79,7 @@ func (g *gateway) close() {
 	if g.certs != nil {
 		g.certs.Close()
 	}
-	g.passed.Close()
+	g.sockets.Close()
 	g.background.Wait()
 	if g.successor == nil {
 		removePIDFile(g.flags.PIDFile)

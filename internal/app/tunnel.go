@@ -48,13 +48,14 @@ func (g *gateway) prepareTunnel(next *config.Tunnel) (change, error) {
 			t.close()
 			t.gateway.Store(gateway)
 			t.socket = socket
+			g.sockets.Add(sockets.Tunnel, next.Address, socket)
 		},
 		abandon: func() { socket.Close() },
 	}, nil
 }
 
 func (g *gateway) bindTunnel(address string) (*net.UDPConn, error) {
-	if socket, err := g.passed.UDP(address); socket != nil || err != nil {
+	if socket, err := g.sockets.UDP(address); socket != nil || err != nil {
 		return socket, err
 	}
 	resolved, err := net.ResolveUDPAddr("udp", address)
@@ -73,7 +74,7 @@ func (g *gateway) bindTunnel(address string) (*net.UDPConn, error) {
 func (g *gateway) tunnelOwnsPort(port int) bool {
 	running := g.tunnels.socket
 	return running != nil && running.LocalAddr().(*net.UDPAddr).Port == port &&
-		len(g.passed.Matching("udp", g.settings.Tunnel.Address)) == 0
+		len(g.sockets.Matching("udp", g.settings.Tunnel.Address)) == 0
 }
 
 // start is apart from commit because, in an upgrade, two processes must never

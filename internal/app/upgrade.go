@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"syscall"
 	"time"
 
 	"github.com/meshgate/meshgate/internal/sockets"
@@ -57,15 +56,6 @@ func (g *gateway) upgrade() (string, error) {
 	return message, nil
 }
 
-func (g *gateway) handOver() (*upgrade.Successor, upgrade.Outcome, error) {
-	successor, err := g.startSuccessor()
-	if err != nil {
-		return nil, upgrade.Outcome{}, err
-	}
-	outcome, err := successor.HandOver(g.signals.stop, g.proxy)
-	return successor, outcome, err
-}
-
 func (g *gateway) upgradePossible() error {
 	switch err := upgrade.Possible(); {
 	case err != nil:
@@ -79,45 +69,37 @@ func (g *gateway) upgradePossible() error {
 	}
 }
 
+func (g *gateway) handOver() (*upgrade.Successor, upgrade.Outcome, error) {
+	successor, err := g.startSuccessor()
+	if err != nil {
+		return nil, upgrade.Outcome{}, err
+	}
+	outcome, err := successor.HandOver(g.signals.stop, g.proxy)
+	return successor, outcome, err
+}
+
 func (g *gateway) startSuccessor() (*upgrade.Successor, error) {
 	if err := g.upgradePossible(); err != nil {
 		return nil, err
 	}
-	plan := upgrade.Plan{
-		Executable:    g.executable,
-		Args:          os.Args[1:],
-		Sockets:       g.passed.Activated(""),
-		ReadyTimeout:  readyTimeout,
-		FreezeTimeout: freezeTimeout,
-	}
-	if g.flags.Kubernetes {
-		plan.ReadyTimeout = clusterReadyTimeout
-	}
-	var failures error
-	pass := func(role sockets.Role, address string, conn syscall.Conn) {
-		socket, err := sockets.Borrow(role, address, conn)
-		plan.Sockets, failures = append(plan.Sockets, socket), errors.Join(failures, err)
-	}
-
+	// The engine keeps its listeners to itself, so the registry gets duplicates.
 	files, err := g.proxy.ListenerFiles()
 	if err != nil {
 		return nil, err
 	}
 	for address, file := range files {
 		defer file.Close()
-		pass(sockets.Proxy, address, file)
+		g.sockets.Add(sockets.Proxy, address, file)
 	}
-	if conn, ok := g.admin.webListener.(syscall.Conn); ok {
-		pass(sockets.Metrics, g.flags.MetricsListen, conn)
+	plan := upgrade.Plan{
+		Executable:    g.executable,
+		Args:          os.Args[1:],
+		Sockets:       g.sockets.All(),
+		ReadyTimeout:  readyTimeout,
+		FreezeTimeout: freezeTimeout,
 	}
-	if conn, ok := g.admin.controlListener.(syscall.Conn); ok {
-		pass(sockets.Control, g.flags.ControlSocket, conn)
-	}
-	if g.tunnels.socket != nil {
-		pass(sockets.Tunnel, g.settings.Tunnel.Address, g.tunnels.socket)
-	}
-	if failures != nil {
-		return nil, failures
+	if g.flags.Kubernetes {
+		plan.ReadyTimeout = clusterReadyTimeout
 	}
 	return upgrade.Start(plan)
 }

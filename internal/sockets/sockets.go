@@ -1,9 +1,10 @@
-// Package sockets holds the sockets that the process was started with, by
-// systemd or by the process that it replaces, and matches them to the
-// configured addresses.
+// Package sockets is the registry of the process's listening sockets, each named
+// by its role and its configured address. It hands out those that the process was
+// started with, by systemd or by the process that it replaces, and lists all that
+// the next process must be given.
 //
-// They are kept as bare descriptors. Go's poller would wake for every
-// connection to a listener that it knew as a file.
+// Inherited sockets are kept as bare descriptors. Go's poller would wake for
+// every connection to a listener that it knew as a file.
 package sockets
 
 import (
@@ -37,28 +38,42 @@ type Socket struct {
 	FD      int    `json:"fd"`
 }
 
-// Borrow describes conn, and is valid for as long as conn is open.
-func Borrow(role Role, address string, conn syscall.Conn) (Socket, error) {
-	socket := Socket{Role: role, Address: address}
-	raw, err := conn.SyscallConn()
-	if err == nil {
-		err = raw.Control(func(fd uintptr) { socket.FD = int(fd) })
-	}
-	if err != nil {
-		return Socket{}, fmt.Errorf("%s socket %s: %w", role, address, err)
-	}
-	return socket, nil
-}
-
 type held struct {
 	Socket
 	network string // tcp, udp or unix
 	bound   netip.AddrPort
 }
 
-// Set owns the sockets that the process was started with. What it hands out
-// are duplicates, so a configuration that fails to apply loses none of them.
-type Set struct{ held []held }
+// Set is the registry. It owns the inherited sockets, and hands out duplicates,
+// so that a configuration that fails to apply loses none of them.
+type Set struct {
+	held  []held
+	inUse []inUse
+}
+
+type inUse struct {
+	role    Role
+	address string
+	conn    syscall.Conn
+}
+
+// Add registers a socket that the caller serves, until the caller closes it.
+func (s *Set) Add(role Role, address string, conn syscall.Conn) {
+	s.inUse = append(s.inUse, inUse{role, address, conn})
+}
+
+// All returns what the next process must be given: systemd's sockets, and those
+// added that are still open. The descriptors are not duplicates.
+func (s *Set) All() (all []Socket) {
+	for _, h := range s.activated("") {
+		all = append(all, h.Socket)
+	}
+	s.inUse = slices.DeleteFunc(s.inUse, func(u inUse) bool {
+		raw, err := u.conn.SyscallConn()
+		return err != nil || raw.Control(func(fd uintptr) { all = append(all, Socket{u.role, u.address, int(fd)}) }) != nil
+	})
+	return all
+}
 
 // Adopt takes ownership of the descriptors.
 func Adopt(passed []Socket) (*Set, error) {
@@ -119,20 +134,31 @@ func (s *Set) open(role Role, network, address string) (*os.File, error) {
 // Matching returns the addresses of the activated sockets that stand for a
 // configured address. The network is tcp or udp.
 func (s *Set) Matching(network, address string) []string {
-	var addresses []string
-	for _, h := range s.activatedAt(network, address) {
+	return addresses(s.activatedAt(network, address))
+}
+
+// Activated returns the addresses of systemd's sockets on a network.
+func (s *Set) Activated(network string) []string { return addresses(s.activated(network)) }
+
+func addresses(sockets []held) (addresses []string) {
+	for _, h := range sockets {
 		addresses = append(addresses, h.Address)
 	}
 	return addresses
+}
+
+// activated returns systemd's sockets on a network, or on all with "".
+func (s *Set) activated(network string) []held {
+	return slices.DeleteFunc(slices.Clone(s.held), func(h held) bool {
+		return h.Role != Activated || network != "" && h.network != network
+	})
 }
 
 // activatedAt prefers the socket that is bound to exactly that address. One
 // without a particular host takes every socket on its port. A particular host
 // never takes a wildcard socket, which would expose more than was asked for.
 func (s *Set) activatedAt(network, address string) []held {
-	candidates := slices.DeleteFunc(slices.Clone(s.held), func(h held) bool {
-		return h.Role != Activated || h.network != network
-	})
+	candidates := s.activated(network)
 	if len(candidates) == 0 {
 		return nil
 	}
@@ -149,32 +175,18 @@ func (s *Set) activatedAt(network, address string) []held {
 	})
 }
 
-// Activated returns systemd's sockets on a network, or on all with "".
-func (s *Set) Activated(network string) []Socket {
-	var activated []Socket
-	for _, h := range s.held {
-		if h.Role == Activated && (network == "" || h.network == network) {
-			activated = append(activated, h.Socket)
-		}
-	}
-	return activated
-}
-
 // CloseInherited lets go of the previous process's sockets, so that a port is
 // free as soon as its listener is removed.
-func (s *Set) CloseInherited() {
-	s.held = slices.DeleteFunc(s.held, func(h held) bool {
-		if h.Role != Activated {
+func (s *Set) CloseInherited() { s.closeIf(func(h held) bool { return h.Role != Activated }) }
+
+// Close lets go of every socket that the process was started with.
+func (s *Set) Close() { s.closeIf(func(held) bool { return true }) }
+
+func (s *Set) closeIf(unwanted func(held) bool) {
+	for _, h := range s.held {
+		if unwanted(h) {
 			release(h.Socket)
 		}
-		return h.Role != Activated
-	})
-}
-
-// Close lets go of every socket.
-func (s *Set) Close() {
-	for _, h := range s.held {
-		release(h.Socket)
 	}
-	s.held = nil
+	s.held = slices.DeleteFunc(s.held, unwanted)
 }

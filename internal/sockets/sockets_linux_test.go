@@ -18,9 +18,27 @@ func pass(role Role, address string, conn interface {
 },
 ) Socket {
 	defer conn.Close()
-	socket := must.Get(Borrow(role, address, conn))
+	socket := borrow(role, address, conn)
 	socket.FD = must.Get(syscall.Dup(socket.FD))
 	return socket
+}
+
+func borrow(role Role, address string, conn syscall.Conn) Socket {
+	var set Set
+	set.Add(role, address, conn)
+	return set.All()[0]
+}
+
+func TestOnlyOpenSocketsArePassedOn(t *testing.T) {
+	var set Set
+	closed, open := listen(), listen()
+	defer open.Close()
+	set.Add(Metrics, ":1", closed)
+	set.Add(Metrics, ":2", open)
+	closed.Close()
+	if all := set.All(); len(all) != 1 || all[0].Address != ":2" {
+		t.Errorf("got %v", all)
+	}
 }
 
 func listen() *net.TCPListener {

@@ -36,24 +36,24 @@ func (s *Successor) spawn() error {
 		return os.NewSyscallError("socketpair", err)
 	}
 	defer syscall.Close(pair[1])
-	if s.link, err = openLink(pair[0]); err != nil {
+	if s.channel, err = openChannel(pair[0]); err != nil {
 		return err
 	}
 	s.offer = message{Step: stepOffer, Protocol: protocolVersion, Executable: s.plan.Executable, ProcessGroup: syscall.Getpgrp()}
-	files := []uintptr{0, 1, 2, linkFD: uintptr(pair[1])}
+	files := []uintptr{0, 1, 2, channelFD: uintptr(pair[1])}
 	for _, socket := range s.plan.Sockets {
 		files = append(files, uintptr(socket.FD))
 		socket.FD = len(files) - 1
 		s.offer.Sockets = append(s.offer.Sockets, socket)
 	}
 	pid, err := syscall.ForkExec(s.plan.Executable, append([]string{s.plan.Executable}, s.plan.Args...), &syscall.ProcAttr{
-		Env:   append(os.Environ(), linkVariable+"="+strconv.Itoa(linkFD)),
+		Env:   append(os.Environ(), channelVariable+"="+strconv.Itoa(channelFD)),
 		Files: files,
 		// In a group of its own, it can be killed with whatever it has started.
 		Sys: &syscall.SysProcAttr{Setpgid: true},
 	})
 	if err != nil {
-		s.link.Close()
+		s.channel.Close()
 		return err
 	}
 	s.process, _ = os.FindProcess(pid) // It cannot fail on Unix.
@@ -69,34 +69,34 @@ func joinGroup(group int) {
 	}
 }
 
-func inheritedLink() (*net.UnixConn, error) {
-	value, set := os.LookupEnv(linkVariable)
+func inheritedChannel() (*net.UnixConn, error) {
+	value, set := os.LookupEnv(channelVariable)
 	if !set {
 		return nil, nil
 	}
-	os.Unsetenv(linkVariable)
+	os.Unsetenv(channelVariable)
 	fd, err := strconv.Atoi(value)
 	if err == nil {
 		_, err = syscall.Getsockname(fd)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s is set, but not by an upgrade: %w", linkVariable, err)
+		return nil, fmt.Errorf("%s is set, but not by an upgrade: %w", channelVariable, err)
 	}
-	return openLink(fd)
+	return openChannel(fd)
 }
 
-// openLink takes ownership of fd.
-func openLink(fd int) (*net.UnixConn, error) {
-	file := os.NewFile(uintptr(fd), "upgrade link")
+// openChannel takes ownership of fd.
+func openChannel(fd int) (*net.UnixConn, error) {
+	file := os.NewFile(uintptr(fd), "upgrade channel")
 	defer file.Close()
 	conn, err := net.FileConn(file)
 	if err != nil {
 		return nil, err
 	}
-	link, ok := conn.(*net.UnixConn)
+	channel, ok := conn.(*net.UnixConn)
 	if !ok {
 		conn.Close()
 		return nil, fmt.Errorf("descriptor %d is not a Unix socket", fd)
 	}
-	return link, nil
+	return channel, nil
 }

@@ -12,7 +12,7 @@ func Possible() error {
 	return errors.New("upgrades in place work only on Linux; restart meshgate instead")
 }
 
-func (*Successor) spawn() error             { return Possible() }
-func inheritedLink() (*net.UnixConn, error) { return nil, nil }
-func killGroup(int)                         {}
-func joinGroup(int)                         {}
+func (*Successor) spawn() error                { return Possible() }
+func inheritedChannel() (*net.UnixConn, error) { return nil, nil }
+func killGroup(int)                            {}
+func joinGroup(int)                            {}

@@ -1,7 +1,7 @@
 // Package upgrade replaces the running process with the binary on disk.
 //
 // The old process starts the new one with its sockets as inherited
-// descriptors, and they talk over a Unix socket pair:
+// descriptors, and they talk over a channel, which is a Unix socket pair:
 //
 //	old                          new
 //	offer    (the sockets)   ->  loads its configuration
@@ -17,7 +17,7 @@
 //
 //   - Until the commit, a failure of the new process loses nothing.
 //   - The old process thaws only after it has killed and reaped the new one, and
-//     it keeps the link open until then. So when the new process sees the link
+//     it keeps the channel open until then. So when the new process sees the channel
 //     close, the old one is dead, and it carries on if it has the whole state.
 //   - Later releases speak this version. They may add fields, which are ignored here.
 package upgrade
@@ -36,10 +36,10 @@ import (
 const (
 	protocolVersion = 1
 
-	// linkVariable tells the new process which descriptor is the link. It does
+	// channelVariable tells the new process which descriptor is the channel. It does
 	// not start with MESHGATE_, because those names belong to flags.
-	linkVariable = "_MESHGATE_UPGRADE_FD"
-	linkFD       = 3
+	channelVariable = "_MESHGATE_UPGRADE_FD"
+	channelFD       = 3
 
 	maxMessage   = 1 << 20
 	maxErrorText = 16 << 10
@@ -79,8 +79,8 @@ type message struct {
 
 // Connections is the part of the proxy that moves between processes.
 type Connections interface {
-	HandOff(link *net.UnixConn, commit func() error) (int, error)
-	TakeOver(link *net.UnixConn, commit func() error) (int, error)
+	HandOff(channel *net.UnixConn, commit func() error) (int, error)
+	TakeOver(channel *net.UnixConn, commit func() error) (int, error)
 }
 
 // refusal is the other process's own account of why it cannot go on.
@@ -93,20 +93,20 @@ func failure(err error) message {
 	return message{Step: stepFailed, Error: strings.ToValidUTF8(text[:min(len(text), maxErrorText)], "")}
 }
 
-func send(link io.Writer, m message) error {
+func send(channel io.Writer, m message) error {
 	body, err := json.Marshal(m)
 	if err != nil {
 		return err
 	}
-	_, err = link.Write(append(binary.BigEndian.AppendUint32(nil, uint32(len(body))), body...))
+	_, err = channel.Write(append(binary.BigEndian.AppendUint32(nil, uint32(len(body))), body...))
 	return err
 }
 
 // receive reads one message and not a byte more: the connections follow on the
-// same link, and a plain read would discard their descriptors.
-func receive(link io.Reader, want step) (message, error) {
+// same channel, and a plain read would discard their descriptors.
+func receive(channel io.Reader, want step) (message, error) {
 	var header [4]byte
-	if _, err := io.ReadFull(link, header[:]); err != nil {
+	if _, err := io.ReadFull(channel, header[:]); err != nil {
 		return message{}, err
 	}
 	size := binary.BigEndian.Uint32(header[:])
@@ -114,7 +114,7 @@ func receive(link io.Reader, want step) (message, error) {
 		return message{}, fmt.Errorf("a message of %d bytes is not meshgate's upgrade protocol", size)
 	}
 	body := make([]byte, size)
-	if _, err := io.ReadFull(link, body); err != nil {
+	if _, err := io.ReadFull(channel, body); err != nil {
 		return message{}, err
 	}
 	var m message

@@ -53,9 +53,9 @@ func frame(text string) string {
 	return string(binary.BigEndian.AppendUint32(nil, uint32(len(text)))) + text
 }
 
-func expect(link io.Reader, want string) error {
+func expect(channel io.Reader, want string) error {
 	got := make([]byte, len(want))
-	if n, err := io.ReadFull(link, got); err != nil || string(got) != want {
+	if n, err := io.ReadFull(channel, got); err != nil || string(got) != want {
 		return errors.Join(fmt.Errorf("got %q, want %q", got[:n], want), err)
 	}
 	return nil
@@ -63,7 +63,7 @@ func expect(link io.Reader, want string) error {
 
 // playSuccessor is a new process that knows only the wire.
 func playSuccessor(part string) int {
-	link := os.NewFile(3, "link")
+	channel := os.NewFile(3, "channel")
 	group, _ := syscall.Getpgid(os.Getppid())
 	check := func(err error) {
 		if err != nil {
@@ -71,13 +71,13 @@ func playSuccessor(part string) int {
 			os.Exit(99)
 		}
 	}
-	check(expect(link, frame(fmt.Sprintf(wireOffer, os.Args[0], group))))
+	check(expect(channel, frame(fmt.Sprintf(wireOffer, os.Args[0], group))))
 	for _, line := range []struct{ name, hear, say string }{
 		{"ready", "", fmt.Sprintf(wireReady, os.Getpid())},
 		{"ack", state, wireAck},
 		{"serving", frame(wireCommit), wireServing},
 	} {
-		check(expect(link, line.hear))
+		check(expect(channel, line.hear))
 		switch part {
 		case "exit before " + line.name:
 			return 7
@@ -88,10 +88,10 @@ func playSuccessor(part string) int {
 		case "future before " + line.name:
 			line.say = `{"step":"ready","protocol":2}`
 		}
-		_, err := link.WriteString(frame(line.say))
+		_, err := channel.WriteString(frame(line.say))
 		check(err)
 	}
-	check(expect(link, frame(wireReleased)))
+	check(expect(channel, frame(wireReleased)))
 	return 0
 }
 
@@ -101,8 +101,8 @@ type fakeProxy struct {
 	thawedBesideNew bool
 }
 
-func (p *fakeProxy) HandOff(link *net.UnixConn, commit func() error) (int, error) {
-	if _, err := io.WriteString(link, state); err != nil {
+func (p *fakeProxy) HandOff(channel *net.UnixConn, commit func() error) (int, error) {
+	if _, err := io.WriteString(channel, state); err != nil {
 		return 0, err
 	}
 	err := commit()
@@ -110,8 +110,8 @@ func (p *fakeProxy) HandOff(link *net.UnixConn, commit func() error) (int, error
 	return 5, err
 }
 
-func (*fakeProxy) TakeOver(link *net.UnixConn, commit func() error) (int, error) {
-	if err := expect(link, state); err != nil {
+func (*fakeProxy) TakeOver(channel *net.UnixConn, commit func() error) (int, error) {
+	if err := expect(channel, state); err != nil {
 		return 0, err
 	}
 	return 5, commit()
@@ -181,21 +181,21 @@ func TestAFailedSuccessorIsReapedBeforeTheThaw(t *testing.T) {
 	}
 }
 
-// meet returns the old process's end of a link, after its offer.
+// meet returns the old process's end of a channel, after its offer.
 func meet(t *testing.T, offer string) (*net.UnixConn, *Predecessor, error) {
 	t.Helper()
 	pair, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
 	if err != nil {
 		t.Fatal(err)
 	}
-	old, oldErr := openLink(pair[0])
-	link, err := openLink(pair[1])
+	old, oldErr := openChannel(pair[0])
+	channel, err := openChannel(pair[1])
 	if err := errors.Join(oldErr, err); err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { old.Close(); link.Close() })
+	t.Cleanup(func() { old.Close(); channel.Close() })
 	fmt.Fprint(old, frame(offer))
-	predecessor, err := greet(link)
+	predecessor, err := readOffer(channel)
 	return old, predecessor, err
 }
 
@@ -252,10 +252,10 @@ func FuzzReceiveTakesOneMessage(f *testing.F) {
 		f.Add([]byte(frame(text) + state))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		link := bytes.NewReader(data)
-		m, err := receive(link, stepOffer)
-		if err == nil && (m.Protocol != protocolVersion || len(data)-link.Len() != 4+int(binary.BigEndian.Uint32(data))) {
-			t.Errorf("accepted %+v and left %d of %d bytes", m, link.Len(), len(data))
+		channel := bytes.NewReader(data)
+		m, err := receive(channel, stepOffer)
+		if err == nil && (m.Protocol != protocolVersion || len(data)-channel.Len() != 4+int(binary.BigEndian.Uint32(data))) {
+			t.Errorf("accepted %+v and left %d of %d bytes", m, channel.Len(), len(data))
 		}
 	})
 }

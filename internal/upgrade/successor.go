@@ -33,7 +33,7 @@ type Successor struct {
 
 	plan    Plan
 	offer   message
-	link    *net.UnixConn
+	channel *net.UnixConn
 	process *os.Process
 	exited  chan struct{}
 	state   *os.ProcessState // set once exited is closed
@@ -54,10 +54,10 @@ func Start(plan Plan) (*Successor, error) {
 	}
 	go func() {
 		s.state, _ = s.process.Wait()
-		// A wrapper script's children may hold the other end of the link open.
+		// A wrapper script's children may hold the other end of the channel open.
 		killGroup(s.process.Pid)
-		_ = s.link.CloseRead()
-		_ = s.link.CloseWrite()
+		_ = s.channel.CloseRead()
+		_ = s.channel.CloseWrite()
 		close(s.exited)
 	}()
 	return s, nil
@@ -73,8 +73,8 @@ func (s *Successor) HandOver(ctx context.Context, connections Connections) (Outc
 	var outcome Outcome
 	var failed error
 	frozen := time.Now()
-	_ = s.link.SetDeadline(frozen.Add(s.plan.FreezeTimeout))
-	moved, err := connections.HandOff(s.link, func() error {
+	_ = s.channel.SetDeadline(frozen.Add(s.plan.FreezeTimeout))
+	moved, err := connections.HandOff(s.channel, func() error {
 		failed = s.commit()
 		outcome.Pause = time.Since(frozen)
 		return failed
@@ -84,7 +84,7 @@ func (s *Successor) HandOver(ctx context.Context, connections Connections) (Outc
 		return Outcome{}, failed
 	case err != nil:
 		// The proxy has thawed already. That is safe: with part of the state
-		// and the link still open, the new process touches no socket.
+		// and the channel still open, the new process touches no socket.
 		return Outcome{}, s.abandon(err, "while it was sent the connections", s.plan.FreezeTimeout)
 	}
 	outcome.Moved = moved
@@ -92,12 +92,12 @@ func (s *Successor) HandOver(ctx context.Context, connections Connections) (Outc
 }
 
 func (s *Successor) awaitReady(ctx context.Context) error {
-	_ = s.link.SetDeadline(time.Now().Add(s.plan.ReadyTimeout))
+	_ = s.channel.SetDeadline(time.Now().Add(s.plan.ReadyTimeout))
 	stop := context.AfterFunc(ctx, s.kill)
-	err := send(s.link, s.offer)
+	err := send(s.channel, s.offer)
 	var ready message
 	if err == nil {
-		ready, err = receive(s.link, stepReady)
+		ready, err = receive(s.channel, stepReady)
 	}
 	if !stop() {
 		err = context.Cause(ctx)
@@ -110,17 +110,17 @@ func (s *Successor) awaitReady(ctx context.Context) error {
 }
 
 func (s *Successor) commit() error {
-	_, err := receive(s.link, stepAck)
+	_, err := receive(s.channel, stepAck)
 	if err == nil {
-		_ = s.link.SetDeadline(time.Now().Add(s.plan.FreezeTimeout))
-		err = send(s.link, message{Step: stepCommit})
+		_ = s.channel.SetDeadline(time.Now().Add(s.plan.FreezeTimeout))
+		err = send(s.channel, message{Step: stepCommit})
 	}
 	if err != nil {
 		return s.abandon(err, "before it took the connections", s.plan.FreezeTimeout)
 	}
 	// Going back now can break the streams that it has touched, which TLS
 	// notices. Going on without it would break them all and close the port.
-	if _, err := receive(s.link, stepServing); err != nil {
+	if _, err := receive(s.channel, stepServing); err != nil {
 		return s.abandon(err, "as it began to serve, so some peers may have to redial", s.plan.FreezeTimeout)
 	}
 	return nil
@@ -141,12 +141,12 @@ func (s *Successor) kill() {
 func (s *Successor) abandon(cause error, when string, timeout time.Duration) error {
 	s.kill()
 	<-s.exited
-	defer s.link.Close()
+	defer s.channel.Close()
 	var reason refusal
 	if !errors.As(cause, &reason) {
 		// A write fails first if the process said why it gave up and then exited.
-		_ = s.link.SetDeadline(time.Time{})
-		_, last := receive(s.link, stepFailed)
+		_ = s.channel.SetDeadline(time.Time{})
+		_, last := receive(s.channel, stepFailed)
 		errors.As(last, &reason)
 	}
 	switch {
@@ -163,9 +163,9 @@ func (s *Successor) abandon(cause error, when string, timeout time.Duration) err
 
 // Release tells the new process that this one has stopped using every socket.
 func (s *Successor) Release() {
-	_ = s.link.SetDeadline(time.Now().Add(s.plan.FreezeTimeout))
-	_ = send(s.link, message{Step: stepReleased}) // Closing the link says the same.
-	s.link.Close()
+	_ = s.channel.SetDeadline(time.Now().Add(s.plan.FreezeTimeout))
+	_ = send(s.channel, message{Step: stepReleased}) // Closing the channel says the same.
+	s.channel.Close()
 }
 
 // Signal passes on a signal that was meant for whichever process serves.
