@@ -3,6 +3,8 @@ package proxy
 import (
 	"net/netip"
 	"time"
+
+	"github.com/meshgate/meshgate/internal/pump"
 )
 
 // Config is everything that [Server.Apply] can change while the server runs.
@@ -68,6 +70,9 @@ type Timeouts struct {
 	HalfClose time.Duration
 	// Drain is how long a connection outlives its route or a shutdown request.
 	Drain time.Duration
+	// Unresponsive is how long a side may fail to acknowledge before it counts
+	// as dead. One that answers but takes no bytes does not. Zero means 45 s.
+	Unresponsive time.Duration
 }
 
 // DefaultTimeouts returns the timeouts that suit a Receptor mesh.
@@ -79,11 +84,12 @@ func DefaultTimeouts() Timeouts {
 		BackendReply: 10 * time.Second,
 		Idle:         time.Hour,
 		HalfClose:    30 * time.Second,
+		Unresponsive: pump.DefaultUnresponsive,
 		Drain:        25 * time.Second,
 	}
 }
 
-// Limits bounds admission. A source is an IPv4 address or an IPv6 /64.
+// Limits bounds admission and memory. A source is an IPv4 address or an IPv6 /64.
 type Limits struct {
 	// MaxConnections is derived from the descriptor limit when it is zero.
 	MaxConnections int
@@ -91,4 +97,8 @@ type Limits struct {
 	MaxConnectionsPerSource int
 	// NewConnectionsPerSource is a rate per second, unlimited when it is zero.
 	NewConnectionsPerSource int
+	// MaxBufferMemory bounds, in bytes, the large buffers of all connections
+	// together, the kernel's included. Past it they slow down. Zero means a
+	// quarter of the container's memory limit, or 256 MiB without one.
+	MaxBufferMemory int64
 }

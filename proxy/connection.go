@@ -60,6 +60,8 @@ type connection struct {
 // connectionExtra is guarded by the connection's mu.
 type connectionExtra struct {
 	transport, site, node string
+	// dropped counts the bytes that came from one side and will never reach the other.
+	dropped uint64
 	// dialed is the address that the peer dialled, if that picks its route or
 	// it came in a PROXY header.
 	dialed netip.AddrPort
@@ -137,7 +139,7 @@ func (c *connection) info() ConnInfo {
 		info.Backend = c.backend.Address
 	}
 	if c.extra != nil {
-		info.Node = c.extra.node
+		info.Node, info.BytesDropped = c.extra.node, c.extra.dropped
 		if c.extra.transport != "" {
 			info.Transport, info.Site = c.extra.transport, c.extra.site
 		}
@@ -176,9 +178,20 @@ func (c *connection) close(why *CloseError) {
 }
 
 func (c *connection) closeWith(farewell []byte, why *CloseError) {
+	if farewell == nil {
+		c.noteDropped(c.pair.Abort())
+	}
 	// First, so that a peer which redials at once finds its place free.
 	c.finish(why)
 	c.pair.Close(farewell)
+}
+
+func (c *connection) noteDropped(n uint64) {
+	if n > 0 {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.extras().dropped += n
+	}
 }
 
 var endingReasons = [...]Reason{
@@ -190,7 +203,8 @@ var endingReasons = [...]Reason{
 }
 
 // Ended implements [pump.Owner].
-func (c *connection) Ended(ending pump.Ending, detail error) {
+func (c *connection) Ended(ending pump.Ending, detail error, dropped uint64) {
+	c.noteDropped(dropped)
 	why := CloseError{Reason: endingReasons[ending]}
 	if given, ok := errors.AsType[*CloseError](detail); ok {
 		why = *given

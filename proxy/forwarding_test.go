@@ -118,9 +118,13 @@ func TestAResetPassesOnAfterTheLastBytes(t *testing.T) {
 
 func TestAResetPassesAStalledReader(t *testing.T) {
 	eachWay(t, func(t *testing.T, g *gateway, near, far *net.TCPConn, side string) {
+		g.config.Timeouts.HalfClose = brief
+		g.apply(g.config.Routes...)
 		fill(t, near)
 		reset(near)
-		g.closed(proxy.Reason(side + "_reset"))
+		if line := g.closed(proxy.Reason(side + "_reset")); line["bytes_dropped"] == "" {
+			t.Errorf("the log does not say what was dropped: %v", line)
+		}
 		expectReset(t, far)
 	})
 }
@@ -242,7 +246,7 @@ func TestShutdownEndsWithTheLastConnection(t *testing.T) {
 // nor leave an overdue timer for the loop to spin on.
 func TestAResetOvertakesTheReplyTimeout(t *testing.T) {
 	onBothEngines(t, func(t *testing.T, g *gateway) {
-		g.config.Timeouts.BackendReply = 3 * time.Second
+		g.config.Timeouts.BackendReply, g.config.Timeouts.HalfClose = 3*time.Second, time.Second
 		h := g.serve()
 		peer := g.greet(meshName)
 		h.acceptHello(meshName)

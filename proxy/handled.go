@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/meshgate/meshgate/internal/pump"
-	"github.com/meshgate/meshgate/proxy/internal/direct"
 )
 
 // handlerGrace is how long a handler has to take leave once it is told to stop.
@@ -24,6 +23,7 @@ const handlerGrace = time.Second
 // The server counts the bytes written to it and to its backend, and enforces
 // the hello and idle timeouts.
 type Conn struct {
+	bufferBudget
 	meteredConn
 	// unread is what the server read to find the route.
 	unread []byte
@@ -40,7 +40,7 @@ type Conn struct {
 // meteredConn counts what is written to it as coming from one side.
 type meteredConn struct {
 	net.Conn
-	socket direct.Socket
+	socket pump.Stream
 	owner  *connection
 	from   pump.Side
 	// lastWrite is the connection's age at its last write, either way.
@@ -48,7 +48,8 @@ type meteredConn struct {
 }
 
 func meter(conn net.Conn, owner *connection, from pump.Side, lastWrite *atomic.Int64) meteredConn {
-	return meteredConn{conn, direct.New(conn), owner, from, lastWrite}
+	socket := owner.server.streams.Wrap(conn)
+	return meteredConn{socket, socket, owner, from, lastWrite}
 }
 
 func (m *meteredConn) Read(buf []byte) (int, error) { return m.socket.Read(buf) }
@@ -56,7 +57,7 @@ func (m *meteredConn) Read(buf []byte) (int, error) { return m.socket.Read(buf) 
 func (m *meteredConn) WaitRead() error { return m.socket.WaitRead() }
 
 // Undelivered counts the bytes that closing could still lose, where the system tells.
-func (m *meteredConn) Undelivered() int { return m.socket.Undelivered() }
+func (m *meteredConn) Undelivered() int { return m.socket.Queues().Unacked }
 
 // Write implements [net.Conn].
 func (m *meteredConn) Write(data []byte) (int, error) {
@@ -70,12 +71,10 @@ func (m *meteredConn) Write(data []byte) (int, error) {
 }
 
 // CloseWrite half-closes the connection.
-func (m *meteredConn) CloseWrite() error {
-	if half, ok := m.Conn.(interface{ CloseWrite() error }); ok {
-		return half.CloseWrite()
-	}
-	return errors.ErrUnsupported
-}
+func (m *meteredConn) CloseWrite() error { return m.socket.CloseWrite() }
+
+// SetLinger with zero makes the connection's close a reset.
+func (m *meteredConn) SetLinger(seconds int) error { return m.socket.SetLinger(seconds) }
 
 // Read implements [net.Conn].
 func (c *Conn) Read(buf []byte) (int, error) {
@@ -91,7 +90,7 @@ func (c *Conn) Read(buf []byte) (int, error) {
 
 // WaitRead blocks until a Read is unlikely to, so that an idle connection needs
 // no buffer. It returns [errors.ErrUnsupported] where it cannot tell. The
-// connection from [Conn.DialBackend] has this method too, and CloseWrite.
+// connection from [Conn.DialBackend] has this method too, and CloseWrite and SetLinger.
 func (c *Conn) WaitRead() error {
 	if c.unread != nil {
 		return nil
@@ -121,6 +120,9 @@ func (c *Conn) Handlers() (own, redial Handler) {
 	}
 	return owner.route.Handler, redial
 }
+
+// CountDropped adds to the bytes that the log gives as dropped when the connection ends.
+func (c *Conn) CountDropped(n int) { c.owner.noteDropped(uint64(max(n, 0))) }
 
 // SetNode names the peer in logs and in [ConnInfo].
 func (c *Conn) SetNode(node string) {
@@ -171,7 +173,7 @@ func (c *connection) handOver(handler Handler, opening []byte) {
 		c.finish(overLimit(err))
 		return
 	}
-	conn := &Conn{meteredConn: meter(socket, c, pump.Backend, new(atomic.Int64)), unread: unread}
+	conn := &Conn{bufferBudget: c.server.bufferBudget, meteredConn: meter(socket, c, pump.Backend, new(atomic.Int64)), unread: unread}
 	c.server.background.Go(func() { conn.serve(ctx, cancel, handler) })
 }
 

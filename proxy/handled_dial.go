@@ -137,6 +137,7 @@ func isTimeout(err error) bool {
 
 // greet sends any PROXY header on a dialled socket, and runs the handshake.
 func (c *Conn) greet(ctx context.Context, b *backend.Backend, socket net.Conn, handshake func(context.Context, net.Conn, string) error) (net.Conn, *CloseError) {
+	socket = c.owner.server.streams.Wrap(socket)
 	c.setBackend(socket)
 	deadline := time.Now().Add(c.Timeouts().BackendReply)
 	ctx, cancel := context.WithDeadline(ctx, deadline)

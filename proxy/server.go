@@ -31,6 +31,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/meshgate/meshgate/internal/budget"
 	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/internal/record"
 	"github.com/meshgate/meshgate/proxy/internal/backend"
@@ -57,6 +58,7 @@ type Options struct {
 // Server is a gateway. Its methods are safe for concurrent use.
 type Server struct {
 	recordHolder
+	bufferBudget
 	options Options
 	log     *slog.Logger
 	budget  limit.Budget
@@ -95,6 +97,9 @@ type Server struct {
 // recordHolder lets this module's packages reach the record, with [record.Of].
 type recordHolder = record.Holder
 
+// bufferBudget lets the relay and the tunnel share the server's budget. See [budget.Of].
+type bufferBudget = budget.Holder
+
 type serverStage uint8
 
 const (
@@ -110,17 +115,19 @@ var errStopping = errors.New("the server is shutting down")
 // [Server.Shutdown] or [Server.Close].
 func New(options Options) (*Server, error) {
 	workers := cmp.Or(max(options.Workers, 0), runtime.GOMAXPROCS(0))
+	memory := budget.New(0)
 	s := &Server{
-		options:     options,
-		log:         cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
-		budget:      limit.NewBudget(limit.Descriptors(), workers),
-		streams:     pump.NewPortable(),
-		connections: map[uint64]*connection{},
-		tunnelled:   map[*connection]net.Conn{},
+		bufferBudget: budget.Hold(memory),
+		options:      options,
+		log:          cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
+		budget:       limit.NewBudget(limit.Descriptors(), workers),
+		streams:      pump.NewPortable(memory),
+		connections:  map[uint64]*connection{},
+		tunnelled:    map[*connection]net.Conn{},
 	}
 	if !options.Portable {
 		var err error
-		if s.tuned, err = pump.NewTuned(s.budget.Loops, s.budget.Pipes); err != nil {
+		if s.tuned, err = pump.NewTuned(s.budget.Loops, s.budget.Pipes, memory); err != nil {
 			return nil, err
 		}
 	}
@@ -180,7 +187,8 @@ func (s *Server) install(config Config) {
 		PerSource:    config.Limits.MaxConnectionsPerSource,
 		NewPerSource: config.Limits.NewConnectionsPerSource,
 	})
-	silence := pump.Timeouts{Idle: config.Timeouts.Idle, HalfClose: config.Timeouts.HalfClose}
+	budget.Of(s).SetLimit(config.Limits.MaxBufferMemory)
+	silence := pump.Timeouts{Idle: config.Timeouts.Idle, HalfClose: config.Timeouts.HalfClose, Unresponsive: config.Timeouts.Unresponsive}
 	s.eachEngine(func(engine pump.Engine) { engine.SetTimeouts(silence) })
 	table := compile(config, s.backends)
 	s.record.SetRoutes(func(host string) bool { return table.byHost[host] != nil })
@@ -218,6 +226,12 @@ func (s *Server) keepHouse() {
 			s.followAddresses()
 		}
 	}
+}
+
+// Ping returns nil once every event loop has answered, or else ctx's cause.
+func (s *Server) Ping(ctx context.Context) (err error) {
+	s.eachEngine(func(engine pump.Engine) { err = cmp.Or(err, engine.Ping(ctx)) })
+	return err
 }
 
 // ServeConn treats conn as if a TLS listener had accepted it, and takes it

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/budget"
 	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/internal/record"
 )
@@ -26,6 +27,8 @@ type Stats struct {
 	MaxConnections int
 	// Opening is the number of clients that have yet to finish their hello.
 	Opening int
+	// BufferMemory is the bytes in use of MaxBufferMemory, the limit in force.
+	BufferMemory, MaxBufferMemory int64
 }
 
 // RouteStats describes one route. Its counters outlive reloads and hand-offs.
@@ -82,6 +85,8 @@ type ConnInfo struct {
 	State                       string
 	Started                     time.Time
 	BytesToBackend, BytesToPeer uint64
+	// BytesDropped came from one side, and the connection's end kept them from the other.
+	BytesDropped uint64
 }
 
 // Refusal is one connection that was turned away.
@@ -95,6 +100,7 @@ type Refusal struct {
 func (s *Server) Stats() Stats {
 	stats := Stats{Unrouted: routeStats(s.record.Route("")).Closed, Opening: s.opening.Size().Count}
 	stats.Admitted, stats.MaxConnections = s.gate.Usage()
+	stats.BufferMemory, stats.MaxBufferMemory = budget.Of(s).Usage()
 	for _, event := range s.record.Refusals() {
 		stats.Refusals = append(stats.Refusals, Refusal{ConnInfo(event.Conn), CloseError{Reason(event.Reason), event.Detail}, event.Time})
 	}

@@ -1,12 +1,17 @@
 package proxy
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 	"slices"
 	"strconv"
+	"time"
+
+	"github.com/meshgate/meshgate/internal/budget"
+	"github.com/meshgate/meshgate/internal/pump"
 )
 
 // Validate returns the error that [Server.Apply] would, short of binding anything.
@@ -22,6 +27,12 @@ func (c Config) canonical() (Config, error) {
 	}
 	if t := c.Timeouts; min(t.Hello, t.Dial, t.BackendReply, t.Idle, t.HalfClose) <= 0 || min(t.BackendWait, t.Drain) < 0 {
 		return Config{}, errors.New("timeouts must be positive; only backend_wait and drain may be zero")
+	}
+	if c.Timeouts.Unresponsive = cmp.Or(c.Timeouts.Unresponsive, pump.DefaultUnresponsive); c.Timeouts.Unresponsive < time.Second {
+		return Config{}, errors.New("the unresponsive timeout must be at least 1s")
+	}
+	if size := c.Limits.MaxBufferMemory; size != 0 && (size < budget.MinLimit || size > budget.MaxLimit) {
+		return Config{}, errors.New("max_buffer_memory must be from 1MiB to 1TiB")
 	}
 	if l := c.Limits; min(l.MaxConnections, l.MaxConnectionsPerSource, l.NewConnectionsPerSource) < 0 {
 		return Config{}, errors.New("limits cannot be negative")

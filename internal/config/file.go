@@ -15,7 +15,7 @@ import (
 )
 
 // Receptor speaks every 10 s and gives up on a link after 21 s of silence.
-const shortestSafeIdle = 30 * time.Second
+const receptorPatience, shortestSafeIdle = 21 * time.Second, 30 * time.Second
 
 // fileReader holds the state of one reading of the config file.
 type fileReader struct {
@@ -153,10 +153,22 @@ func (r *fileReader) readTimeouts(v value) {
 	read(b.get("backend_reply"), &timeouts.BackendReply, parsePositiveDuration)
 	read(b.get("idle"), &timeouts.Idle, parsePositiveDuration)
 	read(b.get("half_close"), &timeouts.HalfClose, parsePositiveDuration)
+	read(b.get("unresponsive"), &timeouts.Unresponsive, parseUnresponsive)
 	read(b.get("drain"), &timeouts.Drain, parseDuration)
 	if timeouts.Idle < shortestSafeIdle {
 		b.get("idle").warnf("%s is under %s and may cut healthy links, on which Receptor speaks only every 10s", timeouts.Idle, shortestSafeIdle)
 	}
+	if timeouts.Unresponsive < receptorPatience {
+		b.get("unresponsive").warnf("%s cuts links through outages that Receptor would survive, as it waits %s", timeouts.Unresponsive, receptorPatience)
+	}
+}
+
+func parseUnresponsive(text string) (time.Duration, error) {
+	duration, err := parsePositiveDuration(text)
+	if err == nil && duration < time.Second {
+		err = fmt.Errorf("%s is under 1s, which one lost packet could take", quote(text))
+	}
+	return duration, err
 }
 
 func parsePositiveDuration(text string) (time.Duration, error) {
@@ -172,4 +184,5 @@ func (r *fileReader) readLimits(v value) {
 	read(b.get("max_connections"), &limits.MaxConnections, parseCount)
 	read(b.get("max_connections_per_source"), &limits.MaxConnectionsPerSource, parseCount)
 	read(b.get("new_connections_per_source"), &limits.NewConnectionsPerSource, parseCount)
+	read(b.get("max_buffer_memory"), &limits.MaxBufferMemory, ParseMemory)
 }

@@ -20,7 +20,7 @@ type report struct {
 	Routes    []routeReport     `json:"routes"`
 	Tunnel    *Tunnel           `json:"tunnel,omitempty"`
 	Timeouts  map[string]string `json:"timeouts"`
-	Limits    map[string]int    `json:"limits"`
+	Limits    map[string]int64  `json:"limits"`
 	Warnings  []string          `json:"warnings"`
 }
 
@@ -50,11 +50,13 @@ func (s *Settings) report() report {
 			"hello": timeouts.Hello.String(), "dial": timeouts.Dial.String(),
 			"backend_wait": timeouts.BackendWait.String(), "backend_reply": timeouts.BackendReply.String(),
 			"idle": timeouts.Idle.String(), "half_close": timeouts.HalfClose.String(), "drain": timeouts.Drain.String(),
+			"unresponsive": timeouts.Unresponsive.String(),
 		},
-		Limits: map[string]int{
-			"max_connections":            limits.MaxConnections,
-			"max_connections_per_source": limits.MaxConnectionsPerSource,
-			"new_connections_per_source": limits.NewConnectionsPerSource,
+		Limits: map[string]int64{
+			"max_connections":            int64(limits.MaxConnections),
+			"max_connections_per_source": int64(limits.MaxConnectionsPerSource),
+			"new_connections_per_source": int64(limits.NewConnectionsPerSource),
+			"max_buffer_memory":          limits.MaxBufferMemory,
 		},
 		Warnings: append([]string{}, s.Warnings...),
 	}

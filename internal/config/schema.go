@@ -30,9 +30,9 @@ var (
 	tunnelSchema = &schema{"tunnel", `under "tunnel"`,
 		[]string{"address", "cert", "key", "client_ca"}}
 	timeoutsSchema = &schema{"timeouts", `under "timeouts"`,
-		[]string{"hello", "dial", "backend_wait", "backend_reply", "idle", "half_close", "drain"}}
+		[]string{"hello", "dial", "backend_wait", "backend_reply", "idle", "half_close", "unresponsive", "drain"}}
 	limitsSchema = &schema{"limits", `under "limits"`,
-		[]string{"max_connections", "max_connections_per_source", "new_connections_per_source"}}
+		[]string{"max_connections", "max_connections_per_source", "new_connections_per_source", "max_buffer_memory"}}
 
 	schemas = []*schema{topSchema, listenerSchema, routeSchema, relaySchema, tunnelSchema, timeoutsSchema, limitsSchema}
 )

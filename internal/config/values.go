@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/meshgate/meshgate/internal/budget"
 )
 
 const (
@@ -97,4 +99,28 @@ func parseDuration(text string) (time.Duration, error) {
 			return time.Duration(math.Round(total)), nil
 		}
 	}
+}
+
+var memoryPattern = regexp.MustCompile(`^(\d+\.?\d*|\.\d+)(e\+?\d+)?\s*(?:([kmgt])(i?))?b?$`)
+
+// ParseMemory reads a limit on memory, such as 256MiB, 256Mi, "1.5 GB" or a
+// number of bytes. As in Kubernetes, a unit with an i counts in 1,024s and one
+// without in 1,000s. Zero stands for the default.
+func ParseMemory(text string) (int64, error) {
+	parts := memoryPattern.FindStringSubmatch(strings.ToLower(strings.TrimSpace(text)))
+	if parts == nil {
+		return 0, fmt.Errorf("%s is not an amount of memory such as 256MiB or 1.5GiB", quote(text))
+	}
+	size, _ := strconv.ParseFloat(parts[1]+parts[2], 64) // Too large a number is infinite.
+	if unit, binary := parts[3], parts[4] != ""; binary {
+		size *= math.Pow(1024, float64(1+strings.Index("kmgt", unit)))
+	} else if unit != "" {
+		size *= math.Pow(1000, float64(1+strings.Index("kmgt", unit)))
+	} else if size > 0 && size < budget.MinLimit {
+		return 0, fmt.Errorf("%s needs a unit, as in %gMiB", quote(text), size)
+	}
+	if size != 0 && (size < budget.MinLimit || size > budget.MaxLimit) {
+		return 0, fmt.Errorf("%s is not from 1MiB to 1TiB", quote(text))
+	}
+	return int64(size), nil
 }

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -62,4 +63,22 @@ func TestListenAddresses(t *testing.T) {
 func TestMappedNetworksMatchPlainAddresses(t *testing.T) {
 	equal(t, must.Get(parseNetwork("::ffff:10.0.0.0/104")).String(), "10.0.0.0/8")
 	equal(t, must.Get(parseNetwork("::ffff:10.0.0.1")).String(), "10.0.0.1/32")
+}
+
+func TestMemory(t *testing.T) {
+	for text, want := range map[string]int64{
+		"256MiB": 256 << 20, "256Mi": 256 << 20, "256 mib": 256 << 20, "1.5GiB": 3 << 29, "64MB": 64e6, "64m": 64e6,
+		"2048KiB": 2 << 20, "268435456": 256 << 20, "2.68435456e+08": 256 << 20, "0": 0, "1TiB": 1 << 40,
+	} {
+		if got, err := ParseMemory(text); got != want || err != nil {
+			t.Errorf("%q is %d (%v), want %d", text, got, err, want)
+		}
+	}
+	for text, want := range map[string]string{
+		"256": "needs a unit", "512KiB": "from 1MiB", "2TiB": "to 1TiB", "1e999": "to 1TiB", "-1MiB": "such as", "25%": "such as", "": "such as",
+	} {
+		if _, err := ParseMemory(text); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q gave %v, want %q", text, err, want)
+		}
+	}
 }

@@ -104,7 +104,7 @@ type batchedFlow struct {
 	from Side
 }
 
-func (p *pair) noteRead(from Side, n int) {
+func (p *pair) considerBatching(from Side, n int) {
 	l := p.loop
 	p.legs[from.other()].stream.answers++
 	if !p.legs[from].stream.observe(n, l.now) {

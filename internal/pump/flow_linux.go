@@ -14,123 +14,151 @@ const (
 	messageWake  = 300 * time.Microsecond
 	// fullSpliceCredit is how many small splices in a row send a flow back to copying.
 	fullSpliceCredit = 4
-	// resetPoll is how often a reset checks whether the last bytes have left.
-	resetPoll = 2 * time.Millisecond
 )
 
 // forward makes one move each way, and queues the pair if there is more.
 func (p *pair) forward() {
-	more := p.move(Peer)
-	more = p.move(Backend) || more
-	switch {
-	case p.resetting():
-		if p.resetIsDue() {
-			p.end()
+	p.move(Peer)
+	p.move(Backend)
+	if p.closing() {
+		for side := range sides {
+			if p.broken[side] { // It gets no more events, and a read of it never waits.
+				p.legs[side].readable, p.legs[side].hungUp = true, true
+			}
+		}
+		if p.endIfOver(); p.phase == closed {
 			return
 		}
-		p.loop.checkBy(p, p.loop.now+resetPoll)
-	case p.finished[Peer] && p.finished[Backend]:
-		p.end()
-		return
+		p.arm()
 	}
-	if more || p.resetting() && (p.canMove(Peer) || p.canMove(Backend)) {
+	if p.canMove(Peer) || p.canMove(Backend) {
 		p.loop.enqueue(p)
 	}
 }
 
-// resetIsDue reports that all which a broken side sent before it broke is on
-// its way. That is often the alert which says why.
-func (p *pair) resetIsDue() bool {
-	if p.broken[Peer] && p.broken[Backend] {
-		return true
-	}
-	side := Peer
-	if p.broken[Backend] {
-		side = Backend
-	}
-	p.legs[side].readable, p.legs[side].hungUp = true, true
-	return p.legs[side].drained && !hasUnsentBytes(p.legs[side.other()].fd)
-}
-
 func (l *leg) holding() bool { return l.backlog != nil || l.pipe != nil }
 
-func (p *pair) canMove(from Side) bool {
-	source := &p.legs[from]
-	switch {
-	case p.broken[from.other()]:
-		return false
-	case source.holding():
-		return p.legs[from.other()].writable
-	default:
-		return source.readable && !source.drained
+func (l *leg) held() int {
+	if l.pipe != nil {
+		return len(l.backlog.bytes()) + l.pipe.held
 	}
+	return len(l.backlog.bytes())
+}
+
+func (p *pair) canMove(from Side) bool {
+	source, to := &p.legs[from], from.other()
+	if source.holding() || source.blocked {
+		return p.legs[to].writable || p.broken[to]
+	}
+	return source.readable && !p.drained[from]
 }
 
 // move delivers what the flow holds, or else reads once and delivers that.
 // Nothing is read while anything is held, which is the back-pressure.
-func (p *pair) move(from Side) (more bool) {
+func (p *pair) move(from Side) {
 	if !p.canMove(from) {
-		return false
+		return
 	}
-	switch source := &p.legs[from]; {
+	source := &p.legs[from]
+	source.blocked = false
+	switch allowance := p.legs[from.other()].upkeep.allowance(); {
+	case p.broken[from.other()]:
+		p.discard(from)
 	case source.holding():
 		p.flush(from)
-	case source.spliceCredit > 0:
-		p.spliceOnce(from)
+	case allowance == 0:
+		p.peekOnce(from)
+	case allowance >= copyBufferSize && source.spliceCredit > 0:
+		p.spliceOnce(from, allowance)
 	default:
-		p.copyOnce(from)
+		p.copyOnce(from, min(allowance, copyBufferSize))
 	}
-	return p.canMove(from)
 }
 
-// read fills the loop's buffer from one side.
-func (p *pair) read(from Side) (int, unix.Errno) {
+// read fills up to size bytes of the loop's buffer from one side.
+func (p *pair) read(from Side, size int, flags uintptr) (int, unix.Errno) {
 	leg := &p.legs[from]
-	n, errno := receive(leg.fd, p.loop.buffer[:])
+	n, errno := receive(leg.fd, p.loop.buffer[:size], flags)
 	// A short read emptied the socket, but a FIN behind it gets no new event.
-	if errno == unix.EAGAIN || errno == 0 && n < copyBufferSize && !leg.hungUp {
+	if errno == unix.EAGAIN || errno == 0 && n < size && !leg.hungUp {
 		leg.readable = false
 	}
 	return n, errno
 }
 
-func (p *pair) copyOnce(from Side) {
-	source := &p.legs[from]
-	n, errno := p.read(from)
+// readFlow is read for a pair that is forwarding. It deals with any end of the stream.
+func (p *pair) readFlow(from Side, size int, flags uintptr) []byte {
+	n, errno := p.read(from, size, flags)
 	switch {
 	case errno == unix.EAGAIN:
 	case errno != 0:
-		source.drained = true
+		p.drained[from] = true
 		p.noteBroken(from, errno, p.loop.now)
-	case n == 0:
-		p.passFIN(from)
-	default:
-		p.noteRead(from, n)
-		if n == copyBufferSize {
-			source.spliceCredit = fullSpliceCredit
-		} else if n <= smallMessage {
-			p.loop.lastMessage = p.loop.now
-		}
-		// Bytes that came with a FIN leave with it too, which saves a packet.
-		var flags uintptr
-		if source.hungUp && !p.resetting() {
-			flags = unix.MSG_MORE
-		}
-		data := p.loop.buffer[:n]
-		sent, errno := send(p.legs[from.other()].fd, data, flags)
-		source.backlog = source.backlog.extended(data[p.noteWrite(from, sent, errno):])
+	case n > 0:
+		return p.loop.buffer[:n]
+	case p.noteEOF(from, p.loop.now):
+		shutdown(p.legs[from.other()].fd, unix.SHUT_WR)
+		p.inspectSoon()
+		p.arm()
+	}
+	return nil
+}
+
+// discard keeps reading for a side that has broken, or else a sender that reads
+// only between its writes would never take its own last bytes.
+func (p *pair) discard(from Side) {
+	p.discarded += uint64(p.legs[from].held())
+	p.dropHeld(&p.legs[from])
+	p.discarded += uint64(len(p.readFlow(from, copyBufferSize, unix.MSG_TRUNC)))
+}
+
+func (p *pair) copyOnce(from Side, size int) {
+	data, source := p.readFlow(from, size, 0), &p.legs[from]
+	if data == nil {
+		return
+	}
+	// Bytes that came with a FIN leave with it too, which saves a packet.
+	var flags uintptr
+	if source.hungUp && !p.anyBroken() && len(data) < size {
+		flags = unix.MSG_MORE
+	}
+	sent, errno := send(p.legs[from.other()].fd, data, flags)
+	source.backlog = source.backlog.extended(data[p.noteWrite(from, sent, errno):])
+	p.noteCopy(from, len(data))
+}
+
+// peekOnce serves a flow for which the budget has no room. It takes from the
+// kernel only what the other side has accepted, so a stall leaves it holding nothing.
+func (p *pair) peekOnce(from Side) {
+	data, source := p.readFlow(from, copyBufferSize, unix.MSG_PEEK), &p.legs[from]
+	if data == nil {
+		return
+	}
+	sent, errno := send(p.legs[from.other()].fd, data, 0)
+	if sent = p.noteWrite(from, sent, errno); sent < len(data) {
+		source.readable, source.blocked = true, true
+	}
+	if sent > 0 {
+		_, _ = receive(source.fd, data[:sent], unix.MSG_TRUNC) // They are there, as the peek showed.
+		p.noteCopy(from, sent)
 	}
 }
 
-func (p *pair) passFIN(from Side) {
-	p.legs[from].drained = true
-	if !p.passesFIN(from) {
-		return
+func (p *pair) noteCopy(from Side, n int) {
+	source := &p.legs[from]
+	if source.spliceCredit = 0; n == copyBufferSize {
+		source.spliceCredit = fullSpliceCredit
+	} else if n <= smallMessage {
+		p.loop.lastMessage = p.loop.now
 	}
-	p.noteFinished(from, p.loop.now)
-	if !p.finished[from.other()] { // Otherwise the close that follows says it.
-		shutdownWrite(p.legs[from.other()].fd)
-		p.arm()
+	p.noteRead(from, n)
+}
+
+func (p *pair) noteRead(from Side, n int) {
+	p.considerBatching(from, n)
+	source := &p.legs[from]
+	if source.unreviewed += int32(n); source.unreviewed >= smallMove {
+		p.reviewBuffers(from, n)
 	}
 }
 
@@ -141,24 +169,23 @@ func (l *loop) moveLimit() int {
 	return moveSize
 }
 
-func (p *pair) spliceOnce(from Side) {
+func (p *pair) spliceOnce(from Side, allowance int) {
 	source := &p.legs[from]
 	pipe := p.loop.pipes.borrow(p.loop.now)
 	if pipe == nil {
-		source.spliceCredit = 0
-		p.copyOnce(from)
+		p.copyOnce(from, copyBufferSize)
 		return
 	}
-	n, errno := splice(source.fd, pipe.writeFD, p.loop.moveLimit())
+	n, errno := splice(source.fd, pipe.writeFD, min(allowance, p.loop.moveLimit()))
 	if errno == 0 && n > 0 {
 		// A short splice may only mean a full pipe, so the socket stays readable.
-		p.noteRead(from, n)
 		if source.spliceCredit--; n >= copyBufferSize/2 {
 			source.spliceCredit = fullSpliceCredit
 		}
 		p.loop.spliced += n
 		pipe.held, source.pipe = n, pipe
 		p.flush(from)
+		p.noteRead(from, n)
 		return
 	}
 	p.loop.pipes.giveBack(pipe, p.loop.now)
@@ -170,7 +197,7 @@ func (p *pair) spliceOnce(from Side) {
 		// The end of the stream, or no splicing to be had: a plain read settles both.
 		source.spliceCredit = 0
 	default:
-		source.drained = true
+		p.drained[from] = true
 		p.noteBroken(from, errno, p.loop.now)
 	}
 }
@@ -198,6 +225,7 @@ func (p *pair) noteWrite(from Side, n int, errno unix.Errno) int {
 		if from == Backend {
 			p.deadline = 0
 		}
+		p.inspectSoon()
 		return n
 	case unix.EAGAIN:
 		p.legs[from.other()].writable = false

@@ -14,6 +14,7 @@ func (e *tuned) Freeze() ([]Frozen, func(moved bool), error) {
 	if !e.started.Load() {
 		return nil, nil, errors.New("the engine has not started")
 	}
+	e.frozen.Store(true)
 	var parked sync.WaitGroup
 	thawed := make(chan struct{})
 	for _, l := range e.loops {
@@ -30,6 +31,7 @@ func (e *tuned) Freeze() ([]Frozen, func(moved bool), error) {
 			}
 		}
 		close(thawed)
+		e.frozen.Store(false)
 	}
 
 	var load int32
@@ -42,7 +44,7 @@ func (e *tuned) Freeze() ([]Frozen, func(moved bool), error) {
 		l.runMailbox() // Another loop may have sent it a socket since it parked.
 		l.stopBatching()
 		for _, p := range l.slots {
-			if p == nil || p.phase == leaving {
+			if p == nil || p.phase == refusing {
 				continue
 			}
 			snapshot, err := p.freeze()
@@ -140,7 +142,7 @@ func (e *tuned) Adopt(frozen []Frozen, own func(int, Pair) Owner) error {
 	}
 	for i, p := range pairs {
 		p.owner = own(i, p)
-		p.loop.checkBy(p, max(p.nextCheck(p.loop.timeouts), 1))
+		p.arm()
 	}
 	return nil
 }
@@ -165,7 +167,10 @@ func (l *loop) adopt(frozen *Frozen) *pair {
 	}
 	for side := range p.legs {
 		p.legs[side].backlog = p.legs[side].backlog.extended(state.Pending[side])
-		p.legs[side].drained = state.Finished[side]
+		p.orderly[side] = state.Broken[side] && state.Ending == PeerClosed+Ending(side)
+	}
+	if p.drained = state.Finished; state.Forwarding {
+		p.inspectAt = l.now + busyInspection // What the sockets hold joins this process's budget then.
 	}
 	return p
 }

@@ -37,7 +37,7 @@ func (e *tuned) Listen(listener net.Listener, acceptor Acceptor) (Listener, erro
 		return nil, err
 	}
 	ln := &tunedListener{engine: e, acceptor: acceptor, tag: e.lastListenerID.Add(1), fd: fd}
-	tuneSocket(fd)
+	tuneSocket(fd, e.unresponsiveTimeout())
 	if info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
 		ln.untuned.Store(int64(info.Unacked)) // For a listener, the length of its queue.
 	}
@@ -77,6 +77,15 @@ func (ln *tunedListener) watch(l *loop) error {
 		return os.NewSyscallError("fcntl", err)
 	}
 	return l.poller.add(ln.fd, unix.EPOLLIN|unix.EPOLLEXCLUSIVE, listenerToken, ln.tag)
+}
+
+// retune changes the options that the sockets accepted from now on inherit.
+func (ln *tunedListener) retune() {
+	ln.mu.RLock()
+	defer ln.mu.RUnlock()
+	if ln.fd >= 0 {
+		tuneSocket(ln.fd, ln.engine.unresponsiveTimeout())
+	}
 }
 
 func (ln *tunedListener) Open() { ln.opened.Store(true) }
@@ -145,19 +154,19 @@ func (ln *tunedListener) acceptOne(l *loop) (more bool) {
 	}
 	if ln.untuned.Load() > 0 {
 		ln.untuned.Add(-1)
-		tuneSocket(fd)
+		tuneSocket(fd, l.timeouts.Unresponsive)
 	}
 	target := l.engine.leastLoaded(l)
 	target.load.Add(1)
 	if target == l {
-		l.welcome(fd, peer, ln.acceptor)
-	} else if !target.post(func() { target.welcome(fd, peer, ln.acceptor) }) {
+		l.beginPair(fd, peer, ln.acceptor)
+	} else if !target.post(func() { target.beginPair(fd, peer, ln.acceptor) }) {
 		closeFD(fd)
 	}
 	return true
 }
 
-func (l *loop) welcome(fd int, peer netip.AddrPort, acceptor Acceptor) {
+func (l *loop) beginPair(fd int, peer netip.AddrPort, acceptor Acceptor) {
 	if l.stopping {
 		closeFD(fd)
 		return

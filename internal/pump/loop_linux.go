@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/meshgate/meshgate/internal/timeout"
 )
 
 // loop runs its pairs on one goroutine. Being on that goroutine is having
@@ -20,6 +22,8 @@ type loop struct {
 	mu      sync.Mutex
 	mailbox []func()
 	closed  bool
+	// pong is the answer to the ping that is in the mailbox, if there is one.
+	pong chan struct{}
 
 	// The rest belongs to the loop's goroutine.
 	poller      poller
@@ -33,6 +37,8 @@ type loop struct {
 	// lastTag tells a socket's events from those of its slot's earlier sockets.
 	lastTag int32
 	timers  timerHeap
+	// graceUntil puts the timers off after the process has stood still.
+	graceUntil instant
 	// ready holds the pairs that have more to move, each due one turn.
 	ready []*pair
 	// spliced counts the bytes of the current round.
@@ -46,7 +52,7 @@ type loop struct {
 }
 
 func newLoop(engine *tuned, mayHoldP bool) (*loop, error) {
-	l := &loop{engine: engine, now: clock(), timeouts: Timeouts{Idle: time.Hour, HalfClose: time.Hour}}
+	l := &loop{engine: engine, now: clock(), timeouts: initialTimeouts}
 	l.poller.mayHoldP, l.pipes.budget = mayHoldP, &engine.pipesLeft
 	return l, l.poller.open()
 }
@@ -71,7 +77,9 @@ func (l *loop) run() {
 			}
 		}
 		l.runReady()
-		l.runTimers()
+		if events != nil { // A wait that was interrupted has not shown what came.
+			l.runTimers()
+		}
 		// Last, since a freeze must not come between an event and its handling.
 		if woken {
 			l.runMailbox()
@@ -85,7 +93,7 @@ func (l *loop) waitTime() time.Duration {
 	}
 	next := earliest(earliest(l.nextFlush, l.restUntil), l.pipes.trimAt)
 	if len(l.timers) > 0 {
-		next = earliest(next, l.timers[0].checkAt)
+		next = earliest(next, max(l.timers[0].checkAt, l.graceUntil))
 	}
 	if next == 0 {
 		return -1
@@ -123,15 +131,29 @@ func (l *loop) runTimers() {
 	if l.nextFlush != 0 && l.now >= l.nextFlush {
 		l.flushBatches()
 	}
-	for len(l.timers) > 0 && l.timers[0].checkAt <= l.now {
-		p := l.timers[0]
-		l.cancelTimer(p)
-		p.check()
+	if len(l.timers) > 0 && l.timers[0].checkAt <= l.now && !l.inGrace() {
+		for len(l.timers) > 0 && l.timers[0].checkAt <= l.now {
+			p := l.timers[0]
+			l.cancelTimer(p)
+			p.check()
+		}
 	}
 	if l.restUntil != 0 && l.now >= l.restUntil {
 		l.resumeAccepting()
 	}
 	l.pipes.trim(l.now)
+}
+
+// inGrace holds back timers that are due only because the process was stopped or
+// starved, so that what came meanwhile is read first.
+func (l *loop) inGrace() bool {
+	if l.graceUntil == 0 || l.now-l.graceUntil > timeout.MaxGrace {
+		l.graceUntil = l.now + timeout.Grace(l.now-l.timers[0].checkAt)
+	}
+	if l.now >= l.graceUntil {
+		l.graceUntil = 0
+	}
+	return l.graceUntil != 0
 }
 
 // checkBy makes sure that p is checked no later than at. A timer is never
@@ -162,9 +184,13 @@ func (l *loop) setTimeouts(timeouts Timeouts) {
 	if l.timeouts == timeouts {
 		return
 	}
+	retune := l.timeouts.Unresponsive != timeouts.Unresponsive
 	l.timeouts = timeouts
 	for _, p := range l.slots {
 		if p != nil {
+			if retune && p.phase == forwarding {
+				p.inspectAt = l.now
+			}
 			p.arm()
 		}
 	}
@@ -181,6 +207,28 @@ func (l *loop) post(task func()) bool {
 		l.poller.wake()
 	}
 	return true
+}
+
+// ping returns a channel that the loop closes. Callers share it, so that a loop
+// which is stuck gathers no mail.
+func (l *loop) ping() <-chan struct{} {
+	l.mu.Lock()
+	pong, first := l.pong, l.pong == nil
+	if first {
+		pong = make(chan struct{})
+		l.pong = pong
+	}
+	l.mu.Unlock()
+	answer := func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.pong = nil
+		close(pong)
+	}
+	if first && !l.post(answer) {
+		answer()
+	}
+	return pong
 }
 
 // runMailbox takes one task at a time, so that a task which freezes the loop

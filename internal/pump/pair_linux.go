@@ -12,12 +12,13 @@ import (
 // pair is the tuned engine's pair. This file has its life before and after
 // forwarding; flow_linux.go has the forwarding.
 type pair struct {
-	course
+	lifecycle
 	loop       *loop
 	owner      Owner
 	legs       [2]leg
 	uncounted  int
 	checkAt    instant // zero unless in the loop's timers
+	inspectAt  instant // zero while nothing has been written since the sockets were found empty
 	timerIndex int32
 	slot       int32
 	queued     bool
@@ -29,13 +30,17 @@ type leg struct {
 	tag int32 // zero while there is no socket
 	// Epoll reports only changes, so these remember what it last said.
 	readable, writable, hungUp bool
-	// drained says that the socket has no more bytes to give.
-	drained bool
+	// blocked says that bytes wait in the socket for the other side to take them.
+	blocked bool
 	// spliceCredit is positive while the flow's reads are large.
 	spliceCredit int8
-	backlog      *backlog
-	pipe         *pipe
-	stream       streamMeter
+	// unreviewed counts the bytes read since the flow's buffers were reviewed.
+	unreviewed int32
+	// upkeep is nil until the socket has been busy or stalled, to keep idle pairs small.
+	upkeep  *upkeep
+	backlog *backlog
+	pipe    *pipe
+	stream  streamMeter
 }
 
 func (p *pair) attach(side Side, fd int) error {
@@ -61,11 +66,19 @@ func (p *pair) closeLeg(side Side) {
 	if leg.tag != 0 {
 		closeFD(leg.fd)
 	}
+	leg.tag = 0
+	p.dropHeld(leg)
+	if leg.upkeep != nil {
+		leg.upkeep.release()
+	}
+}
+
+func (p *pair) dropHeld(leg *leg) {
 	if leg.pipe != nil {
 		p.loop.pipes.giveBack(leg.pipe, p.loop.now)
 	}
 	leg.backlog.recycle()
-	leg.tag, leg.pipe, leg.backlog = 0, nil, nil
+	leg.pipe, leg.backlog = nil, nil
 }
 
 func (p *pair) handle(side Side, events uint32) {
@@ -90,7 +103,7 @@ func (p *pair) handle(side Side, events uint32) {
 		} else if !p.queued {
 			p.advance()
 		}
-	case p.phase == leaving:
+	case p.phase == refusing:
 		p.advance()
 	case side == Backend:
 		p.finishDial(failure)
@@ -108,7 +121,7 @@ func (p *pair) advance() {
 		p.gather()
 	case forwarding:
 		p.forward()
-	case leaving:
+	case refusing:
 		p.linger()
 	}
 }
@@ -117,7 +130,7 @@ func (p *pair) advance() {
 func (p *pair) gather() {
 	peer := &p.legs[Peer]
 	if p.phase == opening && peer.readable {
-		n, errno := p.read(Peer)
+		n, errno := p.read(Peer, copyBufferSize, 0)
 		switch {
 		case errno == unix.EAGAIN:
 		case errno != 0:
@@ -140,12 +153,12 @@ func (p *pair) gather() {
 
 func (p *pair) failOpening(err error) {
 	p.noteBroken(Peer, err, p.loop.now)
-	p.end()
+	p.end(0)
 }
 
 func (p *pair) Do(task func()) {
 	p.loop.post(func() {
-		if p.phase < leaving {
+		if p.phase < refusing {
 			task()
 		}
 	})
@@ -166,22 +179,22 @@ func (p *pair) SetDeadline(in time.Duration) {
 	p.loop.checkBy(p, p.deadline)
 }
 
-func (p *pair) arm() { p.loop.checkBy(p, p.nextCheck(p.loop.timeouts)) }
+func (p *pair) arm() {
+	p.loop.checkBy(p, earliest(p.inspectAt, p.nextCheck(p.loop.timeouts, p.loop.now)))
+}
 
 // check runs when the pair's timer fires, which may be early.
 func (p *pair) check() {
 	now := p.loop.now
-	if p.legs[Peer].holding() || p.legs[Backend].holding() {
-		p.noteStall(now)
+	if p.inspectAt != 0 && now >= p.inspectAt {
+		p.inspect()
+	}
+	if p.phase == forwarding {
+		p.endIfOver()
 	}
 	switch {
-	case p.phase == forwarding && now >= p.silenceLimit(p.loop.timeouts):
-		p.noteSilence()
-		p.end()
-	case p.phase == forwarding && p.resetting():
-		p.forward()
-	case p.deadline == 0 || now < p.deadline:
-	case p.phase == leaving:
+	case p.phase == closed || p.deadline == 0 || now < p.deadline:
+	case p.phase == refusing:
 		p.release()
 	default:
 		p.deadline = 0
@@ -193,7 +206,7 @@ func (p *pair) check() {
 }
 
 func (p *pair) Dial(addr netip.AddrPort) error {
-	fd, err := connect(addr)
+	fd, err := connect(addr, p.loop.timeouts.Unresponsive)
 	if err != nil {
 		return err
 	}
@@ -233,26 +246,22 @@ func (p *pair) Detach() (net.Conn, error) {
 	defer file.Close()
 	peer.tag = 0
 	p.release()
-	conn, err := net.FileConn(file)
-	if err == nil {
-		tuneConn(conn)
-	}
-	return conn, err
+	return net.FileConn(file)
 }
 
-func (p *pair) Close(farewell []byte) {
-	if farewell == nil {
+func (p *pair) Close(refusal []byte) {
+	if refusal == nil {
 		p.release()
 		return
 	}
 	p.closeLeg(Backend)
 	peer := &p.legs[Peer]
-	_, _ = send(peer.fd, farewell, 0) // It fits, as nothing was sent before it.
-	shutdownWrite(peer.fd)
+	_, _ = send(peer.fd, refusal, 0) // It fits, as nothing was sent before it.
+	shutdown(peer.fd, unix.SHUT_WR)
 	peer.backlog.recycle()
-	p.phase, p.owner, peer.backlog, peer.readable = leaving, nil, nil, true
-	patient := p.loop.engine.farewells.Add(1) <= maxFarewells
-	p.SetDeadline(farewellGrace)
+	p.phase, p.owner, peer.backlog, peer.readable = refusing, nil, nil, true
+	patient := p.loop.engine.lingering.Add(1) <= maxLingering
+	p.SetDeadline(refusalLinger)
 	if p.linger(); !patient {
 		p.release()
 	}
@@ -260,7 +269,7 @@ func (p *pair) Close(farewell []byte) {
 
 // linger discards what a refused peer still sends, until it closes.
 func (p *pair) linger() {
-	n, errno := p.read(Peer)
+	n, errno := p.read(Peer, copyBufferSize, 0)
 	switch {
 	case errno == unix.EAGAIN:
 	case errno != 0 || n == 0:
@@ -270,17 +279,46 @@ func (p *pair) linger() {
 	}
 }
 
-// end closes a pair that has ended by itself.
-func (p *pair) end() {
-	if p.resetting() {
-		for side := range p.legs {
-			if p.legs[side].tag != 0 {
-				resetOnClose(p.legs[side].fd)
-			}
+func (p *pair) backlogs() (b backlogs) {
+	for side := range sides {
+		b[side].Queues, b[side].held = sendQueue(p.legs[side].fd), p.legs[side].held()
+	}
+	return b
+}
+
+func (p *pair) endIfOver() {
+	if b := p.backlogs(); p.isOver(&b, p.loop.timeouts, p.loop.now) {
+		p.end(p.abort(&b))
+	}
+}
+
+func (p *pair) Abort() uint64 {
+	if p.phase != forwarding {
+		return 0
+	}
+	b := p.backlogs()
+	return p.abort(&b)
+}
+
+func (p *pair) abort(b *backlogs) uint64 {
+	for side := range sides {
+		if !p.drained[side] {
+			b[side].Unread = queueLength(p.legs[side].fd, unix.SIOCINQ)
 		}
 	}
+	dropped, reset := p.losses(b, p.loop.now)
+	for side := range sides {
+		if reset[side] {
+			resetOnClose(p.legs[side].fd)
+		}
+	}
+	return dropped
+}
+
+// end closes a pair that has ended by itself.
+func (p *pair) end(dropped uint64) {
 	p.release()
-	p.owner.Ended(p.ending, p.detail)
+	p.owner.Ended(p.ending, p.detail, dropped)
 }
 
 // release closes the descriptors and nothing more, so a socket that another
@@ -289,8 +327,8 @@ func (p *pair) release() {
 	switch p.phase {
 	case closed:
 		return
-	case leaving:
-		p.loop.engine.farewells.Add(-1)
+	case refusing:
+		p.loop.engine.lingering.Add(-1)
 	}
 	p.phase = closed
 	p.closeLeg(Peer)

@@ -70,7 +70,7 @@ func (p *poller) wake() {
 	_, _ = unix.Write(p.wakeFD, one[:]) // Fails only after 2^64 wake-ups.
 }
 
-// wait returns the events that come within timeout, or fewer if it is
+// wait returns the events that come within timeout, or nil if it is
 // interrupted. A negative timeout has no end.
 //
 // An ordinary blocking system call hands the processor back to the scheduler

@@ -1,6 +1,7 @@
 package pump
 
 import (
+	"context"
 	"errors"
 	"net"
 	"net/netip"
@@ -8,13 +9,16 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/meshgate/meshgate/internal/budget"
 )
 
 // Portable is the engine that runs anywhere and over any [net.Conn], at the
 // cost of two goroutines and two buffers for each pair.
 type Portable struct {
 	timeouts  atomic.Pointer[Timeouts]
-	farewells atomic.Int32
+	memory    *budget.Budget
+	lingering atomic.Int32
 	started   chan struct{}
 	stopped   chan struct{}
 	running   sync.WaitGroup
@@ -24,18 +28,32 @@ type Portable struct {
 }
 
 // NewPortable returns an engine that waits for Start.
-func NewPortable() *Portable {
+func NewPortable(memory *budget.Budget) *Portable {
 	e := &Portable{
+		memory:  memory,
 		started: make(chan struct{}),
 		stopped: make(chan struct{}),
 		pairs:   map[*streamPair]struct{}{},
 	}
-	e.timeouts.Store(&Timeouts{Idle: time.Hour, HalfClose: time.Hour})
+	e.timeouts.Store(&initialTimeouts)
 	return e
 }
 
 // Start implements [Engine].
 func (e *Portable) Start() { close(e.started) }
+
+// Ping implements [Engine]. Its pairs share only one lock on which all could stick.
+func (e *Portable) Ping(ctx context.Context) error {
+	for !e.mu.TryLock() {
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(time.Millisecond):
+		}
+	}
+	e.mu.Unlock()
+	return nil
+}
 
 // SetTimeouts implements [Engine].
 func (e *Portable) SetTimeouts(timeouts Timeouts) {
@@ -49,8 +67,13 @@ func (e *Portable) SetTimeouts(timeouts Timeouts) {
 
 // Serve makes a pair of a connection that was accepted elsewhere.
 func (e *Portable) Serve(conn net.Conn, own func(Pair, netip.AddrPort) Owner) {
+	e.serve(conn, func(p *streamPair) Owner { return own(p, AddrPort(conn.RemoteAddr())) })
+}
+
+// serve returns nil, having closed conn, if the engine has closed.
+func (e *Portable) serve(conn net.Conn, own func(*streamPair) Owner) *streamPair {
 	p := &streamPair{engine: e, settled: make(chan struct{})}
-	p.conns[Peer] = conn
+	p.conns[Peer] = e.Wrap(conn)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 
@@ -62,14 +85,15 @@ func (e *Portable) Serve(conn net.Conn, own func(Pair, netip.AddrPort) Owner) {
 	}
 	e.mu.Unlock()
 	if !open {
-		conn.Close()
-		return
+		p.conns[Peer].Close()
+		return nil
 	}
-	p.owner = own(p, AddrPort(conn.RemoteAddr()))
+	p.owner = own(p)
 	go func() {
 		defer e.running.Done()
 		p.servePeer()
 	}()
+	return p
 }
 
 func (e *Portable) forget(p *streamPair) {
@@ -126,7 +150,6 @@ func (e *Portable) accept(listener net.Listener, acceptor Acceptor) {
 			acceptor.AcceptFailed(err)
 			time.Sleep(acceptRest)
 		default:
-			tuneConn(conn)
 			e.Serve(conn, acceptor.Accepted)
 		}
 	}

@@ -10,6 +10,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/meshgate/meshgate/internal/timeout"
 )
 
 // streamPair is the portable engine's pair. Holding mu is having its turn.
@@ -20,19 +22,19 @@ type streamPair struct {
 	settle  sync.Once
 	// writingTo says that a write to a side has begun, and has yet to take the turn with its result.
 	writingTo [2]atomic.Bool
+	// held counts the bytes from each side that a write has yet to report as delivered.
+	held [2]atomic.Int32
 
 	mu sync.Mutex
-	course
+	lifecycle
 	owner      Owner
-	conns      [2]net.Conn
+	conns      [2]Stream
 	pending    []byte
 	uncounted  int
 	cancelDial context.CancelFunc
-	timer      *time.Timer
-	// drained says that a side has no more bytes to give, in good order or not.
-	drained [2]bool
-	// endInDoubt says that a side's EOF waits for the result of a write to it.
-	endInDoubt [2]bool
+	timer      *timeout.Timer
+	// eofPending says that a side's EOF waits for the result of a write to it.
+	eofPending [2]bool
 }
 
 func (p *streamPair) Do(task func()) {
@@ -42,7 +44,7 @@ func (p *streamPair) Do(task func()) {
 func (p *streamPair) onTurn(task func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.phase < leaving {
+	if p.phase < refusing {
 		task()
 	}
 }
@@ -61,33 +63,29 @@ func (p *streamPair) SetDeadline(in time.Duration) {
 }
 
 func (p *streamPair) arm() {
-	if at := p.nextCheck(*p.engine.timeouts.Load()); at != 0 {
-		p.checkIn(at - clock())
+	now := clock()
+	if at := p.nextCheck(*p.engine.timeouts.Load(), now); at != 0 {
+		p.checkIn(at - now)
 	}
 }
 
 func (p *streamPair) checkIn(wait time.Duration) {
 	if p.timer == nil {
-		p.timer = time.AfterFunc(wait, func() { p.onTurn(p.check) })
+		p.timer = timeout.AfterFunc(wait, func() { p.onTurn(p.check) })
 	} else {
 		p.timer.Reset(wait)
 	}
 }
 
 func (p *streamPair) check() {
-	now := clock()
-	if p.writingTo[Peer].Load() || p.writingTo[Backend].Load() {
-		p.noteStall(now)
+	if p.phase == forwarding {
+		p.endIfOver()
 	}
-	switch {
-	case p.phase == forwarding && now >= p.silenceLimit(*p.engine.timeouts.Load()):
-		p.noteSilence()
-		p.end()
-	case p.deadline != 0 && now >= p.deadline:
+	if p.phase < refusing && p.deadline != 0 && clock() >= p.deadline {
 		p.deadline = 0
 		p.owner.Expired()
 	}
-	if p.phase < leaving {
+	if p.phase < refusing {
 		p.arm()
 	}
 }
@@ -110,8 +108,8 @@ func (p *streamPair) servePeer() {
 	p.mu.Unlock()
 	switch phase {
 	case forwarding:
-		p.relay(Peer, buf, n, err)
-	case leaving:
+		p.copyFlow(Peer, buf, n, err)
+	case refusing:
 		p.linger()
 	}
 }
@@ -133,7 +131,7 @@ func (p *streamPair) gather(data []byte, err error) (more bool) {
 		p.owner.PeerFinished()
 	default:
 		p.noteBroken(Peer, err, clock())
-		p.end()
+		p.end(0)
 	}
 	return p.phase <= paused
 }
@@ -162,7 +160,7 @@ func (p *streamPair) Dial(addr netip.AddrPort) error {
 			p.owner.Dialed(netip.AddrPort{}, err)
 		default:
 			p.CancelDial()
-			p.conns[Backend] = conn
+			p.conns[Backend] = p.engine.Wrap(conn)
 			p.owner.Dialed(AddrPort(conn.LocalAddr()), nil)
 		}
 	})
@@ -189,7 +187,7 @@ func (p *streamPair) Forward(prefix []byte) {
 		writer.write(first)
 		p.markSettled()
 	})
-	p.engine.running.Go(func() { p.relay(Backend, make([]byte, smallBufferSize), 0, nil) })
+	p.engine.running.Go(func() { p.copyFlow(Backend, make([]byte, smallBufferSize), 0, nil) })
 }
 
 func (p *streamPair) markSettled() { p.settle.Do(func() { close(p.settled) }) }
@@ -199,8 +197,8 @@ func (p *streamPair) Detach() (net.Conn, error) {
 	return p.conns[Peer], nil
 }
 
-func (p *streamPair) Close(farewell []byte) {
-	if farewell == nil || p.writingTo[Peer].Load() { // It would land amid the backend's bytes.
+func (p *streamPair) Close(refusal []byte) {
+	if refusal == nil || p.writingTo[Peer].Load() { // It would land amid the backend's bytes.
 		p.release()
 		return
 	}
@@ -209,12 +207,12 @@ func (p *streamPair) Close(farewell []byte) {
 		backend.Close()
 	}
 	peer, reading := p.conns[Peer], p.phase == forwarding
-	patient := p.engine.farewells.Add(1) <= maxFarewells && !reading
-	p.phase, p.pending = leaving, nil
-	_ = peer.SetDeadline(time.Now().Add(farewellGrace))
+	patient := p.engine.lingering.Add(1) <= maxLingering && !reading
+	p.phase, p.pending = refusing, nil
+	_ = peer.SetDeadline(time.Now().Add(refusalLinger))
 	p.engine.running.Go(func() {
-		_, _ = peer.Write(farewell) // A peer that has gone needs no farewell.
-		closeWrite(peer)
+		_, _ = peer.Write(refusal) // A peer that has gone needs no refusal.
+		_ = peer.CloseWrite()
 		if !patient {
 			p.leave()
 		}
@@ -222,7 +220,7 @@ func (p *streamPair) Close(farewell []byte) {
 	})
 }
 
-// linger lets a refused peer read its farewell and close first.
+// linger lets a refused peer read its refusal and close first.
 func (p *streamPair) linger() {
 	_, _ = io.CopyN(io.Discard, p.conns[Peer], copyBufferSize)
 	p.leave()
@@ -234,17 +232,38 @@ func (p *streamPair) leave() {
 	p.release()
 }
 
-// end closes a pair that has ended by itself.
-func (p *streamPair) end() {
-	if p.resetting() {
-		for _, conn := range p.conns {
-			if abortable, ok := conn.(interface{ SetLinger(int) error }); ok {
-				_ = abortable.SetLinger(0)
-			}
+func (p *streamPair) backlogs() (b backlogs) {
+	for side := range sides {
+		b[side].Queues, b[side].held = p.conns[side].Queues(), int(p.held[side].Load())
+	}
+	return b
+}
+
+func (p *streamPair) endIfOver() {
+	b, now := p.backlogs(), clock()
+	if p.isOver(&b, *p.engine.timeouts.Load(), now) && (!p.anyBroken() || now >= p.lastActive+resetDelay) {
+		p.end(p.Abort())
+	}
+}
+
+func (p *streamPair) Abort() uint64 {
+	if p.phase != forwarding {
+		return 0
+	}
+	b := p.backlogs()
+	dropped, reset := p.losses(&b, clock())
+	for side := range sides {
+		if reset[side] {
+			_ = p.conns[side].SetLinger(0) // A stream that cannot be reset can only be closed.
 		}
 	}
+	return dropped
+}
+
+// end closes a pair that has ended by itself.
+func (p *streamPair) end(dropped uint64) {
 	p.release()
-	p.owner.Ended(p.ending, p.detail)
+	p.owner.Ended(p.ending, p.detail, dropped)
 }
 
 func (p *streamPair) release() {
@@ -260,8 +279,8 @@ func (p *streamPair) release() {
 }
 
 func (p *streamPair) retire() {
-	if p.phase == leaving {
-		p.engine.farewells.Add(-1)
+	if p.phase == refusing {
+		p.engine.lingering.Add(-1)
 	}
 	p.phase, p.pending = closed, nil
 	p.CancelDial()
@@ -270,10 +289,4 @@ func (p *streamPair) retire() {
 	}
 	p.markSettled()
 	p.engine.forget(p)
-}
-
-func closeWrite(conn net.Conn) {
-	if half, ok := conn.(interface{ CloseWrite() error }); ok {
-		_ = half.CloseWrite() // A failure shows in the other direction's read.
-	}
 }

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/budget"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
@@ -58,7 +59,7 @@ func (c *racingPeer) Close() error {
 
 func TestAnEOFDuringAWriteIsAFINOnlyIfTheWriteSawNoReset(t *testing.T) {
 	for failure, wantFIN := range map[error]bool{syscall.ECONNRESET: false, os.ErrDeadlineExceeded: true} {
-		engine := NewPortable()
+		engine := NewPortable(budget.New(0))
 		r := newRig(t, func() (Engine, error) { return engine, nil })
 		unused, _ := net.Pipe()
 		engine.Serve(&racingPeer{Conn: unused, failure: failure, writing: make(chan struct{}), hurried: make(chan struct{})}, r.Accepted)
@@ -74,7 +75,7 @@ func TestAnEOFDuringAWriteIsAFINOnlyIfTheWriteSawNoReset(t *testing.T) {
 }
 
 func TestAResetIsNamedEvenIfAWriteFirstGetsEPIPE(t *testing.T) {
-	p := &streamPair{engine: NewPortable()}
+	p := &streamPair{engine: NewPortable(budget.New(0))}
 	p.noteBroken(Peer, syscall.EPIPE, clock())
 	p.sourceEnded(Peer, syscall.ECONNRESET)
 	if p.ending != PeerReset {

@@ -7,6 +7,7 @@
 package pump
 
 import (
+	"context"
 	"net"
 	"net/netip"
 	"os"
@@ -22,6 +23,9 @@ type Engine interface {
 	// SetTimeouts applies to the pairs that are already forwarding too.
 	SetTimeouts(Timeouts)
 	Start()
+	// Ping returns once every event loop has answered, or with ctx's cause.
+	// An engine that is frozen or has not started counts as answering.
+	Ping(ctx context.Context) error
 	// Close stops the engine and closes what is left without telling any owner.
 	// Close the listeners first.
 	Close()
@@ -68,7 +72,8 @@ type Owner interface {
 	// Expired reports that the time given to SetDeadline has passed.
 	Expired()
 	// Ended reports that the pair has closed by itself. The detail may be nil.
-	Ended(ending Ending, detail error)
+	// Dropped counts the bytes that came from one side and never reached the other.
+	Ended(ending Ending, detail error, dropped uint64)
 	// Tallies returns where the pair counts the bytes that it delivers.
 	Tallies() (own, shared *Tally)
 }
@@ -96,14 +101,37 @@ type Pair interface {
 	Forward(prefix []byte)
 	// Detach, called from Received, ends the pair and yields the peer's socket.
 	Detach() (net.Conn, error)
-	// Close ends the pair, after sending the peer any farewell. Ended is not called.
-	Close(farewell []byte)
+	// Abort makes the Close that must follow reset each side whose stream it cuts
+	// short, and returns how many bytes that drops.
+	Abort() (dropped uint64)
+	// Close ends the pair, after sending the peer any refusal. Ended is not called.
+	Close(refusal []byte)
 }
 
 // Timeouts bounds the silence of a pair that is forwarding.
 type Timeouts struct {
 	Idle, HalfClose time.Duration
+	// Unresponsive is how long a side may fail to acknowledge.
+	Unresponsive time.Duration
 }
+
+// DefaultUnresponsive is above the 21 s of silence after which Receptor itself
+// gives a link up, so a link that is cut for it was dead already.
+const DefaultUnresponsive = 45 * time.Second
+
+var initialTimeouts = Timeouts{Idle: time.Hour, HalfClose: time.Hour, Unresponsive: DefaultUnresponsive}
+
+const (
+	// refusalLinger is how long a refused peer may go on sending. Closing over
+	// unread bytes resets the socket, which can destroy the refusal.
+	refusalLinger = time.Second
+	// maxLingering bounds the descriptors that refused peers hold in this way.
+	maxLingering = 16
+	// acceptRest is the pause after a failed accept.
+	acceptRest = 50 * time.Millisecond
+	// copyBufferSize is about where splicing starts to beat copying.
+	copyBufferSize = 64 << 10
+)
 
 // Side names one socket of a pair, and the flow of bytes that is read from it.
 type Side uint8
@@ -112,6 +140,7 @@ type Side uint8
 const (
 	Peer Side = iota
 	Backend
+	sides
 )
 
 func (s Side) other() Side { return s ^ 1 }

@@ -14,6 +14,7 @@ import (
 	"go.uber.org/goleak"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/meshgate/meshgate/internal/budget"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
@@ -32,11 +33,11 @@ type rig struct {
 
 // engines returns a constructor for each way in which bytes can be moved here.
 func engines() map[string]func() (Engine, error) {
-	all := map[string]func() (Engine, error){"portable": func() (Engine, error) { return NewPortable(), nil }}
-	if probe, _ := NewTuned(1, 0); probe != nil {
+	all := map[string]func() (Engine, error){"portable": func() (Engine, error) { return NewPortable(budget.New(0)), nil }}
+	if probe, _ := NewTuned(1, 0, budget.New(0)); probe != nil {
 		probe.Close()
-		all["tuned"] = func() (Engine, error) { return NewTuned(2, 8) }
-		all["tuned without pipes"] = func() (Engine, error) { return NewTuned(1, 0) }
+		all["tuned"] = func() (Engine, error) { return NewTuned(2, 8, budget.New(0)) }
+		all["tuned without pipes"] = func() (Engine, error) { return NewTuned(1, 0, budget.New(0)) }
 	}
 	return all
 }
@@ -79,10 +80,10 @@ func (j *joiner) Dialed(_ netip.AddrPort, err error) {
 	j.pair.Forward(nil)
 }
 
-func (j *joiner) PeerFinished()                 {}
-func (j *joiner) Expired()                      {}
-func (j *joiner) Ended(ending Ending, _ error)  { j.rig.ended <- ending }
-func (j *joiner) Tallies() (own, shared *Tally) { return &j.tally, &j.rig.total }
+func (j *joiner) PeerFinished()                          {}
+func (j *joiner) Expired()                               {}
+func (j *joiner) Ended(ending Ending, _ error, _ uint64) { j.rig.ended <- ending }
+func (j *joiner) Tallies() (own, shared *Tally)          { return &j.tally, &j.rig.total }
 
 // connect returns the two ends of a new pair, through which one byte has gone.
 func (r *rig) connect() (ends [2]*net.TCPConn) {
@@ -185,7 +186,7 @@ func (r *rig) exchange(scripts [2][]byte, stalls uint16, aborter int) error {
 				_ = end.SetLinger(0)
 				return end.Close()
 			}
-			if closeWrite(end); aborter >= 0 {
+			if _ = end.CloseWrite(); aborter >= 0 {
 				return nil
 			}
 			return err

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"os"
 	"strconv"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -14,8 +15,8 @@ import (
 // None of the calls in this file can block, so they bypass Go's scheduler.
 // They return a bare errno, which costs no allocation.
 
-func receive(fd int, buf []byte) (int, unix.Errno) {
-	n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd), uintptr(unsafe.Pointer(&buf[0])), uintptr(len(buf)), 0, 0, 0)
+func receive(fd int, buf []byte, flags uintptr) (int, unix.Errno) {
+	n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd), uintptr(unsafe.Pointer(&buf[0])), uintptr(len(buf)), flags, 0, 0)
 	return int(n), errno
 }
 
@@ -33,9 +34,9 @@ func closeFD(fd int) {
 	_, _, _ = unix.RawSyscall(unix.SYS_CLOSE, uintptr(fd), 0, 0)
 }
 
-// shutdownWrite fails only on a dead socket, which its own event reports.
-func shutdownWrite(fd int) {
-	_, _, _ = unix.RawSyscall(unix.SYS_SHUTDOWN, uintptr(fd), unix.SHUT_WR, 0)
+// shutdown fails only on a dead socket, which its own event reports.
+func shutdown(fd int, how uintptr) {
+	_, _, _ = unix.RawSyscall(unix.SYS_SHUTDOWN, uintptr(fd), how, 0)
 }
 
 // setOption fails only on a dead socket, which its own event reports.
@@ -44,26 +45,40 @@ func setOption(fd, level, option, value int) {
 	_, _, _ = unix.RawSyscall6(unix.SYS_SETSOCKOPT, uintptr(fd), uintptr(level), uintptr(option), uintptr(unsafe.Pointer(&value32)), 4, 0)
 }
 
-func setUserTimeout(fd uintptr) {
-	setOption(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(userTimeout.Milliseconds()))
+// option returns zero for an option that the kernel lacks.
+func option(fd, level, name int) int {
+	var value int32
+	readOption(fd, level, name, unsafe.Pointer(&value), 4)
+	return int(value)
 }
 
-// tuneSocket sets no probe count, as the user timeout overrides it.
-func tuneSocket(fd int) {
-	setOption(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1)
-	setOption(fd, unix.IPPROTO_TCP, unix.TCP_KEEPIDLE, int(keepAliveIdle.Seconds()))
-	setOption(fd, unix.IPPROTO_TCP, unix.TCP_KEEPINTVL, int(keepAliveInterval.Seconds()))
-	setOption(fd, unix.SOL_SOCKET, unix.SO_KEEPALIVE, 1)
-	setUserTimeout(uintptr(fd))
+func readOption(fd, level, name int, value unsafe.Pointer, size uint32) {
+	_, _, _ = unix.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(fd), uintptr(level), uintptr(name), uintptr(value), uintptr(unsafe.Pointer(&size)), 0)
 }
 
 func resetOnClose(fd int) {
 	_ = unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1})
 }
 
-func hasUnsentBytes(fd int) bool {
-	n, err := unix.IoctlGetUint32(fd, unix.SIOCOUTQNSD)
-	return err == nil && n > 0
+// queueLength returns zero for a socket that cannot be asked, which will deliver nothing more.
+func queueLength(fd int, request uintptr) int {
+	var length int32
+	_, _, _ = unix.RawSyscall(unix.SYS_IOCTL, uintptr(fd), request, uintptr(unsafe.Pointer(&length)))
+	return int(length)
+}
+
+// sendQueue leaves Unread out, as only the count of a loss needs it.
+func sendQueue(fd int) (q Queues) {
+	if q.Unacked = queueLength(fd, unix.SIOCOUTQ); q.Unacked > 0 {
+		q.Unsent = queueLength(fd, unix.SIOCOUTQNSD)
+	}
+	return q
+}
+
+func socketQueues(fd uintptr) Queues {
+	q := sendQueue(int(fd))
+	q.Unread = queueLength(int(fd), unix.SIOCINQ)
+	return q
 }
 
 func accept(listener int) (int, netip.AddrPort, unix.Errno) {
@@ -81,13 +96,13 @@ func localAddr(fd int) netip.AddrPort {
 }
 
 // connect starts a connection, whose result epoll reports.
-func connect(to netip.AddrPort) (int, error) {
+func connect(to netip.AddrPort, unresponsive time.Duration) (int, error) {
 	addr, size := encodeAddr(to)
 	fd, err := unix.Socket(int(addr.Family), unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return 0, os.NewSyscallError("socket", err)
 	}
-	tuneSocket(fd)
+	tuneSocket(fd, unresponsive)
 	// The last ACK of the handshake can ride with the hello, which is ready.
 	setOption(fd, unix.IPPROTO_TCP, unix.TCP_QUICKACK, 0)
 	_, _, errno := unix.RawSyscall(unix.SYS_CONNECT, uintptr(fd), uintptr(unsafe.Pointer(&addr)), size)

@@ -2,5 +2,9 @@
 
 package pump
 
+import "time"
+
 // setUserTimeout leaves dead links to keepalive, as there is no such option here.
-func setUserTimeout(uintptr) {}
+func setUserTimeout(uintptr, time.Duration) {}
+
+func socketQueues(uintptr) Queues { return Queues{} }

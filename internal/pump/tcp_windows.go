@@ -1,6 +1,10 @@
 package pump
 
-import "golang.org/x/sys/windows"
+import (
+	"time"
+
+	"golang.org/x/sys/windows"
+)
 
 // Winsock option numbers that package windows lacks.
 const (
@@ -16,6 +20,8 @@ func socketError(fd uintptr) error {
 	return windows.Errno(code)
 }
 
-func setUserTimeout(fd uintptr) {
-	_ = windows.SetsockoptInt(windows.Handle(fd), windows.IPPROTO_TCP, tcpMaxRT, int(userTimeout.Seconds()))
+func setUserTimeout(fd uintptr, timeout time.Duration) {
+	_ = windows.SetsockoptInt(windows.Handle(fd), windows.IPPROTO_TCP, tcpMaxRT, int(timeout.Seconds()))
 }
+
+func socketQueues(uintptr) Queues { return Queues{} }

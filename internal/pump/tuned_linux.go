@@ -1,9 +1,13 @@
 package pump
 
 import (
+	"context"
 	"runtime"
 	"sync"
 	"sync/atomic"
+	"time"
+
+	"github.com/meshgate/meshgate/internal/budget"
 )
 
 // tuned is the engine for Linux: event loops over raw descriptors. An idle
@@ -11,10 +15,15 @@ import (
 type tuned struct {
 	loops   []*loop
 	started atomic.Bool
+	frozen  atomic.Bool
 	running sync.WaitGroup
-	// pipesLeft and farewells are budgets that the loops share.
+	// unresponsive is the listeners' copy of that timeout.
+	unresponsive atomic.Int64
+
+	// The loops share these limits.
+	memory    *budget.Budget
 	pipesLeft atomic.Int32
-	farewells atomic.Int32
+	lingering atomic.Int32
 
 	listeners      sync.Map // tag to *tunedListener
 	lastListenerID atomic.Int32
@@ -22,8 +31,9 @@ type tuned struct {
 
 // NewTuned returns an engine with the given number of loops, which waits for
 // Start. At most maxPipes pipes, of two descriptors each, are open at once.
-func NewTuned(loops, maxPipes int) (Movable, error) {
-	e := &tuned{}
+func NewTuned(loops, maxPipes int, memory *budget.Budget) (Movable, error) {
+	e := &tuned{memory: memory}
+	e.unresponsive.Store(int64(DefaultUnresponsive))
 	e.pipesLeft.Store(int32(maxPipes))
 	for range loops {
 		l, err := newLoop(e, runtime.GOMAXPROCS(0) > loops)
@@ -44,7 +54,30 @@ func (e *tuned) Start() {
 	}
 }
 
+func (e *tuned) Ping(ctx context.Context) error {
+	for _, l := range e.loops {
+		if !e.started.Load() || e.frozen.Load() {
+			break
+		}
+		select {
+		case <-l.ping():
+		case <-ctx.Done():
+			if !e.frozen.Load() {
+				return context.Cause(ctx)
+			}
+		}
+	}
+	return nil
+}
+
+func (e *tuned) unresponsiveTimeout() time.Duration { return time.Duration(e.unresponsive.Load()) }
+
 func (e *tuned) SetTimeouts(timeouts Timeouts) {
+	if e.unresponsive.Swap(int64(timeouts.Unresponsive)) != int64(timeouts.Unresponsive) {
+		for _, ln := range e.listeners.Range {
+			ln.(*tunedListener).retune()
+		}
+	}
 	for _, l := range e.loops {
 		l.post(func() { l.setTimeouts(timeouts) })
 	}

@@ -9,11 +9,12 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/meshgate/meshgate/internal/budget"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
 func TestPairsSpreadOverTheLoops(t *testing.T) {
-	r := newRig(t, func() (Engine, error) { return NewTuned(4, 0) })
+	r := newRig(t, func() (Engine, error) { return NewTuned(4, 0, budget.New(0)) })
 	for range 8 {
 		ends := r.connect()
 		defer ends[Peer].Close()
@@ -28,7 +29,7 @@ func TestPairsSpreadOverTheLoops(t *testing.T) {
 
 func TestStreamsThatOverflowARoundAllArrive(t *testing.T) {
 	const streams = 8
-	r := newRig(t, func() (Engine, error) { return NewTuned(1, streams) })
+	r := newRig(t, func() (Engine, error) { return NewTuned(1, streams, budget.New(0)) })
 	var flows errgroup.Group
 	for i := range streams {
 		ends, stream := r.connect(), noise[i:]

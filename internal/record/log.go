@@ -95,6 +95,9 @@ func logClose(log *slog.Logger, level slog.Level, event Event) {
 		slog.Duration("duration", event.Time.Sub(conn.Started).Round(time.Microsecond)),
 		slog.String("reason", event.Reason),
 	)
+	if conn.BytesDropped > 0 {
+		attrs = append(attrs, slog.Uint64("bytes_dropped", conn.BytesDropped))
+	}
 	attrs = appendIfSet(attrs, "detail", event.Detail)
 	log.LogAttrs(context.Background(), level, "connection closed", attrs...)
 }

@@ -29,6 +29,7 @@ type Conn struct {
 	State                       string
 	Started                     time.Time
 	BytesToBackend, BytesToPeer uint64
+	BytesDropped                uint64
 }
 
 // Kind says what happened to a connection.

@@ -1,0 +1,65 @@
+package pump
+
+import (
+	"context"
+	"net"
+	"net/netip"
+)
+
+// Outcome says how a joined pair ended.
+type Outcome struct {
+	// Ending is zero if the context ended the pair.
+	Ending Ending
+	// Detail is the error behind a reset, and may be nil.
+	Detail error
+	// Delivered counts bytes by the side that sent them. Dropped counts those
+	// that came from one side and never reached the other.
+	Delivered [2]uint64
+	Dropped   uint64
+}
+
+// Join forwards between two open connections until the pair ends or ctx does,
+// and closes both. It sends the backend early first, and adds to total as it goes.
+func (e *Portable) Join(ctx context.Context, peer, backend net.Conn, early []byte, total *Tally) Outcome {
+	j := &joinOwner{total: total, ended: make(chan struct{})}
+	p := e.serve(peer, func(p *streamPair) Owner {
+		p.conns[Backend], p.pending = e.Wrap(backend), early
+		p.Forward(nil)
+		return j
+	})
+	if p == nil {
+		backend.Close()
+		return Outcome{}
+	}
+	select {
+	case <-j.ended:
+	case <-ctx.Done():
+	case <-e.stopped:
+	}
+	p.onTurn(func() {
+		j.Dropped = p.Abort()
+		p.Close(nil)
+	})
+	j.Delivered = [2]uint64{j.own[Peer].Load(), j.own[Backend].Load()}
+	return j.Outcome
+}
+
+// joinOwner owns a pair that is open from the start, so only its end is news.
+type joinOwner struct {
+	Outcome
+	own   Tally
+	total *Tally
+	ended chan struct{}
+}
+
+func (*joinOwner) Received([]byte)              {}
+func (*joinOwner) PeerFinished()                {}
+func (*joinOwner) Dialed(netip.AddrPort, error) {}
+func (*joinOwner) Expired()                     {}
+
+func (j *joinOwner) Tallies() (own, shared *Tally) { return &j.own, j.total }
+
+func (j *joinOwner) Ended(ending Ending, detail error, dropped uint64) {
+	j.Ending, j.Detail, j.Dropped = ending, detail, dropped
+	close(j.ended)
+}

@@ -1,0 +1,237 @@
+package pump
+
+import (
+	"io"
+	"net"
+	"os"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// tcpStream makes raw system calls, which is safe because they never block. An
+// ordinary call wakes the runtime's monitor thread whenever the process was
+// idle, and between two small messages it always is.
+type tcpStream struct {
+	socketStream
+	engine *Portable
+	// dead says that the other end has stopped answering.
+	dead atomic.Bool
+	// scheduled says that an inspection is on its way.
+	scheduled atomic.Bool
+
+	in, out transfer
+	// These four belong to whoever holds in.
+	peek   func(fd uintptr) bool
+	peeked [1]byte
+	woken  bool
+	// streak counts the reads since the socket last ran dry.
+	streak uint
+
+	// mu comes after in and out.
+	mu        sync.Mutex
+	upkeep    *upkeep
+	timer     *time.Timer
+	inspectAt instant
+	closed    bool
+}
+
+// longStreak is the number of reads after which a reader counts as busy.
+const longStreak = 16
+
+// transfer holds the arguments and results of one direction's callback, which
+// as a closure would cost an allocation on every call.
+type transfer struct {
+	sync.Mutex
+	attempt func(fd uintptr) bool
+	buffer  []byte
+	done    int
+	errno   syscall.Errno
+	// unreviewed counts the bytes since the direction's buffer was reviewed.
+	unreviewed int
+}
+
+func newTCPStream(conn *net.TCPConn, engine *Portable) Stream {
+	s := &tcpStream{socketStream: newSocketStream(conn), engine: engine}
+	s.in.attempt, s.out.attempt, s.peek = s.tryRead, s.tryWrite, s.tryPeek
+	s.control(func(fd uintptr) { tuneSocket(int(fd), engine.timeouts.Load().Unresponsive) })
+	return s
+}
+
+func (s *tcpStream) WaitRead() error {
+	s.in.Lock()
+	defer s.in.Unlock()
+	s.woken, s.in.errno = false, 0
+	return s.result(&s.in, "read", s.raw.Read(s.peek))
+}
+
+func (s *tcpStream) tryPeek(fd uintptr) bool {
+	if s.woken {
+		s.in.errno = 0 // A false alarm is rare, and cheaper than a second look each time.
+		return true
+	}
+	s.woken = true
+	// The kernel reports a reset only once, so the error must go to the caller.
+	_, s.in.errno = receive(int(fd), s.peeked[:], unix.MSG_PEEK)
+	return s.hadInput()
+}
+
+func (s *tcpStream) hadInput() bool {
+	if s.in.errno == unix.EAGAIN {
+		s.streak = 0
+	}
+	return s.in.errno != unix.EAGAIN
+}
+
+func (s *tcpStream) Read(p []byte) (int, error) {
+	if len(p) == 0 {
+		return 0, nil
+	}
+	s.in.Lock()
+	defer s.in.Unlock()
+	s.in.buffer, s.in.done = p, 0
+	err := s.result(&s.in, "read", s.raw.Read(s.in.attempt))
+	if err == nil && s.in.done == 0 {
+		err = io.EOF
+	}
+	return s.in.done, err
+}
+
+func (s *tcpStream) tryRead(fd uintptr) bool {
+	if s.streak++; s.streak%longStreak == 0 {
+		// Only the monitor can preempt a reader that never waits, and poll the
+		// other sockets meanwhile. Any ordinary call wakes it.
+		_, _, _ = unix.Syscall(unix.SYS_GETPID, 0, 0, 0)
+	}
+	n, errno := receive(int(fd), s.in.buffer, 0)
+	if s.in.errno = errno; errno == 0 && n == 0 && s.dead.Load() {
+		s.in.errno = unix.ETIMEDOUT
+	} else if errno == 0 {
+		s.in.done = n
+		s.review(int(fd), &s.in, n)
+	}
+	return s.hadInput()
+}
+
+func (s *tcpStream) Write(p []byte) (int, error) {
+	s.out.Lock()
+	defer s.out.Unlock()
+	s.out.buffer, s.out.done, s.out.errno = p, 0, 0
+	err := s.result(&s.out, "write", s.raw.Write(s.out.attempt))
+	return s.out.done, err
+}
+
+func (s *tcpStream) tryWrite(fd uintptr) bool {
+	s.review(int(fd), &s.out, len(s.out.buffer)-s.out.done)
+	defer s.inspectSoon()
+	for t := &s.out; t.done < len(t.buffer); {
+		var n int
+		if n, t.errno = send(int(fd), t.buffer[t.done:], 0); t.errno != 0 {
+			return t.errno != unix.EAGAIN
+		}
+		t.done += n
+	}
+	return true
+}
+
+// result lets go of the caller's buffer, and gives the error that package net would.
+func (s *tcpStream) result(t *transfer, op string, pollErr error) error {
+	if t.buffer = nil; pollErr != nil || t.errno == 0 {
+		return pollErr
+	}
+	if s.dead.Load() {
+		t.errno = unix.ETIMEDOUT
+	}
+	return &net.OpError{Op: op, Net: "tcp", Err: os.NewSyscallError(op, t.errno)}
+}
+
+// review follows a read of n bytes, or comes before a write of that many.
+func (s *tcpStream) review(fd int, t *transfer, n int) {
+	if t.unreviewed += n; t.unreviewed < smallMove {
+		return
+	}
+	t.unreviewed = 0
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return
+	}
+	u, now := s.upkeepOf(fd), clock()
+	if t == &s.in {
+		u.receive.noteTraffic(n, now)
+		u.reviewReceive(fd, now)
+	} else {
+		u.send.noteTraffic(n, now)
+		u.reviewSend(fd, 0, max(n, smallMove), now)
+	}
+	if u.leased() {
+		s.schedule(true)
+	}
+}
+
+// upkeepOf needs mu.
+func (s *tcpStream) upkeepOf(fd int) *upkeep {
+	if s.upkeep == nil {
+		s.upkeep = newUpkeep(fd, s.engine.memory)
+	}
+	return s.upkeep
+}
+
+func (s *tcpStream) inspectSoon() {
+	if !s.scheduled.Load() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.schedule(false)
+	}
+}
+
+// schedule needs mu.
+func (s *tcpStream) schedule(busy bool) {
+	now := clock()
+	at := nextInspection(busy, s.engine.timeouts.Load().Unresponsive, now)
+	if s.closed || s.scheduled.Swap(true) && s.inspectAt <= at {
+		return
+	}
+	if s.inspectAt = at; s.timer == nil {
+		s.timer = time.AfterFunc(at-now, func() { s.control(s.inspect) })
+	} else {
+		s.timer.Reset(at - now)
+	}
+}
+
+func (s *tcpStream) inspect(descriptor uintptr) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.scheduled.Store(false) // First, so that a write which the inspection misses asks for another.
+	fd, unresponsive := int(descriptor), s.engine.timeouts.Load().Unresponsive
+	unsent := backedUp(fd, unresponsive)
+	switch {
+	case s.closed || !unsent && s.upkeep == nil:
+	case s.upkeepOf(fd).inspect(fd, 0, unsent, unresponsive, clock()):
+		s.dead.Store(true)
+		resetOnClose(fd)
+		shutdown(fd, unix.SHUT_RDWR) // That wakes the reader and the writer.
+	case unsent || s.upkeep.leased():
+		s.schedule(true)
+	}
+}
+
+func (s *tcpStream) CloseWrite() error {
+	defer s.inspectSoon()
+	return s.tcpConn.CloseWrite()
+}
+
+func (s *tcpStream) Close() error {
+	s.mu.Lock()
+	if s.closed = true; s.timer != nil {
+		s.timer.Stop()
+	}
+	if s.upkeep != nil {
+		s.upkeep.release()
+	}
+	s.mu.Unlock()
+	return s.tcpConn.Close()
+}

@@ -1,0 +1,18 @@
+//go:build !linux
+
+package pump
+
+import (
+	"errors"
+	"net"
+)
+
+// newTCPStream leaves the socket's buffers to the system, which keeps them small.
+func newTCPStream(conn *net.TCPConn, engine *Portable) Stream {
+	s, unresponsive := newSocketStream(conn), engine.timeouts.Load().Unresponsive
+	_ = conn.SetKeepAliveConfig(keepAlive(unresponsive)) // The next read reports a dead socket.
+	s.control(func(fd uintptr) { setUserTimeout(fd, unresponsive) })
+	return s
+}
+
+func (socketStream) WaitRead() error { return errors.ErrUnsupported }
