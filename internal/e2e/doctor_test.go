@@ -133,7 +133,7 @@ func TestDoctorTellsEachFaultApart(t *testing.T) {
 		"unknown SNI": {func(p *doctorPath) { p.host = "typo.example.com" }, "sni_route", "no route for the SNI typo.example.com", "--route typo.example.com="},
 		"by IP":       {func(p *doctorPath) { p.host = "127.0.0.1" }, "sni_route", "sends no SNI", "--route 127.0.0.1="},
 		"not allowed": {func(p *doctorPath) { p.config = "  allow_from: [10.0.0.0/8]" }, "sni_route", "source address", "allow_from"},
-		"hop down, peers held": {func(p *doctorPath) { p.backend = testkit.FreeAddr(p.t) },
+		"hop down, peers held": {func(p *doctorPath) { testkit.Slow(p.t); p.backend = testkit.FreeAddr(p.t) },
 			"sni_route", "The hop is down", "Start the hop"},
 		"hop down, peers refused": {func(p *doctorPath) { p.backend, p.config = testkit.FreeAddr(p.t), "timeouts: {backend_wait: 0s}" },
 			"sni_route", "the hop is down", "Start the hop"},

@@ -14,6 +14,7 @@ import (
 
 // startRelayMesh puts a relay before a real hop, and returns the URL that a node dials.
 func startRelayMesh(t *testing.T, front, back mesh.Protocol) (m *testkit.Mesh, gateway *testkit.Gateway, url string) {
+	t.Parallel()
 	var options mesh.Options
 	if back != mesh.WSS {
 		options.Listeners = []mesh.Protocol{back}
@@ -32,6 +33,7 @@ func startRelayMesh(t *testing.T, front, back mesh.Protocol) (m *testkit.Mesh, g
 }
 
 func TestRelayCarriesARealJob(t *testing.T) {
+	t.Parallel()
 	for legs, size := range map[[2]mesh.Protocol]int64{
 		{mesh.WSS, mesh.WSS}: 20 << 20, {mesh.WS, mesh.WSS}: 20 << 20, {mesh.WSS, mesh.TCP}: 20 << 20,
 		{mesh.WSS, mesh.TLS}: 1 << 20, {mesh.WSS, mesh.WS}: 1 << 20,
@@ -49,6 +51,7 @@ func TestRelayCarriesARealJob(t *testing.T) {
 }
 
 func TestRelayCarriesALargeRouteUpdate(t *testing.T) {
+	t.Parallel()
 	for _, back := range []mesh.Protocol{mesh.WSS, mesh.TCP} {
 		t.Run(string(back), func(t *testing.T) {
 			m, _, url := startRelayMesh(t, mesh.WSS, back)

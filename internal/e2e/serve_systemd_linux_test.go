@@ -14,6 +14,7 @@ import (
 
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/must"
+	"github.com/meshgate/meshgate/internal/testkit/process"
 )
 
 // serveManager is systemd's end of the notify socket.
@@ -173,7 +174,7 @@ func TestSystemdSocketActivateStartsTheGatewayForAPeer(t *testing.T) {
 	address := testkit.FreeAddr(t)
 	gateway := testkit.StartGatewayWith(t, testkit.GatewayOptions{
 		Args:   append(serveEchoRoute(t), "--listen", address),
-		Prefix: []string{testkit.Program(t, "systemd-socket-activate"), "--listen", address},
+		Prefix: []string{testkit.Program(t, "systemd-socket-activate"), "--listen", address, "--setenv", process.MarkVariable},
 		NoWait: true,
 	})
 	testkit.Eventually(t, "the socket to be bound", func() bool { return strings.Contains(gateway.Process.Log(), "Listening on") })

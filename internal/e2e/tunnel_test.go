@@ -161,6 +161,7 @@ func TestARefusedTunnelShowsInStatus(t *testing.T) {
 }
 
 func TestTunnelIsNoOpenProxy(t *testing.T) {
+	t.Parallel()
 	for _, transport := range []string{"quic", "tcp"} {
 		t.Run(transport, func(t *testing.T) {
 			r := newTunnelRig(t).start(transport, "")
@@ -238,6 +239,7 @@ func TestTunnelPeersAreHeldForTheirBackend(t *testing.T) {
 }
 
 func TestTunnelComesBackAfterTheGatewayRestarts(t *testing.T) {
+	t.Parallel()
 	restart := func(r *tunnelRig) {
 		r.gateway = testkit.StartGateway(r.t, "--config", r.gateway.ConfigFile)
 	}

@@ -22,6 +22,9 @@ func upgradeInstallScript(t *testing.T, link, script string) {
 // the next one works once the binary and the config are good again.
 func upgradeExpectHarmless(t *testing.T, spoil func(gateway *testkit.Gateway, link string), want string) {
 	t.Helper()
+	if want == "hung" {
+		testkit.Slow(t)
+	}
 	config := reloadRoutes(serveEcho(t, "127.0.0.1:0"), serveHost)
 	gateway, link := upgradeGateway(t, testkit.GatewayOptions{Config: config})
 	finish := serveStreams(t, gateway.Addr(), 2)

@@ -1,6 +1,7 @@
 package testkit
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -205,6 +206,9 @@ func (g *Gateway) Kill() {
 	signalled := g.Process.SignalDescendant(pid, os.Kill) == nil
 	g.Process.Kill()
 	g.awaitExit(pid, signalled)
+	if args, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid)); g.PIDFile != "" && strings.Contains(string(args), g.PIDFile) {
+		g.t.Errorf("process %d is left running, as it lacks the variable %s", pid, process.MarkVariable)
+	}
 	os.Remove(g.PIDFile)
 }
 

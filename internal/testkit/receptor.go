@@ -16,9 +16,10 @@ type Mesh struct {
 	t  testing.TB
 }
 
-// StartMesh starts a real hop and control node, or skips without receptor.
+// StartMesh starts a real hop and control node, or skips without receptor or under -short.
 func StartMesh(t testing.TB, options mesh.Options) *Mesh {
 	t.Helper()
+	Slow(t)
 	options.Receptor = Program(t, "receptor")
 	started, err := mesh.Start(options)
 	must.Succeed(t, err)

@@ -33,6 +33,14 @@ func Eventually(t testing.TB, what string, done func() bool) {
 	}
 }
 
+// Slow skips, under -short, a test that takes several seconds.
+func Slow(t testing.TB) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("skipped: too slow for -short")
+	}
+}
+
 // Program returns the path of an outside program, or skips the test. With
 // MESHGATE_TEST_REQUIRE_PROGRAMS=1 a missing program fails the test, except
 // for receptor, which no distribution packages.

@@ -46,6 +46,7 @@ type Cluster struct {
 // Start returns a cluster that is ready, and stops it when the test ends.
 func Start(t testing.TB) *Cluster {
 	t.Helper()
+	testkit.Slow(t)
 	etcd := testkit.Program(t, "etcd")
 	testkit.Program(t, "kube-apiserver")
 	cert := testkit.NewCA(t, "cluster").Node("kube-apiserver", "127.0.0.1")

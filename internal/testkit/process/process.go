@@ -12,6 +12,10 @@ import (
 	"strings"
 )
 
+// MarkVariable is how a process's descendants are recognised. A command that
+// clears the environment must be told to pass it on.
+const MarkVariable = "TESTKIT_LINEAGE"
+
 // Process is a running program, at the head of its own process group.
 type Process struct {
 	cmd     *exec.Cmd
@@ -51,7 +55,7 @@ func Start(cmd *exec.Cmd, logFile string) (*Process, error) {
 	cmd.Stdout, cmd.Stderr = log, log
 	isolate(cmd)
 
-	p := &Process{cmd: cmd, logFile: logFile, mark: "TESTKIT_LINEAGE=" + rand.Text(), done: make(chan struct{})}
+	p := &Process{cmd: cmd, logFile: logFile, mark: MarkVariable + "=" + rand.Text(), done: make(chan struct{})}
 	cmd.Env = append(cmd.Environ(), p.mark)
 	started := make(chan error)
 	go func() {
