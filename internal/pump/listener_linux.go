@@ -38,9 +38,7 @@ func (e *tuned) Listen(listener net.Listener, acceptor Acceptor) (Listener, erro
 	}
 	ln := &tunedListener{engine: e, acceptor: acceptor, tag: e.lastListenerID.Add(1), fd: fd}
 	tuneSocket(fd, e.unresponsiveTimeout())
-	if info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
-		ln.untuned.Store(int64(info.Unacked)) // For a listener, the length of its queue.
-	}
+	ln.untuned.Store(int64(tcpInfo(fd).Unacked)) // For a listener, the length of its queue.
 	e.listeners.Store(ln.tag, ln)
 	for _, l := range e.loops {
 		if err := ln.watch(l); err != nil {
@@ -51,11 +49,15 @@ func (e *tuned) Listen(listener net.Listener, acceptor Acceptor) (Listener, erro
 	return ln, nil
 }
 
-func duplicateListener(listener net.Listener) (fd int, err error) {
+func duplicateListener(listener net.Listener) (int, error) {
 	socket, ok := listener.(syscall.Conn)
 	if !ok {
 		return 0, fmt.Errorf("the listener on %s is a %T, not a socket", listener.Addr(), listener)
 	}
+	return duplicateSocket(socket)
+}
+
+func duplicateSocket(socket syscall.Conn) (fd int, err error) {
 	raw, err := socket.SyscallConn()
 	if err != nil {
 		return 0, err
@@ -160,10 +162,29 @@ func (ln *tunedListener) acceptOne(l *loop) (more bool) {
 	target.load.Add(1)
 	if target == l {
 		l.beginPair(fd, peer, ln.acceptor)
-	} else if !target.post(func() { target.beginPair(fd, peer, ln.acceptor) }) {
-		closeFD(fd)
+	} else {
+		target.postSocket(fd, peer, ln.acceptor)
 	}
 	return true
+}
+
+func (e *tuned) Serve(conn *net.TCPConn, acceptor Acceptor) error {
+	defer conn.Close()
+	fd, err := duplicateSocket(conn)
+	if err != nil {
+		return err
+	}
+	tuneSocket(fd, e.unresponsiveTimeout())
+	target := e.leastLoaded(e.loops[0])
+	target.load.Add(1)
+	target.postSocket(fd, AddrPort(conn.RemoteAddr()), acceptor)
+	return nil
+}
+
+func (l *loop) postSocket(fd int, peer netip.AddrPort, acceptor Acceptor) {
+	if !l.post(func() { l.beginPair(fd, peer, acceptor) }) {
+		closeFD(fd)
+	}
 }
 
 func (l *loop) beginPair(fd int, peer netip.AddrPort, acceptor Acceptor) {

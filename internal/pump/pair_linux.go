@@ -317,8 +317,8 @@ func (p *pair) abort(b *backlogs) uint64 {
 
 // end closes a pair that has ended by itself.
 func (p *pair) end(dropped uint64) {
-	p.release()
 	p.owner.Ended(p.ending, p.detail, dropped)
+	p.release()
 }
 
 // release closes the descriptors and nothing more, so a socket that another

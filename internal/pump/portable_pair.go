@@ -262,8 +262,8 @@ func (p *streamPair) Abort() uint64 {
 
 // end closes a pair that has ended by itself.
 func (p *streamPair) end(dropped uint64) {
-	p.release()
 	p.owner.Ended(p.ending, p.detail, dropped)
+	p.release()
 }
 
 func (p *streamPair) release() {

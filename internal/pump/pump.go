@@ -34,6 +34,9 @@ type Engine interface {
 // Movable is an engine whose pairs can move to another process.
 type Movable interface {
 	Engine
+	// Serve makes a pair of a socket that was accepted elsewhere, and takes it
+	// over even if it fails. The acceptor hears of it on the pair's turn.
+	Serve(*net.TCPConn, Acceptor) error
 	// Freeze stops all I/O and returns the pairs. The caller has every pair's
 	// turn until it calls thaw; with moved set, thaw lets the pairs go unharmed.
 	Freeze() (pairs []Frozen, thaw func(moved bool), err error)
@@ -71,7 +74,7 @@ type Owner interface {
 	Dialed(local netip.AddrPort, err error)
 	// Expired reports that the time given to SetDeadline has passed.
 	Expired()
-	// Ended reports that the pair has closed by itself. The detail may be nil.
+	// Ended reports that the pair is closing by itself. The detail may be nil.
 	// Dropped counts the bytes that came from one side and never reached the other.
 	Ended(ending Ending, detail error, dropped uint64)
 	// Tallies returns where the pair counts the bytes that it delivers.
@@ -101,6 +104,8 @@ type Pair interface {
 	Forward(prefix []byte)
 	// Detach, called from Received, ends the pair and yields the peer's socket.
 	Detach() (net.Conn, error)
+	// Sample describes one side's socket. It works during Ended too.
+	Sample(Side) Sample
 	// Abort makes the Close that must follow reset each side whose stream it cuts
 	// short, and returns how many bytes that drops.
 	Abort() (dropped uint64)

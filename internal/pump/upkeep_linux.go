@@ -35,8 +35,8 @@ func (u *upkeep) inspect(fd, held int, unsent bool, unresponsive time.Duration, 
 		u.liveness = liveness{}
 		return false
 	}
-	info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
-	return err == nil && u.isDead(info, unresponsive, now)
+	info := tcpInfo(fd)
+	return u.isDead(&info, unresponsive, now)
 }
 
 func (p *pair) upkeepOf(side Side) *upkeep {

@@ -1,0 +1,33 @@
+package pump
+
+import "time"
+
+// Sample is what is known of one socket at one moment. A field is zero where
+// the system or the stream cannot tell.
+type Sample struct {
+	Queues
+	// Held counts the bytes that were read from the socket and wait in the engine.
+	Held      int
+	RoundTrip time.Duration
+	// SinceData and SinceAck are the times since the other end last sent bytes,
+	// and last acknowledged anything.
+	SinceData, SinceAck time.Duration
+	// Retransmitted is part of Sent. Both count segments toward the other end.
+	Sent, Retransmitted uint32
+}
+
+// SampleOf samples a stream. It may be called from any goroutine.
+func SampleOf(stream Stream) Sample {
+	if sampler, ok := stream.(interface{ Sample() Sample }); ok {
+		return sampler.Sample()
+	}
+	return Sample{Queues: stream.Queues()}
+}
+
+func (p *streamPair) Sample(side Side) (s Sample) {
+	if p.conns[side] != nil {
+		s = SampleOf(p.conns[side])
+		s.Held = int(p.held[side].Load())
+	}
+	return s
+}
