@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/meshgate/meshgate/internal/pump"
+	"github.com/meshgate/meshgate/internal/timeout"
 )
 
 // handlerGrace is how long a handler has to take leave once it is told to stop.
@@ -31,9 +32,12 @@ type Conn struct {
 	// steering serialises Admit and DialBackend, and the connection's end.
 	steering sync.Mutex
 
+	// unacked belongs to watchSilence: what the kernel had yet to deliver at its last look.
+	unacked int
+
 	mu      sync.Mutex
-	backend net.Conn
-	timer   *time.Timer
+	backend pump.Stream
+	timer   *timeout.Timer
 	closed  bool
 }
 
@@ -178,8 +182,15 @@ func (c *connection) handOver(handler Handler, opening []byte) {
 }
 
 func (c *Conn) serve(ctx context.Context, cancel context.CancelCauseFunc, handler Handler) {
-	c.watchSilence()
-	stopWatching := context.AfterFunc(ctx, func() { c.after(handlerGrace, c.closeSockets) })
+	// If the hello itself was read late, the handshake still gets a moment.
+	timeouts, age := c.Timeouts(), time.Since(c.owner.started)
+	c.after(min(max(timeouts.Hello-age, timeout.Grace(age-timeouts.Hello)), timeouts.Idle), c.watchSilence)
+	stopWatching := context.AfterFunc(ctx, func() {
+		c.after(handlerGrace, func() {
+			c.abort(false)
+			c.closeSockets()
+		})
+	})
 	err := c.callHandler(ctx, handler)
 	stopWatching()
 
@@ -187,10 +198,10 @@ func (c *Conn) serve(ctx context.Context, cancel context.CancelCauseFunc, handle
 	cancel(net.ErrClosed)
 	c.steering.Lock()
 	defer c.steering.Unlock()
-	c.owner.finish(why)
 	if why.Reason == ReasonInternalError {
-		c.resetOnClose()
+		c.abort(true)
 	}
+	c.owner.finish(why)
 	c.closeSockets()
 }
 
@@ -203,15 +214,34 @@ func (c *Conn) callHandler(ctx context.Context, handler Handler) (err error) {
 	return handler.ServeConn(ctx, c)
 }
 
-// resetOnClose keeps a stream that is cut short from ending in a clean EOF.
-func (c *Conn) resetOnClose() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, socket := range []net.Conn{c.Conn, c.backend} {
-		if abortable, ok := socket.(interface{ SetLinger(int) error }); ok {
-			_ = abortable.SetLinger(0) // It fails only on a socket that is closed already.
+// abort makes the close that follows reset the sockets if that cuts a stream
+// short, or if always is set, and counts the bytes that are dropped.
+func (c *Conn) abort(always bool) {
+	queues := c.queues()
+	dropped := queues.Unsent + queues.Unread
+	if c.CountDropped(dropped); dropped > 0 || always {
+		for _, socket := range c.sockets() {
+			_ = socket.SetLinger(0) // It fails only on a socket that is closed already.
 		}
 	}
+}
+
+func (c *Conn) sockets() []pump.Stream {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.backend == nil {
+		return []pump.Stream{c.socket}
+	}
+	return []pump.Stream{c.socket, c.backend}
+}
+
+// queues adds up those of both sockets.
+func (c *Conn) queues() (sum pump.Queues) {
+	for _, socket := range c.sockets() {
+		q := socket.Queues()
+		sum = pump.Queues{Unread: sum.Unread + q.Unread, Unacked: sum.Unacked + q.Unacked, Unsent: sum.Unsent + q.Unsent}
+	}
+	return sum
 }
 
 // closeErrorOf prefers the handler's reason to the server's: a timeout may fall
@@ -243,18 +273,26 @@ func (c *Conn) watchSilence() {
 		c.watchAgain(min(timeouts.Hello-age, timeouts.Idle))
 	case left > 0:
 		c.watchAgain(min(left, time.Minute)) // A reload may shorten the timeout.
-	case open:
+	case open && !c.readerIsBusy():
 		owner.interrupt(&CloseError{Reason: ReasonIdle})
 	default:
 		c.watchAgain(timeouts.Idle)
 	}
 }
 
+// readerIsBusy reports whether a side may have taken bytes from the kernel's
+// queue since the last call.
+func (c *Conn) readerIsBusy() bool {
+	before := c.unacked
+	c.unacked = c.queues().Unacked
+	return c.unacked > 0 && c.unacked != before
+}
+
 func (c *Conn) watchAgain(wait time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !c.closed {
-		c.timer = time.AfterFunc(wait, c.watchSilence)
+		c.timer = timeout.AfterFunc(wait, c.watchSilence)
 	}
 }
 
@@ -266,7 +304,7 @@ func (c *Conn) after(wait time.Duration, task func()) {
 		c.timer.Stop()
 	}
 	if !c.closed {
-		c.timer = time.AfterFunc(wait, task)
+		c.timer = timeout.AfterFunc(wait, task)
 	}
 }
 

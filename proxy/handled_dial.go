@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/meshgate/meshgate/internal/pump"
+	"github.com/meshgate/meshgate/internal/timeout"
 	"github.com/meshgate/meshgate/proxy/internal/backend"
 )
 
@@ -107,7 +108,11 @@ func (c *Conn) dial(ctx context.Context, b *backend.Backend) (net.Conn, error) {
 	}()
 	defer func() { cancel(nil); <-watching }()
 
-	addrs, err := b.Resolve(ctx)
+	resolving, stop := timeout.Context(ctx, owner.dialTime())
+	addrs, err := b.Resolve(resolving)
+	if stop(); err != nil && isTimeout(context.Cause(resolving)) {
+		err = errDialTimeout
+	}
 	for _, addr := range addrs {
 		var socket net.Conn
 		if socket, err = dialWithin(ctx, owner.dialTime(), addr); err == nil {
@@ -122,10 +127,10 @@ func (c *Conn) dial(ctx context.Context, b *backend.Backend) (net.Conn, error) {
 }
 
 func dialWithin(ctx context.Context, limit time.Duration, addr netip.AddrPort) (net.Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, limit)
+	ctx, cancel := timeout.Context(ctx, limit)
 	defer cancel()
 	socket, err := pump.DialTCP(ctx, addr)
-	if isTimeout(err) {
+	if err != nil && isTimeout(context.Cause(ctx)) {
 		return nil, errDialTimeout
 	}
 	return socket, err
@@ -136,13 +141,12 @@ func isTimeout(err error) bool {
 }
 
 // greet sends any PROXY header on a dialled socket, and runs the handshake.
-func (c *Conn) greet(ctx context.Context, b *backend.Backend, socket net.Conn, handshake func(context.Context, net.Conn, string) error) (net.Conn, *CloseError) {
-	socket = c.owner.server.streams.Wrap(socket)
+func (c *Conn) greet(ctx context.Context, b *backend.Backend, dialed net.Conn, handshake func(context.Context, net.Conn, string) error) (net.Conn, *CloseError) {
+	socket := c.owner.server.streams.Wrap(dialed)
 	c.setBackend(socket)
-	deadline := time.Now().Add(c.Timeouts().BackendReply)
-	ctx, cancel := context.WithDeadline(ctx, deadline)
+	// Not a deadline on the socket, which would pass even if the reply is there to be read.
+	ctx, cancel := timeout.Context(ctx, c.Timeouts().BackendReply)
 	defer cancel()
-	_ = socket.SetDeadline(deadline)
 	stop := context.AfterFunc(ctx, func() { _ = socket.SetDeadline(time.Now()) })
 
 	conn := new(meter(socket, c.owner, pump.Peer, c.lastWrite))
@@ -165,13 +169,13 @@ func (c *Conn) greet(ctx context.Context, b *backend.Backend, socket net.Conn, h
 	if why, ok := errors.AsType[*CloseError](err); ok {
 		return nil, why
 	}
-	if isTimeout(err) {
+	if isTimeout(errors.Join(err, context.Cause(ctx))) {
 		return nil, c.owner.backendSilent(b)
 	}
 	return nil, &CloseError{ReasonNoBackend, fmt.Sprintf("the handshake with %s failed: %v", b.Address, err)}
 }
 
-func (c *Conn) setBackend(socket net.Conn) {
+func (c *Conn) setBackend(socket pump.Stream) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.backend != nil {

@@ -8,7 +8,7 @@ const (
 	maxPipes                    = 128
 	maxProbes, maxLookups       = 128, 16
 	// fixedDescriptors covers listeners, logs, refusals and the like.
-	fixedDescriptors = 40
+	fixedDescriptors = 32
 	// A look-up asks for IPv4 and IPv6 addresses at once, and there are two queues of them.
 	descriptorsPerLookup = 4
 )
@@ -31,8 +31,9 @@ func NewBudget(limit, loops int) Budget {
 	loops = min(loops, max(limit/64, 1))
 	pipes := min(limit/64, maxPipes)
 	probes, lookups := min(max(limit/32, 2), maxProbes), min(max(limit/128, 1), maxLookups)
-	sockets := max(limit-fixedDescriptors-2*loops-2*pipes-probes-descriptorsPerLookup*lookups, limit/3)
-	openingFloor := min(max(sockets/16, 2), 1024)
+	scrapes := min(max(limit/32, 8), 64) // What the metrics port keeps open.
+	sockets := max(limit-fixedDescriptors-scrapes-2*loops-2*pipes-probes-descriptorsPerLookup*lookups, limit/3)
+	openingFloor := min(max(sockets/32, 2), 1024)
 	return Budget{
 		Loops: loops, Pipes: pipes, Probes: probes, Lookups: lookups,
 		Connections: max((sockets-openingFloor)/2, 1), sockets: sockets,
