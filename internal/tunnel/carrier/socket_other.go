@@ -5,13 +5,9 @@ package carrier
 import (
 	"errors"
 	"net"
-	"syscall"
 )
 
 // Windows grants buffers of any size, so there is nothing to warn about.
 func bufferSizes(*net.UDPConn) (receive, send int, err error) { return 0, 0, errors.ErrUnsupported }
 
 func bufferFix() string { return "" }
-
-// PendingError cannot look ahead here: a reset is noticed by the next read.
-func PendingError(syscall.Conn) error { return nil }

@@ -32,12 +32,3 @@ func bufferFix() string {
 	}
 	return "sysctl -w kern.ipc.maxsockbuf=8441037"
 }
-
-// PendingError reports a reset that has arrived behind unread bytes.
-func PendingError(conn syscall.Conn) error {
-	code, err := socketOption(conn, syscall.SO_ERROR)
-	if err != nil || code == 0 {
-		return err
-	}
-	return syscall.Errno(code)
-}

@@ -140,24 +140,17 @@ func (s *Stream) explain(err error) error {
 	}
 }
 
-// WriteErr returns the error that a Write would, without writing.
-func (s *Stream) WriteErr() error {
+// Err reports a reset or the loss of the tunnel, without reading.
+func (s *Stream) Err() error {
 	err := s.tunnel.Err()
 	if err == nil {
 		err = s.quic.TryWriteAll(nil) // Unlike the stream's context, it sees a reset after CloseWrite.
 	}
-	if errors.Is(err, quic.ErrWouldBlock) {
-		return nil // The Write that is under way will hear of it.
+	// On ErrWouldBlock, the Write that is under way will hear of any failure.
+	if errors.Is(err, quic.ErrWouldBlock) || errors.Is(s.explain(err), errStreamClosed) {
+		return nil
 	}
 	return s.explain(err)
-}
-
-// Err reports a reset or the loss of the tunnel, without reading.
-func (s *Stream) Err() error {
-	if err := s.WriteErr(); !errors.Is(err, errStreamClosed) {
-		return err
-	}
-	return nil
 }
 
 // CloseWrite ends this direction after the bytes already written.

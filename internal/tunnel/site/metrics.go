@@ -3,6 +3,7 @@ package site
 import (
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/internal/tunnel"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
 )
@@ -20,7 +21,7 @@ type siteMetrics struct {
 	tunnel.Family
 	active               *prometheus.GaugeVec
 	connections, refused *prometheus.CounterVec
-	toGateway, toPeer    prometheus.Counter
+	bytes                pump.Tally
 	tunnels              prometheus.Counter
 }
 
@@ -48,7 +49,10 @@ func newSiteMetrics(u *uplink) *siteMetrics {
 	m.connections = m.Counters("connections_total", "Peers' connections that reached the gateway.", "transport", carrier.QUIC, transportTCP)
 	m.refused = m.Counters("refused_total", "Peers that were turned away.",
 		"reason", refusedBadRequest, refusedOverLimit, refusedBadCertificate, refusedNoGateway, refusedByGateway)
-	bytes := m.Counters("bytes_total", "Peers' bytes that were carried.", "direction")
-	m.toGateway, m.toPeer = bytes.WithLabelValues("to_gateway"), bytes.WithLabelValues("to_peer")
+	for from, direction := range [...]string{pump.Peer: "to_gateway", pump.Backend: "to_peer"} {
+		m.Members = append(m.Members, prometheus.NewCounterFunc(prometheus.CounterOpts{
+			Name: m.Prefix + "bytes_total", Help: "Peers' bytes that were carried.", ConstLabels: prometheus.Labels{"direction": direction},
+		}, func() float64 { return float64(m.bytes[from].Load()) }))
+	}
 	return m
 }

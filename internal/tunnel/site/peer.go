@@ -11,6 +11,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/internal/tunnel"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
 )
@@ -26,7 +27,8 @@ const (
 // servePeer carries one local connection from accept to close.
 func (s *Site) servePeer(ctx context.Context, peer *net.TCPConn) {
 	defer peer.Close()
-	defer context.AfterFunc(ctx, func() { peer.Close() })()
+	unwatch := context.AfterFunc(ctx, func() { peer.Close() })
+	defer unwatch()
 
 	_ = peer.SetDeadline(time.Now().Add(requestTimeout)) // On a closed socket, the read fails too.
 	asked, err := readRequest(peer)
@@ -49,6 +51,7 @@ func (s *Site) servePeer(ctx context.Context, peer *net.TCPConn) {
 		}
 	}
 	_ = peer.SetDeadline(time.Time{})
+	unwatch() // From here the pump decides how the peer is closed.
 	s.carry(ctx, peer, gateway, asked)
 }
 
@@ -73,7 +76,7 @@ func establish(peer net.Conn, early []byte) ([]byte, error) {
 	return early, nil
 }
 
-func (s *Site) carry(ctx context.Context, peer, gateway duplex, asked request) {
+func (s *Site) carry(ctx context.Context, peer, gateway net.Conn, asked request) {
 	transport := transportTCP
 	if _, tunnelled := gateway.(*carrier.Stream); tunnelled {
 		transport = carrier.QUIC
@@ -84,20 +87,34 @@ func (s *Site) carry(ctx context.Context, peer, gateway duplex, asked request) {
 	defer active.Dec()
 
 	started := time.Now()
-	local := &end{conn: peer, early: asked.early, counter: s.metrics.toGateway}
-	remote := &end{conn: gateway, counter: s.metrics.toPeer, onFirstRead: func(reply []byte) {
+	remote := &firstReply{Stream: s.engine.Wrap(gateway), see: func(reply []byte) {
 		if detail := explainAlert(reply); detail != "" {
 			s.report(peer, asked, refusedByGateway, detail)
 		}
 	}}
-	err := join(ctx, local, remote)
+	outcome := s.engine.Join(ctx, peer, remote, asked.early, &s.metrics.bytes)
 	attrs := append(peerAttrs(peer, asked), slog.String("transport", transport),
-		slog.Int64("bytes_to_gateway", local.forwarded), slog.Int64("bytes_to_peer", remote.forwarded),
+		slog.Uint64("bytes_to_gateway", outcome.Delivered[pump.Peer]), slog.Uint64("bytes_to_peer", outcome.Delivered[pump.Backend]),
 		slog.Duration("duration", time.Since(started).Round(time.Millisecond)))
-	if err != nil {
-		attrs = append(attrs, slog.String("detail", err.Error()))
+	if outcome.Detail != nil {
+		attrs = append(attrs, slog.String("detail", outcome.Detail.Error()))
 	}
 	s.log.LogAttrs(ctx, slog.LevelInfo, "connection closed", attrs...)
+}
+
+// firstReply shows the first bytes that come from the gateway to see.
+type firstReply struct {
+	pump.Stream
+	see func([]byte)
+}
+
+func (r *firstReply) Read(p []byte) (int, error) {
+	n, err := r.Stream.Read(p)
+	if n > 0 && r.see != nil {
+		r.see(p[:n])
+		r.see = nil
+	}
+	return n, err
 }
 
 // explainAlert says why the gateway refused, if its reply is one of its alerts.

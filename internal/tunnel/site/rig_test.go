@@ -70,6 +70,13 @@ func (j *journal) wait(t *testing.T, text string) {
 	testkit.Eventually(t, "the log to say "+text, func() bool { return strings.Contains(j.String(), text) })
 }
 
+// duplex is a TCP connection or a stream.
+type duplex interface {
+	net.Conn
+	CloseWrite() error
+	SetLinger(seconds int) error
+}
+
 // arrival is a connection that reached the gateway, either way.
 type arrival struct {
 	duplex

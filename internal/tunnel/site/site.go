@@ -16,7 +16,9 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/meshgate/meshgate/internal/budget"
 	"github.com/meshgate/meshgate/internal/certs"
+	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/internal/record"
 	"github.com/meshgate/meshgate/internal/tunnel"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
@@ -48,6 +50,7 @@ type Site struct {
 	gateway   string
 	transport string
 	uplink    *uplink
+	engine    *pump.Portable
 	log       *slog.Logger
 	record    *record.Record
 	metrics   *siteMetrics
@@ -79,7 +82,9 @@ func New(options Options, store *certs.Store, log *slog.Logger) (*Site, error) {
 	}
 	s := &Site{gateway: net.JoinHostPort(host, strconv.Itoa(int(port))), transport: options.Transport}
 	s.log = log.With("gateway", s.gateway)
-	s.record = record.New(s.log)
+	s.record, s.engine = record.New(s.log), pump.NewPortable(budget.New(0))
+	// The gateway's timeouts end a silent connection, so the site's are only a last resort.
+	s.engine.SetTimeouts(pump.Timeouts{Idle: 365 * 24 * time.Hour, HalfClose: time.Hour, Unresponsive: pump.DefaultUnresponsive})
 	s.uplink = newUplink(host, port, cmp.Or(options.ServerName, host), loaded, s.log)
 	s.metrics = newSiteMetrics(s.uplink)
 	s.uplink.opened = s.metrics.tunnels.Inc
@@ -111,6 +116,7 @@ func (s *Site) Collector() prometheus.Collector { return s.metrics }
 func (s *Site) Serve(ctx context.Context, listener *net.TCPListener) {
 	s.listening, _ = listener.Addr().(*net.TCPAddr)
 	defer s.record.Flush()
+	defer s.engine.Close()
 	var running sync.WaitGroup
 	defer running.Wait()
 	if s.transport != transportTCP {

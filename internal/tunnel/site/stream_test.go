@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -100,6 +101,26 @@ func TestAnAlertReachesAPeerThatIsStillSending(t *testing.T) {
 	})
 }
 
+func TestASlowReaderThatStillTalksGetsEveryByte(t *testing.T) {
+	eachTransport(t, func(t *testing.T, site *testSite) {
+		peer, far := site.connect()
+		download := randomText(3 << 20)
+		go func() {
+			if _, err := io.WriteString(far, download); err == nil && far.CloseWrite() == nil && far.transport != transportTCP {
+				far.Close() // Only a stream delivers its last bytes after this, whatever it is sent.
+			}
+		}()
+		var got strings.Builder
+		for err := error(nil); err == nil; time.Sleep(60 * time.Millisecond) {
+			_, _ = peer.Write([]byte("ack")) // The far end may be gone.
+			_, err = io.CopyN(&got, peer, 64<<10)
+		}
+		if got.String() != download {
+			t.Errorf("got %d bytes of %d", got.Len(), len(download))
+		}
+	})
+}
+
 // flood writes until the connection fails.
 func flood(t *testing.T, conn net.Conn) (written *atomic.Int64) {
 	written = new(atomic.Int64)
@@ -189,7 +210,8 @@ func TestClosingEitherEndDeliversTheLastBytes(t *testing.T) {
 	peer, far = site.connect()
 	must.Succeed(t, exchange(peer, far, 100))
 	go site.stop()
-	expectEnd(t, far, "", nil)
-	expectEnd(t, peer, "", nil)
+	// Bytes were moving a moment ago, so neither may take this for the end of the stream.
+	expectEnd(t, far, "", syscall.ECONNRESET)
+	expectEnd(t, peer, "", syscall.ECONNRESET)
 	testkit.Eventually(t, "the gateway to drop the tunnel", func() bool { return r.gauge("connections_active") == 0 })
 }

@@ -27,7 +27,7 @@ const (
 var errLoop = errors.New("--gateway leads back to --listen; if a hosts entry does that, give --gateway an address or another name")
 
 // reachGateway returns a stream or a TCP connection, as the transport allows.
-func (s *Site) reachGateway(ctx context.Context) (duplex, error) {
+func (s *Site) reachGateway(ctx context.Context) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, holdTime)
 	defer cancel()
 	switch s.transport {
@@ -41,7 +41,7 @@ func (s *Site) reachGateway(ctx context.Context) (duplex, error) {
 	}
 }
 
-func (s *Site) openStream(ctx context.Context, patience time.Duration) (duplex, error) {
+func (s *Site) openStream(ctx context.Context, patience time.Duration) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	opened, err := s.uplink.openStream(ctx)
@@ -52,7 +52,7 @@ func (s *Site) openStream(ctx context.Context, patience time.Duration) (duplex, 
 }
 
 // dialTCP tries until ctx ends, and reports whether it took more than one try.
-func (s *Site) dialTCP(ctx context.Context) (conn duplex, retried bool, err error) {
+func (s *Site) dialTCP(ctx context.Context) (conn net.Conn, retried bool, err error) {
 	dialer := net.Dialer{Timeout: carrier.HandshakeTimeout}
 	for ; ; retried = true {
 		dialled, dialErr := dialer.DialContext(ctx, "tcp", s.gateway)
@@ -92,7 +92,7 @@ func (s *Site) leadsBackHere(conn *net.TCPConn) bool {
 // reachEitherWay prefers the tunnel, because a connection keeps its transport
 // for life. It does not fall back from a certificate that is not trusted: the
 // site would then run unprotected until the day that its address changed.
-func (s *Site) reachEitherWay(ctx context.Context) (duplex, error) {
+func (s *Site) reachEitherWay(ctx context.Context) (net.Conn, error) {
 	last := s.fellBack.Load()
 	knownBlocked := last != nil && time.Since(*last) < fallbackMemory && !s.uplink.isUp()
 	patience := fallbackAfter
@@ -106,7 +106,7 @@ func (s *Site) reachEitherWay(ctx context.Context) (duplex, error) {
 
 	racing, cancel := context.WithCancel(ctx)
 	defer cancel()
-	lateStream := make(chan duplex, 1)
+	lateStream := make(chan net.Conn, 1)
 	go func() {
 		conn, err := s.openStream(racing, holdTime)
 		if err == nil {
