@@ -60,7 +60,7 @@ func (c *racingPeer) Close() error {
 func TestAnEOFDuringAWriteIsAFINOnlyIfTheWriteSawNoReset(t *testing.T) {
 	for failure, wantFIN := range map[error]bool{syscall.ECONNRESET: false, os.ErrDeadlineExceeded: true} {
 		engine := NewPortable(budget.New(0))
-		r := newRig(t, func() (Engine, error) { return engine, nil })
+		r := newRig(t, func(*budget.Budget) (Engine, error) { return engine, nil })
 		unused, _ := net.Pipe()
 		engine.Serve(&racingPeer{Conn: unused, failure: failure, writing: make(chan struct{}), hurried: make(chan struct{})}, r.Accepted)
 		backend := must.Get(r.backend.AcceptTCP())

@@ -8,6 +8,8 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/netip"
+	"runtime"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -25,26 +27,44 @@ const patience = time.Minute
 // rig is an engine that joins every peer to one backend after its first bytes.
 type rig struct {
 	engine  Engine
+	memory  *budget.Budget
 	front   string
 	backend *net.TCPListener
 	total   Tally
-	ended   chan Ending
+	// latest is the owner of the pair that connect made last.
+	latest atomic.Pointer[joiner]
+}
+
+type newEngine func(*budget.Budget) (Engine, error)
+
+func tunedEngine(loops, pipes int) newEngine {
+	return func(memory *budget.Budget) (Engine, error) { return NewTuned(loops, pipes, memory) }
+}
+
+func portableEngine(memory *budget.Budget) (Engine, error) { return NewPortable(memory), nil }
+
+// withNoRoom uses the budget up before the engine sees it.
+func withNoRoom(engine newEngine) newEngine {
+	return func(memory *budget.Budget) (Engine, error) {
+		_, limit := memory.Usage()
+		new(memory.Lease()).Force(limit)
+		return engine(memory)
+	}
 }
 
 // engines returns a constructor for each way in which bytes can be moved here.
-func engines() map[string]func() (Engine, error) {
-	all := map[string]func() (Engine, error){"portable": func() (Engine, error) { return NewPortable(budget.New(0)), nil }}
-	if probe, _ := NewTuned(1, 0, budget.New(0)); probe != nil {
-		probe.Close()
-		all["tuned"] = func() (Engine, error) { return NewTuned(2, 8, budget.New(0)) }
-		all["tuned without pipes"] = func() (Engine, error) { return NewTuned(1, 0, budget.New(0)) }
+func engines() map[string]newEngine {
+	all := map[string]newEngine{"portable": portableEngine, "portable with no room": withNoRoom(portableEngine)}
+	if runtime.GOOS == "linux" {
+		all["tuned"], all["tuned without pipes"], all["tuned with no room"] = tunedEngine(2, 8), tunedEngine(1, 0), withNoRoom(tunedEngine(1, 8))
 	}
 	return all
 }
 
-func newRig(t testing.TB, newEngine func() (Engine, error)) *rig {
+func newRig(t testing.TB, newEngine newEngine) *rig {
 	front := must.Get(ListenTCP("127.0.0.1:0"))
-	r := &rig{engine: must.Get(newEngine()), front: front.Addr().String(), ended: make(chan Ending, 64)}
+	r := &rig{memory: budget.New(256 << 20), front: front.Addr().String()}
+	r.engine = must.Get(newEngine(r.memory))
 	r.backend = must.Get(ListenTCP("127.0.0.1:0")).(*net.TCPListener)
 	listener := must.Get(r.engine.Listen(front, r))
 	listener.Open()
@@ -57,13 +77,40 @@ func newRig(t testing.TB, newEngine func() (Engine, error)) *rig {
 	return r
 }
 
-func (r *rig) Accepted(pair Pair, _ netip.AddrPort) Owner { return &joiner{rig: r, pair: pair} }
-func (r *rig) AcceptFailed(err error)                     { panic(err) }
+func (r *rig) Accepted(pair Pair, _ netip.AddrPort) Owner {
+	j := &joiner{rig: r, pair: pair, ended: make(chan Outcome, 1)}
+	r.latest.Store(j)
+	return j
+}
+
+func (r *rig) AcceptFailed(err error) { panic(err) }
 
 type joiner struct {
 	rig   *rig
 	pair  Pair
 	tally Tally
+	ended chan Outcome
+}
+
+func (j *joiner) Ended(ending Ending, detail error, dropped uint64) {
+	j.ended <- Outcome{Ending: ending, Detail: detail, Dropped: dropped}
+}
+
+// cut ends the pair as the end of a drain does.
+func (j *joiner) cut() {
+	j.pair.Do(func() {
+		j.ended <- Outcome{Dropped: j.pair.Abort()}
+		j.pair.Close(nil)
+	})
+}
+
+func (j *joiner) outcome() (Outcome, error) {
+	select {
+	case outcome := <-j.ended:
+		return outcome, nil
+	case <-time.After(patience):
+		return Outcome{}, errors.New("the pair did not end")
+	}
 }
 
 func (j *joiner) Received([]byte) {
@@ -80,10 +127,9 @@ func (j *joiner) Dialed(_ netip.AddrPort, err error) {
 	j.pair.Forward(nil)
 }
 
-func (j *joiner) PeerFinished()                          {}
-func (j *joiner) Expired()                               {}
-func (j *joiner) Ended(ending Ending, _ error, _ uint64) { j.rig.ended <- ending }
-func (j *joiner) Tallies() (own, shared *Tally)          { return &j.tally, &j.rig.total }
+func (j *joiner) PeerFinished()                 {}
+func (j *joiner) Expired()                      {}
+func (j *joiner) Tallies() (own, shared *Tally) { return &j.tally, &j.rig.total }
 
 // connect returns the two ends of a new pair, through which one byte has gone.
 func (r *rig) connect() (ends [2]*net.TCPConn) {
@@ -202,13 +248,12 @@ func (r *rig) exchange(scripts [2][]byte, stalls uint16, aborter int) error {
 	if err := running.Wait(); err != nil {
 		return err
 	}
-	select {
-	case ending := <-r.ended:
-		if aborter < 0 && ending != PeerClosed && ending != BackendClosed {
-			return fmt.Errorf("the pair's ending is %d", ending)
-		}
-	case <-time.After(patience):
-		return errors.New("the pair did not end")
+	outcome, err := r.latest.Load().outcome()
+	if err != nil {
+		return err
+	}
+	if aborter < 0 && (outcome.Ending != PeerClosed && outcome.Ending != BackendClosed || outcome.Dropped > 0) {
+		return fmt.Errorf("the pair's outcome is %+v", outcome)
 	}
 	for side, stream := range streams {
 		if counted := r.total[side].Load() - before[side]; aborter < 0 && counted != uint64(len(stream)) {

@@ -2,19 +2,21 @@ package pump
 
 import (
 	"bytes"
+	"context"
+	"errors"
 	"fmt"
 	"io"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/meshgate/meshgate/internal/budget"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
 func TestPairsSpreadOverTheLoops(t *testing.T) {
-	r := newRig(t, func() (Engine, error) { return NewTuned(4, 0, budget.New(0)) })
+	r := newRig(t, tunedEngine(4, 0))
 	for range 8 {
 		ends := r.connect()
 		defer ends[Peer].Close()
@@ -29,7 +31,7 @@ func TestPairsSpreadOverTheLoops(t *testing.T) {
 
 func TestStreamsThatOverflowARoundAllArrive(t *testing.T) {
 	const streams = 8
-	r := newRig(t, func() (Engine, error) { return NewTuned(1, streams, budget.New(0)) })
+	r := newRig(t, tunedEngine(1, streams))
 	var flows errgroup.Group
 	for i := range streams {
 		ends, stream := r.connect(), noise[i:]
@@ -67,5 +69,37 @@ func TestPipesAreCappedAndNeverReusedDirty(t *testing.T) {
 	first.held = 1
 	if pool.giveBack(first, 1); len(pool.idle) != 0 || pool.budget.Load() != 1 {
 		t.Fatalf("after a dirty pipe, %d are idle and %d may be made", len(pool.idle), pool.budget.Load())
+	}
+}
+
+func TestPingNoticesAStuckLoopButNotAFrozenOne(t *testing.T) {
+	r := newRig(t, tunedEngine(2, 0))
+	ping := func() error {
+		ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+		defer cancel()
+		return r.engine.Ping(ctx)
+	}
+	engine, stuck := r.engine.(*tuned), make(chan struct{})
+	engine.loops[1].post(func() { <-stuck })
+	if ping() == nil || ping() == nil || engine.loops[1].mailCount() > 2 {
+		t.Error("a stuck loop answered, or gathered pings")
+	}
+	close(stuck)
+	must.Succeed(t, r.engine.Ping(t.Context()))
+	_, thaw, err := engine.Freeze()
+	must.Succeed(t, errors.Join(err, ping()))
+	thaw(false)
+}
+
+func TestASocketAcceptedElsewhereIsServed(t *testing.T) {
+	r := newRig(t, tunedEngine(2, 0))
+	near, far := connected(t)
+	must.Succeed(t, r.engine.(Movable).Serve(far, r))
+	must.Get(near.Write([]byte("hello")))
+	must.Succeed(t, near.CloseWrite())
+	backend := must.Get(r.backend.AcceptTCP())
+	defer backend.Close()
+	if got, err := io.ReadAll(backend); string(got) != "hello" {
+		t.Errorf("the backend read %q (%v)", got, err)
 	}
 }

@@ -1,0 +1,138 @@
+package pump
+
+import (
+	"bytes"
+	"io"
+	"net"
+	"sync"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/meshgate/meshgate/internal/testkit/must"
+)
+
+// holds returns the memory that a pair's bytes take, in the kernel and in the engine.
+func (j *joiner) holds() (total int) {
+	done := make(chan struct{})
+	add := func(fd uintptr) {
+		info := socketMemory(int(fd))
+		total += int(info[unix.SK_MEMINFO_RMEM_ALLOC] + info[unix.SK_MEMINFO_WMEM_QUEUED])
+	}
+	j.pair.Do(func() {
+		defer close(done)
+		for side := range sides {
+			total += j.pair.Sample(side).Held
+			if p, ok := j.pair.(*pair); ok {
+				add(uintptr(p.legs[side].fd))
+			} else {
+				j.pair.(*streamPair).conns[side].(*tcpStream).control(add)
+			}
+		}
+	})
+	<-done
+	return total
+}
+
+func TestStalledStreamsKeepToTheBudgetAndLoseNothing(t *testing.T) {
+	const links, limit, own = 30, 16 << 20, 512 << 10
+	for name, newEngine := range map[string]newEngine{"tuned": tunedEngine(2, 64), "portable": portableEngine} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, newEngine)
+			r.memory.SetLimit(limit)
+			var ends [links][2]*net.TCPConn
+			var owners [links]*joiner
+			var stalling sync.WaitGroup
+			for i := range links {
+				ends[i], owners[i] = r.connect(), r.latest.Load()
+				for from := range sides {
+					_ = ends[i][from].SetReadBuffer(128 << 10)
+					_ = ends[i][from].SetWriteBuffer(128 << 10)
+					stalling.Go(func() { // It is fast first, so that the kernel grows its buffers.
+						go func() { _, _ = io.CopyN(io.Discard, ends[i][from.other()], 4<<20) }()
+						must.Get(ends[i][from].Write(noise[:4<<20]))
+						stall(ends[i][from])
+					})
+				}
+			}
+			stalling.Wait()
+			total := 0
+			for _, owner := range owners {
+				total += owner.holds()
+			}
+			used, _ := r.memory.Usage()
+			t.Logf("%d links hold %d KiB, of which %d KiB is leased", links, total>>10, used>>10)
+			if used == 0 || used > limit || total > int(used)+links*own {
+				t.Errorf("the links hold %d bytes, and the budget counts %d", total, used)
+			}
+
+			late := r.connect()
+			go func() { _, _ = late[Peer].Write(noise[:1<<20]); late[Peer].Close() }()
+			if got, err := io.ReadAll(late[Backend]); !bytes.Equal(got, noise[:1<<20]) {
+				t.Errorf("beside them, a new link carried %d bytes (%v)", len(got), err)
+			}
+			late[Backend].Close()
+			for i := range links {
+				ends[i][Peer].Close()
+				ends[i][Backend].Close()
+			}
+			must.Succeed(t, waitFor("the leases to come back", func() bool { used, _ := r.memory.Usage(); return used == 0 }))
+		})
+	}
+}
+
+func TestBuffersShrinkAtRestAndGrowAgain(t *testing.T) {
+	if !canUnpin() {
+		t.Skip("this kernel cannot give a buffer back to its own tuning")
+	}
+	near, _ := connected(t)
+	newSocketStream(near).control(func(descriptor uintptr) {
+		fd, now := int(descriptor), instant(time.Hour)
+		u := newUpkeep(fd, newRig(t, portableEngine).memory)
+		size := func() int { return option(fd, unix.SOL_SOCKET, unix.SO_RCVBUF) }
+		busy := func() {
+			u.receive.noteTraffic(moveSize, now)
+			u.reviewReceive(fd, now)
+			u.send.noteTraffic(moveSize, now)
+			u.reviewSend(fd, 0, moveSize, now)
+		}
+		u.unpinReceive(fd, 2<<20)
+		grown := size()
+		if busy(); grown < 1<<20 || u.receive.Size() != int64(grown-ownReceive) || u.allowance() != moveSize {
+			t.Errorf("a busy buffer of %d has a lease of %d, and moves of %d", grown, u.receive.Size(), u.allowance())
+		}
+		now += restTime
+		if u.inspect(fd, 0, false, time.Hour, now); u.leased() || size() > ownReceive {
+			t.Errorf("at rest, it is %d with a lease of %d", size(), u.receive.Size()+u.send.Size())
+		}
+		if busy(); size() < grown/2 || option(fd, unix.SOL_SOCKET, unix.SO_BUF_LOCK) != 0 {
+			t.Errorf("busy again, it is %d, where it was %d", size(), grown)
+		}
+	})
+}
+
+func TestOnlyASideThatStopsAnsweringIsDead(t *testing.T) {
+	const unresponsive = 45 * time.Second
+	for name, test := range map[string]struct {
+		info func(millis uint32) unix.TCPInfo
+		dead bool
+	}{
+		"answers rare probes": {func(ms uint32) unix.TCPInfo { return unix.TCPInfo{Last_ack_recv: ms % 120_000} }, false},
+		"lost one probe":      {func(ms uint32) unix.TCPInfo { return unix.TCPInfo{Probes: 1, Last_ack_recv: ms} }, false},
+		"answers, but drops": {func(ms uint32) unix.TCPInfo {
+			return unix.TCPInfo{Unacked: 1, Last_data_sent: ms + 1, Last_ack_recv: ms}
+		}, false},
+		"is slow":              {func(uint32) unix.TCPInfo { return unix.TCPInfo{Unacked: 9, Last_ack_recv: 900} }, false},
+		"answers no probe":     {func(ms uint32) unix.TCPInfo { return unix.TCPInfo{Probes: 3, Last_ack_recv: ms} }, true},
+		"acknowledges nothing": {func(ms uint32) unix.TCPInfo { return unix.TCPInfo{Unacked: 9, Last_ack_recv: ms} }, true},
+	} {
+		var l liveness
+		for age := time.Second; age < 10*time.Minute; age += time.Second {
+			info := test.info(uint32(age.Milliseconds()))
+			if dead := l.isDead(&info, unresponsive, time.Hour+age); dead != (test.dead && age >= unresponsive) {
+				t.Fatalf("a side that %s: after %s, dead is %t", name, age, dead)
+			}
+		}
+	}
+}
