@@ -100,7 +100,7 @@ func (s *Server) Load(stream fdstream.Stream, commit func() error) (int, error) 
 	s.backends.Restore(snapshot.Backends)
 	frozen := make([]pump.Frozen, len(snapshot.Connections))
 	for i := range frozen {
-		frozen[i] = pump.Frozen{State: snapshot.Connections[i].Pair, Sockets: snapshot.Connections[i].Sockets()}
+		frozen[i] = pump.Frozen{State: loadPair(&snapshot.Connections[i].Pair), Sockets: snapshot.Connections[i].Sockets()}
 	}
 	err = s.tuned.Adopt(frozen, func(i int, pair pump.Pair) pump.Owner { return s.restore(pair, &snapshot.Connections[i]) })
 	if err == nil {
@@ -115,54 +115,54 @@ func (s *Server) Load(stream fdstream.Stream, commit func() error) (int, error) 
 func (c *connection) export(pair pump.Frozen) handoff.Connection {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	record := handoff.Connection{
+	saved := handoff.Connection{
 		ID:              c.id,
 		StartedUnixNano: c.started.UnixNano(),
 		Peer:            c.peer,
 		SNI:             c.sni,
 		Bytes:           loadTally(&c.tally),
 		Plaintext:       c.plaintext,
-		Pair:            pair.State,
+		Pair:            savePair(&pair.State),
 	}
-	record.SetSockets(pair.Sockets)
+	saved.SetSockets(pair.Sockets)
 	if c.route != nil {
-		record.Route = c.route.Host
+		saved.Route = c.route.Host
 	}
 	if c.extra != nil {
-		record.Dialed = c.extra.dialed
+		saved.Dialed = c.extra.dialed
 	}
 	if c.doomed() {
-		record.DoomedFor = max(time.Since(c.extra.doomedAt), 1)
+		saved.DoomedFor = max(time.Since(c.extra.doomedAt), 1)
 	}
 	if c.stage == stageOpen {
-		record.Backend, record.BackendLocal = c.backend.Address, c.backendLocal
-		return record
+		saved.Backend, saved.BackendLocal = c.backend.Address, c.backendLocal
+		return saved
 	}
-	record.AwaitsProxyHeader, record.TrustForwardedFrom = c.setup.awaitsProxyHeader, c.setup.trustForwardedFrom
+	saved.AwaitsProxyHeader, saved.TrustForwardedFrom = c.setup.awaitsProxyHeader, c.setup.trustForwardedFrom
 	if since := c.setup.search.heldSince; !since.IsZero() {
-		record.HeldFor = max(time.Since(since), 1)
+		saved.HeldFor = max(time.Since(since), 1)
 	}
-	return record
+	return saved
 }
 
 // restore rebuilds a connection around an adopted pair. Limits do not apply:
 // it is already in.
-func (s *Server) restore(pair pump.Pair, record *handoff.Connection) *connection {
+func (s *Server) restore(pair pump.Pair, saved *handoff.Connection) *connection {
 	// Subtracting from now gives the start a monotonic reading again.
 	now := time.Now()
-	c := s.newConnection(pair, record.ID, record.Peer, now.Add(-now.Sub(time.Unix(0, record.StartedUnixNano))))
-	c.sni, c.plaintext = record.SNI, record.Plaintext
-	storeTally(&c.tally, record.Bytes)
-	c.setup.received = len(record.Pair.Pending[pump.Peer])
-	if record.Dialed.IsValid() {
-		c.extras().dialed = record.Dialed
+	c := s.newConnection(pair, saved.ID, saved.Peer, now.Add(-now.Sub(time.Unix(0, saved.StartedUnixNano))))
+	c.sni, c.plaintext = saved.SNI, saved.Plaintext
+	storeTally(&c.tally, saved.Bytes)
+	c.setup.received = len(saved.Pair.Pending[pump.Peer])
+	if saved.Dialed.IsValid() {
+		c.extras().dialed = saved.Dialed
 	}
-	if record.Route == "" {
-		c.setup.awaitsProxyHeader, c.setup.trustForwardedFrom = record.AwaitsProxyHeader, record.TrustForwardedFrom
+	if saved.Route == "" {
+		c.setup.awaitsProxyHeader, c.setup.trustForwardedFrom = saved.AwaitsProxyHeader, saved.TrustForwardedFrom
 		s.opening.Push(&c.setup.openingSeat)
 		s.opening.Weigh(&c.setup.openingSeat, c.setup.received)
 	} else {
-		c.restoreRouted(record, now)
+		c.restoreRouted(saved, now)
 	}
 	s.register(c)
 	c.review()
@@ -170,11 +170,11 @@ func (s *Server) restore(pair pump.Pair, record *handoff.Connection) *connection
 	return c
 }
 
-func (c *connection) restoreRouted(record *handoff.Connection, now time.Time) {
+func (c *connection) restoreRouted(saved *handoff.Connection, now time.Time) {
 	s, table := c.server, c.server.table.Load()
-	r := table.byHost[record.Route]
+	r := table.byHost[saved.Route]
 	if r == nil {
-		r = &route{Route: Route{Host: record.Route}}
+		r = &route{Route: Route{Host: saved.Route}}
 	}
 	s.gate.Readmit(c.peer.Addr())
 	c.mu.Lock()
@@ -183,21 +183,21 @@ func (c *connection) restoreRouted(record *handoff.Connection, now time.Time) {
 	if c.sni == r.Host {
 		c.sni = r.Host // Shared, where a copy would cost each connection.
 	}
-	if record.DoomedFor > 0 {
-		c.condemn(now.Add(-record.DoomedFor), table.timeouts.Drain)
+	if saved.DoomedFor > 0 {
+		c.condemn(now.Add(-saved.DoomedFor), table.timeouts.Drain)
 	}
-	if record.Pair.Forwarding {
-		c.stage, c.backend, c.backendLocal = stageOpen, s.backendAt(r, record.Backend), record.BackendLocal
+	if saved.Pair.Forwarding {
+		c.stage, c.backend, c.backendLocal = stageOpen, s.backendAt(r, saved.Backend), saved.BackendLocal
 		c.backend.Acquire()
 	}
 	c.mu.Unlock()
 
-	if record.Pair.Forwarding {
+	if saved.Pair.Forwarding {
 		c.endSetup()
 		return
 	}
-	if record.HeldFor > 0 && c.hold(r) == nil {
-		c.setup.search.heldSince = now.Add(-record.HeldFor)
+	if saved.HeldFor > 0 && c.hold(r) == nil {
+		c.setup.search.heldSince = now.Add(-saved.HeldFor)
 	}
 	c.wake()
 }
@@ -233,6 +233,20 @@ func (s *Server) restoreCounters(all []handoff.Counters) {
 		counters := s.record.Route(saved.Host)
 		counters.SetTotals(totals)
 		storeTally(&counters.Bytes, saved.Bytes)
+	}
+}
+
+func savePair(p *pump.State) handoff.Pair {
+	return handoff.Pair{
+		Paused: p.Paused, Forwarding: p.Forwarding, Pending: p.Pending, Uncounted: p.Uncounted,
+		Finished: p.Finished, Broken: p.Broken, Ending: uint8(p.Ending), Silence: p.Silence, DeadlineIn: p.DeadlineIn,
+	}
+}
+
+func loadPair(p *handoff.Pair) pump.State {
+	return pump.State{
+		Paused: p.Paused, Forwarding: p.Forwarding, Pending: p.Pending, Uncounted: p.Uncounted,
+		Finished: p.Finished, Broken: p.Broken, Ending: pump.Ending(p.Ending), Silence: p.Silence, DeadlineIn: p.DeadlineIn,
 	}
 }
 

@@ -4,36 +4,27 @@ import (
 	"errors"
 	"net/netip"
 	"time"
+
+	"github.com/meshgate/meshgate/proxy/internal/handoff"
 )
 
-// State is what real dials have taught about a backend, for a successor that
-// would otherwise learn it again at its peers' expense. Its field names are
-// part of the hand-off format.
-type State struct {
-	Address string
-	// Preferred is the address to keep to among those of a name.
-	Preferred netip.AddrPort
-	// Failure is empty while the backend is up.
-	Failure    string
-	DemotedFor time.Duration
-}
-
-// Export returns the state of each backend about which something is known.
-func (p *Pool) Export() (states []State) {
+// Export returns the state of each backend about which something is known, for a
+// successor that would otherwise learn it again at its peers' expense.
+func (p *Pool) Export() (states []handoff.Backend) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for address, b := range p.backends {
-		if state := b.export(); state != (State{Address: address}) {
+		if state := b.export(); state != (handoff.Backend{Address: address}) {
 			states = append(states, state)
 		}
 	}
 	return states
 }
 
-func (b *Backend) export() State {
+func (b *Backend) export() handoff.Backend {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	state := State{Address: b.Address, DemotedFor: max(time.Until(b.demotedUntil), 0)}
+	state := handoff.Backend{Address: b.Address, DemotedFor: max(time.Until(b.demotedUntil), 0)}
 	if b.named && len(b.addrs) > 0 {
 		state.Preferred = b.addrs[0]
 	}
@@ -44,7 +35,7 @@ func (b *Backend) export() State {
 }
 
 // Restore applies exported states to the backends that the pool has too.
-func (p *Pool) Restore(states []State) {
+func (p *Pool) Restore(states []handoff.Backend) {
 	p.mu.Lock()
 	backends := p.backends
 	p.mu.Unlock()
@@ -55,7 +46,7 @@ func (p *Pool) Restore(states []State) {
 	}
 }
 
-func (b *Backend) restore(state State) {
+func (b *Backend) restore(state handoff.Backend) {
 	b.mu.Lock()
 	b.demotedUntil = time.Now().Add(state.DemotedFor)
 	if b.named && state.Preferred.IsValid() {

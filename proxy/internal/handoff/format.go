@@ -1,4 +1,7 @@
-// Package handoff carries live connections to another process.
+// Package handoff is the format in which live connections pass to another
+// process. Its types are the format's own, so no change to the engine or the
+// proxy can alter it by accident. It travels on any fdstream.Stream: a socket to
+// a running process, or a spool that waits for the next one.
 //
 // The stream starts with "MGHO" and a 16-bit version. Frames follow, each a
 // 32-bit payload length, a 16-bit count of the descriptors attached to that
@@ -15,9 +18,6 @@ import (
 	"errors"
 	"net/netip"
 	"time"
-
-	"github.com/meshgate/meshgate/internal/pump"
-	"github.com/meshgate/meshgate/proxy/internal/backend"
 )
 
 // Snapshot is all that one process hands to the next.
@@ -25,7 +25,7 @@ type Snapshot struct {
 	LastID uint64
 	// Counters has an entry with an empty host for connections without a route.
 	Counters    []Counters
-	Backends    []backend.State
+	Backends    []Backend
 	Connections []Connection
 }
 
@@ -44,6 +44,40 @@ type Closes struct {
 	Count  uint64
 }
 
+// Backend is what dials have taught about one backend.
+type Backend struct {
+	Address string
+	// Preferred is the address to keep to among those of a name.
+	Preferred netip.AddrPort
+	// Failure is empty while the backend is up.
+	Failure    string
+	DemotedFor time.Duration
+}
+
+// Every array of two has the peer's element first.
+const peer, backend = 0, 1
+
+// lastEnding is the highest value of [Pair.Ending].
+const lastEnding = 5
+
+// Pair is the state of a connection's sockets.
+type Pair struct {
+	// Paused means that the hello is whole, and Forwarding that a backend has been reached.
+	Paused, Forwarding bool
+	// Pending holds the bytes read from each side and not yet delivered.
+	Pending [2][]byte
+	// Uncounted is what remains of a PROXY header at the start of the peer's pending bytes.
+	Uncounted int
+	// Finished says whose FIN has been passed on, and Broken whose socket failed.
+	Finished, Broken [2]bool
+	// Ending is the first sign of the end: none, the peer's FIN, the backend's,
+	// the peer's reset, the backend's, or silence.
+	Ending  uint8
+	Silence time.Duration
+	// DeadlineIn is zero if the connection's stage has no deadline.
+	DeadlineIn time.Duration
+}
+
 // Connection is one passthrough connection, at any stage.
 type Connection struct {
 	ID                         uint64
@@ -55,9 +89,10 @@ type Connection struct {
 	AwaitsProxyHeader, Plaintext bool
 	TrustForwardedFrom           []netip.Prefix
 	// HeldFor is how long the peer has waited for a backend, and DoomedFor how
-	// long it has outlived its route. Zero means that it has not.
+	// long it has been draining since the configuration stopped admitting it.
+	// Zero means that it has not.
 	HeldFor, DoomedFor time.Duration
-	Pair               pump.State
+	Pair               Pair
 
 	// sockets travel beside the payload, the peer's first.
 	sockets []int
@@ -83,11 +118,11 @@ func (c *Connection) check() error {
 	switch {
 	case pair.Paused && pair.Forwarding, routed != (c.Route != ""), pair.Forwarding != (c.Backend != ""):
 		return errors.New("its stage and its route disagree")
-	case pair.Uncounted < 0 || pair.Uncounted > len(pair.Pending[pump.Peer]):
+	case pair.Uncounted < 0 || pair.Uncounted > len(pair.Pending[peer]):
 		return errors.New("its prefix is longer than its pending bytes")
-	case pair.Ending > pump.Idle, pair.Silence < 0, pair.DeadlineIn < 0:
+	case pair.Ending > lastEnding, pair.Silence < 0, pair.DeadlineIn < 0:
 		return errors.New("a value is out of range")
-	case !pair.Forwarding && (len(pair.Pending[pump.Backend]) > 0 || pair.Finished != [2]bool{} || pair.Broken != [2]bool{}):
+	case !pair.Forwarding && (len(pair.Pending[backend]) > 0 || pair.Finished != [2]bool{} || pair.Broken != [2]bool{}):
 		return errors.New("it has the state of an open connection, but no backend")
 	}
 	return nil

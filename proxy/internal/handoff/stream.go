@@ -10,7 +10,6 @@ import (
 	"slices"
 
 	"github.com/meshgate/meshgate/internal/fdstream"
-	"github.com/meshgate/meshgate/internal/pump"
 )
 
 const (
@@ -26,44 +25,44 @@ const (
 )
 
 // Write sends a snapshot. The descriptors stay open here.
-func Write(link fdstream.Stream, snapshot Snapshot) error {
-	if _, err := link.Write(binary.BigEndian.AppendUint16([]byte(magic), version)); err != nil {
+func Write(stream fdstream.Stream, snapshot Snapshot) error {
+	if _, err := stream.Write(binary.BigEndian.AppendUint16([]byte(magic), version)); err != nil {
 		return err
 	}
 	var payload bytes.Buffer // Shared by the frames, as fresh memory is much of the pause.
-	if err := writeBatch(link, &payload, Snapshot{LastID: snapshot.LastID}); err != nil {
+	if err := writeBatch(stream, &payload, Snapshot{LastID: snapshot.LastID}); err != nil {
 		return err
 	}
 	for counters := range slices.Chunk(snapshot.Counters, maxFrameCounters) {
-		if err := writeBatch(link, &payload, Snapshot{Counters: counters}); err != nil {
+		if err := writeBatch(stream, &payload, Snapshot{Counters: counters}); err != nil {
 			return err
 		}
 	}
 	for backends := range slices.Chunk(snapshot.Backends, maxFrameBackends) {
-		if err := writeBatch(link, &payload, Snapshot{Backends: backends}); err != nil {
+		if err := writeBatch(stream, &payload, Snapshot{Backends: backends}); err != nil {
 			return err
 		}
 	}
 	for rest := snapshot.Connections; len(rest) > 0; {
 		n := batchLength(rest)
-		if err := writeBatch(link, &payload, Snapshot{Connections: rest[:n]}); err != nil {
+		if err := writeBatch(stream, &payload, Snapshot{Connections: rest[:n]}); err != nil {
 			return err
 		}
 		rest = rest[n:]
 	}
-	_, err := link.Write(make([]byte, frameHeaderSize))
+	_, err := stream.Write(make([]byte, frameHeaderSize))
 	return err
 }
 
 func batchLength(connections []Connection) (n int) {
 	for size := 0; n < min(len(connections), fdstream.MaxSockets/2) && size < batchBytes; n++ {
 		pending := &connections[n].Pair.Pending
-		size += len(pending[pump.Peer]) + len(pending[pump.Backend])
+		size += len(pending[peer]) + len(pending[backend])
 	}
 	return n
 }
 
-func writeBatch(link fdstream.Stream, payload *bytes.Buffer, batch Snapshot) error {
+func writeBatch(stream fdstream.Stream, payload *bytes.Buffer, batch Snapshot) error {
 	payload.Reset()
 	if err := gob.NewEncoder(payload).Encode(batch); err != nil {
 		return err
@@ -73,17 +72,17 @@ func writeBatch(link fdstream.Stream, payload *bytes.Buffer, batch Snapshot) err
 		sockets = append(sockets, batch.Connections[i].sockets...)
 	}
 	header := binary.BigEndian.AppendUint32(nil, uint32(payload.Len()))
-	if err := link.WriteSockets(binary.BigEndian.AppendUint16(header, uint16(len(sockets))), sockets); err != nil {
+	if err := stream.WriteSockets(binary.BigEndian.AppendUint16(header, uint16(len(sockets))), sockets); err != nil {
 		return err
 	}
-	_, err := link.Write(payload.Bytes())
+	_, err := stream.Write(payload.Bytes())
 	return err
 }
 
 // Read receives a snapshot, and nothing past its end. If it fails, it closes
 // the descriptors that it has received.
-func Read(link fdstream.Stream) (Snapshot, error) {
-	if err := readPreamble(link); err != nil {
+func Read(stream fdstream.Stream) (Snapshot, error) {
+	if err := readPreamble(stream); err != nil {
 		return Snapshot{}, err
 	}
 	var whole Snapshot
@@ -91,11 +90,11 @@ func Read(link fdstream.Stream) (Snapshot, error) {
 	var connections [][]Connection // Joined once, as growing a slice this large is slow.
 	var payload bytes.Buffer
 	for {
-		batch, sockets, err := readBatch(link, &payload)
+		batch, sockets, err := readBatch(stream, &payload)
 		received = append(received, sockets...)
 		if err != nil {
 			for _, socket := range received {
-				link.CloseSocket(socket)
+				stream.CloseSocket(socket)
 			}
 			return Snapshot{}, err
 		}
@@ -110,9 +109,9 @@ func Read(link fdstream.Stream) (Snapshot, error) {
 	}
 }
 
-func readPreamble(link fdstream.Stream) error {
+func readPreamble(stream fdstream.Stream) error {
 	var preamble [len(magic) + 2]byte
-	if _, err := io.ReadFull(link, preamble[:]); err != nil {
+	if _, err := io.ReadFull(stream, preamble[:]); err != nil {
 		return err
 	}
 	if string(preamble[:len(magic)]) != magic {
@@ -125,9 +124,9 @@ func readPreamble(link fdstream.Stream) error {
 }
 
 // readBatch returns a nil batch at the end of the stream.
-func readBatch(link fdstream.Stream, payload *bytes.Buffer) (batch *Snapshot, sockets []int, err error) {
+func readBatch(stream fdstream.Stream, payload *bytes.Buffer) (batch *Snapshot, sockets []int, err error) {
 	var header [frameHeaderSize]byte
-	if sockets, err = link.ReadSockets(header[:]); err != nil {
+	if sockets, err = stream.ReadSockets(header[:]); err != nil {
 		return nil, sockets, err
 	}
 	size, announced := binary.BigEndian.Uint32(header[:]), int(binary.BigEndian.Uint16(header[4:]))
@@ -141,7 +140,7 @@ func readBatch(link fdstream.Stream, payload *bytes.Buffer) (batch *Snapshot, so
 	}
 	payload.Grow(int(size))
 	encoded := payload.AvailableBuffer()[:size]
-	if _, err := io.ReadFull(link, encoded); err != nil {
+	if _, err := io.ReadFull(stream, encoded); err != nil {
 		return nil, sockets, err
 	}
 	batch = &Snapshot{}

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/meshgate/meshgate/internal/fdstream"
-	"github.com/meshgate/meshgate/internal/pump"
 )
 
 // tape is a link in memory. It numbers the descriptors that each header announces.
@@ -56,19 +55,19 @@ func version1() Snapshot {
 				ID: 70, StartedUnixNano: 1_700_000_000_000_000_000, Peer: addr("[2001:db8::9]:4000"), Dialed: addr("203.0.113.7:443"),
 				BackendLocal: addr("10.0.0.2:50000"), SNI: "Mesh.example.com", Route: "mesh.example.com", Backend: "hop:27199",
 				Bytes: [2]uint64{305, 4}, DoomedFor: time.Second, sockets: []int{1, 2},
-				Pair: pump.State{
+				Pair: Pair{
 					Forwarding: true, Pending: [2][]byte{[]byte("up"), []byte("down")}, Uncounted: 1,
-					Finished: [2]bool{false, true}, Broken: [2]bool{true, false}, Ending: pump.BackendClosed, Silence: 3 * time.Second,
+					Finished: [2]bool{false, true}, Broken: [2]bool{true, false}, Ending: 2, Silence: 3 * time.Second,
 				},
 			},
 			{
 				ID: 71, Peer: addr("198.51.100.9:1"), Route: "*", HeldFor: 2 * time.Second, sockets: []int{3},
-				Pair: pump.State{Paused: true, Pending: [2][]byte{[]byte("hello")}, DeadlineIn: 28 * time.Second},
+				Pair: Pair{Paused: true, Pending: [2][]byte{[]byte("hello")}, DeadlineIn: 28 * time.Second},
 			},
 			{
 				ID: 72, Peer: addr("10.0.0.9:1"), AwaitsProxyHeader: true, Plaintext: true, sockets: []int{4},
 				TrustForwardedFrom: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")},
-				Pair:               pump.State{Pending: [2][]byte{[]byte("PROX")}, DeadlineIn: time.Second},
+				Pair:               Pair{Pending: [2][]byte{[]byte("PROX")}, DeadlineIn: time.Second},
 			},
 		},
 	}
@@ -94,7 +93,7 @@ func TestLargeSnapshotsSpanFrames(t *testing.T) {
 	for i := range 300 {
 		c := Connection{ID: uint64(i), sockets: []int{i + 1}}
 		if i >= 280 {
-			c.Pair.Pending[pump.Peer] = make([]byte, 1<<20)
+			c.Pair.Pending[peer] = make([]byte, 1<<20)
 		}
 		want.Connections = append(want.Connections, c)
 	}
