@@ -7,6 +7,7 @@
 package metrics
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"sync/atomic"
@@ -29,6 +30,8 @@ type Options struct {
 	Stats func() proxy.Stats
 	// Version labels meshgate_build_info.
 	Version string
+	// Healthy answers /healthz, which fails with its error. Nil means always healthy.
+	Healthy func(context.Context) error
 	// Ready answers /readyz. Nil means always ready.
 	Ready func() bool
 	// CertificateExpiries returns the expiry of each certificate in use, by file.
@@ -57,7 +60,13 @@ func NewExporter(options Options) *Exporter {
 		ErrorHandling:       promhttp.ContinueOnError,
 		MaxRequestsInFlight: maxConcurrentScrapes,
 	}))
-	e.mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
+	e.mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, r *http.Request) {
+		if options.Healthy != nil {
+			if err := options.Healthy(r.Context()); err != nil {
+				http.Error(w, err.Error(), http.StatusServiceUnavailable)
+				return
+			}
+		}
 		_, _ = fmt.Fprintln(w, "ok")
 	})
 	e.mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {

@@ -50,6 +50,7 @@ func (g *gateway) exportMetrics() error {
 	g.admin.exporter = metrics.NewExporter(metrics.Options{
 		Stats:               g.proxy.Stats,
 		Version:             g.options.Version,
+		Healthy:             g.checkLoops,
 		Ready:               func() bool { return g.ready.Load() && g.signals.stop.Err() == nil },
 		CertificateExpiries: g.certs.Expiries,
 	})

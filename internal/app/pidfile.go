@@ -3,7 +3,6 @@ package app
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -21,15 +20,31 @@ func writePIDFile(path string, pid int) error {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return fmt.Errorf("--pid-file %s: it is not a regular file", path)
 	}
-	err := replaceFile(path, pidLine(pid))
-	if errors.Is(err, fs.ErrPermission) {
-		// The file may have been made for this user in a folder that is not theirs.
-		err = os.WriteFile(path, []byte(pidLine(pid)), 0o644)
+	// The folder may be another user's or read-only, or its disk may be full.
+	// None of those stops a file that exists from being written over.
+	if replaceFile(path, pidLine(pid)) == nil {
+		return nil
 	}
-	if err != nil {
+	if err := overwriteFile(path, pidLine(pid)); err != nil {
+		// A stale ID may soon be a stranger's, so no ID is better.
+		if os.Remove(path) != nil {
+			_ = os.Truncate(path, 0) // Nothing else is left to try.
+		}
 		return fmt.Errorf("--pid-file %s: %w", path, err)
 	}
 	return nil
+}
+
+// overwriteFile does not truncate first, which would give the file's block back to a full disk.
+func overwriteFile(path, text string) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o644)
+	if err != nil {
+		return err
+	}
+	if _, err = file.WriteString(text); err == nil {
+		err = file.Truncate(int64(len(text)))
+	}
+	return errors.Join(err, file.Close())
 }
 
 func replaceFile(path, text string) error {

@@ -149,14 +149,16 @@ func (g *gateway) takeOver(predecessor *upgrade.Predecessor) error {
 	// The old process names this one too, but it may have died.
 	g.notifyMainPID(os.Getpid())
 	predecessor.AwaitRelease()
-	g.updatePIDFile(os.Getpid())
+	_ = g.updatePIDFile(os.Getpid()) // The old process tells whoever asked for the upgrade.
 	return nil
 }
 
-func (g *gateway) updatePIDFile(pid int) {
-	if err := writePIDFile(g.flags.PIDFile, pid); err != nil {
+func (g *gateway) updatePIDFile(pid int) error {
+	err := writePIDFile(g.flags.PIDFile, pid)
+	if err != nil {
 		g.log.Error("the pid file does not name the new process", "error", err)
 	}
+	return err
 }
 
 func (g *gateway) announceReady() {

@@ -1,12 +1,25 @@
 package app
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"time"
 
 	"github.com/coreos/go-systemd/v22/daemon"
 )
+
+// loopTimeout is far above a busy loop's round, and below the chart's timeout for a probe.
+const loopTimeout = 3 * time.Second
+
+var errLoopStuck = fmt.Errorf("an event loop has not answered for %s, so its links carry nothing", loopTimeout)
+
+// checkLoops is the gateway's health, for the watchdog and for /healthz.
+func (g *gateway) checkLoops(ctx context.Context) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, loopTimeout, errLoopStuck)
+	defer cancel()
+	return g.proxy.Ping(ctx)
+}
 
 // notify does nothing unless a service manager has set NOTIFY_SOCKET.
 func (g *gateway) notify(state string) {
@@ -42,8 +55,12 @@ func (g *gateway) feedWatchdog() {
 		ticker := time.NewTicker(max(interval/3, time.Millisecond))
 		defer ticker.Stop()
 		for !g.replaced.Load() {
-			g.proxy.Stats()
-			g.notify(daemon.SdNotifyWatchdog)
+			g.proxy.Stats() // It hangs if one of the proxy's locks is never released.
+			if err := g.checkLoops(context.Background()); err != nil {
+				g.log.Error("systemd's watchdog is not fed", "error", err)
+			} else {
+				g.notify(daemon.SdNotifyWatchdog)
+			}
 			select {
 			case <-ticker.C:
 			case <-g.closing:

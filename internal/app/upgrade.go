@@ -31,7 +31,7 @@ func (g *gateway) upgrade() (string, error) {
 	g.notifyMainPID(successor.PID)
 	// Whoever sees the pid file change must get the new process's answers.
 	g.admin.stopAccepting(g.signals.abort)
-	g.updatePIDFile(successor.PID)
+	pidFileErr := g.updatePIDFile(successor.PID)
 
 	var relayed, tunnelled int
 	for _, conn := range g.proxy.Connections() {
@@ -52,6 +52,9 @@ func (g *gateway) upgrade() (string, error) {
 	if relayed+tunnelled > 0 {
 		message += fmt.Sprintf("\n%s and %s cannot move: the old process closes them, and their peers will redial",
 			count(relayed, "relay connection"), count(tunnelled, "tunnel connection"))
+	}
+	if pidFileErr != nil {
+		return "", fmt.Errorf("%s\nbut the pid file does not name the new process: %w", message, pidFileErr)
 	}
 	return message, nil
 }

@@ -29,6 +29,10 @@ if [ -z "$upgrading" ]; then
 	echo "Put your routes in /etc/meshgate/meshgate.yaml, then run: systemctl enable --now meshgate"
 elif [ -S "$socket" ]; then
 	# Never fall back to a restart: it would cut the links that are still being served.
-	"$root/usr/bin/meshgate" upgrade --control-socket "$socket" ||
-		echo "meshgate is installed, but the old version still serves. Mend the cause, then run: meshgate upgrade" >&2
+	outcome=$("$root/usr/bin/meshgate" upgrade --control-socket "$socket" 2>&1) || true
+	echo "$outcome"
+	case $outcome in
+	*"upgraded to meshgate"*) ;;
+	*) echo "meshgate is installed, but the old version still serves. Mend the cause, then run: meshgate upgrade" >&2 ;;
+	esac
 fi
