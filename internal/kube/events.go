@@ -22,17 +22,25 @@ const (
 	maxNoticesPerObject = 10
 )
 
-// eventWriter logs each notice once, and keeps a Warning Event for it.
+// The types of Event.
+const (
+	eventWarning = "Warning"
+	eventNormal  = "Normal"
+)
+
+// eventWriter makes an Event of each notice. A Warning is also logged once,
+// and its Event is kept from expiring.
 type eventWriter struct {
 	*writer[notice]
-	client *client
+	client    *client
+	eventType string
 	// logged belongs to the caller of set, and written to run.
 	logged  map[notice]bool
 	written map[notice]time.Time
 }
 
-func newEventWriter(c *client, logger *slog.Logger) *eventWriter {
-	return &eventWriter{writer: newWriter[notice](logger, "cannot write kubernetes Events; retrying"), client: c}
+func newEventWriter(c *client, logger *slog.Logger, eventType string) *eventWriter {
+	return &eventWriter{writer: newWriter[notice](logger, "cannot write kubernetes Events; retrying"), client: c, eventType: eventType}
 }
 
 func (w *eventWriter) set(notices []notice) {
@@ -42,7 +50,7 @@ func (w *eventWriter) set(notices []notice) {
 		if counts[n.about]++; counts[n.about] > maxNoticesPerObject {
 			continue
 		}
-		if !w.logged[n] {
+		if !w.logged[n] && w.eventType == eventWarning {
 			w.logger.Warn("kubernetes object needs attention", "object", n.about.String(), "cause", n.reason, "detail", n.message)
 		}
 		logged[n], kept = true, append(kept, n)
@@ -57,7 +65,7 @@ func (w *eventWriter) pass(ctx context.Context, notices []notice) (failure error
 	written := make(map[notice]time.Time, len(notices))
 	refused := map[string]bool{}
 	for _, n := range notices {
-		if when := w.written[n]; time.Since(when) < eventRefresh {
+		if when, done := w.written[n]; done && (w.eventType == eventNormal || time.Since(when) < eventRefresh) {
 			written[n] = when
 		} else if !refused[n.about.Namespace] {
 			err := w.write(ctx, func(ctx context.Context) error { return w.record(ctx, n) })
@@ -94,7 +102,7 @@ type event struct {
 func (w *eventWriter) record(ctx context.Context, n notice) error {
 	now := time.Now().UTC().Format(time.RFC3339)
 	e := event{
-		APIVersion: "v1", Kind: "Event", About: n.about, Type: "Warning", Reason: n.reason, Message: n.message,
+		APIVersion: "v1", Kind: "Event", About: n.about, Type: w.eventType, Reason: n.reason, Message: n.message,
 		Reporter: component, Count: 1, First: now, Last: now,
 	}
 	e.Metadata.Name, e.Source.Component = eventName(n), component

@@ -96,7 +96,7 @@ var hops = []manifest{
 }
 
 var decoders = map[string]func([]byte) item{
-	meshKind: decodeMeshIngress, "IngressRouteTCP": decodeIngressRouteTCP, "Route": decodeRoute,
+	meshKind: decodeMeshIngress, controllerMeshKind: decodeMeshIngress, "IngressRouteTCP": decodeIngressRouteTCP, "Route": decodeRoute,
 	"Service": decodeService, "EndpointSlice": decodeEndpointSlice,
 	"Ingress": func(data []byte) item { return decodeIngress(data, []string{"nginx"}) },
 }

@@ -32,7 +32,7 @@ func collectGuards(all, wanted []*object) guards {
 		g.addRestrictions(o)
 	}
 	for _, o := range wanted {
-		if o.Kind == meshKind || o.generatedBy != "" {
+		if isMeshKind(o.Kind) || o.generatedBy != "" {
 			g.addMeshHosts(o)
 		}
 	}

@@ -2,8 +2,11 @@ package kube
 
 import (
 	"cmp"
+	"fmt"
+	"maps"
 	"slices"
 	"strconv"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/util/json"
 )
@@ -52,8 +55,7 @@ func decodeIngress(data []byte, classes []string) item {
 	o := in.object()
 	o.class = cmp.Or(in.Spec.Class, in.Metadata.Annotations[classAnnotation])
 	o.addresses = in.Status.LoadBalancer.Ingress
-	passthrough, _ := strconv.ParseBool(in.Metadata.Annotations[passthroughAnnotation])
-	o.ours = o.class == ownClass || passthrough && o.class != "" && slices.Contains(classes, o.class)
+	o.foreign = whyForeign(o.class, in.Metadata.Annotations, classes)
 
 	if len(in.Spec.Rules) == 0 {
 		in.Spec.Rules = []ingressRule{{}}
@@ -62,6 +64,35 @@ func decodeIngress(data []byte, classes []string) item {
 		o.rules = append(o.rules, r.rule(o, in.Spec.DefaultBackend))
 	}
 	return o.finish(in.Metadata.Annotations, err)
+}
+
+// whyForeign returns nothing for an Ingress that is ours to serve.
+func whyForeign(class string, annotations map[string]string, classes []string) string {
+	const takeOver = "set spec.ingressClassName to " + ownClass
+	switch class {
+	case ownClass:
+		return ""
+	case "":
+		return "it has no class: " + takeOver
+	}
+	var reasons, fixes []string
+	if !slices.Contains(classes, class) {
+		reasons = append(reasons, fmt.Sprintf("its class %.63q is not served", class))
+		fixes = append(fixes, "name that class in --ingress-class (the chart's kubernetes.ingressClasses)")
+	}
+	if passthrough, _ := strconv.ParseBool(annotations[passthroughAnnotation]); !passthrough {
+		reason := "it does not ask for passthrough"
+		for _, key := range slices.Sorted(maps.Keys(annotations)) {
+			if key != passthroughAnnotation && strings.HasSuffix(key, "/ssl-passthrough") {
+				reason = "the annotation " + key + " is not read"
+			}
+		}
+		reasons, fixes = append(reasons, reason), append(fixes, "annotate it with "+passthroughAnnotation+`: "true"`)
+	}
+	if len(reasons) == 0 {
+		return ""
+	}
+	return strings.Join(reasons, ", and ") + ": " + strings.Join(fixes, " and ") + ", or " + takeOver
 }
 
 // rule serves the backend of the path "/": paths are hidden inside TLS.

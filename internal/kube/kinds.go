@@ -20,6 +20,7 @@ func watchedKinds(ingressClasses []string) []kind {
 		serviceKind,
 		{resourceOf("discovery.k8s.io", "v1", "endpointslices"), decodeEndpointSlice, false},
 		{resourceOf("awx.ansible.com", "v1alpha1", "awxmeshingresses"), decodeMeshIngress, true},
+		{resourceOf("automationcontroller.ansible.com", "v1alpha1", "automationcontrollermeshingresses"), decodeMeshIngress, true},
 		{ingressResource, func(json []byte) item { return decodeIngress(json, ingressClasses) }, true},
 		{resourceOf("traefik.io", "v1alpha1", "ingressroutetcps"), decodeIngressRouteTCP, true},
 		{resourceOf("traefik.containo.us", "v1alpha1", "ingressroutetcps"), decodeIngressRouteTCP, true},

@@ -29,11 +29,33 @@ func TestMeshIngress(t *testing.T) {
 			given:  given{meshWith("a", "external_hostname: Not A_Host., external_ipaddress: 203.0.113.7")},
 			routes: want{"203.0.113.7 [10.0.0.1:7000]"}, events: want{"a InvalidHost"},
 		},
-		"a name is no address": {given: given{meshWith("a", "external_ipaddress: a.test")}, events: want{"a InvalidHost"}},
+		"a name is no address": {given: given{meshWith("a", "external_ipaddress: a.test")}, events: want{"a InvalidHost", "a NoHost"}},
+		"an address alone fails in the operator": {
+			given:  given{meshWith("a", "external_ipaddress: 203.0.113.7")},
+			routes: want{"203.0.113.7 [10.0.0.1:7000]"}, events: want{"a NoHost"},
+		},
+		"unless a Route gives the name": {
+			given:  given{meshWith("a", "external_ipaddress: 203.0.113.7"), routeFor("r", "a.test", "a")},
+			routes: want{"203.0.113.7 [10.0.0.1:7000]", toA},
+		},
 		"a malformed one harms no other": {
 			given:  given{meshWith("a", "external_hostname: [1]"), meshFor("b", "b.test")},
 			routes: want{toB}, events: want{"a NoHost", "a UnenforceableRestriction"},
 		},
+	})
+}
+
+func TestRedHatsMeshIngress(t *testing.T) {
+	mesh, generated := meshWith("a", ""), routeFor("r", "a.test", "a")
+	mesh.kind, generated.metadata = controllerMeshKind, "ownerReferences: [{kind: "+controllerMeshKind+", name: a}],"
+	runScenarios(t, map[string]scenario{
+		"its own host":      {given: given{mesh.with("{", "{external_hostname: a.test")}, routes: want{toA}},
+		"host in the Route": {given: given{mesh, generated}, routes: want{toA}},
+		"its restriction binds the Route": {
+			given:  given{mesh.annotated(nginxAllow, "10.1.0.0/16"), generated},
+			routes: want{toA + " from [10.1.0.0/16]"},
+		},
+		"excluded with its Route": {given: given{mesh.annotated(ignoreAnnotation, "true"), generated}},
 	})
 }
 
@@ -145,7 +167,7 @@ func TestBackends(t *testing.T) {
 			},
 			routes: want{"c.test [10.0.0.9:7000 10.0.0.10:7000 [fd00::1]:7000]"},
 		},
-		"no endpoints": {given: given{mesh, serviceFor("c")}, routes: want{"c.test []"}},
+		"no endpoints": {given: given{mesh, serviceFor("c")}, routes: want{"c.test []"}, events: want{"c NoEndpoints"}},
 		"no Service":   {given: given{mesh, serviceFor("c").in("other")}, routes: want{"c.test []"}, events: want{"c ServiceNotFound"}},
 		"no TCP port": {
 			given:  given{mesh, serviceFor("c").with("name: ws", "protocol: UDP, name: ws")},
@@ -153,7 +175,7 @@ func TestBackends(t *testing.T) {
 		},
 		"a slice of names": {
 			given:  given{mesh, serviceFor("c"), sliceFor("c", "{addresses: [10.0.0.3]}").with("IPv4", "FQDN")},
-			routes: want{"c.test []"},
+			routes: want{"c.test []"}, events: want{"c NoEndpoints"},
 		},
 		"ExternalName": {
 			given:  given{mesh, serviceFor("c").with("ports", "type: ExternalName, ports"), sliceFor("c", "{addresses: [10.0.0.3]}")},

@@ -12,8 +12,16 @@ import (
 
 const (
 	meshKind = "AWXMeshIngress"
-	hopPort  = 27199
+	// controllerMeshKind is the same kind, as Red Hat's operator names it.
+	controllerMeshKind = "AutomationControllerMeshIngress"
+	hopPort            = 27199
 )
+
+// dialByAddress is the only way that works: the operator registers
+// external_hostname with AWX, and its task fails without one.
+const dialByAddress = "put the address in both spec.external_hostname and spec.external_ipaddress, with ingress_type: none"
+
+func isMeshKind(kind string) bool { return kind == meshKind || kind == controllerMeshKind }
 
 type meshIngress struct {
 	header
@@ -28,7 +36,6 @@ func decodeMeshIngress(data []byte) item {
 	var mesh meshIngress
 	err := json.Unmarshal(data, &mesh)
 	o := mesh.object()
-	o.ours = true
 	o.rules = []rule{{
 		hosts:       mesh.hosts(o),
 		targets:     []target{{service: o.Name, port: port{number: hopPort}}},
@@ -41,10 +48,9 @@ func decodeMeshIngress(data []byte) item {
 func (m *meshIngress) hosts(o *object) []string {
 	var hosts []string
 	name, address := strings.TrimSpace(m.Spec.Hostname), strings.TrimSpace(m.Spec.Address)
-	if name == "" && address == "" {
-		o.warn(reasonNoHost, "Set spec.external_hostname to the name that peers dial, or spec.external_ipaddress if they dial an address")
-	}
-	if name != "" {
+	if name == "" {
+		o.warn(reasonNoHost, "Set spec.external_hostname to the name that peers dial, or the operator cannot register the hop. If they dial an address, "+dialByAddress)
+	} else {
 		switch host, err := proxy.ParseHost(name); {
 		case err != nil:
 			o.warn(reasonInvalidHost, "Correct spec.external_hostname: %v", err)

@@ -23,8 +23,9 @@ const (
 // object. Its cost is their product, and every other route would wait for it.
 const maxObjectSize = 256
 
-// The reasons of our Warning Events.
+// The reasons of our Events. All but the first are Warnings.
 const (
+	reasonAccepted        = "Accepted"
 	reasonNoHost          = "NoHost"
 	reasonInvalidHost     = "InvalidHost"
 	reasonHostConflict    = "HostConflict"
@@ -33,6 +34,7 @@ const (
 	reasonBackendRefused  = "BackendRefused"
 	reasonServiceNotFound = "ServiceNotFound"
 	reasonPortNotFound    = "PortNotFound"
+	reasonNoEndpoints     = "NoEndpoints"
 )
 
 // objectName identifies an object among those of its kind.
@@ -67,9 +69,10 @@ type object struct {
 	created time.Time
 	// generatedBy names the AWXMeshIngress that owns the object.
 	generatedBy string
-	// ours is false for an object meant for another ingress controller. It
-	// gets no routes and no Events, but its restrictions count.
-	ours     bool
+	// foreign says why the object is taken to be another ingress controller's,
+	// and how to change that. It gets no routes and no Events, but its
+	// restrictions count.
+	foreign  string
 	excluded bool
 	rules    []rule
 	problems []problem
@@ -88,6 +91,8 @@ type rule struct {
 	services    []string
 	restriction restriction
 	sendProxy   int
+	// prioritized is true for a Traefik rule with a priority, which is not followed.
+	prioritized bool
 }
 
 // target is one port of a Service.
@@ -146,7 +151,7 @@ func (h *header) object() *object {
 		created:   h.Metadata.Created,
 	}
 	for _, owner := range h.Metadata.Owners {
-		if owner.Kind == meshKind {
+		if isMeshKind(owner.Kind) {
 			o.generatedBy = owner.Name
 		}
 	}
@@ -224,7 +229,7 @@ func (o *object) hostNames(field string, names ...string) []string {
 			o.warn(reasonInvalidHost, "Correct %s: %v", field, err)
 		case isAddress(host):
 			o.warn(reasonInvalidHost, "%s must be a name, as peers that dial %s send no SNI: "+
-				"put the address in spec.external_ipaddress of the AWXMeshIngress", field, host)
+				"in the AWXMeshIngress, "+dialByAddress, field, host)
 		case !slices.Contains(hosts, host):
 			hosts = append(hosts, host)
 		}

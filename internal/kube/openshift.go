@@ -43,7 +43,9 @@ func decodeRoute(data []byte) item {
 	var in openShiftRoute
 	err := json.Unmarshal(data, &in)
 	o := in.object()
-	o.ours = strings.EqualFold(in.Spec.TLS.Termination, "passthrough")
+	if !strings.EqualFold(in.Spec.TLS.Termination, "passthrough") {
+		o.foreign = "it does not pass TLS through: set spec.tls.termination to passthrough"
+	}
 	r := rule{hosts: o.hostNames("spec.host", in.host())}
 	for _, backend := range append([]routeBackend{in.Spec.To}, in.Spec.Alternates...) {
 		if backend.Name == "" || backend.Kind != "" && backend.Kind != "Service" {

@@ -22,6 +22,24 @@ var (
 	otherGuardName   = regexp.MustCompile(`(^|-)(auth|jwt|oauth)(-|$)|(deny|black|block)-?list|snippet|middlewares|tls\.options|modsecurity|^plugins$|^policies$`)
 )
 
+// renamedAllowLists holds the new and the old name of one annotation.
+var renamedAllowLists = [][2]string{
+	{"haproxy.router.openshift.io/ip_allowlist", "haproxy.router.openshift.io/ip_whitelist"},
+	{"nginx.ingress.kubernetes.io/allowlist-source-range", "nginx.ingress.kubernetes.io/whitelist-source-range"},
+}
+
+// superseded reports whether the annotation's controller would read its other
+// name instead: the new one wins, unless it is empty.
+func superseded(key string, annotations map[string]string) bool {
+	for _, names := range renamedAllowLists {
+		newer, older := annotations[names[0]], annotations[names[1]]
+		if key == names[1] && newer != "" || key == names[0] && newer == "" && older != "" {
+			return true
+		}
+	}
+	return false
+}
+
 // restriction limits who may use a route. The zero value admits everyone.
 type restriction struct {
 	// allow is sorted and has no overlaps. Empty admits everyone.
@@ -57,6 +75,7 @@ func annotationRestriction(annotations map[string]string) restriction {
 		prefix, name, _ := strings.Cut(strings.ToLower(key), "/")
 		switch {
 		case !controllerPrefix.MatchString(prefix):
+		case superseded(key, annotations):
 		case allowListName.MatchString(name):
 			all = all.and(parseAllowList(key, annotations[key]))
 		case otherGuardName.MatchString(name) && annotations[key] != "false":

@@ -114,8 +114,11 @@ func (s *Source) Run(ctx context.Context, update func([]config.ClusterRoute)) {
 	for _, f := range s.feeds {
 		workers.Go(func() { f.run(ctx) })
 	}
-	events, status := newEventWriter(s.client, s.logger), newStatusWriter(s.client, s.logger)
-	workers.Go(func() { events.run(ctx) })
+	// Each type has a writer of its own, so that no Warning waits behind a thousand accepted routes.
+	warnings, acceptances := newEventWriter(s.client, s.logger, eventWarning), newEventWriter(s.client, s.logger, eventNormal)
+	status := newStatusWriter(s.client, s.logger)
+	workers.Go(func() { warnings.run(ctx) })
+	workers.Go(func() { acceptances.run(ctx) })
 	workers.Go(func() { status.run(ctx) })
 
 	retry := time.AfterFunc(retryInterval, s.changed.raise)
@@ -139,7 +142,8 @@ func (s *Source) Run(ctx context.Context, update func([]config.ClusterRoute)) {
 			update(slices.Clone(next))
 		}
 		served = routes
-		events.set(notices)
+		warnings.set(notices)
+		acceptances.set(accepted(routes))
 		if published := cluster.services[s.publish]; published != nil {
 			status.set(published.addresses, cluster.objects, routes)
 		}
@@ -166,7 +170,8 @@ func (s *Source) snapshot() (*snapshot, laggards) {
 }
 
 // List reads the cluster once and writes nothing to it. The warnings are what
-// [Source.Run] would report in Events, and the kinds that may not be read.
+// [Source.Run] would report in Events, the kinds that may not be read, and the
+// objects that lead to a hop and are not ours to serve.
 func (s *Source) List(ctx context.Context) (routes []config.ClusterRoute, warnings []string, err error) {
 	defer s.client.close()
 	for _, f := range s.feeds {
@@ -181,7 +186,7 @@ func (s *Source) List(ctx context.Context) (routes []config.ClusterRoute, warnin
 	}
 	cluster, _ := s.snapshot()
 	table, notices := translate(cluster)
-	for _, n := range notices {
+	for _, n := range append(notices, leftOut(cluster, table)...) {
 		warnings = append(warnings, fmt.Sprintf("%s: %s", n.about, n.message))
 	}
 	return table.sorted(), warnings, nil

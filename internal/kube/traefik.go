@@ -33,6 +33,7 @@ type ingressRouteTCP struct {
 
 type traefikRoute struct {
 	Match       string           `json:"match"`
+	Priority    int64            `json:"priority"`
 	Middlewares []struct{}       `json:"middlewares"`
 	Services    []traefikService `json:"services"`
 }
@@ -54,7 +55,12 @@ func decodeIngressRouteTCP(data []byte) item {
 	err := json.Unmarshal(data, &in)
 	o := in.object()
 	spec := in.Spec
-	o.ours = spec.TLS.Passthrough && (len(spec.EntryPoints) == 0 || slices.Contains(spec.EntryPoints, traefikEntryPoint))
+	switch {
+	case !spec.TLS.Passthrough:
+		o.foreign = "it does not pass TLS through: set spec.tls.passthrough to true"
+	case len(spec.EntryPoints) > 0 && !slices.Contains(spec.EntryPoints, traefikEntryPoint):
+		o.foreign = "it is for other entry points: add " + traefikEntryPoint + " to spec.entryPoints"
+	}
 	if len(spec.Routes) == 0 {
 		o.warn(reasonNoHost, "Add an entry to spec.routes, with a match such as HostSNI(`mesh.example.com`)")
 	}
@@ -70,7 +76,10 @@ func decodeIngressRouteTCP(data []byte) item {
 
 func (in *traefikRoute) rule(o *object) rule {
 	names, plain := parseMatch(in.Match)
-	r := rule{hosts: o.hostNames("a name in HostSNI(`...`) in spec.routes[].match", names...)}
+	r := rule{hosts: o.hostNames("a name in HostSNI(`...`) in spec.routes[].match", names...), prioritized: in.Priority != 0}
+	if r.prioritized && slices.ContainsFunc(r.hosts, func(host string) bool { return strings.HasPrefix(host, "*") }) {
+		o.warn(reasonUnsupported, "The priority of a wildcard is not followed: the most specific host wins")
+	}
 	if !plain {
 		r.restriction = unenforceable("meshgate enforces only HostSNI matchers joined by ||, not %.200q", in.Match)
 	}

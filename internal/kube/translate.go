@@ -85,7 +85,7 @@ type translation struct {
 	claims  map[string]claim
 	notices []notice
 	noticed map[notice]bool
-	// routed has the Services that some route leads to.
+	// routed has the Services that an object other than their mesh ingress routes to.
 	routed map[objectName]bool
 }
 
@@ -93,6 +93,7 @@ type translation struct {
 type claim struct {
 	owner *object
 	destination
+	prioritized bool
 }
 
 // translate has no side effects, and its result does not depend on the order
@@ -110,7 +111,7 @@ func translate(s *snapshot) (table, []notice) {
 	for _, o := range wanted {
 		for _, p := range o.problems {
 			// On OpenShift it is normal for the host to be in the Route alone.
-			hostElsewhere := p.reason == reasonNoHost && o.Kind == meshKind && t.routed[objectName{o.Namespace, o.Name}]
+			hostElsewhere := p.reason == reasonNoHost && isMeshKind(o.Kind) && t.routed[objectName{o.Namespace, o.Name}]
 			if !hostElsewhere {
 				t.warn(o, p.reason, "%s", p.message)
 			}
@@ -124,12 +125,12 @@ func translate(s *snapshot) (table, []notice) {
 func wantedObjects(objects []*object) []*object {
 	excludedMeshes := map[objectName]bool{}
 	for _, o := range objects {
-		if o.Kind == meshKind && o.excluded {
+		if isMeshKind(o.Kind) && o.excluded {
 			excludedMeshes[objectName{o.Namespace, o.Name}] = true
 		}
 	}
 	return slices.DeleteFunc(slices.Clone(objects), func(o *object) bool {
-		return !o.ours || o.excluded || excludedMeshes[objectName{o.Namespace, o.generatedBy}]
+		return o.foreign != "" || o.excluded || excludedMeshes[objectName{o.Namespace, o.generatedBy}]
 	})
 }
 
@@ -148,7 +149,7 @@ func (t *translation) serve(o *object) {
 			continue
 		}
 		for _, host := range r.hosts {
-			if t.claim(o, host, to) {
+			if t.claim(host, claim{o, to, r.prioritized}) {
 				t.add(o, r, &route{Route: proxy.Route{Host: host, Backends: backends, SendProxy: r.sendProxy}, destination: to})
 			}
 		}
@@ -164,23 +165,28 @@ func (t *translation) reserve(o *object) {
 		}
 		for _, host := range r.hosts {
 			if _, taken := t.claims[host]; !taken {
-				t.claims[host] = claim{o, destinationOf(o, r.targets)}
+				t.claims[host] = claim{o, destinationOf(o, r.targets), r.prioritized}
 			}
 		}
 	}
 }
 
 // claim reports whether an object agrees with the oldest claim to a host.
-func (t *translation) claim(o *object, host string, to destination) bool {
+func (t *translation) claim(host string, wish claim) bool {
 	oldest, taken := t.claims[host]
 	switch {
 	case !taken:
-		t.claims[host] = claim{o, to}
-	case !oldest.agrees(to):
-		t.warn(o, reasonHostConflict, "%s is not served from here: the older %s claims it for another Service or port", host, oldest.owner)
+		t.claims[host] = wish
+	case !oldest.agrees(wish.destination):
+		var priority string
+		if oldest.prioritized || wish.prioritized {
+			priority = ". Traefik's priority is not followed: remove the rule that should lose, or exclude its object with " + ignoreAnnotation
+		}
+		t.warn(wish.owner, reasonHostConflict, "%s is not served from here: the older %s claims it for another Service or port%s", host, oldest.owner, priority)
 		return false
 	case oldest.ports == "":
-		t.claims[host] = claim{oldest.owner, to}
+		oldest.destination = wish.destination
+		t.claims[host] = oldest
 	}
 	return true
 }
@@ -195,8 +201,13 @@ func (t *translation) add(o *object, r rule, wish *route) {
 	case holder == nil:
 		wish.AllowFrom, wish.Source, wish.sources = limit.allow, o.String(), []*object{o}
 		t.routes[wish.Host] = wish
+		if wish.ports != "" && len(wish.Backends) == 0 {
+			t.warn(o, reasonNoEndpoints, "Service %.200q has no ready pod: peers are held until it has one", wish.services)
+		}
 		for _, target := range r.targets {
-			t.routed[objectName{o.Namespace, target.service}] = true
+			if !isMeshKind(o.Kind) {
+				t.routed[objectName{o.Namespace, target.service}] = true
+			}
 		}
 	case !slices.Contains(holder.sources, o):
 		holder.sources = append(holder.sources, o)

@@ -320,3 +320,34 @@ func FuzzObjectsYieldValidRoutes(f *testing.F) {
 		}
 	})
 }
+
+func TestARenamedAllowListIsReadAsItsControllerDoes(t *testing.T) {
+	for _, names := range renamedAllowLists {
+		route := func(newer, older string) given {
+			return given{routeFor("r", "a.test", "a").annotated(names[0], newer).annotated(names[1], older)}
+		}
+		runScenarios(t, map[string]scenario{
+			"the new name wins":     {given: route("10.1.0.0/16", "10.2.0.0/16"), routes: want{toA + " from [10.1.0.0/16]"}},
+			"over a broken old one": {given: route("10.1.0.0/16", "?"), routes: want{toA + " from [10.1.0.0/16]"}},
+			"unless it is empty":    {given: route("", "10.2.0.0/16"), routes: want{toA + " from [10.2.0.0/16]"}},
+			"a broken one shuts":    {given: route("?", "10.2.0.0/16"), events: want{"r UnenforceableRestriction"}},
+			"as do two empty ones":  {given: route("", ""), events: want{"r UnenforceableRestriction"}},
+		})
+	}
+}
+
+func TestAPriorityThatMattersIsReported(t *testing.T) {
+	prioritized := func(m manifest) manifest { return m.with("match:", "priority: 10, match:") }
+	first, second := traefikFor("first", matchA, "a"), traefikFor("second", matchA, "b")
+	for name, objects := range map[string]given{
+		"on the newer object": {first, prioritized(second)},
+		"on the older":        {prioritized(first), second},
+		"within one":          {first.with("}]}]", "}]}, {priority: 10, match: '"+matchA+"', services: [{name: b, port: ws}]}]")},
+		"on a wildcard":       {first, prioritized(traefikFor("second", "HostSNI(`*.test`)", "b"))},
+	} {
+		if _, notices := translate(snapshotOf(objects...)); len(notices) != 1 || !strings.Contains(notices[0].message, "priority") {
+			t.Errorf("%s: the notices are %v", name, notices)
+		}
+	}
+	runScenarios(t, map[string]scenario{"without a rival": {given: given{prioritized(first)}, routes: want{toA}}})
+}

@@ -45,7 +45,7 @@ func TestRoutes(t *testing.T) {
 func testOperatorObjects(t *testing.T, cluster *kubetest.Cluster) {
 	s := newSite(t, cluster, "operator")
 	s.serve("--ingress-class", "nginx")
-	for _, name := range []string{"plain", "nginx", "traefik", "legacy", "openshift"} {
+	for _, name := range []string{"plain", "nginx", "traefik", "legacy", "openshift", "redhat"} {
 		s.addHop(name)
 	}
 	s.apply(
@@ -54,6 +54,7 @@ func testOperatorObjects(t *testing.T, cluster *kubetest.Cluster) {
 		namedMeshIngress("traefik", "IngressRouteTCP"), ingressRouteTCP("traefik", "traefik.io"),
 		namedMeshIngress("legacy", "ingressroutetcp"), ingressRouteTCP("legacy", "traefik.containo.us"),
 		meshIngress("openshift", "ingress_type: Route"), route("openshift"),
+		strings.NewReplacer("awx.ansible", "automationcontroller.ansible", "AWX", "AutomationController").Replace(namedMeshIngress("redhat", "none")),
 	)
 	cluster.ApplyStatus(t, s.namespace, routeStatus("openshift"))
 
@@ -63,6 +64,7 @@ func testOperatorObjects(t *testing.T, cluster *kubetest.Cluster) {
 	s.connect("traefik", mesh, "IngressRouteTCP")
 	s.connect("legacy", mesh, "IngressRouteTCP")
 	s.connect("openshift", "Route")
+	s.connect("redhat", "AutomationControllerMeshIngress")
 	if conflicts := s.gateway.Logs("", "cause", "HostConflict"); len(conflicts) > 0 {
 		t.Errorf("generated objects conflict: %v", conflicts)
 	}
@@ -97,6 +99,7 @@ func testMovedEndpoint(t *testing.T, cluster *kubetest.Cluster) {
 
 	s.apply(endpointSlice("hop", replacement.Addr, false))
 	s.awaitBackends(hostOf("hop"))
+	s.gateway.WaitLog("", "cause", "NoEndpoints")
 	dialed := make(chan error, 1)
 	peer := s.peer(hostOf("hop"))
 	go func() {
@@ -177,6 +180,9 @@ func testEvents(t *testing.T, cluster *kubetest.Cluster) {
 	)
 	s.serve()
 	s.connect("first", mesh)
+	if e := s.awaitEvents("Normal", mesh, "first", "Accepted")[0]; !strings.Contains(e.Message, hostOf("first")) {
+		t.Errorf("the Event does not name the host: %+v", e)
+	}
 	reasons := map[string]string{"second": "HostConflict", "invalid": "InvalidHost", "hostless": "NoHost", "alias": "BackendRefused"}
 	for name, reason := range reasons {
 		s.awaitWarnings(mesh, name, reason)
@@ -201,7 +207,7 @@ func testEvents(t *testing.T, cluster *kubetest.Cluster) {
 func testCheck(t *testing.T, cluster *kubetest.Cluster) {
 	s := newSite(t, cluster, "check")
 	hop := s.addHop("hop")
-	s.apply(namedMeshIngress("hop", "none"), meshIngress("hostless", ""))
+	s.apply(namedMeshIngress("hop", "none"), meshIngress("hostless", ""), strings.Replace(ingress("classless", "none"), "ingressClassName: none", "", 1))
 	result := testkit.Run(t, append([]string{"check"}, s.flags()...)...)
 	for _, want := range []string{hostOf("hop"), hop.Addr, mesh + " check/hop"} {
 		if result.Code != 0 || !strings.Contains(result.Stdout, want) {
@@ -210,6 +216,9 @@ func testCheck(t *testing.T, cluster *kubetest.Cluster) {
 	}
 	if !strings.Contains(result.Stdout+result.Stderr, "check/hostless") {
 		t.Errorf("want a warning: %v", result)
+	}
+	if !strings.Contains(result.Stderr, "Ingress check/classless: Leads to a hop, but is left out because it has no class") {
+		t.Errorf("want the Ingress that is left out: %v", result)
 	}
 	var events struct{ Items []event }
 	// The API server writes Events of its own now and then.

@@ -183,12 +183,17 @@ type event struct {
 	InvolvedObject        struct{ Kind, Name, UID string }
 }
 
-// awaitWarnings returns an object's Events of one reason, once there is one.
 func (s *site) awaitWarnings(kind, name, reason string) []event {
+	s.t.Helper()
+	return s.awaitEvents("Warning", kind, name, reason)
+}
+
+// awaitEvents returns an object's Events of one reason, once there is one.
+func (s *site) awaitEvents(eventType, kind, name, reason string) []event {
 	s.t.Helper()
 	var list struct{ Items []event }
 	testkit.Eventually(s.t, "a "+reason+" Event on "+kind+" "+name, func() bool {
-		s.cluster.Get(s.t, "/api/v1/namespaces/"+s.namespace+"/events?fieldSelector=source=meshgate,type=Warning,reason="+reason+
+		s.cluster.Get(s.t, "/api/v1/namespaces/"+s.namespace+"/events?fieldSelector=source=meshgate,type="+eventType+",reason="+reason+
 			",involvedObject.kind="+kind+",involvedObject.name="+name, &list)
 		return len(list.Items) > 0
 	})

@@ -1,16 +1,20 @@
 {{/* What meshgate needs in each namespace that it watches. */}}
 {{- define "meshgate.watchRules" -}}
-- apiGroups: [awx.ansible.com]
-  resources: [awxmeshingresses]
+{{- $omitted := (.Values.rbac | default dict).omitGroups | default list -}}
+{{- range $resource, $groups := dict
+  "awxmeshingresses" (list "awx.ansible.com")
+  "automationcontrollermeshingresses" (list "automationcontroller.ansible.com")
+  "ingressroutetcps" (list "traefik.io" "traefik.containo.us")
+  "routes" (list "route.openshift.io") -}}
+{{- range $omitted }}{{ $groups = without $groups . }}{{ end -}}
+{{- with $groups -}}
+- apiGroups: [{{ join ", " . }}]
+  resources: [{{ $resource }}]
   verbs: [list, watch]
+{{ end -}}
+{{- end -}}
 - apiGroups: [networking.k8s.io]
   resources: [ingresses]
-  verbs: [list, watch]
-- apiGroups: [traefik.io, traefik.containo.us]
-  resources: [ingressroutetcps]
-  verbs: [list, watch]
-- apiGroups: [route.openshift.io]
-  resources: [routes]
   verbs: [list, watch]
 - apiGroups: [""]
   resources: [services]

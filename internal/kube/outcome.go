@@ -1,0 +1,84 @@
+package kube
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// accepted has one notice for each object that a route comes from.
+func accepted(routes table) (notices []notice) {
+	served := map[*object][]string{}
+	for _, host := range slices.Sorted(maps.Keys(routes)) {
+		r := routes[host]
+		if r.ports == "" {
+			continue // A Warning says which Service or port is missing.
+		}
+		text := host + " to Service " + r.services
+		if len(r.AllowFrom) > 0 {
+			text += ", for the sources on its allow list"
+		}
+		for _, source := range r.sources {
+			served[source] = append(served[source], text)
+		}
+	}
+	for _, o := range slices.SortedFunc(maps.Keys(served), oldestFirst) {
+		notices = append(notices, notice{o.reference, problem{reasonAccepted, fmt.Sprintf("Routing %.900s", strings.Join(served[o], "; "))}})
+	}
+	return notices
+}
+
+// leftOut names the objects that lead to a hop and were never considered, as
+// they are excluded or look like another controller's. One whose hosts reach
+// that hop anyway is not missed.
+func leftOut(s *snapshot, routes table) (notices []notice) {
+	objects := slices.SortedFunc(slices.Values(s.objects), oldestFirst)
+	wanted, meshes, routed := map[*object]bool{}, map[objectName]bool{}, map[objectName]bool{}
+	for _, o := range wantedObjects(objects) {
+		wanted[o] = true
+	}
+	for _, o := range objects {
+		if isMeshKind(o.Kind) {
+			meshes[objectName{o.Namespace, o.Name}] = true
+		}
+	}
+	for _, r := range routes {
+		for service := range strings.SplitSeq(r.services, ",") {
+			routed[objectName{r.namespace, service}] = true
+		}
+	}
+	missed := func(o *object, r rule) bool {
+		return slices.ContainsFunc(r.services, func(service string) bool {
+			name := objectName{o.Namespace, service}
+			unserved := func(host string) bool { return !routes[host].leadsTo(name) }
+			return (meshes[name] || s.isHop(name, r.targets)) && (!routed[name] || slices.ContainsFunc(r.hosts, unserved))
+		})
+	}
+	for _, o := range objects {
+		if wanted[o] || !slices.ContainsFunc(o.rules, func(r rule) bool { return missed(o, r) }) {
+			continue
+		}
+		why := cmp.Or(o.foreign, "its mesh ingress is excluded: to serve both, remove "+ignoreAnnotation+" there")
+		if o.excluded {
+			why = "it is excluded: to serve it, remove the annotation " + ignoreAnnotation
+		}
+		notices = append(notices, notice{o.reference, problem{message: "Leads to a hop, but is left out because " + why}})
+	}
+	return notices
+}
+
+// leadsTo is false for a nil route.
+func (r *route) leadsTo(service objectName) bool {
+	return r != nil && r.namespace == service.namespace && slices.Contains(strings.Split(r.services, ","), service.name)
+}
+
+// isHop judges a Service by Receptor's port, in the Service or in a reference to it.
+func (s *snapshot) isHop(name objectName, targets []target) bool {
+	if slices.ContainsFunc(targets, func(t target) bool { return t.service == name.name && t.port.number == hopPort }) {
+		return true
+	}
+	service := s.services[name]
+	return service != nil && slices.ContainsFunc(service.ports, func(p servicePort) bool { return p.Number == hopPort || p.Target.number == hopPort })
+}
