@@ -1,0 +1,63 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/meshgate/meshgate/internal/app"
+	"github.com/meshgate/meshgate/internal/config"
+	"github.com/meshgate/meshgate/internal/doctor"
+)
+
+func init() {
+	register(command{
+		name:     "probe",
+		operands: "ADDRESS",
+		summary:  "Check that each route of a running gateway leads to its hop",
+		about: `Take the flags of serve, dial each route's name through the gateway at ADDRESS, and check that
+a certificate for that name answers. It needs no certificate of its own; helm test runs it.`,
+		examples: `
+meshgate probe 127.0.0.1:443 --config /etc/meshgate/meshgate.yaml
+meshgate probe 203.0.113.7:443 --kubernetes --namespace awx`,
+		bind: func(set *pflag.FlagSet) action {
+			timeout := set.Duration("timeout", doctor.DefaultTimeout, "try each route for up to `DURATION`")
+			flags := config.BindFlags(set)
+			return func(ctx context.Context, operands []string) error { return probe(ctx, flags, operands, *timeout) }
+		},
+	})
+}
+
+func probe(ctx context.Context, flags *config.Flags, operands []string, timeout time.Duration) error {
+	if len(operands) != 1 || timeout <= 0 {
+		return badUsage(errors.New("probe takes the gateway's address, as HOST:PORT, and a --timeout above zero"))
+	}
+	address, err := doctor.ParseAddress(operands[0])
+	if err != nil {
+		return badUsage(err)
+	}
+	settings, err := app.Check(ctx, flags)
+	if errors.As(err, new(app.ConfigError)) {
+		return badUsage(err)
+	} else if err != nil {
+		return err
+	}
+	for _, warning := range settings.Warnings {
+		fmt.Fprintln(os.Stderr, "warning:", warning)
+	}
+	if len(settings.Proxy.Routes) == 0 {
+		return errors.New("there is no route, so no peer can reach a hop")
+	}
+	for _, result := range doctor.ProbeRoutes(ctx, address, settings, timeout) {
+		verdict := "pass"
+		if !result.OK {
+			verdict, err = "FAIL", errReported
+		}
+		fmt.Printf("%s  %s: %s\n", verdict, result.Host, result.Detail)
+	}
+	return err
+}

@@ -1,0 +1,157 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/meshgate/meshgate/internal/config"
+	"github.com/meshgate/meshgate/proxy"
+)
+
+const (
+	maxRouteProbes = 32
+	// routeRetryInterval spaces the tries of a route. A new pod's first ones
+	// can fail while its network policy is being applied.
+	routeRetryInterval = time.Second
+	// accessDenied is the TLS alert with which a gateway enforces an allow list.
+	accessDenied = tls.AlertError(49)
+)
+
+// RouteResult says whether a route leads to its hop. Detail is safe to print.
+type RouteResult struct {
+	Host, Detail string
+	OK           bool
+}
+
+// ProbeRoutes follows each route of settings through the gateway at address,
+// as far as one can without a certificate: to the hop's own.
+func ProbeRoutes(ctx context.Context, address string, settings *config.Settings, timeout time.Duration) []RouteResult {
+	routes := slices.SortedFunc(slices.Values(settings.Proxy.Routes), func(a, b proxy.Route) int { return cmp.Compare(a.Host, b.Host) })
+	results, slots := make([]RouteResult, len(routes)), make(chan struct{}, maxRouteProbes)
+	var probes sync.WaitGroup
+	for i, route := range routes {
+		slots <- struct{}{}
+		probes.Go(func() {
+			defer func() { <-slots }()
+			ctx, cancel := context.WithTimeout(ctx, timeout)
+			defer cancel()
+			detail, err := routeProbe{address, settings, route}.retry(ctx)
+			if err != nil {
+				detail = err.Error()
+			}
+			results[i] = RouteResult{Host: route.Host, Detail: printable(detail), OK: err == nil}
+		})
+	}
+	probes.Wait()
+	return results
+}
+
+type routeProbe struct {
+	address  string
+	settings *config.Settings
+	route    proxy.Route
+}
+
+func (p routeProbe) retry(ctx context.Context) (detail string, err error) {
+	if len(p.route.Backends) == 0 {
+		return "", errors.New("the hop's Service has no ready pod")
+	}
+	for {
+		if detail, err = p.try(ctx); err == nil {
+			return detail, nil
+		}
+		select {
+		case <-ctx.Done():
+			return "", err
+		case <-time.After(routeRetryInterval):
+		}
+	}
+}
+
+func (p routeProbe) try(ctx context.Context) (string, error) {
+	relay, relayed := p.settings.Relays[p.route.Host]
+	if relayed && relay.Cert == "" {
+		return p.dialHop(ctx, "the relay has no TLS")
+	}
+	cert, err := p.certificate(ctx)
+	if remote, ok := errors.AsType[*net.OpError](err); ok && len(p.route.AllowFrom) > 0 && remote.Err.Error() == accessDenied.Error() {
+		return p.dialHop(ctx, "the route's allow list does not admit this address")
+	}
+	if err != nil {
+		return "", err
+	}
+	if !strings.HasPrefix(p.route.Host, "*") {
+		if err := cert.VerifyHostname(p.route.Host); err != nil {
+			return "", fmt.Errorf("nodes will refuse the server that answered: %w", err)
+		}
+	}
+	if relayed {
+		return p.dialHop(ctx, "the relay answered")
+	}
+	return fmt.Sprintf("%q answered through the gateway", cert.Subject.CommonName), nil
+}
+
+// certificate returns the one that answers the route's name at the gateway.
+func (p routeProbe) certificate(ctx context.Context) (cert *x509.Certificate, err error) {
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", p.address)
+	if err != nil {
+		return nil, fmt.Errorf("cannot reach the gateway: %w", err)
+	}
+	defer conn.Close()
+	if err := p.sendProxyHeader(conn); err != nil {
+		return nil, err
+	}
+	err = tls.Client(conn, &tls.Config{
+		ServerName:         strings.Replace(p.route.Host, "*", "meshgate-probe", 1),
+		InsecureSkipVerify: true, // The mesh's CA is not at hand, and nothing is sent.
+		VerifyConnection: func(state tls.ConnectionState) error {
+			cert = state.PeerCertificates[0]
+			return nil
+		},
+	}).HandshakeContext(ctx)
+	if cert == nil {
+		return nil, fmt.Errorf("the gateway took the connection, but no hop answered; meshgate status there says why: %w", err)
+	}
+	return cert, nil // The hop goes on to refuse a client without a certificate.
+}
+
+// sendProxyHeader sends one, with the true addresses, if the gateway requires it of this address.
+func (p routeProbe) sendProxyHeader(conn net.Conn) error {
+	from, to := netip.MustParseAddrPort(conn.LocalAddr().String()), netip.MustParseAddrPort(conn.RemoteAddr().String())
+	required := slices.ContainsFunc(p.settings.Proxy.Listeners, func(l proxy.Listener) bool {
+		return !l.Plaintext && slices.ContainsFunc(l.AcceptProxyFrom, func(network netip.Prefix) bool { return network.Contains(from.Addr()) })
+	})
+	if !required {
+		return nil
+	}
+	family := "TCP6"
+	if from.Addr().Is4() {
+		family = "TCP4"
+	}
+	_, err := fmt.Fprintf(conn, "PROXY %s %s %s %d %d\r\n", family, from.Addr(), to.Addr(), from.Port(), to.Port())
+	return err
+}
+
+// dialHop checks the rest of a path that cannot be followed through the gateway.
+func (p routeProbe) dialHop(ctx context.Context, why string) (string, error) {
+	var failure error
+	for _, backend := range p.route.Backends {
+		conn, err := new(net.Dialer).DialContext(ctx, "tcp", backend)
+		if err == nil {
+			conn.Close()
+			return fmt.Sprintf("%s; %s accepts a direct connection", why, backend), nil
+		}
+		failure = cmp.Or(failure, err)
+	}
+	return "", fmt.Errorf("%s, and no hop accepts a direct connection: %w", why, failure)
+}
