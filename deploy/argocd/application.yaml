@@ -16,6 +16,8 @@ spec:
       valuesObject:
         image:
           repository: registry.example.com/meshgate
+        # Argo CD renders without seeing the cluster, so "auto" would never run the check.
+        preflight: always
   destination:
     server: https://kubernetes.default.svc
     namespace: awx

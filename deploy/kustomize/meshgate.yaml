@@ -95,17 +95,20 @@ metadata:
   name: meshgate
   namespace: awx
 rules:
+  - apiGroups: [automationcontroller.ansible.com]
+    resources: [automationcontrollermeshingresses]
+    verbs: [list, watch]
   - apiGroups: [awx.ansible.com]
     resources: [awxmeshingresses]
-    verbs: [list, watch]
-  - apiGroups: [networking.k8s.io]
-    resources: [ingresses]
     verbs: [list, watch]
   - apiGroups: [traefik.io, traefik.containo.us]
     resources: [ingressroutetcps]
     verbs: [list, watch]
   - apiGroups: [route.openshift.io]
     resources: [routes]
+    verbs: [list, watch]
+  - apiGroups: [networking.k8s.io]
+    resources: [ingresses]
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [services]
@@ -227,6 +230,7 @@ spec:
         - name: meshgate
           image: "registry.example.com/meshgate:0.1.0"
           imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
           args:
             - serve
             - --config=/etc/meshgate/config/meshgate.yaml

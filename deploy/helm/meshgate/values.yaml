@@ -11,9 +11,13 @@ imagePullSecrets: []
 fullnameOverride: ""
 commonLabels: {}
 
-# meshgate's config file, passed through. The chart adds `listeners` and `tunnel.address` when they
-# are absent. Running pods reload a change; none restarts.
+# meshgate's config file, checked and passed through. The chart adds `listeners` and `tunnel.address`
+# when they are absent. Running pods reload a change; none restarts.
 config: {}
+
+# When a Job runs `meshgate check` with the new image, config and Secrets before anything changes:
+# "auto" before an upgrade of running pods, "always" (which Argo CD needs), or "never".
+preflight: auto
 
 # Secrets to mount, each at /etc/meshgate/certs/NAME. Running pods reload a renewed certificate.
 certificates: {}
@@ -68,6 +72,15 @@ service:
   ipFamilyPolicy: ""
   ipFamilies: []
 
+# A passthrough TLSRoute from an existing Gateway API Gateway.
+tlsRoute:
+  enabled: false
+  apiVersion: gateway.networking.k8s.io/v1  # v1alpha2 before Gateway API 1.5
+  parentRefs: []
+  hostnames: []
+  annotations: {}
+  sidecarOf: ""  # the name of an AWXMeshIngress: lead to the sidecar in its pod, not to the chart's pods
+
 ingressClass:
   create: false  # the cluster-wide IngressClass "meshgate"
 
@@ -77,6 +90,7 @@ serviceAccount:
   annotations: {}
 rbac:
   create: true
+  omitGroups: []  # API groups to leave out of the role, for an installer who may not grant them
 
 networkPolicy:
   enabled: true

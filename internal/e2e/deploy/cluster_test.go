@@ -21,10 +21,10 @@ func TestCluster(t *testing.T) {
 	}
 	c := cluster{kubetest.Start(t)}
 	c.InstallCRDs(t, kubetest.MeshIngressCRD)
-	c.Kubectl(t, "apply", "--filename=testdata/monitoring-crds.yaml")
+	c.Kubectl(t, "apply", "--filename=testdata/crds.yaml")
 	// Discovery, which the later commands need, lags behind a CRD's Established condition.
-	testkit.Eventually(t, "kubectl to know the monitoring kinds", func() bool {
-		return tool(t, "kubectl", "get", "servicemonitors,prometheusrules", "--kubeconfig", c.Kubeconfig).Code == 0
+	testkit.Eventually(t, "kubectl to know the new kinds", func() bool {
+		return tool(t, "kubectl", "get", "servicemonitors,prometheusrules,tlsroutes", "--kubeconfig", c.Kubeconfig).Code == 0
 	})
 	c.addNodes(t)
 	c.StartControllers(t)
@@ -100,6 +100,8 @@ func (c cluster) testValueSets(t *testing.T) {
 		c.Apply(t, namespace, `{apiVersion: awx.ansible.com/v1alpha1, kind: AWXMeshIngress, metadata: {name: mesh},
   spec: {deployment_name: awx, external_hostname: `+namespace+`.example.com}}`)
 	}
+	c.Apply(t, "awx", `{apiVersion: networking.k8s.io/v1, kind: Ingress, metadata: {name: mesh}, spec: {ingressClassName: meshgate,
+  rules: [{host: ingress.example.com}], defaultBackend: {service: {name: mesh, port: {number: 27199}}}}}`)
 	for name, values := range valueSets(t) {
 		t.Run(name, func(t *testing.T) {
 			text := output(t, template(t, values))
@@ -112,10 +114,16 @@ func (c cluster) testValueSets(t *testing.T) {
 
 			objects := parseManifests(t, text)
 			container := chartContainer(t, objects, testkit.NewCA(t, "mesh"))
+			if name == "gateway-api-sidecar" {
+				return // It runs no pod.
+			}
 			args, host := append([]string{"check"}, container.args...), "mesh.example.com"
 			if slices.Contains(args, "--kubernetes") {
 				args = append(args, "--kubeconfig", c.kubeconfigWithRBAC(t, objects))
 				host = "awx.example.com"
+			}
+			if name == "namespace-admin" {
+				host = "ingress.example.com"
 			}
 			if slices.Contains(args, "--namespace=west") {
 				host = "west.example.com"
@@ -171,7 +179,7 @@ func (c cluster) testSidecar(t *testing.T) {
 	pod.want(t, "spec.containers.1.name", "meshgate")
 	c.object(t, namespace, "service/mesh-meshgate").want(t, "spec.selector", pod.at("metadata.labels").String())
 
-	_, removal, _ := strings.Cut(readDeploy(t, "../docs/kubernetes-sidecar.md"), "--patch '")
+	_, removal, _ := strings.Cut(readDeploy(t, "../docs/kubernetes-sidecar.md"), "deployment mesh --patch '")
 	removal, _, _ = strings.Cut(removal, "'")
 	c.Kubectl(t, "patch", "deployment/mesh", "--namespace", namespace, "--patch", removal)
 	c.object(t, namespace, "deployment/mesh").want(t, "spec.template", original.String())

@@ -80,7 +80,7 @@ func helm(t *testing.T, values string, args ...string) testkit.Result {
 
 func template(t *testing.T, values string) testkit.Result {
 	t.Helper()
-	return helm(t, values, "template", "meshgate", chartDir(t), "--namespace=awx", "--kube-version=1.34.0")
+	return helm(t, values, "template", "meshgate", chartDir(t), "--namespace=awx", "--kube-version=1.34.0", "--skip-tests")
 }
 
 func render(t *testing.T, values string) manifests {

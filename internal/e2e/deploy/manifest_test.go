@@ -55,7 +55,7 @@ func parseManifests(t *testing.T, text string) manifests {
 func (m manifests) pod(t *testing.T) field {
 	t.Helper()
 	for _, object := range m {
-		if pod := object.at("spec.template"); pod.node != nil {
+		if pod := object.at("spec.template"); pod.node != nil && object.text("kind") != "Job" {
 			return pod
 		}
 	}

@@ -71,6 +71,7 @@ func TestValues(t *testing.T) {
 			{"NetworkPolicy/meshgate", "spec.ingress.0", "ports: [{port: 8443, protocol: TCP}, {port: 8080, protocol: TCP}, {port: 8444, protocol: UDP}]"},
 			{"NetworkPolicy/meshgate", "spec.egress.0", "ports: [{port: 27199, protocol: TCP}, {port: 2222, protocol: TCP}]"},
 			{"NetworkPolicy/meshgate.awx-hops@west", "spec.ingress.0.from", `[{podSelector: {matchLabels: {meshgate.io/gateway: meshgate}},
+				namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: awx}}}, {podSelector: {matchLabels: {meshgate.io/hook: meshgate-test}},
 				namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: awx}}}, {podSelector: {}}]`},
 			{"RoleBinding/meshgate.awx@east", "subjects", "[{kind: ServiceAccount, name: meshgate, namespace: awx}]"},
 			{"Role/meshgate", "rules", `[{apiGroups: [""], resources: [services], resourceNames: [meshgate], verbs: [list, watch]}]`},
@@ -96,6 +97,18 @@ func TestValues(t *testing.T) {
 		"no cluster routes": {sets["relay"], []expectation{
 			{"Deployment/meshgate", "spec.template.spec.automountServiceAccountToken", "false"},
 			{"Role/meshgate", "", ""},
+		}},
+		"behind a Gateway": {sets["gateway-api"], []expectation{
+			{"TLSRoute/meshgate", "spec.hostnames", "[mesh.example.com]"},
+			{"TLSRoute/meshgate", "spec.rules", `[{backendRefs: [{group: "", kind: Service, name: meshgate, port: 443, weight: 1}]}]`},
+		}},
+		"a sidecar behind a Gateway": {sets["gateway-api-sidecar"], []expectation{
+			{"TLSRoute/meshgate", "spec.rules.0.backendRefs.0.name", "meshgate-sidecar"},
+			{"Service/meshgate-sidecar", "spec.selector", "{app.kubernetes.io/name: mesh}"},
+		}},
+		"one target port for an NLB": {sets["aws-nlb-tunnel"], []expectation{
+			{"Deployment/meshgate", container + "ports.0.containerPort", "8443"},
+			{"Deployment/meshgate", container + "ports.1.containerPort", "8443"},
 		}},
 		"a tag of digits": {"image: {repository: registry.example.com/mine, tag: 20260101}", []expectation{
 			{"Deployment/meshgate", container + "image", "registry.example.com/mine:20260101"},
@@ -127,7 +140,7 @@ func TestConfigPassesThroughAndLeavesThePodsAlone(t *testing.T) {
   routes: [{host: "*.example.com", backends: ["[2001:db8::1]:27199"], allow_from: 203.0.113.0/24}],
   timeouts: {drain: 2m30s},
   limits: {max_connections: 10000000},
-  from_a_later_release: "{{ not a template }}"}`
+  x-note: "{{ not a template }}"}`
 	before, after := render(t, ""), render(t, "config: "+config)
 	parseField(t, after["ConfigMap/meshgate"].at("data").entries()["meshgate.yaml"].text("")).want(t, "", config)
 	if before.pod(t).String() != after.pod(t).String() {
@@ -142,6 +155,8 @@ func TestBadValuesAreRefusedByName(t *testing.T) {
 	t.Parallel()
 	for values, cause := range map[string]string{
 		"replicas: 3":                                        "replicas",
+		"tlsRoute: {enabled: true}":                          "tlsRoute.parentRefs",
+		"config: {timeouts: {drain: 10 minutes}}":            "must be at least 610",
 		"replicaCount: two":                                  "replicaCount",
 		"service: {type: ExternalName}":                      "LoadBalancer",
 		"service: {anotations: {}}":                          "anotations",

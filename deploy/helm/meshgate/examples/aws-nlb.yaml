@@ -7,7 +7,14 @@ service:
     service.beta.kubernetes.io/aws-load-balancer-nlb-target-type: ip
     service.beta.kubernetes.io/aws-load-balancer-proxy-protocol: "*"
     service.beta.kubernetes.io/aws-load-balancer-attributes: load_balancing.cross_zone.enabled=true
-    service.beta.kubernetes.io/aws-load-balancer-target-group-attributes: preserve_client_ip.enabled=false
+    # The NLB must not reset the links of a pod that is draining, whether it sees that pod as unhealthy or
+    # as deregistered. Keep both times at least as long as terminationGracePeriodSeconds.
+    service.beta.kubernetes.io/aws-load-balancer-target-group-attributes: >-
+      preserve_client_ip.enabled=false,
+      deregistration_delay.connection_termination.enabled=false,
+      deregistration_delay.timeout_seconds=300,
+      target_health_state.unhealthy.connection_termination.enabled=false,
+      target_health_state.unhealthy.draining_interval_seconds=300
     # Health checks carry the PROXY header too, and only the traffic port reads one.
     service.beta.kubernetes.io/aws-load-balancer-healthcheck-protocol: tcp
     service.beta.kubernetes.io/aws-load-balancer-healthcheck-port: traffic-port

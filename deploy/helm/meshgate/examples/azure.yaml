@@ -1,7 +1,7 @@
 # The Azure Load Balancer of AKS. It keeps the peer's address, so it needs no PROXY protocol.
 service:
   annotations:
-    # In minutes. The default of 4 is enough for Receptor; this also covers a node that stalls.
+    # In minutes, from 4 to 100. The default of 4 is enough for Receptor; this also covers a node that stalls.
     service.beta.kubernetes.io/azure-load-balancer-tcp-idle-timeout: "30"
     # For a private address:
     # service.beta.kubernetes.io/azure-load-balancer-internal: "true"

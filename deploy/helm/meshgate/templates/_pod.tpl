@@ -42,21 +42,7 @@ spec:
       emptyDir:
         medium: Memory
         sizeLimit: 1Mi
-    {{- range $name, $source := .Values.certificates }}
-    - name: certs-{{ $name }}
-      secret:
-        secretName: {{ quote $source.secretName }}
-        {{- with $source.keys }}
-        items:
-          {{- range . }}
-          - key: {{ quote . }}
-            path: {{ quote . }}
-          {{- end }}
-        {{- end }}
-    {{- end }}
-    {{- with .Values.extraVolumes }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
+    {{- with include "meshgate.valueVolumes" . }}{{ trim . | nindent 4 }}{{ end }}
 {{- end -}}
 
 {{/*
@@ -85,6 +71,7 @@ topologySpreadConstraints:
 name: meshgate
 image: {{ include "meshgate.image" . | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
+terminationMessagePolicy: FallbackToLogsOnError
 args:
   - serve
   - --config=/etc/meshgate/config/meshgate.yaml
@@ -94,18 +81,7 @@ args:
   {{- if .Values.monitoring.statusPage }}
   - --status-page
   {{- end }}
-  {{- if .Values.kubernetes.enabled }}
-  - --kubernetes
-  {{- if .Values.kubernetes.allNamespaces }}
-  - --all-namespaces
-  {{- end }}
-  {{- range .Values.kubernetes.namespaces }}
-  - --namespace={{ . }}
-  {{- end }}
-  {{- range .Values.kubernetes.ingressClasses }}
-  - --ingress-class={{ . }}
-  {{- end }}
-  {{- end }}
+  {{- with include "meshgate.clusterArgs" . }}{{ trim . | nindent 2 }}{{ end }}
   {{- if include "meshgate.publishes" . }}
   - --publish-service={{ .Release.Namespace }}/{{ include "meshgate.fullname" . }}
   {{- end }}
@@ -144,12 +120,50 @@ volumeMounts:
     readOnly: true
   - name: run
     mountPath: /run/meshgate
-  {{- range $name, $_ := .Values.certificates }}
-  - name: certs-{{ $name }}
-    mountPath: /etc/meshgate/certs/{{ $name }}
-    readOnly: true
-  {{- end }}
-  {{- with .Values.extraVolumeMounts }}
-  {{- toYaml . | nindent 2 }}
-  {{- end }}
+  {{- with include "meshgate.valueMounts" . }}{{ trim . | nindent 2 }}{{ end }}
+{{- end -}}
+
+{{- define "meshgate.clusterArgs" -}}
+{{- if .Values.kubernetes.enabled }}
+- --kubernetes
+{{- if .Values.kubernetes.allNamespaces }}
+- --all-namespaces
+{{- end }}
+{{- range .Values.kubernetes.namespaces }}
+- --namespace={{ . }}
+{{- end }}
+{{- range .Values.kubernetes.ingressClasses }}
+- --ingress-class={{ . }}
+{{- end }}
+{{- end }}
+{{- end -}}
+
+{{/* The volumes that the values ask for. */}}
+{{- define "meshgate.valueVolumes" -}}
+{{- range $name, $source := .Values.certificates }}
+- name: certs-{{ $name }}
+  secret:
+    secretName: {{ quote $source.secretName }}
+    {{- with $source.keys }}
+    items:
+      {{- range . }}
+      - key: {{ quote . }}
+        path: {{ quote . }}
+      {{- end }}
+    {{- end }}
+{{- end }}
+{{- with .Values.extraVolumes }}
+{{- toYaml . | nindent 0 }}
+{{- end }}
+{{- end -}}
+
+{{- define "meshgate.valueMounts" -}}
+{{- range $name, $_ := .Values.certificates }}
+- name: certs-{{ $name }}
+  mountPath: /etc/meshgate/certs/{{ $name }}
+  readOnly: true
+{{- end }}
+{{- with .Values.extraVolumeMounts }}
+{{- toYaml . | nindent 0 }}
+{{- end }}
 {{- end -}}

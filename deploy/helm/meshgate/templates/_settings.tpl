@@ -22,9 +22,29 @@ true
 {{- end -}}
 {{- end -}}
 
-{{/* The config file takes a single value in place of a list. This gives a JSON list for either. */}}
-{{- define "meshgate.asList" -}}
-{{- ternary . (compact (list .)) (kindIs "slice" .) | toJson -}}
+{{/* The config file takes a single value in place of a list, and splices nested lists. Takes (list VALUE), and gives JSON. */}}
+{{- define "meshgate.flatten" -}}
+{{- $flat := list -}}
+{{- range . -}}
+{{- if kindIs "slice" . -}}
+{{- $flat = concat $flat (include "meshgate.flatten" . | fromJsonArray) -}}
+{{- else if not (kindIs "invalid" .) -}}
+{{- $flat = append $flat . -}}
+{{- end -}}
+{{- end -}}
+{{- toJson ($flat | default list) -}}
+{{- end -}}
+
+{{/* A duration as the config file writes it, in whole seconds, rounded up. */}}
+{{- define "meshgate.seconds" -}}
+{{- $total := 0.0 -}}
+{{- range regexFindAll "[0-9.]+\\s*[a-zµ]+" (toString . | lower) -1 -}}
+{{- $unit := regexFind "[a-zµ]+" . -}}
+{{- $size := get (dict "s" 1.0 "m" 60.0 "h" 3600.0 "d" 86400.0) (trunc 1 $unit) | default 0.0 -}}
+{{- if regexMatch "^(ms|milli)" $unit }}{{ $size = 0.001 }}{{ end -}}
+{{- $total = addf $total (mulf (regexFind "[0-9.]+" . | float64) $size) -}}
+{{- end -}}
+{{- ceil $total | int -}}
 {{- end -}}
 
 {{- define "meshgate.config" -}}
@@ -49,10 +69,38 @@ true
 {{- range .Values.networkPolicy.hopPorts -}}
 {{- $ports = append $ports (int .) -}}
 {{- end -}}
-{{- range include "meshgate.asList" (.Values.config | default dict).routes | fromJsonArray -}}
-{{- range include "meshgate.asList" .backends | fromJsonArray -}}
+{{- range include "meshgate.flatten" (list (.Values.config | default dict).routes) | fromJsonArray -}}
+{{- range include "meshgate.flatten" (list .backends) | fromJsonArray -}}
 {{- $ports = append $ports (regexFind ":[0-9]+/?$" (toString .) | trimAll ":/" | default "27199" | atoi) -}}
 {{- end -}}
 {{- end -}}
 {{- uniq $ports | toJson -}}
+{{- end -}}
+
+{{/* The rules for a pod's way out. Takes (list ROOT PORTS-OF-HOPS). */}}
+{{- define "meshgate.egress" -}}
+{{- $values := (first .).Values -}}
+{{- with last . }}
+# Hops
+- ports:
+    {{- range . }}
+    - {port: {{ int . }}, protocol: TCP}
+    {{- end }}
+{{- end }}
+# DNS; OpenShift's listens on 5353
+- ports:
+    - {port: 53, protocol: UDP}
+    - {port: 53, protocol: TCP}
+    - {port: 5353, protocol: UDP}
+    - {port: 5353, protocol: TCP}
+{{- if and $values.kubernetes.enabled $values.networkPolicy.apiServerPorts }}
+# The API server, which no selector can name
+- ports:
+    {{- range $values.networkPolicy.apiServerPorts }}
+    - {port: {{ int . }}, protocol: TCP}
+    {{- end }}
+{{- end }}
+{{- with $values.networkPolicy.extraEgress }}
+{{- toYaml . | nindent 0 }}
+{{- end }}
 {{- end -}}

@@ -25,6 +25,13 @@ spec:
           podSelector:
             matchLabels:
               {{- include "meshgate.selectorLabels" $ | nindent 14 }}
+        # helm test dials a hop itself when a relay or an allow list stops it at the gateway.
+        - namespaceSelector:
+            matchLabels:
+              kubernetes.io/metadata.name: {{ quote $.Release.Namespace }}
+          podSelector:
+            matchLabels:
+              meshgate.io/hook: {{ include "meshgate.fullname" $ }}-test
         {{- with $.Values.hopNetworkPolicy.alsoFrom }}
         {{- toYaml . | nindent 8 }}
         {{- end }}

@@ -25,27 +25,5 @@ spec:
     {{- toYaml . | nindent 4 }}
     {{- end }}
   egress:
-    {{- with include "meshgate.hopPorts" . | fromJsonArray }}
-    # Hops
-    - ports:
-        {{- range . }}
-        - {port: {{ . }}, protocol: TCP}
-        {{- end }}
-    {{- end }}
-    # DNS; OpenShift's listens on 5353
-    - ports:
-        - {port: 53, protocol: UDP}
-        - {port: 53, protocol: TCP}
-        - {port: 5353, protocol: UDP}
-        - {port: 5353, protocol: TCP}
-    {{- if and .Values.kubernetes.enabled .Values.networkPolicy.apiServerPorts }}
-    # The API server, which no selector can name
-    - ports:
-        {{- range .Values.networkPolicy.apiServerPorts }}
-        - {port: {{ int . }}, protocol: TCP}
-        {{- end }}
-    {{- end }}
-    {{- with .Values.networkPolicy.extraEgress }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
+    {{- include "meshgate.egress" (list . (include "meshgate.hopPorts" . | fromJsonArray)) | trim | nindent 4 }}
 {{- end }}

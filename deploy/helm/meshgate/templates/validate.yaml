@@ -1,5 +1,7 @@
 {{- /* Refuses what the schema cannot: values that are each valid, but together make a gateway that does not work. */ -}}
+{{- include "meshgate.checkConfig" . -}}
 {{- $config := include "meshgate.config" . | fromYaml -}}
+{{- $tlsRoute := .Values.tlsRoute | default dict -}}
 
 {{- if hasKey (include "meshgate.podLabels" . | fromYaml) "app.kubernetes.io/name" -}}
 {{- fail "podLabels and commonLabels may not set app.kubernetes.io/name: a hop's Service selects pods by that label" -}}
@@ -9,7 +11,7 @@
 {{- fail "set kubernetes.allNamespaces or kubernetes.namespaces, not both" -}}
 {{- end -}}
 
-{{- if and (not .Values.kubernetes.enabled) (not $config.routes) (not .Values.extraArgs) (not .Values.extraEnv) -}}
+{{- if and (not .Values.kubernetes.enabled) (not $config.routes) (not .Values.extraArgs) (not .Values.extraEnv) (not $tlsRoute.sidecarOf) -}}
 {{- fail "kubernetes.enabled is false and config.routes is empty, so there is nothing to serve" -}}
 {{- end -}}
 
@@ -30,9 +32,13 @@
 {{- fail "ports.tunnel.enabled needs config.tunnel, with cert, key and client_ca" -}}
 {{- end -}}
 
+{{- if and $tlsRoute.enabled (not (and $tlsRoute.parentRefs $tlsRoute.hostnames)) -}}
+{{- fail "tlsRoute.enabled needs tlsRoute.parentRefs, which names your Gateway, and tlsRoute.hostnames, the names that peers dial" -}}
+{{- end -}}
+
 {{- /* Each open port must be its own, and must have a listener behind it. */ -}}
 {{- $bound := dict "TCP" list "UDP" (list (toString ($config.tunnel | default dict).address)) -}}
-{{- range include "meshgate.asList" $config.listeners | fromJsonArray -}}
+{{- range include "meshgate.flatten" (list $config.listeners) | fromJsonArray -}}
 {{- $address := . -}}
 {{- if kindIs "map" . }}{{ $address = .address }}{{ end -}}
 {{- $_ := set $bound "TCP" (append $bound.TCP (toString $address)) -}}
@@ -53,10 +59,8 @@
 {{- end -}}
 {{- end -}}
 
-{{- /* Templates cannot parse a duration, but they can add one to a date. */ -}}
-{{- $start := toDate "2006-01-02" "2000-01-01" -}}
-{{- $drain := toString (($config.timeouts | default dict).drain | default "25s") | lower -}}
-{{- $needed := add 10 (sub (dateModify $drain $start | unixEpoch) (unixEpoch $start)) -}}
+{{- $drain := toString (($config.timeouts | default dict).drain | default "25s") -}}
+{{- $needed := add 10 (include "meshgate.seconds" $drain) -}}
 {{- if lt (int .Values.terminationGracePeriodSeconds) $needed -}}
 {{- fail (printf "terminationGracePeriodSeconds must be at least %d, or pods are killed before config.timeouts.drain (%s) ends" $needed $drain) -}}
 {{- end -}}

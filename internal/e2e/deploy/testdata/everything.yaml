@@ -15,6 +15,7 @@ config:
     key: /etc/meshgate/certs/gateway/tls.key
     client_ca: /etc/meshgate/certs/mesh-ca/tls.crt
   limits: {max_connections: 1000000}
+preflight: always
 certificates:
   gateway: {secretName: gateway}
   mesh-ca: {secretName: awx-receptor-ca, keys: [tls.crt]}
