@@ -7,6 +7,7 @@
 package pki
 
 import (
+	"crypto"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -27,7 +28,7 @@ const (
 // CA is a self-signed certificate authority. It is safe for concurrent use.
 type CA struct {
 	Certificate *x509.Certificate
-	key         *ecdsa.PrivateKey
+	key         crypto.Signer
 }
 
 // Request describes a certificate that serves for both ends of TLS.

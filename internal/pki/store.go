@@ -1,7 +1,7 @@
 package pki
 
 import (
-	"crypto/ecdsa"
+	"crypto"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
@@ -10,22 +10,22 @@ import (
 
 // KeyPEM returns the authority's key, for [LoadCA] in another process.
 func (ca *CA) KeyPEM() ([]byte, error) {
-	der, err := x509.MarshalECPrivateKey(ca.key)
+	der, err := x509.MarshalPKCS8PrivateKey(ca.key)
 	if err != nil {
 		return nil, fmt.Errorf("encode a key: %w", err)
 	}
-	return pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: der}), nil
+	return pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}), nil
 }
 
-// LoadCA reads an authority from files that hold [CA.PEM] and [CA.KeyPEM].
+// LoadCA reads an authority from PEM files, such as those of an AWX mesh.
 func LoadCA(certFile, keyFile string) (*CA, error) {
 	pair, err := tls.LoadX509KeyPair(certFile, keyFile)
 	if err != nil {
 		return nil, err
 	}
-	key, ok := pair.PrivateKey.(*ecdsa.PrivateKey)
+	key, ok := pair.PrivateKey.(crypto.Signer)
 	if !ok || !pair.Leaf.IsCA {
-		return nil, fmt.Errorf("%s is not a certificate authority with an ECDSA key", certFile)
+		return nil, fmt.Errorf("%s is not a certificate authority", certFile)
 	}
 	return &CA{Certificate: pair.Leaf, key: key}, nil
 }
