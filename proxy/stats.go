@@ -19,7 +19,8 @@ type Stats struct {
 	Routes []RouteStats
 	// Unrouted counts the connections that ended before they had a route.
 	Unrouted map[Reason]uint64
-	// Refusals holds the last few refusals of each reason, newest first.
+	// Refusals holds the last few refusals of each reason, newest first: one for
+	// each source and name.
 	Refusals []Refusal
 	// Admitted is the number of connections that count against MaxConnections.
 	Admitted int
@@ -94,6 +95,8 @@ type Refusal struct {
 	ConnInfo
 	CloseError CloseError
 	Time       time.Time
+	// Count is how often its source has been refused for this reason and under this name.
+	Count uint64
 }
 
 // Stats returns a snapshot of the routes and counters.
@@ -102,7 +105,7 @@ func (s *Server) Stats() Stats {
 	stats.Admitted, stats.MaxConnections = s.gate.Usage()
 	stats.BufferMemory, stats.MaxBufferMemory = budget.Of(s).Usage()
 	for _, event := range s.record.Refusals() {
-		stats.Refusals = append(stats.Refusals, Refusal{ConnInfo(event.Conn), CloseError{Reason(event.Reason), event.Detail}, event.Time})
+		stats.Refusals = append(stats.Refusals, Refusal{ConnInfo(event.Conn), CloseError{Reason(event.Reason), event.Detail}, event.Time, event.Count})
 	}
 	table, used := s.table.Load(), s.record.Used()
 	var untouched record.Counters

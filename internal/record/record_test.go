@@ -40,8 +40,8 @@ func TestAFloodOfOneReasonIsSummarisedAndHidesNoOther(t *testing.T) {
 		var log bytes.Buffer
 		r := New(slog.New(slog.NewTextHandler(&log, nil)))
 		r.Refuse(Conn{}, "denied", "")
-		for range linesBurst + 7 {
-			r.Ended(nil, slog.LevelWarn, Event{Kind: Refused, Reason: "no_route"})
+		for i := range linesBurst + 7 {
+			r.Ended(nil, slog.LevelWarn, Event{Kind: Refused, Reason: "no_route", Conn: Conn{SNI: strings.Repeat("x", i)}})
 		}
 		r.Warn("tunnel refused", "denied")
 		time.Sleep(summaryDelay)
