@@ -31,6 +31,10 @@ var (
 		"The connection limit in force, configured or derived.")
 	openingDesc = describe("meshgate_connections_opening",
 		"Clients that have yet to finish their hello.")
+	bufferDesc = describe("meshgate_buffer_memory_bytes",
+		"Memory that the large buffers of all links have taken from their budget.")
+	bufferLimitDesc = describe("meshgate_buffer_memory_limit_bytes",
+		"The budget for large buffers, configured or derived.")
 )
 
 // Prometheus cannot see the increase that gives birth to a series, so the
@@ -46,7 +50,7 @@ var (
 	}
 	terminatedReasons = append([]proxy.Reason{
 		proxy.ReasonHelloTimeout, proxy.ReasonBadCertificate, proxy.ReasonNodeMismatch,
-		proxy.ReasonNodeDenied, proxy.ReasonReplaced, proxy.ReasonProtocolError,
+		proxy.ReasonNodeDenied, proxy.ReasonReplaced, proxy.ReasonProtocolError, proxy.ReasonInternalError,
 	}, routedReasons...)
 )
 
@@ -62,6 +66,7 @@ type statsCollector func() proxy.Stats
 func (statsCollector) Describe(out chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
 		activeDesc, heldDesc, closedDesc, bytesDesc, backendUpDesc, dialDesc, admittedDesc, limitDesc, openingDesc,
+		bufferDesc, bufferLimitDesc,
 	} {
 		out <- desc
 	}
@@ -72,6 +77,8 @@ func (snapshot statsCollector) Collect(metrics chan<- prometheus.Metric) {
 	out.gauge(admittedDesc, float64(stats.Admitted))
 	out.gauge(limitDesc, float64(stats.MaxConnections))
 	out.gauge(openingDesc, float64(stats.Opening))
+	out.gauge(bufferDesc, float64(stats.BufferMemory))
+	out.gauge(bufferLimitDesc, float64(stats.MaxBufferMemory))
 	out.closed("", stats.Unrouted, unroutedReasons)
 	for _, route := range stats.Routes {
 		out.route(route)

@@ -98,3 +98,12 @@ groups:
           description: >-
             It runs on the last good one, and might not start again.
             `meshgate reload` prints the error.
+
+      - alert: MeshgateInternalError
+        expr: increase(meshgate_connections_closed_total{reason=~"internal_error"}[15m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "A bug ended a connection on route {{ $labels.route }}"
+          description: >-
+            Other links are unharmed. Report the stack that is in the gateway's log.

@@ -105,6 +105,8 @@ tests:
       - {series: 'meshgate_certificate_expiry_timestamp_seconds{instance="good",file="a.crt"}', values: 1296000+0x15} # 15 days
       - {series: 'meshgate_config_last_reload_successful{instance="bad"}', values: 1 0+0x14}
       - {series: 'meshgate_config_last_reload_successful{instance="good"}', values: 1 0 0 1+0x12}
+      - {series: 'meshgate_connections_closed_total{instance="bad",reason="internal_error"}', values: 0+0x9 1+0x5}
+      - {series: 'meshgate_connections_closed_total{instance="good",reason="internal_error"}', values: 0+0x15}
     promql_expr_test:
       - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
         eval_time: 15m
@@ -112,3 +114,4 @@ tests:
           - {labels: '{alertname="MeshgateNearConnectionLimit",instance="bad"}', value: 1}
           - {labels: '{alertname="MeshgateCertificateExpiring",instance="bad"}', value: 1}
           - {labels: '{alertname="MeshgateReloadFailed",instance="bad"}', value: 1}
+          - {labels: '{alertname="MeshgateInternalError",instance="bad"}', value: 1}

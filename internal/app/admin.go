@@ -6,17 +6,15 @@ import (
 	"fmt"
 	"io/fs"
 	"net"
-	"net/netip"
 	"os"
-	"slices"
-	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/meshgate/meshgate/internal/admin/collector"
 	"github.com/meshgate/meshgate/internal/admin/control"
+	"github.com/meshgate/meshgate/internal/admin/page"
 	"github.com/meshgate/meshgate/internal/admin/web"
-	"github.com/meshgate/meshgate/internal/config"
+	"github.com/meshgate/meshgate/internal/record"
 	"github.com/meshgate/meshgate/internal/sockets"
 	"github.com/meshgate/meshgate/metrics"
 	"github.com/meshgate/meshgate/proxy"
@@ -31,22 +29,16 @@ type adminServers struct {
 	webListener, controlListener net.Listener
 	web                          *web.Server
 	control                      *control.Server
-	// listeners is those of the configuration in force.
-	listeners atomic.Pointer[[]proxy.Listener]
-}
-
-// follow takes what it needs of a configuration that has been applied.
-func (a *adminServers) follow(settings *config.Settings) {
-	a.listeners.Store(&settings.Proxy.Listeners)
-}
-
-func (a *adminServers) maySendProxy(source netip.Addr) bool {
-	return slices.ContainsFunc(*a.listeners.Load(), func(listener proxy.Listener) bool {
-		return slices.ContainsFunc(listener.AcceptProxyFrom, func(network netip.Prefix) bool { return network.Contains(source) })
-	})
+	observed                     *observed
+	// page is nil unless it was asked for.
+	page *page.Page
 }
 
 func (g *gateway) exportMetrics() error {
+	g.admin.observed = &observed{Server: g.proxy, stop: g.signals.stop}
+	if g.flags.StatusPage {
+		g.admin.page = page.New(g.admin.observed, g.options.Version)
+	}
 	g.admin.exporter = metrics.NewExporter(metrics.Options{
 		Stats:               g.proxy.Stats,
 		Version:             g.options.Version,
@@ -60,7 +52,7 @@ func (g *gateway) exportMetrics() error {
 		}
 		return g.proxy.Connections()
 	}
-	return errors.Join(g.admin.exporter.Register(collector.New(connections, g.options.Log.Dropped)), g.admin.exporter.Register(&g.tunnels))
+	return errors.Join(g.admin.exporter.Register(collector.New(record.Of(g.proxy), connections, g.options.Log.Dropped)), g.admin.exporter.Register(&g.tunnels))
 }
 
 func (g *gateway) bindAdmin() error {
@@ -109,10 +101,8 @@ func (g *gateway) serveAdmin() {
 	if g.admin.webListener != nil {
 		g.admin.web = web.Serve(g.admin.webListener, web.Options{
 			Metrics:      g.admin.exporter,
-			StatusPage:   g.flags.StatusPage,
-			Gateway:      g.proxy,
-			Version:      g.options.Version,
-			MaySendProxy: g.admin.maySendProxy,
+			Page:         g.admin.page,
+			MaySendProxy: g.admin.observed.maySendProxy,
 			Logger:       g.log,
 		})
 	}
@@ -120,7 +110,7 @@ func (g *gateway) serveAdmin() {
 		successor := control.Client{Socket: g.admin.controlListener.Addr().String()}
 		reload := func() (string, error) { return g.reload("command") }
 		g.admin.control = control.Serve(g.admin.controlListener, control.Options{
-			Gateway: g.proxy,
+			Gateway: g.admin.observed,
 			Version: g.options.Version,
 			Reload:  func() (string, error) { return g.submit(reload, successor.Reload) },
 			Upgrade: func() (string, error) { return g.submit(g.upgrade, successor.Upgrade) },

@@ -23,7 +23,7 @@ func (g *gateway) reload(trigger string) (string, error) {
 	if err == nil {
 		err = g.apply(settings)
 	}
-	g.admin.exporter.ObserveReload(err)
+	g.admin.observeReload(err)
 	if err != nil {
 		g.log.Error("reload failed; the running configuration stays", "trigger", trigger, "error", err)
 		return "", fmt.Errorf("reload failed, and the running configuration stays: %w", err)
@@ -61,7 +61,7 @@ func (g *gateway) apply(settings *config.Settings) error {
 	}
 	commitRelays()
 	change.commit()
-	g.admin.follow(settings)
+	g.admin.observed.follow(g.flags.Config, settings)
 	g.settings, g.warnings = settings, nil
 	g.warn(append(warnings, merged.Warnings...))
 	return nil

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -38,7 +39,11 @@ func readFile(path string) (*Settings, error) {
 	if err != nil {
 		return nil, &fileError{position{file: path}, err}
 	}
-	return parseFile(path, data)
+	settings, err := parseFile(path, data)
+	if err == nil {
+		settings.FileSHA256 = fmt.Sprintf("%x", sha256.Sum256(data))
+	}
+	return settings, err
 }
 
 func parseFile(path string, data []byte) (*Settings, error) {

@@ -23,6 +23,8 @@ type Settings struct {
 	Relays map[string]Relay
 	// Tunnel is nil when the tunnel is off.
 	Tunnel *Tunnel
+	// FileSHA256 is the digest of the config file as it was read, in hex.
+	FileSHA256 string
 	// Warnings names what is valid but probably not what the operator wants.
 	Warnings []string
 

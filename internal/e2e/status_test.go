@@ -1,12 +1,15 @@
 package e2e
 
 import (
+	"crypto/sha256"
 	"crypto/tls"
 	"encoding/json"
 	"fmt"
 	"net"
+	"runtime"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/meshgate/meshgate/internal/admin/status"
@@ -118,10 +121,44 @@ func TestStatusPageLogsAndMetricsKeepAPeersTextAsText(t *testing.T) {
 			t.Errorf("%s: %q", name, output)
 		}
 	}
-	if strings.Contains(page, "<script") {
-		t.Errorf("the page holds a script: %s", page)
+	if strings.Contains(page, "<script>evil") || strings.Count(page, "<script") != 1 {
+		t.Errorf("the page holds a peer's script: %s", page)
 	}
 	if _, exposition := gateway.Get("/metrics"); strings.Contains(exposition, "evil") {
 		t.Errorf("a peer's text is in a label: %s", exposition)
+	}
+}
+
+func TestStatusAndThePageSayFirstThatAReloadFailedOrADrainBegan(t *testing.T) {
+	t.Parallel()
+	ca := testkit.NewCA(t, "mesh")
+	hop := testkit.StartHop(t, testkit.HopOptions{Cert: ca.Node("hop", "mesh.example.com")})
+	config := fmt.Sprintf("limits: {max_buffer_memory: 64MiB}\ntimeouts: {drain: 10m}\nroutes: [{host: mesh.example.com, backends: [%q]}]\n", hop.Addr)
+	gateway := testkit.StartGatewayWith(t, testkit.GatewayOptions{Args: []string{"--status-page"}, Config: config})
+	link := testkit.Peer{Address: gateway.Addr(), Host: "mesh.example.com", Cert: ca.Node("exec")}.Connect(t)
+	defer link.Close()
+	leadsWith := func(problem string) {
+		t.Helper()
+		testkit.Eventually(t, problem, func() bool {
+			_, page := gateway.Get("/")
+			return strings.HasPrefix(gateway.Control("status").Stdout, "Trouble: "+problem) && strings.Contains(page, `class="bad">Trouble: `+problem)
+		})
+	}
+
+	gateway.WriteConfig("routse: []\n")
+	leadsWith("the last reload failed")
+	got := statusOf(t, gateway)
+	if got.Config.SHA256 != fmt.Sprintf("%x", sha256.Sum256([]byte(config))) || !strings.Contains(got.Config.ReloadError, "routse") {
+		t.Errorf("got %+v", got.Config)
+	}
+	if got.MaxBufferMemory != 64<<20 || gateway.Metric("meshgate_buffer_memory_limit_bytes") != 64<<20 ||
+		!strings.Contains(gateway.Control("status").Stdout, "of 64.0 MiB of buffer memory") {
+		t.Errorf("the budget is not shown: %+v", got)
+	}
+	gateway.WriteConfig(config)
+	testkit.Eventually(t, "the problem to go", func() bool { return len(statusOf(t, gateway).Problems) == 0 })
+	if runtime.GOOS != "windows" {
+		gateway.Signal(syscall.SIGTERM)
+		leadsWith("the gateway is draining")
 	}
 }

@@ -3,8 +3,12 @@
 package collector
 
 import (
+	"sync/atomic"
+
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/meshgate/meshgate/internal/handshake"
+	"github.com/meshgate/meshgate/internal/record"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -13,11 +17,25 @@ var (
 		"Connections that have a route, by how they reach the gateway.", []string{"route", "transport"}, nil)
 	droppedDesc = prometheus.NewDesc("meshgate_log_lines_dropped_total",
 		"Log lines lost because the log's reader did not keep up.", nil, nil)
+	bytesDroppedDesc = prometheus.NewDesc("meshgate_bytes_dropped_total",
+		"Bytes that came from one side of a connection, and that its end kept from the other.", nil, nil)
+	handshakesDesc = prometheus.NewDesc("meshgate_handshakes",
+		"TLS and QUIC handshakes in the queue for the CPU.", []string{"state"}, nil)
 )
 
-// New counts connections by route and transport, and the log's dropped lines.
-func New(connections func() []proxy.ConnInfo, droppedLines func() uint64) prometheus.CollectorFunc {
+// New returns the collector of a gateway. It counts from the events that follow.
+func New(events *record.Record, connections func() []proxy.ConnInfo, droppedLines func() uint64) prometheus.CollectorFunc {
+	var droppedBytes atomic.Uint64
+	events.Observe(func(event record.Event) {
+		if event.Kind != record.Opened && event.Conn.BytesDropped > 0 {
+			droppedBytes.Add(event.Conn.BytesDropped)
+		}
+	})
 	return func(out chan<- prometheus.Metric) {
+		waiting, underWay := handshake.Shared().Usage()
+		out <- prometheus.MustNewConstMetric(handshakesDesc, prometheus.GaugeValue, float64(waiting), "waiting")
+		out <- prometheus.MustNewConstMetric(handshakesDesc, prometheus.GaugeValue, float64(underWay), "under_way")
+		out <- prometheus.MustNewConstMetric(bytesDroppedDesc, prometheus.CounterValue, float64(droppedBytes.Load()))
 		out <- prometheus.MustNewConstMetric(droppedDesc, prometheus.CounterValue, float64(droppedLines()))
 		type series struct{ route, transport string }
 		counts := map[series]float64{}

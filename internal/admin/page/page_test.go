@@ -1,6 +1,7 @@
 package page
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
@@ -9,12 +10,13 @@ import (
 
 func TestPlotFollowsRatesAcrossRouteChanges(t *testing.T) {
 	var history trafficHistory
-	start := time.Now()
+	start := time.Date(2030, 1, 1, 12, 0, 0, 0, time.UTC)
 	history.record(start, []proxy.RouteStats{{Host: "a", BytesToBackend: 1 << 40}, {Host: "b"}})
 	history.record(start.Add(2*time.Second), []proxy.RouteStats{{Host: "a", BytesToBackend: 1<<40 + 8192}, {Host: "b"}})
 	history.record(start.Add(32*time.Second), []proxy.RouteStats{{Host: "b", BytesToPeer: 30 * 2048}})
-	got := history.plot()
-	if got.Peak != "4.0 KiB/s" || got.Span != "1 min" ||
+	got := history.plot(start)
+	if got.Peak != "Peak 4.0 KiB/s at 12:00:02 UTC" || fmt.Sprint(got.Scale) != "[4.0 KiB/s 2.0 KiB/s 0]" ||
+		fmt.Sprint(got.Times) != "[11:59:32 11:59:47 12:00:02 12:00:17 12:00:32]" || got.Span != "1 min" ||
 		got.ToBackend != (plotLine{"300.0,0.0 600.0,100.0", "0 B/s"}) ||
 		got.ToPeer != (plotLine{"300.0,100.0 600.0,50.0", "2.0 KiB/s"}) {
 		t.Errorf("got %+v", got)

@@ -1,8 +1,10 @@
 package page
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"math/bits"
 	"slices"
 	"strings"
 	"sync"
@@ -17,14 +19,19 @@ const (
 	trafficWindow  = 5 * time.Minute
 	// The plot's own units; page.html stretches them to fit.
 	plotWidth, plotHeight = 600, 100
+	timeSteps             = 4
 )
 
 // flow holds a byte count, or a rate per second, for each direction.
-type flow struct{ toBackend, toPeer uint64 }
+type flow struct {
+	ToBackend uint64 `json:"to_backend"`
+	ToPeer    uint64 `json:"to_peer"`
+}
 
+// trafficSample crosses upgrades as JSON, so fields can be added but never changed.
 type trafficSample struct {
-	time time.Time
-	rate flow
+	Time time.Time `json:"time"`
+	Rate flow      `json:"rate"`
 }
 
 // trafficHistory remembers recent rates for the status page's plot.
@@ -54,8 +61,8 @@ func (h *trafficHistory) record(now time.Time, routes []proxy.RouteStats) {
 	totals := make(map[string]flow, len(routes))
 	for _, route := range routes {
 		before := h.lastTotals[route.Host]
-		moved.toBackend += route.BytesToBackend - min(before.toBackend, route.BytesToBackend)
-		moved.toPeer += route.BytesToPeer - min(before.toPeer, route.BytesToPeer)
+		moved.ToBackend += route.BytesToBackend - min(before.ToBackend, route.BytesToBackend)
+		moved.ToPeer += route.BytesToPeer - min(before.ToPeer, route.BytesToPeer)
 		totals[route.Host] = flow{route.BytesToBackend, route.BytesToPeer}
 	}
 	first, seconds := h.lastTotals == nil, now.Sub(h.lastTime).Seconds()
@@ -63,19 +70,20 @@ func (h *trafficHistory) record(now time.Time, routes []proxy.RouteStats) {
 	if first || seconds <= 0 {
 		return
 	}
-	rate := flow{uint64(float64(moved.toBackend) / seconds), uint64(float64(moved.toPeer) / seconds)}
+	rate := flow{uint64(float64(moved.ToBackend) / seconds), uint64(float64(moved.ToPeer) / seconds)}
 
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.samples = append(h.samples, trafficSample{now, rate})
-	h.samples = slices.DeleteFunc(h.samples, func(s trafficSample) bool { return now.Sub(s.time) > trafficWindow })
+	h.samples = slices.DeleteFunc(h.samples, func(s trafficSample) bool { return now.Sub(s.Time) > trafficWindow })
 }
 
 // plot is the traffic history, ready for the page.
 type plot struct {
 	Width, Height int
-	// Peak labels the top edge and Span the left one.
-	Peak, Span        string
+	Peak, Span    string
+	// Scale labels the rates from the top down, and Times the clock from the left.
+	Scale, Times      []string
 	ToBackend, ToPeer plotLine
 }
 
@@ -85,33 +93,39 @@ type plotLine struct {
 	Now    string
 }
 
-func (h *trafficHistory) plot() plot {
+func (h *trafficHistory) plot(now time.Time) plot {
 	h.mu.Lock()
 	samples := slices.Clone(h.samples)
 	h.mu.Unlock()
 	if len(samples) == 0 {
-		samples = []trafficSample{{}}
+		samples = []trafficSample{{Time: now}}
 	}
 	newest := samples[len(samples)-1]
 	// A young gateway's plot fills the width sooner with a shorter span.
-	span := min(newest.time.Sub(samples[0].time).Truncate(time.Minute)+time.Minute, trafficWindow)
-	peak := uint64(1024)
-	for _, sample := range samples {
-		peak = max(peak, sample.rate.toBackend, sample.rate.toPeer)
+	span := min(newest.Time.Sub(samples[0].Time).Truncate(time.Minute)+time.Minute, trafficWindow)
+	highest := func(s trafficSample) uint64 { return max(s.Rate.ToBackend, s.Rate.ToPeer) }
+	peak := slices.MaxFunc(samples, func(a, b trafficSample) int { return cmp.Compare(highest(a), highest(b)) })
+	// A power of two keeps the labels round.
+	top := uint64(1) << min(bits.Len64(max(highest(peak), 1024)-1), 63)
+	var times []string
+	for i := timeSteps; i >= 0; i-- {
+		times = append(times, newest.Time.Add(-span*time.Duration(i)/timeSteps).UTC().Format(time.TimeOnly))
 	}
 	line := func(rate func(flow) uint64) plotLine {
 		points := make([]string, len(samples))
 		for i, sample := range samples {
-			x := plotWidth * (1 - newest.time.Sub(sample.time).Seconds()/span.Seconds())
-			y := plotHeight * (1 - float64(rate(sample.rate))/float64(peak))
+			x := plotWidth * (1 - newest.Time.Sub(sample.Time).Seconds()/span.Seconds())
+			y := plotHeight * (1 - float64(rate(sample.Rate))/float64(top))
 			points[i] = fmt.Sprintf("%.1f,%.1f", x, y)
 		}
-		return plotLine{Points: strings.Join(points, " "), Now: report.Bytes(rate(newest.rate)) + "/s"}
+		return plotLine{Points: strings.Join(points, " "), Now: report.Rate(rate(newest.Rate))}
 	}
 	return plot{
 		Width: plotWidth, Height: plotHeight,
-		Peak: report.Bytes(peak) + "/s", Span: fmt.Sprintf("%.0f min", span.Minutes()),
-		ToBackend: line(func(f flow) uint64 { return f.toBackend }),
-		ToPeer:    line(func(f flow) uint64 { return f.toPeer }),
+		Scale: []string{report.Rate(top), report.Rate(top / 2), "0"}, Times: times,
+		Peak:      "Peak " + report.Rate(highest(peak)) + " at " + peak.Time.UTC().Format(time.TimeOnly+" MST"),
+		Span:      fmt.Sprintf("%.0f min", span.Minutes()),
+		ToBackend: line(func(f flow) uint64 { return f.ToBackend }),
+		ToPeer:    line(func(f flow) uint64 { return f.ToPeer }),
 	}
 }

@@ -60,3 +60,6 @@ func Age(age time.Duration) string {
 		return fmt.Sprintf("%dd%02dh", seconds/day, seconds%day/hour)
 	}
 }
+
+// Rate writes a count of bytes a second.
+func Rate(count uint64) string { return Bytes(count) + "/s" }

@@ -4,68 +4,23 @@ package report
 
 import (
 	"fmt"
-	"slices"
+	"net"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/meshgate/meshgate/internal/admin/status"
 )
 
-// refusalsShown is the number of examples under each reason.
-const refusalsShown = 3
-
-// Table is the form that the terminal and the page share. Every cell has been
-// through Printable.
-type Table struct {
-	Columns []Column
-	Rows    []Row
-}
-
-// Column is a heading. Numeric columns align right.
-type Column struct {
-	Title   string
-	Numeric bool
-}
-
-// Row has a cell for each column.
-type Row struct {
-	Cells []string
-	// Troubled marks a row that the operator should look at.
-	Troubled bool
-}
-
-func text(title string) Column   { return Column{Title: title} }
-func number(title string) Column { return Column{Title: title, Numeric: true} }
-
-func newTable(columns ...Column) *Table { return &Table{Columns: columns} }
-
-func (t *Table) add(troubled bool, cells ...string) {
-	for i, cell := range cells {
-		cells[i] = Printable(cell)
-	}
-	t.Rows = append(t.Rows, Row{Cells: cells, Troubled: troubled})
-}
-
-// hideIfEmpty drops the named columns where no row has a value.
-func (t *Table) hideIfEmpty(titles ...string) *Table {
-	for i := len(t.Columns) - 1; i >= 0; i-- {
-		used := slices.ContainsFunc(t.Rows, func(r Row) bool { return r.Cells[i] != Printable("") })
-		if used || !slices.Contains(titles, t.Columns[i].Title) {
-			continue
-		}
-		t.Columns = slices.Delete(t.Columns, i, i+1)
-		for j := range t.Rows {
-			t.Rows[j].Cells = slices.Delete(t.Rows[j].Cells, i, i+1)
-		}
-	}
-	return t
-}
-
 // Report is a Status made ready to show.
 type Report struct {
-	Summary                       string
+	// Health is one line. It starts with the Problems, if there are any.
+	Health               string
+	Problems             int
+	ReloadError, Summary string
+	// Facts are further lines of the summary.
+	Facts                         []string
 	Routes, Backends, Connections *Table
-	Omitted                       int
 	Refusals                      []Refusals
 }
 
@@ -84,7 +39,17 @@ func New(s *status.Status) Report {
 		Routes:      routeTable(s.Routes),
 		Backends:    backendTable(s.Routes),
 		Connections: connectionTable(s.Connections),
-		Omitted:     s.Omitted,
+		Health:      health(s), Problems: len(s.Problems),
+	}
+	r.Connections.Omitted = s.Omitted
+	if s.MaxBufferMemory > 0 {
+		r.Facts = append(r.Facts, fmt.Sprintf("%s of %s of buffer memory in use", Bytes(uint64(s.BufferMemory)), Bytes(uint64(s.MaxBufferMemory))))
+	}
+	if config := s.Config; config.File != "" {
+		r.Facts = append(r.Facts, fmt.Sprintf("config %s, sha256 %.12s, loaded %s ago", Printable(config.File), Printable(config.SHA256), Age(s.Time.Sub(config.LoadedAt))))
+	}
+	if config := s.Config; config.ReloadError != "" {
+		r.ReloadError = fmt.Sprintf("The reload of %s ago failed: %s", Age(s.Time.Sub(config.ReloadFailedAt)), Printable(config.ReloadError))
 	}
 	for _, group := range s.Refusals {
 		r.Refusals = append(r.Refusals, Refusals{
@@ -95,6 +60,17 @@ func New(s *status.Status) Report {
 	return r
 }
 
+func health(s *status.Status) string {
+	if len(s.Problems) == 0 {
+		return "Healthy: no backend is down and no peer is waiting."
+	}
+	problems := make([]string, len(s.Problems))
+	for i, problem := range s.Problems {
+		problems[i] = Printable(problem)
+	}
+	return "Trouble: " + strings.Join(problems, "; ") + "."
+}
+
 func routeTable(routes []status.Route) *Table {
 	t := newTable(text("Host"), text("Mode"), text("Source"),
 		number("Active"), number("Held"), number("To backend"), number("To peer"))
@@ -103,24 +79,24 @@ func routeTable(routes []status.Route) *Table {
 		if route.Draining {
 			mode += ", draining"
 		}
-		t.add(route.Held > 0, route.Host, mode, route.Source, strconv.Itoa(route.Active), strconv.Itoa(route.Held),
+		t.add(route.Host, route.Held > 0, route.Host, mode, route.Source, strconv.Itoa(route.Active), strconv.Itoa(route.Held),
 			Bytes(route.BytesToBackend), Bytes(route.BytesToPeer))
 	}
 	return t
 }
 
 func backendTable(routes []status.Route) *Table {
-	t := newTable(text("Backend"), text("Route"), text("Health"), number("Active"), text("Error"))
+	t := newTable(text("Backend"), text("Route"), text("Health"), number("Active"), prose("Error"))
 	for _, route := range routes {
 		if len(route.Backends) == 0 && !route.Draining {
-			t.add(true, "", route.Host, "down", "0", "the route has no backend")
+			t.add(route.Host, true, "", route.Host, "down", "0", "the route has no backend")
 		}
 		for _, backend := range route.Backends {
 			health, problem := "up", ""
 			if !backend.Up {
 				health, problem = "down", backend.Error
 			}
-			t.add(!backend.Up, backend.Address, route.Host, health, strconv.Itoa(backend.Active), problem)
+			t.add(route.Host+" "+backend.Address, !backend.Up, backend.Address, route.Host, health, strconv.Itoa(backend.Active), problem)
 		}
 	}
 	return t.hideIfEmpty("Error")
@@ -131,16 +107,19 @@ func connectionTable(connections []status.Connection) *Table {
 		number("To backend"), number("To peer"), text("Backend"), text("Hop sees"))
 	for _, conn := range connections {
 		age := time.Duration(conn.Duration * float64(time.Second))
-		t.add(conn.State == "held", strconv.FormatUint(conn.ID, 10), conn.Peer, conn.SNI, conn.Node, tunnelText(conn.Transport, conn.Site), conn.State,
+		id := strconv.FormatUint(conn.ID, 10)
+		t.add(id, conn.State == "held", id, conn.Peer, conn.SNI, conn.Node, tunnelText(conn.Transport, conn.Site), conn.State,
 			Age(age), Bytes(conn.BytesToBackend), Bytes(conn.BytesToPeer), conn.Backend, conn.BackendLocal)
 	}
 	return t.hideIfEmpty("Site")
 }
 
 func refusalTable(refusals []status.Refusal, now time.Time) *Table {
-	t := newTable(text("When"), text("Peer"), text("SNI"), text("Node"), text("Site"), text("Detail"))
-	for _, refusal := range refusals[:min(len(refusals), refusalsShown)] {
-		t.add(false, Age(now.Sub(refusal.Time))+" ago", refusal.Peer, refusal.SNI, refusal.Node,
+	t := newTable(text("Last"), number("Times"), text("Peer"), text("SNI"), text("Node"), text("Site"), prose("Detail"))
+	for _, refusal := range refusals {
+		source, _, _ := net.SplitHostPort(refusal.Peer)
+		t.add(source+" "+refusal.SNI+" "+refusal.Node+" "+refusal.Site, false,
+			Age(now.Sub(refusal.Time))+" ago", strconv.FormatUint(max(refusal.Count, 1), 10), refusal.Peer, refusal.SNI, refusal.Node,
 			tunnelText(refusal.Transport, refusal.Site), refusal.Detail)
 	}
 	return t.hideIfEmpty("Node", "Site", "Detail")

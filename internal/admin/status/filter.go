@@ -13,14 +13,14 @@ import (
 
 const maxFilterBytes = 512
 
-var connectionStates = []string{"hello", "dialing", "held", "open"}
+var states = []string{"hello", "dialing", "held", "open"}
 
 // Filter narrows the connections and refusals of a [Status] to those that meet
 // every field that is set. Route narrows the routes too.
 type Filter struct {
 	// Route is a route's host.
 	Route string `json:"route,omitempty"`
-	// SNI and Node are names, or patterns such as exec-*.
+	// SNI and Node are names, or patterns such as exec-*. Node also finds a tunnel's site.
 	SNI  string `json:"sni,omitempty"`
 	Node string `json:"node,omitempty"`
 	// Peer and BackendLocal are an IP address, a CIDR range, or address:port.
@@ -33,6 +33,16 @@ type Filter struct {
 	Search string `json:"search,omitempty"`
 	// Limit is the most connections to list, oldest first. Zero lists all.
 	Limit int `json:"limit,omitempty"`
+
+	// Only the status page sets these.
+	terms        string
+	troubleFirst bool
+}
+
+// TroubleFirst returns f with a limit that keeps trouble, and not the oldest.
+func (f Filter) TroubleFirst(limit int) Filter {
+	f.Limit, f.troubleFirst = limit, true
+	return f
 }
 
 // Validate reports a field that cannot be used. The error starts with the name
@@ -46,13 +56,14 @@ func (f Filter) Validate() error {
 type matcher struct {
 	route, sni, node, backend, state, search string
 	peer, backendLocal                       addressRange
+	terms                                    []term
 }
 
 func (f Filter) compile() (*matcher, error) {
 	if f.Limit < 0 {
 		return nil, errors.New("limit: it cannot be negative")
 	}
-	m := &matcher{}
+	m := &matcher{terms: parseTerms(f.terms)}
 	err := errors.Join(
 		parseField(&m.route, "route", f.Route, proxy.ParseHost),
 		parseField(&m.sni, "sni", foldName(f.SNI), checkPattern),
@@ -87,8 +98,8 @@ func checkPattern(pattern string) (string, error) {
 }
 
 func checkState(state string) (string, error) {
-	if !slices.Contains(connectionStates, state) {
-		return "", fmt.Errorf("%q is not one of %s", state, strings.Join(connectionStates, ", "))
+	if !slices.Contains(states, state) {
+		return "", fmt.Errorf("%q is not one of %s", state, strings.Join(states, ", "))
 	}
 	return state, nil
 }
@@ -98,9 +109,16 @@ func (m *matcher) matches(conn *proxy.ConnInfo) bool {
 		(m.backend == "" || m.backend == conn.Backend) &&
 		(m.state == "" || m.state == conn.State) &&
 		(m.sni == "" || matchesPattern(m.sni, foldName(conn.SNI))) &&
-		(m.node == "" || matchesPattern(m.node, conn.Node)) &&
+		(m.node == "" || matchesPattern(m.node, conn.Node) || matchesPattern(m.node, conn.Site)) &&
 		m.peer.contains(conn.Peer) && m.backendLocal.contains(conn.BackendLocal) &&
-		(m.search == "" || strings.Contains(searchable(conn), m.search))
+		(m.search == "" && m.terms == nil || m.finds(conn.Peer,
+			addressText(conn.Peer), conn.SNI, conn.Node, conn.Site, conn.Route, conn.Backend, addressText(conn.BackendLocal)))
+}
+
+// finds applies the parts of the filter that name no field.
+func (m *matcher) finds(peer netip.AddrPort, texts ...string) bool {
+	return strings.Contains(strings.ToLower(strings.Join(texts, "\n")), m.search) &&
+		!slices.ContainsFunc(m.terms, func(t term) bool { return !t.matches(peer, texts) })
 }
 
 func foldName(name string) string {
@@ -110,12 +128,6 @@ func foldName(name string) string {
 func matchesPattern(pattern, name string) bool {
 	matched, _ := path.Match(pattern, name)
 	return name != "" && (matched || pattern == name)
-}
-
-func searchable(conn *proxy.ConnInfo) string {
-	return strings.ToLower(strings.Join([]string{
-		addressText(conn.Peer), conn.SNI, conn.Node, conn.Site, conn.Route, conn.Backend, addressText(conn.BackendLocal),
-	}, "\n"))
 }
 
 // addressRange holds every address while it is the zero value.

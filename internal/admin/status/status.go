@@ -10,15 +10,19 @@ import (
 	"github.com/meshgate/meshgate/proxy"
 )
 
-// Source is the read-only side of a [proxy.Server].
+// Source is the read-only side of a [proxy.Server], and of the program around it.
 type Source interface {
 	Stats() proxy.Stats
 	Connections() []proxy.ConnInfo
+	Process() Process
 }
 
 // Status is a gateway's state at one moment. Its JSON form is what
 // `meshgate status --json` prints. It holds peers' text unescaped.
 type Status struct {
+	// Problems says what is wrong, the gravest first, whatever the filter.
+	Problems []string `json:"problems"`
+	Process
 	Version string    `json:"version"`
 	PID     int       `json:"pid"`
 	Time    time.Time `json:"time"`
@@ -26,6 +30,9 @@ type Status struct {
 	Admitted       int `json:"admitted"`
 	MaxConnections int `json:"max_connections"`
 	Opening        int `json:"opening"`
+	// BufferMemory is the part of MaxBufferMemory that is in use, in bytes.
+	BufferMemory    int64 `json:"buffer_memory"`
+	MaxBufferMemory int64 `json:"max_buffer_memory"`
 
 	Routes      []Route      `json:"routes"`
 	Connections []Connection `json:"connections"`
@@ -85,8 +92,9 @@ type RefusalGroup struct {
 	Recent []Refusal `json:"recent"`
 }
 
-// Refusal is one peer that was turned away.
+// Refusal is the last time that one source was turned away under one name.
 type Refusal struct {
+	Count     uint64    `json:"count"`
 	Time      time.Time `json:"time"`
 	Peer      string    `json:"peer"`
 	SNI       string    `json:"sni"`
@@ -103,10 +111,12 @@ func Read(gateway Source, version string, filter Filter) (*Status, error) {
 	if err != nil {
 		return nil, err
 	}
-	stats, connections := gateway.Stats(), gateway.Connections()
+	process, stats, connections := gateway.Process(), gateway.Stats(), gateway.Connections()
 	status := &Status{
+		Problems: problems(process, stats), Process: process,
 		Version: version, PID: os.Getpid(), Time: time.Now(),
 		Admitted: stats.Admitted, MaxConnections: stats.MaxConnections, Opening: stats.Opening,
+		BufferMemory: stats.BufferMemory, MaxBufferMemory: stats.MaxBufferMemory,
 		Routes: []Route{}, Connections: []Connection{}, Refusals: groupRefusals(stats, wanted),
 	}
 	for _, route := range stats.Routes {
@@ -114,6 +124,9 @@ func Read(gateway Source, version string, filter Filter) (*Status, error) {
 		if !drained && (wanted.route == "" || wanted.route == route.Host) {
 			status.Routes = append(status.Routes, describeRoute(route))
 		}
+	}
+	if filter.troubleFirst {
+		connections = heldFirst(connections)
 	}
 	for i := range connections {
 		switch conn := &connections[i]; {
@@ -125,6 +138,17 @@ func Read(gateway Source, version string, filter Filter) (*Status, error) {
 		}
 	}
 	return status, nil
+}
+
+func heldFirst(connections []proxy.ConnInfo) []proxy.ConnInfo {
+	var held []proxy.ConnInfo
+	others := slices.DeleteFunc(connections, func(conn proxy.ConnInfo) bool {
+		if conn.State == "held" {
+			held = append(held, conn)
+		}
+		return conn.State == "held"
+	})
+	return append(held, others...)
 }
 
 func describeRoute(stats proxy.RouteStats) Route {
@@ -156,7 +180,7 @@ func describeConnection(conn *proxy.ConnInfo, now time.Time) Connection {
 func groupRefusals(stats proxy.Stats, wanted *matcher) []RefusalGroup {
 	refusals := slices.SortedStableFunc(slices.Values(stats.Refusals),
 		func(a, b proxy.Refusal) int { return b.Time.Compare(a.Time) })
-	groups := []RefusalGroup{}
+	groups, listed := []RefusalGroup{}, map[proxy.Reason]uint64{}
 	for _, refusal := range refusals {
 		if !wanted.matches(&refusal.ConnInfo) {
 			continue
@@ -170,10 +194,11 @@ func groupRefusals(stats proxy.Stats, wanted *matcher) []RefusalGroup {
 		groups[i].Recent = append(groups[i].Recent, Refusal{
 			Time: refusal.Time, Peer: addressText(refusal.Peer), SNI: refusal.SNI,
 			Route: refusal.Route, Node: refusal.Node, Transport: refusal.Transport, Site: refusal.Site,
-			Detail: refusal.CloseError.Detail,
+			Detail: refusal.CloseError.Detail, Count: max(refusal.Count, 1),
 		})
 		// The counters of a removed route go with it, but its refusals stay.
-		groups[i].Total = max(groups[i].Total, uint64(len(groups[i].Recent)))
+		listed[reason] += max(refusal.Count, 1)
+		groups[i].Total = max(groups[i].Total, listed[reason])
 	}
 	return groups
 }

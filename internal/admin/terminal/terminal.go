@@ -25,15 +25,15 @@ const maxColumnWidth = 80
 func WriteText(w io.Writer, s *status.Status) error {
 	r := report.New(s)
 	var out bytes.Buffer
-	fmt.Fprintf(&out, "meshgate %s\n\nRoutes\n", r.Summary)
+	if r.Problems > 0 {
+		fmt.Fprintln(&out, strings.TrimSpace(r.Health+"\n"+r.ReloadError)+"\n")
+	}
+	fmt.Fprintf(&out, "meshgate %s\n\nRoutes\n", strings.Join(append([]string{r.Summary}, r.Facts...), "\n"))
 	writeTable(&out, r.Routes, "  ")
 	out.WriteString("\nBackends\n")
 	writeTable(&out, r.Backends, "  ")
 	out.WriteString("\nConnections\n")
 	writeTable(&out, r.Connections, "  ")
-	if r.Omitted > 0 {
-		fmt.Fprintf(&out, "  and %d more\n", r.Omitted)
-	}
 	out.WriteString("\nRecent refusals\n")
 	if len(r.Refusals) == 0 {
 		out.WriteString("  none\n")
@@ -101,6 +101,9 @@ func writeTable(out *bytes.Buffer, t *report.Table, indent string) {
 			}
 		}
 		out.WriteByte('\n')
+	}
+	if t.Omitted > 0 {
+		fmt.Fprintf(out, "%sand %d more\n", indent, t.Omitted)
 	}
 }
 

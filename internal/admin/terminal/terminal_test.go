@@ -27,7 +27,9 @@ func TestTextIsAligned(t *testing.T) {
 	gateway := statustest.Sample()
 	s := must.Get(status.Read(gateway, "1.2.3", status.Filter{}))
 	s.PID = 42
-	want := `meshgate version 1.2.3, pid 42, 3 of 500 connections in use, 0 opening
+	want := `Trouble: 1 of 2 backends is down (hop-a:27199); 1 peer is held.
+
+meshgate version 1.2.3, pid 42, 3 of 500 connections in use, 0 opening
 
 Routes
   HOST               MODE         SOURCE  ACTIVE  HELD  TO BACKEND  TO PEER
@@ -48,14 +50,14 @@ Connections
 Recent refusals
   no_route, 17 in all
     Fix: ` + s.Refusals[0].Fix + `
-    WHEN       PEER               SNI
-    1h00m ago  198.51.100.2:1002  mseh.example.com
-    3h00m ago  198.51.100.3:1003  -
+    LAST       TIMES  PEER               SNI
+    1h00m ago      1  198.51.100.2:1002  mseh.example.com
+    3h00m ago      1  198.51.100.3:1003  -
 
   denied, 4 in all
     Fix: ` + s.Refusals[1].Fix + `
-    WHEN       PEER               SNI               DETAIL
-    2h00m ago  198.51.100.1:1001  mesh.example.com  not in allow_from
+    LAST       TIMES  PEER               SNI               DETAIL
+    2h00m ago      1  198.51.100.1:1001  mesh.example.com  not in allow_from
 `
 	if got := rendered(t, WriteText, s); got != want || !strings.Contains(got, "Add a route for this name") || !strings.Contains(got, "to the route's allow_from") {
 		t.Errorf("got\n%s\nwant\n%s", got, want)

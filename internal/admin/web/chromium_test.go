@@ -102,9 +102,9 @@ func (b *browser) await(t *testing.T, expression string) {
 
 func (b *browser) open(t *testing.T, url string) {
 	t.Helper()
-	b.holds(t, "window.stale = true")
+	b.holds(t, "window.outdated = true")
 	b.call(t, "Page.navigate", fmt.Sprintf(`{"url":%q}`, url))
-	b.await(t, fmt.Sprintf("!window.stale && location.href == %q", url))
+	b.await(t, fmt.Sprintf("!window.outdated && location.href == %q", url))
 }
 
 // shortTempDir is for sockets, whose paths t.TempDir can make too long.

@@ -6,11 +6,16 @@ import (
 	"cmp"
 	"flag"
 	"fmt"
+	"net"
+	"net/http"
 	"os"
 	"path/filepath"
 	"testing"
 
+	"github.com/meshgate/meshgate/internal/admin/page"
+	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/internal/testkit/statustest"
+	"github.com/meshgate/meshgate/proxy"
 )
 
 var (
@@ -19,6 +24,10 @@ var (
 )
 
 func TestPageInChromium(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it waits for the page to update")
+	}
+	t.Parallel()
 	b := startBrowser(t)
 	_, sample := startWeb(t, statustest.Sample(), true)
 	_, hostile := startWeb(t, statustest.WithText(`<img src=x onerror=alert(1)>`+statustest.HostileText+fmt.Sprintf("%0300d", 0)), true)
@@ -52,7 +61,6 @@ func TestPageInChromium(t *testing.T) {
 			}
 			if *screenshots != "" {
 				b.open(t, "http://"+cmp.Or(*pageAddress, sample)+"/")
-				b.holds(t, "window.stop()") // A refresh would leave the capture unanswered.
 				picture := b.call(t, "Page.captureScreenshot", `{"captureBeyondViewport":true}`).Result.Data
 				if err := os.WriteFile(filepath.Join(*screenshots, view.name+".png"), picture, 0o644); err != nil {
 					t.Fatal(err)
@@ -61,11 +69,48 @@ func TestPageInChromium(t *testing.T) {
 		})
 	}
 
-	t.Run("search, then refresh by itself", func(t *testing.T) {
+	b.call(t, "Emulation.setDeviceMetricsOverride", `{"width":800,"height":600,"deviceScaleFactor":1,"mobile":false}`)
+
+	t.Run("a search has its count and its rows in view", func(t *testing.T) {
 		b.open(t, "http://"+sample+"/?paused")
-		b.holds(t, `document.forms[0].search.value = "exec-"; document.forms[0].submit()`)
-		narrowed := `location.search == "?search=exec-" && !document.body.innerText.includes("203.0.113.7")`
-		b.await(t, narrowed+" && (window.stale = true)")
-		b.await(t, narrowed+" && !window.stale")
+		b.holds(t, `document.forms[0].search.value = "exec-*"; document.forms[0].submit()`)
+		b.await(t, `location.search == "?search=exec-*" && !document.body.innerText.includes("203.0.113.7") &&
+			matches.innerText.includes("1 connection") && connections.querySelector("tbody tr").getBoundingClientRect().bottom < innerHeight`)
+	})
+
+	t.Run("an update keeps the selection, the scroll and the focus", func(t *testing.T) {
+		gateway := statustest.Crowded(300)
+		_, address := startWeb(t, gateway, true)
+		b.open(t, "http://"+address+"/")
+		b.holds(t, `box = connections.querySelector(".table"); box.scrollLeft = 40; box.focus();
+			getSelection().selectAllChildren(box.querySelector('[data-key="5"] [data-title=Peer]'))`)
+		gateway.Change(func(conns []proxy.ConnInfo) []proxy.ConnInfo {
+			conns[4].State, conns[299].State, conns[299].Node = "held", "held", `<img src=x>`
+			return conns[1:]
+		})
+		b.await(t, `[...box.querySelectorAll("tbody tr")].slice(0, 4).map(row => row.dataset.key).join() == "5,300,2,3"`)
+		if !b.holds(t, `getSelection() == "203.0.113.7:40001" && box.isConnected && box.scrollLeft == 40 && document.activeElement == box && !document.querySelector("img")`) {
+			t.Error("one of them was lost")
+		}
+	})
+
+	t.Run("the last data stays, marked stale, while the gateway is away", func(t *testing.T) {
+		server, address := startWeb(t, statustest.Sample(), true)
+		b.open(t, "http://"+address+"/")
+		// The port stays ours, and its connections go unanswered, as if the process were frozen.
+		file := must.Get(server.listener.(*net.TCPListener).File())
+		defer file.Close()
+		_ = server.Shutdown(t.Context())
+		b.await(t, `document.body.innerText.startsWith("Stale") && document.body.innerText.includes("203.0.113.7")`)
+		successor := Serve(must.Get(net.FileListener(file)), Options{Metrics: http.NotFoundHandler(), Page: page.New(&statustest.Gateway{}, "")})
+		defer func() { _ = successor.Shutdown(t.Context()) }()
+		b.await(t, `document.body.innerText.startsWith("Healthy") && !document.body.innerText.includes("203.0.113.7")`)
+	})
+
+	t.Run("without scripts it reloads", func(t *testing.T) {
+		b.call(t, "Emulation.setScriptExecutionDisabled", `{"value":true}`)
+		b.open(t, "http://"+sample+"/")
+		b.await(t, `document.body.innerText.startsWith("Trouble: 1 of 2 backends is down") && (window.outdated = true)`)
+		b.await(t, "!window.outdated")
 	})
 }

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/meshgate/meshgate/internal/admin/page"
-	"github.com/meshgate/meshgate/internal/admin/status"
 	"github.com/meshgate/meshgate/internal/container"
 )
 
@@ -31,10 +30,8 @@ const (
 type Options struct {
 	// Metrics answers every path but the status page's.
 	Metrics http.Handler
-	// StatusPage shows Gateway and Version at /.
-	StatusPage bool
-	Gateway    status.Source
-	Version    string
+	// Page is served at /, unless it is nil.
+	Page *page.Page
 	// MaySendProxy says whether a source may start with a PROXY header. It may be nil.
 	MaySendProxy func(netip.Addr) bool
 	// Logger may be nil.
@@ -62,10 +59,9 @@ func Serve(listener net.Listener, options Options) *Server {
 	mux := http.NewServeMux()
 	mux.Handle("GET /", options.Metrics)
 	mux.Handle("GET /metrics", queue.wrap(options.Metrics))
-	if options.StatusPage {
-		statusPage := page.New(options.Gateway, options.Version)
-		mux.Handle("GET /{$}", queue.wrap(statusPage))
-		web.running.Go(func() { statusPage.Sample(ctx) })
+	if options.Page != nil {
+		mux.Handle("GET /{$}", queue.wrap(options.Page))
+		web.running.Go(func() { options.Page.Sample(ctx) })
 	}
 	logger := cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
 	web.server = &http.Server{

@@ -2,7 +2,6 @@ package web
 
 import (
 	"bufio"
-	"context"
 	"io"
 	"net"
 	"net/http"
@@ -13,6 +12,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/meshgate/meshgate/internal/admin/page"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/internal/testkit/statustest"
 	"github.com/meshgate/meshgate/metrics"
@@ -20,13 +20,12 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-func startWeb(t *testing.T, gateway *statustest.Gateway, page bool) (web *Server, address string) {
-	listener := must.Get(net.Listen("tcp", "127.0.0.1:0"))
-	web = Serve(listener, Options{
-		Metrics: metrics.NewExporter(metrics.Options{Stats: gateway.Stats}), StatusPage: page, Gateway: gateway,
-	})
-	t.Cleanup(func() { _ = web.Shutdown(context.Background()) })
-	return web, listener.Addr().String()
+func startWeb(t *testing.T, gateway *statustest.Gateway, withPage bool) (web *Server, address string) {
+	options := Options{Metrics: metrics.NewExporter(metrics.Options{Stats: gateway.Stats})}
+	if withPage {
+		options.Page = page.New(gateway, "")
+	}
+	return serve(t, options)
 }
 
 type fetched struct {
@@ -75,11 +74,13 @@ func TestPageContents(t *testing.T) {
 		{sample + "/", []string{
 			`http-equiv="refresh"`, "<polyline", "relay.example.com", "connection refused", "10.0.0.2:50001",
 			"exec-東京", "no_route", "Add a route for this name",
-		}, []string{"<form", "src=", "url(", "http:", "https:"}},
-		{sample + "/?paused", []string{"<form"}, []string{"http-equiv"}},
+		}, []string{"src=", "url(", "http:", "https:"}},
+		{sample + "/?paused", []string{"<form"}, []string{"http-equiv", "<script"}},
 		{crowded + "/", []string{"exec-200<", "And 9800 more"}, []string{"exec-201<"}},
+		{crowded + "/?search=exec-99*", []string{"111 connections"}, []string{"exec-1<"}},
+		{sample + "/?search=peer%3Dsite", []string{"not an IP address", "203.0.113.7"}, nil},
 		{crowded + "/?search=exec-9999", []string{"exec-9999<"}, []string{"exec-200<"}},
-		{hostile + "/", []string{"&lt;script&gt;", `\x1b[2J`, `\u202e`}, []string{"<script", "\x1b", "\u202e"}},
+		{hostile + "/", []string{"&lt;script&gt;", `\x1b[2J`, `\u202e`}, []string{"<script>alert", "\x1b", "\u202e"}},
 		{sample + "/?paused&search=" + url.QueryEscape(`"><script>`), []string{"&lt;script&gt;"}, []string{"<script"}},
 	} {
 		page := fetch(t, http.MethodGet, test.target)

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/admin/status"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -19,6 +20,7 @@ const HostileText = "<script>alert(1)</script>\"'\n\r\t\x1b[2J\x7f\u009b\u202e\u
 // Gateway stands in for a [proxy.Server].
 type Gateway struct {
 	Totals proxy.Stats
+	Self   status.Process
 
 	mu    sync.Mutex
 	Conns []proxy.ConnInfo
@@ -26,6 +28,16 @@ type Gateway struct {
 
 // Stats is that of [proxy.Server].
 func (g *Gateway) Stats() proxy.Stats { return g.Totals }
+
+// Process implements [status.Source].
+func (g *Gateway) Process() status.Process { return g.Self }
+
+// Change edits the live connections.
+func (g *Gateway) Change(edit func([]proxy.ConnInfo) []proxy.ConnInfo) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.Conns = edit(g.Conns)
+}
 
 // Connections is that of [proxy.Server].
 func (g *Gateway) Connections() []proxy.ConnInfo {
@@ -92,6 +104,7 @@ func WithText(text string) *Gateway {
 	g.Conns[0].SNI, g.Conns[0].Node, g.Conns[0].Site = text, text, text
 	g.Totals.Refusals[0].ConnInfo, g.Totals.Refusals[0].CloseError.Detail = g.Conns[0], text
 	g.Totals.Routes[0].Source, g.Totals.Routes[0].Backends[0].LastError = text, text
+	g.Self.Config = status.Config{File: text, ReloadError: text}
 	return g
 }
 

@@ -1,0 +1,68 @@
+package report
+
+import "slices"
+
+// Table is the form that the terminal and the page share. Every cell has been
+// through Printable.
+type Table struct {
+	Columns []Column
+	Rows    []Row
+	// Omitted counts the rows that were left out.
+	Omitted int
+}
+
+// Column is a heading. Numeric columns align right, and Prose may wrap.
+type Column struct {
+	Title          string
+	Numeric, Prose bool
+}
+
+// Row has a cell for each column.
+type Row struct {
+	// Key tells the row from the others, and stays while its cells change.
+	Key   string
+	Cells []string
+	// Troubled marks a row that the operator should look at.
+	Troubled bool
+}
+
+func text(title string) Column   { return Column{Title: title} }
+func prose(title string) Column  { return Column{Title: title, Prose: true} }
+func number(title string) Column { return Column{Title: title, Numeric: true} }
+
+func newTable(columns ...Column) *Table { return &Table{Columns: columns} }
+
+func (t *Table) add(key string, troubled bool, cells ...string) {
+	for i, cell := range cells {
+		cells[i] = Printable(cell)
+	}
+	t.Rows = append(t.Rows, Row{Key: Printable(key), Cells: cells, Troubled: troubled})
+}
+
+// hideIfEmpty drops the named columns where no row has a value.
+func (t *Table) hideIfEmpty(titles ...string) *Table {
+	for i := len(t.Columns) - 1; i >= 0; i-- {
+		used := slices.ContainsFunc(t.Rows, func(r Row) bool { return r.Cells[i] != Printable("") })
+		if used || !slices.Contains(titles, t.Columns[i].Title) {
+			continue
+		}
+		t.Columns = slices.Delete(t.Columns, i, i+1)
+		for j := range t.Rows {
+			t.Rows[j].Cells = slices.Delete(t.Rows[j].Cells, i, i+1)
+		}
+	}
+	return t
+}
+
+// TroubleFirst reorders the rows, and keeps at most limit of them.
+func (t *Table) TroubleFirst(limit int) {
+	rows := make([]Row, 0, min(limit, len(t.Rows)))
+	for _, troubled := range []bool{true, false} {
+		for _, row := range t.Rows {
+			if row.Troubled == troubled && len(rows) < limit {
+				rows = append(rows, row)
+			}
+		}
+	}
+	t.Rows, t.Omitted = rows, t.Omitted+len(t.Rows)-len(rows)
+}
