@@ -39,6 +39,8 @@ type Stream struct {
 	credit        uint64
 	writeDeadline time.Time
 	resetOnClose  bool
+	// lastMoved is when bytes were last read or written.
+	lastMoved time.Time
 	// closed is what calls return once this end has closed the stream.
 	closed error
 }
@@ -54,7 +56,7 @@ func (s *Stream) Read(p []byte) (int, error) {
 func (s *Stream) consume(n int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.closed == nil && s.window.consume(n) {
+	if s.lastMoved = time.Now(); s.closed == nil && s.window.consume(n) {
 		s.tunnel.send(message{kindCredit, s.quic.StreamID(), s.window.grant(time.Now(), s.tunnel.RoundTrip())})
 	}
 }
@@ -91,6 +93,7 @@ func (s *Stream) awaitCredit() (uint64, error) {
 	for {
 		s.mu.Lock()
 		allowed, deadline, closed := s.credit-s.written, s.writeDeadline, s.closed
+		s.lastMoved = time.Now()
 		s.mu.Unlock()
 		if closed != nil || allowed > 0 {
 			return allowed, closed
@@ -175,6 +178,15 @@ func (s *Stream) SetLinger(seconds int) error {
 func (s *Stream) Close() error {
 	s.closeWith(net.ErrClosed)
 	return nil
+}
+
+// cut closes the stream before its owner has. If bytes were moving, more were
+// probably to come, so the reader gets a reset and not a clean end.
+func (s *Stream) cut(cause error) {
+	s.mu.Lock()
+	s.resetOnClose = s.resetOnClose || time.Since(s.lastMoved) < time.Second
+	s.mu.Unlock()
+	s.closeWith(cause)
 }
 
 func (s *Stream) closeWith(cause error) {

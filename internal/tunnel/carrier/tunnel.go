@@ -219,7 +219,7 @@ func (t *Tunnel) Shutdown(cause error) {
 	open := slices.Collect(maps.Values(t.streams))
 	t.mu.Unlock()
 	for _, s := range open {
-		s.closeWith(cause)
+		s.cut(cause)
 	}
 	select {
 	case <-t.conn.Context().Done():

@@ -195,13 +195,14 @@ func TestAThousandStreamsOfWhichMostAreStalled(t *testing.T) {
 	}
 }
 
+// In mid-stream, a reset follows the last bytes, so that neither reader takes them for the whole.
 func TestClosingEitherEndDeliversTheLastBytes(t *testing.T) {
 	r := newRig(t)
 	site := r.startSite(carrier.QUIC)
 	peer, far := site.connect()
 	say(t, far, "goodbye")
 	must.Succeed(t, r.gateway.Close())
-	expectEnd(t, peer, "goodbye", nil)
+	expectEnd(t, peer, "goodbye", syscall.ECONNRESET)
 	if _, err := far.Read(make([]byte, 1)); !errors.As(err, new(*proxy.CloseError)) {
 		t.Errorf("the proxy is told %v", err)
 	}
@@ -209,8 +210,7 @@ func TestClosingEitherEndDeliversTheLastBytes(t *testing.T) {
 	r.startGateway()
 	peer, far = site.connect()
 	must.Succeed(t, exchange(peer, far, 100))
-	go site.stop()
-	// Bytes were moving a moment ago, so neither may take this for the end of the stream.
+	site.stop()
 	expectEnd(t, far, "", syscall.ECONNRESET)
 	expectEnd(t, peer, "", syscall.ECONNRESET)
 	testkit.Eventually(t, "the gateway to drop the tunnel", func() bool { return r.gauge("connections_active") == 0 })
