@@ -50,7 +50,7 @@ var (
 	}
 	terminatedReasons = append([]proxy.Reason{
 		proxy.ReasonHelloTimeout, proxy.ReasonBadCertificate, proxy.ReasonNodeMismatch,
-		proxy.ReasonNodeDenied, proxy.ReasonReplaced, proxy.ReasonProtocolError, proxy.ReasonInternalError,
+		proxy.ReasonNodeDenied, proxy.ReasonDuplicateNode, proxy.ReasonReplaced, proxy.ReasonProtocolError, proxy.ReasonInternalError,
 	}, routedReasons...)
 )
 

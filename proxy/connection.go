@@ -78,11 +78,11 @@ type connectionExtra struct {
 
 // setup is what a connection needs until it is open.
 type setup struct {
-	openingSeat, heldSeat limit.Seat[*connection]
-	scanner               tlsutil.HelloScanner
-	trustForwardedFrom    []netip.Prefix
-	awaitsProxyHeader     bool
-	peerFinished          bool
+	openingSeat, queuedSeat, heldSeat limit.Seat[*connection]
+	scanner                           tlsutil.HelloScanner
+	trustForwardedFrom                []netip.Prefix
+	awaitsProxyHeader                 bool
+	peerFinished                      bool
 	// received counts the opening bytes, less any PROXY header.
 	received int
 	search   search
@@ -92,7 +92,7 @@ var setups = sync.Pool{New: func() any { return new(setup) }}
 
 func (s *Server) newConnection(pair pump.Pair, id uint64, peer netip.AddrPort, started time.Time) *connection {
 	c := &connection{server: s, pair: pair, id: id, peer: peer, started: started, setup: setups.Get().(*setup)}
-	c.setup.openingSeat.Guest, c.setup.heldSeat.Guest = c, c
+	c.setup.openingSeat.Guest, c.setup.queuedSeat.Guest, c.setup.heldSeat.Guest = c, c, c
 	return c
 }
 

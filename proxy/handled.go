@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/handshake"
 	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/internal/timeout"
 )
@@ -39,6 +40,9 @@ type Conn struct {
 	backend pump.Stream
 	timer   *timeout.Timer
 	closed  bool
+	// queuedFor is the time spent in the handshake queue before queuedSince, which is zero outside it.
+	queuedFor   time.Duration
+	queuedSince time.Time
 }
 
 // meteredConn counts what is written to it as coming from one side.
@@ -62,6 +66,12 @@ func (m *meteredConn) WaitRead() error { return m.socket.WaitRead() }
 
 // Undelivered counts the bytes that closing could still lose, where the system tells.
 func (m *meteredConn) Undelivered() int { return m.socket.Queues().Unacked }
+
+// Queues counts the bytes that wait in the kernel.
+func (m *meteredConn) Queues() pump.Queues { return m.socket.Queues() }
+
+// Err reports a failure without reading. A read may then no longer report it.
+func (m *meteredConn) Err() error { return m.socket.Err() }
 
 // Write implements [net.Conn].
 func (m *meteredConn) Write(data []byte) (int, error) {
@@ -211,7 +221,7 @@ func (c *Conn) callHandler(ctx context.Context, handler Handler) (err error) {
 			err = &CloseError{ReasonInternalError, fmt.Sprintf("panic: %v\n%s", cause, debug.Stack())}
 		}
 	}()
-	return handler.ServeConn(ctx, c)
+	return handler.ServeConn(handshake.Observe(ctx, queueObserver{c}), c)
 }
 
 // abort makes the close that follows reset the sockets if that cuts a stream
@@ -265,12 +275,13 @@ func (c *Conn) watchSilence() {
 	owner.mu.Unlock()
 
 	left := timeouts.Idle - (age - time.Duration(c.lastWrite.Load()))
+	helloLeft := timeouts.Hello - (age - c.timeQueued())
 	switch {
 	case stopping:
-	case !admitted && age >= timeouts.Hello:
+	case !admitted && helloLeft <= 0:
 		owner.interrupt(owner.helloTimeout())
 	case !admitted:
-		c.watchAgain(min(timeouts.Hello-age, timeouts.Idle))
+		c.watchAgain(min(max(helloLeft, timeouts.Hello/16), timeouts.Idle)) // It stands still in the queue.
 	case left > 0:
 		c.watchAgain(min(left, time.Minute)) // A reload may shorten the timeout.
 	case open && !c.readerIsBusy():

@@ -39,12 +39,18 @@ func (c *Conn) DialBackend(ctx context.Context, handshake func(ctx context.Conte
 	defer owner.endHold()
 
 	var rejected []*backend.Backend
+	done := func() {}
+	defer func() { done() }()
 	for ctx.Err() == nil {
+		if done(); handshake != nil {
+			done = c.awaitDial(ctx)
+		}
 		b, refusal := owner.nextBackend()
 		if refusal != nil {
 			return nil, refusal
 		}
 		if b == nil {
+			done()
 			c.waitHeld(ctx)
 			continue
 		}

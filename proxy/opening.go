@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/meshgate/meshgate/proxy/internal/limit"
 	"github.com/meshgate/meshgate/tlsutil"
 )
 
@@ -27,7 +28,11 @@ func (c *connection) begin() {
 // A real peer finishes within a round trip, so it is never among the oldest.
 func (s *Server) shedOpening() {
 	admitted, _ := s.gate.Usage()
-	shed(s.opening.Shed(s.budget.Opening(admitted)))
+	bound := s.budget.Opening(admitted)
+	// Those whose handshake is queued go last, but leave an eighth for new arrivals.
+	shed(s.queued.Shed(limit.Size{Count: bound.Count - max(bound.Count/8, 1), Bytes: bound.Bytes - bound.Bytes/8}))
+	queued := s.queued.Size()
+	shed(s.opening.Shed(limit.Size{Count: bound.Count - queued.Count, Bytes: bound.Bytes - queued.Bytes}))
 }
 
 // freeDescriptors gives up the older half of the unfinished hellos.

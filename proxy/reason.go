@@ -28,6 +28,8 @@ const (
 	ReasonNodeDenied     Reason = "node_denied"
 	ReasonReplaced       Reason = "replaced"
 	ReasonProtocolError  Reason = "protocol_error"
+	// ReasonDuplicateNode refuses a peer whose node ID a live connection has.
+	ReasonDuplicateNode Reason = "duplicate_node"
 	// ReasonInternalError is a bug, such as a panic in a [Handler].
 	ReasonInternalError Reason = "internal_error"
 )
@@ -38,7 +40,7 @@ func (r Reason) Refusal() bool {
 	switch r {
 	case ReasonNotTLS, ReasonBadHello, ReasonHelloTimeout, ReasonBadProxyHeader,
 		ReasonNoRoute, ReasonDenied, ReasonOverLimit, ReasonNoBackend, ReasonBackendSilent,
-		ReasonBadCertificate, ReasonNodeMismatch, ReasonNodeDenied, ReasonProtocolError:
+		ReasonBadCertificate, ReasonNodeMismatch, ReasonNodeDenied, ReasonDuplicateNode, ReasonProtocolError:
 		return true
 	default:
 		return false

@@ -72,10 +72,11 @@ type Server struct {
 	lastID   atomic.Uint64
 	backends *backend.Pool
 	gate     limit.Gate
-	// opening holds the clients that have yet to finish a hello.
-	opening, held  limit.Room[*connection]
-	record         *record.Record
-	acceptWarnings rate.Sometimes
+	// opening holds the clients that have yet to finish a hello, and queued
+	// those of them whose handshake waits for its turn.
+	opening, queued, held limit.Room[*connection]
+	record                *record.Record
+	acceptWarnings        rate.Sometimes
 
 	// ctx ends when the server closes; background is what must end with it.
 	ctx        context.Context

@@ -101,7 +101,7 @@ type Refusal struct {
 
 // Stats returns a snapshot of the routes and counters.
 func (s *Server) Stats() Stats {
-	stats := Stats{Unrouted: routeStats(s.record.Route("")).Closed, Opening: s.opening.Size().Count}
+	stats := Stats{Unrouted: routeStats(s.record.Route("")).Closed, Opening: s.opening.Size().Count + s.queued.Size().Count}
 	stats.Admitted, stats.MaxConnections = s.gate.Usage()
 	stats.BufferMemory, stats.MaxBufferMemory = budget.Of(s).Usage()
 	for _, event := range s.record.Refusals() {

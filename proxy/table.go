@@ -31,6 +31,8 @@ type route struct {
 	backends []*backend.Backend
 	// counters is nil until the first peer comes.
 	counters atomic.Pointer[record.Counters]
+	// handshakes has an element for each backend handshake that its handler has under way.
+	handshakes chan struct{}
 }
 
 func compile(config Config, pool *backend.Pool) *table {
@@ -51,6 +53,9 @@ func compile(config Config, pool *backend.Pool) *table {
 	}
 	for _, spec := range config.Routes {
 		r := &route{Route: spec}
+		if spec.Handler != nil {
+			r.handshakes = make(chan struct{}, maxBackendHandshakes)
+		}
 		for _, address := range spec.Backends {
 			if !slices.Contains(r.backends, backends[address]) {
 				r.backends = append(r.backends, backends[address])

@@ -29,7 +29,7 @@ groups:
       # The reasons that port scanners cause have a higher bar.
       - alert: MeshgateRefusalsRising
         expr: |-
-          increase(meshgate_connections_closed_total{reason=~"bad_proxy_header|no_route|denied|over_limit|no_backend|backend_silent|bad_certificate|node_mismatch|node_denied|protocol_error"}[10m]) > 10
+          increase(meshgate_connections_closed_total{reason=~"bad_proxy_header|no_route|denied|over_limit|no_backend|backend_silent|bad_certificate|node_mismatch|node_denied|duplicate_node|protocol_error"}[10m]) > 10
           or
           increase(meshgate_connections_closed_total{reason=~"not_tls|bad_hello|hello_timeout"}[10m]) > 25
         for: 5m

@@ -16,5 +16,6 @@ var fixes = map[proxy.Reason]string{
 	proxy.ReasonBadCertificate: "Give the peer an unexpired certificate from the client_ca of the relay or the tunnel, and make sure that it trusts the gateway's certificate.",
 	proxy.ReasonNodeMismatch:   "Set the node's ID to the one in its certificate, or issue a certificate for the ID that it uses.",
 	proxy.ReasonNodeDenied:     "If the node belongs in the mesh, add it to allow_nodes or take it out of deny_nodes.",
+	proxy.ReasonDuplicateNode:  "Two machines have this node ID, as after cloning one. Give the newer one an ID and a certificate of its own.",
 	proxy.ReasonProtocolError:  "Use a Receptor ws-peer, and make backend_protocol match the hop's listener.",
 }
