@@ -8,6 +8,7 @@ import (
 
 	"github.com/meshgate/meshgate/bench/internal/compare"
 	"github.com/meshgate/meshgate/bench/internal/load"
+	"github.com/meshgate/meshgate/bench/internal/recording"
 	"github.com/meshgate/meshgate/bench/internal/soak"
 )
 
@@ -17,6 +18,7 @@ var commands = []struct {
 }{
 	{"compare", "measure meshgate beside NGINX, HAProxy and Traefik", compare.Main},
 	{"load", "size a gateway of your own with Receptor-like peers", load.Main},
+	{"record", "tap a live Receptor mesh, for the replays of compare", recording.Main},
 	{"soak", "reload, upgrade and lean on a busy gateway, and check that it loses nothing", soak.Main},
 }
 

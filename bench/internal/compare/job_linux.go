@@ -32,7 +32,7 @@ func jobSuite(l *lab) (table, error) {
 	return l.tabulate("Real Receptor", []string{nginx, meshgate}, experiment{
 		name:     "job",
 		entrants: []entrant{f.nginx("16k"), f.meshgate()},
-		figures:  []figure{{"A job that echoes 20 MiB: s", false, 1}, {"A job that echoes 20 MiB: proxy CPU ms", false, 0}},
+		figures:  []figure{{"A job that echoes 20 MiB: s", false, 1}, {"A job that echoes 20 MiB: proxy CPU ms", false, 0.9}},
 		measure: func(in *instance) (_ []float64, err error) {
 			if nodes[in] == nil {
 				id := fmt.Sprint("exec-", len(nodes))

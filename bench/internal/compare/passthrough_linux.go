@@ -41,7 +41,7 @@ func passthroughSuite(l *lab) (table, error) {
 	return l.tabulate("Passthrough", []string{noProxy, nginx, haproxy, traefik, meshgate},
 		experiment{
 			name: "bulk", entrants: bulk,
-			figures: []figure{{"Bulk, 8 streams: Gbit/s", true, 0.95}, {"Bulk, 8 streams: CPU s per GB", false, 1.05}},
+			figures: []figure{{"Bulk, 8 streams: Gbit/s", true, 1}, {"Bulk, 8 streams: CPU s per GB", false, 1.05}},
 			measure: b.mixed(generator.Mix{Streams: 8, WriteSize: 1 << 20}, gigabitsPerSecond, cpuPerGigabyte),
 		},
 		experiment{
@@ -56,7 +56,7 @@ func passthroughSuite(l *lab) (table, error) {
 		},
 		experiment{
 			name: "heartbeats", entrants: plain,
-			figures: []figure{{"Heartbeats at 200/s: CPU µs each", false, 0}},
+			figures: []figure{{"Heartbeats at 200/s: CPU µs each", false, 1}},
 			measure: b.records(generator.Stream{RecordSize: heartbeatSize, PerSecond: 200}, cpuPerRecord(heartbeatSize)),
 		},
 		experiment{
@@ -76,7 +76,7 @@ func passthroughSuite(l *lab) (table, error) {
 		},
 		experiment{
 			name: "latency", entrants: latency,
-			figures: []figure{{"Ping p99 beside a bulk stream of 64 KiB writes: µs", false, 0.7}, {"That stream, beside the pings: Gbit/s", true, 0}},
+			figures: []figure{{"Ping p99 beside a bulk stream of 64 KiB writes: µs", false, 0.7}, {"That stream, beside the pings: Gbit/s", true, 0.95}},
 			measure: b.mixed(generator.Mix{Streams: 1, WriteSize: 64 << 10, Pingers: 1, PingSize: pingSize}, roundTrip(0.99), gigabitsPerSecond),
 		},
 		experiment{
@@ -86,7 +86,7 @@ func passthroughSuite(l *lab) (table, error) {
 		},
 		experiment{
 			name: "connect", entrants: small,
-			figures: []figure{{"New connections a second", true, 0.85}},
+			figures: []figure{{"New connections a second", true, 1}},
 			measure: b.measuring(func(run generator.Run) (generator.Result, error) { return traffic.Churn(run, 32) }, connectionsPerSecond),
 		},
 		experiment{

@@ -1,6 +1,7 @@
 package compare
 
 var suites = []suite{
+	{"real", realSuite},
 	{"passthrough", passthroughSuite},
 	{"job", jobSuite},
 	{"relay", relaySuite},

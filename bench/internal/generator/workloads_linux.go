@@ -32,6 +32,8 @@ type Result struct {
 	Bytes       int
 	Connections int
 	RoundTrips  []time.Duration
+	// Delays has one entry for each message of a replay.
+	Delays []time.Duration
 }
 
 // measure repeats step, and then aborts the workload's connections.
