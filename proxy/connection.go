@@ -1,9 +1,12 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
+	"net"
 	"net/netip"
 	"sync"
 	"time"
@@ -27,62 +30,60 @@ const (
 
 var stageNames = [...]string{"hello", "dialing", "held", "open", "closed"}
 
-// connection is the server's side of one peer: the owner of its pair.
-//
-// Its steering runs on the pair's turn, or for a route with a handler, in that
-// handler's calls. What only some connections need lives in setup and extra,
-// to keep an idle one small.
+// connection is the server's side of one peer: the owner of its pair. What only
+// some connections need lives in setup and extra, to keep an idle one small.
 type connection struct {
-	server  *Server
-	pair    pump.Pair
-	id      uint64
-	started time.Time
-	tally   pump.Tally
-	// counters is set with the first route, and then never changes.
-	counters  *record.Counters
-	setup     *setup
+	// These never change once the connection is registered.
+	server    *Server
+	pair      pump.Pair
+	id        uint64
+	started   time.Time
 	plaintext bool
+	// tally is counted by whoever moves the bytes.
+	tally pump.Tally
 
-	// mu guards what other goroutines read. Only they change route once it is
-	// set, and peer; only the steering changes the rest.
-	mu           sync.Mutex
+	// These belong to the turn. counters is set once, with the first route.
+	counters *record.Counters
+	setup    *setup
+
+	mu sync.Mutex
+	// The turn changes these under mu, and so may read them without it.
 	stage        stage
 	admitted     bool
 	handled      bool // its route had a handler when it arrived
-	peer         netip.AddrPort
 	sni          string
-	route        *route
 	backend      *backend.Backend
 	backendLocal netip.AddrPort
-	extra        *connectionExtra
+	// These always need mu. A reload replaces the route, and a tunnel can move the peer.
+	route *route
+	peer  netip.AddrPort
+	extra *connectionExtra
 }
 
 // connectionExtra is guarded by the connection's mu.
 type connectionExtra struct {
 	transport, site, node string
+	// remoteAddr is set for a connection from ServeConn, whose address can change.
+	remoteAddr func() net.Addr
 	// dropped counts the bytes that came from one side and will never reach the other.
 	dropped uint64
 	// dialed is the address that the peer dialled, if that picks its route or
 	// it came in a PROXY header.
 	dialed netip.AddrPort
-	// verdict is set once something other than the steering ends the connection.
-	verdict *CloseError
-	// cancel and woken are set for a connection with a handler.
+	// interrupted is the reason given to the first call of interrupt.
+	interrupted *CloseError
+	// cancel and driver are set for a connection with a handler.
 	cancel context.CancelCauseFunc
-	woken  chan struct{}
-	// doom runs from doomedAt while the configuration no longer admits the connection.
-	doom     *time.Timer
-	doomedAt time.Time
-	doomedBy *CloseError
+	driver searchDriver
+	drains [drainCauses]*drain
 }
 
 // setup is what a connection needs until it is open.
 type setup struct {
-	openingSeat, queuedSeat, heldSeat limit.Seat[*connection]
-	scanner                           tlsutil.HelloScanner
-	trustForwardedFrom                []netip.Prefix
-	awaitsProxyHeader                 bool
-	peerFinished                      bool
+	openingEntry, queuedEntry limit.Entry[*connection]
+	scanner                   tlsutil.HelloScanner
+	trustForwardedFrom        []netip.Prefix
+	awaitsProxyHeader         bool
 	// received counts the opening bytes, less any PROXY header.
 	received int
 	search   search
@@ -92,7 +93,8 @@ var setups = sync.Pool{New: func() any { return new(setup) }}
 
 func (s *Server) newConnection(pair pump.Pair, id uint64, peer netip.AddrPort, started time.Time) *connection {
 	c := &connection{server: s, pair: pair, id: id, peer: peer, started: started, setup: setups.Get().(*setup)}
-	c.setup.openingSeat.Guest, c.setup.queuedSeat.Guest, c.setup.heldSeat.Guest = c, c, c
+	c.setup.openingEntry.Value, c.setup.queuedEntry.Value, c.setup.search.heldEntry.Value = c, c, c
+	c.setup.search.conn, c.setup.search.driver, c.setup.search.done = c, pair, (*connection).searchEnded
 	return c
 }
 
@@ -112,10 +114,37 @@ func (c *connection) setStage(stage stage) {
 	c.stage = stage
 }
 
-func (c *connection) currentRoute() *route {
+// searching needs mu or the turn.
+func (c *connection) searching() bool { return c.stage == stageDialing || c.stage == stageHeld }
+
+// setBackend counts the connection against the backend that it dials, if any.
+func (c *connection) setBackend(b *backend.Backend) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.route
+	if c.backend != nil {
+		c.backend.Release()
+	}
+	if c.backend, c.backendLocal, c.stage = b, (netip.AddrPort{}), stageDialing; b != nil {
+		b.Acquire()
+	}
+}
+
+func (c *connection) setOpen(backendLocal netip.AddrPort) {
+	c.mu.Lock()
+	c.stage, c.backendLocal = stageOpen, backendLocal
+	c.mu.Unlock()
+	c.recordOpen()
+}
+
+// currentRoute returns the connection's route, and why the configuration no
+// longer admits it, if so.
+func (c *connection) currentRoute() (r *route, barred *CloseError) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if d := c.drainFor(byConfig); d != nil {
+		barred = d.why
+	}
+	return c.route, barred
 }
 
 func (c *connection) info() ConnInfo {
@@ -140,11 +169,25 @@ func (c *connection) info() ConnInfo {
 	}
 	if c.extra != nil {
 		info.Node, info.BytesDropped = c.extra.node, c.extra.dropped
-		if c.extra.transport != "" {
-			info.Transport, info.Site = c.extra.transport, c.extra.site
-		}
+		info.Transport, info.Site = cmp.Or(c.extra.transport, info.Transport), c.extra.site
 	}
 	return info
+}
+
+// Dialed implements [pump.Owner].
+func (c *connection) Dialed(local netip.AddrPort, err error) { c.setup.search.dialed(local, err) }
+
+// searchEnded has the engine forward, or refuses the peer.
+func (c *connection) searchEnded(refusal *CloseError) {
+	if refusal != nil {
+		c.close(refusal)
+	} else if prefix, err := c.proxyPrefix(); err != nil {
+		c.close(&CloseError{ReasonNoBackend, "cannot write a PROXY header: " + err.Error()})
+	} else {
+		c.endSetup()
+		c.pair.Forward(prefix)
+		c.pair.SetDeadline(c.timeouts().BackendReply)
+	}
 }
 
 // Tallies implements [pump.Owner].
@@ -154,9 +197,9 @@ func (c *connection) Tallies() (own, shared *pump.Tally) { return &c.tally, &c.c
 func (c *connection) interrupt(why *CloseError) {
 	c.mu.Lock()
 	extra := c.extras()
-	first, cancel := extra.verdict == nil, extra.cancel
+	first, cancel := extra.interrupted == nil, extra.cancel
 	if first {
-		extra.verdict = why
+		extra.interrupted = why
 	}
 	c.mu.Unlock()
 	switch {
@@ -170,20 +213,20 @@ func (c *connection) interrupt(why *CloseError) {
 
 // close ends the connection on its turn. A peer that has heard nothing yet is told why.
 func (c *connection) close(why *CloseError) {
-	var farewell []byte
+	var refusal []byte
 	if c.tally[pump.Backend].Load() == 0 {
-		farewell = farewellFor(why.Reason, c.plaintext)
+		refusal = refusalFor(why.Reason, c.plaintext)
 	}
-	c.closeWith(farewell, why)
+	c.closeWith(refusal, why)
 }
 
-func (c *connection) closeWith(farewell []byte, why *CloseError) {
-	if farewell == nil {
+func (c *connection) closeWith(refusal []byte, why *CloseError) {
+	if refusal == nil {
 		c.noteDropped(c.pair.Abort())
 	}
 	// First, so that a peer which redials at once finds its place free.
 	c.finish(why)
-	c.pair.Close(farewell)
+	c.pair.Close(refusal)
 }
 
 func (c *connection) noteDropped(n uint64) {
@@ -216,18 +259,12 @@ func (c *connection) Ended(ending pump.Ending, detail error, dropped uint64) {
 	c.finish(&why)
 }
 
-// PeerFinished implements [pump.Owner]. A peer may finish straight after its
-// hello and still want the reply, so only a held one has given up.
+// PeerFinished implements [pump.Owner].
 func (c *connection) PeerFinished() {
-	news := !c.setup.peerFinished
-	c.setup.peerFinished = true
-	switch {
-	case c.stage == stageHello:
+	if c.stage == stageHello {
 		c.closeWith(nil, c.abandonedHello())
-	case c.stage == stageHeld:
-		c.closeWith(nil, errGaveUp)
-	case news && c.givingUp():
-		c.pair.SetDeadline(c.dialTime())
+	} else {
+		c.setup.search.finished()
 	}
 }
 
@@ -240,8 +277,12 @@ func (c *connection) Expired() {
 		c.backend.Demote()
 		c.close(c.backendSilent(c.backend))
 	default:
-		c.searchExpired()
+		c.setup.search.expired()
 	}
+}
+
+func (c *connection) backendSilent(b *backend.Backend) *CloseError {
+	return &CloseError{ReasonBackendSilent, fmt.Sprintf("%s accepted the connection, but sent nothing for %s", b.Address, c.timeouts().BackendReply)}
 }
 
 // recordOpen tells the record of a connection that is open, and of no other.
@@ -275,7 +316,9 @@ func (c *connection) release() {
 		return
 	}
 	c.stage = stageClosed
-	c.reprieve()
+	for cause := range drainCauses {
+		c.stopDrain(cause)
+	}
 	if c.admitted {
 		c.server.gate.Release(c.peer.Addr())
 	}
@@ -293,8 +336,8 @@ func (c *connection) endSetup() {
 	if c.setup == nil {
 		return
 	}
-	c.server.opening.Leave(&c.setup.openingSeat)
-	c.endHold()
+	c.server.opening.Remove(&c.setup.openingEntry)
+	c.setup.search.endHold()
 	*c.setup = setup{}
 	setups.Put(c.setup)
 	c.setup = nil

@@ -16,7 +16,7 @@ import (
 	"github.com/meshgate/meshgate/internal/timeout"
 )
 
-// handlerGrace is how long a handler has to take leave once it is told to stop.
+// handlerGrace is how long a handler has to close both sides in good order once it is told to stop.
 const handlerGrace = time.Second
 
 // Conn is a peer's connection in the hands of a [Handler]. Reading starts from
@@ -30,8 +30,8 @@ type Conn struct {
 	// unread is what the server read to find the route.
 	unread []byte
 
-	// steering serialises Admit and DialBackend, and the connection's end.
-	steering sync.Mutex
+	// turn is held by Admit and DialBackend, and for the connection's end.
+	turn sync.Mutex
 
 	// unacked belongs to watchSilence: what the kernel had yet to deliver at its last look.
 	unacked int
@@ -59,8 +59,6 @@ func meter(conn net.Conn, owner *connection, from pump.Side, lastWrite *atomic.I
 	socket := owner.server.streams.Wrap(conn)
 	return meteredConn{socket, socket, owner, from, lastWrite}
 }
-
-func (m *meteredConn) Read(buf []byte) (int, error) { return m.socket.Read(buf) }
 
 func (m *meteredConn) WaitRead() error { return m.socket.WaitRead() }
 
@@ -150,8 +148,8 @@ func (c *Conn) SetNode(node string) {
 // the hello timeout and may be shed; from then on it counts against the
 // limits. Past one of them, Admit returns a [*CloseError].
 func (c *Conn) Admit() error {
-	c.steering.Lock()
-	defer c.steering.Unlock()
+	c.turn.Lock()
+	defer c.turn.Unlock()
 	return c.admit()
 }
 
@@ -170,14 +168,14 @@ func (c *Conn) admit() error {
 
 // handOver gives the connection to a handler, in a goroutine of its own.
 func (c *connection) handOver(handler Handler, opening []byte) {
-	c.server.opening.Weigh(&c.setup.openingSeat, len(opening))
+	c.server.opening.SetBytes(&c.setup.openingEntry, len(opening))
 	unread := bytes.Clone(opening)
 	ctx, cancel := context.WithCancelCause(c.server.ctx)
 	c.mu.Lock()
 	c.dialedAddr() // While the pair can still say.
-	c.extra.cancel, c.extra.woken = cancel, make(chan struct{}, 1)
-	if c.extra.verdict != nil {
-		cancel(c.extra.verdict)
+	c.extra.cancel = cancel
+	if c.extra.interrupted != nil {
+		cancel(c.extra.interrupted)
 	}
 	c.mu.Unlock()
 
@@ -194,9 +192,9 @@ func (c *connection) handOver(handler Handler, opening []byte) {
 func (c *Conn) serve(ctx context.Context, cancel context.CancelCauseFunc, handler Handler) {
 	// If the hello itself was read late, the handshake still gets a moment.
 	timeouts, age := c.Timeouts(), time.Since(c.owner.started)
-	c.after(min(max(timeouts.Hello-age, timeout.Grace(age-timeouts.Hello)), timeouts.Idle), c.watchSilence)
+	c.watchAgain(min(max(timeouts.Hello-age, timeout.Grace(age-timeouts.Hello)), timeouts.Idle))
 	stopWatching := context.AfterFunc(ctx, func() {
-		c.after(handlerGrace, func() {
+		timeout.AfterFunc(handlerGrace, func() {
 			c.abort(false)
 			c.closeSockets()
 		})
@@ -206,8 +204,8 @@ func (c *Conn) serve(ctx context.Context, cancel context.CancelCauseFunc, handle
 
 	why := closeErrorOf(err, context.Cause(ctx))
 	cancel(net.ErrClosed)
-	c.steering.Lock()
-	defer c.steering.Unlock()
+	c.turn.Lock()
+	defer c.turn.Unlock()
 	if why.Reason == ReasonInternalError {
 		c.abort(true)
 	}
@@ -255,7 +253,7 @@ func (c *Conn) queues() (sum pump.Queues) {
 }
 
 // closeErrorOf prefers the handler's reason to the server's: a timeout may fall
-// while the handler is taking leave of a peer that it has already refused.
+// while the handler is closing a peer that it has already refused.
 func closeErrorOf(err, cause error) *CloseError {
 	if why, ok := errors.AsType[*CloseError](errors.Join(err, cause)); ok {
 		return why
@@ -271,13 +269,12 @@ func (c *Conn) watchSilence() {
 	owner, timeouts := c.owner, c.Timeouts()
 	age := time.Since(owner.started)
 	owner.mu.Lock()
-	admitted, open, stopping := owner.admitted, owner.stage == stageOpen, owner.extra.verdict != nil
+	admitted, open := owner.admitted, owner.stage == stageOpen
 	owner.mu.Unlock()
 
 	left := timeouts.Idle - (age - time.Duration(c.lastWrite.Load()))
 	helloLeft := timeouts.Hello - (age - c.timeQueued())
 	switch {
-	case stopping:
 	case !admitted && helloLeft <= 0:
 		owner.interrupt(owner.helloTimeout())
 	case !admitted:
@@ -307,25 +304,11 @@ func (c *Conn) watchAgain(wait time.Duration) {
 	}
 }
 
-// after replaces the connection's timer.
-func (c *Conn) after(wait time.Duration, task func()) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.timer != nil {
-		c.timer.Stop()
-	}
-	if !c.closed {
-		c.timer = timeout.AfterFunc(wait, task)
-	}
-}
-
 func (c *Conn) closeSockets() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.closed = true
-	if c.timer != nil {
-		c.timer.Stop()
-	}
+	c.timer.Stop()
 	c.Close()
 	if c.backend != nil {
 		c.backend.Close()

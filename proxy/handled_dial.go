@@ -15,8 +15,6 @@ import (
 	"github.com/meshgate/meshgate/proxy/internal/backend"
 )
 
-var errReconsider = errors.New("the route or its backends changed")
-
 // DialBackend connects to one of the route's backends as passthrough does, with
 // failover, holding and any PROXY header. It calls [Conn.Admit] if need be.
 // Cancel ctx if the peer goes away meanwhile.
@@ -28,118 +26,39 @@ var errReconsider = errors.New("the route or its backends changed")
 // The error is a [*CloseError], or ctx's cause. The server closes the returned
 // connection when the handler returns, or when DialBackend is called again.
 func (c *Conn) DialBackend(ctx context.Context, handshake func(ctx context.Context, backend net.Conn, address string) error) (net.Conn, error) {
-	c.steering.Lock()
-	defer c.steering.Unlock()
+	c.turn.Lock()
+	defer c.turn.Unlock()
 	if err := c.admit(); err != nil {
 		return nil, err
 	}
-	owner := c.owner
-	search := &owner.setup.search
-	search.tried = nil
-	defer owner.endHold()
+	search := &c.owner.setup.search
+	driver := newCallDriver(ctx, c, search, handshake != nil)
+	defer driver.close()
 
 	var rejected []*backend.Backend
-	done := func() {}
-	defer func() { done() }()
-	for ctx.Err() == nil {
-		if done(); handshake != nil {
-			done = c.awaitDial(ctx)
+	for search.tried = nil; ; {
+		socket, err := driver.run()
+		if err != nil {
+			return nil, err
 		}
-		b, refusal := owner.nextBackend()
-		if refusal != nil {
-			return nil, refusal
-		}
-		if b == nil {
-			done()
-			c.waitHeld(ctx)
-			continue
-		}
-		socket, err := c.dial(ctx, b)
+		b := c.owner.backend
+		conn, failure := c.greet(ctx, b, socket, handshake)
 		switch {
-		case err == nil:
-			conn, failure := c.greet(ctx, b, socket, handshake)
-			if failure == nil {
-				return conn, nil
-			}
-			if ctx.Err() != nil {
-				break
-			}
-			if failure.Reason != ReasonNoBackend && failure.Reason != ReasonBackendSilent {
-				return nil, failure
-			}
-			// It is up but unfit, so holding would not help.
-			b.Demote()
-			search.tried, rejected = append(search.tried, b), append(rejected, b)
-			if other := backend.Choose(owner.currentRoute().backends, slices.Concat(search.tried, rejected), false); other == nil || !other.Up() {
-				return nil, failure
-			}
-		case errors.Is(err, errReconsider):
-			search.tried = nil
-		case ctx.Err() == nil:
-			if refusal := owner.dialFailed(err); refusal != nil {
-				return nil, refusal
-			}
+		case failure == nil:
+			return conn, nil
+		case ctx.Err() != nil:
+			return nil, context.Cause(ctx)
+		case failure.Reason != ReasonNoBackend && failure.Reason != ReasonBackendSilent:
+			return nil, failure
+		}
+		// It is up but unfit, so holding would not help.
+		b.Demote()
+		search.tried, rejected = append(search.tried, b), append(rejected, b)
+		r, _ := c.owner.currentRoute()
+		if other := backend.Choose(r.backends, slices.Concat(search.tried, rejected), false); other == nil || !other.Up() {
+			return nil, failure
 		}
 	}
-	return nil, context.Cause(ctx)
-}
-
-func (c *Conn) waitHeld(ctx context.Context) {
-	c.owner.setStage(stageHeld)
-	select {
-	case <-c.owner.extra.woken:
-		c.owner.setup.search.tried = nil
-	case <-time.After(c.owner.holdLeft()):
-	case <-ctx.Done():
-	}
-}
-
-// dial tries each of b's addresses, and gives up early if a wake-up shows a better way.
-func (c *Conn) dial(ctx context.Context, b *backend.Backend) (net.Conn, error) {
-	owner := c.owner
-	began, held := owner.setup.search.began, !owner.setup.search.heldSince.IsZero()
-	ctx, cancel := context.WithCancelCause(ctx)
-	watching := make(chan struct{})
-	go func() {
-		defer close(watching)
-		for ctx.Err() == nil {
-			select {
-			case <-ctx.Done():
-			case <-owner.extra.woken:
-				if !owner.dialIsPromising(b, began, held) {
-					cancel(errReconsider)
-				}
-			}
-		}
-	}()
-	defer func() { cancel(nil); <-watching }()
-
-	resolving, stop := timeout.Context(ctx, owner.dialTime())
-	addrs, err := b.Resolve(resolving)
-	if stop(); err != nil && isTimeout(context.Cause(resolving)) {
-		err = errDialTimeout
-	}
-	for _, addr := range addrs {
-		var socket net.Conn
-		if socket, err = dialWithin(ctx, owner.dialTime(), addr); err == nil {
-			owner.dialSucceeded(addr, pump.AddrPort(socket.LocalAddr()))
-			return socket, nil
-		}
-	}
-	if ctx.Err() != nil {
-		return nil, context.Cause(ctx)
-	}
-	return nil, err
-}
-
-func dialWithin(ctx context.Context, limit time.Duration, addr netip.AddrPort) (net.Conn, error) {
-	ctx, cancel := timeout.Context(ctx, limit)
-	defer cancel()
-	socket, err := pump.DialTCP(ctx, addr)
-	if err != nil && isTimeout(context.Cause(ctx)) {
-		return nil, errDialTimeout
-	}
-	return socket, err
 }
 
 func isTimeout(err error) bool {
@@ -190,4 +109,117 @@ func (c *Conn) setBackend(socket pump.Stream) {
 	if c.backend = socket; c.closed {
 		socket.Close()
 	}
+}
+
+// callDriver is the [searchDriver] of one call to DialBackend, whose goroutine
+// has the turn and waits for the search's events in run.
+type callDriver struct {
+	ctx    context.Context
+	cancel context.CancelFunc
+	conn   *Conn
+	search *search
+	tasks  chan func()
+	// paced says that a handshake follows each dial, so the dial waits for a slot.
+	paced bool
+
+	// The rest belongs to the turn.
+	freeSlot, cancelDial, stopDeadline func()
+	deadline                           context.Context
+	dialed                             chan dialResult // nil unless a dial is in progress
+	refusal                            *CloseError
+}
+
+type dialResult struct {
+	socket net.Conn
+	err    error
+}
+
+func newCallDriver(ctx context.Context, conn *Conn, search *search, paced bool) *callDriver {
+	nothing := func() {}
+	d := &callDriver{conn: conn, search: search, tasks: make(chan func()), paced: paced, freeSlot: nothing, cancelDial: nothing, stopDeadline: nothing}
+	d.ctx, d.cancel = context.WithCancel(ctx)
+	search.driver, search.done = d, func(_ *connection, refusal *CloseError) { d.refusal = refusal }
+	conn.owner.mu.Lock()
+	defer conn.owner.mu.Unlock()
+	conn.owner.extra.driver = d
+	return d
+}
+
+// run drives the search until it has reached a backend.
+func (d *callDriver) run() (net.Conn, error) {
+	d.awaitSlot()
+	for step := d.search.next; d.ctx.Err() == nil; {
+		if step(); d.refusal != nil {
+			return nil, d.refusal
+		}
+		held := d.conn.owner.stage == stageHeld
+		if held {
+			d.freeSlot()
+		}
+		select {
+		case step = <-d.tasks:
+		case <-d.deadline.Done(): // Or the call has ended.
+			step = d.search.expired
+		case result := <-d.dialed:
+			if result.err == nil {
+				d.search.dialed(pump.AddrPort(result.socket.LocalAddr()), nil)
+				return result.socket, nil
+			}
+			step = func() { d.search.dialed(netip.AddrPort{}, result.err) }
+		}
+		if held {
+			d.awaitSlot()
+		}
+	}
+	return nil, context.Cause(d.ctx)
+}
+
+func (d *callDriver) awaitSlot() {
+	if d.freeSlot(); d.paced {
+		d.freeSlot = d.conn.awaitDial(d.ctx)
+	}
+}
+
+func (d *callDriver) close() {
+	d.cancel()
+	d.stopDeadline()
+	d.freeSlot()
+	d.search.endHold()
+}
+
+func (d *callDriver) Do(task func()) {
+	go func() {
+		select {
+		case d.tasks <- task:
+		case <-d.ctx.Done():
+		}
+	}()
+}
+
+func (d *callDriver) SetDeadline(in time.Duration) {
+	d.stopDeadline()
+	d.deadline, d.stopDeadline = timeout.Context(d.ctx, in)
+}
+
+func (d *callDriver) Dial(addr netip.AddrPort) error {
+	ctx, cancel := context.WithCancel(d.ctx)
+	dialed := make(chan dialResult)
+	d.dialed, d.cancelDial = dialed, cancel
+	go func() {
+		defer cancel()
+		socket, err := pump.DialTCP(ctx, addr)
+		select {
+		case dialed <- dialResult{socket, err}:
+		case <-ctx.Done():
+			if err == nil {
+				socket.Close()
+			}
+		}
+	}()
+	return nil
+}
+
+func (d *callDriver) CancelDial() {
+	d.cancelDial()
+	d.dialed = nil
 }

@@ -26,9 +26,9 @@ func (c queueObserver) Queued() {
 	c.queuedSince = time.Now()
 	c.mu.Unlock()
 	server, setup := c.owner.server, c.owner.setup
-	if setup != nil && server.opening.Leave(&setup.openingSeat) {
-		server.queued.Push(&setup.queuedSeat)
-		server.queued.Weigh(&setup.queuedSeat, setup.received)
+	if setup != nil && server.opening.Remove(&setup.openingEntry) {
+		server.queued.Push(&setup.queuedEntry)
+		server.queued.SetBytes(&setup.queuedEntry, setup.received)
 		server.shedOpening()
 	}
 }
@@ -39,9 +39,9 @@ func (c queueObserver) Resumed() error {
 	c.queuedFor, c.queuedSince = c.queuedFor+time.Since(c.queuedSince), time.Time{}
 	c.mu.Unlock()
 	server, setup := c.owner.server, c.owner.setup
-	if setup != nil && server.queued.Leave(&setup.queuedSeat) {
-		server.opening.Push(&setup.openingSeat)
-		server.opening.Weigh(&setup.openingSeat, setup.received)
+	if setup != nil && server.queued.Remove(&setup.queuedEntry) {
+		server.opening.Push(&setup.openingEntry)
+		server.opening.SetBytes(&setup.openingEntry, setup.received)
 	}
 	if c.unread != nil && pump.HungUp(c.socket) {
 		return &CloseError{ReasonPeerClosed, "the peer left while its handshake was queued"}
@@ -61,7 +61,8 @@ func (c *Conn) timeQueued() time.Duration {
 
 // awaitDial waits until the route may start one more backend handshake, or ctx ends.
 func (c *Conn) awaitDial(ctx context.Context) (done func()) {
-	underWay, began := c.owner.currentRoute().handshakes, time.Now()
+	r, _ := c.owner.currentRoute()
+	underWay, began := r.handshakes, time.Now()
 	if underWay == nil { // A reload has taken the route's handler away.
 		return func() {}
 	}

@@ -8,7 +8,7 @@ type Handler interface {
 	// server then closes its sockets. A [*CloseError] gives the reason to log.
 	//
 	// When the server ends the connection it cancels ctx with a *CloseError as
-	// the cause. The handler then has a second to take leave of both sides.
+	// the cause. The handler then has a second to close both sides in good order.
 	//
 	// A panic in this call resets both sides and is logged as
 	// [ReasonInternalError]. Other connections go on.

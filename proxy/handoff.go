@@ -18,17 +18,17 @@ var errImmovable = fmt.Errorf("only the tuned engine on Linux can move connectio
 
 // HandOff moves every accepted passthrough connection, whatever its stage, and
 // the counters and backend health to a process that calls [Server.TakeOver] on
-// the other end of link, a Unix stream socket. It returns how many connections moved.
+// the other end of a Unix stream socket. It returns how many connections moved.
 //
-// Traffic stands still while HandOff writes to link and calls commit, so give
-// link a deadline. Commit must wait until the other process has everything, and
+// Traffic stands still while HandOff writes to socket and calls commit, so give
+// it a deadline. Commit must wait until the other process has everything, and
 // then tell it to go on. If it fails, it must first make sure that the other
 // process never will; the server then carries on with nothing lost.
 //
 // On success the listeners are closed too. Connections with a [Handler] and
 // those from [Server.ServeConn] stay, until [Server.Shutdown].
-func (s *Server) HandOff(link *net.UnixConn, commit func() error) (moved int, err error) {
-	return s.Save(fdstream.Over(link), commit)
+func (s *Server) HandOff(socket *net.UnixConn, commit func() error) (moved int, err error) {
+	return s.Save(fdstream.Over(socket), commit)
 }
 
 // Save is [Server.HandOff] over any stream that carries descriptors, such as
@@ -71,14 +71,14 @@ func (s *Server) Save(stream fdstream.Stream, commit func() error) (moved int, e
 	return len(pairs), nil
 }
 
-// TakeOver receives what [Server.HandOff] writes to link, and returns how many
+// TakeOver receives what [Server.HandOff] writes to socket, and returns how many
 // connections came. Call it after [Server.Apply] and before [Server.Start].
 //
 // It does no I/O on the connections. Commit must tell the other process that
 // everything has arrived, and wait for its word. If TakeOver fails, call
 // [Server.Close], which leaves the connections unharmed in the other process.
-func (s *Server) TakeOver(link *net.UnixConn, commit func() error) (int, error) {
-	return s.Load(fdstream.Over(link), commit)
+func (s *Server) TakeOver(socket *net.UnixConn, commit func() error) (int, error) {
+	return s.Load(fdstream.Over(socket), commit)
 }
 
 // Load is [Server.TakeOver] for what [Server.Save] wrote.
@@ -131,8 +131,8 @@ func (c *connection) export(pair pump.Frozen) handoff.Connection {
 	if c.extra != nil {
 		saved.Dialed = c.extra.dialed
 	}
-	if c.doomed() {
-		saved.DoomedFor = max(time.Since(c.extra.doomedAt), 1)
+	if d := c.drainFor(byConfig); d != nil {
+		saved.DoomedFor = max(time.Since(d.since), 1)
 	}
 	if c.stage == stageOpen {
 		saved.Backend, saved.BackendLocal = c.backend.Address, c.backendLocal
@@ -159,8 +159,8 @@ func (s *Server) restore(pair pump.Pair, saved *handoff.Connection) *connection 
 	}
 	if saved.Route == "" {
 		c.setup.awaitsProxyHeader, c.setup.trustForwardedFrom = saved.AwaitsProxyHeader, saved.TrustForwardedFrom
-		s.opening.Push(&c.setup.openingSeat)
-		s.opening.Weigh(&c.setup.openingSeat, c.setup.received)
+		s.opening.Push(&c.setup.openingEntry)
+		s.opening.SetBytes(&c.setup.openingEntry, c.setup.received)
 	} else {
 		c.restoreRouted(saved, now)
 	}
@@ -184,7 +184,8 @@ func (c *connection) restoreRouted(saved *handoff.Connection, now time.Time) {
 		c.sni = r.Host // Shared, where a copy would cost each connection.
 	}
 	if saved.DoomedFor > 0 {
-		c.condemn(now.Add(-saved.DoomedFor), table.timeouts.Drain)
+		// The review that follows gives the true reason, or calls the drain off.
+		c.startDrain(byConfig, &CloseError{Reason: ReasonRouteRemoved}, now.Add(-saved.DoomedFor), table.timeouts.Drain)
 	}
 	if saved.Pair.Forwarding {
 		c.stage, c.backend, c.backendLocal = stageOpen, s.backendAt(r, saved.Backend), saved.BackendLocal
@@ -196,7 +197,7 @@ func (c *connection) restoreRouted(saved *handoff.Connection, now time.Time) {
 		c.endSetup()
 		return
 	}
-	if saved.HeldFor > 0 && c.hold(r) == nil {
+	if saved.HeldFor > 0 && c.setup.search.hold(r) == nil {
 		c.setup.search.heldSince = now.Add(-saved.HeldFor)
 	}
 	c.wake()

@@ -20,7 +20,7 @@ var errNeedMore = tlsutil.ErrIncomplete
 func (c *connection) begin() {
 	c.pair.SetDeadline(c.timeouts().Hello)
 	c.server.register(c)
-	c.server.opening.Push(&c.setup.openingSeat)
+	c.server.opening.Push(&c.setup.openingEntry)
 	c.server.shedOpening()
 }
 
@@ -28,7 +28,7 @@ func (c *connection) begin() {
 // A real peer finishes within a round trip, so it is never among the oldest.
 func (s *Server) shedOpening() {
 	admitted, _ := s.gate.Usage()
-	bound := s.budget.Opening(admitted)
+	bound := s.descriptors.Opening(admitted)
 	// Those whose handshake is queued go last, but leave an eighth for new arrivals.
 	shed(s.queued.Shed(limit.Size{Count: bound.Count - max(bound.Count/8, 1), Bytes: bound.Bytes - bound.Bytes/8}))
 	queued := s.queued.Size()
@@ -77,7 +77,7 @@ func (c *connection) receiveHello(data []byte) {
 
 // waitForMore charges an unfinished opening for the bytes that it holds.
 func (c *connection) waitForMore() {
-	c.server.opening.Weigh(&c.setup.openingSeat, c.setup.received)
+	c.server.opening.SetBytes(&c.setup.openingEntry, c.setup.received)
 	c.server.shedOpening()
 }
 
@@ -97,7 +97,7 @@ func (c *connection) dispatch(name, opening []byte) {
 		c.handOver(r.Handler, opening)
 	default:
 		c.pair.Pause()
-		c.connect()
+		c.setup.search.next()
 	}
 }
 
@@ -124,20 +124,17 @@ func (c *connection) findRoute(name []byte) (*route, *CloseError) {
 	}
 	c.bind(r)
 	c.handled = r.Handler != nil
-	return r, c.objection(r)
+	return r, c.denial(r)
 }
 
 // bind needs mu.
 func (c *connection) bind(r *route) {
-	if r.counters.Load() == nil {
-		r.counters.Store(c.server.record.Route(r.Host))
-	}
-	c.route, c.counters = r, r.counters.Load()
+	c.route, c.counters = r, c.server.record.Route(r.Host)
 	c.counters.Active.Add(1)
 }
 
-// objection says why a route does not admit the connection, if so. It needs mu.
-func (c *connection) objection(r *route) *CloseError {
+// denial says why a route does not admit the connection, if so. It needs mu.
+func (c *connection) denial(r *route) *CloseError {
 	switch {
 	case c.plaintext && !r.AllowPlaintext:
 		return &CloseError{ReasonDenied, "the route cannot be reached without TLS"}
@@ -165,7 +162,7 @@ func (c *connection) peerAddr() netip.AddrPort {
 
 // admit ends the opening, and takes one of the gateway's places.
 func (c *connection) admit() *CloseError {
-	c.server.opening.Leave(&c.setup.openingSeat)
+	c.server.opening.Remove(&c.setup.openingEntry)
 	c.mu.Lock()
 	err := c.server.gate.Admit(c.peer.Addr())
 	if c.admitted = err == nil; c.admitted {

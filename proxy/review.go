@@ -1,33 +1,32 @@
 package proxy
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"time"
+
+	"github.com/meshgate/meshgate/internal/pump"
 )
 
-// review holds a connection against the configuration now in force. One that
-// is no longer admitted is doomed: it closes after the drain timeout, unless a
-// later review finds it admitted again.
+// review checks a connection against the configuration now in force. One that
+// is no longer admitted drains, unless a later review finds it admitted again.
 func (c *connection) review() {
 	c.mu.Lock()
 	if c.route == nil || c.stage == stageClosed {
 		c.mu.Unlock()
 		return
 	}
-	table, before, wasDoomed := c.server.table.Load(), c.route, c.doomed()
-	if objection := c.reassess(table); objection == nil {
-		c.reprieve()
+	table, before, wasBarred := c.server.table.Load(), c.route, c.drainFor(byConfig) != nil
+	barred := c.reassess(table)
+	if barred == nil {
+		c.stopDrain(byConfig)
 	} else {
-		if !wasDoomed {
-			c.condemn(time.Now(), table.timeouts.Drain)
-		}
-		c.extra.doomedBy = objection
+		c.startDrain(byConfig, barred, time.Now(), table.timeouts.Drain)
 	}
-	changed := wasDoomed != c.doomed() || !slices.Equal(before.backends, c.route.backends)
-	searching := c.stage == stageDialing || c.stage == stageHeld
+	affectsSearch := c.searching() && (wasBarred != (barred != nil) || !slices.Equal(before.backends, c.route.backends))
 	c.mu.Unlock()
-	if searching && changed {
+	if affectsSearch {
 		c.wake()
 	}
 }
@@ -45,8 +44,8 @@ func (c *connection) reassess(t *table) *CloseError {
 	}
 	// A redial would meet this route, which may be a newer, closer match.
 	if match := t.match([]byte(c.sni), dialed); match != nil && match != own {
-		if objection := c.objection(match); objection != nil {
-			return objection
+		if denial := c.denial(match); denial != nil {
+			return denial
 		}
 		if c.stage == stageOpen && slices.Contains(match.Backends, c.backend.Address) && (match.Handler != nil) == c.handled {
 			return nil // Cutting it would only bring it back to the same place.
@@ -59,60 +58,22 @@ func (c *connection) reassess(t *table) *CloseError {
 	if own.Handler != nil && !c.handled && c.stage != stageOpen {
 		return &CloseError{ReasonRouteRemoved, "route " + own.Host + " no longer passes TLS through"}
 	}
-	return c.objection(own)
+	return c.denial(own)
 }
 
-// doomed needs mu.
-func (c *connection) doomed() bool { return c.extra != nil && c.extra.doom != nil }
-
-// standing returns the connection's route, and why it is doomed, if it is.
-func (c *connection) standing() (*route, *CloseError) {
+// followAddress reviews a tunnelled peer that has moved.
+func (c *connection) followAddress() {
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	if !c.doomed() {
-		return c.route, nil
+	peer := c.peer
+	if c.extra != nil && c.extra.remoteAddr != nil && c.stage != stageClosed {
+		peer = cmp.Or(pump.AddrPort(c.extra.remoteAddr()), peer)
 	}
-	return c.route, c.extra.doomedBy
-}
-
-// condemn needs mu.
-func (c *connection) condemn(since time.Time, drain time.Duration) {
-	extra := c.extras()
-	extra.doomedAt = since
-	extra.doom = time.AfterFunc(drain-time.Since(since), func() {
-		c.mu.Lock()
-		var objection *CloseError
-		if c.doomed() && extra.doomedAt.Equal(since) {
-			objection = c.reassess(c.server.table.Load())
-		}
-		c.mu.Unlock()
-		if objection != nil {
-			c.interrupt(objection)
-		} else {
-			c.review() // A dial that ended meanwhile can lift the objection.
-		}
-	})
-}
-
-// reprieve needs mu.
-func (c *connection) reprieve() {
-	if c.doomed() {
-		c.extra.doom.Stop()
-		c.extra.doom = nil
-	}
-}
-
-// moveTo follows a tunnelled peer to a new address.
-func (c *connection) moveTo(peer netip.AddrPort) {
-	c.mu.Lock()
-	moved := peer.IsValid() && peer != c.peer && c.stage != stageClosed
+	moved := peer != c.peer
 	if moved && c.admitted {
 		c.server.gate.Readmit(peer.Addr())
 		c.server.gate.Release(c.peer.Addr())
 	}
-	if moved {
-		c.peer = peer
-	}
+	c.peer = peer
 	c.mu.Unlock()
 	if moved {
 		c.review()

@@ -1,18 +1,3 @@
-// Package proxy is a TLS passthrough gateway for an Ansible Receptor mesh. It
-// reads the server name from each ClientHello, picks a route, and joins the
-// peer to one of the route's backends without terminating TLS.
-//
-//	server, err := proxy.New(proxy.Options{})
-//	...
-//	defer server.Close()
-//	err = server.Apply(proxy.Config{
-//		Listeners: []proxy.Listener{{Address: ":443"}},
-//		Routes:    []proxy.Route{{Host: "mesh.example.com", Backends: []string{"hop"}}},
-//	})
-//	...
-//	server.Start()
-//
-// Apply may be called again at any time, and connections stay up.
 package proxy
 
 import (
@@ -57,33 +42,35 @@ type Options struct {
 
 // Server is a gateway. Its methods are safe for concurrent use.
 type Server struct {
+	// These never change after New.
 	recordHolder
 	bufferBudget
-	options Options
-	log     *slog.Logger
-	budget  limit.Budget
+	options     Options
+	log         *slog.Logger
+	descriptors limit.Budget
 	// engine runs accepted sockets, and streams what is given to ServeConn.
 	// Without a tuned engine they are the same.
 	engine  pump.Engine
 	streams *pump.Portable
 	tuned   pump.Movable
-
-	table    atomic.Pointer[table]
-	lastID   atomic.Uint64
-	backends *backend.Pool
-	gate     limit.Gate
-	// opening holds the clients that have yet to finish a hello, and queued
-	// those of them whose handshake waits for its turn.
-	opening, queued, held limit.Room[*connection]
-	record                *record.Record
-	acceptWarnings        rate.Sometimes
-
 	// ctx ends when the server closes; background is what must end with it.
 	ctx        context.Context
 	cancel     context.CancelFunc
 	background sync.WaitGroup
 
-	// control serialises changes of configuration and of stage.
+	// These guard themselves.
+	table    atomic.Pointer[table]
+	lastID   atomic.Uint64
+	backends *backend.Pool
+	gate     limit.Gate
+	// opening holds the clients that have yet to finish a hello, queued those of
+	// them whose handshake waits for its turn, and held those who wait for a backend.
+	opening, queued, held limit.Queue[*connection]
+	record                *record.Record
+	acceptWarnings        rate.Sometimes
+
+	// control serialises changes of configuration and of stage. The package
+	// comment gives the order of the locks.
 	control   sync.Mutex
 	stage     serverStage
 	handedOff bool
@@ -91,8 +78,6 @@ type Server struct {
 
 	registry    sync.Mutex
 	connections map[uint64]*connection
-	// tunnelled is the part of connections whose address can change.
-	tunnelled map[*connection]net.Conn
 }
 
 // recordHolder lets this module's packages reach the record, with [record.Of].
@@ -121,14 +106,13 @@ func New(options Options) (*Server, error) {
 		bufferBudget: budget.Hold(memory),
 		options:      options,
 		log:          cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
-		budget:       limit.NewBudget(limit.Descriptors(), workers),
+		descriptors:  limit.NewBudget(limit.Descriptors(), workers),
 		streams:      pump.NewPortable(memory),
 		connections:  map[uint64]*connection{},
-		tunnelled:    map[*connection]net.Conn{},
 	}
 	if !options.Portable {
 		var err error
-		if s.tuned, err = pump.NewTuned(s.budget.Loops, s.budget.Pipes, memory); err != nil {
+		if s.tuned, err = pump.NewTuned(s.descriptors.Loops, s.descriptors.Pipes, memory); err != nil {
 			return nil, err
 		}
 	}
@@ -143,8 +127,8 @@ func New(options Options) (*Server, error) {
 		Dial:    pump.DialTCP,
 		Changed: s.backendChanged,
 		Awaited: func() bool { return s.held.Size().Count > 0 },
-		Probes:  s.budget.Probes,
-		Lookups: s.budget.Lookups,
+		Probes:  s.descriptors.Probes,
+		Lookups: s.descriptors.Lookups,
 	})
 	return s, s.Apply(Config{})
 }
@@ -174,14 +158,14 @@ func (s *Server) Apply(config Config) error {
 
 // install puts a valid configuration's routes, timeouts and limits in force.
 func (s *Server) install(config Config) {
-	total := cmp.Or(config.Limits.MaxConnections, s.budget.Connections)
-	if total > s.budget.Connections {
+	total := cmp.Or(config.Limits.MaxConnections, s.descriptors.Connections)
+	if total > s.descriptors.Connections {
 		if previous := s.table.Load(); previous.limits.MaxConnections != total {
 			s.log.Warn("max_connections does not fit the limit on open files, so a lower one applies",
-				"max_connections", total, "applied", s.budget.Connections,
+				"max_connections", total, "applied", s.descriptors.Connections,
 				"fix", "raise the hard limit on open files (ulimit -n, LimitNOFILE) to over twice max_connections")
 		}
-		total = s.budget.Connections
+		total = s.descriptors.Connections
 	}
 	s.gate.SetRules(limit.Rules{
 		Total:        total,
@@ -212,10 +196,11 @@ func (s *Server) Start() {
 	}
 	s.stage = serving
 	s.eachEngine(pump.Engine.Start)
-	s.background.Go(s.keepHouse)
+	s.background.Go(s.maintain)
 }
 
-func (s *Server) keepHouse() {
+// maintain does what no event prompts.
+func (s *Server) maintain() {
 	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()
 	for {
@@ -224,7 +209,9 @@ func (s *Server) keepHouse() {
 			return
 		case now := <-ticker.C:
 			s.record.Prune(now)
-			s.followAddresses()
+			for _, c := range s.snapshot() {
+				c.followAddress()
+			}
 		}
 	}
 }
@@ -245,22 +232,10 @@ func (s *Server) Ping(ctx context.Context) (err error) {
 func (s *Server) ServeConn(conn net.Conn, transport, site string) {
 	s.streams.Serve(conn, func(pair pump.Pair, peer netip.AddrPort) pump.Owner {
 		c := s.newConnection(pair, s.lastID.Add(1), peer, time.Now())
-		c.extra = &connectionExtra{transport: transport, site: site}
-		s.registry.Lock()
-		s.tunnelled[c] = conn
-		s.registry.Unlock()
+		c.extra = &connectionExtra{transport: transport, site: site, remoteAddr: conn.RemoteAddr}
 		c.begin()
 		return c
 	})
-}
-
-func (s *Server) followAddresses() {
-	s.registry.Lock()
-	tunnelled := maps.Clone(s.tunnelled)
-	s.registry.Unlock()
-	for c, conn := range tunnelled {
-		c.moveTo(pump.AddrPort(conn.RemoteAddr()))
-	}
 }
 
 // Connections returns the live connections, sorted by ID.
@@ -303,7 +278,6 @@ func (s *Server) unregister(c *connection) {
 	s.registry.Lock()
 	defer s.registry.Unlock()
 	delete(s.connections, c.id)
-	delete(s.tunnelled, c)
 }
 
 func (s *Server) liveCount() int {

@@ -24,28 +24,26 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	s.closeListeners()
 	s.control.Unlock()
 
-	drain := s.table.Load().timeouts.Drain
-	draining, cancel := context.WithTimeout(ctx, drain)
-	defer cancel()
-	if handedOff {
-		s.closeGradually(draining, drain)
-	}
 	if wasServing {
+		period := s.table.Load().timeouts.Drain
+		draining, cancel := context.WithTimeout(ctx, period)
+		defer cancel()
+		staying, now := s.snapshot(), time.Now()
+		for i, c := range staying {
+			why, period := &CloseError{Reason: ReasonShutdown}, period
+			if handedOff {
+				why.Detail, period = "it could not move to the new process in an upgrade", period/time.Duration(len(staying))*time.Duration(i)
+			}
+			c.mu.Lock()
+			c.startDrain(byShutdown, why, now, period)
+			c.mu.Unlock()
+		}
 		s.waitUntil(draining, func() bool { return s.liveCount() == 0 })
 	}
 	if err := s.Close(); err != nil {
 		return err
 	}
 	return ctx.Err()
-}
-
-func (s *Server) closeGradually(ctx context.Context, period time.Duration) {
-	staying, began := s.snapshot(), time.Now()
-	for i, c := range staying {
-		due := period / time.Duration(len(staying)) * time.Duration(i)
-		s.waitUntil(ctx, func() bool { return time.Since(began) >= due || s.liveCount() == 0 })
-		c.interrupt(&CloseError{ReasonShutdown, "it could not move to the new process in an upgrade"})
-	}
 }
 
 func (s *Server) waitUntil(ctx context.Context, done func() bool) {

@@ -5,9 +5,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
-	"sync/atomic"
 
-	"github.com/meshgate/meshgate/internal/record"
 	"github.com/meshgate/meshgate/proxy/internal/backend"
 )
 
@@ -29,8 +27,6 @@ type table struct {
 type route struct {
 	Route
 	backends []*backend.Backend
-	// counters is nil until the first peer comes.
-	counters atomic.Pointer[record.Counters]
 	// handshakes has an element for each backend handshake that its handler has under way.
 	handshakes chan struct{}
 }

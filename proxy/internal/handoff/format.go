@@ -90,7 +90,7 @@ type Connection struct {
 	TrustForwardedFrom           []netip.Prefix
 	// HeldFor is how long the peer has waited for a backend, and DoomedFor how
 	// long it has been draining since the configuration stopped admitting it.
-	// Zero means that it has not.
+	// Zero means that it has not. Version 1 fixed both names.
 	HeldFor, DoomedFor time.Duration
 	Pair               Pair
 

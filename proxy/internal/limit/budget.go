@@ -1,7 +1,7 @@
 package limit
 
 const (
-	// Each room has seats for a whole large mesh redialling at once, and bytes
+	// Each queue has places for a whole large mesh redialling at once, and bytes
 	// for their hellos several times over.
 	maxOpening, maxOpeningBytes = 10_000, 32 << 20
 	maxHeld, maxHeldBytes       = 20_000, 64 << 20

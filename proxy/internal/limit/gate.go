@@ -62,7 +62,7 @@ func (g *Gate) Arrive(addr netip.Addr, now time.Time) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	from := sourceOf(addr)
-	if err := g.room(from); err != nil || g.rules.NewPerSource == 0 {
+	if err := g.checkLimits(from); err != nil || g.rules.NewPerSource == 0 {
 		return err
 	}
 	if now.Sub(g.rotatedAt) >= time.Second || len(g.recent) >= maxRateSources {
@@ -84,7 +84,7 @@ func (g *Gate) Arrive(addr netip.Addr, now time.Time) error {
 func (g *Gate) Admit(addr netip.Addr) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if err := g.room(sourceOf(addr)); err != nil {
+	if err := g.checkLimits(sourceOf(addr)); err != nil {
 		return err
 	}
 	g.add(sourceOf(addr), 1)
@@ -105,7 +105,7 @@ func (g *Gate) Release(addr netip.Addr) {
 	g.add(sourceOf(addr), -1)
 }
 
-func (g *Gate) room(from source) error {
+func (g *Gate) checkLimits(from source) error {
 	if g.admitted >= g.rules.Total {
 		return fmt.Errorf("the gateway is at max_connections (%d)", g.rules.Total)
 	}

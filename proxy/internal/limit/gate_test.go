@@ -40,21 +40,21 @@ func TestPerSourceStateIsBounded(t *testing.T) {
 	}
 }
 
-func TestRoomShedsTheOldestByCountAndByBytes(t *testing.T) {
-	var room Room[int]
-	seats := make([]Seat[int], 6)
-	for i := range seats {
-		seats[i].Guest = i
-		room.Push(&seats[i])
-		room.Weigh(&seats[i], 10)
+func TestQueueShedsTheOldestByCountAndByBytes(t *testing.T) {
+	var queue Queue[int]
+	entries := make([]Entry[int], 6)
+	for i := range entries {
+		entries[i].Value = i
+		queue.Push(&entries[i])
+		queue.SetBytes(&entries[i], 10)
 	}
-	room.Leave(&seats[1])
-	shed := slices.Concat(room.Shed(Size{Count: 4, Bytes: 100}), room.Shed(Size{Count: 4, Bytes: 25}))
-	if !slices.Equal(shed, []int{0, 2, 3}) || !slices.Equal(room.Guests(), []int{4, 5}) || room.Size() != (Size{2, 20}) {
-		t.Errorf("%v were shed, and %v remain with %v", shed, room.Guests(), room.Size())
+	queue.Remove(&entries[1])
+	shed := slices.Concat(queue.Shed(Size{Count: 4, Bytes: 100}), queue.Shed(Size{Count: 4, Bytes: 25}))
+	if !slices.Equal(shed, []int{0, 2, 3}) || !slices.Equal(queue.Values(), []int{4, 5}) || queue.Size() != (Size{2, 20}) {
+		t.Errorf("%v were shed, and %v remain with %v", shed, queue.Values(), queue.Size())
 	}
-	if room.Leave(&seats[0]) || room.Enter(&seats[0], 6, Size{3, 25}) || !room.Enter(&seats[0], 5, Size{3, 25}) {
-		t.Error("the room misjudged a guest that was shed")
+	if queue.Remove(&entries[0]) || queue.TryPush(&entries[0], 6, Size{3, 25}) || !queue.TryPush(&entries[0], 5, Size{3, 25}) {
+		t.Error("the queue misjudged a value that was shed")
 	}
 }
 

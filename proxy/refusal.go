@@ -8,8 +8,8 @@ import (
 	"github.com/meshgate/meshgate/tlsutil"
 )
 
-// farewells says what a refused peer is told, so that its own log names the cause.
-var farewells = map[Reason]struct {
+// refusals says what a refused peer is told, so that its own log names the cause.
+var refusals = map[Reason]struct {
 	alert  tlsutil.Alert
 	status int
 	text   string
@@ -22,15 +22,15 @@ var farewells = map[Reason]struct {
 	ReasonNoBackend:    {tlsutil.AlertInternalError, http.StatusServiceUnavailable, "no backend is up"},
 }
 
-func farewellFor(reason Reason, plaintext bool) []byte {
-	farewell, ok := farewells[reason]
+func refusalFor(reason Reason, plaintext bool) []byte {
+	refusal, ok := refusals[reason]
 	switch {
 	case !ok:
 		return nil
 	case plaintext:
-		return httpResponse(farewell.status, farewell.text)
+		return httpResponse(refusal.status, refusal.text)
 	default:
-		return farewell.alert.Record()
+		return refusal.alert.Record()
 	}
 }
 
