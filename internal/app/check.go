@@ -29,7 +29,7 @@ func Check(ctx context.Context, flags *config.Flags) (*config.Settings, error) {
 	store := certs.NewStore(log)
 	defer store.Close()
 
-	relays := newRelays(store, log)
+	relays := newRelays(store)
 	handlers, _, err := relays.prepare(settings.Relays)
 	if err == nil && settings.Tunnel != nil {
 		_, err = tunnel.New(*settings.Tunnel, store, nil, nil, log)

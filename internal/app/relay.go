@@ -1,8 +1,6 @@
 package app
 
 import (
-	"log/slog"
-
 	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/wsrelay"
@@ -15,8 +13,8 @@ type relays struct {
 	handlers map[string]proxy.Handler
 }
 
-func newRelays(store *certs.Store, log *slog.Logger) relays {
-	return relays{relay: wsrelay.New(store, log)}
+func newRelays(store *certs.Store) relays {
+	return relays{relay: wsrelay.New(store)}
 }
 
 // prepare loads the certificates and changes nothing until commit.

@@ -105,7 +105,7 @@ func (g *gateway) watchFile() {
 // assemble makes the parts that last as long as the process.
 func (g *gateway) assemble() (err error) {
 	g.certs = certs.NewStore(g.log)
-	g.relays = newRelays(g.certs, g.log)
+	g.relays = newRelays(g.certs)
 	g.proxy, err = proxy.New(proxy.Options{
 		Logger:   g.log,
 		Portable: g.flags.Engine == portableEngine,

@@ -17,6 +17,8 @@ import (
 
 	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/config"
+	"github.com/meshgate/meshgate/internal/handshake"
+	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/internal/receptor"
 	"github.com/meshgate/meshgate/proxy"
 )
@@ -71,10 +73,10 @@ func (b *backend) messageLimit() int {
 func (r *route) dial(ctx context.Context, conn *proxy.Conn, request *http.Request) (*hop, error) {
 	var reached *hop
 	var declined error
-	_, err := conn.DialBackend(ctx, func(_ context.Context, socket net.Conn, address string) error {
+	_, err := conn.DialBackend(ctx, func(ctx context.Context, socket net.Conn, address string) error {
 		b := r.latestBackend(conn)
-		reached = &hop{side: newSide(socket, hopRole), backend: b, address: address, remote: socket.RemoteAddr().String()}
-		err := b.handshake(reached, conn, request)
+		reached = &hop{side: newSide(socket.(pump.Stream), hopRole), backend: b, address: address, remote: socket.RemoteAddr().String()}
+		err := b.handshake(ctx, reached, conn, request)
 		if rejected, ok := errors.AsType[*rejection](err); ok {
 			// The hop is well, and one peer's bad request must not turn others from it.
 			declined = err
@@ -94,7 +96,7 @@ func (r *route) latestBackend(conn *proxy.Conn) *backend {
 	return &r.backend
 }
 
-func (b *backend) handshake(h *hop, conn *proxy.Conn, request *http.Request) error {
+func (b *backend) handshake(ctx context.Context, h *hop, conn *proxy.Conn, request *http.Request) error {
 	host, port, err := net.SplitHostPort(h.address)
 	if err != nil {
 		return err
@@ -103,12 +105,17 @@ func (b *backend) handshake(h *hop, conn *proxy.Conn, request *http.Request) err
 	origin := url.URL{Scheme: "http", Host: net.JoinHostPort(host, port)}
 	if b.secure {
 		origin.Scheme = "https"
-		if err := h.secure(tls.Client(h.wire, b.tlsConfig(host))); err != nil {
+		queued, err := handshake.Shared().Dial(ctx)
+		if err != nil {
+			return err
+		}
+		defer queued.End()
+		if err := h.secure(queued, tls.Client(h.wire, b.tlsConfig(host))); err != nil {
 			return err
 		}
 	}
 	if b.webSocket {
-		h.framing = &webSocketFraming{state: ws.StateClientSide, limit: maxMessage}
+		h.framing = &webSocketFraming{state: ws.StateClientSide, limit: maxMessage, streams: true}
 		return forwardUpgrade(h.side, origin, request, conn.Info().Peer.Addr())
 	}
 	h.framing = &lengthFraming{}
@@ -158,7 +165,7 @@ func (b *backend) awaitGreeting(h *hop) error {
 
 // handshakeError says what is wrong with a backend, and has the server try the next.
 func handshakeError(address string, err error) error {
-	if err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
+	if err == nil || errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, context.DeadlineExceeded) {
 		return err // The server has words of its own for silence.
 	}
 	fault := err.Error()

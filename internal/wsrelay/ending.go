@@ -54,9 +54,22 @@ func violates(code ws.StatusCode, format string, args ...any) error {
 type ending struct {
 	proxy.CloseError
 	toPeer, toHop closeStatus
-	// orderly lets the other direction run on until it ends too.
-	orderly bool
+	manner        manner
+	// refused is true if a side is at fault, and must be told so even if its stream is cut.
+	refused bool
 }
+
+// manner says what becomes of the bytes under way when a session ends.
+type manner uint8
+
+const (
+	// abrupt is for a drain's end or a revocation. Readers get only what they take at once.
+	abrupt manner = iota
+	// failed is for a reset or bad input. Nothing more is forwarded, but slow readers get what was.
+	failed
+	// orderly is for a close. The other direction runs on until it ends too.
+	orderly
+)
 
 // goingAway tells both sides the reason alone: the detail may name a backend.
 func goingAway(reason proxy.Reason, detail string) *ending {
@@ -67,7 +80,7 @@ func goingAway(reason proxy.Reason, detail string) *ending {
 // refusal tells the peer in full what it did wrong, so that its own log says it.
 func refusal(reason proxy.Reason, code ws.StatusCode, format string, args ...any) *ending {
 	e := goingAway(reason, fmt.Sprintf(format, args...))
-	e.toPeer = closeStatus{code, e.Error()}
+	e.toPeer, e.refused = closeStatus{code, e.Error()}, true
 	return e
 }
 
@@ -85,20 +98,25 @@ func endingOf(from *side, err error) *ending {
 		return e
 	}
 	if bad, ok := errors.AsType[*violation](err); ok {
-		if from.role == peerRole {
-			return refusal(proxy.ReasonProtocolError, bad.code, "%s", bad.text)
+		e := refusal(proxy.ReasonProtocolError, bad.code, "%s", bad.text)
+		if e.manner = failed; from.role == hopRole {
+			e.Detail = "from the backend: " + bad.text
+			e.toPeer, e.toHop = closeStatus{ws.StatusInternalServerError, e.Error()}, bad.closeStatus
 		}
-		e := goingAway(proxy.ReasonProtocolError, "from the backend: "+bad.text)
-		e.toPeer, e.toHop = closeStatus{ws.StatusInternalServerError, e.Error()}, bad.closeStatus
 		return e
 	}
 	if closed, ok := errors.AsType[*closeReceived](err); ok {
 		e := goingAway(from.role.closed, closed.Error())
-		e.toPeer, e.toHop, e.orderly = closed.closeStatus, closed.closeStatus, true
+		e.toPeer, e.toHop, e.manner = closed.closeStatus, closed.closeStatus, orderly
 		return e
+	}
+	if isEOF(err) && !errors.Is(err, errCloseNotify) && from.wasReset() {
+		err = from.failed()
 	}
 	lost := from.role.lost(err)
 	e := goingAway(lost.Reason, lost.Detail)
-	e.orderly = lost.Reason == from.role.closed
+	if e.manner = failed; lost.Reason == from.role.closed {
+		e.manner = orderly
+	}
 	return e
 }

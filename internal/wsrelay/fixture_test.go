@@ -2,7 +2,13 @@ package wsrelay
 
 import (
 	"bytes"
+	"crypto/tls"
+	"encoding/json"
 	"errors"
+	"flag"
+	"log/slog"
+	"net"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -17,7 +23,10 @@ import (
 	"github.com/meshgate/meshgate/proxy"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "16") // The tests mostly wait. The command line still overrides this.
+	goleak.VerifyTestMain(m)
+}
 
 const (
 	meshHost  = "mesh.example.com"
@@ -38,6 +47,26 @@ type gateway struct {
 	backends map[string][]string // by host
 	timeouts proxy.Timeouts
 	limits   proxy.Limits
+	log      closeLog
+}
+
+// closeLog adds up what the server's log says was dropped.
+type closeLog struct{ dropped atomic.Int64 }
+
+func (l *closeLog) Write(line []byte) (int, error) {
+	var fields struct {
+		Dropped int64 `json:"bytes_dropped"`
+	}
+	err := json.Unmarshal(line, &fields)
+	l.dropped.Add(fields.Dropped)
+	return len(line), err
+}
+
+func socketOf(link *testkit.Link) *net.TCPConn {
+	if secured, ok := link.Conn.(*tls.Conn); ok {
+		return secured.NetConn().(*net.TCPConn)
+	}
+	return link.Conn.(*net.TCPConn)
 }
 
 func startGateway(t testing.TB, protocol string, options testkit.HopOptions) *gateway {
@@ -55,10 +84,10 @@ func startGateway(t testing.TB, protocol string, options testkit.HopOptions) *ga
 	store := certs.NewStore(nil)
 	t.Cleanup(store.Close)
 	var err error
-	g.server, err = proxy.New(proxy.Options{Workers: 1})
+	g.server, err = proxy.New(proxy.Options{Workers: 1, Logger: slog.New(slog.NewJSONHandler(&g.log, nil))})
 	must.Succeed(t, err)
 	t.Cleanup(func() { g.server.Close() })
-	g.relay = New(store, nil)
+	g.relay = New(store)
 	g.apply()
 	g.server.Start()
 	return g

@@ -1,6 +1,8 @@
 package wsrelay
 
 import (
+	"sync"
+
 	"github.com/gobwas/ws"
 
 	"github.com/meshgate/meshgate/internal/receptor"
@@ -18,13 +20,17 @@ type framing interface {
 	decode(input []byte) (m message, rest []byte, err error)
 	// encode appends a message that is within the limit. It keeps no state.
 	encode(dst []byte, m message) []byte
-	// release lets go of the last message's memory.
-	release()
+	// assembled returns the memory in which decode gathers a message.
+	assembled() *assembly
 }
 
+// message is a whole one, or a part of one WebSocket frame.
 type message struct {
 	op      ws.OpCode
 	payload []byte
+	// before and after count the frame's payload around a part. All its parts have the one mask.
+	before, after int
+	mask          uint32
 }
 
 // noOp is free to mean "no message", since fragments never leave a decoder.
@@ -36,7 +42,36 @@ var errEmptyMessage = violates(ws.StatusProtocolError, "empty message")
 // assembly gathers a message that arrives in pieces.
 type assembly struct {
 	buffer
+	// large takes the place of the buffer's memory for a message above a batch's size.
+	large *[maxMessage]byte
 	whole bool
+}
+
+var largePool = sync.Pool{New: func() any { return new([maxMessage]byte) }}
+
+func (a *assembly) assembled() *assembly { return a }
+
+// held counts the bytes of a message that is still incomplete.
+func (a *assembly) held() int {
+	if a.whole {
+		return 0
+	}
+	return len(a.bytes)
+}
+
+func (a *assembly) add(p []byte) {
+	if a.large == nil {
+		a.borrow()
+	}
+	a.bytes = append(a.bytes, p...)
+}
+
+// enlarge makes room for the largest message.
+func (a *assembly) enlarge() {
+	a.large = largePool.Get().(*[maxMessage]byte)
+	moved := append(a.large[:0], a.bytes...)
+	a.buffer.release()
+	a.bytes = moved
 }
 
 func (a *assembly) finish() []byte {
@@ -47,9 +82,15 @@ func (a *assembly) finish() []byte {
 // release keeps a message that is still incomplete.
 func (a *assembly) release() {
 	if a.whole {
-		a.whole = false
-		a.buffer.release()
+		a.reset()
 	}
+}
+
+func (a *assembly) reset() {
+	if a.buffer.release(); a.large != nil {
+		largePool.Put(a.large)
+	}
+	*a = assembly{}
 }
 
 // lengthFraming is what Receptor's tcp-listener speaks, with or without TLS.
@@ -82,7 +123,7 @@ func framedMessage(payload, rest []byte) (message, []byte, error) {
 	if len(payload) == 0 {
 		return message{}, nil, errEmptyMessage
 	}
-	return message{ws.OpBinary, payload}, rest, nil
+	return message{op: ws.OpBinary, payload: payload}, rest, nil
 }
 
 func (*lengthFraming) encode(dst []byte, m message) []byte {

@@ -27,7 +27,7 @@ func decodeAll(f framing, stream []byte, size int) (messages []message, err erro
 				return messages, err
 			}
 			if m.op != noOp {
-				messages = append(messages, message{m.op, bytes.Clone(m.payload)})
+				messages = append(messages, message{op: m.op, payload: bytes.Clone(m.payload)})
 			}
 		}
 	}
@@ -67,10 +67,10 @@ func referenceDecode(stream []byte, side ws.State, limit int) (messages []messag
 		case ws.OpClose:
 			return messages, true
 		case ws.OpPing:
-			messages = append(messages, message{ws.OpPing, payload})
+			messages = append(messages, message{op: ws.OpPing, payload: payload})
 		case ws.OpPong:
 		default:
-			open = message{max(open.op, h.OpCode), append(open.payload, payload...)}
+			open = message{op: max(open.op, h.OpCode), payload: append(open.payload, payload...)}
 			if !h.Fin {
 				continue
 			}
@@ -96,14 +96,14 @@ func FuzzWebSocketFraming(f *testing.F) {
 		got, err := decodeAll(&webSocketFraming{state: near, limit: limit}, stream, int(piece)+1)
 		want, stopped := referenceDecode(stream, near, limit)
 		if !sameMessages(got, want) || (err != nil) != stopped {
-			t.Fatalf("got %q, %v; want %q, stopped: %t", got, err, want, stopped)
+			t.Fatalf("got %v, %v; want %v, stopped: %t", got, err, want, stopped)
 		}
 		var encoded []byte
 		for _, m := range got {
 			encoded = (&webSocketFraming{state: far}).encode(encoded, m)
 		}
 		if again, stopped := referenceDecode(encoded, near, limit); stopped || !sameMessages(again, got) {
-			t.Fatalf("%q came back from encoding as %q", got, again)
+			t.Fatalf("%v came back from encoding as %v", got, again)
 		}
 	})
 }
@@ -115,11 +115,11 @@ func FuzzLengthFraming(f *testing.F) {
 		var want []message
 		payload, rest, whole := receptor.CutFrame(stream)
 		for ; whole && len(payload) > 0; payload, rest, whole = receptor.CutFrame(rest) {
-			want = append(want, message{ws.OpBinary, payload})
+			want = append(want, message{op: ws.OpBinary, payload: payload})
 		}
 		got, err := decodeAll(&lengthFraming{}, stream, int(piece)+1)
 		if !sameMessages(got, want) || (err != nil) != whole {
-			t.Fatalf("got %q, %v; want %q", got, err, want)
+			t.Fatalf("got %v, %v; want %v", got, err, want)
 		}
 	})
 }

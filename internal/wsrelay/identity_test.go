@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/meshgate/meshgate/internal/config"
 )
@@ -65,23 +64,5 @@ func TestNodeRules(t *testing.T) {
 		if denial := rules.judge(identity{verified: true, claimed: true, node: node}); (denial == nil) != want {
 			t.Errorf("%q: got %v", node, denial)
 		}
-	}
-}
-
-func TestOnlyRepeatedReplacementsAreSlowed(t *testing.T) {
-	r, now := newRoster(nil), time.Now()
-	node := contender{"mesh", "exec"}
-	for i, want := range []time.Duration{0, firstGap, 2 * firstGap, maxGap, maxGap} {
-		wait := r.pace(node, now)
-		if now = now.Add(wait); wait != want || (wait > 0 && r.pace(node, now) != 0) {
-			t.Fatalf("replacement %d waits %v, want %v", i, wait, want)
-		}
-	}
-	if wait := r.pace(contender{"mesh", "another"}, now); wait != 0 {
-		t.Errorf("another node waits %v", wait)
-	}
-	now = now.Add(2 * calmTime)
-	if first, second := r.pace(node, now), r.pace(node, now); first != 0 || second != firstGap || len(r.contests) != 1 {
-		t.Errorf("after a calm the waits are %v and %v, with %d records", first, second, len(r.contests))
 	}
 }

@@ -99,7 +99,7 @@ func TestPingLongAfterTheLastWriteIsAnswered(t *testing.T) {
 	t.Parallel()
 	g := startGateway(t, "wss", manual)
 	atPeer, atHop := g.link(g.peer("exec"))
-	time.Sleep(answerTime + linger) // outlasts every deadline of the relay's own
+	time.Sleep(refusalTime + answerTime) // outlasts every deadline of the relay's own
 	for _, link := range []*testkit.Link{atPeer, atHop} {
 		must.Succeed(t, link.WS.WriteControl(websocket.PingMessage, []byte("hello"), time.Now().Add(testkit.Patience)))
 		expectPong(t, link, "hello")
@@ -216,7 +216,7 @@ func TestMessageTooBigForTCP(t *testing.T) {
 	atPeer, atHop := g.link(g.peer("exec"))
 	must.Succeed(t, atPeer.Send(testkit.DataMessage(65536)))
 	expectClose(t, atPeer, websocket.CloseMessageTooBig)
-	if rest, err := io.ReadAll(atHop.Conn); err != nil || len(rest) > 0 {
+	if rest, err := io.ReadAll(atHop.Conn); err == nil || len(rest) > 0 {
 		t.Errorf("the hop got %d bytes, then %v", len(rest), err)
 	}
 }

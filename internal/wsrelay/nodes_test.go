@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/gobwas/ws"
 	"github.com/gorilla/websocket"
@@ -176,52 +175,32 @@ func TestStaleLinkIsReplacedWhileItsPeerTakesNothing(t *testing.T) {
 	g.waitClosed(proxy.ReasonReplaced, 1)
 }
 
-func TestRepeatedReplacementWaitsAndCanBeAbandoned(t *testing.T) {
-	t.Parallel()
-	g := startGateway(t, "wss", echoing)
-	must.Succeed(t, g.peer("exec").Connect(t).Echo(1))
-	began := time.Now()
-	must.Succeed(t, g.peer("exec").Connect(t).Echo(1))
-	third := g.peer("exec").Connect(t)
-	must.Succeed(t, third.Echo(1))
-	if took := time.Since(began); took < firstGap {
-		t.Errorf("two replacements within %v", took)
+// expectDuplicate requires a new link of the node to be refused.
+func (g *gateway) expectDuplicate(node string) {
+	g.t.Helper()
+	clone, atHop := g.greeted(g.peer(node))
+	must.Succeed(g.t, clone.Send(testkit.RouteUpdate(node)))
+	if text := expectClose(g.t, clone, websocket.ClosePolicyViolation); !strings.Contains(text, "duplicate node ID") {
+		g.t.Errorf("the text is %q", text)
 	}
-
-	g.slowReplacements("exec")
-	g.peer("exec").Connect(t).Close()
-	g.waitClosed(proxy.ReasonPeerClosed, 1)
-	polite := g.peer("exec").Connect(t)
-	must.Succeed(t, polite.WS.WriteMessage(websocket.CloseMessage, websocket.FormatCloseMessage(websocket.CloseNormalClosure, "")))
-	g.waitClosed(proxy.ReasonPeerClosed, 2)
-	must.Succeed(t, third.Echo(1))
+	expectClose(g.t, atHop, websocket.CloseGoingAway)
 }
 
-// slowReplacements makes a node's next one wait for longer than any test does.
-func (g *gateway) slowReplacements(node string) {
-	g.relay.roster.mu.Lock()
-	defer g.relay.roster.mu.Unlock()
-	g.relay.roster.contests[contender{meshHost, node}] = contest{at: time.Now().Add(time.Hour)}
-}
-
-func TestWaitingReplacementGetsItsPongsAndLosesNothing(t *testing.T) {
-	t.Parallel()
-	g := startGateway(t, "wss", manual)
-	first, _ := g.link(g.peer("exec"))
-	g.slowReplacements("exec")
-	waiting, atHop := g.greeted(g.peer("exec"))
-	claim := testkit.RouteUpdate("exec")
-	_, err := waiting.Conn.Write(slices.Concat(clientFrame(ws.OpBinary, true, string(claim)), clientFrame(ws.OpBinary, true, "\x00one"),
-		clientFrame(ws.OpBinary, false, "\x00t"), clientFrame(ws.OpPing, true, "hello")))
-	must.Succeed(t, err)
-	expectPong(t, waiting, "hello")
-
-	first.Close()
-	expect(t, atHop, claim)
-	expect(t, atHop, []byte("\x00one"))
-	_, err = waiting.Conn.Write(clientFrame(ws.OpContinuation, true, "wo"))
-	must.Succeed(t, err)
-	expect(t, atHop, []byte("\x00two"))
+func TestCloneIsRefusedWhileTheOlderLinkAnswers(t *testing.T) {
+	eachBackend(t, manual, func(t *testing.T, g *gateway) {
+		atPeer, atHop := g.link(g.peer("exec"))
+		received := make(chan error, 1)
+		go func() { // A read answers pings.
+			_, err := atPeer.Receive()
+			received <- err
+		}()
+		for range 3 {
+			g.expectDuplicate("exec")
+		}
+		must.Succeed(t, atHop.Send([]byte("\x00unharmed")))
+		must.Succeed(t, <-received)
+		g.waitClosed(proxy.ReasonDuplicateNode, 3)
+	})
 }
 
 func TestReplacementThatClosesAtOnceIsStillHeard(t *testing.T) {

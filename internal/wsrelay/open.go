@@ -3,12 +3,15 @@ package wsrelay
 import (
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"net"
 	"net/http"
+	"time"
 
 	"github.com/gobwas/ws"
 
+	"github.com/meshgate/meshgate/internal/handshake"
 	"github.com/meshgate/meshgate/proxy"
 	"github.com/meshgate/meshgate/tlsutil"
 )
@@ -16,10 +19,14 @@ import (
 // A Go client sends no certificate at all if its own is from a CA that the server does not list.
 var errNoCertificate = errors.New("the peer sent no certificate, or has none from client_ca")
 
+// refusalTime is how long a peer that is turned away has to take the answer and close.
+const refusalTime = time.Second
+
 // opening is a connection on its way to becoming a session.
 type opening struct {
 	*route
 	conn    *proxy.Conn
+	queued  *handshake.Handshake // nil without TLS
 	peer    *side
 	who     identity
 	request *http.Request
@@ -27,8 +34,8 @@ type opening struct {
 
 // open takes a peer up to the answer to its upgrade request. That answer waits
 // for a hop: Receptor waits for it for ever, but for a greeting only ten seconds.
-func (r *route) open(ctx context.Context, conn *proxy.Conn) (*session, error) {
-	o := &opening{route: r, conn: conn, peer: newSide(conn, peerRole)}
+func (r *route) open(ctx context.Context, conn *proxy.Conn, queued *handshake.Handshake) (*session, error) {
+	o := &opening{route: r, conn: conn, queued: queued, peer: newSide(conn, peerRole)}
 	interrupted := make(chan struct{})
 	stop := context.AfterFunc(ctx, func() {
 		_ = conn.SetDeadline(longAgo)
@@ -97,7 +104,7 @@ func (o *opening) handshake() error {
 			return nil
 		}
 	}
-	if err := o.peer.secure(tls.Server(o.peer.wire, cfg)); err != nil {
+	if err := o.peer.secure(o.queued, tls.Server(o.peer.wire, cfg)); err != nil {
 		return o.handshakeFailure(err)
 	}
 	if o.server.ca == nil {
@@ -121,8 +128,11 @@ func (o *opening) handshakeFailure(err error) *proxy.CloseError {
 	switch lost := peerRole.lost(err); {
 	case o.server.pair == nil:
 		return &proxy.CloseError{Reason: proxy.ReasonNoRoute, Detail: "the relay route has no cert, so it serves only ws listeners"}
+	case overloaded(err) != nil:
+		return overloaded(err)
 	case errors.Is(err, errNoCertificate):
 	case isUnverified:
+		o.nameExpired(unverified)
 		failure.Detail = "the certificate of " + clip(unverified.UnverifiedCertificates[0].Subject.String()) + ": " + unverified.Err.Error()
 	case remoteAlert(err) != nil:
 		failure.Detail = "the peer does not accept the relay's certificate: " + remoteAlert(err).Error()
@@ -132,6 +142,22 @@ func (o *opening) handshakeFailure(err error) *proxy.CloseError {
 		failure.Reason = proxy.ReasonBadHello
 	}
 	return failure
+}
+
+// nameExpired names the node whose certificate is refused only for its age. Any
+// other name is a stranger's word.
+func (o *opening) nameExpired(unverified *tls.CertificateVerificationError) {
+	leaf, intermediates := unverified.UnverifiedCertificates[0], x509.NewCertPool()
+	for _, issuer := range unverified.UnverifiedCertificates[1:] {
+		intermediates.AddCert(issuer)
+	}
+	_, err := leaf.Verify(x509.VerifyOptions{
+		Roots: o.server.ca.Current(), Intermediates: intermediates,
+		CurrentTime: leaf.NotAfter, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+	})
+	if ids, _ := tlsutil.NodeIDs(leaf); err == nil && len(ids) > 0 {
+		o.conn.SetNode(ids[0])
+	}
 }
 
 // remoteAlert returns the TLS alert with which the other end gave up, if err is one.
@@ -149,7 +175,7 @@ func (o *opening) turnAway(err error) error {
 	if denial, ok := errors.AsType[*ending](err); ok {
 		// Receptor logs a close frame's text, but of an HTTP error only "bad handshake".
 		framing := webSocketFraming{state: ws.StateServerSide}
-		answer = framing.encode(acceptance(o.request), message{ws.OpClose, denial.toPeer.payload()})
+		answer = framing.encode(acceptance(o.request), message{op: ws.OpClose, payload: denial.toPeer.payload()})
 		err = &denial.CloseError
 	} else if rejected, ok := errors.AsType[*rejection](err); ok {
 		answer = errorResponse(rejected.status, rejected.Error())
@@ -157,8 +183,9 @@ func (o *opening) turnAway(err error) error {
 	} else if cause, ok := errors.AsType[*proxy.CloseError](err); ok && (o.conn.Plaintext() || o.peer.tls != nil) {
 		answer = errorResponse(statusOf(cause.Reason), string(cause.Reason))
 	}
+	_ = o.conn.SetDeadline(time.Now().Add(refusalTime))
 	o.peer.leave(answer)
-	o.peer.drain()
+	o.peer.discard()
 	return err
 }
 

@@ -135,6 +135,11 @@ func TestBadCertificatesAreRefused(t *testing.T) {
 	g.expectRefusal(presenting(tls.Certificate{}), "bad certificate", proxy.ReasonBadCertificate, "sent no certificate")
 	g.expectRefusal(presenting(stranger.TLS), "unknown certificate authority", proxy.ReasonBadCertificate, "unknown authority")
 	g.expectRefusal(presenting(expired.TLS), "expired", proxy.ReasonBadCertificate, "CN=exec: x509: certificate has expired")
+	for _, refused := range g.server.Stats().Refusals {
+		if named := refused.Node == "exec"; named != strings.Contains(refused.CloseError.Detail, "expired") {
+			t.Errorf("only a certificate from the CA may name a node: %+v", refused)
+		}
+	}
 	g.expectRefusal(distrustful, "unknown authority", proxy.ReasonBadCertificate, "does not accept the relay's")
 	if _, err := g.plainPeer("exec").Dial(); err == nil || g.hop.Links() > 0 {
 		t.Errorf("got %v, and %d links at the hop", err, g.hop.Links())

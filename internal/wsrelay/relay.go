@@ -8,7 +8,6 @@ package wsrelay
 
 import (
 	"fmt"
-	"log/slog"
 	"maps"
 	"slices"
 
@@ -23,12 +22,9 @@ type Relay struct {
 	roster *roster
 }
 
-// New returns a relay with no routes. A nil log discards.
-func New(store *certs.Store, log *slog.Logger) *Relay {
-	if log == nil {
-		log = slog.New(slog.DiscardHandler)
-	}
-	return &Relay{store: store, roster: newRoster(log)}
+// New returns a relay with no routes.
+func New(store *certs.Store) *Relay {
+	return &Relay{store: store, roster: newRoster()}
 }
 
 // Prepare returns a handler for each route, by canonical host. Call commit once

@@ -1,6 +1,7 @@
 package wsrelay
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/config"
+	"github.com/meshgate/meshgate/internal/handshake"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -59,14 +61,32 @@ func newRoute(host string, cfg config.Relay, store *certs.Store, roster *roster)
 func (r *route) ServeConn(ctx context.Context, conn *proxy.Conn) error {
 	var (
 		s       *session
+		first   *handshake.Handshake
 		err     error
 		opening sync.WaitGroup
 	)
+	if !conn.Plaintext() {
+		if first, err = handshake.Shared().Accept(ctx, conn.Info().Peer.Addr()); err != nil {
+			return cmp.Or(overloaded(err), peerRole.lost(err))
+		}
+		defer first.End()
+	}
 	// Handshakes need a deep stack, which this long-lived goroutine would keep.
-	opening.Go(func() { s, err = r.open(ctx, conn) })
+	opening.Go(func() {
+		defer recoverAs(func(bug *proxy.CloseError) { err = bug })
+		s, err = r.open(ctx, conn, first)
+	})
 	opening.Wait()
 	if err != nil {
 		return err
 	}
 	return s.run(ctx)
+}
+
+// overloaded returns the reason to log if err is the handshake queue's refusal.
+func overloaded(err error) *proxy.CloseError {
+	if errors.Is(err, handshake.ErrFull) || errors.Is(err, handshake.ErrEvicted) {
+		return &proxy.CloseError{Reason: proxy.ReasonOverLimit, Detail: err.Error()}
+	}
+	return nil
 }

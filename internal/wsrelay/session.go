@@ -4,22 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime/debug"
 	"sync"
-	"syscall"
+	"sync/atomic"
 	"time"
 
 	"github.com/gobwas/ws"
 
+	"github.com/meshgate/meshgate/internal/budget"
 	"github.com/meshgate/meshgate/internal/receptor"
+	"github.com/meshgate/meshgate/internal/timeout"
 	"github.com/meshgate/meshgate/proxy"
-)
-
-const (
-	// answerTime is how long one side has to answer the other's close.
-	answerTime = 2 * time.Second
-	// writeGrace lets a write finish when a session is cut short, so that a
-	// close frame can follow it.
-	writeGrace = 250 * time.Millisecond
 )
 
 // session is an open link between a peer and a hop.
@@ -29,125 +24,187 @@ type session struct {
 	peer  *side
 	hop   *hop
 
-	toHop, toPeer pump
-	// who belongs to the toHop pump. The roster keeps a copy of its own.
+	toHop, toPeer flow
+	// who belongs to the toHop flow. The roster keeps a copy of its own.
 	who        identity
-	claimTimer *time.Timer
-	// greetingTimer belongs to the toPeer pump, and is nil once the hop has spoken.
-	greetingTimer *time.Timer
+	claimTimer *timeout.Timer
+	// greetingTimer belongs to the toPeer flow, and is nil once the hop has spoken.
+	greetingTimer *timeout.Timer
 
-	// endMu keeps anything else from moving the deadlines that end sets.
+	// running ends when the flows must stop forwarding.
+	running context.Context
+	stop    context.CancelFunc
+	// ending is set once, under endMu, before ended is closed.
 	endMu  sync.Mutex
 	ending *ending
 	ended  chan struct{}
-	// released is closed once the hop has let go of the link, or had time to.
-	released chan struct{}
+	// abrupt is set by any ending that cannot wait for slow readers, first or not.
+	abrupt   atomic.Bool
+	panicked atomic.Pointer[proxy.CloseError]
+
+	closing   sync.Once
+	flowEnded chan struct{}
+	// released is closed once the hop has let go of the link, or had time to,
+	// and closed once both sockets are.
+	released, closed chan struct{}
 }
 
 func newSession(r *route, conn *proxy.Conn, who identity, peer *side, hop *hop) *session {
-	s := &session{route: r, conn: conn, who: who, peer: peer, hop: hop, ended: make(chan struct{}), released: make(chan struct{})}
-	s.toHop = pump{from: peer, to: hop.side, screen: s.screenPeer, broken: s.writeFailed}
-	s.toPeer = pump{from: hop.side, to: peer, screen: s.screenHop, broken: s.writeFailed}
+	s := &session{
+		route: r, conn: conn, who: who, peer: peer, hop: hop,
+		ended: make(chan struct{}), flowEnded: make(chan struct{}, 1), released: make(chan struct{}), closed: make(chan struct{}),
+	}
+	s.running, s.stop = context.WithCancel(context.Background())
+	memory := budget.Of(conn)
+	s.toHop = flow{from: peer, to: hop.side, screen: s.screenPeer, broken: s.startClosing, lease: memory.Lease()}
+	s.toPeer = flow{from: hop.side, to: peer, screen: s.screenHop, broken: s.startClosing, lease: memory.Lease()}
+	// However else the sockets come to be closed, as by a crash, the streams have been cut short.
+	_, _ = peer.socket.SetLinger(0), hop.socket.SetLinger(0)
 	return s
 }
 
 func (s *session) run(ctx context.Context) error {
+	defer s.stop()
 	timeouts := s.conn.Timeouts()
-	s.claimTimer = time.AfterFunc(timeouts.Hello, func() {
+	s.claimTimer = timeout.AfterFunc(timeouts.Hello, s.safely(func() {
 		s.end(refusal(proxy.ReasonHelloTimeout, ws.StatusPolicyViolation, "no route update within %v of the upgrade", timeouts.Hello))
-	})
+	}))
 	defer s.claimTimer.Stop()
 	if s.hop.unheard {
-		s.greetingTimer = time.AfterFunc(timeouts.BackendReply, s.hopSilent)
+		s.greetingTimer = timeout.AfterFunc(timeouts.BackendReply, s.safely(s.hopSilent))
 		defer s.greetingTimer.Stop()
 	}
-	defer context.AfterFunc(ctx, func() {
+	defer context.AfterFunc(ctx, s.safely(func() {
 		cause := serverCause(ctx)
 		s.end(goingAway(cause.Reason, cause.Detail))
-	})()
+	}))()
+	defer s.route.roster.leave(s)
 	if !s.route.roster.join(s) {
 		s.hop.early, s.hop.wire.unread = nil, nil // A peer denied while it was held gets no greeting.
 	}
-	defer s.route.roster.leave(s)
 
 	go func() {
 		defer close(s.released)
-		s.carry(&s.toPeer)
+		s.safely(func() { s.carry(&s.toPeer) })()
 	}()
-	s.carry(&s.toHop)
+	s.safely(func() { s.carry(&s.toHop) })()
 	<-s.released
-	return s.outcome()
-}
-
-// outcome is the reason to log. The system reports a reset only once, so after
-// a write has met one, the reader sees a plain end.
-func (s *session) outcome() *proxy.CloseError {
-	for _, side := range []*side{s.peer, s.hop.side} {
-		plainEnd := s.ending.CloseError == proxy.CloseError{Reason: side.role.closed}
-		if err := side.failure.Load(); plainEnd && err != nil && errors.Is(*err, syscall.ECONNRESET) {
-			return side.role.lost(*err)
-		}
+	s.startClosing()
+	<-s.closed
+	s.conn.CountDropped(int(s.peer.dropped.Load() + s.hop.dropped.Load()))
+	if bug := s.panicked.Load(); bug != nil {
+		return bug
 	}
 	return &s.ending.CloseError
 }
 
+// safely returns a task in which a panic ends this session alone, with resets.
+func (s *session) safely(task func()) func() {
+	return func() {
+		defer recoverAs(func(bug *proxy.CloseError) {
+			s.panicked.CompareAndSwap(nil, bug)
+			s.stop()
+			for _, side := range []*side{s.peer, s.hop.side} {
+				side.cut.Store(true)
+				side.closed.Store(true)
+				_ = side.socket.Close()
+			}
+		})
+		task()
+	}
+}
+
+func (s *session) goSafely(task func()) { go s.safely(task)() }
+
+// recoverAs, when deferred, turns a panic into the reason to log.
+func recoverAs(report func(*proxy.CloseError)) {
+	if cause := recover(); cause != nil {
+		report(&proxy.CloseError{Reason: proxy.ReasonInternalError, Detail: fmt.Sprintf("panic: %v\n%s", cause, debug.Stack())})
+	}
+}
+
 // carry runs one direction to its end, and passes that end on.
-func (s *session) carry(p *pump) {
-	err := p.run()
-	e := endingOf(p.from, err)
-	hopLeft := p == &s.toPeer && (e.Reason == hopRole.closed || e.Reason == hopRole.reset) && !s.hasEnded()
+func (s *session) carry(f *flow) {
+	defer f.lease.Release()
+	err := f.run(s.running)
+	own := endingOf(f.from, err)
+	hopLeft := f == &s.toPeer && (own.Reason == hopRole.closed || own.Reason == hopRole.reset) && !s.hasEnded()
 	if hopLeft && s.greetingTimer != nil {
 		s.hopSilent() // A ws-listener tires of waiting for a request before the timer fires.
 	}
-	s.end(e)
-	status := s.ending.toHop
-	if p.to == s.peer {
-		status = s.ending.toPeer
+	s.end(own)
+
+	first := s.ending
+	status := first.toHop
+	if f.to == s.peer {
+		status = first.toPeer
 	}
-	if answer, ok := errors.AsType[*closeReceived](err); ok && s.ending.orderly {
+	if answer, ok := errors.AsType[*closeReceived](err); ok && first.manner == orderly {
 		status = answer.closeStatus
 	}
-	p.to.leave(p.to.framing.encode(nil, message{ws.OpClose, status.payload()}))
-	p.from.drain()
+	last := f.to.framing.encode(nil, message{op: ws.OpClose, payload: status.payload()})
+	unforwarded := f.unforwarded(err)
+	// Without close frames, only a reset can tell a hop that the peer did not finish.
+	// A replaced peer has nothing more to say, and the hop's answer to a FIN is awaited.
+	unfinished := len(last) == 0 && own.manner != orderly && first.Reason != proxy.ReasonReplaced
+	if unforwarded || unfinished || f.from.failedMidStream(err) {
+		f.to.cut.Store(true)
+	}
+	if f.midFrame || unforwarded && !first.refused {
+		last = nil // A close frame would pass for the end of a whole stream.
+	}
+	f.to.leave(last)
+	s.noteFlowEnded()
+
+	s.endMu.Lock()
+	f.from.readUntil(time.Time{})
+	f.from.discarding = true
+	s.endMu.Unlock()
+	f.discard(s.running, err)
+	s.noteFlowEnded()
 }
 
-// end makes both pumps stop. The first ending counts. It never blocks for long.
+func (s *session) noteFlowEnded() {
+	select {
+	case s.flowEnded <- struct{}{}:
+	default:
+	}
+}
+
+// end begins to end the session. The first ending gives the reason, but a later
+// one that is abrupt still cuts the wait for slow readers. It never blocks.
 func (s *session) end(e *ending) {
 	s.endMu.Lock()
 	defer s.endMu.Unlock()
-	if s.hasEnded() {
-		return
+	first := !s.hasEnded()
+	if first {
+		s.ending = e
+		close(s.ended)
 	}
-	s.ending = e
-	close(s.ended)
-	reads, writes := longAgo, time.Now().Add(writeGrace)
-	if e.orderly {
-		reads = time.Now().Add(answerTime)
-		writes = reads
-		told := s.peer
-		if e.Reason == peerRole.closed {
-			told = s.hop.side
+	if e.manner == abrupt {
+		s.abrupt.Store(true)
+	}
+	if s.running.Err() == nil && (e.manner == abrupt || e.manner == failed && first) {
+		s.stop()
+		for _, side := range []*side{s.peer, s.hop.side} {
+			if !side.discarding {
+				side.readUntil(longAgo)
+				side.unreadAtEnd.Store(side.socket.Queues().Unread > 0)
+			}
 		}
-		told.deliverBy = time.Now().Add(s.conn.Timeouts().HalfClose)
 	}
-	for _, side := range []*side{s.peer, s.hop.side} {
-		side.readUntil(reads)
-		side.writeUntil(writes)
-	}
+	s.startClosing()
 }
 
-// writeFailed bounds the wait of the opposite pump, which ends the session once
-// it has passed on the broken side's last words.
-func (s *session) writeFailed(p *pump, err error) {
-	patience := linger
-	if errors.Is(err, syscall.EPIPE) { // Not a reset: that side had finished its stream.
-		patience = max(linger, s.conn.Timeouts().HalfClose)
-	}
-	s.endMu.Lock()
-	defer s.endMu.Unlock()
-	if !s.hasEnded() {
-		p.from.writeUntil(time.Now().Add(patience))
-	}
+// startClosing is also called when a write fails. The session then ends once
+// the opposite flow has passed on the broken side's last messages, or stalls.
+func (s *session) startClosing() {
+	s.closing.Do(func() {
+		go func() {
+			defer close(s.closed)
+			s.safely(s.closeWhenDelivered)()
+		}()
+	})
 }
 
 func (s *session) hasEnded() bool {
@@ -176,40 +233,6 @@ func (s *session) screenPeer(payload []byte) (forward bool, err error) {
 	s.claimTimer.Stop()
 	s.conn.SetNode(who.node)
 	return true, s.takePlace()
-}
-
-// takePlace returns once the hop can be told of the node, having closed its stale links.
-func (s *session) takePlace() error {
-	for {
-		turn := s.route.roster.claim(s, s.who)
-		for _, stale := range turn.replaces {
-			stale.end(goingAway(proxy.ReasonReplaced, fmt.Sprintf("the node connected again from %v", s.conn.Info().Peer)))
-		}
-		if turn.waitFor != nil {
-			// A peer that gives up meanwhile must not go on to evict one that is still there.
-			stop := s.peer.watch(s.toHop.gather, func(err error) { s.end(endingOf(s.peer, err)) })
-			s.pause(turn.waitFor, turn.wait)
-			stop()
-		}
-		for _, stale := range turn.replaces {
-			s.pause(stale, answerTime)
-		}
-		if s.hasEnded() {
-			return s.ending
-		}
-		if turn.waitFor == nil {
-			return nil
-		}
-	}
-}
-
-// pause waits until another session is released, but no longer than limit.
-func (s *session) pause(other *session, limit time.Duration) {
-	select {
-	case <-other.released:
-	case <-time.After(limit):
-	case <-s.ended:
-	}
 }
 
 func (s *session) screenHop([]byte) (forward bool, err error) {

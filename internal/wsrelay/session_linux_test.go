@@ -32,7 +32,7 @@ func TestSlowReaderGetsEverythingBeforeAClose(t *testing.T) {
 		}
 		must.Succeed(t, closer.WS.WriteMessage(websocket.CloseMessage, websocket.FormatCloseMessage(4000, "")))
 	}
-	time.Sleep(answerTime + 2*linger)
+	time.Sleep(answerTime + time.Second)
 	for _, reader := range []*testkit.Link{firstHop, secondPeer} {
 		must.Succeed(t, reader.Send([]byte("\x00still talking")))
 		for range count {
@@ -45,7 +45,7 @@ func TestSlowReaderGetsEverythingBeforeAClose(t *testing.T) {
 func TestResetThatAWriteMeetsFirstIsStillAReset(t *testing.T) {
 	t.Parallel()
 	g := startGateway(t, "ws", manual)
-	g.block.AllowUnauthenticated = true
+	g.block.AllowUnauthenticated, g.timeouts.HalfClose = true, time.Second
 	g.apply()
 	atPeer, atHop := g.link(g.plainPeer("exec"))
 	// With both pumps stuck in a write, no read can be the first to know.
@@ -74,9 +74,9 @@ func TestSlowReaderGetsTheTailOfAHopThatHasFullyClosed(t *testing.T) {
 	must.Succeed(t, errors.Join(atHop.Send(tail), atHop.Send(tail), atHop.Close()))
 	testkit.Eventually(t, "the relay to find the hop gone", func() bool {
 		must.Succeed(t, atPeer.Send([]byte("\x00still talking")))
-		return hop.failure.Load() != nil
+		return hop.failed() != nil
 	})
-	time.Sleep(linger + linger/2)
+	time.Sleep(answerTime + abruptTime)
 	expect(t, atPeer, tail)
 	expect(t, atPeer, tail)
 }

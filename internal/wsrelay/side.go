@@ -1,25 +1,31 @@
 package wsrelay
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"os"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/handshake"
+	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/proxy"
 )
-
-// linger bounds each step of taking leave of a side.
-const linger = time.Second
 
 // longAgo is a deadline that interrupts at once.
 var longAgo = time.Unix(1, 0)
 
-var errFinished = errors.New("the relay has already taken leave of this side")
+var (
+	errFinished = errors.New("the relay has already taken leave of this side")
+	// errCloseNotify is the end of a stream that TLS vouches for, whatever the socket does next.
+	errCloseNotify = fmt.Errorf("close_notify: %w", io.EOF)
+)
 
 // role holds the reasons that tell a peer's doings from a hop's.
 type role struct{ closed, reset proxy.Reason }
@@ -34,44 +40,66 @@ func (r role) lost(err error) *proxy.CloseError {
 	if cause, ok := errors.AsType[*proxy.CloseError](err); ok {
 		return cause // A tunnel says why it closed its stream.
 	}
-	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+	if isEOF(err) {
 		return &proxy.CloseError{Reason: r.closed}
 	}
 	return &proxy.CloseError{Reason: r.reset, Detail: err.Error()}
 }
 
+func isEOF(err error) bool { return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) }
+
 // side is the relay's connection to a peer or to a hop. One goroutine at a time
 // reads from it; any may write.
 type side struct {
 	role    role
+	socket  pump.Stream
 	wire    *wire
 	tls     *tls.Conn // nil without TLS
 	framing framing
 
+	// The reading goroutine owns these.
 	plain buffer // what next last decrypted
 	early []byte // read ahead of its time, and due before anything else
+	// discarding, under the session's endMu, keeps an ending from interrupting the last reads.
+	discarding bool
+	// unreadAtEnd is set if the kernel held input when an ending did. What comes later may be a mere answer.
+	unreadAtEnd atomic.Bool
 
-	// deliverBy, if set, is how long a slow reader has to take its last messages.
-	deliverBy time.Time
-
+	// mu is held for each write, and guards the next three.
 	mu sync.Mutex
 	// finished is set by leave, or by a failed write.
 	finished bool
-	// failure is the error of that write.
-	failure atomic.Pointer[error]
+	// midFrame is true if the last write ended inside a frame, so that a control frame is deferred.
+	midFrame bool
+	deferred []byte
+
+	// cut makes the stream to this side end in a reset, and dropped counts the bytes that it lacks.
+	cut     atomic.Bool
+	dropped atomic.Int64
+	// lastWords counts the bytes that leave wrote, and left is set once it has.
+	lastWords atomic.Int64
+	left      atomic.Bool
+	// drained is set once the stream from this side has been read to its end.
+	drained, closed atomic.Bool
 }
 
-func newSide(conn net.Conn, role role) *side {
-	return &side{role: role, wire: newWire(conn)}
+func newSide(socket pump.Stream, role role) *side {
+	return &side{role: role, socket: socket, wire: &wire{Conn: socket, waiter: socket}}
 }
 
-// secure runs the handshake of conn, which must be made on the side's wire.
-func (s *side) secure(conn *tls.Conn) error {
-	if err := conn.Handshake(); err != nil {
-		return err
+// secure runs the handshake of conn, which must be made on the side's wire, in the turns of h.
+func (s *side) secure(h *handshake.Handshake, conn *tls.Conn) error {
+	// A handshake that waits for its turn must not hold a buffer of a batch's size.
+	s.wire.frugal = true
+	defer func() { s.wire.Conn, s.wire.frugal, s.wire.standby = s.socket, false, nil }()
+	err := h.Run(s.socket, func(queued net.Conn) error {
+		s.wire.Conn = queued
+		return conn.Handshake()
+	})
+	if err == nil {
+		s.tls, s.wire.manual = conn, true
 	}
-	s.tls, s.wire.manual = conn, true
-	return nil
+	return err
 }
 
 // ready reports whether next has input to work on without waiting.
@@ -98,7 +126,20 @@ func (s *side) next() ([]byte, error) {
 	if n > 0 || errors.Is(err, errDrained) {
 		return room[:n], nil
 	}
+	if errors.Is(err, io.EOF) {
+		err = errCloseNotify
+	}
 	return nil, err
+}
+
+// releaseBuffers lets go of the memory of all that next has returned.
+func (s *side) releaseBuffers() {
+	s.framing.assembled().release()
+	s.plain.release()
+	if len(s.wire.unread) == 0 {
+		s.wire.unread = nil
+		s.wire.input.release()
+	}
 }
 
 // readAhead keeps up to a batch of the stream for next to return later.
@@ -117,95 +158,167 @@ func (s *side) readAhead() (err error) {
 // before it reads again.
 func (s *side) watch(read func() error, gone func(error)) (stop func()) {
 	var watching sync.WaitGroup
+	var bug *proxy.CloseError
 	watching.Go(func() {
+		defer recoverAs(func(found *proxy.CloseError) { bug = found; gone(bug) })
 		if err := read(); err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
 			gone(err)
 		}
 	})
 	return func() {
 		s.readUntil(longAgo)
-		watching.Wait()
+		if watching.Wait(); bug != nil {
+			panic(bug.Detail) // It is the caller's now.
+		}
 		s.readUntil(time.Time{})
 	}
 }
 
 // A deadline fails only on a closed socket, which the next use of it reports.
-func (s *side) readUntil(t time.Time)  { _ = s.wire.SetReadDeadline(t) }
-func (s *side) writeUntil(t time.Time) { _ = s.wire.SetWriteDeadline(t) }
+func (s *side) readUntil(t time.Time) { _ = s.socket.SetReadDeadline(t) }
 
 // send writes p with one system call, and blocks while the other end is slow.
-func (s *side) send(p []byte) error {
+func (s *side) send(p []byte) error { return s.sendBatch(&buffer{bytes: p}, false) }
+
+// sendBatch is send for a buffer, which it may release. It counts what it cannot write as dropped.
+func (s *side) sendBatch(batch *buffer, midFrame bool) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.finished {
-		return errFinished
+	size, before := int64(len(batch.bytes)), s.wire.written.Load()
+	err := s.write(batch)
+	if err != nil {
+		s.dropped.Add(max(size-(s.wire.written.Load()-before), 0))
+		return err
 	}
-	err := s.write(p)
-	if s.finished = err != nil; s.finished {
-		s.failure.Store(new(err))
+	if s.midFrame = midFrame; !midFrame && s.deferred != nil {
+		err, s.deferred = s.write(&buffer{bytes: s.deferred}), nil
 	}
 	return err
 }
 
-func (s *side) write(p []byte) (err error) {
+// sendControl sends a ping or a pong. If that fails, so does the next read.
+func (s *side) sendControl(m message) {
+	frame := s.framing.encode(nil, m)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.midFrame {
+		s.deferred = frame // RFC 6455 lets only the latest ping be answered.
+	} else {
+		_ = s.write(&buffer{bytes: frame})
+	}
+}
+
+// write needs mu.
+func (s *side) write(batch *buffer) (err error) {
 	switch {
+	case s.finished:
+		return errFinished
 	case s.tls == nil:
-		_, err = s.wire.Write(p)
-	case len(p) <= maxRecordPayload:
-		_, err = s.tls.Write(p)
+		_, err = s.wire.Write(batch.bytes)
+	case len(batch.bytes) <= maxRecordPayload:
+		_, err = s.tls.Write(batch.bytes)
 	default:
 		s.wire.cork()
-		_, err = s.tls.Write(p)
+		_, err = s.tls.Write(batch.bytes)
+		batch.release() // A stalled reader costs one buffer, not two.
 		err = errors.Join(err, s.wire.uncork())
 	}
+	s.finished = err != nil
 	return err
 }
 
-// leave sends some last bytes and ends the stream, as far as the other end still listens.
+// leave sends some last bytes, and ends the stream unless it is cut.
 func (s *side) leave(last []byte) {
-	s.writeUntil(s.lastCall())
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.finished {
-		s.finished = true
-		// crypto/tls gives its closing alert a deadline of its own, so it must not touch the socket.
-		s.wire.cork()
-		if s.tls != nil {
-			_, _ = s.tls.Write(last)
-			_ = s.tls.CloseWrite()
-		} else {
-			_, _ = s.wire.Write(last)
-		}
-		s.writeUntil(s.lastCall())
-		_ = s.wire.uncork()
+	defer s.left.Store(true)
+	if s.finished {
+		return
 	}
-	if socket, ok := s.wire.Conn.(interface{ CloseWrite() error }); ok {
-		_ = socket.CloseWrite()
+	s.finished = true
+	whole := !s.cut.Load()
+	s.wire.cork()
+	if s.tls == nil {
+		_, _ = s.wire.Write(last)
+	} else if _, _ = s.tls.Write(last); whole {
+		_ = s.tls.CloseWrite()
+	}
+	before := s.wire.written.Load()
+	err := s.wire.uncork()
+	s.lastWords.Store(s.wire.written.Load() - before)
+	if err == nil && whole {
+		_ = s.socket.CloseWrite()
 	}
 }
 
-func (s *side) lastCall() time.Time {
-	return time.Now().Add(max(linger, time.Until(s.deliverBy)))
-}
-
-// stillTaking reports whether bytes are on their way that are worth waiting for.
-func (s *side) stillTaking() bool {
-	socket, ok := s.wire.Conn.(interface{ Undelivered() int })
-	return ok && s.failure.Load() == nil && time.Now().Before(s.deliverBy) && socket.Undelivered() > 0
-}
-
-// drain discards input until the other end closes. Closing a socket with unread
-// input would reset it, and could destroy the last bytes sent.
-func (s *side) drain() {
-	for waiting := true; waiting; {
-		s.readUntil(time.Now().Add(linger))
-		var err error
-		for err == nil {
-			err = s.wire.fill()
-		}
-		waiting = errors.Is(err, os.ErrDeadlineExceeded) && s.stillTaking()
+// discard reads until the stream ends, and returns how many bytes that was.
+func (s *side) discard() (n int) {
+	defer s.drained.Store(true)
+	for n = len(s.early) + len(s.wire.take()); s.wire.fill() == nil; {
+		n += len(s.wire.take())
 	}
 	s.wire.input.release()
-	s.wire.take()
 	s.plain.release()
+	return n
+}
+
+// progress is a sample of how far a side's two streams have got.
+type progress struct {
+	pump.Queues
+	// written and arrived count the socket's bytes, those in the kernel's queues included.
+	written, arrived int64
+	// pending is true if bytes are on their way to the side, and left if no more will follow.
+	pending, left bool
+}
+
+func (p progress) acked() int64 { return p.written - int64(p.Unacked) }
+
+func (s *side) progress() progress {
+	p := progress{left: s.left.Load(), written: s.wire.written.Load(), arrived: s.wire.read.Load()}
+	writing := s.wire.writing.Load()
+	p.Queues = s.socket.Queues()
+	p.arrived += int64(p.Unread)
+	p.pending = (writing || p.Unacked > 0) && s.failed() == nil
+	return p
+}
+
+// failed returns the error that keeps anything more from reaching the side.
+func (s *side) failed() error { return s.wire.noteFailure(s.socket.Err) }
+
+// wasReset reports whether the end that a read has met is a reset after all. The
+// system reports a reset only once, perhaps to a write that has yet to return.
+func (s *side) wasReset() bool {
+	for tries := 0; s.wire.writing.Load() && tries < 20; tries++ {
+		time.Sleep(time.Millisecond)
+	}
+	return errors.Is(s.failed(), syscall.ECONNRESET)
+}
+
+// failedMidStream reports whether the stream from the side, which ended with err, was not whole.
+func (s *side) failedMidStream(err error) bool {
+	interrupted := errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, context.Canceled) || errors.Is(err, net.ErrClosed)
+	return !interrupted && endingOf(s, err).manner == failed
+}
+
+// mayAnswer reports whether a side that has been left may yet close in turn.
+// One whose stream was cut learns of the end only from a close frame, or the reset.
+func (s *side) mayAnswer() bool {
+	return !s.drained.Load() && (!s.cut.Load() || s.lastWords.Load() > 0 || s.failed() != nil)
+}
+
+// close closes the socket, with a reset unless all has been delivered.
+func (s *side) close() {
+	p := s.progress()
+	s.dropped.Add(max(int64(p.Unacked)-s.lastWords.Load(), 0))
+	if !s.drained.Load() {
+		s.dropped.Add(int64(p.Unread)) // They were for the other side, but only the sum is logged.
+	}
+	if p.pending || !p.left {
+		s.cut.Store(true)
+	}
+	if !s.cut.Load() {
+		_ = s.socket.SetLinger(-1)
+	}
+	s.closed.Store(true)
+	_ = s.socket.Close()
 }

@@ -24,6 +24,10 @@ type webSocketFraming struct {
 	// state is the relay's side of the WebSocket, and never changes.
 	state ws.State
 	limit int
+	// streams hands out a large binary frame in parts as they arrive. A hop's
+	// messages need no screening, and so need never wait for memory: if they did,
+	// a hop that is stuck in a write could not take the messages that hold it.
+	streams bool
 
 	head     [ws.MaxHeaderSize]byte
 	headSeen int
@@ -136,11 +140,19 @@ func (f *webSocketFraming) readPayload(piece []byte) (message, error) {
 		}
 		return controlMessage(f.frame.OpCode, f.control[:f.seen])
 	}
+	if f.streams && f.frame.Fin && f.frame.OpCode == ws.OpBinary && f.frame.Length > batchSize && len(piece) > 0 {
+		if !f.inFrame {
+			f.op = noOp
+		}
+		return message{op: ws.OpBinary, payload: piece, before: offset, after: int(f.frame.Length) - f.seen}, nil
+	}
 	if f.inFrame || !f.frame.Fin {
-		f.add(piece)
+		if len(piece) > 0 {
+			f.add(piece)
+		}
 		return message{}, nil
 	}
-	m := message{f.op, piece}
+	m := message{op: f.op, payload: piece}
 	f.op = noOp
 	if f.bytes != nil {
 		f.add(piece)
@@ -158,7 +170,7 @@ func (f *webSocketFraming) readPayload(piece []byte) (message, error) {
 func controlMessage(op ws.OpCode, payload []byte) (message, error) {
 	switch op {
 	case ws.OpPing:
-		return message{op, payload}, nil
+		return message{op: op, payload: payload}, nil
 	case ws.OpClose:
 		return message{}, closeFrameError(payload)
 	default:
@@ -185,26 +197,36 @@ func validCloseCode(code ws.StatusCode) bool {
 }
 
 func (f *webSocketFraming) encode(dst []byte, m message) []byte {
-	var masked byte
-	if f.state.ClientSide() {
-		masked = maskBit
+	if !f.state.ClientSide() {
+		return append(appendHeader(dst, m, 0), m.payload...)
 	}
-	dst = append(dst, finBit|byte(m.op))
-	switch n := len(m.payload); {
-	case n < length16:
-		dst = append(dst, masked|byte(n))
-	case n <= math.MaxUint16:
-		dst = binary.BigEndian.AppendUint16(append(dst, masked|length16), uint16(n))
-	default:
-		dst = binary.BigEndian.AppendUint64(append(dst, masked|length64), uint64(n))
+	if m.before == 0 && m.after == 0 {
+		// The global generator is ChaCha8 with a secret seed: unpredictable, as the RFC asks.
+		m.mask = rand.Uint32()
 	}
-	if masked == 0 {
-		return append(dst, m.payload...)
+	var mask [maskSize]byte
+	binary.LittleEndian.PutUint32(mask[:], m.mask)
+	if dst = appendHeader(dst, m, maskBit); m.before == 0 {
+		dst = append(dst, mask[:]...)
 	}
-	// The global generator is ChaCha8 with a secret seed: unpredictable, as the RFC asks.
-	dst = binary.LittleEndian.AppendUint32(dst, rand.Uint32())
 	start := len(dst)
 	dst = append(dst, m.payload...)
-	ws.Cipher(dst[start:], [maskSize]byte(dst[start-maskSize:]), 0)
+	ws.Cipher(dst[start:], mask, m.before)
 	return dst
+}
+
+// appendHeader appends what comes before the mask, if m begins a frame.
+func appendHeader(dst []byte, m message, masked byte) []byte {
+	if m.before > 0 {
+		return dst
+	}
+	dst = append(dst, finBit|byte(m.op))
+	switch n := len(m.payload) + m.after; {
+	case n < length16:
+		return append(dst, masked|byte(n))
+	case n <= math.MaxUint16:
+		return binary.BigEndian.AppendUint16(append(dst, masked|length16), uint16(n))
+	default:
+		return binary.BigEndian.AppendUint64(append(dst, masked|length64), uint64(n))
+	}
 }

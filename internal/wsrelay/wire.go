@@ -4,7 +4,10 @@ import (
 	"encoding/binary"
 	"errors"
 	"net"
+	"os"
 	"sync"
+	"sync/atomic"
+	"time"
 )
 
 const (
@@ -39,6 +42,15 @@ type wire struct {
 	record  recordCursor
 	// manual makes Read return errDrained where it would otherwise fill.
 	manual bool
+	// frugal keeps fill to the standby buffer.
+	frugal bool
+
+	// These count the socket's bytes, and writing is true during a write to it.
+	read, written atomic.Int64
+	writing       atomic.Bool
+	// failure keeps the socket's first error, which the system reports only once.
+	failureMu sync.Mutex
+	failure   error
 
 	// TLS may write from the reading goroutine too.
 	mu     sync.Mutex
@@ -46,24 +58,19 @@ type wire struct {
 	output buffer
 }
 
-func newWire(conn net.Conn) *wire {
-	waiter, _ := conn.(readWaiter)
-	return &wire{Conn: conn, waiter: waiter}
-}
-
 // fill waits for input and reads a batch of it. What was unread is dropped.
 func (w *wire) fill() error {
 	w.input.release()
 	w.unread = nil
-	if w.waiter != nil && !w.filled {
+	if w.waiter != nil && !w.filled && !w.frugal {
 		if err := w.waiter.WaitRead(); errors.Is(err, errors.ErrUnsupported) {
 			w.waiter = nil
 		} else if err != nil {
-			return err
+			return w.noted(err)
 		}
 	}
 	var room []byte
-	if w.waiter != nil || w.filled {
+	if (w.waiter != nil || w.filled) && !w.frugal {
 		room = w.input.borrow()[:batchSize]
 	} else {
 		if w.standby == nil {
@@ -74,9 +81,28 @@ func (w *wire) fill() error {
 	n, err := w.Conn.Read(room)
 	w.unread, w.filled = room[:n], n == len(room)
 	if n > 0 {
+		w.read.Add(int64(n))
 		return nil // An error that came with data comes again.
 	}
+	return w.noted(err)
+}
+
+// noted returns err, having kept it if it says that the socket has failed.
+func (w *wire) noted(err error) error {
+	if err != nil && !isEOF(err) && !errors.Is(err, os.ErrDeadlineExceeded) {
+		_ = w.noteFailure(func() error { return err })
+	}
 	return err
+}
+
+// noteFailure returns the socket's failure, and calls find if none is known yet.
+func (w *wire) noteFailure(find func() error) error {
+	w.failureMu.Lock()
+	defer w.failureMu.Unlock()
+	if w.failure == nil {
+		w.failure = find()
+	}
+	return w.failure
 }
 
 // take hands out everything unread. It is valid until the next fill.
@@ -110,8 +136,22 @@ func (w *wire) Write(p []byte) (int, error) {
 		w.output.add(p)
 		return len(p), nil
 	}
-	return w.Conn.Write(p)
+	return w.write(p)
 }
+
+func (w *wire) write(p []byte) (int, error) {
+	if len(p) == 0 {
+		return 0, nil
+	}
+	w.writing.Store(true)
+	defer w.writing.Store(false)
+	n, err := w.Conn.Write(p)
+	w.written.Add(int64(n))
+	return n, w.noted(err)
+}
+
+// SetWriteDeadline keeps crypto/tls from putting a deadline of its own on its closing alert.
+func (*wire) SetWriteDeadline(time.Time) error { return nil }
 
 // cork holds back writes until uncork, which sends them as one.
 func (w *wire) cork() {
@@ -125,7 +165,7 @@ func (w *wire) uncork() error {
 	defer w.mu.Unlock()
 	defer w.output.release()
 	w.corked = false
-	_, err := w.Conn.Write(w.output.bytes)
+	_, err := w.write(w.output.bytes)
 	return err
 }
 

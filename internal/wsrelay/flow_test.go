@@ -15,13 +15,15 @@ import (
 
 	"github.com/gobwas/ws"
 
+	"github.com/meshgate/meshgate/internal/handshake"
+	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
 // scriptedSocket gives out one batch for each read, and keeps each write apart.
 type scriptedSocket struct {
-	net.Conn
+	pump.Stream
 	batches [][]byte
 	writes  [][]byte
 	// waiting is called whenever the reader would go idle.
@@ -56,12 +58,16 @@ func securedSides(t *testing.T) (client, server *side) {
 	leaf := testkit.NewCA(t, "mesh").Node("node", meshHost)
 	near, far := net.Pipe()
 	defer near.Close()
-	client, server = newSide(near, hopRole), newSide(far, peerRole)
+	client, server = newSide(new(pump.Portable).Wrap(near), hopRole), newSide(new(pump.Portable).Wrap(far), peerRole)
 	serverConfig := leaf.ServerConfig()
 	serverConfig.SessionTicketsDisabled = true
 	done := make(chan error)
-	go func() { done <- server.secure(tls.Server(server.wire, serverConfig)) }()
-	must.Succeed(t, errors.Join(client.secure(tls.Client(client.wire, leaf.ClientConfig(meshHost))), <-done))
+	secure := func(s *side, conn *tls.Conn) error {
+		queued, err := handshake.Shared().Dial(t.Context())
+		return errors.Join(err, s.secure(queued, conn))
+	}
+	go func() { done <- secure(server, tls.Server(server.wire, serverConfig)) }()
+	must.Succeed(t, errors.Join(secure(client, tls.Client(client.wire, leaf.ClientConfig(meshHost))), <-done))
 	for _, s := range []*side{client, server} {
 		socket := &scriptedSocket{}
 		s.wire.Conn, s.wire.waiter = socket, socket
@@ -85,7 +91,7 @@ func TestPumpWritesOncePerReadAndIdlesWithoutBuffers(t *testing.T) {
 		scriptOf(from).batches = append(scriptOf(from).batches, slices.Concat(scriptOf(peer).writes...))
 	}
 	messages := 0
-	p := pump{from: from, to: to, screen: func([]byte) (bool, error) { messages++; return true, nil }}
+	p := flow{from: from, to: to, screen: func([]byte) (bool, error) { messages++; return true, nil }}
 	scriptOf(from).waiting = func() {
 		for i, b := range []buffer{from.wire.input, from.plain, from.framing.(*webSocketFraming).buffer, p.output, to.wire.output} {
 			if b.pooled != nil {
@@ -93,7 +99,7 @@ func TestPumpWritesOncePerReadAndIdlesWithoutBuffers(t *testing.T) {
 			}
 		}
 	}
-	if err := p.run(); !errors.Is(err, io.EOF) || messages != 60 || len(scriptOf(to).writes) != 3 {
+	if err := p.run(t.Context()); !errors.Is(err, io.EOF) || messages != 60 || len(scriptOf(to).writes) != 3 {
 		t.Errorf("%d messages went in %d writes: %v", messages, len(scriptOf(to).writes), err)
 	}
 }
