@@ -1,18 +1,17 @@
 package compare
 
 import (
+	"cmp"
 	"fmt"
-	"os"
 )
 
 // nginxStreamModule loads the stream module where it is not built in.
-func nginxStreamModule() string {
-	for _, dir := range []string{"/usr/lib/nginx/modules", "/usr/lib64/nginx/modules"} {
-		if _, err := os.Stat(dir + "/ngx_stream_module.so"); err == nil {
-			return "load_module " + dir + "/ngx_stream_module.so;"
-		}
+func nginxStreamModule(b build) string {
+	if !b.has("--with-stream=dynamic") {
+		return ""
 	}
-	return ""
+	dir := cmp.Or(b.option("--modules-path="), cmp.Or(b.option("--prefix="), "/usr/local/nginx")+"/modules")
+	return "load_module " + dir + "/ngx_stream_module.so;"
 }
 
 // nginxCommand runs NGINX as one process, with this as its stream block.
@@ -26,15 +25,15 @@ events { worker_connections %d; }
 stream {
   %s
 }
-`, nginxStreamModule(), in.dir, 2*l.idle+2000, stream))
-	return []string{l.programs[nginx], "-e", "stderr", "-p", in.dir, "-c", config}, err
+`, nginxStreamModule(in.build), in.dir, 2*l.idle+2000, stream))
+	return []string{in.build.path, "-e", "stderr", "-p", in.dir, "-c", config}, err
 }
 
 // traefikCommand runs Traefik with this dynamic configuration.
 func (l *lab) traefikCommand(in *instance, dynamic string) ([]string, error) {
 	routes, err := in.writeFile("routes.yaml", dynamic)
 	return []string{
-		l.programs[traefik], "--entrypoints.mesh.address=" + in.addr.String(), "--providers.file.filename=" + routes,
+		in.build.path, "--entrypoints.mesh.address=" + in.addr.String(), "--providers.file.filename=" + routes,
 		"--providers.file.watch=false", "--global.checknewversion=false", "--global.sendanonymoususage=false", "--log.level=FATAL",
 	}, err
 }

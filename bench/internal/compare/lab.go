@@ -9,7 +9,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"runtime"
 	"strconv"
 	"strings"
@@ -36,9 +35,11 @@ type lab struct {
 	ctx   context.Context
 	dir   string
 	cores []int
-	// programs holds the path of each product that is installed.
-	programs           map[string]string
-	versions, notFound []string
+	// proxyCores are where a proxy runs, and proxyHost, if set, is where it listens.
+	proxyCores []int
+	proxyHost  netip.Addr
+	// builds has an entry for each product that is a program, empty if none is installed.
+	builds map[string][]build
 	// survey, if set, is given each workload's name, and none is run.
 	survey func(name string)
 }
@@ -51,7 +52,10 @@ func newLab(ctx context.Context, opts options) (*lab, error) {
 	if len(cores) < 2 {
 		return nil, errors.New("it takes two cores: one for the traffic and one for the proxy")
 	}
-	l := &lab{options: opts, ctx: ctx, cores: cores, programs: map[string]string{}}
+	l := &lab{options: opts, ctx: ctx, cores: cores}
+	if l.builds, err = findPeers(opts.peers); err != nil {
+		return nil, err
+	}
 	if l.dir, err = os.MkdirTemp("", "meshgate-bench"); err != nil {
 		return nil, err
 	}
@@ -65,36 +69,37 @@ func newLab(ctx context.Context, opts options) (*lab, error) {
 		l.close()
 		return nil, err
 	}
-	l.programs[meshgate] = l.binary
-	l.find(nginx, "nginx", "-v")
-	l.find(haproxy, "haproxy", "-v")
-	l.find(traefik, "traefik", "version")
-	l.versions = append(l.versions, "meshgate built with "+runtime.Version())
+	l.builds[meshgate] = []build{{column: meshgate, path: l.binary, version: "built with " + runtime.Version()}}
 	return l, nil
 }
 
 func (l *lab) close() { os.RemoveAll(l.dir) }
 
-// confine runs this process, and what it starts without launch, on the cores.
-func (l *lab) confine(cores []int) error {
-	runtime.GOMAXPROCS(len(cores))
-	return rig.Pin(cores...)
-}
+// placement is how the processes of a workload share the cores.
+type placement int
 
-var versionNumber = regexp.MustCompile(`\d+\.\d+\.\d+`)
+const (
+	// ownCores gives this process one core, and the proxy another.
+	ownCores placement = iota
+	// pinnedProxy lets this process, and the nodes that it starts, use every core.
+	pinnedProxy
+	// unpinned lets the proxy use every core too.
+	unpinned
+)
 
-func (l *lab) find(product, program, versionFlag string) {
-	path, err := exec.LookPath(program)
-	if err != nil {
-		path, err = exec.LookPath("/usr/sbin/" + program) // Often not on a user's PATH.
+// place applies to this process, and to what it starts from now on.
+func (l *lab) place(p placement) error {
+	own := l.cores
+	l.proxyCores = l.cores[len(l.cores)-1:]
+	switch p {
+	case ownCores:
+		own = l.cores[:1]
+	case unpinned:
+		l.proxyCores = l.cores
+	case pinnedProxy:
 	}
-	if err != nil {
-		l.notFound = append(l.notFound, product)
-		return
-	}
-	output, _ := exec.Command(path, versionFlag).CombinedOutput()
-	l.programs[product] = path
-	l.versions = append(l.versions, product+" "+string(versionNumber.Find(output)))
+	runtime.GOMAXPROCS(len(own))
+	return rig.Pin(own...)
 }
 
 func (l *lab) describe() string {
@@ -109,8 +114,8 @@ func (l *lab) describe() string {
 	if l.asNobody {
 		user = ", proxies unprivileged"
 	}
-	return fmt.Sprintf("%d cores %s, Linux %s, %s%s. Medians of %d rounds of %s.",
-		len(l.cores), model, versionNumber.Find(kernel), network, user, l.rounds, l.time)
+	return fmt.Sprintf("%d cores %s, Linux %s, %s%s. Rounds of %s; ratios with their 95%% confidence intervals.",
+		len(l.cores), model, versionNumber.Find(kernel), network, user, l.time)
 }
 
 // instance is a proxy that runs. Without a process, it is the lack of one.
@@ -119,13 +124,14 @@ type instance struct {
 	process *process.Process
 	ports   []*ports.Reservation
 	// dir is the instance's own, and anyone may write there.
-	dir string
+	dir   string
+	build build
 }
 
 // launch starts a proxy on its core. Prepare writes its files and returns its
 // command line; the proxy must listen on in.addr.
-func (l *lab) launch(prepare func(in *instance) ([]string, error)) (*instance, error) {
-	in := &instance{}
+func (l *lab) launch(b build, prepare func(in *instance) ([]string, error)) (*instance, error) {
+	in := &instance{build: b}
 	var argv []string
 	var err error
 	if in.dir, err = os.MkdirTemp(l.dir, "proxy"); err == nil {
@@ -135,6 +141,9 @@ func (l *lab) launch(prepare func(in *instance) ([]string, error)) (*instance, e
 		in.addr, err = in.reservePort()
 	}
 	if err == nil {
+		if l.proxyHost.IsValid() {
+			in.addr = netip.AddrPortFrom(l.proxyHost, in.addr.Port())
+		}
 		argv, err = prepare(in)
 	}
 	if err == nil {
@@ -154,7 +163,11 @@ func (l *lab) launch(prepare func(in *instance) ([]string, error)) (*instance, e
 
 // launcher is util-linux commands that each replace themselves with the next.
 func (l *lab) launcher() []string {
-	argv := []string{"sh", "-c", `ulimit -n "$(ulimit -Hn)"; exec "$@"`, "sh", "taskset", "-c", strconv.Itoa(l.cores[len(l.cores)-1])}
+	var cores []string
+	for _, core := range l.proxyCores {
+		cores = append(cores, strconv.Itoa(core))
+	}
+	argv := []string{"sh", "-c", `ulimit -n "$(ulimit -Hn)"; exec "$@"`, "sh", "taskset", "-c", strings.Join(cores, ",")}
 	if l.asNobody {
 		argv = append(argv, "setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "--pdeathsig=keep")
 	}
@@ -192,6 +205,8 @@ func (in *instance) cpu() time.Duration {
 	cpu, _ := rig.CPUTime(in.process.PID()) // If it has died, its traffic fails too.
 	return cpu
 }
+
+func (in *instance) controlSocket() string { return filepath.Join(in.dir, "control.sock") }
 
 func (in *instance) usage() (rig.Usage, error) { return rig.ReadUsage(in.process.PID()) }
 

@@ -1,6 +1,6 @@
 // Package compare measures meshgate beside other proxies. Times on a shared
-// machine drift, so it runs them in shuffled rounds, and judges by the median
-// of the ratios within each round.
+// machine drift, so it runs them in shuffled rounds, and judges by the ratios
+// within each round.
 package compare
 
 import (
@@ -27,25 +27,31 @@ type suite struct {
 }
 
 type options struct {
-	rounds, idle     int
-	time             time.Duration
-	suites, only     []string
-	binary, chart    string
-	asJSON, asNobody bool
+	minRounds, rounds, idle int
+	time, extraTime         time.Duration
+	peers                   []string
+	suites, only            []string
+	binary, chart           string
+	asJSON, asNobody        bool
 }
 
 const help = `Usage: go run ./bench compare [flags]
 
-Starts meshgate beside whichever of NGINX, HAProxy and Traefik are installed,
-each pinned to one core, and prints Markdown tables. It needs Linux, two cores
-and a quiet machine.
+Starts meshgate beside every build of NGINX, HAProxy and Traefik that is on PATH
+or named by --peer, and prints Markdown tables. It needs Linux, two cores and a
+quiet machine. A workload ends as soon as its verdicts are clear; one that is
+too close to call needs more --extra-time.
 
-  go run ./bench compare --suite passthrough --only bulk,idle --rounds 3
+  go run ./bench compare --suite passthrough --only bulk,idle --extra-time 1m
+  go run ./bench compare --peer nginx=/opt/nginx/sbin/nginx
 
 `
 
 // Main runs the command and returns its exit code.
 func Main(args []string) int {
+	if code, done := rig.ReceiveHandOver(); done {
+		return code
+	}
 	opts, err := parseFlags(args)
 	if errors.Is(err, pflag.ErrHelp) {
 		return 0
@@ -61,7 +67,7 @@ func Main(args []string) int {
 	defer stop()
 	if err := run(ctx, opts); err != nil {
 		fmt.Fprintln(os.Stderr, "bench compare:", err)
-		if errors.Is(err, errNoSuchWorkload) {
+		if errors.Is(err, errNoSuchWorkload) || errors.Is(err, errBadPeer) {
 			return 2
 		}
 		return 1
@@ -75,8 +81,11 @@ func parseFlags(args []string) (opts options, err error) {
 		names = append(names, s.name)
 	}
 	flags := pflag.NewFlagSet("compare", pflag.ContinueOnError)
-	flags.IntVar(&opts.rounds, "rounds", 9, "shuffled rounds of each workload")
-	flags.DurationVar(&opts.time, "time", 500*time.Millisecond, "length of one measurement")
+	flags.IntVar(&opts.rounds, "rounds", 50, "most rounds of a workload")
+	flags.IntVar(&opts.minRounds, "min-rounds", 3, "fewest rounds of a workload, unless --rounds is lower")
+	flags.DurationVar(&opts.extraTime, "extra-time", 12*time.Second, "time for a workload's further rounds, while a verdict is unclear")
+	flags.StringArrayVar(&opts.peers, "peer", nil, "another build to compare, as nginx=PATH, haproxy=PATH or traefik=PATH; repeatable")
+	flags.DurationVar(&opts.time, "time", 400*time.Millisecond, "length of one measurement")
 	flags.IntVar(&opts.idle, "idle-connections", 8000, "connections in the memory workloads")
 	flags.StringSliceVar(&opts.suites, "suite", names, "tables to make")
 	flags.StringSliceVar(&opts.only, "only", nil, "workloads to run, by the names that the progress lines show")
@@ -98,6 +107,10 @@ func parseFlags(args []string) (opts options, err error) {
 		return opts, fmt.Errorf("unexpected argument %q", flags.Arg(0))
 	case opts.rounds < 1 || opts.rounds > 99:
 		return opts, errors.New("--rounds must be from 1 to 99")
+	case opts.minRounds < 1 || opts.minRounds > 99:
+		return opts, errors.New("--min-rounds must be from 1 to 99")
+	case opts.extraTime < 0 || opts.extraTime > time.Hour:
+		return opts, errors.New("--extra-time must be from 0s to 1h")
 	case opts.time < 10*time.Millisecond || opts.time > time.Minute:
 		return opts, errors.New("--time must be from 10ms to 1m")
 	case opts.idle < 1 || opts.idle > 25_000:
@@ -124,7 +137,8 @@ func run(ctx context.Context, opts options) error {
 	if err := lab.checkOnly(chosen); err != nil {
 		return err
 	}
-	result := report{Setting: lab.describe(), Versions: lab.versions, NotFound: lab.notFound}
+	result := report{Setting: lab.describe()}
+	result.Versions, result.NotFound = lab.versions()
 	if !opts.asJSON {
 		fmt.Printf("%s\n%s.\n", result.Setting, strings.Join(result.Versions, ", "))
 		if len(result.NotFound) > 0 {
@@ -132,9 +146,6 @@ func run(ctx context.Context, opts options) error {
 		}
 	}
 	for _, s := range chosen {
-		if err := lab.confine(lab.cores[:1]); err != nil {
-			return err
-		}
 		made, err := s.run(lab)
 		if err != nil {
 			return fmt.Errorf("%s: %w", s.name, err)

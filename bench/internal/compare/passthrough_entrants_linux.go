@@ -14,24 +14,24 @@ type field struct {
 	backend    netip.AddrPort
 }
 
-func (f field) entrant(product, setting string, prepare func(*instance) ([]string, error)) entrant {
-	return entrant{product, setting, func() (*instance, error) { return f.launch(prepare) }}
+func (f *field) entrant(product, setting string, prepare func(*instance) ([]string, error)) entrant {
+	return entrant{product: product, setting: setting, start: func(b build) (*instance, error) { return f.launch(b, prepare) }}
 }
 
-func (f field) direct() entrant {
-	return entrant{noProxy, "", func() (*instance, error) { return &instance{addr: f.backend}, nil }}
+func (f *field) direct() entrant {
+	return entrant{product: noProxy, start: func(build) (*instance, error) { return &instance{addr: f.backend}, nil }}
 }
 
-func (f field) meshgate() entrant {
+func (f *field) meshgate() entrant {
 	return f.entrant(meshgate, "defaults", func(in *instance) ([]string, error) {
 		return []string{
-			f.programs[meshgate], "--listen", in.addr.String(), "--route", f.serverName + "=" + f.backend.String(),
-			"--metrics-listen", "127.0.0.1:0", "--control-socket", in.dir + "/control.sock", "--log-level", "warn",
+			in.build.path, "--listen", in.addr.String(), "--route", f.serverName + "=" + f.backend.String(),
+			"--metrics-listen", "127.0.0.1:0", "--control-socket", in.controlSocket(), "--log-level", "warn",
 		}, nil
 	})
 }
 
-func (f field) nginx(bufferSize string) entrant {
+func (f *field) nginx(bufferSize string) entrant {
 	return f.entrant(nginx, "proxy_buffer_size "+bufferSize, func(in *instance) ([]string, error) {
 		return f.nginxCommand(in, fmt.Sprintf(`upstream hop { server %s; }
   map $ssl_preread_server_name $route { %s hop; }
@@ -48,7 +48,7 @@ func (f field) nginx(bufferSize string) entrant {
 // haproxyTuning is a choice among the settings that suit different workloads.
 type haproxyTuning struct{ splice, largePipes, lowLatency bool }
 
-func (f field) haproxy(tuning haproxyTuning) entrant {
+func (f *field) haproxy(tuning haproxyTuning) entrant {
 	var global, defaults []string
 	if tuning.splice {
 		defaults = append(defaults, "option splice-request", "option splice-response")
@@ -80,11 +80,11 @@ frontend mesh
 backend hop
   server hop %s
 `, f.idle+500, strings.Join(global, "\n  "), strings.Join(defaults, "\n  "), in.addr, f.serverName, f.backend))
-		return []string{f.programs[haproxy], "-db", "-f", config}, err
+		return []string{in.build.path, "-db", "-f", config}, err
 	})
 }
 
-func (f field) traefik() entrant {
+func (f *field) traefik() entrant {
 	return f.entrant(traefik, "passthrough", func(in *instance) ([]string, error) {
 		return f.traefikCommand(in, fmt.Sprintf(`tcp:
   routers:

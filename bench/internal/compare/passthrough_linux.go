@@ -19,17 +19,25 @@ const (
 
 // passthroughBench joins the generator to the entrants.
 type passthroughBench struct {
-	field
+	*field
 	traffic *generator.Generator
 }
 
-func passthroughSuite(l *lab) (table, error) {
+// newPassthroughBench returns a bench whose traffic must be closed.
+func newPassthroughBench(l *lab) (passthroughBench, error) {
 	traffic, err := generator.New()
+	if err != nil {
+		return passthroughBench{}, err
+	}
+	return passthroughBench{&field{l, generator.ServerName, traffic.Backend}, traffic}, nil
+}
+
+func passthroughSuite(l *lab) (table, error) {
+	b, err := newPassthroughBench(l)
 	if err != nil {
 		return table{}, err
 	}
-	defer traffic.Close()
-	b := passthroughBench{field{l, generator.ServerName, traffic.Backend}, traffic}
+	defer b.traffic.Close()
 
 	plain := b.settled(b.nginx("16k"), b.haproxy(haproxyTuning{}), b.traefik(), b.meshgate())
 	small := append(b.settled(b.direct()), plain...)
@@ -38,74 +46,75 @@ func passthroughSuite(l *lab) (table, error) {
 	latency := slices.Concat(bulk, b.settled(
 		b.haproxy(haproxyTuning{lowLatency: true}), b.haproxy(haproxyTuning{splice: true, lowLatency: true})))
 
-	return l.tabulate("Passthrough", []string{noProxy, nginx, haproxy, traefik, meshgate},
-		experiment{
+	experiments := []experiment{
+		{
 			name: "bulk", entrants: bulk,
 			figures: []figure{{"Bulk, 8 streams: Gbit/s", true, 1}, {"Bulk, 8 streams: CPU s per GB", false, 1.05}},
 			measure: b.mixed(generator.Mix{Streams: 8, WriteSize: 1 << 20}, gigabitsPerSecond, cpuPerGigabyte),
 		},
-		experiment{
+		{
 			name: "bulk-16k", entrants: bulk,
 			figures: []figure{{"Bulk in 16 KiB writes: CPU s per GB", false, 0}},
 			measure: b.mixed(generator.Mix{Streams: 8, WriteSize: 16 << 10}, cpuPerGigabyte),
 		},
-		experiment{
+		{
 			name: "records", entrants: plain,
 			figures: []figure{{"1,300-byte records at 20,000/s: CPU µs each", false, 0.5}},
 			measure: b.records(generator.Stream{RecordSize: recordSize, PerSecond: 20_000}, cpuPerRecord(recordSize)),
 		},
-		experiment{
+		{
 			name: "heartbeats", entrants: plain,
 			figures: []figure{{"Heartbeats at 200/s: CPU µs each", false, 1}},
 			measure: b.records(generator.Stream{RecordSize: heartbeatSize, PerSecond: 200}, cpuPerRecord(heartbeatSize)),
 		},
-		experiment{
+		{
 			name: "window", entrants: small,
 			figures: []figure{{"1,300-byte records, at most 41 KB in flight: Gbit/s", true, 0.9}},
 			measure: b.records(generator.Stream{RecordSize: recordSize, Window: 41_600}, gigabitsPerSecond),
 		},
-		experiment{
+		{
 			name: "ping-pong", entrants: plain,
 			figures: []figure{{"256-byte ping-pong, 64 connections: CPU µs each", false, 1.05}},
 			measure: b.mixed(generator.Mix{Pingers: 64, PingSize: pingSize}, cpuPerRoundTrip),
 		},
-		experiment{
+		{
 			name: "ping", entrants: small,
 			figures: []figure{{"Ping alone, median: µs", false, 0}, {"Ping alone, p99: µs", false, 0}},
 			measure: b.mixed(generator.Mix{Pingers: 1, PingSize: pingSize}, roundTrip(0.5), roundTrip(0.99)),
 		},
-		experiment{
+		{
 			name: "latency", entrants: latency,
 			figures: []figure{{"Ping p99 beside a bulk stream of 64 KiB writes: µs", false, 0.7}, {"That stream, beside the pings: Gbit/s", true, 0.95}},
 			measure: b.mixed(generator.Mix{Streams: 1, WriteSize: 64 << 10, Pingers: 1, PingSize: pingSize}, roundTrip(0.99), gigabitsPerSecond),
 		},
-		experiment{
+		{
 			name: "latency-256k", entrants: latency,
 			figures: []figure{{"Ping p99 beside a bulk stream of 256 KiB writes: µs", false, 0.7}},
 			measure: b.mixed(generator.Mix{Streams: 1, WriteSize: 256 << 10, Pingers: 1, PingSize: pingSize}, roundTrip(0.99)),
 		},
-		experiment{
+		{
 			name: "connect", entrants: small,
 			figures: []figure{{"New connections a second", true, 1}},
-			measure: b.measuring(func(run generator.Run) (generator.Result, error) { return traffic.Churn(run, 32) }, connectionsPerSecond),
+			measure: b.measuring(func(run generator.Run) (generator.Result, error) { return b.traffic.Churn(run, 32) }, connectionsPerSecond),
 		},
-		experiment{
-			name: "idle", entrants: plain, fresh: true, maxRounds: 3,
+		{
+			name: "idle", entrants: plain, fresh: true,
 			figures: []figure{
 				{number(float64(l.idle)) + " idle connections: resident bytes each", false, 0.5},
 				{number(float64(l.idle)) + " idle connections: descriptors each", false, 1},
 			},
 			measure: b.idleCost,
 		},
-	)
+	}
+	return l.tabulate("Passthrough", []string{noProxy, nginx, haproxy, traefik, meshgate}, append(experiments, b.distant(plain)...)...)
 }
 
 // settled makes entrants wait until they really route, which Traefik does only
 // some time after it listens.
 func (b passthroughBench) settled(entrants ...entrant) []entrant {
 	for i, en := range entrants {
-		entrants[i].start = func() (*instance, error) {
-			in, err := en.start()
+		entrants[i].start = func(program build) (*instance, error) {
+			in, err := en.start(program)
 			if err != nil {
 				return nil, err
 			}
@@ -113,10 +122,10 @@ func (b passthroughBench) settled(entrants ...entrant) []entrant {
 				time.Sleep(settleTime)
 			}
 			defer b.traffic.Reset()
-			if b.traffic.Open(in.addr, 1) == nil {
+			if _, err := b.traffic.Open(in.addr, 1); err == nil {
 				return in, nil
 			}
-			if err := b.traffic.Open(in.addr, 1); err != nil {
+			if _, err := b.traffic.Open(in.addr, 1); err != nil {
 				in.stop()
 				return nil, fmt.Errorf("it does not route: %w", err)
 			}
@@ -154,7 +163,7 @@ func (b passthroughBench) idleCost(in *instance) ([]float64, error) {
 	defer b.traffic.Reset()
 	before, err := in.usage()
 	if err == nil {
-		err = b.traffic.Open(in.addr, b.idle)
+		_, err = b.traffic.Open(in.addr, b.idle)
 	}
 	if err != nil {
 		return nil, err

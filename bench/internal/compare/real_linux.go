@@ -1,17 +1,25 @@
 package compare
 
-import "github.com/meshgate/meshgate/bench/internal/generator"
+import (
+	"os/exec"
+	"slices"
+)
 
 // realSuite is what a mesh really sends.
 func realSuite(l *lab) (table, error) {
-	traffic, err := generator.New()
+	b, err := newPassthroughBench(l)
 	if err != nil {
 		return table{}, err
 	}
-	defer traffic.Close()
-	replays, err := passthroughBench{field{l, generator.ServerName, traffic.Backend}, traffic}.replays()
+	defer b.traffic.Close()
+	experiments, err := b.replays()
 	if err != nil {
 		return table{}, err
 	}
-	return l.tabulate("Real traffic", []string{noProxy, nginx, haproxy, traefik, meshgate}, replays...)
+	if receptor, err := exec.LookPath("receptor"); err == nil {
+		experiments = slices.Concat([]experiment{idleMesh(l, receptor)}, experiments, []experiment{liveJob(l, receptor)})
+	} else {
+		l.leaveOut("mesh and job", "receptor is not on PATH")
+	}
+	return l.tabulate("Real traffic", []string{noProxy, nginx, haproxy, traefik, meshgate}, experiments...)
 }

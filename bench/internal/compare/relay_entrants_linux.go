@@ -10,8 +10,8 @@ import (
 
 // entrant gives a proxy a certificate from the mesh's CA, for both of its legs.
 func (b relayBench) entrant(product, setting string, prepare func(*instance, pki.Files) ([]string, error)) entrant {
-	return entrant{product, setting, func() (*instance, error) {
-		in, err := b.launch(func(in *instance) ([]string, error) {
+	return entrant{product: product, setting: setting, start: func(program build) (*instance, error) {
+		in, err := b.launch(program, func(in *instance) ([]string, error) {
 			leaf, err := b.mesh.CA.Node("relay", wslinks.ServerName)
 			if err != nil {
 				return nil, err
@@ -44,15 +44,15 @@ func (b relayBench) meshgate() entrant {
     relay: {cert: %[3]q, key: %[4]q, client_ca: %[5]q, backend_server_name: %[1]s}
 `, wslinks.ServerName, b.mesh.Hop, files.Cert, files.Key, files.CA))
 		return []string{
-			b.programs[meshgate], "--config", config, "--listen", in.addr.String(),
-			"--metrics-listen", "127.0.0.1:0", "--control-socket", in.dir + "/control.sock", "--log-level", "warn",
+			in.build.path, "--config", config, "--listen", in.addr.String(),
+			"--metrics-listen", "127.0.0.1:0", "--control-socket", in.controlSocket(), "--log-level", "warn",
 		}, err
 	})
 }
 
 // nginx uses the stream module, which spares it the HTTP proxy's work and memory.
 func (b relayBench) nginx(bufferSize string) entrant {
-	return b.entrant(nginx, "proxy_buffer_size "+bufferSize, func(in *instance, files pki.Files) ([]string, error) {
+	en := b.entrant(nginx, "proxy_buffer_size "+bufferSize, func(in *instance, files pki.Files) ([]string, error) {
 		return b.nginxCommand(in, fmt.Sprintf(`server {
     listen %[1]s ssl reuseport backlog=4096;
     ssl_protocols TLSv1.3;
@@ -71,6 +71,8 @@ func (b relayBench) nginx(bufferSize string) entrant {
     proxy_ssl_name %[7]s;
   }`, in.addr, files.Cert, files.Key, files.CA, b.mesh.Hop, bufferSize, wslinks.ServerName))
 	})
+	en.needs = "--with-stream_ssl_module"
+	return en
 }
 
 func (b relayBench) traefik() entrant {

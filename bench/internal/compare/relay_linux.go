@@ -44,7 +44,7 @@ func relaySuite(l *lab) (table, error) {
 			measure: b.cpuPerMessage(64, func(links wslinks.Links) (int, error) { return links.PingPong(l.time) }),
 		},
 		experiment{
-			name: "relay-idle", entrants: entrants, fresh: true, maxRounds: 3,
+			name: "relay-idle", entrants: entrants, fresh: true,
 			figures: []figure{{number(float64(idle)) + " idle relay connections: resident bytes each", false, 0}},
 			measure: func(in *instance) ([]float64, error) { return b.idleCost(in, idle) },
 		},

@@ -28,9 +28,10 @@ func (b passthroughBench) replays() ([]experiment, error) {
 	if err != nil {
 		return nil, err
 	}
-	entrants := b.settled(b.direct(), b.nginx("16k"), b.haproxy(haproxyTuning{}), b.traefik(), b.meshgate())
+	entrants := b.settled(b.nginx("16k"), b.haproxy(haproxyTuning{}), b.traefik(), b.meshgate())
 	return []experiment{{
-		name: "replay-idle", entrants: entrants,
+		// Without a proxy, the delays are those of the generator itself.
+		name: "replay-idle", entrants: append(b.settled(b.direct()), entrants...),
 		figures: []figure{
 			{"Idle traffic of 1,000 nodes, replayed: CPU µs a message", false, 0.5},
 			{"Its delay, p99: ms", false, 0},

@@ -3,7 +3,7 @@ package compare
 var suites = []suite{
 	{"real", realSuite},
 	{"passthrough", passthroughSuite},
-	{"job", jobSuite},
+	{"upgrade", upgradeSuite},
 	{"relay", relaySuite},
 	{"tunnel", tunnelSuite},
 }

@@ -19,6 +19,12 @@ type row struct {
 	// Ratio is the subject's value over Rival's, the best of the others.
 	Rival string  `json:"rival,omitempty"`
 	Ratio float64 `json:"ratio,omitempty"`
+	// Low and High bound the ratio with 95% confidence. One round gives neither.
+	Low    float64 `json:"low,omitempty"`
+	High   float64 `json:"high,omitempty"`
+	Rounds int     `json:"rounds,omitempty"`
+	// Verdict is empty without a target or a rival.
+	Verdict verdict `json:"verdict,omitempty"`
 }
 
 type cell struct {
@@ -39,9 +45,12 @@ func (t table) markdown() string {
 			out.WriteString(" |")
 		}
 		if r.Rival != "" {
-			fmt.Fprintf(&out, " %s× %s", r.ratio(), r.Rival)
+			fmt.Fprintf(&out, " %s× %s", r.decimal(r.Ratio), r.Rival)
 		}
-		fmt.Fprintf(&out, " | %s |\n", r.verdict())
+		if r.High > 0 {
+			fmt.Fprintf(&out, " (%s–%s)", r.decimal(r.Low), r.decimal(r.High))
+		}
+		fmt.Fprintf(&out, " | %s |\n", r.target())
 	}
 	for _, note := range t.Notes {
 		fmt.Fprintf(&out, "\n%s\n", note)
@@ -49,7 +58,7 @@ func (t table) markdown() string {
 	return out.String()
 }
 
-func (r row) verdict() string {
+func (r row) target() string {
 	if r.Target == 0 {
 		return ""
 	}
@@ -57,25 +66,17 @@ func (r row) verdict() string {
 	if r.HigherIsBetter {
 		target = fmt.Sprintf("≥ %g×", r.Target)
 	}
-	switch {
-	case r.Rival == "":
+	if r.Verdict == "" {
 		return target
-	case r.missed():
-		return target + ", missed"
-	default:
-		return target + ", met"
 	}
+	return target + ", " + string(r.Verdict)
 }
 
-func (r row) missed() bool {
-	return r.Target != 0 && r.Ratio != r.Target && r.Ratio < r.Target == r.HigherIsBetter
-}
-
-// ratio has two decimals, or as many as it takes to tell a miss from the target.
-func (r row) ratio() string {
+// decimal has two decimals, or as many as it takes to tell a miss from the target.
+func (r row) decimal(ratio float64) string {
 	for decimals := 2; ; decimals++ {
-		text := strconv.FormatFloat(r.Ratio, 'f', decimals, 64)
-		if shown, _ := strconv.ParseFloat(text, 64); shown != r.Target || !r.missed() {
+		text := strconv.FormatFloat(ratio, 'f', decimals, 64)
+		if shown, _ := strconv.ParseFloat(text, 64); shown != r.Target || r.Target == 0 || r.meets(ratio) {
 			return text
 		}
 	}

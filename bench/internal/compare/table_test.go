@@ -8,22 +8,23 @@ import (
 )
 
 func TestARowComparesWithTheBestSettingOfTheBestRivalRoundByRound(t *testing.T) {
-	entrants := []entrant{{product: noProxy}, {product: nginx, setting: "small"}, {product: nginx, setting: "large"}, {product: haproxy}, {product: meshgate}}
-	samples := [][]float64{{90, 90, 90}, {5, 5, 5}, {10, 40, 20}, {15, 15, 15}, {9, 36, 30}}
+	entrants := entrantsOf(noProxy, nginx, nginx, haproxy, meshgate)
+	entrants[1].setting, entrants[2].setting = "small", "large"
+	samples := [][]float64{{90, 90, 90}, {5, 5, 5}, {10, 40, 20}, {15, 15, 15}, {9, 36, 18}}
 
-	rate := newRow(figure{"rate", true, 0.95}, meshgate, entrants, samples)
-	if rate.Rival != nginx || rate.Cells[nginx] != (cell{20, "large"}) || rate.Ratio != 0.9 || rate.verdict() != "≥ 0.95×, missed" {
-		t.Errorf("the rate row is %+v, %s", rate, rate.verdict())
+	rate := contestOf(figure{"rate", true, 0.95}, entrants, samples).row(0)
+	if rate.Rival != nginx || rate.Cells[nginx] != (cell{20, "large"}) || math.Abs(rate.Ratio-0.9) > 1e-9 || rate.target() != "≥ 0.95×, missed" {
+		t.Errorf("the rate row is %+v, %s", rate, rate.target())
 	}
-	samples[0] = []float64{math.NaN(), math.NaN(), math.NaN()}
-	cost := newRow(figure{"cost <a>", false, 6}, meshgate, entrants, samples)
-	if cost.Cells[nginx] != (cell{5, "small"}) || cost.verdict() != "≤ 6×, met" {
-		t.Errorf("the cost row is %+v, %s", cost, cost.verdict())
+	samples[0], samples[4] = []float64{math.NaN(), math.NaN(), math.NaN()}, []float64{29, 30, 31}
+	cost := contestOf(figure{"cost <a>", false, 7}, entrants, samples).row(0)
+	if cost.Cells[nginx] != (cell{5, "small"}) || cost.target() != "≤ 7×, met" {
+		t.Errorf("the cost row is %+v, %s", cost, cost.target())
 	}
-	alone := newRow(figure{"alone", false, 1}, meshgate, entrants[4:], samples[4:])
+	alone := contestOf(figure{"alone", false, 1}, entrants[4:], samples[4:]).row(0)
 
 	made := table{Title: "T", Columns: []string{noProxy, nginx, meshgate}, Rows: []row{cost, alone}}
-	for _, line := range []string{"| cost <a> | | 5 | 30 | 6.00× NGINX | ≤ 6×, met |\n", "| alone | | | 30 | | ≤ 1× |\n"} {
+	for _, line := range []string{"| cost <a> | | 5 | 30 | 6.00× NGINX (5.52–6.52) | ≤ 7×, met |\n", "| alone | | | 30 | | ≤ 1× |\n"} {
 		if !strings.Contains(made.markdown(), line) {
 			t.Errorf("%q is not in\n%s", line, made.markdown())
 		}
@@ -43,8 +44,8 @@ func TestARatioIsJudgedBeforeItIsRounded(t *testing.T) {
 		"1.00 ≤ 1×, met":         {figure: figure{Target: 1}, Ratio: 1},
 		"0.9499 ≥ 0.95×, missed": {figure: figure{HigherIsBetter: true, Target: 0.95}, Ratio: 0.9499},
 	} {
-		r.Rival = nginx
-		if got := r.ratio() + " " + r.verdict(); got != want {
+		r.Verdict = r.judge(interval{r.Ratio, r.Ratio, r.Ratio})
+		if got := r.decimal(r.Ratio) + " " + r.target(); got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}

@@ -34,6 +34,13 @@ type Generator struct {
 // link is the two ends of one connection through the proxy.
 type link struct{ client, backend int }
 
+func (l link) ends(toHop bool) (from, to int) {
+	if toHop {
+		return l.client, l.backend
+	}
+	return l.backend, l.client
+}
+
 // New listens on a free loopback port.
 func New() (*Generator, error) {
 	g := &Generator{hello: clientHello(), open: map[int]bool{}}
@@ -71,13 +78,6 @@ func (g *Generator) Reset() {
 			g.close(fd)
 		}
 	}
-}
-
-// Open makes n connections through the proxy, each side speaking once, and
-// keeps them until Reset.
-func (g *Generator) Open(proxy netip.AddrPort, n int) error {
-	_, err := g.links(proxy, n)
-	return err
 }
 
 func (g *Generator) links(proxy netip.AddrPort, n int) ([]link, error) {

@@ -75,10 +75,7 @@ func (g *Generator) Replay(run Run, replay Replay) (Result, error) {
 		if !counting && m.At >= replay.WarmUp {
 			counting, cpu, countedFrom = true, run.CPU(), r.now()
 		}
-		from, to := links[m.Link].backend, links[m.Link].client
-		if m.ToHop {
-			from, to = to, from
-		}
+		from, to := links[m.Link].ends(m.ToHop)
 		if err := r.send(from, r.flows[to], m.Size, counting); err != nil {
 			return Result{}, err
 		}

@@ -5,6 +5,7 @@ import (
 	"io"
 	"maps"
 	"net/netip"
+	"runtime"
 	"slices"
 	"time"
 
@@ -21,6 +22,8 @@ const (
 type Run struct {
 	Proxy netip.AddrPort
 	Time  time.Duration
+	// WarmUp lengthens the time before the counting starts.
+	WarmUp time.Duration
 	// CPU reads the proxy's CPU clock.
 	CPU func() time.Duration
 }
@@ -28,7 +31,7 @@ type Run struct {
 // Result is what happened after the warm-up.
 type Result struct {
 	Elapsed, CPU time.Duration
-	// Bytes reached the backend.
+	// Bytes reached the far end.
 	Bytes       int
 	Connections int
 	RoundTrips  []time.Duration
@@ -40,7 +43,7 @@ type Result struct {
 func (g *Generator) measure(run Run, step func(*Result) error) (Result, error) {
 	defer g.Reset()
 	var result Result
-	for _, period := range []time.Duration{warmUp, run.Time} {
+	for _, period := range []time.Duration{max(warmUp, run.WarmUp), run.Time} {
 		result = Result{RoundTrips: make([]time.Duration, 0, 1<<17)}
 		cpu, began := run.CPU(), time.Now()
 		for result.Elapsed < period {
@@ -185,6 +188,25 @@ func (g *Generator) Records(run Run, stream Stream) (Result, error) {
 		arrived += n
 		result.Bytes += n
 		return err
+	})
+}
+
+// Transfer runs one stream in one direction. Unlike the other workloads it
+// sleeps in a way that lets other goroutines run, such as a distant path's.
+func (g *Generator) Transfer(run Run, toHop bool) (Result, error) {
+	l, err := g.link(run.Proxy)
+	if err != nil {
+		return Result{}, err
+	}
+	from, to := l.ends(toHop)
+	ends := []unix.PollFd{{Fd: int32(from), Events: unix.POLLOUT}, {Fd: int32(to), Events: unix.POLLIN}}
+	return g.measure(run, func(result *Result) error {
+		runtime.Gosched()
+		_, _ = unix.Poll(ends, 1) // Neither call below blocks, so waking early is harmless.
+		_, sendErr := send(from, g.payload[:64<<10])
+		n, err := discard(to)
+		result.Bytes += n
+		return errors.Join(sendErr, err)
 	})
 }
 

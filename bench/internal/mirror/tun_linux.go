@@ -1,4 +1,4 @@
-package tunnelrows
+package mirror
 
 import (
 	"errors"
@@ -10,21 +10,21 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// openTUN makes a point-to-point link from ownAddress to mirrorAddress, which
+// openTUN makes a point-to-point link from OwnAddress to FarAddress, which
 // lasts until it is closed.
-func openTUN() (io.ReadWriteCloser, error) {
+func openTUN(mtu int) (io.ReadWriteCloser, error) {
 	device, err := unix.Open("/dev/net/tun", unix.O_RDWR|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
 	if err != nil {
-		return nil, fmt.Errorf("%w: /dev/net/tun: %w", errNoTUN, err)
+		return nil, fmt.Errorf("%w: /dev/net/tun: %w", ErrNoTUN, err)
 	}
-	if err := configureTUN(device); err != nil {
+	if err := configureTUN(device, mtu); err != nil {
 		unix.Close(device)
-		return nil, fmt.Errorf("%w: %w", errNoTUN, err)
+		return nil, fmt.Errorf("%w: %w", ErrNoTUN, err)
 	}
 	return os.NewFile(uintptr(device), "tun"), nil
 }
 
-func configureTUN(device int) error {
+func configureTUN(device, mtu int) error {
 	request, err := unix.NewIfreq("mirror")
 	if err != nil {
 		return err
@@ -41,7 +41,11 @@ func configureTUN(device int) error {
 	setAddress := func(call uint, address string) error {
 		return errors.Join(request.SetInet4Addr(netip.MustParseAddr(address).AsSlice()), unix.IoctlIfreq(control, call, request))
 	}
-	if err := errors.Join(setAddress(unix.SIOCSIFADDR, ownAddress), setAddress(unix.SIOCSIFDSTADDR, mirrorAddress)); err != nil {
+	if err := errors.Join(setAddress(unix.SIOCSIFADDR, OwnAddress), setAddress(unix.SIOCSIFDSTADDR, FarAddress)); err != nil {
+		return err
+	}
+	request.SetUint32(uint32(mtu))
+	if err := unix.IoctlIfreq(control, unix.SIOCSIFMTU, request); err != nil {
 		return err
 	}
 	// The default queue would drop packets whenever this process ran late.

@@ -1,4 +1,4 @@
-package tunnelrows
+package carriers
 
 import (
 	"context"
@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/meshgate/meshgate/bench/internal/mirror"
 	"github.com/meshgate/meshgate/internal/pki"
 	"github.com/meshgate/meshgate/internal/testkit/mesh"
 	"github.com/meshgate/meshgate/internal/testkit/process"
@@ -23,7 +24,7 @@ const (
 	patience    = time.Minute
 )
 
-// Stage is one gateway that serves both ways in, with what stands behind it.
+// Stage is one gateway that serves every way in, with what stands behind it.
 type Stage struct {
 	options Options
 	dir     string
@@ -34,8 +35,8 @@ type Stage struct {
 	started int
 }
 
-// way is the address at which a peer gets in, with the processes that carry it.
-type way struct {
+// entrance is the address at which a peer gets in, with the processes that carry it.
+type entrance struct {
 	host, port string
 	carriers   []*process.Process
 }
@@ -104,21 +105,21 @@ func (s *Stage) run(ctx context.Context, ready string, args ...string) (*process
 
 // Measure returns a value for each of the workload's figures. It opens a new
 // tunnel each time, whose congestion window is as cold as a new TCP connection's.
-func (s *Stage) Measure(ctx context.Context, w Workload, tunnelled bool) ([]float64, error) {
+func (s *Stage) Measure(ctx context.Context, w Workload, way Way) ([]float64, error) {
 	host := loopback
 	if w.path != nil {
-		path, err := openMirror(*w.path)
+		path, err := mirror.Open(*w.path)
 		if err != nil {
 			return nil, err
 		}
-		defer path.close()
-		host = mirrorAddress
+		defer path.Close()
+		host = mirror.FarAddress
 	}
-	if !tunnelled {
-		return w.measure(ctx, way{host, gatewayPort, []*process.Process{s.gateway}})
+	if way == Passthrough {
+		return w.measure(ctx, s, entrance{host, gatewayPort, []*process.Process{s.gateway}})
 	}
 	site, err := s.run(ctx, "tunnel opened", "connect", "--gateway", net.JoinHostPort(host, gatewayPort),
-		"--listen", net.JoinHostPort(loopback, sitePort), "--transport", "quic",
+		"--listen", net.JoinHostPort(loopback, sitePort), "--transport", strings.ToLower(string(way)),
 		"--server-name", "bench", "--ca", s.files.CA, "--cert", s.files.Cert, "--key", s.files.Key)
 	if err != nil {
 		return nil, err
@@ -130,7 +131,7 @@ func (s *Stage) Measure(ctx context.Context, w Workload, tunnelled bool) ([]floa
 		}
 		site.Kill()
 	}()
-	return w.measure(ctx, way{loopback, sitePort, []*process.Process{s.gateway, site}})
+	return w.measure(ctx, s, entrance{loopback, sitePort, []*process.Process{s.gateway, site}})
 }
 
 // Close stops all that the stage started.

@@ -1,4 +1,4 @@
-package tunnelrows
+package carriers
 
 import (
 	"context"
@@ -91,9 +91,9 @@ func readRecord(r io.Reader) ([]byte, error) {
 }
 
 // open returns a connection that the backend has answered. It ends after duration, or with ctx.
-func (w way) open(ctx context.Context, mode byte, duration time.Duration) (conn net.Conn, closeConn func(), err error) {
+func (e entrance) open(ctx context.Context, mode byte, duration time.Duration) (conn net.Conn, closeConn func(), err error) {
 	hello := clienthello.For(&tls.Config{ServerName: backendHost})
-	if conn, err = (&net.Dialer{Timeout: patience}).DialContext(ctx, "tcp", net.JoinHostPort(w.host, w.port)); err != nil {
+	if conn, err = (&net.Dialer{Timeout: patience}).DialContext(ctx, "tcp", net.JoinHostPort(e.host, e.port)); err != nil {
 		return nil, nil, err
 	}
 	// A reset keeps what is still queued out of the next measurement.
@@ -112,8 +112,8 @@ func (w way) open(ctx context.Context, mode byte, duration time.Duration) (conn 
 	return conn, func() { stop(); conn.Close() }, nil
 }
 
-func (w way) cpu() (total time.Duration, err error) {
-	for _, carrier := range w.carriers {
+func (e entrance) cpu() (total time.Duration, err error) {
+	for _, carrier := range e.carriers {
 		usage, err := rig.ReadUsage(carrier.PID())
 		if err != nil {
 			return 0, err
@@ -124,8 +124,8 @@ func (w way) cpu() (total time.Duration, err error) {
 }
 
 // upload yields the Mbit/s that reach the backend, and the CPU seconds per GB.
-func (s *Stage) upload(duration time.Duration) func(context.Context, way) ([]float64, error) {
-	return func(ctx context.Context, via way) ([]float64, error) {
+func upload(duration time.Duration) measurement {
+	return func(ctx context.Context, s *Stage, via entrance) ([]float64, error) {
 		conn, closeConn, err := via.open(ctx, modeSink, duration)
 		if err != nil {
 			return nil, err
@@ -146,8 +146,8 @@ func (s *Stage) upload(duration time.Duration) func(context.Context, way) ([]flo
 }
 
 // roundTrips yields the mean in milliseconds, which unlike the median shows what a loss costs.
-func roundTrips(duration time.Duration) func(context.Context, way) ([]float64, error) {
-	return func(ctx context.Context, via way) ([]float64, error) {
+func roundTrips(duration time.Duration) measurement {
+	return func(ctx context.Context, _ *Stage, via entrance) ([]float64, error) {
 		conn, closeConn, err := via.open(ctx, modeEcho, patience)
 		if err != nil {
 			return nil, err
@@ -167,7 +167,7 @@ func roundTrips(duration time.Duration) func(context.Context, way) ([]float64, e
 }
 
 // job yields the seconds from submitting the input to having checked the output.
-func (s *Stage) job(_ context.Context, via way) ([]float64, error) {
+func job(_ context.Context, s *Stage, via entrance) ([]float64, error) {
 	node, err := s.mesh.StartNode(mesh.NodeOptions{ID: fmt.Sprint("exec-", len(s.mesh.Nodes)), Peer: "wss://localhost:" + via.port})
 	if err != nil {
 		return nil, err
