@@ -14,6 +14,9 @@ type Config struct {
 	// Timeouts is [DefaultTimeouts] when it is the zero value.
 	Timeouts Timeouts
 	Limits   Limits
+	// RoutesPending says that more routes are expected. Meanwhile a peer that
+	// matches none, or only a passthrough "*", is held for up to BackendWait.
+	RoutesPending bool
 }
 
 // Listener is one TCP address that peers dial.
@@ -70,6 +73,9 @@ type Timeouts struct {
 	HalfClose time.Duration
 	// Drain is how long a connection outlives its route or a shutdown request.
 	Drain time.Duration
+	// TransferDrain is how much longer than Drain a link that is transferring
+	// may stay. Zero means no longer.
+	TransferDrain time.Duration
 	// Unresponsive is how long a side may fail to acknowledge before it counts
 	// as dead. One that answers but takes no bytes does not. Zero means 45 s.
 	Unresponsive time.Duration
@@ -78,14 +84,15 @@ type Timeouts struct {
 // DefaultTimeouts returns the timeouts that suit a Receptor mesh.
 func DefaultTimeouts() Timeouts {
 	return Timeouts{
-		Hello:        10 * time.Second,
-		Dial:         5 * time.Second,
-		BackendWait:  30 * time.Second,
-		BackendReply: 10 * time.Second,
-		Idle:         time.Hour,
-		HalfClose:    30 * time.Second,
-		Unresponsive: pump.DefaultUnresponsive,
-		Drain:        25 * time.Second,
+		Hello:         10 * time.Second,
+		Dial:          5 * time.Second,
+		BackendWait:   30 * time.Second,
+		BackendReply:  10 * time.Second,
+		Idle:          time.Hour,
+		HalfClose:     30 * time.Second,
+		Unresponsive:  pump.DefaultUnresponsive,
+		Drain:         25 * time.Second,
+		TransferDrain: 4 * time.Minute,
 	}
 }
 

@@ -8,11 +8,13 @@ import (
 	"log/slog"
 	"net"
 	"net/netip"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/internal/record"
+	"github.com/meshgate/meshgate/proxy/internal/activity"
 	"github.com/meshgate/meshgate/proxy/internal/backend"
 	"github.com/meshgate/meshgate/proxy/internal/limit"
 	"github.com/meshgate/meshgate/tlsutil"
@@ -51,6 +53,7 @@ type connection struct {
 	stage        stage
 	admitted     bool
 	handled      bool // its route had a handler when it arrived
+	awaitsRoutes bool // its hello is whole, and no route for it has come yet
 	sni          string
 	backend      *backend.Backend
 	backendLocal netip.AddrPort
@@ -58,6 +61,7 @@ type connection struct {
 	route *route
 	peer  netip.AddrPort
 	extra *connectionExtra
+	meter activity.Meter
 }
 
 // connectionExtra is guarded by the connection's mu.
@@ -72,7 +76,8 @@ type connectionExtra struct {
 	dialed netip.AddrPort
 	// interrupted is the reason given to the first call of interrupt.
 	interrupted *CloseError
-	// cancel and driver are set for a connection with a handler.
+	// These three are set for a connection with a handler.
+	conn   *Conn
 	cancel context.CancelCauseFunc
 	driver searchDriver
 	drains [drainCauses]*drain
@@ -160,6 +165,13 @@ func (c *connection) info() ConnInfo {
 		Started:        c.started,
 		BytesToBackend: c.tally[pump.Peer].Load(),
 		BytesToPeer:    c.tally[pump.Backend].Load(),
+	}
+	moved, rates := c.moved(), c.meter.Rates()
+	info.Activity, info.RateToBackend, info.RateToPeer = c.activity(), rates.Up, rates.Down
+	info.PeerSilence, info.BackendSilence = c.meter.Silence(moved)
+	info.Movable = c.server.tuned != nil && !c.handled && (c.extra == nil || c.extra.remoteAddr == nil)
+	if c.awaitsRoutes {
+		info.State = stageNames[stageHeld]
 	}
 	if c.route != nil {
 		info.Route = c.route.Host
@@ -270,10 +282,12 @@ func (c *connection) PeerFinished() {
 
 // Expired implements [pump.Owner].
 func (c *connection) Expired() {
-	switch c.stage {
-	case stageHello:
+	switch {
+	case c.awaitsRoutes:
+		c.routeAgain()
+	case c.stage == stageHello:
 		c.close(c.helloTimeout())
-	case stageOpen:
+	case c.stage == stageOpen:
 		c.backend.Demote()
 		c.close(c.backendSilent(c.backend))
 	default:
@@ -302,6 +316,8 @@ func (c *connection) finish(why *CloseError) {
 		level = slog.LevelError
 	case why.Reason.Refusal():
 		kind, level = record.Refused, slog.LevelWarn
+	case strings.HasSuffix(why.Detail, transferCut):
+		level = slog.LevelWarn
 	}
 	c.server.record.Ended(c.counters, level, record.Event{Kind: kind, Conn: record.Conn(c.info()), Reason: string(why.Reason), Detail: why.Detail})
 	c.release()

@@ -26,7 +26,7 @@
 //  3. connection.go has the engine forward, and hears from it of the end. Every
 //     end goes through connection.finish, which reports it to internal/record.
 //  4. drain.go closes a connection at a deadline, when its route has gone or the
-//     server stops.
+//     server stops, and waits for one that activity.go finds transferring.
 //
 // A route with a [Handler] leaves the engine after step 1, for handled.go.
 // [Conn.DialBackend] then runs the same search from the handler's goroutine.

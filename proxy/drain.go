@@ -1,10 +1,29 @@
 package proxy
 
-import "time"
+import (
+	"strings"
+	"time"
+
+	"github.com/meshgate/meshgate/proxy/internal/activity"
+)
 
 // This file has the one way in which the server ends a connection with notice.
 // A reload (review.go), a shutdown and an upgrade (shutdown.go) differ only in
 // the reason and the deadline that they give.
+//
+// A cut fails a job only while the job is being uploaded. So a link that is
+// transferring at its deadline stays until its first quiet moment, for up to
+// TransferDrain more. A source that is no longer allowed gets no such time.
+
+const (
+	// drainPoll is how often a drain that waits for a transfer looks again.
+	drainPoll = 100 * time.Millisecond
+	// A route's links close paceStep apart, or closer if that would take more
+	// than maxPace. Each redials 5 s later, and the hop then meets the same pace.
+	paceStep, maxPace = 20 * time.Millisecond, 2 * time.Second
+	// transferCut ends the detail of a close that could not wait.
+	transferCut = "a transfer was cut, so its job may fail"
+)
 
 // drainCause tells a connection's drains apart. It may have one of each, since a
 // reload can call off the first and never the second.
@@ -18,9 +37,12 @@ const (
 
 // drain is a close that is due. The connection's mu guards it.
 type drain struct {
-	why   *CloseError
-	since time.Time
-	timer *time.Timer
+	why *CloseError
+	// limit is when even a transfer is cut.
+	since, limit time.Time
+	timer        *time.Timer
+	// paced says that the link was free to close, and has waited for its place among the others.
+	paced bool
 }
 
 // drainFor returns the connection's drain for a cause, or nil. It needs mu.
@@ -37,10 +59,14 @@ func (c *connection) startDrain(cause drainCause, why *CloseError, since time.Ti
 	if d := c.drainFor(cause); d != nil {
 		d.why = why
 	} else if c.stage != stageClosed {
-		d := &drain{why: why, since: since}
+		d := &drain{why: why, since: since, limit: c.timeouts().drainLimit(since)}
 		d.timer = time.AfterFunc(period-time.Since(since), func() { c.drainIsDue(cause, d) })
 		c.extras().drains[cause] = d
 	}
+}
+
+func (t *Timeouts) drainLimit(since time.Time) time.Time {
+	return since.Add(t.Drain).Add(t.TransferDrain)
 }
 
 // stopDrain needs mu.
@@ -53,10 +79,45 @@ func (c *connection) stopDrain(cause drainCause) {
 
 func (c *connection) drainIsDue(cause drainCause, d *drain) {
 	c.review() // A dial that has ended meanwhile can make the connection admissible again.
+	var why *CloseError
 	c.mu.Lock()
-	due, why := c.drainFor(cause) == d, d.why
-	c.mu.Unlock()
-	if due {
-		c.interrupt(why)
+	spared := c.activity() == activity.Transfer || cause == byShutdown && c.server.keepingLinks.Load()
+	switch {
+	case c.drainFor(cause) != d:
+	case d.why.Reason == ReasonDenied:
+		why = d.why
+	case spared && time.Now().Before(d.limit):
+		d.paced = false
+		d.timer.Reset(drainPoll)
+	case !d.paced:
+		d.paced = true
+		d.timer.Reset(c.pace())
+	default:
+		why = d.why
 	}
+	c.mu.Unlock()
+	if why != nil {
+		c.cut(why)
+	}
+}
+
+// pace gives each of a route's links its own delay, with no list of them:
+// multiples of the golden ratio spread any run of IDs evenly. It needs mu.
+func (c *connection) pace() time.Duration {
+	const steps, goldenSteps = 1 << 16, 40503
+	if c.route == nil {
+		return 0
+	}
+	span := min(time.Duration(c.counters.Active.Load()-1)*paceStep, maxPace)
+	return span * time.Duration(c.id*goldenSteps%steps) / steps
+}
+
+// cut is interrupt, with a word for the log if the link is transferring.
+func (c *connection) cut(why *CloseError) {
+	c.mu.Lock()
+	if c.activity() == activity.Transfer {
+		why = &CloseError{why.Reason, strings.TrimPrefix(why.Detail+"; "+transferCut, "; ")}
+	}
+	c.mu.Unlock()
+	c.interrupt(why)
 }

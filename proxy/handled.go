@@ -186,6 +186,9 @@ func (c *connection) handOver(handler Handler, opening []byte) {
 		return
 	}
 	conn := &Conn{bufferBudget: c.server.bufferBudget, meteredConn: meter(socket, c, pump.Backend, new(atomic.Int64)), unread: unread}
+	c.mu.Lock()
+	c.extra.conn = conn
+	c.mu.Unlock()
 	c.server.background.Go(func() { conn.serve(ctx, cancel, handler) })
 }
 

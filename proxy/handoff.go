@@ -10,6 +10,7 @@ import (
 	"github.com/meshgate/meshgate/internal/fdstream"
 	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/internal/record"
+	"github.com/meshgate/meshgate/proxy/internal/activity"
 	"github.com/meshgate/meshgate/proxy/internal/backend"
 	"github.com/meshgate/meshgate/proxy/internal/handoff"
 )
@@ -136,8 +137,10 @@ func (c *connection) export(pair pump.Frozen) handoff.Connection {
 	}
 	if c.stage == stageOpen {
 		saved.Backend, saved.BackendLocal = c.backend.Address, c.backendLocal
+		saved.Activity, saved.UpdateRate = c.activity(), c.meter.Updates()
 		return saved
 	}
+	saved.AwaitsRoutes = c.awaitsRoutes
 	saved.AwaitsProxyHeader, saved.TrustForwardedFrom = c.setup.awaitsProxyHeader, c.setup.trustForwardedFrom
 	if since := c.setup.search.heldSince; !since.IsZero() {
 		saved.HeldFor = max(time.Since(since), 1)
@@ -159,6 +162,7 @@ func (s *Server) restore(pair pump.Pair, saved *handoff.Connection) *connection 
 	}
 	if saved.Route == "" {
 		c.setup.awaitsProxyHeader, c.setup.trustForwardedFrom = saved.AwaitsProxyHeader, saved.TrustForwardedFrom
+		c.awaitsRoutes = saved.AwaitsRoutes && c.setup.received > 0
 		s.opening.Push(&c.setup.openingEntry)
 		s.opening.SetBytes(&c.setup.openingEntry, c.setup.received)
 	} else {
@@ -190,6 +194,7 @@ func (c *connection) restoreRouted(saved *handoff.Connection, now time.Time) {
 	if saved.Pair.Forwarding {
 		c.stage, c.backend, c.backendLocal = stageOpen, s.backendAt(r, saved.Backend), saved.BackendLocal
 		c.backend.Acquire()
+		c.meter = activity.Resume(c.moved(), saved.Activity, saved.UpdateRate)
 	}
 	c.mu.Unlock()
 

@@ -169,12 +169,38 @@ func (l *listener) close() {
 	l.socket = nil
 }
 
+// closeListeners needs control.
 func (s *Server) closeListeners() {
+	s.refusing.Store(true)
 	for _, l := range s.listeners {
 		l.close()
 	}
-	s.listeners = nil
+	s.closedListeners, s.listeners = append(s.closedListeners, s.listeners...), nil
 }
+
+// setAccepting closes the listeners of a server that is stopping, or binds them again.
+func (s *Server) setAccepting(accepting bool) {
+	s.control.Lock()
+	defer s.control.Unlock()
+	if !accepting || s.stage != stopping {
+		s.closeListeners()
+		return
+	}
+	s.refusing.Store(false)
+	for _, l := range s.closedListeners {
+		if err := l.bind(l.addr.String()); err != nil { // Most likely the next gateway has the port.
+			s.log.Info("not listening again while transfers end", "address", l.address, "error", err)
+			continue
+		}
+		l.socket.Open()
+		s.listeners = append(s.listeners, l)
+	}
+	s.closedListeners = nil
+}
+
+// Accepting reports whether the server takes new connections. It stops in a
+// shutdown or a hand-off.
+func (s *Server) Accepting() bool { return !s.refusing.Load() }
 
 // Accepted implements [pump.Acceptor].
 func (l *listener) Accepted(pair pump.Pair, peer netip.AddrPort) pump.Owner {

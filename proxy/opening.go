@@ -83,7 +83,15 @@ func (c *connection) waitForMore() {
 
 // dispatch routes and admits a peer that asked for name, then sends it on.
 func (c *connection) dispatch(name, opening []byte) {
+	waited := c.awaitsRoutes
+	if c.awaitRoutes(name) {
+		return
+	}
 	r, refusal := c.findRoute(name)
+	if refusal == nil && r.Handler != nil && waited {
+		// The engine may be reading the socket, so it cannot hand it over now.
+		refusal = &CloseError{ReasonOverLimit, "the route came while the peer waited, and it must dial again"}
+	}
 	if refusal == nil {
 		refusal = overLimit(c.server.gate.Arrive(c.peerAddr().Addr(), time.Now()))
 	}
@@ -98,6 +106,33 @@ func (c *connection) dispatch(name, opening []byte) {
 	default:
 		c.pair.Pause()
 		c.setup.search.next()
+	}
+}
+
+// awaitRoutes holds a peer whose route may be among those still expected, and
+// reports whether it does. Like findRoute, it reads the table under mu.
+func (c *connection) awaitRoutes(name []byte) bool {
+	c.mu.Lock()
+	t := c.server.table.Load()
+	left := t.timeouts.BackendWait - time.Since(c.started)
+	if c.awaitsRoutes = t.pending && !c.plaintext && left > 0; c.awaitsRoutes {
+		r := t.match(name, c.dialedAddr().Addr())
+		c.awaitsRoutes = r == nil || r == t.fallback && r.Handler == nil
+		c.sni = string(name[:min(len(name), maxSNILength)])
+	}
+	c.mu.Unlock()
+	if c.awaitsRoutes {
+		c.setup.scanner = tlsutil.HelloScanner{}
+		c.pair.SetDeadline(left)
+		c.waitForMore()
+	}
+	return c.awaitsRoutes
+}
+
+// routeAgain reads a waiting peer's hello afresh. It needs the turn.
+func (c *connection) routeAgain() {
+	if c.awaitsRoutes {
+		c.Received(c.pair.Discard(0))
 	}
 }
 
@@ -182,6 +217,8 @@ func overLimit(err error) *CloseError {
 
 func (c *connection) abandonedHello() *CloseError {
 	switch {
+	case c.awaitsRoutes:
+		return errGaveUp
 	case c.setup.received == 0:
 		return &CloseError{Reason: ReasonProbe}
 	case c.setup.awaitsProxyHeader:

@@ -13,6 +13,9 @@ import (
 // is no longer admitted drains, unless a later review finds it admitted again.
 func (c *connection) review() {
 	c.mu.Lock()
+	if c.awaitsRoutes {
+		defer c.pair.Do(c.routeAgain)
+	}
 	if c.route == nil || c.stage == stageClosed {
 		c.mu.Unlock()
 		return

@@ -19,6 +19,7 @@ import (
 	"github.com/meshgate/meshgate/internal/budget"
 	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/internal/record"
+	"github.com/meshgate/meshgate/proxy/internal/activity"
 	"github.com/meshgate/meshgate/proxy/internal/backend"
 	"github.com/meshgate/meshgate/proxy/internal/limit"
 )
@@ -38,6 +39,12 @@ type Options struct {
 	// listener, the server binds the address itself. A repeat of an address
 	// with port 0 is asked for with "#2", "#3" and so on after it.
 	Listen func(address string) (net.Listener, error)
+	// Successor says that peers reach another gateway once this one stops
+	// accepting, so [Server.Shutdown] stops at once even if a link is transferring.
+	Successor bool
+	// KeepAccepting makes a server without a successor accept during the drain
+	// too, for when the next one cannot start until this one has gone.
+	KeepAccepting bool
 }
 
 // Server is a gateway. Its methods are safe for concurrent use.
@@ -68,13 +75,16 @@ type Server struct {
 	opening, queued, held limit.Queue[*connection]
 	record                *record.Record
 	acceptWarnings        rate.Sometimes
+	// refusing says that the listeners have closed, and keepingLinks that a
+	// shutdown closes no link while another is transferring.
+	refusing, keepingLinks atomic.Bool
 
 	// control serialises changes of configuration and of stage. The package
 	// comment gives the order of the locks.
-	control   sync.Mutex
-	stage     serverStage
-	handedOff bool
-	listeners []*listener
+	control                    sync.Mutex
+	stage                      serverStage
+	handedOff                  bool
+	listeners, closedListeners []*listener
 
 	registry    sync.Mutex
 	connections map[uint64]*connection
@@ -137,6 +147,9 @@ func New(options Options) (*Server, error) {
 //
 // Connections stay up. One whose route is gone, or whose source is no longer
 // allowed, closes after the drain timeout, unless a later Apply lets it stay.
+//
+// During a shutdown or after a hand-off, only a configuration without listeners
+// is taken. The listeners then stay as they are.
 func (s *Server) Apply(config Config) error {
 	config, err := config.canonical()
 	if err != nil {
@@ -144,11 +157,15 @@ func (s *Server) Apply(config Config) error {
 	}
 	s.control.Lock()
 	defer s.control.Unlock()
-	if s.stage >= stopping || s.handedOff {
+	switch leaving := s.stage == stopping || s.handedOff; {
+	case s.stage == stopped, leaving && len(config.Listeners) > 0:
 		return errStopping
-	}
-	if err := s.replaceListeners(config, func() { s.install(config) }); err != nil {
-		return err
+	case leaving:
+		s.install(config)
+	default:
+		if err := s.replaceListeners(config, func() { s.install(config) }); err != nil {
+			return err
+		}
 	}
 	for _, c := range s.snapshot() {
 		c.review()
@@ -201,7 +218,7 @@ func (s *Server) Start() {
 
 // maintain does what no event prompts.
 func (s *Server) maintain() {
-	ticker := time.NewTicker(time.Second)
+	ticker := time.NewTicker(activity.Interval)
 	defer ticker.Stop()
 	for {
 		select {
@@ -210,6 +227,7 @@ func (s *Server) maintain() {
 		case now := <-ticker.C:
 			s.record.Prune(now)
 			for _, c := range s.snapshot() {
+				c.sample()
 				c.followAddress()
 			}
 		}
@@ -229,7 +247,17 @@ func (s *Server) Ping(ctx context.Context) (err error) {
 // resets pass through if conn has CloseWrite and SetLinger as a [net.TCPConn]
 // does. An Err method that reports a reset lets one pass while conn is not
 // being read. If conn fails with a [*CloseError], that is the reason logged.
+//
+// Once the server has stopped accepting, conn is reset.
 func (s *Server) ServeConn(conn net.Conn, transport, site string) {
+	if !s.Accepting() {
+		refused := record.Conn{Peer: pump.AddrPort(conn.RemoteAddr()), Transport: transport, Site: site, Started: time.Now()}
+		s.record.Ended(nil, slog.LevelInfo, record.Event{Kind: record.Refused, Conn: refused, Reason: string(ReasonShutdown), Detail: "the gateway has stopped accepting"})
+		stream := s.streams.Wrap(conn)
+		_ = stream.SetLinger(0) // Without it, the peer still sees the close.
+		stream.Close()
+		return
+	}
 	s.streams.Serve(conn, func(pair pump.Pair, peer netip.AddrPort) pump.Owner {
 		c := s.newConnection(pair, s.lastID.Add(1), peer, time.Now())
 		c.extra = &connectionExtra{transport: transport, site: site, remoteAddr: conn.RemoteAddr}
@@ -278,10 +306,4 @@ func (s *Server) unregister(c *connection) {
 	s.registry.Lock()
 	defer s.registry.Unlock()
 	delete(s.connections, c.id)
-}
-
-func (s *Server) liveCount() int {
-	s.registry.Lock()
-	defer s.registry.Unlock()
-	return len(s.connections)
 }

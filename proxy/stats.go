@@ -88,6 +88,16 @@ type ConnInfo struct {
 	BytesToBackend, BytesToPeer uint64
 	// BytesDropped came from one side, and the connection's end kept them from the other.
 	BytesDropped uint64
+	// Activity is "idle", "job" or "transfer", as far as byte counts and queues
+	// tell. Closing a link that is transferring can fail a job.
+	Activity string
+	// RateToBackend and RateToPeer are bytes a second, over the last few seconds.
+	RateToBackend, RateToPeer uint64
+	// PeerSilence and BackendSilence are the whole seconds since bytes from that
+	// side were last passed on.
+	PeerSilence, BackendSilence time.Duration
+	// Movable says that [Server.HandOff] would take the connection along.
+	Movable bool
 }
 
 // Refusal is one connection that was turned away.

@@ -13,8 +13,10 @@ import (
 type table struct {
 	timeouts Timeouts
 	limits   Limits
-	byHost   map[string]*route
-	byAddr   map[netip.Addr]*route
+	// pending says that more routes are expected.
+	pending bool
+	byHost  map[string]*route
+	byAddr  map[netip.Addr]*route
 	// bySuffix holds the wildcard routes under ".example.com".
 	bySuffix map[string]*route
 	// firstUser names a route of each backend, for the log.
@@ -41,6 +43,7 @@ func compile(config Config, pool *backend.Pool) *table {
 	t := &table{
 		timeouts: config.Timeouts,
 		limits:   config.Limits,
+		pending:  config.RoutesPending,
 		byHost:   make(map[string]*route, len(config.Routes)),
 		byAddr:   map[netip.Addr]*route{},
 		bySuffix: map[string]*route{},

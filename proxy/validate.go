@@ -25,8 +25,8 @@ func (c Config) canonical() (Config, error) {
 	if c.Timeouts == (Timeouts{}) {
 		c.Timeouts = DefaultTimeouts()
 	}
-	if t := c.Timeouts; min(t.Hello, t.Dial, t.BackendReply, t.Idle, t.HalfClose) <= 0 || min(t.BackendWait, t.Drain) < 0 {
-		return Config{}, errors.New("timeouts must be positive; only backend_wait and drain may be zero")
+	if t := c.Timeouts; min(t.Hello, t.Dial, t.BackendReply, t.Idle, t.HalfClose) <= 0 || min(t.BackendWait, t.Drain, t.TransferDrain) < 0 {
+		return Config{}, errors.New("timeouts must be positive; only backend_wait, drain and transfer_drain may be zero")
 	}
 	if c.Timeouts.Unresponsive = cmp.Or(c.Timeouts.Unresponsive, pump.DefaultUnresponsive); c.Timeouts.Unresponsive < time.Second {
 		return Config{}, errors.New("the unresponsive timeout must be at least 1s")

@@ -40,10 +40,12 @@ func (g *gateway) exportMetrics() error {
 		g.admin.page = page.New(g.admin.observed, g.options.Version)
 	}
 	g.admin.exporter = metrics.NewExporter(metrics.Options{
-		Stats:               g.proxy.Stats,
-		Version:             g.options.Version,
-		Healthy:             g.checkLoops,
-		Ready:               func() bool { return g.ready.Load() && g.signals.stop.Err() == nil },
+		Stats:   g.proxy.Stats,
+		Version: g.options.Version,
+		Healthy: g.checkLoops,
+		Ready: func() bool {
+			return g.ready.Load() && (g.signals.stop.Err() == nil || g.flags.KeepAccepting && g.proxy.Accepting())
+		},
 		CertificateExpiries: g.certs.Expiries,
 	})
 	connections := func() []proxy.ConnInfo {

@@ -107,10 +107,12 @@ func (g *gateway) assemble() (err error) {
 	g.certs = certs.NewStore(g.log)
 	g.relays = newRelays(g.certs)
 	g.proxy, err = proxy.New(proxy.Options{
-		Logger:   g.log,
-		Portable: g.flags.Engine == portableEngine,
-		Workers:  g.options.Workers,
-		Listen:   g.inheritedListener,
+		Successor:     g.flags.Successor,
+		KeepAccepting: g.flags.KeepAccepting,
+		Logger:        g.log,
+		Portable:      g.flags.Engine == portableEngine,
+		Workers:       g.options.Workers,
+		Listen:        g.inheritedListener,
 	})
 	if err != nil {
 		return err

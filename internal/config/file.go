@@ -160,6 +160,7 @@ func (r *fileReader) readTimeouts(v value) {
 	read(b.get("half_close"), &timeouts.HalfClose, parsePositiveDuration)
 	read(b.get("unresponsive"), &timeouts.Unresponsive, parseUnresponsive)
 	read(b.get("drain"), &timeouts.Drain, parseDuration)
+	read(b.get("transfer_drain"), &timeouts.TransferDrain, parseDuration)
 	if timeouts.Idle < shortestSafeIdle {
 		b.get("idle").warnf("%s is under %s and may cut healthy links, on which Receptor speaks only every 10s", timeouts.Idle, shortestSafeIdle)
 	}

@@ -82,7 +82,7 @@ func TestEveryKey(t *testing.T) {
 		},
 		Timeouts: proxy.Timeouts{
 			Hello: time.Second, Dial: 2 * time.Second, BackendReply: 4 * time.Second,
-			Idle: 5 * time.Minute, HalfClose: 6 * time.Second, Drain: 7 * time.Second, Unresponsive: 45 * time.Second,
+			Idle: 5 * time.Minute, HalfClose: 6 * time.Second, Drain: 7 * time.Second, TransferDrain: 4 * time.Minute, Unresponsive: 45 * time.Second,
 		},
 		Limits: proxy.Limits{MaxConnections: 1000, MaxConnectionsPerSource: 20, NewConnectionsPerSource: 3},
 	})

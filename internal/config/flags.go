@@ -27,6 +27,8 @@ type Flags struct {
 	// ControlSocket is empty for the default path.
 	ControlSocket string
 	PIDFile       string
+	// Successor and KeepAccepting are those of [proxy.Options].
+	Successor, KeepAccepting bool
 	// LogFormat is "text" or "json".
 	LogFormat string
 	// LogLevel is "debug", "info", "warn" or "error".
@@ -52,6 +54,8 @@ func BindFlags(set *pflag.FlagSet) *Flags {
 	set.BoolVar(&f.StatusPage, "status-page", false, "also serve the status page on the metrics address")
 	set.StringVar(&f.ControlSocket, "control-socket", "", "make the control socket at `PATH` (default in a per-user run directory)")
 	set.StringVar(&f.PIDFile, "pid-file", "", "keep the serving process's ID in `FILE`")
+	set.BoolVar(&f.Successor, "successor", false, "another gateway takes new peers when this one stops, so stop accepting without waiting for transfers")
+	set.BoolVar(&f.KeepAccepting, "keep-accepting", false, "the next gateway starts only after this one has gone, so accept and stay ready through the drain")
 	set.Var(&keywordFlag{&f.LogFormat, []string{"text", "json"}}, "log-format", "write logs as `FORMAT`: text or json")
 	set.Var(&keywordFlag{&f.LogLevel, []string{"debug", "info", "warn", "error"}}, "log-level", "log from `LEVEL` up: debug, info, warn or error")
 	set.Var(&keywordFlag{&f.Engine, []string{"auto", "portable"}}, "engine", "move bytes with `ENGINE`: auto (epoll and splice on Linux) or portable")
@@ -75,6 +79,9 @@ func flagNames() (names []string) {
 func (f *Flags) check() (warnings []string, err error) {
 	if f.StatusPage && f.MetricsListen == "" {
 		return nil, errors.New("--status-page needs --metrics-listen, the address that serves it")
+	}
+	if f.Successor && f.KeepAccepting {
+		return nil, errors.New("give either --successor or --keep-accepting, not both")
 	}
 	if f.AllNamespaces && len(f.Namespaces) > 0 {
 		return nil, errors.New("give either --namespace or --all-namespaces, not both")

@@ -50,7 +50,8 @@ func (s *Settings) report() report {
 			"hello": timeouts.Hello.String(), "dial": timeouts.Dial.String(),
 			"backend_wait": timeouts.BackendWait.String(), "backend_reply": timeouts.BackendReply.String(),
 			"idle": timeouts.Idle.String(), "half_close": timeouts.HalfClose.String(), "drain": timeouts.Drain.String(),
-			"unresponsive": timeouts.Unresponsive.String(),
+			"transfer_drain": timeouts.TransferDrain.String(),
+			"unresponsive":   timeouts.Unresponsive.String(),
 		},
 		Limits: map[string]int64{
 			"max_connections":            int64(limits.MaxConnections),

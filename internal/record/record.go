@@ -30,6 +30,10 @@ type Conn struct {
 	Started                     time.Time
 	BytesToBackend, BytesToPeer uint64
 	BytesDropped                uint64
+	Activity                    string
+	RateToBackend, RateToPeer   uint64
+	PeerSilence, BackendSilence time.Duration
+	Movable                     bool
 }
 
 // Kind says what happened to a connection.

@@ -85,14 +85,18 @@ type Connection struct {
 	Peer, Dialed, BackendLocal netip.AddrPort
 	SNI, Route, Backend        string
 	Bytes                      [2]uint64
-	// These three describe a connection that has no route yet.
-	AwaitsProxyHeader, Plaintext bool
-	TrustForwardedFrom           []netip.Prefix
+	// These four describe a connection that has no route yet.
+	AwaitsProxyHeader, AwaitsRoutes, Plaintext bool
+	TrustForwardedFrom                         []netip.Prefix
 	// HeldFor is how long the peer has waited for a backend, and DoomedFor how
 	// long it has been draining since the configuration stopped admitting it.
 	// Zero means that it has not. Version 1 fixed both names.
 	HeldFor, DoomedFor time.Duration
 	Pair               Pair
+	// Activity is what an open link was doing, or empty if the writer did not know.
+	// UpdateRate is the bytes a second that the mesh sends it when it is idle.
+	Activity   string
+	UpdateRate int32
 
 	// sockets travel beside the payload, the peer's first.
 	sockets []int

@@ -47,6 +47,7 @@ blocks:
     half_close: positive_duration
     unresponsive: positive_duration
     drain: duration
+    transfer_drain: duration
   limits:
     max_connections: count
     max_connections_per_source: count

@@ -1,0 +1,169 @@
+package activity
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"testing"
+	"time"
+)
+
+// These were recorded from Receptor 1.4.9, as bytes up/down in each second.
+const (
+	uploadAt256k = "0/253 0/253 4535/30869 2397/30800 2154/30800 2089/32200 2263/30800 2067/32200 2252/30800 2260/32200 2161/30800 1991/32200 3807/15229 387538/12177 156329/6382 0/196 0/0 0/0 0/0 0/0 0/0"
+	uploadAt64k  = "0/253 0/253 2955/7184 558/8400 464/7000 558/8400 736/8400 830/7000 558/8400 735/8400 464/8400 558/7000 565/8400 475/8400 474/7000 569/8400 2968/4979"
+	silentJob    = "0/253 0/0 5566/6257 237/196 237/196 425/1353 237/197 237/197 237/197 237/197 237/197 237/197 237/197 425/1354 237/197"
+	silentOnTCP  = "0/0 0/0 5321/5834 209/1003 369/313 209/153 209/153 209/153 209/153 209/153 209/153 209/153 209/153 209/1005 370/314"
+)
+
+type link struct {
+	Meter
+	moved Bytes
+}
+
+// second returns the first letter of the activity, just before the next sample.
+func (l *link) second(up, down int) string {
+	l.moved.Up, l.moved.Down = l.moved.Up+uint64(up), l.moved.Down+uint64(down)
+	defer l.Sample(l.moved)
+	return l.Activity(l.moved)[:1]
+}
+
+// updates is what an idle node is sent in a second: a quarter of them in one burst.
+func updates(nodes, second int) int {
+	if second%10 == 0 {
+		return nodes * 75
+	}
+	return nodes * 18
+}
+
+func TestRecordedLinksInMeshesOfAnySize(t *testing.T) {
+	for trace, want := range map[string]string{
+		uploadAt256k: "iitttttttttttttttttii",
+		uploadAt64k:  "iittttttttttttttt",
+		silentJob:    "iitttttjjjjjjjj",
+		silentOnTCP:  "iitttttjjjjjjjj",
+	} {
+		for _, nodes := range []int{3, 43, 1000} {
+			if trace == uploadAt64k && nodes == 1000 {
+				continue // The updates alone would not fit.
+			}
+			var l link
+			for s := range 40 {
+				l.second(0, updates(nodes, s))
+			}
+			got := ""
+			for s, field := range strings.Fields(trace) {
+				var up, down int
+				if _, err := fmt.Sscanf(field, "%d/%d", &up, &down); err != nil {
+					t.Fatal(err)
+				}
+				got += l.second(up, down+updates(nodes, s))
+			}
+			if got != want {
+				t.Errorf("among %d nodes, %.30s... is\n%s, want\n%s", nodes, trace, got, want)
+			}
+		}
+	}
+}
+
+func TestSteadyLinks(t *testing.T) {
+	idle := func(s int) int { return 193*oneIn(10, s) + 257*oneIn(60, s) }
+	for name, c := range map[string]struct {
+		up, down func(second int) int
+		want     string
+	}{
+		"idle among 3":                 {idle, func(s int) int { return 400 * oneIn(10, s) }, "i"},
+		"idle among 1,000":             {idle, func(s int) int { return updates(1000, s) }, "i"},
+		"idle, all updates in a burst": {idle, func(s int) int { return 250_000 * oneIn(10, s) }, "i"},
+		"forwards for 4 in step":       {func(s int) int { return 5 * idle(s) }, func(s int) int { return updates(1000, s) }, "i"},
+		"forwards for 9 in turn":       {func(int) int { return 193 }, func(s int) int { return updates(1000, s) }, "i"},
+		"a job among 1,000":            {func(s int) int { return 251 + idle(s) }, func(s int) int { return 200 + updates(1000, s) }, "j"},
+		"twenty jobs":                  {func(s int) int { return 20*251 + idle(s) }, func(s int) int { return 20*200 + updates(43, s) }, "j"},
+		"an upload among 1,000":        {func(int) int { return 600 }, func(s int) int { return 32_000 + updates(1000, s) }, "t"},
+		"a control node's upload":      {func(int) int { return 32_000 }, func(s int) int { return 2100 + updates(1000, s) }, "t"},
+		"bulk with no answer":          {func(int) int { return 0 }, func(int) int { return 3 << 30 }, "t"},
+	} {
+		var l link
+		l.second(2100, 5100) // The link's own handshake.
+		for s := 1; s < 200; s++ {
+			if got := l.second(c.up(s), c.down(s)); s > 10 && got != c.want {
+				t.Errorf("%s: after %d s it is %q, want %q", name, s, got, c.want)
+				break
+			}
+		}
+	}
+}
+
+func oneIn(period, second int) int {
+	if second%period == 0 {
+		return 1
+	}
+	return 0
+}
+
+func TestANodeThatForwardsForManyIsSeldomTransferringAndItsUploadAlwaysIs(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	var forwarded [10]int
+	for range 50 {
+		forwarded[random.IntN(10)] += 193
+	}
+	var l link
+	for s := range 30 {
+		l.second(0, updates(1000, s))
+	}
+	quiet := 0
+	for s := range 100 {
+		if l.second(forwarded[s%10], updates(1000, s)) != "t" {
+			quiet++
+		}
+	}
+	if quiet < 90 {
+		t.Errorf("it was quiet for %d s of 100", quiet)
+	}
+	l.second(5500, 6000+updates(1000, 1))
+	for s := range 300 {
+		if got := l.second(2100+forwarded[s%10], 32_000+updates(1000, s)); got != "t" {
+			t.Fatalf("after %d s its upload is %q", s, got)
+		}
+	}
+}
+
+func TestAQueueShowsATransferThatIsStalledOrHeldBack(t *testing.T) {
+	for name, c := range map[string]struct {
+		first, down, queued int
+		want                string
+	}{
+		"a stalled upload":               {6000, 0, 3000, "t"},
+		"a slow reader":                  {0, 20_000, 200_000, "t"},
+		"updates in flight on long path": {6000, 23_000, 7000, "i"},
+		"a dark path under an idle link": {0, 0, 3000, "i"},
+	} {
+		var l link
+		l.second(c.first, max(c.first, c.queued))
+		got := ""
+		for range 20 {
+			if l.WantsQueue() {
+				l.Queued(l.moved, c.queued)
+			}
+			got = l.second(0, c.down)
+		}
+		if got != c.want {
+			t.Errorf("%s is %q, want %q", name, got, c.want)
+		}
+	}
+}
+
+func TestRatesSilenceAndResuming(t *testing.T) {
+	var l link
+	for range 6 {
+		l.second(0, 1000)
+	}
+	if up, down := l.Silence(l.moved); l.Rates() != (Bytes{0, 1000}) || up != 6*time.Second || down != 0 {
+		t.Errorf("the rates are %v, and the silences %s and %s", l.Rates(), up, down)
+	}
+	for was, want := range map[string]string{Idle: Idle, Job: Job, Transfer: Transfer, "": Transfer} {
+		if m := Resume(Bytes{1 << 40, 1 << 40}, was, 0); m.Activity(Bytes{1 << 40, 1 << 40}) != want {
+			t.Errorf("%q did not resume as %q", was, want)
+		}
+	}
+}
