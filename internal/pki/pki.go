@@ -11,6 +11,7 @@ import (
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
+	"crypto/rsa"
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
@@ -41,6 +42,8 @@ type Request struct {
 	// NotAfter defaults to a year from now, and NotBefore to an hour before
 	// the earlier of now and NotAfter.
 	NotBefore, NotAfter time.Time
+	// RSABits asks for an RSA key, as Receptor makes, in place of a quick P-256 one.
+	RSABits int
 }
 
 // NewCA makes an authority whose validity reaches ten years back and ahead.
@@ -53,7 +56,7 @@ func NewCA(name string) (*CA, error) {
 		IsCA:                  true,
 		BasicConstraintsValid: true,
 		KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
-	}, nil)
+	}, nil, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -83,7 +86,7 @@ func (ca *CA) Issue(request Request) (*Leaf, error) {
 	if err != nil {
 		return nil, err
 	}
-	cert, key, err := sign(template, ca)
+	cert, key, err := sign(template, ca, request.RSABits)
 	if err != nil {
 		return nil, err
 	}
@@ -132,8 +135,12 @@ func (r Request) template() (*x509.Certificate, error) {
 }
 
 // sign makes a key and its certificate, which a nil issuer leaves self-signed.
-func sign(template *x509.Certificate, issuer *CA) (*x509.Certificate, *ecdsa.PrivateKey, error) {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+func sign(template *x509.Certificate, issuer *CA, rsaBits int) (_ *x509.Certificate, key crypto.Signer, err error) {
+	if rsaBits > 0 {
+		key, err = rsa.GenerateKey(rand.Reader, rsaBits)
+	} else {
+		key, err = ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	}
 	if err != nil {
 		return nil, nil, fmt.Errorf("generate a key: %w", err)
 	}

@@ -33,17 +33,21 @@ type gateway struct {
 }
 
 // startGateway builds the binary if none is named.
-func startGateway(ctx context.Context, binary, steadyBackend, restartingBackend string) (*gateway, error) {
+func (s *soak) startGateway(ctx context.Context, group *cgroup) (*gateway, error) {
 	dir, err := os.MkdirTemp("", "soak")
 	if err != nil {
 		return nil, err
 	}
+	relay, err := relayRoute(s.ca, dir, s.relayed.Address())
 	g := &gateway{
 		dir: dir, control: control.Client{Socket: filepath.Join(dir, "control.sock")},
-		backend: steadyBackend,
-		routes:  "routes:\n" + route(steadyHost, steadyBackend) + route(restartingHost, restartingBackend),
+		backend: s.steady.Address(),
+		routes:  "routes:\n" + route(steadyHost, s.steady.Address()) + route(restartingHost, s.restarting.Address()) + relay,
 	}
-	if err := g.start(ctx, binary); err != nil {
+	if err == nil {
+		err = g.start(ctx, s.binary, group)
+	}
+	if err != nil {
 		g.close()
 		return nil, err
 	}
@@ -54,7 +58,7 @@ func route(host, backend string) string {
 	return fmt.Sprintf("  - {host: %s, backends: [%q]}\n", host, backend)
 }
 
-func (g *gateway) start(ctx context.Context, binary string) (err error) {
+func (g *gateway) start(ctx context.Context, binary string, group *cgroup) (err error) {
 	if binary == "" {
 		if binary, err = rig.Build(g.dir); err != nil {
 			return err
@@ -69,10 +73,14 @@ func (g *gateway) start(ctx context.Context, binary string) (err error) {
 	if err := g.writeConfig(g.routes); err != nil {
 		return err
 	}
-	g.first, err = process.Start(process.Command([]string{
+	argv := []string{
 		binary, "serve", "--config", g.configFile(), "--listen", g.address(),
 		"--metrics-listen", g.metrics.Address(), "--control-socket", g.control.Socket,
-	}, nil), g.logFile())
+	}
+	if group != nil {
+		argv = group.enter(argv)
+	}
+	g.first, err = process.Start(process.Command(argv, nil), g.logFile())
 	if err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@
 package soak
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -16,20 +17,24 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/meshgate/meshgate/bench/internal/rig"
+	"github.com/meshgate/meshgate/internal/config"
 )
 
 const (
 	minPeers, maxPeers = 10, 25_000 // above that, loopback runs out of source ports
+	maxRelayPeers      = 8000       // what a gateway queues
 	maxStreams         = 64
 	minDuration        = time.Second
 	maxDuration        = 7 * 24 * time.Hour
 )
 
 type options struct {
-	peers, streams int
-	duration       time.Duration
-	binary         string
-	json           bool
+	peers, streams, relayPeers int
+	memoryLimit                int64
+	cgroupParent               string
+	duration                   time.Duration
+	binary                     string
+	json                       bool
 }
 
 // Main runs the command and returns its exit code.
@@ -69,7 +74,13 @@ func parseOptions(args []string, help io.Writer) (o options, err error) {
 	flags.SortFlags = false
 	flags.IntVar(&o.peers, "peers", 8000, "idle peers that must live through the run")
 	flags.IntVar(&o.streams, "streams", 4, "checksummed bulk streams that must too")
+	flags.IntVar(&o.relayPeers, "relay-peers", 0, "relay peers that dial at once (default 1000, or half of --peers if that is less)")
 	flags.DurationVar(&o.duration, "duration", 20*time.Minute, "how long to keep disturbing the gateway")
+	flags.Func("memory-limit", "run the gateway in a memory cgroup of its own, of `SIZE` such as 512MiB", func(text string) (err error) {
+		o.memoryLimit, err = config.ParseMemory(text)
+		return err
+	})
+	flags.StringVar(&o.cgroupParent, "cgroup-parent", "", "make that cgroup inside `DIR` (default: this process's cgroup)")
 	flags.StringVar(&o.binary, "binary", "", "the meshgate `FILE` to test (default: build it)")
 	flags.BoolVar(&o.json, "json", false, "print the result as JSON")
 	flags.Usage = func() {
@@ -81,10 +92,13 @@ func parseOptions(args []string, help io.Writer) (o options, err error) {
 		err = fmt.Errorf("unexpected argument %q", flags.Arg(0))
 	case o.peers < minPeers || o.peers > maxPeers:
 		err = fmt.Errorf("--peers must be between %d and %d", minPeers, maxPeers)
+	case o.relayPeers < 0 || o.relayPeers > maxRelayPeers:
+		err = fmt.Errorf("--relay-peers must be between 1 and %d", maxRelayPeers)
 	case o.streams < 0 || o.streams > maxStreams:
 		err = fmt.Errorf("--streams must be between 0 and %d", maxStreams)
 	case o.duration < minDuration || o.duration > maxDuration:
 		err = fmt.Errorf("--duration must be between %v and %v", minDuration, maxDuration)
 	}
+	o.relayPeers = cmp.Or(o.relayPeers, min(1000, o.peers/2))
 	return o, err
 }

@@ -16,10 +16,11 @@ type report struct {
 	Streams int     `json:"streams"`
 	Seconds float64 `json:"seconds"`
 
-	Reloads         int `json:"reloads"`
-	BackendRestarts int `json:"backend_restarts"`
-	StalledReaders  int `json:"stalled_readers"`
-	SilentClients   int `json:"silent_clients"`
+	Reloads         int   `json:"reloads"`
+	BackendRestarts int   `json:"backend_restarts"`
+	StalledReaders  int   `json:"stalled_readers"`
+	SilentClients   int   `json:"silent_clients"`
+	LargeMessages   int64 `json:"large_relay_messages"`
 	// UpgradePauses has one entry for each upgrade, in milliseconds.
 	UpgradePauses []float64 `json:"upgrade_pauses_ms"`
 
@@ -35,8 +36,10 @@ type report struct {
 	Descriptors *trend   `json:"descriptors,omitempty"`
 	Costs       []cost   `json:"cost_per_connection"`
 	// CostVerdict is "level", "rising" or, for a small or short run, "not judged".
-	CostVerdict string `json:"cost_verdict"`
-	Storm       *storm `json:"redial_storm,omitempty"`
+	CostVerdict string      `json:"cost_verdict"`
+	Storm       *storm      `json:"redial_storm,omitempty"`
+	RelayStorm  *relayStorm `json:"relay_storm,omitempty"`
+	Cgroup      *memoryUse  `json:"cgroup,omitempty"`
 
 	// Failures is empty if the run passed.
 	Failures []string `json:"failures"`
@@ -60,11 +63,23 @@ type cost struct {
 }
 
 type storm struct {
+	Peers   int     `json:"peers"`
 	In      int64   `json:"peers_in"`
 	Seconds float64 `json:"seconds"`
 	// Retries counts the dials that failed, after which the peer dialled again.
 	Retries int64               `json:"retries"`
 	Dials   traffic.Percentiles `json:"dials"`
+}
+
+func (s storm) String() string {
+	return fmt.Sprintf("%d of %d in after %.1f s, with %d retries; dial p50 %.0f ms, p99 %.0f ms", s.In, s.Peers, s.Seconds, s.Retries, s.Dials.P50, s.Dials.P99)
+}
+
+type relayStorm struct {
+	storm
+	// The longest round trip of an open passthrough link and of /readyz meanwhile, in milliseconds.
+	LinkWait  float64 `json:"longest_link_wait_ms"`
+	ReadyWait float64 `json:"longest_readyz_wait_ms"`
 }
 
 func (r *report) add(counts traffic.Counts) {
@@ -103,8 +118,8 @@ func (r *report) writeText(w io.Writer) error {
 
 func (r *report) writeSummary(out io.Writer) {
 	fmt.Fprintf(out, "\nRun\t%d peers and %d streams, %.0f s in all\n", r.Peers, r.Streams, r.Seconds)
-	fmt.Fprintf(out, "Events\t%d reloads, %d upgrades, %d backend restarts, %d stalled readers, %d silent clients\n",
-		r.Reloads, len(r.UpgradePauses), r.BackendRestarts, r.StalledReaders, r.SilentClients)
+	fmt.Fprintf(out, "Events\t%d reloads, %d upgrades, %d backend restarts, %d stalled readers, %d silent clients, %d relay messages of 1 MiB\n",
+		r.Reloads, len(r.UpgradePauses), r.BackendRestarts, r.StalledReaders, r.SilentClients, r.LargeMessages)
 	fmt.Fprintf(out, "Connections\t%d lost, %d failed dials\n", r.Lost, r.FailedDials)
 	for _, kind := range slices.Sorted(maps.Keys(r.Errors)) {
 		fmt.Fprintf(out, "\t%d x %q\n", r.Errors[kind], kind)
@@ -120,8 +135,13 @@ func (r *report) writeSummary(out io.Writer) {
 		fmt.Fprintf(out, "Descriptors\t%s: %d to %d\n", r.Descriptors.Verdict, r.Descriptors.Early, r.Descriptors.Late)
 	}
 	fmt.Fprintf(out, "Cost per connection\t%s\n", r.CostVerdict)
-	if s := r.Storm; s != nil {
-		fmt.Fprintf(out, "Redial storm\t%d of %d in after %.1f s, with %d retries; dial p50 %.0f ms, p99 %.0f ms\n",
-			s.In, r.Peers, s.Seconds, s.Retries, s.Dials.P50, s.Dials.P99)
+	if s := r.RelayStorm; s != nil {
+		fmt.Fprintf(out, "Relay storm\t%v\n\tlongest wait of an open link %.0f ms, of /readyz %.0f ms\n", s.storm, s.LinkWait, s.ReadyWait)
+	}
+	if r.Storm != nil {
+		fmt.Fprintf(out, "Redial storm\t%v\n", *r.Storm)
+	}
+	if c := r.Cgroup; c != nil {
+		fmt.Fprintf(out, "Memory cgroup\tat most %.0f of %.0f MiB, socket buffers included; %d OOM kills\n", mebibytes(c.PeakBytes), mebibytes(c.LimitBytes), c.OOMKills)
 	}
 }

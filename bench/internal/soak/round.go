@@ -17,9 +17,9 @@ const (
 	minRounds       = 8
 	longestRound    = 30 * time.Second
 	reloadsPerRound = 3
-	stalledReaders  = 2
-	// longestStall is under the 45 s after which the gateway rightly gives up
-	// on a socket that makes no progress.
+	// downloadBytes is what a stalled reader takes first, enough for the kernel to grow its buffers.
+	downloadBytes = 4 << 20
+	// longestStall keeps a long round's readers from being stalled all the time.
 	longestStall = 30 * time.Second
 
 	// Probes time an upgrade's pause, to within their interval.
@@ -76,6 +76,12 @@ func (s *soak) disturb(ctx context.Context, hold time.Duration, upgrade bool) er
 	if err != nil {
 		return err
 	}
+	// An upgrade closes relay links, so they come before it. It also clears the heap that they grew.
+	if upgrade {
+		if err := s.sendLargeMessages(ctx); err != nil {
+			return err
+		}
+	}
 	err = s.restartBackend(ctx, func() error {
 		for range reloadsPerRound {
 			if err := s.gateway.reload(ctx); err != nil {
@@ -97,7 +103,7 @@ func (s *soak) disturb(ctx context.Context, hold time.Duration, upgrade bool) er
 	}
 	resume()
 	s.finish(stalled)
-	s.report.StalledReaders += stalledReaders
+	s.report.StalledReaders += s.stalledReaders()
 	s.report.SilentClients += len(silent)
 	if time.Since(upgraded) > proxy.DefaultTimeouts().Hello*3/2 {
 		return silent.checkDropped()
@@ -105,9 +111,12 @@ func (s *soak) disturb(ctx context.Context, hold time.Duration, upgrade bool) er
 	return nil
 }
 
+// stalledReaders is how many peers stop reading in a fast download.
+func (s *soak) stalledReaders() int { return max(2, min(30, s.peers/40)) }
+
 // stallReaders returns once the readers' writes have stopped getting through.
 func (s *soak) stallReaders(ctx context.Context, resume <-chan struct{}) (*traffic.Swarm, error) {
-	swarm, err := s.connect(ctx, steadyHost, traffic.Pattern{ReadAfter: resume}, stalledReaders)
+	swarm, err := s.connect(ctx, steadyHost, traffic.Pattern{ReadFirst: downloadBytes, ReadAfter: resume}, s.stalledReaders())
 	if err != nil {
 		return nil, err
 	}
@@ -115,7 +124,7 @@ func (s *soak) stallReaders(ctx context.Context, resume <-chan struct{}) (*traff
 	return swarm, await(ctx, "back-pressure to stop the stalled readers' writes", func() bool {
 		before := sent
 		sent = swarm.Counts().BytesSent
-		return sent > 0 && sent == before
+		return sent > int64(s.stalledReaders())*downloadBytes && sent == before
 	})
 }
 

@@ -15,6 +15,7 @@ import (
 const (
 	steadyHost     = "steady.soak.test"
 	restartingHost = "restarting.soak.test"
+	relayHost      = "relay.soak.test"
 
 	dialBatch            = 100
 	handshakeTurns       = 64
@@ -35,7 +36,7 @@ type soak struct {
 	ca      *pki.CA
 	gateway *gateway
 	// steady serves the peers that must live through the whole run.
-	steady, restarting *traffic.Backend
+	steady, restarting, relayed *traffic.Backend
 	// live holds every swarm whose figures are not yet in the report.
 	live map[*traffic.Swarm]bool
 	// restartingPeers are those of the route whose backend each round restarts.
@@ -72,7 +73,21 @@ func (s *soak) setUpAndRun(ctx context.Context) (err error) {
 		return err
 	}
 	defer func() { s.restarting.Close() }()
-	if s.gateway, err = startGateway(ctx, s.binary, s.steady.Address(), s.restarting.Address()); err != nil {
+	if s.relayed, err = s.startBackend("127.0.0.1:0"); err != nil {
+		return err
+	}
+	defer s.relayed.Close()
+	var group *cgroup
+	if s.memoryLimit > 0 {
+		if group, err = newCgroup(s.cgroupParent, s.memoryLimit); err != nil {
+			return err
+		}
+		defer func() {
+			use, closeErr := group.close()
+			s.report.Cgroup, err = &use, errors.Join(err, closeErr)
+		}()
+	}
+	if s.gateway, err = s.startGateway(ctx, group); err != nil {
 		return err
 	}
 	defer s.gateway.close()
@@ -95,7 +110,7 @@ func (s *soak) setUpAndRun(ctx context.Context) (err error) {
 // and also needs two descriptors for each connection.
 func (s *soak) checkRoom(ctx context.Context) error {
 	limit, err := s.gateway.sumMetric(ctx, "meshgate_connections_limit")
-	if needed := s.peers + s.streams + 2*s.extras() + stalledReaders + probes; err == nil && int(limit) < needed {
+	if needed := s.peers + s.streams + 2*s.extras() + s.stalledReaders() + max(s.relayPeers, s.largeSenders()) + probes; err == nil && int(limit) < needed {
 		err = fmt.Errorf("it needs %d connections and the descriptor limit allows %.0f; raise `ulimit -Hn` or lower --peers", needed, limit)
 	}
 	return err
@@ -114,6 +129,9 @@ func (s *soak) runPhases(ctx context.Context) (err error) {
 		return err
 	}
 	if err := s.runRounds(ctx); err != nil {
+		return err
+	}
+	if err := s.relayStorm(ctx); err != nil {
 		return err
 	}
 	s.finish(streams, s.restartingPeers, peers)
@@ -161,17 +179,24 @@ func (s *soak) redialStorm(ctx context.Context) error {
 		return err
 	}
 	s.say("%d peers redial at once", s.peers)
-	swarm := s.newSwarm(ctx, steadyHost, idle)
-	if err := swarm.Add(s.peers, 0); err != nil {
-		return err
-	}
+	result, err := s.storm(ctx, steadyHost, s.peers, func() {})
+	s.report.Storm = &result
+	return err
+}
+
+// storm dials all at once, and calls over as soon as all are in or it has given up.
+func (s *soak) storm(ctx context.Context, host string, peers int, over func()) (storm, error) {
+	swarm := s.newSwarm(ctx, host, idle)
+	err := swarm.Add(peers, 0)
 	start := time.Now()
-	err := awaitConnected(ctx, swarm)
+	for in := int64(0); err == nil && in < int64(peers); in = swarm.Counts().Connected {
+		err = await(ctx, "more peers to get in", func() bool { return swarm.Counts().Connected > in })
+	}
 	in, elapsed := swarm.Counts().Connected, time.Since(start)
+	over()
 	s.finish(swarm)
 	counts := swarm.Counts()
-	s.report.Storm = &storm{In: in, Seconds: elapsed.Seconds(), Retries: counts.FailedDials, Dials: counts.Dials}
-	return err
+	return storm{Peers: peers, In: in, Seconds: elapsed.Seconds(), Retries: counts.FailedDials, Dials: counts.Dials}, err
 }
 
 // extras is how many peers the restarting route has, and how many silent
@@ -179,7 +204,7 @@ func (s *soak) redialStorm(ctx context.Context) error {
 func (s *soak) extras() int { return max(4, min(200, s.peers/40)) }
 
 func (s *soak) startBackend(address string) (*traffic.Backend, error) {
-	identity, err := s.ca.Node(traffic.BackendNode, steadyHost, restartingHost)
+	identity, err := s.ca.Node(traffic.BackendNode, steadyHost, restartingHost, relayHost)
 	if err != nil {
 		return nil, err
 	}

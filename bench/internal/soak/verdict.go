@@ -63,6 +63,14 @@ func (r *report) judge() {
 	if r.Storm != nil {
 		refused -= r.Storm.Retries // There, it is enough that all get in.
 	}
+	if r.RelayStorm != nil {
+		refused -= r.RelayStorm.Retries
+	}
+	if c := r.Cgroup; c != nil {
+		r.failIf(c.OOMKills > 0, "the gateway was killed for lack of memory")
+		// Under v1 the kernel does not hold socket buffers to the limit.
+		r.failIf(c.PeakBytes > c.LimitBytes, "the gateway and its socket buffers outgrew the memory limit")
+	}
 	r.failIf(r.Lost > 0, fmt.Sprintf("%d connections were lost", r.Lost))
 	r.failIf(r.BytesLost != 0, fmt.Sprintf("%d bytes were lost", r.BytesLost))
 	r.failIf(refused > 0, fmt.Sprintf("%d dials failed", refused))

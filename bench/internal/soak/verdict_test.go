@@ -13,7 +13,8 @@ func healthyReport() *report {
 			{Peers: 800, Seconds: 20, CPUMicroseconds: 4, ResidentBytes: 3000},
 			{Peers: 8000, Seconds: 20, CPUMicroseconds: 4.5, ResidentBytes: 900},
 		},
-		FailedDials: 3, Storm: &storm{Retries: 3},
+		FailedDials: 5, Storm: &storm{Retries: 3}, RelayStorm: &relayStorm{storm: storm{Retries: 2}},
+		Cgroup: &memoryUse{LimitBytes: 512 << 20, PeakBytes: 400 << 20},
 	}
 	for i := range 40 {
 		r.Samples = append(r.Samples, sample{PID: min(i, 19), ResidentBytes: int64(30+i%4) << 20, Descriptors: 16400 + i%3*2})
@@ -50,6 +51,8 @@ func TestVerdicts(t *testing.T) {
 		{"a heap that had room for the few", "", func(r *report) { r.Costs[0].ResidentBytes = -100 }},
 		{"memory that grows with the square", "costs more", func(r *report) { r.Costs[0].ResidentBytes, r.Costs[1].ResidentBytes = 600, 6000 }},
 		{"a lost connection", "1 connections were lost", func(r *report) { r.Lost = 1 }},
+		{"an OOM kill", "killed for lack of memory", func(r *report) { r.Cgroup.OOMKills = 1 }},
+		{"socket buffers past the limit", "outgrew", func(r *report) { r.Cgroup.PeakBytes *= 2 }},
 		{"a lost byte", "1 bytes were lost", func(r *report) { r.BytesLost = 1 }},
 		{"a refusal outside the storm", "1 dials failed", func(r *report) { r.FailedDials++ }},
 		{"a memory leak", "memory is rising", eachSample(func(i int, s *sample) { s.ResidentBytes += int64(max(0, i-19)) << 20 })},

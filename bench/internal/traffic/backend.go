@@ -27,6 +27,7 @@ type Backend struct {
 	serving  sync.WaitGroup
 
 	links, bytes atomic.Int64
+	resume       atomic.Pointer[<-chan struct{}]
 }
 
 type socketKey struct{}
@@ -60,6 +61,9 @@ func (b *Backend) Links() int64 { return b.links.Load() }
 // Bytes counts the bytes echoed.
 func (b *Backend) Bytes() int64 { return b.bytes.Load() }
 
+// Stall makes the links that open from now on read nothing until resume closes.
+func (b *Backend) Stall(resume <-chan struct{}) { b.resume.Store(&resume) }
+
 // Close drops the listener and every link, as a hop's exit does.
 func (b *Backend) Close() {
 	_ = b.server.Close()
@@ -73,10 +77,13 @@ func (b *Backend) echo(ws *websocket.Conn) {
 	b.links.Add(1)
 	defer b.links.Add(-1)
 
-	ws.MaxPayloadBytes = receptor.MTU
+	ws.MaxPayloadBytes = MaxMessage
 	message, err := introduction(BackendNode)
 	if err != nil || websocket.Message.Send(ws, message) != nil {
 		return
+	}
+	if resume := b.resume.Load(); resume != nil {
+		<-*resume
 	}
 	for websocket.Message.Receive(ws, &message) == nil {
 		if !receptor.TypeData.Is(message) {

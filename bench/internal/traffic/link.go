@@ -1,10 +1,12 @@
 package traffic
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"net"
 	"time"
@@ -22,6 +24,8 @@ const (
 	dialTimeout = 40 * time.Second
 	// maxSilence is the silence after which Receptor drops a link.
 	maxSilence = 21 * time.Second
+	// MaxMessage is the largest message that a relay takes.
+	MaxMessage = 1 << 20
 	// streamWindow is the most messages that a stream keeps in flight.
 	streamWindow = 256
 )
@@ -47,6 +51,11 @@ type Pattern struct {
 	// ReadAfter, if set, makes a stalled reader: until the channel closes, the
 	// link reads nothing, and writes until every buffer on the path is full.
 	ReadAfter <-chan struct{}
+	// ReadFirst is how many bytes a stalled reader takes at full speed before it
+	// stalls, so that the buffers on the path have grown as for a download.
+	ReadFirst int
+	// Size, if set, is that of a stalled reader's messages, and Messages how many it sends before its last.
+	Size, Messages int
 }
 
 type link struct {
@@ -93,7 +102,7 @@ func handshake(socket net.Conn, target Target, identity *pki.Leaf) (*websocket.C
 	if err != nil {
 		return nil, err
 	}
-	ws.PayloadType, ws.MaxPayloadBytes = websocket.BinaryFrame, receptor.MTU
+	ws.PayloadType, ws.MaxPayloadBytes = websocket.BinaryFrame, MaxMessage
 	message, err := introduction(identity.NodeIDs[0])
 	if err != nil {
 		return nil, err
@@ -138,6 +147,9 @@ func (l *link) send(ctx context.Context, finish <-chan struct{}) {
 	}
 	var message []byte
 	for number, last := uint64(0), false; !last; number++ {
+		if limit := uint64(l.pattern.Messages); limit > 0 && number == limit {
+			due = due.Add(math.MaxInt64)
+		}
 		last = !sleep(ctx, finish, time.Until(due))
 		size, gap := l.pattern.next()
 		due = due.Add(gap)
@@ -162,7 +174,7 @@ func (p Pattern) next() (size int, gap time.Duration) {
 		return heartbeatSize, p.Heartbeat
 	}
 	if p.ReadAfter != nil {
-		return receptor.MTU, 0 // Small records would take seconds to fill the buffers.
+		return cmp.Or(p.Size, receptor.MTU), 0 // Small records would take seconds to fill the buffers.
 	}
 	size = streamSize()
 	if p.BytesPerSecond > 0 {
@@ -172,14 +184,14 @@ func (p Pattern) next() (size int, gap time.Duration) {
 }
 
 func (l *link) receive(ctx context.Context) error {
-	if l.pattern.ReadAfter != nil {
-		select {
-		case <-l.pattern.ReadAfter:
-		case <-ctx.Done():
-		}
-	}
 	var message []byte
-	for number := uint64(0); ; number++ {
+	for number, read := uint64(0), 0; ; number++ {
+		if read += len(message); l.pattern.ReadAfter != nil && read >= l.pattern.ReadFirst {
+			select {
+			case <-l.pattern.ReadAfter:
+			case <-ctx.Done():
+			}
+		}
 		_ = l.socket.SetReadDeadline(time.Now().Add(maxSilence))
 		if err := websocket.Message.Receive(l.ws, &message); err != nil {
 			return err

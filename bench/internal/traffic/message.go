@@ -32,7 +32,7 @@ var (
 	castagnoli = crc32.MakeTable(crc32.Castagnoli)
 	epoch      = time.Now()
 	filler     = func() []byte {
-		random := make([]byte, 64<<10)
+		random := make([]byte, MaxMessage+64<<10)
 		_, _ = rand.NewChaCha8([32]byte{}).Read(random)
 		return random
 	}()
