@@ -13,13 +13,17 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/meshgate/meshgate/internal/app"
 	"github.com/meshgate/meshgate/internal/config"
+	"github.com/meshgate/meshgate/internal/logging"
 )
 
 const (
 	exitSuccess = 0
 	exitFailure = 1
 	exitUsage   = 2
+	// exitRestart is EX_TEMPFAIL. The unit counts it as a success, and starts the service again.
+	exitRestart = 75
 
 	defaultCommand = "serve"
 )
@@ -62,8 +66,8 @@ func badUsage(err error) error { return usageError{err} }
 
 func main() {
 	err := dispatch(os.Args[1:])
-	if err != nil && !errors.Is(err, errReported) {
-		fmt.Fprintln(os.Stderr, "meshgate:", err)
+	if err != nil && !errors.Is(err, errReported) && !errors.Is(err, app.ErrRestart) {
+		logging.PrintError("meshgate: " + err.Error())
 	}
 	os.Exit(exitCode(err))
 }
@@ -74,6 +78,8 @@ func exitCode(err error) int {
 		return exitSuccess
 	case errors.As(err, new(usageError)):
 		return exitUsage
+	case errors.Is(err, app.ErrRestart):
+		return exitRestart
 	default:
 		return exitFailure
 	}

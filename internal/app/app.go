@@ -1,13 +1,15 @@
 // Package app wires the parts of a gateway together and runs its life cycle:
-// start, reload, upgrade and shutdown.
+// start, reload, upgrade, restart and shutdown.
 //
-// One goroutine does all four, so they never overlap.
+// One goroutine does them all, so they never overlap. While it waits for a drain
+// it still handles reloads, since a revocation must reach the links that are left.
 package app
 
 import (
 	"context"
 	"errors"
 	"log/slog"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -42,6 +44,9 @@ func (e ConfigError) Unwrap() error { return e.error }
 // log, which the old process is still writing and which must keep its format.
 var ErrLogged = errors.New("the cause is in the log")
 
+// ErrRestart is no failure: the process has ended in order to be started again.
+var ErrRestart = errors.New("the gateway is restarting")
+
 type gateway struct {
 	options Options
 	flags   *config.Flags
@@ -53,15 +58,15 @@ type gateway struct {
 	certs    *certs.Store
 	ready    atomic.Bool
 	requests chan func()
-	// serving ends when the process begins to shut down or has been replaced.
-	serving     context.Context
-	stopServing context.CancelFunc
-	replaced    atomic.Bool
-	closing     chan struct{}
-	background  sync.WaitGroup
+	// running ends as the process exits, and serving then or once it has been replaced.
+	running, serving         context.Context
+	stopRunning, stopServing context.CancelFunc
+	replaced                 atomic.Bool
+	background               sync.WaitGroup
 
 	// The rest belongs to the goroutine of run.
 	executable  string
+	inherited   *upgrade.Inheritance
 	sockets     *sockets.Set
 	settings    *config.Settings // without the cluster's routes
 	routeCount  int
@@ -83,12 +88,11 @@ func Run(options Options) error {
 		log:         options.Log.Logger,
 		requests:    make(chan func()),
 		fileChanged: make(chan struct{}, 1),
-		closing:     make(chan struct{}),
-		sockets:     &sockets.Set{},
 	}
 	g.signals = watchSignals()
 	defer g.signals.close()
-	g.serving, g.stopServing = context.WithCancel(context.Background())
+	g.running, g.stopRunning = context.WithCancel(context.Background())
+	g.serving, g.stopServing = context.WithCancel(g.running)
 
 	result := make(chan error, 1)
 	go func() { result <- g.run() }()
@@ -107,48 +111,78 @@ func Run(options Options) error {
 
 func (g *gateway) run() error {
 	defer g.close()
-	predecessor, err := upgrade.Inherit()
-	if err != nil {
-		return g.cannotTakeOver(err)
-	}
-	switch err := g.start(predecessor); {
+	switch err := g.start(); {
 	case errors.Is(err, errStopping):
-		return nil
-	case err != nil && predecessor != nil:
-		predecessor.Refuse(err)
-		return g.cannotTakeOver(err)
+		return g.signals.outcome()
+	case err != nil && g.inherited.Predecessor != nil:
+		g.inherited.Predecessor.Refuse(err)
+		fallthrough
+	case errors.Is(err, upgrade.ErrOffer):
+		g.log.Error("cannot take over from the old process", "error", err)
+		return ErrLogged
 	case err != nil:
 		return err
 	}
-	for g.successor == nil && g.signals.stop.Err() == nil {
-		g.handleEvent()
+	g.becomeChildOfSystemd()
+	for !g.ending() {
+		g.handleEvent(g.signals.stop.Done())
 	}
-	g.stopServing()
-	if g.successor != nil {
+	switch {
+	case g.successor != nil:
 		g.retire()
-	} else {
+	case g.signals.outcome() == nil || !g.restart():
 		g.shutDown()
 	}
-	return nil
+	g.log.Info("stopped", "pid", os.Getpid())
+	return g.signals.outcome()
 }
 
-func (g *gateway) cannotTakeOver(cause error) error {
-	g.log.Error("cannot take over from the old process", "error", cause)
-	return ErrLogged
-}
+// ending reports whether the process has been replaced or told to stop.
+func (g *gateway) ending() bool { return g.successor != nil || g.signals.stop.Err() != nil }
 
-func (g *gateway) handleEvent() {
+// handleEvent waits for one event, or returns false if done comes first. A process
+// that has been replaced passes on what was meant for the gateway.
+func (g *gateway) handleEvent(done <-chan struct{}) bool {
+	requests := g.requests
+	if g.successor != nil {
+		requests = nil // submit forwards them.
+	}
 	select {
-	case <-g.signals.stop.Done():
-	case <-g.signals.reload:
+	case <-done:
+		return false
+	case signal := <-g.signals.reload:
+		g.forward(signal)
 		_, _ = g.reload("signal") // Reloads and upgrades log their own outcome.
 	case <-g.fileChanged:
 		_, _ = g.reload("file")
-	case <-g.signals.upgrade:
-		_, _ = g.upgrade()
+	case signal := <-g.signals.upgrade:
+		if !g.forward(signal) {
+			_, _ = g.upgrade()
+		}
 	case routes := <-g.cluster.updates:
 		g.updateCluster(routes)
-	case request := <-g.requests:
+	case request := <-requests:
 		request()
 	}
+	return true
+}
+
+// await runs a long wait on another goroutine, and handles events meanwhile.
+func (g *gateway) await(wait func()) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		wait()
+	}()
+	for waiting := true; waiting; {
+		waiting = g.handleEvent(done)
+	}
+}
+
+// forward passes a signal to the successor, and reports whether there is one.
+func (g *gateway) forward(signal os.Signal) bool {
+	if g.successor != nil {
+		_ = g.successor.Signal(signal) // It may have been replaced in its turn.
+	}
+	return g.successor != nil
 }

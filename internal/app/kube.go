@@ -38,7 +38,7 @@ func (g *gateway) watchCluster() error {
 	updates := make(chan []config.ClusterRoute, 1)
 	g.cluster.updates = updates
 	g.background.Go(func() {
-		source.Run(g.serving, func(routes []config.ClusterRoute) {
+		source.Run(g.running, func(routes []config.ClusterRoute) {
 			select {
 			case <-updates:
 			default:
@@ -70,7 +70,7 @@ func (g *gateway) awaitCluster(timeout <-chan time.Time) error {
 func (g *gateway) updateCluster(routes []config.ClusterRoute) {
 	if err := g.applyCluster(routes); err != nil {
 		g.log.Error("the cluster's routes were refused; the last ones stay", "error", err)
-	} else if !g.ready.Load() {
+	} else if !g.ready.Load() && !g.ending() {
 		g.announceReady()
 	}
 }

@@ -15,7 +15,7 @@ import (
 const maxWarnings = 50
 
 func (g *gateway) reload(trigger string) (string, error) {
-	if g.ready.Load() {
+	if g.ready.Load() && !g.ending() {
 		g.notifyReloading()
 		defer g.notifyReady()
 	}
@@ -28,10 +28,9 @@ func (g *gateway) reload(trigger string) (string, error) {
 		g.log.Error("reload failed; the running configuration stays", "trigger", trigger, "error", err)
 		return "", fmt.Errorf("reload failed, and the running configuration stays: %w", err)
 	}
-	if err := g.tunnels.start(); err != nil {
-		g.log.Error("the tunnel did not start", "error", err)
+	if !g.ending() {
+		g.startListening()
 	}
-	g.announceListeners()
 	g.log.Info("reloaded", "trigger", trigger, "routes", g.routeCount)
 
 	lines := []string{fmt.Sprintf("reloaded: %s on %s", count(g.routeCount, "route"), count(len(g.proxy.Addrs()), "listener"))}
@@ -45,7 +44,13 @@ func (g *gateway) reload(trigger string) (string, error) {
 // once the proxy, the last part that can refuse, has taken its share.
 func (g *gateway) apply(settings *config.Settings) error {
 	defer g.forgetUnusedCertificates()
-	warnings := g.useActivatedSockets(settings)
+	var warnings []string
+	if g.settings != nil && g.ending() {
+		// The sockets are the next process's business now; the rules are still this one's.
+		settings.Proxy.Listeners, settings.Tunnel = g.settings.Proxy.Listeners, g.settings.Tunnel
+	} else {
+		warnings = g.useActivatedSockets(settings)
+	}
 	handlers, commitRelays, err := g.relays.prepare(settings.Relays)
 	if err != nil {
 		return ConfigError{err}

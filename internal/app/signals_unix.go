@@ -4,8 +4,11 @@ package app
 
 import (
 	"os"
-	"os/signal"
 	"syscall"
 )
 
-func notifyUpgrade(c chan<- os.Signal) { signal.Notify(c, syscall.SIGUSR2) }
+var (
+	upgradeSignal os.Signal = syscall.SIGUSR2
+	// restartSignal is the unit's RestartKillSignal, which tells a restart from a stop.
+	restartSignal os.Signal = syscall.SIGUSR1
+)

@@ -2,5 +2,5 @@ package app
 
 import "os"
 
-// Windows has no SIGUSR2.
-func notifyUpgrade(chan<- os.Signal) {}
+// Windows has no SIGUSR1 or SIGUSR2.
+var upgradeSignal, restartSignal os.Signal

@@ -8,7 +8,6 @@ import (
 	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/filewatch"
-	"github.com/meshgate/meshgate/internal/sockets"
 	"github.com/meshgate/meshgate/internal/upgrade"
 	"github.com/meshgate/meshgate/proxy"
 )
@@ -21,11 +20,14 @@ const portableEngine = "portable"
 
 var errStopping = errors.New("the gateway is shutting down")
 
-// start brings the gateway up. The predecessor is nil unless this is an upgrade.
-func (g *gateway) start(predecessor *upgrade.Predecessor) error {
-	if err := g.adoptSockets(predecessor); err != nil {
+// start brings the gateway up: by itself, in an upgrade, or after a restart.
+func (g *gateway) start() (err error) {
+	g.inherited, err = upgrade.Inherit(g.log)
+	g.sockets, g.executable = g.inherited.Sockets, g.inherited.Executable
+	if err != nil {
 		return err
 	}
+	predecessor := g.inherited.Predecessor
 	if g.flags.Config != "" {
 		g.watchFile()
 	}
@@ -40,10 +42,10 @@ func (g *gateway) start(predecessor *upgrade.Predecessor) error {
 	if err := g.assemble(); err != nil {
 		return err
 	}
-	if err := g.apply(settings); err != nil {
+	if err := g.bindAfterRestart(func() error { return g.apply(settings) }); err != nil {
 		return err
 	}
-	if err := g.bindAdmin(); err != nil {
+	if err := g.bindAfterRestart(g.bindAdmin); err != nil {
 		return err
 	}
 	g.sockets.CloseInherited()
@@ -56,41 +58,27 @@ func (g *gateway) start(predecessor *upgrade.Predecessor) error {
 	if err != nil {
 		return err
 	}
-	if err := g.tunnels.start(); err != nil {
-		g.log.Error("the tunnel did not start", "error", err)
-	}
+	g.startListening()
 	g.feedWatchdog()
-	g.announceListeners()
 	if g.routesLoaded() {
 		g.announceReady()
 	}
 	return nil
 }
 
-// adoptSockets takes the sockets that the process was started with.
-func (g *gateway) adoptSockets(predecessor *upgrade.Predecessor) (err error) {
-	var passed []sockets.Socket
-	if predecessor != nil {
-		g.executable, passed = predecessor.Executable, predecessor.Sockets
-	} else {
-		// Only an upgrade needs the path, and it reports a missing one.
-		g.executable, _ = upgrade.Executable()
-		if passed, err = sockets.FromSystemd(); err != nil {
-			return err
-		}
+// startListening starts a tunnel that is new, and logs the sockets that have changed.
+func (g *gateway) startListening() {
+	if err := g.tunnels.start(); err != nil {
+		g.log.Error("the tunnel did not start", "error", err)
 	}
-	set, err := sockets.Adopt(passed)
-	if err == nil {
-		g.sockets = set
-	}
-	return err
+	g.announceListeners()
 }
 
 // watchFile must come before the first read, so that no change is missed.
 func (g *gateway) watchFile() {
 	watcher := filewatch.New([]string{g.flags.Config}, g.log)
 	g.background.Go(func() {
-		err := watcher.Run(g.serving, func() {
+		err := watcher.Run(g.running, func() {
 			select {
 			case g.fileChanged <- struct{}{}:
 			default:
@@ -132,8 +120,7 @@ func (g *gateway) startAlone() error {
 	if err := g.awaitCluster(time.After(firstSyncWait)); err != nil {
 		return err
 	}
-	g.proxy.Start()
-	return nil
+	return g.inherited.TakeOver(g.options.Version, g.state(), g.proxy.Start)
 }
 
 func (g *gateway) takeOver(predecessor *upgrade.Predecessor) error {
@@ -141,16 +128,14 @@ func (g *gateway) takeOver(predecessor *upgrade.Predecessor) error {
 	if err := g.awaitCluster(nil); err != nil {
 		return err
 	}
-	taken, err := predecessor.TakeOver(g.options.Version, g.proxy, g.proxy.Start)
-	if err != nil {
+	if err := g.inherited.TakeOver(g.options.Version, g.state(), g.proxy.Start); err != nil {
 		return err
 	}
-	g.log.Info("took over from the old process", "connections", taken)
 	g.ready.Store(true)
 	g.serveAdmin()
-	// The old process names this one too, but it may have died.
-	g.notifyMainPID(os.Getpid())
 	predecessor.AwaitRelease()
+	// The old process has named this one already, unless it has died.
+	g.notifyMainPID(os.Getpid())
 	_ = g.updatePIDFile(os.Getpid()) // The old process tells whoever asked for the upgrade.
 	return nil
 }

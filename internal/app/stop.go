@@ -8,51 +8,58 @@ import (
 	"time"
 
 	"github.com/coreos/go-systemd/v22/daemon"
+
+	"github.com/meshgate/meshgate/internal/systemd"
 )
 
-// acceptPeriod lets a load balancer see /readyz fail before the port closes.
-const acceptPeriod = 2 * time.Second
+const (
+	// acceptPeriod lets a load balancer see /readyz fail before the port closes.
+	acceptPeriod = 2 * time.Second
+	pollInterval = 50 * time.Millisecond
+)
 
 func (g *gateway) shutDown() {
 	g.notify(daemon.SdNotifyStopping)
+	g.extendStopTimeout()
 	g.log.Info("shutting down; a second signal stops at once",
 		"connections", g.proxy.Stats().Admitted, "drain", g.settings.Proxy.Timeouts.Drain)
 	// Nothing can watch /readyz without the metrics listener, and someone who
 	// presses Ctrl-C is no load balancer.
-	if g.admin.web != nil && !errors.Is(context.Cause(g.signals.stop), errInterrupted) {
-		select {
-		case <-time.After(acceptPeriod):
-		case <-g.signals.abort.Done():
+	watched := g.admin.web != nil && !errors.Is(context.Cause(g.signals.stop), errInterrupted)
+	g.await(func() {
+		if watched {
+			select {
+			case <-time.After(acceptPeriod):
+			case <-g.signals.abort.Done():
+			}
 		}
-	}
-	g.drain(g.signals.abort)
+		g.drain(g.signals.abort)
+		g.awaitPredecessor(g.signals.abort)
+	})
 }
 
-// retire closes the connections that could not move. The signals that were
-// meant for the gateway go on to the process that is now the gateway.
+// retire drains the connections that could not move to the successor.
 func (g *gateway) retire() {
-	ctx := g.signals.stop
-	if ctx.Err() != nil { // It came too late to call the upgrade off.
-		_ = g.successor.Signal(syscall.SIGTERM) // It may have had its own.
+	ctx, late := g.signals.stop, g.signals.stop.Err() != nil
+	if late { // The signal came too late to call the upgrade off.
+		signal := os.Signal(syscall.SIGTERM)
+		if g.signals.outcome() != nil {
+			signal = restartSignal
+		}
+		g.forward(signal)
 		ctx = g.signals.abort
 	}
-	drained := make(chan struct{})
-	go func() {
-		defer close(drained)
+	g.await(func() {
 		g.drain(ctx)
-	}()
-	for {
-		var signal os.Signal
-		select {
-		case signal = <-g.signals.reload:
-		case signal = <-g.signals.upgrade:
-		case <-drained:
-			if len(g.signals.reload)+len(g.signals.upgrade) == 0 {
-				return
-			}
-			continue
+		g.awaitPredecessor(ctx)
+		g.successor.Close()
+		// A unit that is stopping keeps its main process, and kills the rest when that exits.
+		for late && systemd.Supervised() && ctx.Err() == nil && g.successor.Signal(syscall.Signal(0)) == nil {
+			time.Sleep(pollInterval)
 		}
-		_ = g.successor.Signal(signal) // It may have been replaced in its turn.
+	})
+	for len(g.signals.reload)+len(g.signals.upgrade) > 0 {
+		g.handleEvent(nil)
 	}
 }
 
@@ -60,13 +67,12 @@ func (g *gateway) drain(ctx context.Context) {
 	if err := g.proxy.Shutdown(ctx); err != nil && ctx.Err() == nil {
 		g.log.Warn("the drain did not end cleanly", "error", err)
 	}
-	g.log.Info("stopped", "pid", os.Getpid())
 }
 
 // close releases whatever start got as far as making.
 func (g *gateway) close() {
-	g.stopServing()
-	close(g.closing)
+	g.stopRunning()
+	g.inherited.Close()
 	if g.proxy != nil {
 		_ = g.proxy.Close() // There is no one left to tell.
 	}

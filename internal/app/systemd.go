@@ -7,10 +7,15 @@ import (
 	"time"
 
 	"github.com/coreos/go-systemd/v22/daemon"
+
+	"github.com/meshgate/meshgate/internal/systemd"
 )
 
 // loopTimeout is far above a busy loop's round, and below the chart's timeout for a probe.
 const loopTimeout = 3 * time.Second
+
+// stopMargin covers what a stop takes besides the drain.
+const stopMargin = 30 * time.Second
 
 var errLoopStuck = fmt.Errorf("an event loop has not answered for %s, so its links carry nothing", loopTimeout)
 
@@ -32,7 +37,39 @@ func (g *gateway) notifyReady() {
 	g.notify(fmt.Sprintf("%s\nSTATUS=Serving %s", daemon.SdNotifyReady, count(g.routeCount, "route")))
 }
 
-func (g *gateway) notifyMainPID(pid int) { g.notify(fmt.Sprintf("MAINPID=%d", pid)) }
+// notifyMainPID waits for systemd, so that any signal sent later goes to that process.
+func (g *gateway) notifyMainPID(pid int) {
+	if state := fmt.Sprintf("MAINPID=%d", pid); !systemd.InUnit() {
+		g.notify(state)
+	} else if err := systemd.Notify(state); err != nil {
+		g.log.Warn("systemd may not know of the new process", "error", err)
+	}
+}
+
+// extendStopTimeout keeps TimeoutStopSec from cutting a drain that was configured to be longer.
+func (g *gateway) extendStopTimeout() {
+	timeouts := g.settings.Proxy.Timeouts
+	g.notify(fmt.Sprintf("EXTEND_TIMEOUT_USEC=%d", (timeouts.Drain + stopMargin).Microseconds()))
+}
+
+// awaitPredecessor waits for the process that this one replaced to finish its
+// drain, because systemd kills the rest of a unit when its main process exits.
+func (g *gateway) awaitPredecessor(ctx context.Context) {
+	if old := g.inherited.Predecessor; old != nil && systemd.Supervised() {
+		select {
+		case <-old.Drained():
+		case <-ctx.Done():
+		}
+	}
+}
+
+// becomeChildOfSystemd upgrades once more after an upgrade from the first release,
+// which starts the new process as its own child; see [upgrade.Plan.Detach].
+func (g *gateway) becomeChildOfSystemd() {
+	if old := g.inherited.Predecessor; old != nil && !old.Detached() && systemd.InUnit() {
+		_, _ = g.upgrade() // It logs its own outcome.
+	}
+}
 
 func (g *gateway) notifyReloading() {
 	g.notify(daemon.SdNotifyReloading + "\n" + daemon.SdNotifyMonotonicUsec())
@@ -63,7 +100,7 @@ func (g *gateway) feedWatchdog() {
 			}
 			select {
 			case <-ticker.C:
-			case <-g.closing:
+			case <-g.running.Done():
 				return
 			}
 		}

@@ -28,6 +28,9 @@ type change struct{ commit, abandon func() }
 
 func (g *gateway) prepareTunnel(next *config.Tunnel) (change, error) {
 	t, nothing := &g.tunnels, func() {}
+	if g.settings != nil && g.ending() {
+		return change{commit: nothing, abandon: nothing}, nil
+	}
 	if next == nil {
 		return change{commit: t.close, abandon: nothing}, nil
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/meshgate/meshgate/internal/sockets"
+	"github.com/meshgate/meshgate/internal/systemd"
 	"github.com/meshgate/meshgate/internal/upgrade"
 )
 
@@ -63,6 +64,8 @@ func (g *gateway) upgradePossible() error {
 	switch err := upgrade.Possible(); {
 	case err != nil:
 		return err
+	case g.ending():
+		return errStopping
 	case g.flags.Engine == portableEngine:
 		return errors.New("the portable engine cannot hand connections over; restart meshgate instead")
 	case g.executable == "":
@@ -77,7 +80,7 @@ func (g *gateway) handOver() (*upgrade.Successor, upgrade.Outcome, error) {
 	if err != nil {
 		return nil, upgrade.Outcome{}, err
 	}
-	outcome, err := successor.HandOver(g.signals.stop, g.proxy)
+	outcome, err := successor.HandOver(g.signals.stop)
 	return successor, outcome, err
 }
 
@@ -85,19 +88,17 @@ func (g *gateway) startSuccessor() (*upgrade.Successor, error) {
 	if err := g.upgradePossible(); err != nil {
 		return nil, err
 	}
-	// The engine keeps its listeners to itself, so the registry gets duplicates.
-	files, err := g.proxy.ListenerFiles()
+	listening, release, err := g.listeningSockets()
+	defer release()
 	if err != nil {
 		return nil, err
-	}
-	for address, file := range files {
-		defer file.Close()
-		g.sockets.Add(sockets.Proxy, address, file)
 	}
 	plan := upgrade.Plan{
 		Executable:    g.executable,
 		Args:          os.Args[1:],
-		Sockets:       g.sockets.All(),
+		Sockets:       listening,
+		State:         g.state(),
+		Detach:        systemd.Supervised(),
 		ReadyTimeout:  readyTimeout,
 		FreezeTimeout: freezeTimeout,
 	}
@@ -105,4 +106,23 @@ func (g *gateway) startSuccessor() (*upgrade.Successor, error) {
 		plan.ReadyTimeout = clusterReadyTimeout
 	}
 	return upgrade.Start(plan)
+}
+
+// state is what moves to the next process, in an upgrade and in a restart.
+func (g *gateway) state() upgrade.State {
+	return upgrade.State{Connections: g.proxy}
+}
+
+// listeningSockets returns what the next process must be given, valid until release.
+func (g *gateway) listeningSockets() (listening []sockets.Socket, release func(), err error) {
+	// The engine keeps its listeners to itself, so the registry gets duplicates.
+	files, err := g.proxy.ListenerFiles()
+	for address, file := range files {
+		g.sockets.Add(sockets.Proxy, address, file)
+	}
+	return g.sockets.All(), func() {
+		for _, file := range files {
+			file.Close()
+		}
+	}, err
 }

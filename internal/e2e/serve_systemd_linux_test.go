@@ -23,6 +23,9 @@ type serveManager struct {
 
 	mu    sync.Mutex
 	heard []string // "PID KEY=value"
+	// stored is the descriptor store, which keeps nothing unless it has room.
+	stored []*os.File
+	room   int
 }
 
 func serveStartManager(t *testing.T) *serveManager {
@@ -45,6 +48,14 @@ func serveStartManager(t *testing.T) *serveManager {
 			messages, _ := syscall.ParseSocketControlMessage(control[:controlSize])
 			sender, _ := syscall.ParseUnixCredentials(&messages[0])
 			m.mu.Lock()
+			for _, message := range messages[1:] {
+				fds, _ := syscall.ParseUnixRights(&message)
+				if file := os.NewFile(uintptr(fds[0]), "stored"); strings.HasPrefix(string(data[:n]), "FDSTORE=1") && len(m.stored) < m.room {
+					m.stored = append(m.stored, file)
+				} else {
+					file.Close()
+				}
+			}
 			for line := range strings.SplitSeq(string(data[:n]), "\n") {
 				m.heard = append(m.heard, fmt.Sprintf("%d %s", sender.Pid, line))
 			}

@@ -44,6 +44,8 @@ type Spool struct {
 	// ReadSockets has yet to return.
 	reading int
 	next    *batch
+	// handled counts the batches that were written or returned, and not yet kept.
+	handled int
 }
 
 type batch struct {
@@ -86,6 +88,7 @@ func (s *Spool) WriteSockets(data []byte, sockets []int) error {
 			b.restoreLinger()
 			return err
 		}
+		s.handled++
 	}
 	_, err := s.Write(data)
 	return err
@@ -123,13 +126,17 @@ func (s *Spool) ReadSockets(data []byte) (sockets []int, err error) {
 		return nil, errors.New("the spool's descriptors and bytes are out of step")
 	default:
 		sockets, s.next = s.next.sockets, nil
+		s.handled++
 	}
 	_, err = io.ReadFull(s, data)
 	return sockets, err
 }
 
-// CloseSocket implements [Stream].
-func (*Spool) CloseSocket(fd int) { unix.Close(fd) }
+// CloseSocket implements [Stream]. A connection is reset, even after [Spool.Keep].
+func (*Spool) CloseSocket(fd int) {
+	resetOnClose(fd)
+	unix.Close(fd)
+}
 
 // Pack ends the writing, and calls give with the one descriptor that holds it
 // all. It fails unless someone still has a copy of that when give returns.
@@ -181,11 +188,11 @@ func Unpack(packed int) (*Spool, error) {
 	return s, nil
 }
 
-// Keep empties the spool, and has its connections close in the ordinary way
-// again. Call it once this process has them for good.
+// Keep takes the descriptors written or read so far out of the spool, and has them
+// close in the ordinary way again. Call it once this process has them for good.
 func (s *Spool) Keep() {
 	for _, queue := range s.queues {
-		for {
+		for ; s.handled > 0; s.handled-- {
 			b, _ := receiveBatch(queue, 0) // The rest then end in a reset, which loses nothing until they do.
 			if b == nil {
 				break

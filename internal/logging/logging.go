@@ -32,7 +32,7 @@ type Log struct {
 // package. The process outlives the reader of its log.
 func Stderr(format, level string) (*Log, error) {
 	signal.Ignore(syscall.SIGPIPE)
-	log, err := New(os.Stderr, format, level)
+	log, err := newLog(os.Stderr, format, level, toJournal())
 	if err == nil {
 		slog.SetDefault(log.Logger)
 	}
@@ -41,7 +41,9 @@ func Stderr(format, level string) (*Log, error) {
 
 // New logs to out. The format is text or json, and the level is debug, info,
 // warn or error; empty means text and info.
-func New(out io.Writer, format, level string) (*Log, error) {
+func New(out io.Writer, format, level string) (*Log, error) { return newLog(out, format, level, false) }
+
+func newLog(out io.Writer, format, level string, priorities bool) (*Log, error) {
 	threshold, err := parseLevel(level)
 	if err != nil {
 		return nil, err
@@ -56,6 +58,9 @@ func New(out io.Writer, format, level string) (*Log, error) {
 		logger = func(w io.Writer) *slog.Logger { return slog.New(slog.NewJSONHandler(w, options)) }
 	default:
 		return nil, fmt.Errorf("--log-format %.100q: use text or json", format)
+	}
+	if plain := logger; priorities {
+		logger = func(w io.Writer) *slog.Logger { return plain(priorityWriter{w}) }
 	}
 	q := newQueue(out, queueLimit, func(w io.Writer, dropped uint64) {
 		logger(w).Error("log lines were dropped because the log's reader did not keep up", "dropped", dropped)

@@ -9,19 +9,22 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// FromSystemd returns the sockets of socket activation, and removes its
-// variables from the environment.
-func FromSystemd() ([]Socket, error) {
-	var activated []Socket
+// FromSystemd returns the sockets of socket activation and the descriptors called
+// [StoreName], and removes systemd's variables from the environment.
+func FromSystemd() (activated []Socket, stored []int, err error) {
 	for _, file := range activation.Files(true) {
 		fd, err := unix.FcntlInt(file.Fd(), unix.F_DUPFD_CLOEXEC, 0)
 		file.Close()
 		if err != nil {
-			return nil, os.NewSyscallError("socket activation: dup", err)
+			return nil, nil, os.NewSyscallError("socket activation: dup", err)
 		}
-		activated = append(activated, Socket{Role: Activated, FD: fd})
+		if file.Name() == StoreName {
+			stored = append(stored, fd)
+		} else {
+			activated = append(activated, Socket{Role: Activated, FD: fd})
+		}
 	}
-	return activated, nil
+	return activated, stored, nil
 }
 
 func inspect(socket Socket) (held, error) {

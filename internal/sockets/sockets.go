@@ -30,6 +30,9 @@ const (
 	Activated Role = "activated"
 )
 
+// StoreName is the name, in systemd's descriptor store, of what a restart keeps. The units use it too.
+const StoreName = "meshgate-state"
+
 // Socket is one open descriptor.
 type Socket struct {
 	Role Role `json:"role"`
@@ -76,19 +79,18 @@ func (s *Set) All() (all []Socket) {
 }
 
 // Adopt takes ownership of the descriptors.
-func Adopt(passed []Socket) (*Set, error) {
-	set := &Set{}
+func (s *Set) Adopt(passed []Socket) error {
 	for _, socket := range passed {
 		h, err := inspect(socket)
 		if err != nil {
-			return nil, fmt.Errorf("%s socket at descriptor %d: %w", socket.Role, socket.FD, err)
+			return fmt.Errorf("%s socket at descriptor %d: %w", socket.Role, socket.FD, err)
 		}
 		if h.Role == Activated {
 			h.Address = h.bound.String()
 		}
-		set.held = append(set.held, h)
+		s.held = append(s.held, h)
 	}
-	return set, nil
+	return nil
 }
 
 // Listener returns the stream socket for address, or nil if there is none.

@@ -74,7 +74,8 @@ func TestOnlyActivatedSocketsOutliveTheStart(t *testing.T) {
 	activated, inherited := listen(), listen()
 	datagrams := must.Get(net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)}))
 	address, udpAddress := activated.Addr().String(), datagrams.LocalAddr().String()
-	set := must.Get(Adopt([]Socket{pass(Activated, "", activated), pass(Activated, "", datagrams), pass(Proxy, "127.0.0.1:0", inherited)}))
+	var set Set
+	must.Succeed(t, set.Adopt([]Socket{pass(Activated, "", activated), pass(Activated, "", datagrams), pass(Proxy, "127.0.0.1:0", inherited)}))
 	defer set.Close()
 
 	if must.Get(set.Listener(Metrics, "127.0.0.1:0")) != nil {
@@ -104,7 +105,7 @@ func TestAConnectedSocketIsRefused(t *testing.T) {
 	defer listener.Close()
 	socket := pass(Activated, "", must.Get(net.DialTCP("tcp", nil, listener.Addr().(*net.TCPAddr))))
 	defer release(socket)
-	if _, err := Adopt([]Socket{socket}); err == nil || !strings.Contains(err.Error(), "Accept=no") {
+	if err := new(Set).Adopt([]Socket{socket}); err == nil || !strings.Contains(err.Error(), "Accept=no") {
 		t.Errorf("got %v", err)
 	}
 }

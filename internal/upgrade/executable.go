@@ -6,10 +6,10 @@ import (
 	"path/filepath"
 )
 
-// Executable returns the path by which this process was started. Symbolic
+// executable returns the path by which this process was started. Symbolic
 // links stay unresolved, so that swapping one installs a new release. Call it
 // at start, while the file is still the one that runs.
-func Executable() (string, error) {
+func executable() (string, error) {
 	running, err := os.Executable()
 	if err != nil {
 		return "", err

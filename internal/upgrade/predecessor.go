@@ -2,11 +2,12 @@ package upgrade
 
 import (
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/sockets"
+	"github.com/meshgate/meshgate/internal/fdstream"
 )
 
 // releaseTimeout keeps an old process that hangs from holding up the tunnels.
@@ -14,55 +15,43 @@ const releaseTimeout = 10 * time.Second
 
 // Predecessor is the old process, as the new one sees it.
 type Predecessor struct {
-	// Executable is the path to start for the next upgrade.
-	Executable string
-	// Sockets belong to the caller.
-	Sockets []sockets.Socket
-
-	channel      *net.UnixConn
-	processGroup int
+	offer   message
+	channel *net.UnixConn
+	drained chan struct{}
 }
 
-// Inherit returns the process that this one was started to replace, or nil.
-func Inherit() (*Predecessor, error) {
-	channel, err := inheritedChannel()
-	if channel == nil {
+func readOffer(channel *net.UnixConn) (p *Predecessor, err error) {
+	p = &Predecessor{channel: channel, drained: make(chan struct{})}
+	if p.offer, err = receive(channel, stepOffer); err != nil {
+		p.Refuse(err)
 		return nil, err
 	}
-	return readOffer(channel)
-}
-
-func readOffer(channel *net.UnixConn) (*Predecessor, error) {
-	p := &Predecessor{channel: channel}
-	offer, err := receive(channel, stepOffer)
-	if err != nil {
-		p.Refuse(err)
-		return nil, fmt.Errorf("reading the offer: %w", err)
-	}
-	p.Executable, p.Sockets, p.processGroup = offer.Executable, offer.Sockets, offer.ProcessGroup
 	return p, nil
 }
 
-// Refuse tells the old process why this one cannot take over. It does nothing
-// once [Predecessor.AwaitRelease] has returned.
+// Detached is [Plan.Detach]. The first release never sets it.
+func (p *Predecessor) Detached() bool { return p.offer.Detached }
+
+// Refuse tells the old process why this one cannot take over.
 func (p *Predecessor) Refuse(reason error) {
 	_ = send(p.channel, failure(reason)) // The old process also notices an exit.
 	p.channel.Close()
 }
 
-// TakeOver receives the connections and calls start once they belong to this
-// process. It sets no deadline, because the old process keeps the time.
-func (p *Predecessor) TakeOver(version string, connections Connections, start func()) (int, error) {
-	ready := message{Step: stepReady, Protocol: protocolVersion, PID: os.Getpid(), Version: version}
+// takeOver sets no deadline, because the old process keeps the time.
+func (p *Predecessor) takeOver(version string, state State, start func()) (int, error) {
+	ready := message{Step: stepReady, Protocol: protocolVersion, PID: os.Getpid(), Version: version, Parts: state.known(p.offer.Parts)}
 	if err := send(p.channel, ready); err != nil {
 		return 0, fmt.Errorf("the old process went away: %w", err)
 	}
-	taken, err := connections.TakeOver(p.channel, p.awaitCommit)
+	taken, parts, err := state.load(fdstream.Over(p.channel), ready.Parts, p.awaitCommit)
 	if err != nil {
-		return 0, fmt.Errorf("taking over the connections: %w", err)
+		parts.done(false)
+		return 0, err
 	}
 	start()
-	joinGroup(p.processGroup)
+	parts.done(true)
+	joinGroup(p.offer.ProcessGroup)
 	_ = send(p.channel, message{Step: stepServing}) // Only a dead process would not hear it.
 	return taken, nil
 }
@@ -82,5 +71,13 @@ func (p *Predecessor) awaitCommit() error {
 func (p *Predecessor) AwaitRelease() {
 	_ = p.channel.SetDeadline(time.Now().Add(releaseTimeout))
 	_, _ = receive(p.channel, stepReleased) // If it died or hangs, it does not use them either.
-	p.channel.Close()
+	_ = p.channel.SetDeadline(time.Time{})
+	go func() {
+		defer close(p.drained)
+		defer p.channel.Close()
+		_, _ = io.Copy(io.Discard, p.channel) // An error ends the wait as well.
+	}()
 }
+
+// Drained is closed, after [Predecessor.AwaitRelease], once the old process has no links left.
+func (p *Predecessor) Drained() <-chan struct{} { return p.drained }

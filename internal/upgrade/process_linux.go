@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // Possible says why this process cannot be replaced, or returns nil.
@@ -40,13 +42,23 @@ func (s *Successor) spawn() error {
 		return err
 	}
 	s.offer = message{Step: stepOffer, Protocol: protocolVersion, Executable: s.plan.Executable, ProcessGroup: syscall.Getpgrp()}
+	s.offer.Parts, s.offer.Detached = s.plan.State.names(), s.plan.Detach
+	argv := append([]string{s.plan.Executable}, s.plan.Args...)
+	if s.plan.Detach {
+		if err := unix.Access(s.plan.Executable, unix.X_OK); err != nil {
+			s.channel.Close()
+			return err
+		}
+		// Until it is killed, after the commit, the shell passes on how the new process ended.
+		argv = append([]string{"/bin/sh", "-c", `"$0" "$@"; exit`}, argv...)
+	}
 	files := []uintptr{0, 1, 2, channelFD: uintptr(pair[1])}
 	for _, socket := range s.plan.Sockets {
 		files = append(files, uintptr(socket.FD))
 		socket.FD = len(files) - 1
 		s.offer.Sockets = append(s.offer.Sockets, socket)
 	}
-	pid, err := syscall.ForkExec(s.plan.Executable, append([]string{s.plan.Executable}, s.plan.Args...), &syscall.ProcAttr{
+	pid, err := syscall.ForkExec(argv[0], argv, &syscall.ProcAttr{
 		Env:   append(os.Environ(), channelVariable+"="+strconv.Itoa(channelFD)),
 		Files: files,
 		// In a group of its own, it can be killed with whatever it has started.

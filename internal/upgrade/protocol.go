@@ -1,4 +1,8 @@
-// Package upgrade replaces the running process with the binary on disk.
+// Package upgrade moves a process's sockets and [State] to the next process:
+// directly in an upgrade, and through systemd's descriptor store in a restart.
+// [Start] and [Store] are the two ways out, and [Inherit] is the one way in.
+//
+// # An upgrade
 //
 // The old process starts the new one with its sockets as inherited
 // descriptors, and they talk over a channel, which is a Unix socket pair:
@@ -6,12 +10,14 @@
 //	old                          new
 //	offer    (the sockets)   ->  loads its configuration
 //	                         <-  ready, or failed
-//	freezes; the connections ->  prepares them, without touching a socket
+//	freezes; the state       ->  prepares it, without touching a socket
 //	                         <-  ack, or failed
 //	commit                   ->  starts moving bytes
 //	                         <-  serving
 //	closes its tunnels
 //	released                 ->  starts reading the UDP socket
+//	drains what could not move
+//	closes the channel       ->  knows that no old process has links
 //
 // The guarantees:
 //
@@ -20,6 +26,15 @@
 //     it keeps the channel open until then. So when the new process sees the channel
 //     close, the old one is dead, and it carries on if it has the whole state.
 //   - Later releases speak this version. They may add fields, which are ignored here.
+//
+// # A restart
+//
+// The old process writes the offer, its sockets and the state to a spool, gives
+// that to systemd, and exits. Nothing answers, so the guarantees differ:
+//
+//   - Unless systemd has kept the spool, the old process thaws with nothing lost.
+//   - The spool can be read once, so no stream resumes from a stale state.
+//   - A link that the new process does not take over is reset, never closed cleanly.
 package upgrade
 
 import (
@@ -27,7 +42,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"net"
 	"strings"
 
 	"github.com/meshgate/meshgate/internal/sockets"
@@ -50,6 +64,7 @@ type step string
 const (
 	stepOffer    step = "offer"
 	stepReady    step = "ready"
+	stepPart     step = "part"
 	stepAck      step = "ack"
 	stepCommit   step = "commit"
 	stepServing  step = "serving"
@@ -64,7 +79,11 @@ type message struct {
 	// In offer and ready.
 	Protocol int `json:"protocol,omitempty"`
 
-	// In offer.
+	// Parts are those that the old process has, and in ready those that it is to send.
+	Parts []string `json:"parts,omitempty"`
+
+	// In offer. Detached promises that the new process is left as systemd's child.
+	Detached     bool             `json:"detached,omitempty"`
 	Executable   string           `json:"executable,omitempty"`
 	ProcessGroup int              `json:"process_group,omitempty"`
 	Sockets      []sockets.Socket `json:"sockets,omitempty"`
@@ -73,14 +92,13 @@ type message struct {
 	PID     int    `json:"pid,omitempty"`
 	Version string `json:"version,omitempty"`
 
+	// In part, which the blob and then the descriptors follow.
+	Name        string `json:"name,omitempty"`
+	Size        int64  `json:"size,omitempty"`
+	Descriptors int    `json:"descriptors,omitempty"`
+
 	// In failed.
 	Error string `json:"error,omitempty"`
-}
-
-// Connections is the part of the proxy that moves between processes.
-type Connections interface {
-	HandOff(channel *net.UnixConn, commit func() error) (int, error)
-	TakeOver(channel *net.UnixConn, commit func() error) (int, error)
 }
 
 // refusal is the other process's own account of why it cannot go on.

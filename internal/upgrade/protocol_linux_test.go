@@ -16,6 +16,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/meshgate/meshgate/internal/fdstream"
 	"github.com/meshgate/meshgate/internal/sockets"
 )
 
@@ -101,7 +102,7 @@ type fakeProxy struct {
 	thawedBesideNew bool
 }
 
-func (p *fakeProxy) HandOff(channel *net.UnixConn, commit func() error) (int, error) {
+func (p *fakeProxy) Save(channel fdstream.Stream, commit func() error) (int, error) {
 	if _, err := io.WriteString(channel, state); err != nil {
 		return 0, err
 	}
@@ -110,20 +111,20 @@ func (p *fakeProxy) HandOff(channel *net.UnixConn, commit func() error) (int, er
 	return 5, err
 }
 
-func (*fakeProxy) TakeOver(channel *net.UnixConn, commit func() error) (int, error) {
+func (*fakeProxy) Load(channel fdstream.Stream, commit func() error) (int, error) {
 	if err := expect(channel, state); err != nil {
 		return 0, err
 	}
 	return 5, commit()
 }
 
-func startSuccessor(t *testing.T, part string) *Successor {
+func startSuccessor(t *testing.T, part string, proxy *fakeProxy) *Successor {
 	t.Helper()
 	self, err := os.Executable()
 	if err != nil {
 		t.Fatal(err)
 	}
-	plan := Plan{Executable: self, Args: []string{part}, ReadyTimeout: time.Minute, FreezeTimeout: time.Minute}
+	plan := Plan{Executable: self, Args: []string{part}, State: State{Connections: proxy}, ReadyTimeout: time.Minute, FreezeTimeout: time.Minute}
 	if part == "hang before ready" {
 		plan.ReadyTimeout = 100 * time.Millisecond
 	} else if strings.HasPrefix(part, "hang") {
@@ -142,12 +143,13 @@ func startSuccessor(t *testing.T, part string) *Successor {
 
 func TestOldProcessSpeaksVersion1(t *testing.T) {
 	t.Parallel()
-	successor := startSuccessor(t, "succeed")
-	outcome, err := successor.HandOver(t.Context(), &fakeProxy{})
+	successor := startSuccessor(t, "succeed", &fakeProxy{})
+	outcome, err := successor.HandOver(t.Context())
 	if err != nil {
 		t.Fatal(err)
 	}
 	successor.Release()
+	successor.Close()
 	<-successor.exited
 	if outcome.Moved != 5 || outcome.Pause <= 0 || successor.Version != "1.2.3" || successor.PID != successor.state.Pid() || !successor.state.Success() {
 		t.Errorf("got %+v from version %q, process %d, %s", outcome, successor.Version, successor.PID, successor.state)
@@ -168,9 +170,10 @@ func TestAFailedSuccessorIsReapedBeforeTheThaw(t *testing.T) {
 	} {
 		t.Run(part, func(t *testing.T) {
 			t.Parallel()
-			successor := startSuccessor(t, part)
-			proxy := &fakeProxy{pid: successor.process.Pid}
-			_, err := successor.HandOver(t.Context(), proxy)
+			proxy := &fakeProxy{}
+			successor := startSuccessor(t, part, proxy)
+			proxy.pid = successor.process.Pid
+			_, err := successor.HandOver(t.Context())
 			if err == nil || !strings.Contains(err.Error(), want) {
 				t.Errorf("got %v, want %q", err, want)
 			}
@@ -210,7 +213,7 @@ func TestNewProcessSpeaksVersion1(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			old, predecessor, err := meet(t, fmt.Sprintf(wireOffer, "/usr/bin/meshgate", 0))
-			if err != nil || predecessor.Executable != "/usr/bin/meshgate" || !slices.Equal(predecessor.Sockets, offered) {
+			if err != nil || predecessor.offer.Executable != "/usr/bin/meshgate" || !slices.Equal(predecessor.offer.Sockets, offered) {
 				t.Fatalf("got %+v, %v", predecessor, err)
 			}
 			fmt.Fprint(old, c.hears)
@@ -218,7 +221,7 @@ func TestNewProcessSpeaksVersion1(t *testing.T) {
 				t.Fatal(err)
 			}
 			started := false
-			_, err = predecessor.TakeOver("1.2.3", &fakeProxy{}, func() { started = true })
+			_, err = predecessor.takeOver("1.2.3", State{Connections: &fakeProxy{}}, func() { started = true })
 			if started != c.starts || (err == nil) != c.starts {
 				t.Fatalf("started: %t, error: %v", started, err)
 			}

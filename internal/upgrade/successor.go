@@ -7,9 +7,11 @@ import (
 	"io"
 	"net"
 	"os"
+	"sync/atomic"
 	"syscall"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/fdstream"
 	"github.com/meshgate/meshgate/internal/sockets"
 )
 
@@ -19,6 +21,10 @@ type Plan struct {
 	Args       []string
 	// Sockets need stay open only until [Start] returns.
 	Sockets []sockets.Socket
+	State   State
+	// Detach leaves the new process as systemd's child, and not this one's. systemd
+	// neither waits for another's child in a stop nor notices its crash.
+	Detach bool
 	// ReadyTimeout bounds the new process's start-up, while traffic still flows.
 	ReadyTimeout time.Duration
 	// FreezeTimeout bounds the transfer, while traffic waits.
@@ -34,9 +40,12 @@ type Successor struct {
 	plan    Plan
 	offer   message
 	channel *net.UnixConn
-	process *os.Process
-	exited  chan struct{}
-	state   *os.ProcessState // set once exited is closed
+	parts   []string
+	// process is this one's child. With Detach it is a shell, and main is the new process.
+	process, main *os.Process
+	committed     atomic.Bool
+	exited        chan struct{}
+	state         *os.ProcessState // set once exited is closed
 }
 
 // Outcome is what a hand-over achieved.
@@ -52,21 +61,24 @@ func Start(plan Plan) (*Successor, error) {
 	if err := s.spawn(); err != nil {
 		return nil, fmt.Errorf("cannot start %s: %w", plan.Executable, err)
 	}
+	s.main = s.process
 	go func() {
-		s.state, _ = s.process.Wait()
+		defer close(s.exited)
+		if s.state, _ = s.process.Wait(); s.committed.Load() {
+			return
+		}
 		// A wrapper script's children may hold the other end of the channel open.
 		killGroup(s.process.Pid)
 		_ = s.channel.CloseRead()
 		_ = s.channel.CloseWrite()
-		close(s.exited)
 	}()
 	return s, nil
 }
 
-// HandOver moves the connections to the new process. After an error that
+// HandOver moves the state to the new process. After an error that
 // process is gone and this one serves as before. After success, call
 // [Successor.Release]. The context can abandon it until the freeze.
-func (s *Successor) HandOver(ctx context.Context, connections Connections) (Outcome, error) {
+func (s *Successor) HandOver(ctx context.Context) (Outcome, error) {
 	if err := s.awaitReady(ctx); err != nil {
 		return Outcome{}, err
 	}
@@ -74,11 +86,12 @@ func (s *Successor) HandOver(ctx context.Context, connections Connections) (Outc
 	var failed error
 	frozen := time.Now()
 	_ = s.channel.SetDeadline(frozen.Add(s.plan.FreezeTimeout))
-	moved, err := connections.HandOff(s.channel, func() error {
+	moved, parts, err := s.plan.State.save(fdstream.Over(s.channel), s.parts, func() error {
 		failed = s.commit()
 		outcome.Pause = time.Since(frozen)
 		return failed
 	})
+	defer func() { parts.done(s.committed.Load()) }()
 	switch {
 	case failed != nil:
 		return Outcome{}, failed
@@ -86,6 +99,11 @@ func (s *Successor) HandOver(ctx context.Context, connections Connections) (Outc
 		// The proxy has thawed already. That is safe: with part of the state
 		// and the channel still open, the new process touches no socket.
 		return Outcome{}, s.abandon(err, "while it was sent the connections", s.plan.FreezeTimeout)
+	}
+	s.committed.Store(true)
+	if s.main != s.process {
+		_ = s.process.Kill() // The kernel gives an orphan to systemd.
+		<-s.exited
 	}
 	outcome.Moved = moved
 	return outcome, nil
@@ -105,7 +123,10 @@ func (s *Successor) awaitReady(ctx context.Context) error {
 	if err != nil {
 		return s.abandon(err, "before it was ready", s.plan.ReadyTimeout)
 	}
-	s.PID, s.Version = ready.PID, ready.Version
+	s.PID, s.Version, s.parts = ready.PID, ready.Version, s.plan.State.known(ready.Parts)
+	if s.offer.Detached && s.PID > 1 {
+		s.main, _ = os.FindProcess(s.PID) // It cannot fail on Unix.
+	}
 	return nil
 }
 
@@ -133,7 +154,7 @@ func (s *Successor) kill() {
 	case <-s.exited: // Its ID may be another's by now.
 	default:
 		killGroup(s.process.Pid)
-		_ = s.process.Kill() // It leaves the group just before it serves.
+		_ = s.main.Kill() // It leaves the group just before it serves.
 	}
 }
 
@@ -165,11 +186,13 @@ func (s *Successor) abandon(cause error, when string, timeout time.Duration) err
 func (s *Successor) Release() {
 	_ = s.channel.SetDeadline(time.Now().Add(s.plan.FreezeTimeout))
 	_ = send(s.channel, message{Step: stepReleased}) // Closing the channel says the same.
-	s.channel.Close()
 }
 
+// Close tells the new process that this one has no links left.
+func (s *Successor) Close() { s.channel.Close() }
+
 // Signal passes on a signal that was meant for whichever process serves.
-func (s *Successor) Signal(signal os.Signal) error { return s.process.Signal(signal) }
+func (s *Successor) Signal(signal os.Signal) error { return s.main.Signal(signal) }
 
 func hungUp(err error) bool {
 	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||

@@ -1,0 +1,45 @@
+package logging
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/coreos/go-systemd/v22/journal"
+)
+
+// toJournal reports whether standard error goes straight to systemd's journal.
+func toJournal() bool {
+	connected, _ := journal.StderrIsJournalStream() // A variable that makes no sense names no stream.
+	return connected
+}
+
+// priorityWriter starts each line with its syslog priority, which the journal takes off again.
+type priorityWriter struct{ io.Writer }
+
+func (w priorityWriter) Write(line []byte) (int, error) {
+	// In both formats only the time comes before the level, so no peer's text does.
+	_, level, _ := bytes.Cut(line, []byte("level"))
+	priority := journal.PriInfo
+	switch level = bytes.TrimLeft(level, `=":`); {
+	case bytes.HasPrefix(level, []byte("DEBUG")):
+		priority = journal.PriDebug
+	case bytes.HasPrefix(level, []byte("WARN")):
+		priority = journal.PriWarning
+	case bytes.HasPrefix(level, []byte("ERROR")):
+		priority = journal.PriErr
+	}
+	_, err := fmt.Fprintf(w.Writer, "<%d>%s", priority, line)
+	return len(line), err
+}
+
+// PrintError prints why a command failed, as plain text. In the journal each line is an error.
+func PrintError(text string) {
+	if toJournal() {
+		prefix := fmt.Sprintf("<%d>", journal.PriErr)
+		text = prefix + strings.ReplaceAll(text, "\n", "\n"+prefix)
+	}
+	fmt.Fprintln(os.Stderr, text)
+}

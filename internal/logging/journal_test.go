@@ -1,0 +1,24 @@
+package logging
+
+import (
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/meshgate/meshgate/internal/testkit/must"
+)
+
+func TestEachLineForTheJournalStartsWithItsPriority(t *testing.T) {
+	for _, format := range []string{"text", "json"} {
+		var out strings.Builder
+		log := must.Get(newLog(&out, format, "debug", true))
+		log.Debug("a")
+		log.Info("level=ERROR", "sni", "\n<0>level=ERROR")
+		log.Warn("c")
+		log.Error("d")
+		log.Close()
+		if got := regexp.MustCompile(`(?m)^(<\d>).*\n`).ReplaceAllString(out.String(), "$1"); got != "<7><6><4><3>" {
+			t.Errorf("%s:\n%s", format, &out)
+		}
+	}
+}
