@@ -71,6 +71,23 @@ func (s *Store) Pool(caFile string) (*Pool, error) {
 	return &src.pool, nil
 }
 
+// Credentials are one end's certificate and the CA that it trusts. Either may be nil.
+type Credentials struct {
+	Pair *KeyPair
+	CA   *Pool
+}
+
+// Credentials loads and follows whichever of the files are named.
+func (s *Store) Credentials(certFile, keyFile, caFile string) (c Credentials, err error) {
+	if certFile != "" {
+		c.Pair, err = s.KeyPair(certFile, keyFile)
+	}
+	if caFile != "" && err == nil {
+		c.CA, err = s.Pool(caFile)
+	}
+	return c, err
+}
+
 func (s *Store) open(from origin) (*source, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

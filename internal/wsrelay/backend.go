@@ -30,7 +30,7 @@ const greetingPatience = 500 * time.Millisecond
 type backend struct {
 	webSocket, secure bool
 	serverName        string
-	client            credentials
+	client            certs.Credentials
 	// silent holds the addresses that took a connection and never greeted.
 	silent sync.Map
 }
@@ -58,7 +58,7 @@ func (b *backend) configure(cfg config.Relay, store *certs.Store) (err error) {
 		return fmt.Errorf("unknown protocol %q", cfg.BackendProtocol)
 	}
 	b.serverName = cfg.BackendServerName
-	b.client, err = loadCredentials(store, cfg.BackendCert, cfg.BackendKey, cfg.BackendCA)
+	b.client, err = store.Credentials(cfg.BackendCert, cfg.BackendKey, cfg.BackendCA)
 	return err
 }
 
@@ -128,10 +128,10 @@ func (b *backend) tlsConfig(serverName string) *tls.Config {
 		ServerName:                  serverName,
 		DynamicRecordSizingDisabled: true,
 	}
-	if b.client.ca != nil { // or else the system's CAs verify the hop
-		cfg.RootCAs = b.client.ca.Current()
+	if b.client.CA != nil { // or else the system's CAs verify the hop
+		cfg.RootCAs = b.client.CA.Current()
 	}
-	if pair := b.client.pair; pair != nil {
+	if pair := b.client.Pair; pair != nil {
 		// Sent even if the hop lists other CAs, so that its log names the true fault.
 		cfg.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return pair.Current(), nil }
 	}

@@ -91,12 +91,12 @@ func (o *opening) handshake() error {
 		SessionTicketsDisabled:      true,
 		DynamicRecordSizingDisabled: true,
 	}
-	if o.server.pair != nil {
-		cfg.Certificates = []tls.Certificate{*o.server.pair.Current()}
+	if o.server.Pair != nil {
+		cfg.Certificates = []tls.Certificate{*o.server.Pair.Current()}
 	}
-	if o.server.ca != nil {
+	if o.server.CA != nil {
 		// crypto/tls could require the certificate, but has no error value for its absence.
-		cfg.ClientAuth, cfg.ClientCAs = tls.VerifyClientCertIfGiven, o.server.ca.Current()
+		cfg.ClientAuth, cfg.ClientCAs = tls.VerifyClientCertIfGiven, o.server.CA.Current()
 		cfg.VerifyConnection = func(state tls.ConnectionState) error {
 			if len(state.VerifiedChains) == 0 {
 				return errNoCertificate
@@ -107,7 +107,7 @@ func (o *opening) handshake() error {
 	if err := o.peer.secure(o.queued, tls.Server(o.peer.wire, cfg)); err != nil {
 		return o.handshakeFailure(err)
 	}
-	if o.server.ca == nil {
+	if o.server.CA == nil {
 		return nil
 	}
 	ids, err := tlsutil.NodeIDs(o.peer.tls.ConnectionState().PeerCertificates[0])
@@ -126,7 +126,7 @@ func (o *opening) handshakeFailure(err error) *proxy.CloseError {
 	unverified, isUnverified := errors.AsType[*tls.CertificateVerificationError](err)
 	opErr, isOpErr := errors.AsType[*net.OpError](err)
 	switch lost := peerRole.lost(err); {
-	case o.server.pair == nil:
+	case o.server.Pair == nil:
 		return &proxy.CloseError{Reason: proxy.ReasonNoRoute, Detail: "the relay route has no cert, so it serves only ws listeners"}
 	case overloaded(err) != nil:
 		return overloaded(err)
@@ -152,7 +152,7 @@ func (o *opening) nameExpired(unverified *tls.CertificateVerificationError) {
 		intermediates.AddCert(issuer)
 	}
 	_, err := leaf.Verify(x509.VerifyOptions{
-		Roots: o.server.ca.Current(), Intermediates: intermediates,
+		Roots: o.server.CA.Current(), Intermediates: intermediates,
 		CurrentTime: leaf.NotAfter, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 	})
 	if ids, _ := tlsutil.NodeIDs(leaf); err == nil && len(ids) > 0 {

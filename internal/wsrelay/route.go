@@ -18,26 +18,8 @@ type route struct {
 	host    string
 	roster  *roster
 	rules   *nodeRules
-	server  credentials
+	server  certs.Credentials
 	backend backend
-}
-
-// credentials are one end's part in TLS. Either may be nil.
-type credentials struct {
-	pair *certs.KeyPair
-	ca   *certs.Pool
-}
-
-func loadCredentials(store *certs.Store, certFile, keyFile, caFile string) (c credentials, err error) {
-	if certFile != "" {
-		if c.pair, err = store.KeyPair(certFile, keyFile); err != nil {
-			return c, err
-		}
-	}
-	if caFile != "" {
-		c.ca, err = store.Pool(caFile)
-	}
-	return c, err
 }
 
 func newRoute(host string, cfg config.Relay, store *certs.Store, roster *roster) (r *route, err error) {
@@ -48,7 +30,7 @@ func newRoute(host string, cfg config.Relay, store *certs.Store, roster *roster)
 	if r.rules, err = newNodeRules(cfg); err != nil {
 		return nil, err
 	}
-	if r.server, err = loadCredentials(store, cfg.Cert, cfg.Key, cfg.ClientCA); err != nil {
+	if r.server, err = store.Credentials(cfg.Cert, cfg.Key, cfg.ClientCA); err != nil {
 		return nil, err
 	}
 	if err := r.backend.configure(cfg, store); err != nil {
