@@ -18,8 +18,11 @@ func NewCA(t testing.TB, name string) *CA {
 	t.Helper()
 	ca, err := pki.NewCA(name)
 	must.Succeed(t, err)
-	return &CA{CA: ca, t: t}
+	return WrapCA(t, ca)
 }
+
+// WrapCA takes an authority that was made elsewhere.
+func WrapCA(t testing.TB, ca *pki.CA) *CA { return &CA{CA: ca, t: t} }
 
 // Node issues the certificate of a node, valid for these names and addresses.
 func (ca *CA) Node(id string, hosts ...string) *pki.Leaf {
