@@ -16,8 +16,7 @@ import (
 // config and certificate change, and while wrong ones are turned away.
 func testChangesCutNothing(t *testing.T) {
 	s := newSite(t, "changes")
-	first := s.ca.Node("gateway", s.host)
-	s.putSecret("meshgate-relay", first)
+	s.putSecret("meshgate-relay", s.ca.Node("gateway", s.host))
 	example := s.run("cat deploy/helm/meshgate/examples/relay.yaml")
 	values := "--set replicaCount=1 -f " + testkit.WriteFile(t, t.TempDir(), "values.yaml", s.localize(example))
 	s.install(values)
