@@ -60,7 +60,7 @@ clean_up() {
 
 isolate_files() {
 	local controllers setting file dir
-	hostname node1
+	needs "a host name" hostname node1
 	# Mounted anew, the cgroups show only our subtree.
 	needs "to mount sysfs" mount -t sysfs -o ro sysfs /sys
 	mount -t tmpfs -o mode=755 tmpfs /sys/fs/cgroup
@@ -71,7 +71,7 @@ isolate_files() {
 		needs "to mount a cgroup" mount -t cgroup -o "${controllers/#name=/none,name=}" cgroup "$dir"
 	done </proc/self/cgroup
 	# /proc/sys becomes read-only, but for net, which belongs to our network namespace.
-	mount --bind /proc/sys /proc/sys
+	needs "to cover /proc/sys" mount --bind /proc/sys /proc/sys
 	mount --bind /proc/sys/net /proc/sys/net
 	mount -o remount,bind,ro /proc/sys
 	# The kubelet insists on these global settings. It is shown plain files, and the kernel's stay as they are.
@@ -97,8 +97,8 @@ isolate_files() {
 }
 
 make_network() {
-	ip link set lo up
-	ip netns add outside
+	needs "to set up a network" ip link set lo up
+	needs "a named network namespace" ip netns add outside
 	needs "a veth pair" ip link add eth0 type veth peer name eth0 netns outside
 	ip address add $node_ip/24 dev eth0
 	ip link set eth0 up
