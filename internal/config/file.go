@@ -12,6 +12,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/meshgate/meshgate/internal/yamltree"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -56,7 +57,7 @@ func parseFile(path string, data []byte) (*Settings, error) {
 		return nil, err
 	}
 	r := &fileReader{settings: defaultSettings(), hostLines: map[string]int{}, foundFiles: map[string]bool{}}
-	if r.aliased, err = checkAliases(path, root); err != nil {
+	if r.aliased, err = yamltree.Check(root, maxValues, func(line int, cause error) error { return &fileError{position{file: path, line: line}, cause} }); err != nil {
 		return nil, err
 	}
 	// Symlinks stay unresolved: a ConfigMap's lead to a folder that is soon replaced.

@@ -6,16 +6,12 @@ const (
 	// maxFileItems bounds lines, commas and brackets together. They can be
 	// counted before the parser spends memory on each.
 	maxFileItems = 4_000_000
-	// maxValues bounds the file with its aliases expanded. A long value counts
-	// once more for each bytesPerValue, since it may be a list in one string.
-	maxValues     = 5_000_000
-	bytesPerValue = 32
-	maxAliasDepth = 32
-	maxNesting    = 100
-	maxValueSize  = 4096
-	maxRoutes     = 500_000
-	maxListeners  = 256
-	maxBackends   = 1024
+	// maxValues bounds the file with its aliases expanded.
+	maxValues    = 5_000_000
+	maxValueSize = 4096
+	maxRoutes    = 500_000
+	maxListeners = 256
+	maxBackends  = 1024
 	// maxListSize bounds a list of networks or of node patterns.
 	maxListSize = 100_000
 

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/meshgate/meshgate/internal/yamltree"
 	"go.yaml.in/yaml/v3"
 )
 
@@ -44,7 +45,7 @@ func describe(node *yaml.Node) string {
 		return "a block of keys"
 	case node.Kind == yaml.SequenceNode:
 		return "a list"
-	case isNull(node):
+	case yamltree.IsNull(node):
 		return "nothing"
 	default:
 		return quote(node.Value)
@@ -64,34 +65,28 @@ type block struct {
 // block reads v as a mapping. One that is absent or has no value is empty.
 func (v value) block(s *schema) block {
 	b := block{v, s, make([]value, len(s.keys)), len(v.reader.errs)}
-	if v.given() && !isNull(v.node) {
-		b.collect(v.node)
+	if !yamltree.IsNull(v.node) {
+		yamltree.EachMapping(v.node, b.collect)
 	}
 	return b
 }
 
-// collect adds the keys of node that b lacks, and then those that node merges
-// in with "<<", which is YAML's order of precedence.
-func (b block) collect(node *yaml.Node) {
+// collect adds the keys of node that b lacks.
+func (b block) collect(node *yaml.Node, pairs []yamltree.Pair) {
 	if node.Kind != yaml.MappingNode {
 		b.failf("expected keys such as \"%s: ...\", but found %s", b.schema.keys[0], describe(node))
 		return
 	}
-	var merged []*yaml.Node
 	lines := make([]int, len(b.schema.keys))
-	for pair := range slices.Chunk(node.Content, 2) {
-		key, content := followAlias(pair[0]), followAlias(pair[1])
+	for _, pair := range pairs {
+		key, content := pair.Key, pair.Value
 		name, here := strings.ToLower(strings.TrimSpace(key.Value)), b.value
-		here.line = pair[0].Line
+		here.line = pair.Line
 		switch i := slices.Index(b.schema.keys, name); {
 		case b.reader.gaveUp():
 			return
 		case key.Kind != yaml.ScalarNode:
 			here.failf("expected a key, but found %s", describe(key))
-		case name == "<<" && content.Kind == yaml.SequenceNode:
-			merged = append(merged, content.Content...)
-		case name == "<<":
-			merged = append(merged, content)
 		case i < 0:
 			if b.schema != topSchema || !b.reader.holdsAnchors(name, content) {
 				here.failf("%s", b.schema.explainUnknown(key.Value))
@@ -104,9 +99,6 @@ func (b block) collect(node *yaml.Node) {
 				b.values[i] = b.child(name, here.line, content)
 			}
 		}
-	}
-	for _, source := range merged {
-		b.collect(followAlias(source))
 	}
 }
 
@@ -135,7 +127,7 @@ func (b block) require(keys ...string) {
 // items reads v as a list. A single value is a list of one, and a list inside
 // it is spliced in, which lets aliases join lists.
 func (v value) items() []value {
-	if !v.given() || isNull(v.node) {
+	if yamltree.IsNull(v.node) {
 		return nil
 	}
 	if v.node.Kind != yaml.SequenceNode {
@@ -146,7 +138,7 @@ func (v value) items() []value {
 
 func (v value) appendItems(items []value, list *yaml.Node) []value {
 	for _, node := range list.Content {
-		if content := followAlias(node); content.Kind == yaml.SequenceNode {
+		if content := yamltree.Follow(node); content.Kind == yaml.SequenceNode {
 			items = v.appendItems(items, content)
 		} else if len(items) <= maxRoutes { // One more than the longest list allowed.
 			items = append(items, value{position{v.file, node.Line, v.key}, v.reader, content})
@@ -176,7 +168,7 @@ func (v value) text() (string, bool) {
 		v.failf("expected a single value, but found %s", describe(v.node))
 	case !strings.HasPrefix(v.node.Tag, "!!"):
 		v.failf("the tag %s is not supported; if it is part of the value, put the value in quotes", quote(v.node.Tag))
-	case text == "" || isNull(v.node):
+	case text == "" || yamltree.IsNull(v.node):
 		v.failf("the value is missing")
 	case strings.Contains(text, "-----BEGIN"):
 		v.failf("this is PEM data; put it in a file, and give that file's path")

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/meshgate/meshgate/internal/testkit/must"
+	"github.com/meshgate/meshgate/internal/yamltree"
 )
 
 func docsPage(name string) string {
@@ -89,11 +90,11 @@ func TestReferenceStatesTheLimits(t *testing.T) {
 		got = append(got, must.Get(parseCount(figure)))
 	}
 	equal(t, got, []int{
-		maxFileSize >> 20, maxFileItems, maxValues, maxAliasDepth, maxNesting, maxValueSize,
+		maxFileSize >> 20, maxFileItems, maxValues, yamltree.MaxAliasDepth, yamltree.MaxNesting, maxValueSize,
 		maxRoutes, maxListeners, maxBackends, maxListSize, int(maxDuration / day), maxCount,
 	})
 	mentions(t, strings.ReplaceAll(docsPage("configuration.md"), ",", ""),
-		fmt.Sprintf("each %d bytes...%d errors and %d warnings", bytesPerValue, maxErrors, maxWarnings))
+		fmt.Sprintf("each %d bytes...%d errors and %d warnings", yamltree.BytesPerValue, maxErrors, maxWarnings))
 }
 
 func TestExamplesLoadWithoutWarnings(t *testing.T) {

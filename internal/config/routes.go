@@ -3,6 +3,7 @@ package config
 import (
 	"fmt"
 
+	"github.com/meshgate/meshgate/internal/yamltree"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -13,7 +14,7 @@ const (
 
 func (r *fileReader) readRoutes(v value) {
 	r.settings.namesRoutes = v.given()
-	if v.given() && isNull(v.node) {
+	if v.given() && yamltree.IsNull(v.node) {
 		r.settings.cutShort = v.errorf(`nothing follows, as if the file were cut short; write "routes: []" for no routes`)
 	}
 	entries := v.entries(maxRoutes)

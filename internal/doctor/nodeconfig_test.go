@@ -83,8 +83,8 @@ func TestABadConfigIsRefusedWithItsCause(t *testing.T) {
 		"- tls-client: {name: a, cert: a.crt}":                     "both cert and key",
 		"- tls-client: {name: a, mintls13: maybe}":                 "expected true or false",
 		"- tls-client: {name: a, pinnedservercert: [abcd]}":        "SHA-256 or SHA-512",
-		"- node: &self {<<: *self}":                                "nested more than",
-		bomb:                                                       "expands to more than",
+		"- node: &self {<<: *self}":                                "inside its own anchor",
+		bomb:                                                       "more than the limit of 200000 values",
 		strings.Repeat("- ws-peer: wss://a.example\n", maxPeers+1): "more than 256 peers",
 		strings.Repeat("#", maxConfigSize+1):                       "at most 1 MiB",
 	} {

@@ -8,11 +8,12 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/meshgate/meshgate/internal/yamltree"
 	"go.yaml.in/yaml/v3"
 )
 
-// maxVisits bounds the work that aliases and merge keys can multiply.
-const maxVisits = 200_000
+// maxValues bounds the file with its aliases expanded.
+const maxValues = 200_000
 
 // These slips are named and not mended, because Receptor stumbles on them too.
 var (
@@ -44,36 +45,26 @@ func parseYAML(text []byte) (*yaml.Node, error) {
 	if len(document.Content) == 0 {
 		return nil, errors.New("the file is empty")
 	}
-	return document.Content[0], nil
+	_, err := yamltree.Check(document.Content[0], maxValues, errorAt)
+	return document.Content[0], err
 }
 
+func errorAt(line int, cause error) error { return fmt.Errorf("line %d: %w", line, cause) }
+
 // walker reads YAML nodes and keeps the first error, so that its callers need
-// not check each value. Decoding into structs would not do: Receptor matches
-// keys in any letter case.
-type walker struct {
-	err    error
-	visits int
-}
+// not check each value.
+type walker struct{ err error }
 
 // fields maps the lower-case keys of a YAML mapping to their values.
 type fields map[string]*yaml.Node
 
 func (w *walker) failAt(node *yaml.Node, format string, args ...any) {
-	w.err = cmp.Or(w.err, fmt.Errorf("line %d: %s", node.Line, fmt.Sprintf(format, args...)))
+	w.err = cmp.Or(w.err, errorAt(node.Line, fmt.Errorf(format, args...)))
 }
 
 // visit follows an alias. It returns nil for null, and after an error.
 func (w *walker) visit(node *yaml.Node) *yaml.Node {
-	if node == nil {
-		return nil
-	}
-	if w.visits++; w.visits > maxVisits {
-		w.failAt(node, "the file expands to more than %d values", maxVisits)
-	}
-	if node.Kind == yaml.AliasNode {
-		node = node.Alias
-	}
-	if w.err != nil || node.Tag == "!!null" {
+	if node = yamltree.Follow(node); w.err != nil || yamltree.IsNull(node) {
 		return nil
 	}
 	return node
@@ -94,39 +85,23 @@ func (w *walker) items(node *yaml.Node) []*yaml.Node {
 // fields reads a mapping. A bare value in its place stands for bareKey.
 func (w *walker) fields(node *yaml.Node, bareKey string) fields {
 	found := fields{}
-	if node = w.visit(node); node != nil && node.Kind == yaml.ScalarNode {
+	switch node = w.visit(node); {
+	case node == nil:
+	case node.Kind == yaml.ScalarNode:
 		found[bareKey] = node
-	} else {
-		w.collect(found, node, 0)
+	default:
+		yamltree.EachMapping(node, func(mapping *yaml.Node, pairs []yamltree.Pair) {
+			if w.visit(mapping) != nil && mapping.Kind != yaml.MappingNode {
+				w.failAt(mapping, "expected keys and values")
+			}
+			for _, pair := range pairs {
+				if key := strings.ToLower(w.text(pair.Key)); mapping == node || found[key] == nil {
+					found[key] = pair.Value
+				}
+			}
+		})
 	}
 	return found
-}
-
-func (w *walker) collect(found fields, node *yaml.Node, depth int) {
-	const maxDepth = 20
-	if node = w.visit(node); node == nil {
-		return
-	}
-	if node.Kind != yaml.MappingNode {
-		w.failAt(node, "expected keys and values")
-		return
-	}
-	if depth > maxDepth {
-		w.failAt(node, "merge keys are nested more than %d deep", maxDepth)
-		return
-	}
-	var merged []*yaml.Node
-	for i := 0; i+1 < len(node.Content) && w.err == nil; i += 2 {
-		key, value := strings.ToLower(w.text(node.Content[i])), node.Content[i+1]
-		if key == "<<" {
-			merged = append(merged, w.items(value)...)
-		} else if depth == 0 || found[key] == nil {
-			found[key] = value
-		}
-	}
-	for _, other := range merged {
-		w.collect(found, other, depth+1)
-	}
 }
 
 func (w *walker) text(node *yaml.Node) string {

@@ -25,7 +25,7 @@ var layers = [][]string{
 	{"internal/app"},
 	{"internal/admin", "internal/demo", "internal/doctor", "internal/kube", "internal/tunnel", "internal/upgrade", "internal/wsrelay", "metrics"},
 	{"internal/certs", "internal/config"},
-	{"internal/filewatch", "internal/logging", "internal/pki", "internal/receptor", "internal/sockets"},
+	{"internal/filewatch", "internal/logging", "internal/pki", "internal/receptor", "internal/sockets", "internal/yamltree"},
 	{"proxy"},
 	{"internal/record"},
 	{"internal/pump"},
