@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/meshgate/meshgate/internal/fakehop"
 	"github.com/meshgate/meshgate/internal/pki"
 	"github.com/meshgate/meshgate/proxy"
 )
@@ -47,7 +48,7 @@ Then check the path from an execution node:
 type demo struct {
 	out     io.Writer
 	ca      *pki.CA
-	hop     *hop
+	hop     *fakehop.Hop
 	gateway *proxy.Server
 	peers   []*peer
 }
@@ -89,14 +90,14 @@ func (d *demo) start(context.Context) (err error) {
 	if d.hop, err = startHop(d.ca); err != nil {
 		return err
 	}
-	d.say("The hop listens on %s and requires a certificate from the mesh CA.", d.hop.address)
+	d.say("The hop listens on %s and requires a certificate from the mesh CA.", d.hop.Address)
 
 	if d.gateway, err = proxy.New(proxy.Options{}); err != nil {
 		return err
 	}
 	err = d.gateway.Apply(proxy.Config{
 		Listeners: []proxy.Listener{{Address: "127.0.0.1:0"}},
-		Routes:    []proxy.Route{{Host: meshName, Backends: []string{d.hop.address}}},
+		Routes:    []proxy.Route{{Host: meshName, Backends: []string{d.hop.Address}}},
 	})
 	if err != nil {
 		return err
@@ -175,6 +176,6 @@ func (d *demo) stop() {
 		d.gateway.Close()
 	}
 	if d.hop != nil {
-		d.hop.server.Close()
+		d.hop.Close()
 	}
 }

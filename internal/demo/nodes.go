@@ -8,62 +8,28 @@ import (
 	"crypto/tls"
 	"fmt"
 	"net"
-	"net/http"
-	"time"
 
 	"golang.org/x/net/websocket"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/meshgate/meshgate/internal/fakehop"
 	"github.com/meshgate/meshgate/internal/pki"
 	"github.com/meshgate/meshgate/internal/receptor"
 )
 
 const hopID = "hop"
 
-// hop stands in for a Receptor hop: it greets each peer and echoes its packets.
-type hop struct {
-	address string
-	server  *http.Server
-}
-
-func startHop(ca *pki.CA) (*hop, error) {
+// startHop starts a hop that greets each peer and echoes its packets.
+func startHop(ca *pki.CA) (*fakehop.Hop, error) {
 	cert, err := ca.Node(hopID, meshName)
 	if err != nil {
 		return nil, err
 	}
-	listener, err := tls.Listen("tcp", "127.0.0.1:0", cert.ServerConfig())
-	if err != nil {
-		return nil, err
-	}
-	server := &http.Server{Handler: websocket.Handler(echoPackets), ReadHeaderTimeout: 10 * time.Second}
-	go func() { _ = server.Serve(listener) }() // It ends when the demo closes it.
-	return &hop{address: listener.Addr().String(), server: server}, nil
-}
-
-func echoPackets(ws *websocket.Conn) {
-	_, err := greet(ws, hopID)
-	for err == nil {
-		var packet []byte
-		if err = websocket.Message.Receive(ws, &packet); err == nil {
-			err = websocket.Message.Send(ws, packet)
+	return fakehop.Start("127.0.0.1:0", cert.ServerConfig(), func(ws *websocket.Conn) {
+		if _, err := fakehop.Greet(ws, hopID); err == nil {
+			fakehop.Echo(ws, func(int) {})
 		}
-	}
-}
-
-// greet swaps the route updates that open a link, and returns the other node's ID.
-func greet(ws *websocket.Conn, id string) (string, error) {
-	message, err := receptor.RouteUpdate{NodeID: id, ForwardingNode: id}.Encode()
-	if err != nil {
-		return "", err
-	}
-	if err := websocket.Message.Send(ws, message); err != nil {
-		return "", err
-	}
-	if err := websocket.Message.Receive(ws, &message); err != nil {
-		return "", err
-	}
-	update, err := receptor.ParseRouteUpdate(message)
-	return update.ForwardingNode, err
+	})
 }
 
 // peer stands in for an execution node.
@@ -91,7 +57,7 @@ func dialPeer(ctx context.Context, ca *pki.CA, id, name, address string) (*peer,
 	if p.ws, err = websocket.NewClient(config, p.conn); err != nil {
 		return nil, err
 	}
-	p.greeter, err = greet(p.ws, id)
+	p.greeter, err = fakehop.Greet(p.ws, id)
 	return p, err
 }
 

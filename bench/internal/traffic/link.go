@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/net/websocket"
 
+	"github.com/meshgate/meshgate/internal/fakehop"
 	"github.com/meshgate/meshgate/internal/pki"
 	"github.com/meshgate/meshgate/internal/receptor"
 )
@@ -103,19 +104,9 @@ func handshake(socket net.Conn, target Target, identity *pki.Leaf) (*websocket.C
 		return nil, err
 	}
 	ws.PayloadType, ws.MaxPayloadBytes = websocket.BinaryFrame, MaxMessage
-	message, err := introduction(identity.NodeIDs[0])
-	if err != nil {
-		return nil, err
-	}
-	if _, err := ws.Write(message); err != nil {
-		return nil, err
-	}
-	if err := websocket.Message.Receive(ws, &message); err != nil {
-		return nil, err
-	}
 	// A stream of made-up packets must never enter a real mesh.
-	if update, err := receptor.ParseRouteUpdate(message); err != nil || update.ForwardingNode != BackendNode {
-		return nil, errors.New("the other end is not a load backend")
+	if node, err := fakehop.Greet(ws, identity.NodeIDs[0]); err != nil || node != BackendNode {
+		return nil, cmp.Or(err, errors.New("the other end is not a load backend"))
 	}
 	return ws, nil
 }

@@ -77,8 +77,3 @@ func checkEcho(message []byte, number uint64) (roundTrip time.Duration, last boo
 	sent := time.Duration(binary.BigEndian.Uint64(message[10:]))
 	return time.Since(epoch) - sent, message[1] == 1, nil
 }
-
-// introduction is the route update with which each end opens a link.
-func introduction(node string) ([]byte, error) {
-	return receptor.RouteUpdate{NodeID: node, ForwardingNode: node, UpdateID: "load", UpdateSequence: 1}.Encode()
-}

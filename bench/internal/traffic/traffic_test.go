@@ -76,7 +76,7 @@ func TestFaultyEchoesAreCaught(t *testing.T) {
 	} {
 		ca := testkit.NewCA(t, "load")
 		server := httptest.NewUnstartedServer(websocket.Handler(func(ws *websocket.Conn) {
-			message, _ := introduction(BackendNode)
+			message := testkit.RouteUpdate(BackendNode)
 			_, _ = websocket.Message.Send(ws, message), websocket.Message.Receive(ws, &message)
 			for websocket.Message.Receive(ws, &message) == nil {
 				for _, echo := range spoil(message) {

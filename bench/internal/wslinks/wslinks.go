@@ -8,14 +8,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log"
 	"net"
-	"net/http"
 	"net/netip"
 	"time"
 
 	"golang.org/x/net/websocket"
 
+	"github.com/meshgate/meshgate/internal/fakehop"
 	"github.com/meshgate/meshgate/internal/pki"
 	"github.com/meshgate/meshgate/internal/receptor"
 )
@@ -31,7 +30,7 @@ type Mesh struct {
 	// Hop is the address for the proxy's backend.
 	Hop netip.AddrPort
 
-	server   *http.Server
+	hop      *fakehop.Hop
 	accepted chan hopEnd
 	stop     context.CancelFunc
 	nodes    int
@@ -61,31 +60,26 @@ func Start() (*Mesh, error) {
 	if err != nil {
 		return nil, err
 	}
-	listener, err := tls.Listen("tcp", "127.0.0.1:0", leaf.ServerConfig())
-	if err != nil {
-		return nil, err
-	}
 	ctx, stop := context.WithCancel(context.Background())
-	m := &Mesh{CA: ca, Hop: listener.Addr().(*net.TCPAddr).AddrPort(), accepted: make(chan hopEnd), stop: stop}
-	m.server = &http.Server{
-		ErrorLog: log.New(io.Discard, "", 0), // Open reports what fails.
-		Handler: websocket.Handler(func(ws *websocket.Conn) {
-			held, release := context.WithCancel(ctx)
-			defer release()
-			select {
-			case m.accepted <- hopEnd{ws, release}:
-				<-held.Done()
-			case <-held.Done():
-			}
-		}),
+	m := &Mesh{CA: ca, accepted: make(chan hopEnd), stop: stop}
+	m.hop, err = fakehop.Start("127.0.0.1:0", leaf.ServerConfig(), func(ws *websocket.Conn) {
+		held, release := context.WithCancel(ctx)
+		defer release()
+		select {
+		case m.accepted <- hopEnd{ws, release}:
+			<-held.Done()
+		case <-held.Done():
+		}
+	})
+	if err == nil {
+		m.Hop, err = netip.ParseAddrPort(m.hop.Address)
 	}
-	go func() { _ = m.server.Serve(listener) }() // It ends with Close.
-	return m, nil
+	return m, err
 }
 
 // Close stops the hop.
 func (m *Mesh) Close() {
-	m.server.Close()
+	m.hop.Close()
 	m.stop()
 }
 

@@ -24,7 +24,7 @@ var layers = [][]string{
 	{"cmd"},
 	{"internal/app"},
 	{"internal/admin", "internal/demo", "internal/doctor", "internal/kube", "internal/tunnel", "internal/upgrade", "internal/wsrelay", "metrics"},
-	{"internal/certs", "internal/config"},
+	{"internal/certs", "internal/config", "internal/fakehop"},
 	{"internal/filewatch", "internal/logging", "internal/pki", "internal/receptor", "internal/sockets", "internal/yamltree"},
 	{"proxy"},
 	{"internal/record"},
@@ -39,7 +39,7 @@ var confined = map[string][]string{
 	"k8s.io":                       {"internal/kube", "internal/testkit/kubetest"},
 	"github.com/quic-go":           {"internal/tunnel/carrier"},
 	"github.com/gorilla/websocket": {"internal/testkit"},
-	"golang.org/x/net/websocket":   {"internal/demo", "internal/doctor", "bench"},
+	"golang.org/x/net/websocket":   {"internal/demo", "internal/doctor", "internal/fakehop", "bench"},
 	module + "internal/testkit":    {"internal/testkit", "bench"},
 }
 
