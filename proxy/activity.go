@@ -44,6 +44,9 @@ func (c *connection) sample() {
 func (c *connection) sampleQueue(queued int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if origin := c.origin(); origin != nil {
+		queued += origin.Backlog
+	}
 	c.meter.Queued(c.moved(), queued)
 }
 

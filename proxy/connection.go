@@ -69,6 +69,7 @@ type connectionExtra struct {
 	transport, site, node string
 	// remoteAddr is set for a connection from ServeConn, whose address can change.
 	remoteAddr func() net.Addr
+	link       *resumable
 	// dropped counts the bytes that came from one side and will never reach the other.
 	dropped uint64
 	// dialed is the address that the peer dialled, if that picks its route or
@@ -89,6 +90,8 @@ type setup struct {
 	scanner                   tlsutil.HelloScanner
 	trustForwardedFrom        []netip.Prefix
 	awaitsProxyHeader         bool
+	// carrierOnly says that it came during a drain that takes only the tunnel's carriers.
+	carrierOnly bool
 	// received counts the opening bytes, less any PROXY header.
 	received int
 	search   search
@@ -182,6 +185,7 @@ func (c *connection) info() ConnInfo {
 	if c.extra != nil {
 		info.Node, info.BytesDropped = c.extra.node, c.extra.dropped
 		info.Transport, info.Site = cmp.Or(c.extra.transport, info.Transport), c.extra.site
+		c.describeLink(&info)
 	}
 	return info
 }
@@ -261,6 +265,9 @@ var endingReasons = [...]Reason{
 func (c *connection) Ended(ending pump.Ending, detail error, dropped uint64) {
 	c.noteDropped(dropped)
 	why := CloseError{Reason: endingReasons[ending]}
+	if ending == pump.PeerReset {
+		detail = cmp.Or(c.linkFailure(), detail)
+	}
 	if given, ok := errors.AsType[*CloseError](detail); ok {
 		why = *given
 	} else if c.stage == stageHello {
@@ -332,6 +339,7 @@ func (c *connection) release() {
 		return
 	}
 	c.stage = stageClosed
+	c.forgetLink()
 	for cause := range drainCauses {
 		c.stopDrain(cause)
 	}

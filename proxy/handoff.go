@@ -10,6 +10,7 @@ import (
 	"github.com/meshgate/meshgate/internal/fdstream"
 	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/internal/record"
+	"github.com/meshgate/meshgate/internal/tunnelapi"
 	"github.com/meshgate/meshgate/proxy/internal/activity"
 	"github.com/meshgate/meshgate/proxy/internal/backend"
 	"github.com/meshgate/meshgate/proxy/internal/handoff"
@@ -132,6 +133,9 @@ func (c *connection) export(pair pump.Frozen) handoff.Connection {
 	if c.extra != nil {
 		saved.Dialed = c.extra.dialed
 	}
+	if origin := c.origin(); origin != nil {
+		saved.LinkKey, saved.Transport, saved.Site = c.extra.link.key, origin.Transport, origin.Site
+	}
 	if d := c.drainFor(byConfig); d != nil {
 		saved.DoomedFor = max(time.Since(d.since), 1)
 	}
@@ -159,6 +163,9 @@ func (s *Server) restore(pair pump.Pair, saved *handoff.Connection) *connection 
 	c.setup.received = len(saved.Pair.Pending[pump.Peer])
 	if saved.Dialed.IsValid() {
 		c.extras().dialed = saved.Dialed
+	}
+	if saved.LinkKey != "" {
+		c.becomeLink(&resumable{key: saved.LinkKey, origin: tunnelapi.Origin{Peer: saved.Peer, Transport: saved.Transport, Site: saved.Site}})
 	}
 	if saved.Route == "" {
 		c.setup.awaitsProxyHeader, c.setup.trustForwardedFrom = saved.AwaitsProxyHeader, saved.TrustForwardedFrom

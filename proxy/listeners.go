@@ -182,6 +182,10 @@ func (s *Server) closeListeners() {
 func (s *Server) setAccepting(accepting bool) {
 	s.control.Lock()
 	defer s.control.Unlock()
+	if s.tunnels.keepListening(!accepting && s.stage == stopping) {
+		s.refusing.Store(true)
+		return
+	}
 	if !accepting || s.stage != stopping {
 		s.closeListeners()
 		return
@@ -206,7 +210,7 @@ func (s *Server) Accepting() bool { return !s.refusing.Load() }
 func (l *listener) Accepted(pair pump.Pair, peer netip.AddrPort) pump.Owner {
 	config := l.config.Load()
 	c := l.server.newConnection(pair, l.server.lastID.Add(1), peer, time.Now())
-	c.plaintext = config.Plaintext
+	c.plaintext, c.setup.carrierOnly = config.Plaintext, l.server.tunnels.carriersOnly.Load()
 	c.setup.trustForwardedFrom = config.TrustForwardedFrom
 	c.setup.awaitsProxyHeader = within(config.AcceptProxyFrom, peer.Addr())
 	c.begin()

@@ -64,6 +64,7 @@ func (c *connection) Received(data []byte) {
 func (c *connection) receiveHello(data []byte) {
 	name, err := c.setup.scanner.Scan(data)
 	switch {
+	case err == nil && c.takeCarrier(data):
 	case err == nil:
 		c.dispatch(name, data)
 	case errors.Is(err, errNeedMore):
@@ -83,6 +84,10 @@ func (c *connection) waitForMore() {
 
 // dispatch routes and admits a peer that asked for name, then sends it on.
 func (c *connection) dispatch(name, opening []byte) {
+	if c.setup.carrierOnly {
+		c.closeWith(nil, &CloseError{ReasonShutdown, "the gateway has stopped accepting"})
+		return
+	}
 	waited := c.awaitsRoutes
 	if c.awaitRoutes(name) {
 		return

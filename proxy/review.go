@@ -71,6 +71,9 @@ func (c *connection) followAddress() {
 	if c.extra != nil && c.extra.remoteAddr != nil && c.stage != stageClosed {
 		peer = cmp.Or(pump.AddrPort(c.extra.remoteAddr()), peer)
 	}
+	if origin := c.origin(); origin != nil && c.stage != stageClosed {
+		peer = cmp.Or(origin.Peer, peer)
+	}
 	moved := peer != c.peer
 	if moved && c.admitted {
 		c.server.gate.Readmit(peer.Addr())

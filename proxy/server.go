@@ -19,6 +19,7 @@ import (
 	"github.com/meshgate/meshgate/internal/budget"
 	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/internal/record"
+	"github.com/meshgate/meshgate/internal/tunnelapi"
 	"github.com/meshgate/meshgate/proxy/internal/activity"
 	"github.com/meshgate/meshgate/proxy/internal/backend"
 	"github.com/meshgate/meshgate/proxy/internal/limit"
@@ -52,6 +53,7 @@ type Server struct {
 	// These never change after New.
 	recordHolder
 	bufferBudget
+	tunnelHolder
 	options     Options
 	log         *slog.Logger
 	descriptors limit.Budget
@@ -69,6 +71,7 @@ type Server struct {
 	table    atomic.Pointer[table]
 	lastID   atomic.Uint64
 	backends *backend.Pool
+	tunnels  tunnels
 	gate     limit.Gate
 	// opening holds the clients that have yet to finish a hello, queued those of
 	// them whose handshake waits for its turn, and held those who wait for a backend.
@@ -130,6 +133,7 @@ func New(options Options) (*Server, error) {
 		s.engine = s.tuned
 	}
 	s.record = record.New(s.log)
+	s.tunnels.server, s.tunnelHolder = s, tunnelapi.Hold(&s.tunnels)
 	s.recordHolder, s.acceptWarnings.Interval = record.Hold(s.record), 10*time.Second
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.backends = backend.NewPool(backend.Options{

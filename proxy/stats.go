@@ -98,6 +98,11 @@ type ConnInfo struct {
 	PeerSilence, BackendSilence time.Duration
 	// Movable says that [Server.HandOff] would take the connection along.
 	Movable bool
+	// Resumable says that it is a tunnelled link which outlives its carrier. It has
+	// done so Resumes times, and has now been Waiting this long for one that answers.
+	Resumable bool
+	Resumes   uint64
+	Waiting   time.Duration
 }
 
 // Refusal is one connection that was turned away.

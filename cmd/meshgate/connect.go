@@ -23,9 +23,9 @@ import (
 func init() {
 	register(command{
 		name:    "connect",
-		summary: "Run the site end of the QUIC tunnel",
-		about: "Carry a site's Receptor peers to the gateway over QUIC, so that their links outlive a\n" +
-			"change of the site's address. Peers dial --listen with TLS, or with HTTP CONNECT.",
+		summary: "Run the site end of the tunnel",
+		about: "Carry a site's Receptor peers to the gateway over QUIC or TLS, so that their links\n" +
+			"outlive anything between the two. Peers dial --listen with TLS, or with HTTP CONNECT.",
 		examples: "meshgate connect --gateway gateway.example.com:443 --ca mesh-ca.crt --cert node.crt --key node.key",
 		bind:     bindConnect,
 	})
@@ -39,13 +39,15 @@ type connectFlags struct {
 
 func bindConnect(flags *pflag.FlagSet) action {
 	var f connectFlags
-	flags.StringVar(&f.site.Gateway, "gateway", "", "dial the gateway at `HOST:PORT`, over UDP and TCP; required")
+	flags.StringVar(&f.site.Gateway, "gateway", "", "dial the gateway at `HOST:PORT`, over UDP and TCP, or each of a list with commas; required")
 	flags.StringVar(&f.listen, "listen", "127.0.0.1:27199", "accept local peers on `ADDR`")
 	flags.StringVar(&f.site.CA, "ca", "", "trust the mesh CA in `FILE`")
 	flags.StringVar(&f.site.Cert, "cert", "", "show the node's certificate in `FILE`")
 	flags.StringVar(&f.site.Key, "key", "", "read the certificate's key from `FILE`")
 	flags.StringVar(&f.site.ServerName, "server-name", "", "expect `NAME` in the gateway's certificate (default the gateway's host)")
-	flags.StringVar(&f.site.Transport, "transport", "auto", "use `TRANSPORT`: quic, tcp, or auto for TCP only while UDP is blocked")
+	flags.StringVar(&f.site.Transport, "transport", "auto", "use `TRANSPORT`: quic, tls, tcp for plain passthrough, or auto to try them in that order")
+	flags.StringVar(&f.site.Proxy, "proxy", "", "reach the gateway's TCP port through the proxy at `URL`, or none (default HTTPS_PROXY)")
+	flags.DurationVar(&f.site.Unresponsive, "unresponsive", 0, "close a tunnel that has been silent for `DURATION` (default the gateway's timeouts.unresponsive)")
 	flags.StringVar(&f.metricsListen, "metrics-listen", "", "serve /metrics, /healthz and /readyz on `ADDR`")
 	flags.StringVar(&f.logFormat, "log-format", "text", "write logs as `FORMAT`: text or json")
 	flags.StringVar(&f.logLevel, "log-level", "info", "log from `LEVEL` up: debug, info, warn or error")

@@ -32,7 +32,7 @@ func Check(ctx context.Context, flags *config.Flags) (*config.Settings, error) {
 	relays := newRelays(store)
 	handlers, _, err := relays.prepare(settings.Relays)
 	if err == nil && settings.Tunnel != nil {
-		_, err = tunnel.New(*settings.Tunnel, store, nil, nil, log)
+		_, err = tunnel.New(tunnel.Options{Store: store, Log: log}).Prepare(settings)
 	}
 	if err != nil {
 		return nil, ConfigError{err}

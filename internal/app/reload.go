@@ -55,7 +55,7 @@ func (g *gateway) apply(settings *config.Settings) error {
 	if err != nil {
 		return ConfigError{err}
 	}
-	change, err := g.prepareTunnel(settings.Tunnel)
+	change, err := g.prepareTunnel(settings)
 	if err != nil {
 		return err
 	}

@@ -64,6 +64,7 @@ func (g *gateway) retire() {
 }
 
 func (g *gateway) drain(ctx context.Context) {
+	defer g.tunnels.drain(ctx, time.Now())
 	if err := g.proxy.Shutdown(ctx); err != nil && ctx.Err() == nil {
 		g.log.Warn("the drain did not end cleanly", "error", err)
 	}

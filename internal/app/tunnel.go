@@ -1,21 +1,25 @@
 package app
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/meshgate/meshgate/internal/budget"
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/record"
 	"github.com/meshgate/meshgate/internal/sockets"
 	tunnel "github.com/meshgate/meshgate/internal/tunnel/gateway"
+	"github.com/meshgate/meshgate/internal/tunnelapi"
 )
 
-// tunnels is the gateway end of the QUIC tunnel, which a reload can turn on,
+// tunnels is the gateway end of the tunnel, which a reload can turn on,
 // turn off or move. Its zero value is off.
 type tunnels struct {
 	gateway atomic.Pointer[tunnel.Gateway] // scrapes read it
@@ -26,21 +30,28 @@ type tunnels struct {
 // change is a step that has been prepared and can no longer fail.
 type change struct{ commit, abandon func() }
 
-func (g *gateway) prepareTunnel(next *config.Tunnel) (change, error) {
-	t, nothing := &g.tunnels, func() {}
+func (g *gateway) prepareTunnel(settings *config.Settings) (change, error) {
+	t, next, nothing := &g.tunnels, settings.Tunnel, func() {}
 	if g.settings != nil && g.ending() {
 		return change{commit: nothing, abandon: nothing}, nil
 	}
 	if next == nil {
 		return change{commit: t.close, abandon: nothing}, nil
 	}
-	if running := t.gateway.Load(); running != nil && next.Address == g.settings.Tunnel.Address {
-		commit, err := running.Prepare(*next)
-		return change{commit: commit, abandon: nothing}, err
+	gateway := t.gateway.Load()
+	unmoved := t.socket != nil && next.Address == g.settings.Tunnel.Address
+	if gateway == nil {
+		gateway = tunnel.New(tunnel.Options{
+			Store: g.certs, Proxy: tunnelapi.Of(g.proxy), ServeConn: g.proxy.ServeConn,
+			Record: record.Of(g.proxy), Memory: budget.Of(g.proxy), Log: g.log,
+		})
 	}
-	gateway, err := tunnel.New(*next, g.certs, g.proxy, record.Of(g.proxy), g.log)
+	commit, err := gateway.Prepare(settings)
 	if err != nil {
 		return change{}, ConfigError{err}
+	}
+	if unmoved {
+		return change{commit: commit, abandon: nothing}, nil
 	}
 	socket, err := g.bindTunnel(next.Address)
 	if err != nil {
@@ -48,9 +59,10 @@ func (g *gateway) prepareTunnel(next *config.Tunnel) (change, error) {
 	}
 	return change{
 		commit: func() {
-			t.close()
+			commit()
 			t.gateway.Store(gateway)
-			t.socket = socket
+			t.socket, t.started = socket, false
+			gateway.Proxy.SetGateway(gateway)
 			g.sockets.Add(sockets.Tunnel, next.Address, socket)
 		},
 		abandon: func() { socket.Close() },
@@ -84,23 +96,32 @@ func (g *gateway) tunnelOwnsPort(port int) bool {
 // read the socket at once.
 func (t *tunnels) start() error {
 	gateway := t.gateway.Load()
-	if gateway == nil || t.started {
+	if t.socket == nil || t.started {
 		return nil
 	}
-	if err := gateway.Start(t.socket); err != nil {
-		t.close() // The next reload tries again.
+	if err := gateway.Listen(t.socket); err != nil {
+		t.socket = nil // The next reload tries again.
 		return err
 	}
 	t.started = true
 	return nil
 }
 
+// drain gives links the rest of a drain for the bytes that the proxy has finished with.
+func (t *tunnels) drain(ctx context.Context, began time.Time) {
+	if gateway := t.gateway.Load(); gateway != nil {
+		gateway.Drain(ctx, began)
+	}
+}
+
 func (t *tunnels) close() {
 	gateway := t.gateway.Swap(nil)
-	switch {
-	case t.started:
+	if gateway != nil {
 		_ = gateway.Close() // The sites that were not told find out by themselves.
-	case gateway != nil:
+		// Only now, since until then a carrier would be routed to the hop.
+		gateway.Proxy.SetGateway(nil)
+	}
+	if t.socket != nil && !t.started {
 		t.socket.Close()
 	}
 	t.socket, t.started = nil, false

@@ -36,7 +36,7 @@ func (g *gateway) upgrade() (string, error) {
 
 	var relayed, tunnelled int
 	for _, conn := range g.proxy.Connections() {
-		if conn.Transport == "tcp" {
+		if conn.Transport == "tcp" || conn.Resumable {
 			relayed++
 		} else {
 			tunnelled++
@@ -110,7 +110,11 @@ func (g *gateway) startSuccessor() (*upgrade.Successor, error) {
 
 // state is what moves to the next process, in an upgrade and in a restart.
 func (g *gateway) state() upgrade.State {
-	return upgrade.State{Connections: g.proxy}
+	state := upgrade.State{Connections: g.proxy}
+	if gateway := g.tunnels.gateway.Load(); gateway != nil {
+		state.Parts = append(state.Parts, upgrade.Part{Name: "tunnel", Save: gateway.Save, Load: gateway.Load})
+	}
+	return state
 }
 
 // listeningSockets returns what the next process must be given, valid until release.

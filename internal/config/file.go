@@ -160,6 +160,7 @@ func (r *fileReader) readTimeouts(v value) {
 	read(b.get("idle"), &timeouts.Idle, parsePositiveDuration)
 	read(b.get("half_close"), &timeouts.HalfClose, parsePositiveDuration)
 	read(b.get("unresponsive"), &timeouts.Unresponsive, parseUnresponsive)
+	read(b.get("resume"), &r.settings.Resume, parsePositiveDuration)
 	read(b.get("drain"), &timeouts.Drain, parseDuration)
 	read(b.get("transfer_drain"), &timeouts.TransferDrain, parseDuration)
 	if timeouts.Idle < shortestSafeIdle {

@@ -51,7 +51,7 @@ func (s *Settings) report() report {
 			"backend_wait": timeouts.BackendWait.String(), "backend_reply": timeouts.BackendReply.String(),
 			"idle": timeouts.Idle.String(), "half_close": timeouts.HalfClose.String(), "drain": timeouts.Drain.String(),
 			"transfer_drain": timeouts.TransferDrain.String(),
-			"unresponsive":   timeouts.Unresponsive.String(),
+			"unresponsive":   timeouts.Unresponsive.String(), "resume": s.Resume.String(),
 		},
 		Limits: map[string]int64{
 			"max_connections":            int64(limits.MaxConnections),

@@ -30,7 +30,7 @@ var (
 	tunnelSchema = &schema{"tunnel", `under "tunnel"`,
 		[]string{"address", "cert", "key", "client_ca"}}
 	timeoutsSchema = &schema{"timeouts", `under "timeouts"`,
-		[]string{"hello", "dial", "backend_wait", "backend_reply", "idle", "half_close", "unresponsive", "drain", "transfer_drain"}}
+		[]string{"hello", "dial", "backend_wait", "backend_reply", "idle", "half_close", "unresponsive", "resume", "drain", "transfer_drain"}}
 	limitsSchema = &schema{"limits", `under "limits"`,
 		[]string{"max_connections", "max_connections_per_source", "new_connections_per_source", "max_buffer_memory"}}
 

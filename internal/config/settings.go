@@ -11,6 +11,7 @@ package config
 
 import (
 	"slices"
+	"time"
 
 	"github.com/meshgate/meshgate/proxy"
 )
@@ -23,6 +24,8 @@ type Settings struct {
 	Relays map[string]Relay
 	// Tunnel is nil when the tunnel is off.
 	Tunnel *Tunnel
+	// Resume is timeouts.resume: how long a tunnelled link waits for a new carrier.
+	Resume time.Duration
 	// FileSHA256 is the digest of the config file as it was read, in hex.
 	FileSHA256 string
 	// Warnings names what is valid but probably not what the operator wants.
@@ -68,7 +71,7 @@ type Tunnel struct {
 }
 
 func defaultSettings() *Settings {
-	return &Settings{Proxy: proxy.Config{Timeouts: proxy.DefaultTimeouts()}, Relays: map[string]Relay{}}
+	return &Settings{Proxy: proxy.Config{Timeouts: proxy.DefaultTimeouts()}, Relays: map[string]Relay{}, Resume: time.Minute}
 }
 
 // ClusterRoute is a route from Kubernetes.

@@ -6,18 +6,22 @@ import (
 	"bufio"
 	"context"
 	"crypto/tls"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/admin/status"
 	"github.com/meshgate/meshgate/internal/pki"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/process"
@@ -181,6 +185,43 @@ func TestTunnelIsNoOpenProxy(t *testing.T) {
 	}
 }
 
+func TestALinkOutlivesItsProxyAndADrainKeepsThePortForIt(t *testing.T) {
+	r := newTunnelRig(t)
+	routes := fmt.Sprintf("[{host: mesh.test, backends: [%q]}]", r.hop.Addr)
+	r.gateway = testkit.StartGatewayWith(t, testkit.GatewayOptions{Config: tunnelConfig(t, r.ca, r.address, routes) + "timeouts: {drain: 1m}\n"})
+	// A gateway without a tunnel passes the carrier on by its SNI.
+	front := testkit.FreeAddr(t)
+	startFront := func() *testkit.Gateway {
+		return testkit.StartGatewayWith(t, testkit.GatewayOptions{Config: fmt.Sprintf("listeners: [{address: %q}]\nroutes: [{host: gateway, backends: [%q]}]", front, r.address)})
+	}
+	proxy := startFront()
+	r.site = testkit.Start(t, append(tunnelConnectArgs(t, front, r.node), "--listen", r.listen)...)
+	tunnelWaitLog(t, r.site, "ready", 1)
+	link := r.echo(r.peer())
+	outliveProxy := func() {
+		proxy.Kill()
+		proxy = startFront()
+		if err := link.Echo(256 << 10); err != nil {
+			t.Fatal(err)
+		}
+	}
+	outliveProxy()
+
+	r.gateway.Signal(syscall.SIGTERM)
+	testkit.Eventually(t, "new peers to be refused", func() bool {
+		direct, err := testkit.Peer{Address: r.address, Host: "mesh.test", Cert: r.node}.Dial()
+		if err == nil {
+			direct.Close()
+		}
+		return err != nil
+	})
+	outliveProxy()
+	link.Close()
+	if line := r.gateway.WaitLog("connection closed", "transport", "tls", "site", "exec"); line.Int("resumes") < 2 || line.Int("bytes_to_peer") < 3*256<<10 {
+		t.Error(line)
+	}
+}
+
 func TestTunnelOverIPv6(t *testing.T) {
 	r := newTunnelRig(t)
 	r.address = net.JoinHostPort("::1", fmt.Sprint(testkit.Port(t, r.address)))
@@ -212,6 +253,7 @@ func TestTunnelCarriesRelayRoutes(t *testing.T) {
 	}
 	r.gateway.WaitLog("connection closed", "reason", "node_denied", "site", "exec")
 
+	// The link moves, and the relay's half of it stays in the old process to be drained.
 	r.echo(r.peer())
 	if result := r.gateway.Control("upgrade"); result.Code != 0 {
 		t.Fatal(result)
@@ -238,32 +280,47 @@ func TestTunnelPeersAreHeldForTheirBackend(t *testing.T) {
 	}
 }
 
-func TestTunnelComesBackAfterTheGatewayRestarts(t *testing.T) {
-	t.Parallel()
-	restart := func(r *tunnelRig) {
-		r.gateway = testkit.StartGateway(r.t, "--config", r.gateway.ConfigFile)
+func TestTunnelComesBackAfterTheGatewayCrashes(t *testing.T) {
+	r := newTunnelRig(t).start("quic", "")
+	link := r.echo(r.peer())
+	r.gateway.Kill()
+	r.gateway = testkit.StartGateway(t, "--config", r.gateway.ConfigFile)
+	if _, err := link.Receive(); err == nil || os.IsTimeout(err) {
+		t.Fatalf("the old link: %v", err)
 	}
-	for name, c := range map[string]struct {
-		act      func(*tunnelRig)
-		siteSays string
-	}{
-		"crash": {func(r *tunnelRig) { r.gateway.Kill(); restart(r) }, "the gateway has restarted"},
-		"upgrade": {func(r *tunnelRig) {
-			if result := r.gateway.Control("upgrade"); result.Code != 0 {
-				r.t.Fatal(result)
-			}
-			r.gateway.WaitLog("connection closed", "reason", "shutdown", "transport", "quic")
-		}, "closed in good order"},
-	} {
-		t.Run(name, func(t *testing.T) {
-			r := newTunnelRig(t).start("quic", "")
+	tunnelWaitLog(t, r.site, "the gateway has restarted", 1)
+	r.echo(r.peer())
+}
+
+func TestALinkCrossesTheGatewaysUpgrades(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("skipped: only Linux has upgrades")
+	}
+	for _, transport := range []string{"quic", "tls"} {
+		t.Run(transport, func(t *testing.T) {
+			r := newTunnelRig(t).start(transport, "")
 			link := r.echo(r.peer())
-			c.act(r)
-			if _, err := link.Receive(); err == nil || os.IsTimeout(err) {
-				t.Fatalf("the old link: %v", err)
+			describe := func() (connection status.Connection) {
+				var answer status.Status
+				if err := json.Unmarshal([]byte(r.gateway.Control("status", "--json").Stdout), &answer); err != nil || len(answer.Connections) != 1 {
+					t.Fatalf("%v: %+v", err, answer.Connections)
+				}
+				return answer.Connections[0]
 			}
-			tunnelWaitLog(t, r.site, c.siteSays, 1)
-			r.echo(r.peer())
+			before := describe()
+			for range 3 {
+				echoed := make(chan error)
+				go func() { echoed <- link.Echo(2 << 20) }()
+				if result := r.gateway.Control("upgrade"); result.Code != 0 || strings.Contains(result.Stdout, "cannot move") {
+					t.Error(result)
+				}
+				if err := errors.Join(<-echoed, link.Echo(100)); err != nil {
+					t.Fatal(err)
+				}
+			}
+			if after := describe(); after.ID != before.ID || after.Transport != transport || after.Site != "exec" || *after.Resumes < 3 || after.BytesToPeer < 6<<20 {
+				t.Errorf("%+v, which was %+v", after, before)
+			}
 		})
 	}
 }

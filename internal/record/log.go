@@ -70,6 +70,13 @@ func (r *Record) Warn(message, reason string, attrs ...slog.Attr) {
 	}
 }
 
+// Info is [Record.Warn] for what is no fault. The reason only picks the allowance.
+func (r *Record) Info(message, reason string, attrs ...slog.Attr) {
+	if r.lines.allow(reason) {
+		r.lines.log.LogAttrs(context.Background(), slog.LevelInfo, message, attrs...)
+	}
+}
+
 // Flush logs at once how many lines have been left out.
 func (r *Record) Flush() { r.lines.summarise() }
 
@@ -89,6 +96,9 @@ func logClose(log *slog.Logger, level slog.Level, event Event) {
 	attrs = appendIfSet(attrs, "node", conn.Node)
 	attrs = append(attrs, slog.String("transport", conn.Transport))
 	attrs = appendIfSet(attrs, "site", conn.Site)
+	if conn.Resumable {
+		attrs = append(attrs, slog.Uint64("resumes", conn.Resumes))
+	}
 	attrs = append(attrs,
 		slog.Uint64("bytes_to_backend", conn.BytesToBackend),
 		slog.Uint64("bytes_to_peer", conn.BytesToPeer),

@@ -34,6 +34,9 @@ type Conn struct {
 	RateToBackend, RateToPeer   uint64
 	PeerSilence, BackendSilence time.Duration
 	Movable                     bool
+	Resumable                   bool
+	Resumes                     uint64
+	Waiting                     time.Duration
 }
 
 // Kind says what happened to a connection.

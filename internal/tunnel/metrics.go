@@ -28,6 +28,14 @@ func (f *Family) Gauge(name, help string, value func() float64) {
 	f.Members = append(f.Members, prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: f.Prefix + name, Help: help}, value))
 }
 
+// Gauges adds a gauge with one series for each of a label's values.
+func (f *Family) Gauges(name, help, label string, value func(string) float64, values ...string) {
+	for _, each := range values {
+		options := prometheus.GaugeOpts{Name: f.Prefix + name, Help: help, ConstLabels: prometheus.Labels{label: each}}
+		f.Members = append(f.Members, prometheus.NewGaugeFunc(options, func() float64 { return value(each) }))
+	}
+}
+
 // Counter adds a counter.
 func (f *Family) Counter(name, help string) prometheus.Counter {
 	counter := prometheus.NewCounter(prometheus.CounterOpts{Name: f.Prefix + name, Help: help})

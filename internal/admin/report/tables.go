@@ -108,7 +108,7 @@ func connectionTable(connections []status.Connection) *Table {
 	for _, conn := range connections {
 		age := time.Duration(conn.Duration * float64(time.Second))
 		id := strconv.FormatUint(conn.ID, 10)
-		t.add(id, conn.State == "held", id, conn.Peer, conn.SNI, conn.Node, tunnelText(conn.Transport, conn.Site), conn.State,
+		t.add(id, conn.State == "held", id, conn.Peer, conn.SNI, conn.Node, tunnelText(conn.Transport+resumeText(&conn), conn.Site), conn.State,
 			Age(age), Bytes(conn.BytesToBackend), Bytes(conn.BytesToPeer), conn.Backend, conn.BackendLocal)
 	}
 	return t.hideIfEmpty("Site")
@@ -126,6 +126,16 @@ func refusalTable(refusals []status.Refusal, now time.Time) *Table {
 }
 
 // tunnelText is empty for a connection that came through no tunnel.
+func resumeText(conn *status.Connection) (text string) {
+	if conn.Resumes != nil && *conn.Resumes > 0 {
+		text = fmt.Sprintf(", resumed %d×", *conn.Resumes)
+	}
+	if conn.Waiting > 0 {
+		text += fmt.Sprintf(", waiting %.0fs", conn.Waiting)
+	}
+	return text
+}
+
 func tunnelText(transport, site string) string {
 	if site == "" {
 		return ""

@@ -80,6 +80,10 @@ type Connection struct {
 	State     string  `json:"state"`
 	Transport string  `json:"transport"`
 	Site      string  `json:"site,omitempty"`
+	// Resumes counts a tunnelled link's changes of carrier, and is absent if it cannot resume.
+	Resumes *uint64 `json:"resumes,omitempty"`
+	// Waiting is how many seconds it has been without a carrier that answers.
+	Waiting float64 `json:"waiting,omitempty"`
 }
 
 // RefusalGroup is the recent refusals that share a reason.
@@ -173,7 +177,15 @@ func describeConnection(conn *proxy.ConnInfo, now time.Time) Connection {
 		BytesToBackend: conn.BytesToBackend, BytesToPeer: conn.BytesToPeer,
 		Duration: float64(now.Sub(conn.Started).Milliseconds()) / 1000,
 		State:    conn.State, Transport: conn.Transport, Site: conn.Site,
+		Resumes: resumes(conn), Waiting: conn.Waiting.Round(time.Millisecond).Seconds(),
 	}
+}
+
+func resumes(conn *proxy.ConnInfo) *uint64 {
+	if !conn.Resumable {
+		return nil
+	}
+	return new(conn.Resumes)
 }
 
 // groupRefusals puts the reason that occurred last first.

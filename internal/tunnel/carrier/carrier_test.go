@@ -13,15 +13,18 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/quic-go/quic-go"
 	"go.uber.org/goleak"
 
+	"github.com/meshgate/meshgate/internal/budget"
 	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/pki"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/internal/testkit/udppath"
+	"github.com/meshgate/meshgate/internal/tunnel"
 )
 
 func TestMain(m *testing.M) {
@@ -35,7 +38,7 @@ type rig struct {
 	t           *testing.T
 	ca          *testkit.CA
 	store       *certs.Store
-	credentials *Credentials
+	credentials certs.Credentials
 	socket      *net.UDPConn
 	listener    *Listener
 	path        *udppath.Path
@@ -52,9 +55,9 @@ func newRig(t *testing.T) *rig {
 	return r
 }
 
-func (r *rig) load(leaf *pki.Leaf) *Credentials {
+func (r *rig) load(leaf *pki.Leaf) certs.Credentials {
 	files := testkit.CertFiles(r.t, leaf)
-	loaded, err := LoadCredentials(r.store, files.Cert, files.Key, files.CA)
+	loaded, err := r.store.Credentials(files.Cert, files.Key, files.CA)
 	must.Succeed(r.t, err)
 	return loaded
 }
@@ -62,23 +65,30 @@ func (r *rig) load(leaf *pki.Leaf) *Credentials {
 // listen starts a new listener, and leads the path to it.
 func (r *rig) listen() {
 	socket := udppath.Listen(r.t, "127.0.0.1:0")
-	listener, err := Listen(socket, r, slog.New(slog.DiscardHandler))
+	listener, err := NewServer(r, slog.New(slog.DiscardHandler)).Listen(socket)
 	must.Succeed(r.t, err)
 	r.t.Cleanup(func() { must.Succeed(r.t, errors.Join(listener.Close(func() {}), socket.Close())) })
 	r.socket, r.listener = socket, listener
 	r.path.LeadTo(socket.LocalAddr())
 }
 
-func (r *rig) Credentials() *Credentials             { return r.credentials }
-func (r *rig) Refused(netip.AddrPort, string, error) {}
-func (r *rig) Retried()                              { r.retries.Add(1) }
+func (r *rig) Credentials() certs.Credentials             { return r.credentials }
+func (r *rig) Refused(Kind, netip.AddrPort, string, error) {}
+func (r *rig) Timeouts() Timeouts                          { return Timeouts{Unresponsive: time.Minute} }
+func (r *rig) Retried()                                    { r.retries.Add(1) }
 
 func (r *rig) Serve(t *Inbound) {
-	t.Run(&Quota{}, func(bool) {}, func(s *Stream, _ error) { r.streams <- s })
+	t.Run(tunnel.NewQuota(budget.New(0)), r)
 }
 
+func (r *rig) Check(bool)                    {}
+func (r *rig) ServeLink(s *LinkStream)       { s.Close() }
+func (r *rig) ServePlain(s *Stream, _ error) { r.streams <- s }
+
 func (r *rig) dial() *Outbound {
-	t, err := Dial(r.t.Context(), netip.MustParseAddrPort(r.path.Address), r.load(r.ca.Node("exec")).SiteTLS("gateway"), &Quota{}, func() {})
+	t, err := DialQUIC(r.t.Context(), netip.MustParseAddrPort(r.path.Address), DialOptions{
+		Credentials: r.load(r.ca.Node("exec")), ServerName: "gateway", Quota: tunnel.NewQuota(budget.New(0)), OnChange: func() {},
+	})
 	must.Succeed(r.t, err)
 	r.t.Cleanup(t.Discard)
 	return t
@@ -142,7 +152,7 @@ func TestADownloadResumesAfterAnOutageWithoutTheGatewaysTimer(t *testing.T) {
 	site := r.dial()
 	near, far := r.open(site)
 	finish := r.interrupt(site, far, near)
-	stats := far.tunnel.conn.ConnectionStats
+	stats := far.tunnel.conn.(quicConnection).ConnectionStats
 	before := stats().PacketsLost
 	r.path.Spoil(func(size int) bool { return size > packetSize/2 })
 	testkit.Eventually(t, "the gateway to see its loss", func() bool { return stats().PacketsLost > before })
@@ -178,7 +188,7 @@ func TestAHeartbeatAloneDrawsAStatelessReset(t *testing.T) {
 func TestSourcesMustProveThemselvesUnderLoad(t *testing.T) {
 	r := newRig(t)
 	for range calmHandshakes {
-		_, err := r.listener.gate.enter(r.socket.LocalAddr(), false)
+		_, err := r.listener.gate.enter(netip.Addr{}, false)
 		must.Succeed(t, err)
 	}
 	if r.dial(); r.retries.Load() == 0 {
@@ -189,7 +199,7 @@ func TestSourcesMustProveThemselvesUnderLoad(t *testing.T) {
 func TestTheGateBoundsEachSourceAndTheWhole(t *testing.T) {
 	g := newGate()
 	enter := func(last byte) (func(), error) {
-		return g.enter(net.UDPAddrFromAddrPort(netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, last}), 1)), true)
+		return g.enter(netip.AddrFrom4([4]byte{127, 0, 0, last}), true)
 	}
 	var leave func()
 	for source := range byte(maxHandshakes / maxHandshakesPerSource) {
@@ -224,7 +234,7 @@ func TestOnlyTheTunnelsProtocolIsSpokenAndNeverResumed(t *testing.T) {
 		t.Errorf("with another ALPN: %v", err)
 	}
 	for range 2 {
-		conn, err := dial(alpn)
+		conn, err := dial(quicALPN)
 		must.Succeed(t, err)
 		control, err := conn.OpenStreamSync(t.Context())
 		must.Succeed(t, err)

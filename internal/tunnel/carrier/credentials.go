@@ -14,30 +14,11 @@ import (
 	"github.com/meshgate/meshgate/tlsutil"
 )
 
-// Credentials are one end's certificate and the CA that it trusts. Both follow their files.
-type Credentials struct {
-	pair *certs.KeyPair
-	CA   *certs.Pool
-}
-
-// LoadCredentials reads the files through store.
-func LoadCredentials(store *certs.Store, certFile, keyFile, caFile string) (*Credentials, error) {
-	pair, err := store.KeyPair(certFile, keyFile)
-	if err != nil {
-		return nil, fmt.Errorf("tunnel: %w", err)
-	}
-	ca, err := store.Pool(caFile)
-	if err != nil {
-		return nil, fmt.Errorf("tunnel: %w", err)
-	}
-	return &Credentials{pair: pair, CA: ca}, nil
-}
-
-func (c *Credentials) gatewayTLS() *tls.Config {
+func gatewayTLS(c certs.Credentials, alpn string, pair tls.Certificate) *tls.Config {
 	return &tls.Config{
 		MinVersion:   tls.VersionTLS13,
 		NextProtos:   []string{alpn},
-		Certificates: []tls.Certificate{*c.pair.Current()},
+		Certificates: []tls.Certificate{pair},
 		ClientAuth:   tls.RequireAndVerifyClientCert,
 		ClientCAs:    c.CA.Current(),
 		// Without tickets there is no 0-RTT, and every site shows its certificate.
@@ -45,19 +26,22 @@ func (c *Credentials) gatewayTLS() *tls.Config {
 	}
 }
 
-// SiteTLS is for dialling a gateway whose certificate has serverName.
-func (c *Credentials) SiteTLS(serverName string) *tls.Config {
+func siteTLS(c certs.Credentials, alpn, serverName string) *tls.Config {
 	return &tls.Config{
 		MinVersion: tls.VersionTLS13,
 		NextProtos: []string{alpn},
 		ServerName: serverName,
 		// Sent even if the gateway asks for another CA, so that its log can say so.
 		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-			return c.pair.Current(), nil
+			return c.Pair.Current(), nil
 		},
 		// The standard check knows no node IDs; VerifyConnection replaces it.
 		InsecureSkipVerify: true,
 		VerifyConnection: func(state tls.ConnectionState) error {
+			// First, as the hop's certificate, or a router's, is no fault of the tunnel's.
+			if state.NegotiatedProtocol != alpn {
+				return errNoALPN
+			}
 			if err := verifyGateway(state.PeerCertificates, c.CA.Current(), serverName); err != nil {
 				return &tls.CertificateVerificationError{UnverifiedCertificates: state.PeerCertificates, Err: err}
 			}
@@ -107,8 +91,8 @@ func SiteName(leaf *x509.Certificate) string {
 
 // resetKey is the same after a restart, so that the new process can tell the
 // old one's sites that their tunnels are gone.
-func (c *Credentials) resetKey() (*quic.StatelessResetKey, error) {
-	secret, err := x509.MarshalPKCS8PrivateKey(c.pair.Current().PrivateKey)
+func resetKey(pair *tls.Certificate) (*quic.StatelessResetKey, error) {
+	secret, err := x509.MarshalPKCS8PrivateKey(pair.PrivateKey)
 	if err != nil {
 		return nil, fmt.Errorf("tunnel: encode the key: %w", err)
 	}

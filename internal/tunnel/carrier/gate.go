@@ -2,13 +2,10 @@ package carrier
 
 import (
 	"errors"
-	"net"
 	"net/netip"
 	"sync"
 
 	"golang.org/x/time/rate"
-
-	"github.com/meshgate/meshgate/internal/pump"
 )
 
 const (
@@ -45,7 +42,7 @@ func (g *gate) underLoad() bool {
 }
 
 // enter takes a place for one handshake. leave may be called more than once.
-func (g *gate) enter(addr net.Addr, proven bool) (leave func(), err error) {
+func (g *gate) enter(addr netip.Addr, proven bool) (leave func(), err error) {
 	var source netip.Prefix
 	if proven {
 		source = sourceOf(addr)
@@ -68,7 +65,6 @@ func (g *gate) enter(addr net.Addr, proven bool) (leave func(), err error) {
 }
 
 // sourceOf returns the IPv4 address or the IPv6 /64.
-func sourceOf(addr net.Addr) netip.Prefix {
-	ip := pump.AddrPort(addr).Addr()
+func sourceOf(ip netip.Addr) netip.Prefix {
 	return netip.PrefixFrom(ip, min(ip.BitLen(), 64)).Masked()
 }

@@ -1,45 +1,111 @@
 package carrier
 
 import (
-	"context"
+	"crypto/tls"
 	"crypto/x509"
+	"io"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/meshgate/meshgate/internal/tunnel"
+	"github.com/meshgate/meshgate/tlsutil"
 )
+
+// maxLinkStreams leaves room above the site's limit, for the requests that are to be told of it.
+const maxLinkStreams = tunnel.MaxStreams + 256
 
 // Inbound is one tunnel, at the gateway.
 type Inbound struct {
 	*Tunnel
+	server *Server
 	// Chain is the site's certificate, verified in the handshake, and its issuers.
 	Chain []*x509.Certificate
+	// lastPing is the newest ping's value, and lastPong when that was last answered, in Unix nanoseconds.
+	lastPing atomic.Uint64
+	lastPong atomic.Int64
 }
 
-// Run serves the tunnel until it ends. It calls check, which may retire the
-// tunnel, before it answers a heartbeat or takes a stream. OnStream gets each
-// stream, or why one was refused.
-func (t *Inbound) Run(quota *Quota, check func(isPing bool), onStream func(*Stream, error)) {
+// Handler is the gateway's side of one tunnel.
+type Handler interface {
+	// Check may retire the tunnel. It comes before each heartbeat's answer and each stream.
+	Check(isPing bool)
+	// ServePlain takes over a plain stream and returns at once, or hears why one was refused.
+	ServePlain(*Stream, error)
+	// ServeLink takes over a link's stream, in a goroutine of its own.
+	ServeLink(*LinkStream)
+}
+
+func (s *Server) inbound(conn connection, control io.ReadWriter, state tls.ConnectionState) *Inbound {
+	t := &Inbound{Tunnel: newTunnel(conn, control, nil), server: s, Chain: state.PeerCertificates}
+	t.resumable.Store(t.Kind() == TLS)
+	return t
+}
+
+// Run serves the tunnel until it ends.
+func (t *Inbound) Run(quota *tunnel.Quota, handler Handler) {
 	t.quota = quota
-	var accepting sync.WaitGroup
-	defer accepting.Wait()
-	accepting.Go(func() {
-		for {
-			raw, err := t.conn.AcceptStream(context.Background())
-			if err != nil {
-				return
-			}
-			check(false)
-			s, err := t.adopt(raw)
-			if err != nil {
-				_ = raw.TryWriteAll(tunnel.AlertRecord(tunnel.AlertInternalError)) // Without it, the peer still sees the close.
-				_ = raw.Close()
-				raw.CancelRead(streamClosed)
-			}
-			onStream(s, err)
+	var serving sync.WaitGroup
+	defer serving.Wait()
+	serving.Go(func() { t.acceptStreams(handler, &serving) })
+	var told Timeouts
+	t.run(func(ping message) {
+		handler.Check(true)
+		if ping.subject&featureResume != 0 {
+			t.resumable.Store(true)
+		}
+		if timeouts := t.server.acceptor.Timeouts(); t.Resumable() && timeouts != told {
+			told = timeouts
+			t.send(message{kind: kindUnresponsive, value: uint64(told.Unresponsive)})
+			t.send(message{kind: kindResume, value: uint64(told.Resume)})
+		}
+		t.reportLoss()
+		t.lastPing.Store(ping.value)
+		t.pong()
+	})
+}
+
+func (t *Inbound) pong() {
+	pong := message{kind: kindPong, value: t.lastPing.Load()}
+	if t.Resumable() {
+		pong.subject = featureResume
+	}
+	t.lastPong.Store(time.Now().UnixNano())
+	t.send(pong)
+}
+
+// showLife answers bytes that arrive on a TLS carrier, as QUIC's own ACKs would.
+// The site's ping may be many seconds behind them.
+func (t *Inbound) showLife() {
+	if last := t.lastPong.Load(); last != 0 && time.Since(time.Unix(0, last)).Abs() > heartbeat/2 {
+		t.pong()
+	}
+}
+
+func (t *Inbound) acceptStreams(handler Handler, serving *sync.WaitGroup) {
+	defer tunnel.Contain(t.server.log, func(cause error) { t.Close(codeProtocolError, cause.Error()) })
+	for {
+		raw, err := t.conn.accept()
+		if err != nil {
+			return
+		}
+		if handler.Check(false); !t.Resumable() {
+			t.servePlain(handler, raw)
+		} else if s, err := t.adoptLink(raw); err == nil {
+			serving.Go(func() {
+				defer tunnel.Contain(t.server.log, func(error) { s.Close() })
+				handler.ServeLink(s)
+			})
+		}
+	}
+}
+
+func (t *Inbound) servePlain(handler Handler, raw io.ReadWriteCloser) {
+	s, err := t.adopt(raw, tlsutil.AlertInternalError.Record())
+	defer tunnel.Contain(t.server.log, func(cause error) {
+		if s != nil {
+			s.cut(cause)
 		}
 	})
-	t.run(func(m message) {
-		check(true)
-		t.send(message{kind: kindPong, value: m.value})
-	})
+	handler.ServePlain(s, err)
 }

@@ -12,51 +12,89 @@ import (
 
 	"github.com/quic-go/quic-go"
 
+	"github.com/meshgate/meshgate/internal/certs"
+	"github.com/meshgate/meshgate/internal/handshake"
 	"github.com/meshgate/meshgate/internal/pump"
+	"github.com/meshgate/meshgate/internal/timeout"
+	"github.com/meshgate/meshgate/internal/tunnel"
 )
 
-// Acceptor is the gateway, as its [Listener] sees it.
+// Acceptor is the gateway, as its [Server] sees it.
 type Acceptor interface {
 	// Credentials returns those now in force.
-	Credentials() *Credentials
+	Credentials() certs.Credentials
+	// Timeouts returns those now in force.
+	Timeouts() Timeouts
 	// Serve runs a tunnel to its end, in a goroutine of its own.
 	Serve(*Inbound)
 	// Refused reports a handshake that failed. Site is the name that it claimed, if any.
-	Refused(peer netip.AddrPort, site string, cause error)
+	Refused(kind Kind, peer netip.AddrPort, site string, cause error)
 	// Retried reports that a source was made to prove its address.
 	Retried()
 }
 
+// Server takes tunnels of both carriers for one gateway, within one bound on handshakes.
+type Server struct {
+	acceptor Acceptor
+	gate     *gate
+	log      *slog.Logger
+}
+
+// NewServer does no I/O.
+func NewServer(acceptor Acceptor, log *slog.Logger) *Server { return &Server{acceptor, newGate(), log} }
+
 // Listener accepts tunnels on a UDP socket.
 type Listener struct {
-	acceptor  Acceptor
-	gate      *gate
+	*Server
 	transport *quic.Transport
 	listener  *quic.Listener
+	// sameKey is the newest certificate known to have the key that the listener began with.
+	sameKey *tls.Certificate
 	// stop ends the wait for new tunnels and for their control streams.
 	stop    context.CancelFunc
 	serving sync.WaitGroup
 }
 
 // Listen serves sites on conn, which stays the caller's to close.
-func Listen(conn *net.UDPConn, acceptor Acceptor, log *slog.Logger) (l *Listener, err error) {
-	l = &Listener{acceptor: acceptor, gate: newGate(), transport: newTransport(&socket{UDPConn: conn})}
-	if l.transport.StatelessResetKey, err = acceptor.Credentials().resetKey(); err != nil {
+func (s *Server) Listen(conn *net.UDPConn) (l *Listener, err error) {
+	l = &Listener{Server: s, transport: newTransport(&socket{UDPConn: conn})}
+	if l.transport.StatelessResetKey, err = resetKey(s.acceptor.Credentials().Pair.Current()); err != nil {
 		return nil, err
 	}
 	l.transport.VerifySourceAddress, l.transport.ConnContext = l.mustProveAddress, l.beginHandshake
+	config := &quic.Config{GetConfigForClient: func(*quic.ClientInfo) (*quic.Config, error) {
+		return quicConfig(maxLinkStreams+1, s.acceptor.Timeouts().Unresponsive), nil // One more for the control stream.
+	}}
 	l.listener, err = l.transport.Listen(&tls.Config{
 		MinVersion:             tls.VersionTLS13,
 		SessionTicketsDisabled: true,
-		GetConfigForClient:     func(*tls.ClientHelloInfo) (*tls.Config, error) { return acceptor.Credentials().gatewayTLS(), nil },
-	}, quicConfig(MaxStreams+1)) // One more for the control stream.
+		GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+			credentials := s.acceptor.Credentials()
+			pair, err := handshake.Shared().AcceptQUIC(hello.Context(), pump.AddrPort(hello.Conn.RemoteAddr()).Addr(), credentials.Pair.Current())
+			return gatewayTLS(credentials, quicALPN, pair), err
+		},
+	}, config)
 	if err != nil {
 		return nil, fmt.Errorf("tunnel: listen on %s: %w", conn.LocalAddr(), err)
 	}
 	var ctx context.Context
 	ctx, l.stop = context.WithCancel(context.Background())
-	l.serving.Go(func() { l.accept(ctx, log) })
+	l.serving.Go(func() { l.accept(ctx) })
 	return l, nil
+}
+
+// KeyChanged reports that the gateway's key is no longer the one from which the
+// listener derives its stateless resets, so a successor's would go unrecognised.
+func (l *Listener) KeyChanged() bool {
+	pair := l.acceptor.Credentials().Pair.Current()
+	if pair == l.sameKey {
+		return false
+	}
+	if key, err := resetKey(pair); err == nil && *key != *l.transport.StatelessResetKey {
+		return true
+	}
+	l.sameKey = pair
+	return false
 }
 
 // Close stops accepting, calls shutdown to end the tunnels in good order, and
@@ -70,12 +108,12 @@ func (l *Listener) Close(shutdown func()) error {
 	return errors.Join(err, l.transport.Close())
 }
 
-func (l *Listener) accept(ctx context.Context, log *slog.Logger) {
+func (l *Listener) accept(ctx context.Context) {
 	for {
 		conn, err := l.listener.Accept(ctx)
 		if err != nil {
 			if ctx.Err() == nil {
-				log.Error("the tunnel's socket has failed", "error", err.Error())
+				l.log.Error("the tunnel's socket has failed", "error", err.Error())
 			}
 			return
 		}
@@ -84,13 +122,14 @@ func (l *Listener) accept(ctx context.Context, log *slog.Logger) {
 }
 
 func (l *Listener) serve(ctx context.Context, conn *quic.Conn) {
-	ctx, cancel := context.WithTimeout(ctx, HandshakeTimeout)
+	defer tunnel.Contain(l.log, func(cause error) { _ = conn.CloseWithError(codeProtocolError, cause.Error()) })
+	ctx, cancel := timeout.Context(ctx, HandshakeTimeout)
 	defer cancel()
 	control, err := conn.AcceptStream(ctx)
 	if err != nil {
 		_ = conn.CloseWithError(codeProtocolError, "no control stream was opened")
 	} else if finish, _ := conn.Context().Value(finishKey{}).(func() bool); finish() {
-		l.acceptor.Serve(&Inbound{newTunnel(conn, control, nil), conn.ConnectionState().TLS.PeerCertificates})
+		l.acceptor.Serve(l.inbound(quicConnection{conn}, control, conn.ConnectionState().TLS))
 	}
 }
 
@@ -108,14 +147,14 @@ type finishKey struct{}
 
 func (l *Listener) beginHandshake(ctx context.Context, client *quic.ClientInfo) (context.Context, error) {
 	peer := pump.AddrPort(client.RemoteAddr)
-	leave, err := l.gate.enter(client.RemoteAddr, client.AddrVerified)
+	leave, err := l.gate.enter(peer.Addr(), client.AddrVerified)
 	if err != nil {
-		l.acceptor.Refused(peer, "", err)
+		l.acceptor.Refused(QUIC, peer, "", err)
 		return nil, err
 	}
 	unwatch := context.AfterFunc(ctx, func() {
 		leave()
-		l.acceptor.Refused(peer, claimedName(context.Cause(ctx)), context.Cause(ctx))
+		l.acceptor.Refused(QUIC, peer, claimedName(context.Cause(ctx)), context.Cause(ctx))
 	})
 	return context.WithValue(ctx, finishKey{}, func() bool { leave(); return unwatch() }), nil
 }

@@ -1,10 +1,12 @@
 package carrier
 
 import (
+	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
+	"log/slog"
 	"net"
 	"net/netip"
 	"sync"
@@ -12,13 +14,18 @@ import (
 	"time"
 
 	"github.com/quic-go/quic-go"
+
+	"github.com/meshgate/meshgate/internal/certs"
+	"github.com/meshgate/meshgate/internal/pump"
+	"github.com/meshgate/meshgate/internal/tunnel"
 )
 
 const (
 	watchInterval = 250 * time.Millisecond
 	// resendAfter is the silence after which the site sends afresh; see [sparePath].
 	resendAfter = time.Second
-	// suspectAfter is the silence after which the site dials a second tunnel.
+	// suspectAfter is the silence after which the site dials a second tunnel. It
+	// leaves two of the five seconds in which a silent tunnel is to be replaced.
 	suspectAfter = 3 * time.Second
 	// Two pings draw an ACK, so this many leave a margin over the 20 that [Outbound.pingBurst] needs.
 	burstPings    = 64
@@ -27,30 +34,43 @@ const (
 	streamWait = time.Second
 )
 
-// Outbound is one tunnel, at the site. It has a UDP socket of its own, which is
-// bound to no address: the kernel picks the source of each packet, so the
-// tunnel follows the routing table.
+// DialOptions is what a site brings to each of its tunnels.
+type DialOptions struct {
+	Credentials certs.Credentials
+	// ServerName is the name to expect in the gateway's certificate.
+	ServerName string
+	Quota      *tunnel.Quota
+	// Resume offers the gateway resumable links.
+	Resume bool
+	// Unresponsive is the silence that ends the tunnel. Zero leaves it to the gateway.
+	Unresponsive time.Duration
+	// OnChange is called whenever [Outbound.Usable] changes.
+	OnChange func()
+}
+
+// Outbound is one tunnel, at the site.
 type Outbound struct {
 	*Tunnel
+	options DialOptions
+	// socket and spare are nil for the TLS carrier.
 	socket *socket
 	spare  *sparePath
 	// suspect is true while the gateway has been silent for suspectAfter.
 	suspect atomic.Bool
-	// ended is closed once the goroutines and the socket are gone.
+	// ended is closed once the goroutines and the sockets are gone.
 	ended chan struct{}
 
 	pingMu         sync.Mutex
 	pinged, ponged uint64
 	lastPing       time.Time
-	// lastPacket is a time after which a packet has arrived.
-	lastPacket time.Time
 	// pong is closed and replaced whenever one arrives.
 	pong chan struct{}
 }
 
-// Dial returns once the gateway has accepted the site. onChange is called
-// whenever [Outbound.Usable] changes.
-func Dial(ctx context.Context, gateway netip.AddrPort, tlsConfig *tls.Config, q *Quota, onChange func()) (*Outbound, error) {
+// DialQUIC returns once the gateway has accepted the site. The tunnel has a UDP
+// socket of its own, which is bound to no address: the kernel picks the source
+// of each packet, so the tunnel follows the routing table.
+func DialQUIC(ctx context.Context, gateway netip.AddrPort, options DialOptions) (*Outbound, error) {
 	network := "udp4"
 	if gateway.Addr().Is6() {
 		network = "udp6"
@@ -59,11 +79,13 @@ func Dial(ctx context.Context, gateway netip.AddrPort, tlsConfig *tls.Config, q 
 	if err != nil {
 		return nil, err
 	}
-	t := &Outbound{socket: &socket{UDPConn: udp}, ended: make(chan struct{}), pong: make(chan struct{})}
+	t := &Outbound{options: options, socket: &socket{UDPConn: udp}}
 	transport := newTransport(t.socket)
 	release := func() { _ = errors.Join(transport.Close(), udp.Close()) } // Nothing is left to send.
 
-	conn, err := transport.Dial(ctx, net.UDPAddrFromAddrPort(gateway), tlsConfig, quicConfig(-1))
+	// QUIC uses the lower of both ends' timeouts, so a very long one leaves it to the gateway.
+	config := quicConfig(-1, cmp.Or(options.Unresponsive, 24*time.Hour))
+	conn, err := transport.Dial(ctx, net.UDPAddrFromAddrPort(gateway), siteTLS(options.Credentials, quicALPN, options.ServerName), config)
 	var control *quic.Stream
 	if err == nil {
 		control, err = conn.OpenStream()
@@ -78,14 +100,20 @@ func Dial(ctx context.Context, gateway netip.AddrPort, tlsConfig *tls.Config, q 
 		}
 		return nil, err
 	}
-	t.Tunnel = newTunnel(conn, control, q)
+	return t.start(ctx, quicConnection{conn}, control, func() {
+		t.spare.release()
+		release()
+	})
+}
+
+func (t *Outbound) start(ctx context.Context, conn connection, control io.ReadWriter, release func()) (*Outbound, error) {
+	t.Tunnel, t.ended, t.pong = newTunnel(conn, control, t.options.Quota), make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(t.ended)
 		var watching sync.WaitGroup
-		watching.Go(func() { t.watch(onChange) })
-		t.run(t.onPing)
+		watching.Go(t.watch)
+		t.run(t.onPong)
 		watching.Wait()
-		t.spare.release()
 		release()
 	}()
 	// In TLS 1.3 the client finishes before its certificate has been checked.
@@ -105,13 +133,16 @@ func (t *Outbound) Discard() {
 	t.Wait()
 }
 
-// Socket is the tunnel's own UDP socket.
-func (t *Outbound) Socket() *net.UDPConn { return t.socket.UDPConn }
+// CheckBuffers warns, once for each check, if the tunnel has a UDP socket with small buffers.
+func (t *Outbound) CheckBuffers(check *BufferCheck, log *slog.Logger) {
+	if t.socket != nil {
+		check.Inspect(t.socket.UDPConn, log)
+	}
+}
 
-// LossRatio is the share of the packets sent that were lost.
-func (t *Outbound) LossRatio() float64 {
-	stats := t.conn.ConnectionStats()
-	return float64(stats.PacketsLost) / float64(max(stats.PacketsSent, 1))
+// Timeouts returns the gateway's. They are zero if it has not told them.
+func (t *Outbound) Timeouts() Timeouts {
+	return Timeouts{time.Duration(t.reported[kindUnresponsive].Load()), time.Duration(t.reported[kindResume].Load())}
 }
 
 func (t *Outbound) ping() uint64 {
@@ -119,13 +150,29 @@ func (t *Outbound) ping() uint64 {
 	defer t.pingMu.Unlock()
 	t.pinged++
 	t.lastPing = time.Now()
-	t.send(message{kind: kindPing, value: t.pinged})
+	ping := message{kind: kindPing, value: t.pinged}
+	if t.options.Resume || t.Kind() == TLS {
+		ping.subject = featureResume
+	}
+	t.send(ping)
 	return t.pinged
 }
 
-func (t *Outbound) onPing(m message) {
+func (t *Outbound) onPong(m message) {
 	t.pingMu.Lock()
 	defer t.pingMu.Unlock()
+	if t.ponged == 0 {
+		t.resumable.Store(m.subject&featureResume != 0 || t.Kind() == TLS)
+	}
+	if t.Kind() == TLS && m.value == t.pinged && t.ponged < t.pinged {
+		// It rises slowly, as a ping also waits behind data.
+		measured := time.Since(t.lastPing)
+		if known := t.RoundTrip(); known > 0 {
+			measured = min(measured, known+known/8+time.Millisecond)
+		}
+		t.reported[kindRoundTrip].Store(uint64(measured))
+		t.send(message{kind: kindRoundTrip, value: uint64(measured)})
+	}
 	t.ponged = max(t.ponged, m.value)
 	close(t.pong)
 	t.pong = make(chan struct{})
@@ -157,74 +204,73 @@ func (t *Outbound) Usable() bool {
 	return !t.suspect.Load() && !t.IsRetired() && t.Err() == nil
 }
 
-// IsReceiving reports whether a packet has arrived in the last moments.
-func (t *Outbound) IsReceiving() bool {
-	t.pingMu.Lock()
-	defer t.pingMu.Unlock()
-	return time.Since(t.lastPacket) < 3*watchInterval
-}
+// Suspect reports that the gateway has been silent for long enough to look for another way to it.
+func (t *Outbound) Suspect() bool { return t.suspect.Load() }
 
-// OpenStream opens a stream for one peer.
+// OpenStream opens a plain stream, in a tunnel that is not resumable.
 func (t *Outbound) OpenStream() (*Stream, error) {
-	waiting, cancel := context.WithTimeout(context.Background(), streamWait)
-	defer cancel()
-	raw, err := t.conn.OpenStreamSync(waiting)
-	if errors.Is(err, context.DeadlineExceeded) {
-		return nil, ErrTooManyStreams
-	}
+	raw, err := t.open()
 	if err != nil {
 		return nil, err
 	}
-	s, err := t.adopt(raw)
+	return t.adopt(raw, nil)
+}
+
+// OpenLinkStream opens a stream in a resumable tunnel.
+func (t *Outbound) OpenLinkStream() (*LinkStream, error) {
+	raw, err := t.open()
 	if err != nil {
-		_ = raw.Close() // The gateway sees a probe.
-		raw.CancelRead(streamClosed)
+		return nil, err
 	}
-	return s, err
+	return t.adoptLink(raw)
+}
+
+func (t *Outbound) open() (io.ReadWriteCloser, error) {
+	waiting, cancel := context.WithTimeout(context.Background(), streamWait)
+	defer cancel()
+	raw, err := t.conn.open(waiting)
+	if errors.Is(err, context.DeadlineExceeded) {
+		return nil, tunnel.ErrTooManyStreams
+	}
+	return raw, err
 }
 
 // watch sends the heartbeats and acts on silence.
-func (t *Outbound) watch(onChange func()) {
+func (t *Outbound) watch() {
+	defer t.options.OnChange()
 	ticker := time.NewTicker(watchInterval)
 	defer ticker.Stop()
-	var received uint64
 	retired := t.retired
-	outage := false
-	heard := time.Now()
-	resent, looked := heard, heard
-	for {
+	for unanswered := time.Duration(0); ; {
 		select {
 		case <-ticker.C:
 		case <-retired:
 			retired = nil
-			onChange()
+			t.options.OnChange()
+			continue
 		case <-t.conn.Context().Done():
-			onChange()
 			return
 		}
-		now, packets := time.Now(), t.conn.ConnectionStats().PacketsReceived
+		t.Watch(watchInterval, cmp.Or(t.options.Unresponsive, t.Timeouts().Unresponsive, pump.DefaultUnresponsive))
 		t.pingMu.Lock()
 		waiting, lastPing := t.ponged < t.pinged, t.lastPing
-		if packets != received {
-			t.lastPacket = looked
-		}
 		t.pingMu.Unlock()
-		looked = now
-		resumed := outage && waiting && packets != received
-		if packets != received || !waiting {
-			received, heard, resent, outage = packets, now, now, false
+		silence := t.Silence()
+		outageOver := unanswered >= resendAfter && waiting && silence == 0
+		if unanswered += watchInterval; !waiting || silence == 0 {
+			unanswered = 0
 		}
-		if now.Sub(resent) >= resendAfter {
-			resent, outage = now, true
+		if unanswered > 0 && unanswered%resendAfter == 0 && t.spare != nil {
 			t.spare.resend()
 			t.ping()
-		} else if now.Sub(lastPing) >= Heartbeat {
+		} else if time.Since(lastPing) > heartbeat-watchInterval/2 {
 			t.ping()
+			t.reportLoss()
 		}
-		if suspect := now.Sub(heard) >= suspectAfter; t.suspect.Swap(suspect) != suspect {
-			onChange()
+		if suspect := silence >= suspectAfter; t.suspect.Swap(suspect) != suspect {
+			t.options.OnChange()
 		}
-		if resumed {
+		if outageOver && t.spare != nil {
 			t.pingBurst()
 		}
 	}

@@ -1,8 +1,10 @@
-// Package carrier is a tunnel's connection, at either end: QUIC with mutual TLS.
-// No other package imports quic-go.
+// Package carrier is a tunnel's connection, at either end: QUIC (quic.go), or
+// TLS on TCP (tls.go, segments.go). No other package imports quic-go.
+// docs/tunnel-protocol.md gives the protocol.
 //
-// The site's first stream is the control stream. It carries heartbeats, each
-// stream's credit, and the two messages that come before a close.
+// A [Tunnel] is what both have in common: a control stream, and streams that
+// the site opens. Each is a [LinkStream] if both ends can resume links, and
+// otherwise a [Stream] that holds a peer's bytes and ends with its tunnel.
 package carrier
 
 import (
@@ -10,26 +12,31 @@ import (
 	"time"
 
 	"github.com/quic-go/quic-go"
+
+	"github.com/meshgate/meshgate/internal/tunnelapi"
 )
 
-// The ALPN changes whenever one end could not talk to the other's old version.
-const alpn = "meshgate-tunnel/1"
+// Kind names a carrier in flags, logs, metrics and status.
+type Kind = string
 
-// QUIC names the transport in flags, logs, metrics and status.
-const QUIC = "quic"
+// The carriers.
+const (
+	QUIC Kind = "quic"
+	TLS  Kind = "tls"
+)
+
+// An ALPN changes whenever one end could not talk to the other's old version.
+const (
+	quicALPN = "meshgate-tunnel/1"
+	tlsALPN  = tunnelapi.ALPN
+)
 
 const (
-	// MaxStreams bounds the connections in all the tunnels of one site.
-	MaxStreams = 2048
-
 	// HandshakeTimeout runs from the first packet to the first heartbeat.
 	HandshakeTimeout = 5 * time.Second
-	// Heartbeat keeps NAT state alive, shows the gateway a new address, and
+	// heartbeat keeps NAT state alive, shows the gateway a new address, and
 	// draws a stateless reset from a gateway that has restarted.
-	Heartbeat = 2 * time.Second
-	// idleTimeout is longer than the 21 s of silence that Receptor bears, so
-	// that the tunnel is never the first to give up.
-	idleTimeout = 30 * time.Second
+	heartbeat = time.Second
 	// shutdownGrace is how long a tunnel that is closing may deliver its last bytes.
 	shutdownGrace = time.Second
 
@@ -58,57 +65,50 @@ const (
 	streamReset
 )
 
-func quicConfig(incomingStreams int64) *quic.Config {
-	return &quic.Config{
-		HandshakeIdleTimeout:    HandshakeTimeout,
-		MaxIdleTimeout:          idleTimeout,
-		InitialPacketSize:       packetSize,
-		DisablePathMTUDiscovery: true,
-		MaxIncomingStreams:      incomingStreams,
-		MaxIncomingUniStreams:   -1,
-		// A reset then waits for the bytes that were written before it.
-		EnableStreamResetPartialDelivery: true,
-
-		InitialStreamReceiveWindow:     quicStreamWindow,
-		MaxStreamReceiveWindow:         quicStreamWindow,
-		InitialConnectionReceiveWindow: quicConnectionWindow,
-		MaxConnectionReceiveWindow:     quicConnectionWindow,
-	}
-}
-
 type messageKind byte
 
 const (
 	// kindPing asks for a kindPong with the same value, or a later one.
 	kindPing messageKind = iota + 1
 	kindPong
-	// kindCredit lets the other end write stream up to the offset in value.
+	// kindCredit lets the other end write a stream up to the offset in value.
 	kindCredit
 	// kindRetire says that the tunnel takes no more streams.
 	kindRetire
 	// kindDone says that the sender has retired and has closed its last stream.
 	kindDone
+	// kindLoss gives the share of the sender's packets that were lost, in millionths.
+	kindLoss
+	// kindRoundTrip gives the site's measurement, which the gateway of a TLS carrier lacks.
+	kindRoundTrip
+	// These two give the gateway's timeouts, so that one file sets them for both ends.
+	kindUnresponsive
+	kindResume
 )
+
+// featureResume is the bit of a ping's and a pong's subject that says that the end can resume links.
+const featureResume = 1
 
 // message is one entry of the control stream. Unknown kinds are ignored.
 type message struct {
-	kind   messageKind
-	stream quic.StreamID
-	value  uint64
+	kind messageKind
+	// subject is a stream, or the features in a ping or a pong.
+	subject uint64
+	value   uint64
 }
 
 const messageSize = 1 + 8 + 8
 
 func (m message) appendTo(b []byte) []byte {
 	b = append(b, byte(m.kind))
-	b = binary.BigEndian.AppendUint64(b, uint64(m.stream))
+	b = binary.BigEndian.AppendUint64(b, m.subject)
 	return binary.BigEndian.AppendUint64(b, m.value)
 }
 
 func parseMessage(b [messageSize]byte) message {
 	return message{
-		kind:   messageKind(b[0]),
-		stream: quic.StreamID(binary.BigEndian.Uint64(b[1:])),
-		value:  binary.BigEndian.Uint64(b[9:]),
+		kind:    messageKind(b[0]),
+		subject: binary.BigEndian.Uint64(b[1:]),
+		value:   binary.BigEndian.Uint64(b[9:]),
 	}
 }

@@ -3,12 +3,10 @@ package carrier
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"os"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/quic-go/quic-go"
@@ -16,12 +14,7 @@ import (
 	"github.com/meshgate/meshgate/internal/tunnel"
 )
 
-var (
-	errStreamReset  = fmt.Errorf("reset through the tunnel: %w", syscall.ECONNRESET)
-	errStreamClosed = fmt.Errorf("closed through the tunnel: %w", syscall.EPIPE)
-)
-
-// Stream is one peer's connection inside a tunnel. It behaves as a TCP
+// Stream is a plain stream: one peer's connection, tied to its tunnel. It behaves as a TCP
 // connection does, half-closes and resets included.
 type Stream struct {
 	tunnel *Tunnel
@@ -32,7 +25,7 @@ type Stream struct {
 	// writing is held for a whole Write.
 	writing sync.Mutex
 	written uint64
-	batcher batcher
+	batcher tunnel.Batcher
 
 	mu            sync.Mutex
 	window        window
@@ -57,7 +50,7 @@ func (s *Stream) consume(n int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.lastMoved = time.Now(); s.closed == nil && s.window.consume(n) {
-		s.tunnel.send(message{kindCredit, s.quic.StreamID(), s.window.grant(time.Now(), s.tunnel.RoundTrip())})
+		s.tunnel.send(message{kindCredit, uint64(s.quic.StreamID()), s.window.grant(time.Now(), s.tunnel.RoundTrip())})
 	}
 }
 
@@ -65,7 +58,7 @@ func (s *Stream) Write(p []byte) (int, error) {
 	s.writing.Lock()
 	begun := time.Now()
 	n, err := s.send(p)
-	pause := s.batcher.after(n, begun, time.Now())
+	pause := s.batcher.After(n, begun, time.Now())
 	s.writing.Unlock()
 	time.Sleep(pause) // These bytes are on their way; the next ones gather.
 	return n, err
@@ -134,9 +127,9 @@ func (s *Stream) explain(err error) error {
 	case errors.Is(err, io.EOF), errors.Is(err, os.ErrDeadlineExceeded):
 		return err
 	case isCancelled && cancelled.ErrorCode == streamReset:
-		return errStreamReset
+		return tunnel.ErrReset
 	case isCancelled, errors.Is(err, quic.ErrStreamClosed):
-		return errStreamClosed
+		return tunnel.ErrClosed
 	default:
 		// Not wrapped: an idle timeout would pass for an expired deadline.
 		return errors.New("the tunnel was lost: " + Describe(err))
@@ -150,7 +143,7 @@ func (s *Stream) Err() error {
 		err = s.quic.TryWriteAll(nil) // Unlike the stream's context, it sees a reset after CloseWrite.
 	}
 	// On ErrWouldBlock, the Write that is under way will hear of any failure.
-	if errors.Is(err, quic.ErrWouldBlock) || errors.Is(s.explain(err), errStreamClosed) {
+	if errors.Is(err, quic.ErrWouldBlock) || errors.Is(s.explain(err), tunnel.ErrClosed) {
 		return nil
 	}
 	return s.explain(err)
@@ -212,7 +205,7 @@ func (s *Stream) closeWith(cause error) {
 		s.quic.CancelRead(streamClosed)
 	}
 	s.writing.Unlock()
-	s.tunnel.forget(s)
+	s.tunnel.forgetPlain(uint64(s.quic.StreamID()))
 }
 
 func (s *Stream) SetDeadline(t time.Time) error {

@@ -4,9 +4,10 @@ import (
 	"bufio"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"maps"
+	"math"
+	"net"
 	"net/netip"
 	"slices"
 	"sync"
@@ -19,68 +20,76 @@ import (
 	"github.com/meshgate/meshgate/internal/tunnel"
 )
 
-var (
-	errRetired = errors.New("the tunnel is closing")
-	// ErrTooManyStreams refuses a stream past [MaxStreams].
-	ErrTooManyStreams = fmt.Errorf("the site is at its limit of %d tunnelled connections", MaxStreams)
-)
+var errRetired = errors.New("the tunnel is closing")
 
-// Quota is what one site may hold, over all of its tunnels.
-type Quota struct {
-	streams atomic.Int64
-	pool    pool
+// connection is what differs between the carriers.
+type connection interface {
+	Context() context.Context
+	CloseWithError(Code, string) error
+	LocalAddr() net.Addr
+	RemoteAddr() net.Addr
+	open(context.Context) (io.ReadWriteCloser, error)
+	accept() (io.ReadWriteCloser, error)
+	// received changes whenever anything arrives.
+	received() uint64
 }
 
-// Streams counts the site's open streams.
-func (q *Quota) Streams() int { return int(q.streams.Load()) }
+// Timeouts are the gateway's, which it tells the site.
+type Timeouts struct {
+	Unresponsive, Resume time.Duration
+}
 
-// Tunnel is one QUIC connection with its control stream, as either end sees it.
+// Tunnel is one connection with its control stream, as either end sees it.
 //
-// Closing a QUIC connection discards what is in flight and what is unread. So
-// a tunnel that is no longer wanted retires, and closes once both ends have
+// Closing a connection discards what is in flight and what is unread. So a
+// tunnel that is no longer wanted retires, and closes once both ends have
 // closed their last stream.
 type Tunnel struct {
-	conn    *quic.Conn
-	control *quic.Stream
-	quota   *Quota
+	conn    connection
+	control io.ReadWriter
+	quota   *tunnel.Quota
 	// wake tells the writer that the outbox is not empty.
 	wake chan struct{}
 	// retired is closed once the tunnel takes no more streams.
-	retired chan struct{}
+	retired   chan struct{}
+	resumable atomic.Bool
+	// reported holds the newest value of each kind of message that gives a figure.
+	reported [kindResume + 1]atomic.Uint64
 
-	mu      sync.Mutex
-	streams map[quic.StreamID]*Stream
+	mu          sync.Mutex
+	streams     map[uint64]*Stream
+	linkStreams int
 	// outbox keeps the newest value of each message, which bounds it.
 	outbox       map[subject]uint64
 	otherEndDone bool
+	// silence is how long received has stood at lastReceived.
+	lastReceived uint64
+	silence      time.Duration
 }
 
 type subject struct {
-	kind   messageKind
-	stream quic.StreamID
+	kind messageKind
+	of   uint64
 }
 
-func newTunnel(conn *quic.Conn, control *quic.Stream, q *Quota) *Tunnel {
-	control.SetPriority(0, false)
+func newTunnel(conn connection, control io.ReadWriter, q *tunnel.Quota) *Tunnel {
+	if stream, ok := control.(*quic.Stream); ok {
+		stream.SetPriority(0, false)
+	}
 	return &Tunnel{
-		conn:    conn,
-		control: control,
-		quota:   q,
-		wake:    make(chan struct{}, 1),
-		retired: make(chan struct{}),
-		streams: map[quic.StreamID]*Stream{},
-		outbox:  map[subject]uint64{},
+		conn: conn, control: control, quota: q,
+		wake: make(chan struct{}, 1), retired: make(chan struct{}),
+		streams: map[uint64]*Stream{}, outbox: map[subject]uint64{},
 	}
 }
 
-// run serves the control stream until the connection ends. It passes
-// pings and pongs to onPing.
+// run serves the control stream until the connection ends. It passes pings and pongs to onPing.
 func (t *Tunnel) run(onPing func(message)) {
 	var writer sync.WaitGroup
+	defer writer.Wait()
+	defer t.Close(codeProtocolError, "the control stream ended")
 	writer.Go(t.writeMessages)
 	t.readMessages(onPing)
-	t.Close(codeProtocolError, "the control stream ended")
-	writer.Wait()
 }
 
 func (t *Tunnel) readMessages(onPing func(message)) {
@@ -95,11 +104,13 @@ func (t *Tunnel) readMessages(onPing func(message)) {
 			onPing(m)
 		case kindCredit:
 			t.mu.Lock()
-			s := t.streams[m.stream]
+			s := t.streams[m.subject]
 			t.mu.Unlock()
 			if s != nil {
 				s.addCredit(m.value)
 			}
+		case kindLoss, kindRoundTrip, kindUnresponsive, kindResume:
+			t.reported[m.kind].Store(min(m.value, math.MaxInt64))
 		case kindRetire:
 			t.Retire()
 		case kindDone:
@@ -122,7 +133,7 @@ func (t *Tunnel) writeMessages() {
 		t.mu.Lock()
 		batch = batch[:0]
 		for about, value := range t.outbox {
-			batch = message{about.kind, about.stream, value}.appendTo(batch)
+			batch = message{about.kind, about.of, value}.appendTo(batch)
 		}
 		clear(t.outbox)
 		_, finished := t.finished()
@@ -140,13 +151,13 @@ func (t *Tunnel) writeMessages() {
 
 // finished reports whether this end, and both ends, are done. It needs t.mu.
 func (t *Tunnel) finished() (done, bothDone bool) {
-	done = t.IsRetired() && len(t.streams) == 0
+	done = t.IsRetired() && len(t.streams)+t.linkStreams == 0
 	return done, done && t.otherEndDone
 }
 
 // post queues a message. It needs t.mu.
 func (t *Tunnel) post(m message) {
-	t.outbox[subject{m.kind, m.stream}] = m.value
+	t.outbox[subject{m.kind, m.subject}] = m.value
 	tunnel.Signal(t.wake)
 }
 
@@ -156,33 +167,131 @@ func (t *Tunnel) send(m message) {
 	t.post(m)
 }
 
-// RoundTrip is the smoothed round-trip time.
-func (t *Tunnel) RoundTrip() time.Duration {
-	return t.conn.ConnectionStats().SmoothedRTT
+// Kind says which carrier the tunnel has.
+func (t *Tunnel) Kind() Kind {
+	if _, ok := t.conn.(quicConnection); ok {
+		return QUIC
+	}
+	return TLS
 }
 
-// adopt makes a QUIC stream part of the tunnel. After an error, the caller still owns it.
-func (t *Tunnel) adopt(raw *quic.Stream) (*Stream, error) {
+// Resumable reports whether the tunnel's streams carry resumable links.
+func (t *Tunnel) Resumable() bool { return t.resumable.Load() }
+
+// RoundTrip is the smoothed round-trip time.
+func (t *Tunnel) RoundTrip() time.Duration {
+	if conn, ok := t.conn.(quicConnection); ok {
+		return conn.ConnectionStats().SmoothedRTT
+	}
+	return time.Duration(t.reported[kindRoundTrip].Load())
+}
+
+// Loss returns the share of packets lost on the way out and on the way in. TLS shows none.
+func (t *Tunnel) Loss() (outward, inward float64) {
+	if conn, ok := t.conn.(quicConnection); ok {
+		outward = conn.lossRatio()
+	}
+	return outward, min(float64(t.reported[kindLoss].Load())/1e6, 1)
+}
+
+// reportLoss tells the other end what it cannot measure itself.
+func (t *Tunnel) reportLoss() {
+	if outward, _ := t.Loss(); outward > 0 && t.Resumable() {
+		t.send(message{kind: kindLoss, value: uint64(outward * 1e6)})
+	}
+}
+
+// Watch is to be called once in each interval. It closes a tunnel that has been
+// silent for limit. It counts calls and not time, so that a process which was
+// stopped reads what came meanwhile before it judges.
+func (t *Tunnel) Watch(interval, limit time.Duration) {
+	received := t.conn.received()
+	t.mu.Lock()
+	if t.silence += interval; received != t.lastReceived {
+		t.lastReceived, t.silence = received, 0
+	}
+	t.mu.Unlock()
+	if t.Silence() >= limit {
+		t.Close(codeProtocolError, errSilent.Error())
+	}
+}
+
+// Silence is how long nothing has arrived, as far as Watch has seen.
+func (t *Tunnel) Silence() time.Duration {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.silence
+}
+
+// Streams counts the open streams.
+func (t *Tunnel) Streams() int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return len(t.streams) + t.linkStreams
+}
+
+// LinkStream carries a resumable link, which has its own flow control and always reads at once.
+type LinkStream struct {
+	io.ReadWriteCloser
+	tunnel *Tunnel
+	closed atomic.Bool
+}
+
+// RoundTrip is that of the stream's tunnel.
+func (s *LinkStream) RoundTrip() time.Duration { return s.tunnel.RoundTrip() }
+
+// Close does not wait, and ends any Read or Write. What was written is still sent.
+func (s *LinkStream) Close() error {
+	if s.closed.Swap(true) {
+		return nil
+	}
+	defer s.tunnel.forget(func() { s.tunnel.linkStreams-- })
+	return s.ReadWriteCloser.Close()
+}
+
+// adoptLink makes a stream part of the tunnel, or closes it.
+func (t *Tunnel) adoptLink(raw io.ReadWriteCloser) (*LinkStream, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.IsRetired() {
+		raw.Close()
 		return nil, errRetired
 	}
-	if t.quota.streams.Add(1) > MaxStreams {
-		t.quota.streams.Add(-1)
-		return nil, ErrTooManyStreams
+	t.linkStreams++
+	return &LinkStream{ReadWriteCloser: raw, tunnel: t}, nil
+}
+
+// adopt makes a plain stream part of the tunnel, or closes it after lastWords.
+func (t *Tunnel) adopt(raw io.ReadWriteCloser, lastWords []byte) (s *Stream, err error) {
+	stream := raw.(*quicStream).Stream // A TLS carrier is always resumable.
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if err = errRetired; !t.IsRetired() {
+		err = t.quota.Add()
 	}
-	s := &Stream{tunnel: t, quic: raw, wake: make(chan struct{}, 1), window: newWindow(&t.quota.pool), credit: ownWindow}
-	t.streams[raw.StreamID()] = s
+	if err != nil {
+		_ = stream.TryWriteAll(lastWords) // Without them, the peer still sees the close.
+		raw.Close()
+		return nil, err
+	}
+	s = &Stream{tunnel: t, quic: stream, wake: make(chan struct{}, 1), window: newWindow(t.quota), credit: tunnel.OwnWindow}
+	t.streams[uint64(stream.StreamID())] = s
 	return s, nil
 }
 
-func (t *Tunnel) forget(s *Stream) {
-	t.quota.streams.Add(-1)
+func (t *Tunnel) forgetPlain(id uint64) {
+	t.quota.Remove()
+	t.forget(func() {
+		delete(t.streams, id)
+		delete(t.outbox, subject{kindCredit, id})
+	})
+}
+
+// forget calls remove under mu, and then sees whether that was the last stream.
+func (t *Tunnel) forget(remove func()) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	delete(t.streams, s.quic.StreamID())
-	delete(t.outbox, subject{kindCredit, s.quic.StreamID()})
+	remove()
 	if done, _ := t.finished(); done {
 		t.post(message{kind: kindDone})
 	}
@@ -211,7 +320,7 @@ func (t *Tunnel) Retire() {
 	}
 }
 
-// Shutdown closes every stream with cause, and then the tunnel, as soon as the other
+// Shutdown closes every plain stream with cause, and then the tunnel, as soon as the other
 // end has read their last bytes or shutdownGrace has passed.
 func (t *Tunnel) Shutdown(cause error) {
 	t.Retire()
@@ -236,3 +345,6 @@ func (t *Tunnel) Err() error { return context.Cause(t.conn.Context()) }
 
 // Remote is the last address of the other end's that answered a challenge.
 func (t *Tunnel) Remote() netip.AddrPort { return pump.AddrPort(t.conn.RemoteAddr()) }
+
+// Local is the address that the site dialled.
+func (t *Tunnel) Local() netip.AddrPort { return pump.AddrPort(t.conn.LocalAddr()) }

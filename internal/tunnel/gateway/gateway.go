@@ -2,126 +2,238 @@
 package gateway
 
 import (
+	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net"
 	"net/netip"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/meshgate/meshgate/internal/budget"
 	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/config"
+	"github.com/meshgate/meshgate/internal/handshake"
+	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/internal/record"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
+	"github.com/meshgate/meshgate/internal/tunnelapi"
 	"github.com/meshgate/meshgate/proxy"
 )
 
-// Sink takes over the connections that come out of tunnels. [proxy.Server] is one.
-type Sink interface {
-	// ServeConn returns at once and owns conn.
-	ServeConn(conn net.Conn, transport, site string)
+const watchInterval = 250 * time.Millisecond
+
+// Options is what a gateway uses for as long as it lives.
+type Options struct {
+	Store *certs.Store
+	Proxy tunnelapi.Proxy
+	// ServeConn takes over a plain stream, as [proxy.Server.ServeConn] does.
+	ServeConn func(conn net.Conn, transport, site string)
+	Record    *record.Record
+	Memory    *budget.Budget
+	Log       *slog.Logger
 }
 
 // Gateway is the end of the tunnel that sites dial.
 type Gateway struct {
-	store       *certs.Store
-	sink        Sink
-	log         *slog.Logger
-	record      *record.Record
+	Options
 	metrics     *gatewayMetrics
-	credentials atomic.Pointer[carrier.Credentials]
+	credentials atomic.Pointer[certs.Credentials]
+	timeouts    atomic.Pointer[carrier.Timeouts]
+	drain       atomic.Int64 // timeouts.drain
+	server      *carrier.Server
+	engine      *pump.Portable
 	registry    registry
 	buffers     carrier.BufferCheck
 
-	// mu orders Start and Close.
+	// ctx ends when the gateway closes, and running is what must end with it.
+	ctx     context.Context
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+
+	// handOff is held to read while a link is opened or resumed, and to write while the links are frozen.
+	handOff sync.RWMutex
+	// leaving says that the links have moved, or are being closed.
+	leaving atomic.Bool
+
+	// mu orders Listen, Close and a change of key.
 	mu       sync.Mutex
 	socket   *net.UDPConn
 	listener *carrier.Listener
+	watching sync.Once
 }
 
-// New loads the certificates. It does no I/O on the network.
-func New(cfg config.Tunnel, store *certs.Store, sink Sink, events *record.Record, log *slog.Logger) (*Gateway, error) {
-	g := &Gateway{store: store, sink: sink, log: log, record: events}
-	g.metrics = newGatewayMetrics(g.registry.count)
-	commit, err := g.Prepare(cfg)
-	if err != nil {
-		return nil, err
-	}
-	commit()
-	return g, nil
+// New returns a gateway that needs [Gateway.Prepare] before anything else. It does no I/O.
+func New(options Options) *Gateway {
+	g := &Gateway{Options: options, engine: pump.NewPortable(options.Memory), registry: registry{memory: options.Memory}}
+	g.metrics, g.server = newGatewayMetrics(g.registry.count), carrier.NewServer(g, g.Log)
+	g.ctx, g.cancel = context.WithCancel(context.Background())
+	return g
 }
 
-// Prepare loads the certificates of a new configuration; commit puts them to
-// use. A tunnel whose certificate is no longer trusted keeps the connections
-// it has, and gets no new ones.
-func (g *Gateway) Prepare(cfg config.Tunnel) (commit func(), err error) {
-	loaded, err := carrier.LoadCredentials(g.store, cfg.Cert, cfg.Key, cfg.ClientCA)
+// Prepare loads the certificates of a new configuration; commit puts it to use.
+// A tunnel whose certificate is no longer trusted keeps the connections it has,
+// and gets no new ones.
+func (g *Gateway) Prepare(settings *config.Settings) (commit func(), err error) {
+	loaded, err := g.Store.Credentials(settings.Tunnel.Cert, settings.Tunnel.Key, settings.Tunnel.ClientCA)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("tunnel: %w", err)
 	}
-	return func() { g.credentials.Store(loaded) }, nil
+	return func() {
+		timeouts := settings.Proxy.Timeouts
+		g.credentials.Store(&loaded)
+		g.drain.Store(int64(timeouts.Drain))
+		g.timeouts.Store(&carrier.Timeouts{Unresponsive: timeouts.Unresponsive, Resume: settings.Resume})
+		// The proxy's own timeouts come first. These only end a link whose peer ignores that.
+		g.engine.SetTimeouts(pump.Timeouts{Idle: 2 * timeouts.Idle, HalfClose: 2 * timeouts.HalfClose, Unresponsive: timeouts.Unresponsive})
+	}, nil
 }
 
 // Collector returns the gateway's tunnel metrics.
 func (g *Gateway) Collector() prometheus.Collector { return g.metrics }
 
-// Start serves sites on conn, which the gateway owns even if Start fails.
-// It may be called again after Close, as when an upgrade is rolled back.
-func (g *Gateway) Start(conn *net.UDPConn) error {
+// Listen serves QUIC on conn, which the gateway owns even if Listen fails. Any
+// earlier socket is closed, and the links that it carried wait to be resumed.
+func (g *Gateway) Listen(conn *net.UDPConn) (err error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.listener != nil {
-		return errors.Join(errors.New("tunnel: already started"), conn.Close())
-	}
-	g.registry.open()
-	listener, err := carrier.Listen(conn, g, g.log)
-	if err != nil {
+	g.watching.Do(func() { g.running.Go(g.watch) })
+	_ = g.closeSocket() // The sites that were not told find out by themselves.
+	if g.listener, err = g.server.Listen(conn); err != nil {
 		return errors.Join(err, conn.Close())
 	}
-	g.socket, g.listener = conn, listener
-	g.buffers.Inspect(conn, g.log)
+	g.socket = conn
+	g.buffers.Inspect(conn, g.Log)
 	return nil
 }
 
-// Close ends every tunnel, tells its site, and then closes the socket.
-func (g *Gateway) Close() error {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	listener := g.listener
-	if g.listener = nil; listener == nil {
-		return nil
+// ServeCarrier implements [tunnelapi.Gateway].
+func (g *Gateway) ServeCarrier(socket net.Conn, opening []byte, peer netip.AddrPort) {
+	if !g.registry.whileOpen(func() { g.running.Go(func() { g.server.ServeTLS(g.ctx, g.engine.Wrap(socket), opening, peer) }) }) {
+		socket.Close()
 	}
-	return errors.Join(listener.Close(g.shutdownTunnels), g.socket.Close())
 }
 
-func (g *Gateway) shutdownTunnels() {
+// watch acts on what no event reports.
+func (g *Gateway) watch() {
+	ticker := time.NewTicker(watchInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+		case <-g.ctx.Done():
+			return
+		}
+		tunnels := g.registry.tunnels()
+		for _, t := range tunnels {
+			t.Watch(watchInterval, g.Timeouts().Unresponsive)
+		}
+		if g.Proxy.Refusing() {
+			g.freeUnreachableLinks()
+		}
+		g.followKey(tunnels)
+	}
+}
+
+// followKey listens afresh once the key has been replaced. Sites recognise a
+// stateless reset only if it comes from the key that their tunnel began with,
+// and after a crash that would be the new one. Links resume, but a plain stream
+// would be cut, so this waits until there is none.
+func (g *Gateway) followKey(tunnels []*inbound) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.listener == nil || !g.listener.KeyChanged() {
+		return
+	}
+	for _, t := range tunnels {
+		if !t.Resumable() && t.Streams() > 0 {
+			return
+		}
+	}
+	err := g.listener.Close(func() { g.shutdownTunnels(carrier.QUIC) })
+	if g.listener = nil; err == nil {
+		g.listener, err = g.server.Listen(g.socket)
+	}
+	if err != nil {
+		g.Log.Error("the tunnel's socket has failed", "error", err.Error())
+	}
+}
+
+// closeSocket needs mu.
+func (g *Gateway) closeSocket() (err error) {
+	if g.listener != nil {
+		err = g.listener.Close(func() { g.shutdownTunnels(carrier.QUIC) })
+	}
+	if g.socket != nil {
+		err = errors.Join(err, g.socket.Close())
+	}
+	g.listener, g.socket = nil, nil
+	return err
+}
+
+// Close ends every link and tunnel, tells their sites, and closes the socket.
+func (g *Gateway) Close() error {
+	if g.ctx.Err() != nil {
+		return nil
+	}
+	g.leaving.Store(true)
+	g.endLinks()
+	g.registry.close()
+	g.cancel()
+	var closing sync.WaitGroup
+	closing.Go(func() { g.shutdownTunnels(carrier.TLS) })
+	g.mu.Lock()
+	err := g.closeSocket()
+	g.mu.Unlock()
+	closing.Wait()
+	g.running.Wait()
+	g.engine.Close()
+	return err
+}
+
+func (g *Gateway) shutdownTunnels(kind carrier.Kind) {
 	cause := &proxy.CloseError{Reason: proxy.ReasonShutdown, Detail: "the tunnel was closed"}
 	var closing sync.WaitGroup
-	for _, t := range g.registry.close() {
-		closing.Go(func() { t.Shutdown(cause) })
+	for _, t := range g.registry.tunnels() {
+		switch {
+		case t.Kind() != kind:
+		case t.Resumable() && !(g.leaving.Load() && t.Streams() > 0): // Its links lose nothing by that.
+			closing.Go(func() { t.Close(carrier.CodeClosed, "") })
+		default:
+			closing.Go(func() { t.Shutdown(cause) })
+		}
 	}
 	closing.Wait()
 }
 
 // Credentials implements [carrier.Acceptor].
-func (g *Gateway) Credentials() *carrier.Credentials { return g.credentials.Load() }
+func (g *Gateway) Credentials() certs.Credentials { return *g.credentials.Load() }
+
+// Timeouts implements [carrier.Acceptor].
+func (g *Gateway) Timeouts() carrier.Timeouts { return *g.timeouts.Load() }
 
 // Retried implements [carrier.Acceptor].
 func (g *Gateway) Retried() { g.metrics.retries.Inc() }
 
 // Refused implements [carrier.Acceptor].
-func (g *Gateway) Refused(peer netip.AddrPort, site string, cause error) {
-	result := resultFailed
+func (g *Gateway) Refused(kind carrier.Kind, peer netip.AddrPort, site string, cause error) {
+	result, detail := resultFailed, carrier.Describe(cause)
 	if carrier.IsCertificateError(cause) {
 		result = resultBadCertificate
-	} else if errors.Is(cause, carrier.ErrTooManyHandshakes) || errors.Is(cause, errTooManyTunnels) || errors.Is(cause, errGatewayFull) {
-		result = resultOverLimit
+	}
+	for _, limit := range []error{carrier.ErrTooManyHandshakes, handshake.ErrFull, handshake.ErrEvicted, errTooManyTunnels, errGatewayFull} {
+		if errors.Is(cause, limit) {
+			result = resultOverLimit
+		}
 	}
 	g.metrics.handshakes.WithLabelValues(result).Inc()
 	if result != resultFailed { // Scanners fail too, and so do a site's surplus dials.
-		g.record.Refuse(record.Conn{Peer: peer, Transport: carrier.QUIC, Site: site}, result, "tunnel refused: "+carrier.Describe(cause))
+		g.Record.Refuse(record.Conn{Peer: peer, Transport: kind, Site: site}, result, "tunnel refused: "+detail)
 	}
-	g.record.Warn("tunnel refused", result, slog.String("peer", peer.String()), slog.String("site", site), slog.String("detail", carrier.Describe(cause)))
+	g.Record.Warn("tunnel refused", result,
+		slog.String("peer", peer.String()), slog.String("transport", kind), slog.String("site", site), slog.String("detail", detail))
 }

@@ -7,10 +7,10 @@ import (
 	"net"
 	"net/netip"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/meshgate/meshgate/internal/record"
+	"github.com/meshgate/meshgate/internal/tunnel"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
 )
 
@@ -18,10 +18,7 @@ import (
 type inbound struct {
 	*carrier.Inbound
 	gateway *Gateway
-	site    string
-	started time.Time
-	// heard is the time from started to the newest heartbeat.
-	heard atomic.Int64
+	site    *siteEntry
 	// address belongs to the goroutine that reads the control stream.
 	address netip.AddrPort
 
@@ -34,42 +31,39 @@ type inbound struct {
 // Serve implements [carrier.Acceptor]. It applies the limits, and runs a tunnel
 // from the end of its handshake to its close.
 func (g *Gateway) Serve(conn *carrier.Inbound) {
-	t := &inbound{Inbound: conn, gateway: g, site: carrier.SiteName(conn.Chain[0]), started: time.Now(), address: conn.Remote()}
-	quota, stale, err := g.registry.add(t)
-	switch {
+	t, site := &inbound{Inbound: conn, gateway: g, address: conn.Remote()}, carrier.SiteName(conn.Chain[0])
+	switch err := g.registry.addTunnel(site, t); {
 	case errors.Is(err, net.ErrClosed):
 		t.Close(carrier.CodeClosed, "")
 		return
 	case err != nil:
-		g.Refused(t.address, t.site, err)
+		g.Refused(t.Kind(), t.address, site, err)
 		t.Close(carrier.CodeOverLimit, err.Error())
 		return
-	case stale != nil:
-		stale.Close(carrier.CodeOverLimit, "replaced by a newer tunnel of the same site")
 	}
+	defer g.registry.removeTunnel(t)
 	g.metrics.handshakes.WithLabelValues(resultAccepted).Inc()
-	g.log.Info("tunnel opened", "site", t.site, "peer", t.address.String())
-	t.Run(quota, t.check, t.onStream)
-	g.registry.remove(t)
-	g.log.Info("tunnel closed", "site", t.site, "peer", t.address.String(),
-		"duration", time.Since(t.started).Round(time.Millisecond), "detail", carrier.Describe(t.Err()))
+	g.Log.Info("tunnel opened", "site", site, "peer", t.address.String(), "transport", t.Kind())
+	started := time.Now()
+	t.Run(t.site.quota, t)
+	g.Log.Info("tunnel closed", "site", site, "peer", t.address.String(), "transport", t.Kind(),
+		"duration", time.Since(started).Round(time.Millisecond), "detail", carrier.Describe(t.Err()))
 }
 
-func (t *inbound) isStale() bool {
-	return time.Since(t.started)-time.Duration(t.heard.Load()) > staleAfter
+func (t *inbound) isActive() bool {
+	return t.Err() == nil && !t.IsRetired() && t.Silence() < silentAfter
 }
 
-// check runs before each stream and each heartbeat. A site pings before it
+// Check implements [carrier.Handler]. A site pings before it
 // opens a stream, so it hears in time that its tunnel has been retired.
-func (t *inbound) check(isPing bool) {
+func (t *inbound) Check(isPing bool) {
 	defer t.retireIfUntrusted()
 	if !isPing {
 		return
 	}
-	t.heard.Store(int64(time.Since(t.started)))
 	if now := t.Remote(); now != t.address {
 		t.gateway.metrics.addressChanges.Inc()
-		t.gateway.log.Info("tunnel moved", "site", t.site, "peer", now.String(), "from", t.address.String())
+		t.gateway.Log.Info("tunnel moved", "site", t.site.name, "peer", now.String(), "from", t.address.String())
 		t.address = now
 	}
 }
@@ -84,7 +78,7 @@ func (t *inbound) retireIfUntrusted() {
 	}
 	path, err := carrier.VerifyChain(t.Chain, roots, x509.ExtKeyUsageClientAuth)
 	if err != nil {
-		t.gateway.log.Warn("tunnel takes no new connections: its certificate is no longer trusted", "site", t.site, "detail", err.Error())
+		t.gateway.Log.Warn("tunnel takes no new connections: its certificate is no longer trusted", "site", t.site.name, "detail", err.Error())
 		t.Retire()
 		return
 	}
@@ -96,13 +90,21 @@ func (t *inbound) retireIfUntrusted() {
 	}
 }
 
-func (t *inbound) onStream(s *carrier.Stream, refusal error) {
+// ServePlain implements [carrier.Handler].
+func (t *inbound) ServePlain(s *carrier.Stream, refusal error) {
 	if refusal == nil {
-		t.gateway.sink.ServeConn(s, carrier.QUIC, t.site)
-	} else if errors.Is(refusal, carrier.ErrTooManyStreams) {
-		t.gateway.metrics.refusedStreams.Inc()
-		t.gateway.record.Refuse(record.Conn{Peer: t.Remote(), Transport: carrier.QUIC, Site: t.site}, resultOverLimit, refusal.Error())
-		t.gateway.record.Warn("tunnelled connection refused", resultOverLimit,
-			slog.String("peer", t.Remote().String()), slog.String("site", t.site), slog.String("detail", refusal.Error()))
+		t.gateway.ServeConn(s, carrier.QUIC, t.site.name)
+	} else if errors.Is(refusal, tunnel.ErrTooManyStreams) {
+		t.refuseStream(refusal)
 	}
+}
+
+func (t *inbound) refuseStream(cause error) {
+	t.gateway.metrics.refusedStreams.Inc()
+	t.refuse("tunnelled connection refused", resultOverLimit, cause.Error())
+}
+
+func (t *inbound) refuse(message, reason, detail string) {
+	t.gateway.Record.Refuse(record.Conn{Peer: t.Remote(), Transport: t.Kind(), Site: t.site.name}, reason, detail)
+	t.gateway.Record.Warn(message, reason, slog.String("peer", t.Remote().String()), slog.String("site", t.site.name), slog.String("detail", detail))
 }

@@ -15,21 +15,30 @@ const (
 	resultFailed         = "failed"
 )
 
+// How a request to resume was answered, unless it was accepted.
+const (
+	resumeUnknown = "unknown"
+	resumeDenied  = string(proxy.ReasonDenied)
+)
+
 type gatewayMetrics struct {
 	tunnel.Family
-	handshakes                              *prometheus.CounterVec
-	retries, addressChanges, refusedStreams prometheus.Counter
+	handshakes, resumes                                *prometheus.CounterVec
+	retries, addressChanges, refusedStreams, lostLinks prometheus.Counter
 }
 
 func newGatewayMetrics(count func() counts) *gatewayMetrics {
 	m := &gatewayMetrics{Family: tunnel.Family{Prefix: "meshgate_tunnel_"}}
 	m.Gauge("sites", "Sites that have a tunnel.", func() float64 { return count().sites })
-	m.Gauge("connections_active", "Open QUIC connections.", func() float64 { return count().tunnels })
+	m.Gauge("connections_active", "Open tunnels, of both carriers.", func() float64 { return count().tunnels })
 	m.Gauge("streams_active", "Peers' connections inside tunnels.", func() float64 { return count().streams })
-	m.handshakes = m.Counters("handshakes_total", "QUIC handshakes, by how they ended.",
+	m.handshakes = m.Counters("handshakes_total", "Handshakes of tunnels, by how they ended.",
 		"result", resultAccepted, resultBadCertificate, resultOverLimit, resultFailed)
 	m.retries = m.Counter("retries_total", "Packets answered with a Retry, to prove their source under load.")
 	m.addressChanges = m.Counter("address_changes_total", "Times that a tunnel followed its site to a new address or port.")
 	m.refusedStreams = m.Counter("streams_refused_total", "Streams refused because their site was at its limit.")
+	m.Gauge("links_waiting", "Links that have no tunnel, and wait for their site to resume them.", func() float64 { return count().waiting })
+	m.resumes = m.Counters("resumes_total", "Requests to resume a link, by their answer.", "result", resultAccepted, resumeUnknown, resumeDenied)
+	m.lostLinks = m.Counter("links_lost_total", "Links that were given up, as when no tunnel came in time.")
 	return m
 }

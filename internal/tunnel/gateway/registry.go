@@ -2,19 +2,23 @@ package gateway
 
 import (
 	"fmt"
+	"maps"
 	"net"
 	"slices"
 	"sync"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/tunnel/carrier"
+	"github.com/meshgate/meshgate/internal/budget"
+	"github.com/meshgate/meshgate/internal/tunnel"
 )
 
 const (
-	maxTunnels        = 10_000
-	maxTunnelsPerSite = 4
-	// staleAfter is the silence after which a tunnel gives way to a newer one.
-	staleAfter = 2*carrier.Heartbeat + time.Second
+	maxTunnels = 10_000
+	// A tunnel that is retired or silent does not count against maxTunnelsPerSite.
+	// It may still hold live connections, so it is left to end by itself.
+	maxTunnelsPerSite, maxWithSilent = 4, 64
+	// silentAfter is more than two heartbeats of any release.
+	silentAfter = 5 * time.Second
 )
 
 var (
@@ -22,89 +26,153 @@ var (
 	errTooManyTunnels = fmt.Errorf("the site is at its limit of %d tunnels; give each site a certificate of its own", maxTunnelsPerSite)
 )
 
-// registry holds the gateway's tunnels by the name of their site.
+// registry holds the gateway's tunnels and links by the name of their site.
 type registry struct {
-	mu      sync.Mutex
-	sites   map[string]*siteEntry
-	tunnels int
-	closed  bool
+	memory *budget.Budget
+
+	mu          sync.Mutex
+	sites       map[string]*siteEntry
+	links       map[string]*heldLink
+	tunnelCount int
+	closed      bool
 }
 
 type siteEntry struct {
-	quota   carrier.Quota
+	name  string
+	quota *tunnel.Quota
+	// opening keeps two requests for one link from both making it.
+	opening sync.Mutex
+	// The registry's mu guards these two.
 	tunnels []*inbound
+	links   int
 }
 
-// add admits t, and returns its site's quota. A site at its limit loses a stale tunnel, such as one
-// whose process was killed; the caller must close it.
-func (r *registry) add(t *inbound) (quota *carrier.Quota, stale *inbound, err error) {
+// entry needs mu.
+func (r *registry) entry(site string) *siteEntry {
+	if r.sites == nil {
+		r.sites, r.links = map[string]*siteEntry{}, map[string]*heldLink{}
+	}
+	if r.sites[site] == nil {
+		r.sites[site] = &siteEntry{name: site, quota: tunnel.NewQuota(r.memory)}
+	}
+	return r.sites[site]
+}
+
+// prune needs mu.
+func (r *registry) prune(entry *siteEntry) {
+	if len(entry.tunnels)+entry.links == 0 {
+		delete(r.sites, entry.name)
+	}
+}
+
+// addTunnel admits t, and gives it its site's entry.
+func (r *registry) addTunnel(site string, t *inbound) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	entry := r.sites[t.site]
+	entry, active := r.entry(site), 0
+	defer r.prune(entry)
+	for _, other := range entry.tunnels {
+		if other.isActive() {
+			active++
+		}
+	}
 	switch {
 	case r.closed:
-		return nil, nil, net.ErrClosed
-	case entry != nil && len(entry.tunnels) >= maxTunnelsPerSite:
-		i := slices.IndexFunc(entry.tunnels, (*inbound).isStale)
-		if i < 0 {
-			return nil, nil, errTooManyTunnels
-		}
-		stale = entry.tunnels[i]
-		entry.tunnels = slices.Delete(entry.tunnels, i, i+1)
-		r.tunnels--
-	case r.tunnels >= maxTunnels:
-		return nil, nil, errGatewayFull
-	case entry == nil:
-		entry = &siteEntry{}
-		r.sites[t.site] = entry
+		return net.ErrClosed
+	case active >= maxTunnelsPerSite || len(entry.tunnels) >= maxWithSilent:
+		return errTooManyTunnels
+	case r.tunnelCount >= maxTunnels:
+		return errGatewayFull
 	}
-	entry.tunnels = append(entry.tunnels, t)
-	r.tunnels++
-	return &entry.quota, stale, nil
+	t.site, entry.tunnels = entry, append(entry.tunnels, t)
+	r.tunnelCount++
+	return nil
 }
 
-func (r *registry) remove(t *inbound) {
+func (r *registry) removeTunnel(t *inbound) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	entry := r.sites[t.site]
-	if entry == nil || !slices.Contains(entry.tunnels, t) {
-		return
-	}
-	entry.tunnels = slices.DeleteFunc(entry.tunnels, func(other *inbound) bool { return other == t })
-	r.tunnels--
-	if len(entry.tunnels) == 0 {
-		delete(r.sites, t.site)
-	}
+	t.site.tunnels = slices.DeleteFunc(t.site.tunnels, func(other *inbound) bool { return other == t })
+	r.tunnelCount--
+	r.prune(t.site)
 }
 
-func (r *registry) open() {
+func (r *registry) tunnels() (all []*inbound) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.sites, r.closed = map[string]*siteEntry{}, false
-}
-
-// close turns newcomers away and returns the tunnels.
-func (r *registry) close() []*inbound {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.closed = true
-	var all []*inbound
 	for _, entry := range r.sites {
 		all = append(all, entry.tunnels...)
 	}
 	return all
 }
 
+// site returns a site's entry, for links that come from another process.
+func (r *registry) site(name string) *siteEntry {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.entry(name)
+}
+
+func (r *registry) addLink(l *heldLink) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.links[l.key] = l
+	l.site.links++
+}
+
+func (r *registry) removeLink(l *heldLink) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.links, l.key)
+	l.site.links--
+	r.prune(l.site)
+}
+
+func (r *registry) link(key string) *heldLink {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.links[key]
+}
+
+func (r *registry) allLinks() []*heldLink {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Collect(maps.Values(r.links))
+}
+
+// whileOpen calls start unless the registry is closed, and reports whether it did.
+func (r *registry) whileOpen(start func()) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.closed {
+		start()
+	}
+	return !r.closed
+}
+
+// close turns newcomers away.
+func (r *registry) close() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.closed = true
+}
+
 type counts struct {
-	sites, tunnels, streams float64
+	sites, tunnels, streams, waiting float64
 }
 
 func (r *registry) count() counts {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	c := counts{sites: float64(len(r.sites)), tunnels: float64(r.tunnels)}
+	c := counts{tunnels: float64(r.tunnelCount)}
 	for _, entry := range r.sites {
+		c.sites += float64(min(len(entry.tunnels), 1))
 		c.streams += float64(entry.quota.Streams())
+	}
+	for _, l := range r.links {
+		if !l.Status().DetachedAt.IsZero() {
+			c.waiting++
+		}
 	}
 	return c
 }

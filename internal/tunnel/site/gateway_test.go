@@ -6,11 +6,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/budget"
 	"github.com/meshgate/meshgate/internal/pki"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/internal/tunnel"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
+	"github.com/meshgate/meshgate/tlsutil"
 )
 
 func TestUntrustedCertificatesAreRefusedAndExplained(t *testing.T) {
@@ -39,17 +41,19 @@ func TestUntrustedCertificatesAreRefusedAndExplained(t *testing.T) {
 			siteSays: "--server-name", gatewaySays: "reason=bad_certificate",
 		},
 	} {
-		t.Run(name, func(t *testing.T) {
-			r := newRig(t)
-			r.listenTCP()
-			site := r.newSite(transportAuto, c.leaf(r.ca), func(o *Options) { o.ServerName = c.serverName }).start()
-			site.journal.wait(t, c.siteSays)
-			r.log.wait(t, c.gatewaySays)
-			expectEnd(t, site.dial(hello), string(tunnel.AlertRecord(tunnel.AlertInternalError)), nil)
-			if len(r.arrivals) != 0 {
-				t.Error("the peer got through")
-			}
-		})
+		for _, transport := range []string{transportAuto, carrier.TLS} {
+			t.Run(name+" over "+transport, func(t *testing.T) {
+				r := newRig(t)
+				r.listenTCP()
+				site := r.newSite(transport, c.leaf(r.ca), func(o *Options) { o.ServerName = c.serverName }).start()
+				site.journal.wait(t, c.siteSays)
+				r.log.wait(t, c.gatewaySays)
+				expectEnd(t, site.dial(hello), string(tlsutil.AlertInternalError.Record()), nil)
+				if len(r.arrivals) != 0 {
+					t.Error("the peer got through")
+				}
+			})
+		}
 	}
 }
 
@@ -64,21 +68,23 @@ func TestASiteWhoseCAIsDroppedKeepsItsLinksAndGetsNoMore(t *testing.T) {
 	site := r.startSite(carrier.QUIC)
 	peer, far := site.connect()
 	r.reload(r.ca.Node("gateway", "127.0.0.1").Trusting(testkit.NewCA(t, "next").CA))
-	expectEnd(t, site.dial(hello), string(tunnel.AlertRecord(tunnel.AlertInternalError)), nil)
+	expectEnd(t, site.dial(hello), string(tlsutil.AlertInternalError.Record()), nil)
 	r.log.wait(t, "no longer trusted")
 	must.Succeed(t, exchange(peer, far, 1000))
 }
 
 // dialBare opens a tunnel with no Site to manage it.
-func (r *rig) dialBare(gateway netip.AddrPort, node string) (*carrier.Outbound, error) {
+func (r *rig) dialBare(gateway netip.AddrPort, node string, resumable bool) (*carrier.Outbound, error) {
 	files := testkit.CertFiles(r.t, r.ca.Node(node))
-	loaded, err := carrier.LoadCredentials(r.store, files.Cert, files.Key, files.CA)
+	loaded, err := r.store.Credentials(files.Cert, files.Key, files.CA)
 	must.Succeed(r.t, err)
-	tunnel, err := carrier.Dial(r.t.Context(), gateway, loaded.SiteTLS("gateway"), &carrier.Quota{}, func() {})
+	dialled, err := carrier.DialQUIC(r.t.Context(), gateway, carrier.DialOptions{
+		Credentials: loaded, ServerName: "gateway", Quota: tunnel.NewQuota(budget.New(0)), Resume: resumable, OnChange: func() {},
+	})
 	if err == nil {
-		r.t.Cleanup(tunnel.Discard)
+		r.t.Cleanup(dialled.Discard)
 	}
-	return tunnel, err
+	return dialled, err
 }
 
 func TestLimitsHoldAcrossASitesTunnels(t *testing.T) {
@@ -87,31 +93,31 @@ func TestLimitsHoldAcrossASitesTunnels(t *testing.T) {
 	var last *carrier.Outbound
 	for range maxTunnelsPerSite {
 		var err error
-		last, err = r.dialBare(r.direct(), "exec")
+		last, err = r.dialBare(r.direct(), "exec", false)
 		must.Succeed(t, err)
-		for range carrier.MaxStreams / maxTunnelsPerSite {
+		for range tunnel.MaxStreams / maxTunnelsPerSite {
 			raw, err := last.OpenStream()
 			must.Succeed(t, err)
 			say(t, raw, hello)
 		}
 	}
-	if _, err := r.dialBare(r.direct(), "exec"); err == nil || !strings.Contains(carrier.Describe(err), "limit of 4 tunnels") {
+	if _, err := r.dialBare(r.direct(), "exec", false); err == nil || !strings.Contains(carrier.Describe(err), "limit of 4 tunnels") {
 		t.Errorf("one tunnel too many: %v", err)
 	}
-	testkit.Eventually(t, "the streams", func() bool { return len(r.arrivals) == carrier.MaxStreams })
+	testkit.Eventually(t, "the streams", func() bool { return len(r.arrivals) == tunnel.MaxStreams })
 	extra, err := last.OpenStream()
 	must.Succeed(t, err)
 	say(t, extra, hello)
-	expectEnd(t, extra, string(tunnel.AlertRecord(tunnel.AlertInternalError)), nil)
+	expectEnd(t, extra, string(tlsutil.AlertInternalError.Record()), nil)
 	r.log.wait(t, "limit of 2048")
 
 	// Another site is not affected.
-	neighbour, err := r.dialBare(r.direct(), "neighbour")
+	neighbour, err := r.dialBare(r.direct(), "neighbour", false)
 	must.Succeed(t, err)
 	admitted, err := neighbour.OpenStream()
 	must.Succeed(t, err)
 	say(t, admitted, hello)
-	testkit.Eventually(t, "the neighbour's stream", func() bool { return len(r.arrivals) == carrier.MaxStreams+1 })
+	testkit.Eventually(t, "the neighbour's stream", func() bool { return len(r.arrivals) == tunnel.MaxStreams+1 })
 	for range len(r.arrivals) {
 		r.accept().Close()
 	}

@@ -8,12 +8,14 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"net/netip"
 	"os"
 	"time"
 
 	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/internal/tunnel"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
+	"github.com/meshgate/meshgate/tlsutil"
 )
 
 const (
@@ -27,6 +29,7 @@ const (
 // servePeer carries one local connection from accept to close.
 func (s *Site) servePeer(ctx context.Context, peer *net.TCPConn) {
 	defer peer.Close()
+	defer tunnel.Contain(s.log, func(error) { _ = peer.SetLinger(0) })
 	unwatch := context.AfterFunc(ctx, func() { peer.Close() })
 	defer unwatch()
 
@@ -45,7 +48,7 @@ func (s *Site) servePeer(ctx context.Context, peer *net.TCPConn) {
 	}
 	if asked.target != "" {
 		if asked.early, err = establish(peer, asked.early); err != nil {
-			gateway.Close()
+			gateway.close()
 			s.refuseRequest(peer, asked, err)
 			return
 		}
@@ -76,58 +79,17 @@ func establish(peer net.Conn, early []byte) ([]byte, error) {
 	return early, nil
 }
 
-func (s *Site) carry(ctx context.Context, peer, gateway net.Conn, asked request) {
-	transport := transportTCP
-	if _, tunnelled := gateway.(*carrier.Stream); tunnelled {
-		transport = carrier.QUIC
-	}
-	s.metrics.connections.WithLabelValues(transport).Inc()
-	active := s.metrics.active.WithLabelValues(transport)
-	active.Inc()
-	defer active.Dec()
-
-	started := time.Now()
-	remote := &firstReply{Stream: s.engine.Wrap(gateway), see: func(reply []byte) {
-		if detail := explainAlert(reply); detail != "" {
-			s.report(peer, asked, refusedByGateway, detail)
-		}
-	}}
-	outcome := s.engine.Join(ctx, peer, remote, asked.early, &s.metrics.bytes)
-	attrs := append(peerAttrs(peer, asked), slog.String("transport", transport),
-		slog.Uint64("bytes_to_gateway", outcome.Delivered[pump.Peer]), slog.Uint64("bytes_to_peer", outcome.Delivered[pump.Backend]),
-		slog.Duration("duration", time.Since(started).Round(time.Millisecond)))
-	if outcome.Detail != nil {
-		attrs = append(attrs, slog.String("detail", outcome.Detail.Error()))
-	}
-	s.log.LogAttrs(ctx, slog.LevelInfo, "connection closed", attrs...)
-}
-
-// firstReply shows the first bytes that come from the gateway to see.
-type firstReply struct {
-	pump.Stream
-	see func([]byte)
-}
-
-func (r *firstReply) Read(p []byte) (int, error) {
-	n, err := r.Stream.Read(p)
-	if n > 0 && r.see != nil {
-		r.see(p[:n])
-		r.see = nil
-	}
-	return n, err
-}
-
 // explainAlert says why the gateway refused, if its reply is one of its alerts.
 func explainAlert(reply []byte) string {
-	if len(reply) != len(tunnel.AlertRecord(0)) || reply[0] != tunnel.AlertRecord(0)[0] {
+	if len(reply) != len(tlsutil.Alert(0).Record()) || reply[0] != tlsutil.Alert(0).Record()[0] {
 		return ""
 	}
-	switch reply[len(reply)-1] {
-	case tunnel.AlertUnrecognizedName:
+	switch tlsutil.Alert(reply[len(reply)-1]) {
+	case tlsutil.AlertUnrecognizedName:
 		return "the gateway has no route for the name in the TLS hello; if this is a job's own traffic, it has inherited HTTPS_PROXY"
-	case tunnel.AlertAccessDenied:
+	case tlsutil.AlertAccessDenied:
 		return "the route does not allow this site's address"
-	case tunnel.AlertInternalError:
+	case tlsutil.AlertInternalError:
 		return "the gateway has no backend up, or is over a limit"
 	default:
 		return ""
@@ -138,10 +100,10 @@ func (s *Site) refuseRequest(peer *net.TCPConn, asked request, err error) {
 	bad, isBad := errors.AsType[*requestError](err)
 	switch {
 	case isBad:
-		s.report(peer, asked, refusedBadRequest, bad.text)
+		s.report(pump.AddrPort(peer.RemoteAddr()), asked.target, refusedBadRequest, bad.text)
 		sendLastWords(peer, httpRefusal(bad.status, bad.text))
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		s.report(peer, asked, refusedBadRequest, fmt.Sprintf("neither TLS nor a whole CONNECT arrived in %s", requestTimeout))
+		s.report(pump.AddrPort(peer.RemoteAddr()), asked.target, refusedBadRequest, fmt.Sprintf("neither TLS nor a whole CONNECT arrived in %s", requestTimeout))
 	default:
 		s.log.Debug("connection closed before any TLS", "peer", peer.RemoteAddr().String())
 	}
@@ -152,12 +114,12 @@ func (s *Site) refuseUnreachable(peer *net.TCPConn, asked request, err error) {
 	switch {
 	case carrier.IsCertificateError(err):
 		reason = refusedBadCertificate
-	case errors.Is(err, carrier.ErrTooManyStreams):
+	case errors.Is(err, tunnel.ErrTooManyStreams):
 		reason, status = refusedOverLimit, http.StatusServiceUnavailable
 	}
-	s.report(peer, asked, reason, carrier.Describe(err))
+	s.report(pump.AddrPort(peer.RemoteAddr()), asked.target, reason, carrier.Describe(err))
 	if asked.target == "" {
-		sendLastWords(peer, tunnel.AlertRecord(tunnel.AlertInternalError))
+		sendLastWords(peer, tlsutil.AlertInternalError.Record())
 	} else {
 		sendLastWords(peer, httpRefusal(status, fmt.Sprintf("cannot reach the gateway: %q", carrier.Describe(err))))
 	}
@@ -170,15 +132,15 @@ func sendLastWords(peer *net.TCPConn, words []byte) {
 	}
 }
 
-func (s *Site) report(peer net.Conn, asked request, reason, detail string) {
+func (s *Site) report(peer netip.AddrPort, target, reason, detail string) {
 	s.metrics.refused.WithLabelValues(reason).Inc()
-	s.record.Warn("connection refused", reason, append(peerAttrs(peer, asked), slog.String("detail", detail))...)
+	s.record.Warn("connection refused", reason, append(peerAttrs(peer, target), slog.String("detail", detail))...)
 }
 
-func peerAttrs(peer net.Conn, asked request) []slog.Attr {
-	attrs := []slog.Attr{slog.String("peer", peer.RemoteAddr().String())}
-	if asked.target != "" {
-		attrs = append(attrs, slog.String("target", fmt.Sprintf("%.300s", asked.target)))
+func peerAttrs(peer netip.AddrPort, target string) []slog.Attr {
+	attrs := []slog.Attr{slog.String("peer", peer.String())}
+	if target != "" {
+		attrs = append(attrs, slog.String("target", fmt.Sprintf("%.300s", target)))
 	}
 	return attrs
 }

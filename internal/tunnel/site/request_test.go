@@ -122,7 +122,7 @@ func TestParseGateway(t *testing.T) {
 	}{
 		"Gateway.test:8443": {"gateway.test", 8443}, "gateway.test": {"gateway.test", 443},
 		"[::1]:1": {"::1", 1}, "::1": {"::1", 443}, "[::1]": {"::1", 443},
-		"": {}, ":443": {}, "gateway.test:0": {}, "gateway.test:": {}, "https://gateway.test:443": {},
+		":443": {}, "gateway.test:0": {}, "gateway.test:": {}, "https://gateway.test:443": {},
 	} {
 		if host, port, err := parseGateway(input); host != want.host || port != want.port || (err == nil) != (port != 0) {
 			t.Errorf("%q: got %q, %d, %v", input, host, port, err)

@@ -13,6 +13,7 @@ import (
 	"net/netip"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -20,6 +21,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/meshgate/meshgate/internal/budget"
 	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/pki"
@@ -29,6 +31,9 @@ import (
 	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/internal/testkit/udppath"
 	"github.com/meshgate/meshgate/internal/tunnel/gateway"
+	"github.com/meshgate/meshgate/internal/tunnelapi"
+	"github.com/meshgate/meshgate/proxy"
+	"github.com/meshgate/meshgate/tlsutil"
 )
 
 func TestMain(m *testing.M) {
@@ -81,13 +86,16 @@ type duplex interface {
 type arrival struct {
 	duplex
 	transport, site string
+	// link is nil unless the connection can resume.
+	link tunnelapi.Source
 }
 
 // rig is a gateway behind a path that tests can spoil. The test itself plays the proxy.
 type rig struct {
 	t        *testing.T
 	ca       *testkit.CA
-	config   config.Tunnel
+	settings config.Settings
+	memory   *budget.Budget
 	store    *certs.Store
 	log      *journal
 	logger   *slog.Logger
@@ -95,6 +103,9 @@ type rig struct {
 	socket   *net.UDPConn
 	path     *udppath.Path
 	arrivals chan arrival
+	// serving is who takes TLS carriers. Without one, they get the hop's answer.
+	serving           atomic.Pointer[gateway.Gateway]
+	refusing, denying atomic.Bool
 }
 
 func newRig(t *testing.T) *rig {
@@ -108,6 +119,7 @@ func newLoneRig(t *testing.T) *rig {
 	r := &rig{t: t, ca: testkit.NewCA(t, "mesh"), store: certs.NewStore(nil), arrivals: make(chan arrival, maxPeers)}
 	t.Cleanup(r.store.Close)
 	r.log, r.logger = newJournal(t)
+	r.memory, r.settings = budget.New(0), config.Settings{Proxy: proxy.Config{Timeouts: proxy.DefaultTimeouts()}, Resume: time.Minute}
 	r.useCertificate(r.ca.Node("gateway", "127.0.0.1", "gateway.test"))
 	r.path = udppath.New(t)
 	r.startGateway()
@@ -116,23 +128,29 @@ func newLoneRig(t *testing.T) *rig {
 
 func (r *rig) useCertificate(leaf *pki.Leaf) {
 	files := testkit.CertFiles(r.t, leaf)
-	r.config = config.Tunnel{Cert: files.Cert, Key: files.Key, ClientCA: files.CA}
+	r.settings.Tunnel = &config.Tunnel{Cert: files.Cert, Key: files.Key, ClientCA: files.CA}
 }
 
 func (r *rig) reload(leaf *pki.Leaf) {
 	r.useCertificate(leaf)
-	commit, err := r.gateway.Prepare(r.config)
+	commit, err := r.gateway.Prepare(&r.settings)
 	must.Succeed(r.t, err)
 	commit()
 }
 
 // startGateway starts a new gateway, and leads the path to it.
-func (r *rig) startGateway() {
-	g, err := gateway.New(r.config, r.store, r, record.New(r.logger), r.logger)
+func (r *rig) startGateway(before ...func(*gateway.Gateway)) {
+	g := gateway.New(gateway.Options{Store: r.store, Proxy: r, ServeConn: r.ServeConn, Record: record.New(r.logger), Memory: r.memory, Log: r.logger})
+	commit, err := g.Prepare(&r.settings)
 	must.Succeed(r.t, err)
+	commit()
+	for _, prepare := range before {
+		prepare(g)
+	}
 	r.gateway, r.socket = g, udppath.Listen(r.t, "127.0.0.1:0")
-	must.Succeed(r.t, g.Start(r.socket))
+	must.Succeed(r.t, g.Listen(r.socket))
 	r.t.Cleanup(func() { must.Succeed(r.t, g.Close()) })
+	r.serving.Store(g)
 	r.path.LeadTo(r.socket.LocalAddr())
 }
 
@@ -140,12 +158,22 @@ func (r *rig) startGateway() {
 func (r *rig) direct() netip.AddrPort { return pump.AddrPort(r.socket.LocalAddr()) }
 
 func (r *rig) ServeConn(conn net.Conn, transport, site string) {
-	r.arrivals <- arrival{conn.(duplex), transport, site}
+	r.arrivals <- arrival{conn.(duplex), transport, site, nil}
 }
 
-// listenTCP serves passthrough on the path's own port.
-func (r *rig) listenTCP() {
-	listener, err := net.Listen("tcp", r.path.Address)
+func (r *rig) ServeLink(socket *net.TCPConn, link tunnelapi.Source) {
+	r.arrivals <- arrival{socket, link.Origin().Transport, link.Origin().Site, link}
+}
+
+func (r *rig) SetGateway(tunnelapi.Gateway)   {}
+func (r *rig) Allows(string, netip.Addr) bool { return !r.denying.Load() }
+func (r *rig) Refusing() bool                 { return r.refusing.Load() }
+
+// listenTCP serves passthrough and the TLS carrier on the path's own port.
+func (r *rig) listenTCP() { r.listenTCPOn(r.path.Address) }
+
+func (r *rig) listenTCPOn(address string) string {
+	listener, err := net.Listen("tcp", address)
 	must.Succeed(r.t, err)
 	r.t.Cleanup(func() { listener.Close() })
 	go func() {
@@ -154,10 +182,34 @@ func (r *rig) listenTCP() {
 			if err != nil {
 				return
 			}
-			r.ServeConn(conn, transportTCP, "")
+			go r.route(conn.(*net.TCPConn))
 		}
 	}()
+	return listener.Addr().String()
 }
+
+// route tells a real ClientHello from the tests' stand-in by its second byte.
+func (r *rig) route(conn *net.TCPConn) {
+	first := make([]byte, 2)
+	n, _ := io.ReadFull(conn, first) // What fails here fails again for the test.
+	switch g := r.serving.Load(); {
+	case first[1] != 3:
+		r.ServeConn(&replayed{conn, io.MultiReader(bytes.NewReader(first[:n]), conn)}, transportTCP, "")
+	case g != nil:
+		g.ServeCarrier(conn, first, pump.AddrPort(conn.RemoteAddr()))
+	default:
+		const noApplicationProtocol = 120
+		sendLastWords(conn, tlsutil.Alert(noApplicationProtocol).Record())
+		conn.Close()
+	}
+}
+
+type replayed struct {
+	duplex
+	source io.Reader
+}
+
+func (r *replayed) Read(p []byte) (int, error) { return r.source.Read(p) }
 
 func (r *rig) accept() arrival {
 	r.t.Helper()
@@ -172,6 +224,9 @@ func (r *rig) accept() arrival {
 	}
 }
 
+// plain is the transport of a site from before resumption.
+const plain = "plain quic"
+
 type testSite struct {
 	*Site
 	rig     *rig
@@ -182,13 +237,14 @@ type testSite struct {
 
 func (r *rig) newSite(transport string, leaf *pki.Leaf, change ...func(*Options)) *testSite {
 	files := testkit.CertFiles(r.t, leaf)
-	options := Options{Gateway: r.path.Address, Transport: transport, CA: files.CA, Cert: files.Cert, Key: files.Key}
+	options := Options{Gateway: r.path.Address, Proxy: "none", Transport: strings.TrimPrefix(transport, "plain "), CA: files.CA, Cert: files.Cert, Key: files.Key}
 	for _, apply := range change {
 		apply(&options)
 	}
 	log, logger := newJournal(r.t)
 	site, err := New(options, r.store, logger)
 	must.Succeed(r.t, err)
+	site.uplink.options.Resume = transport != plain
 	return &testSite{Site: site, rig: r, address: "127.0.0.1:0", journal: log}
 }
 
@@ -286,14 +342,19 @@ func exchange(a, b net.Conn, size int) error {
 }
 
 // gauge reads one of the gateway's tunnel metrics.
-func (r *rig) gauge(name string) float64 {
+func (r *rig) gauge(name string) float64 { return r.counter(name, "") }
+
+// counter reads the series whose one label has a value.
+func (r *rig) counter(name, label string) float64 {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(r.gateway.Collector())
 	families, err := registry.Gather()
 	must.Succeed(r.t, err)
 	for _, family := range families {
-		if family.GetName() == "meshgate_tunnel_"+name {
-			return family.GetMetric()[0].GetGauge().GetValue()
+		for _, series := range family.GetMetric() {
+			if family.GetName() == "meshgate_tunnel_"+name && (label == "" || series.GetLabel()[0].GetValue() == label) {
+				return series.GetGauge().GetValue() + series.GetCounter().GetValue()
+			}
 		}
 	}
 	r.t.Fatalf("there is no metric %s", name)

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -22,110 +21,126 @@ import (
 	"github.com/meshgate/meshgate/internal/record"
 	"github.com/meshgate/meshgate/internal/tunnel"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
-	"github.com/meshgate/meshgate/proxy"
+	"github.com/meshgate/meshgate/tlsutil"
 )
 
 const (
-	transportAuto      = "auto"
-	transportTCP       = "tcp"
-	defaultGatewayPort = "443"
-	// maxPeers bounds the local connections over both transports.
-	maxPeers    = 2 * carrier.MaxStreams
+	transportAuto = "auto"
+	transportTCP  = "tcp"
+	// maxPeers bounds the local connections over all transports.
+	maxPeers    = 2 * tunnel.MaxStreams
 	acceptPause = 100 * time.Millisecond
 )
 
 // Options are the flags of meshgate connect.
 type Options struct {
-	// Gateway is host:port, for both UDP and TCP. The port defaults to 443.
+	// Gateway is a list of host:port, for both UDP and TCP, with commas between. The port defaults to 443.
 	Gateway string
-	// ServerName is the name in the gateway's certificate. It defaults to Gateway's host.
+	// ServerName is the name in the gateway's certificate. It defaults to each gateway's host.
 	ServerName string
-	// Transport is "auto", "quic" or "tcp". The last needs no certificates.
+	// Transport is "auto", "quic", "tls" or "tcp". The last needs no certificates.
 	Transport     string
 	CA, Cert, Key string
+	// Proxy is the URL of a proxy for TCP, or "none". It defaults to HTTPS_PROXY.
+	Proxy string
+	// Unresponsive is the silence that ends a tunnel or a socket. Zero leaves the first to the gateway.
+	Unresponsive time.Duration
+	// MaxBufferMemory is the budget for large buffers, or zero for the default.
+	MaxBufferMemory int64
 }
 
 // Site is the end of the tunnel that a remote site's peers dial.
 type Site struct {
-	gateway   string
 	transport string
+	hold      time.Duration
 	uplink    *uplink
+	memory    *budget.Budget
 	engine    *pump.Portable
 	log       *slog.Logger
 	record    *record.Record
 	metrics   *siteMetrics
 	peers     atomic.Int64
-	// listening is the address that peers dial.
-	listening *net.TCPAddr
-	// fellBack is when a peer last waited for the tunnel in vain and then got through over TCP.
-	fellBack atomic.Pointer[time.Time]
+	lastID    atomic.Uint64
+
+	// handOff is held to read while a connection is added, and to write while the links are frozen.
+	handOff sync.RWMutex
+	// inherited runs the links of an earlier process.
+	inherited []func(context.Context)
+
+	mu          sync.Mutex
+	connections map[uint64]*connection
 }
 
 // New checks the options and loads the certificates. It does no I/O on the network.
 func New(options Options, store *certs.Store, log *slog.Logger) (*Site, error) {
-	host, port, err := parseGateway(options.Gateway)
+	gateways, err := parseGateways(options.Gateway)
 	if err != nil {
 		return nil, err
 	}
-	var loaded *carrier.Credentials
-	switch options.Transport {
-	case transportAuto, carrier.QUIC:
-		if options.CA == "" || options.Cert == "" || options.Key == "" {
-			return nil, errors.New("--ca, --cert and --key are all required: the mesh CA, and this node's certificate with its key")
-		}
-		if loaded, err = carrier.LoadCredentials(store, options.Cert, options.Key, options.CA); err != nil {
+	names := make([]string, len(gateways))
+	for i, g := range gateways {
+		if g.proxy, err = proxyFor(options.Proxy, g); err != nil {
 			return nil, err
 		}
-	case transportTCP:
+		names[i] = g.String()
+	}
+	kinds, known := map[string][]carrier.Kind{
+		transportAuto: {carrier.QUIC, carrier.TLS}, carrier.QUIC: {carrier.QUIC}, carrier.TLS: {carrier.TLS}, transportTCP: nil,
+	}[options.Transport]
+	var credentials certs.Credentials
+	switch {
+	case !known:
+		return nil, fmt.Errorf("--transport %.100q: it must be auto, quic or tcp, or tls for the carrier that passes through proxies", options.Transport)
+	case options.Unresponsive != 0 && options.Unresponsive < 5*time.Second:
+		return nil, fmt.Errorf("--unresponsive %s: it must be at least 5s, which is how long a silent tunnel takes to replace", options.Unresponsive)
+	case kinds == nil:
+	case options.CA == "" || options.Cert == "" || options.Key == "":
+		return nil, errors.New("--ca, --cert and --key are all required: the mesh CA, and this node's certificate with its key")
 	default:
-		return nil, fmt.Errorf("--transport %.100q: it must be auto, quic or tcp", options.Transport)
+		if credentials, err = store.Credentials(options.Cert, options.Key, options.CA); err != nil {
+			return nil, err
+		}
 	}
-	s := &Site{gateway: net.JoinHostPort(host, strconv.Itoa(int(port))), transport: options.Transport}
-	s.log = log.With("gateway", s.gateway)
-	s.record, s.engine = record.New(s.log), pump.NewPortable(budget.New(0))
-	// The gateway's timeouts end a silent connection, so the site's are only a last resort.
-	s.engine.SetTimeouts(pump.Timeouts{Idle: 365 * 24 * time.Hour, HalfClose: time.Hour, Unresponsive: pump.DefaultUnresponsive})
-	s.uplink = newUplink(host, port, cmp.Or(options.ServerName, host), loaded, s.log)
-	s.metrics = newSiteMetrics(s.uplink)
-	s.uplink.opened = s.metrics.tunnels.Inc
-	return s, nil
-}
 
-func parseGateway(address string) (host string, port uint16, err error) {
-	if address == "" {
-		return "", 0, errors.New("--gateway is required: the gateway's HOST:PORT")
+	s := &Site{
+		transport: options.Transport, hold: defaultHold, memory: budget.New(options.MaxBufferMemory),
+		log: log.With("gateway", strings.Join(names, ",")), connections: map[uint64]*connection{},
 	}
-	withPort := address
-	if _, _, err := net.SplitHostPort(address); err != nil {
-		withPort = net.JoinHostPort(strings.Trim(address, "[]"), defaultGatewayPort)
+	s.record, s.engine, s.metrics = record.New(s.log), pump.NewPortable(s.memory), newSiteMetrics(s)
+	// The gateway's timeouts end a silent connection, so the site's are only a last resort.
+	s.engine.SetTimeouts(pump.Timeouts{Idle: 365 * 24 * time.Hour, HalfClose: time.Hour, Unresponsive: cmp.Or(options.Unresponsive, pump.DefaultUnresponsive)})
+	s.uplink = &uplink{
+		network: &network{gateways: gateways, name: options.ServerName, lookup: net.DefaultResolver.LookupNetIP},
+		options: carrier.DialOptions{Credentials: credentials, Quota: tunnel.NewQuota(s.memory), Resume: true, Unresponsive: options.Unresponsive},
+		kinds:   kinds, log: s.log, opened: s.metrics.tunnels.Inc, wrap: s.engine.Wrap,
+		failures: map[attemptKey]failure{}, resume: defaultResume, changed: make(chan struct{}),
 	}
-	canonical, err := proxy.ParseBackend(withPort)
-	if err != nil {
-		return "", 0, fmt.Errorf("--gateway %.300q: write it as HOST:PORT or [v6]:PORT, with a port from 1 to 65535", address)
-	}
-	host, digits, _ := net.SplitHostPort(canonical) // ParseBackend has checked both.
-	number, _ := strconv.ParseUint(digits, 10, 16)
-	return host, uint16(number), nil
+	s.uplink.options.OnChange = s.uplink.announce
+	return s, nil
 }
 
 // Collector returns the site's metrics.
 func (s *Site) Collector() prometheus.Collector { return s.metrics }
 
 // Serve carries the listener's peers to the gateway until ctx ends. It then
-// closes the listener, the connections and the tunnel, in about a second at most.
+// closes the listener, the connections and the tunnel, in about a second.
+// If the listener is closed sooner, it returns after the last connection.
 func (s *Site) Serve(ctx context.Context, listener *net.TCPListener) {
-	s.listening, _ = listener.Addr().(*net.TCPAddr)
+	s.uplink.network.setListening(pump.AddrPort(listener.Addr()), s.log)
 	defer s.record.Flush()
 	defer s.engine.Close()
-	var running sync.WaitGroup
+	// The tunnels outlive the connections, whose last bytes they carry.
+	tunnelling, closeTunnels := context.WithCancel(context.WithoutCancel(ctx))
+	var tunnels, running sync.WaitGroup
+	tunnels.Go(func() { s.uplink.run(tunnelling) })
+	defer tunnels.Wait()
+	defer closeTunnels()
 	defer running.Wait()
-	if s.transport != transportTCP {
-		running.Go(func() { s.uplink.run(ctx) })
+	for _, run := range s.inherited {
+		running.Go(func() { run(ctx) })
 	}
-	running.Go(func() {
-		<-ctx.Done()
-		listener.Close()
-	})
+	s.inherited = nil
+	context.AfterFunc(ctx, func() { listener.Close() })
 	for {
 		peer, err := listener.AcceptTCP()
 		switch {
@@ -136,8 +151,8 @@ func (s *Site) Serve(ctx context.Context, listener *net.TCPListener) {
 			time.Sleep(acceptPause)
 		case s.peers.Add(1) > maxPeers:
 			s.peers.Add(-1)
-			s.report(peer, request{}, refusedOverLimit, fmt.Sprintf("the limit of %d local connections is reached", maxPeers))
-			_, _ = peer.Write(tunnel.AlertRecord(tunnel.AlertInternalError)) // A new socket has room for it.
+			s.report(pump.AddrPort(peer.RemoteAddr()), "", refusedOverLimit, fmt.Sprintf("the limit of %d local connections is reached", maxPeers))
+			_, _ = peer.Write(tlsutil.AlertInternalError.Record()) // A new socket has room for it.
 			peer.Close()
 		default:
 			running.Go(func() {

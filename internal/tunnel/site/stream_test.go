@@ -14,18 +14,18 @@ import (
 
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/must"
-	"github.com/meshgate/meshgate/internal/tunnel"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
 	"github.com/meshgate/meshgate/proxy"
+	"github.com/meshgate/meshgate/tlsutil"
 )
 
 // ownWindow is what a stream may be sent before it has been read.
 const ownWindow = 16 << 10
 
-// eachTransport runs a test over the tunnel and over the fallback, which must behave alike.
+// eachTransport runs a test over each carrier, a plain stream and the fallback, which must behave alike.
 func eachTransport(t *testing.T, test func(t *testing.T, site *testSite)) {
 	t.Parallel()
-	for _, transport := range []string{carrier.QUIC, transportTCP} {
+	for _, transport := range []string{carrier.QUIC, carrier.TLS, plain, transportTCP} {
 		t.Run(transport, func(t *testing.T) {
 			r := newRig(t)
 			r.listenTCP()
@@ -42,9 +42,9 @@ func (s *testSite) waitIdle() {
 func TestBytesArriveWhole(t *testing.T) {
 	r := newLoneRig(t)
 	r.listenTCP()
-	for _, transport := range []string{carrier.QUIC, transportTCP} {
+	for _, transport := range []string{carrier.QUIC, carrier.TLS, plain, transportTCP} {
 		peer, far := r.startSite(transport).connect()
-		if far.transport != transport || transport == carrier.QUIC && far.site != "exec" {
+		if !strings.HasSuffix(transport, far.transport) || transport != transportTCP && far.site != "exec" {
 			t.Errorf("marked %q from %q", far.transport, far.site)
 		}
 		must.Succeed(t, exchange(peer, far, 6<<20))
@@ -88,7 +88,7 @@ func TestResetsPassThroughAfterTheirBytes(t *testing.T) {
 
 func TestAnAlertReachesAPeerThatIsStillSending(t *testing.T) {
 	eachTransport(t, func(t *testing.T, site *testSite) {
-		alert := string(tunnel.AlertRecord(tunnel.AlertUnrecognizedName))
+		alert := string(tlsutil.AlertUnrecognizedName.Record())
 		for range 10 {
 			peer := site.dial(hello + randomText(3*ownWindow))
 			far := site.rig.accept()
@@ -106,7 +106,7 @@ func TestASlowReaderThatStillTalksGetsEveryByte(t *testing.T) {
 		peer, far := site.connect()
 		download := randomText(3 << 20)
 		go func() {
-			if _, err := io.WriteString(far, download); err == nil && far.CloseWrite() == nil && far.transport != transportTCP {
+			if _, err := io.WriteString(far, download); err == nil && far.CloseWrite() == nil && far.transport != transportTCP && far.link == nil {
 				far.Close() // Only a stream delivers its last bytes after this, whatever it is sent.
 			}
 		}()
@@ -141,7 +141,7 @@ func flood(t *testing.T, conn net.Conn) (written *atomic.Int64) {
 }
 
 func TestAResetIsSeenWithoutReading(t *testing.T) {
-	peer, far := newRig(t).startSite(carrier.QUIC).connect()
+	peer, far := newRig(t).startSite(plain).connect()
 	written := flood(t, peer)
 	testkit.Eventually(t, "the stream to stall", func() bool { return written.Load() > 2*ownWindow })
 	stream := far.duplex.(*carrier.Stream)
@@ -152,7 +152,7 @@ func TestAResetIsSeenWithoutReading(t *testing.T) {
 }
 
 func TestDeadlinesAndCloseEndAStalledWrite(t *testing.T) {
-	_, far := newRig(t).startSite(carrier.QUIC).connect()
+	_, far := newRig(t).startSite(plain).connect()
 	must.Succeed(t, far.SetDeadline(time.Now().Add(300*time.Millisecond)))
 	var err error
 	for block := make([]byte, 1<<20); err == nil; {
@@ -169,11 +169,19 @@ func TestDeadlinesAndCloseEndAStalledWrite(t *testing.T) {
 }
 
 func TestAThousandStreamsOfWhichMostAreStalled(t *testing.T) {
+	testkit.Slow(t)
+	for transport, many := range map[string]int{carrier.QUIC: 1000, carrier.TLS: 200, plain: 1000} {
+		t.Run(transport, func(t *testing.T) { testStalledStreams(t, transport, many) })
+	}
+}
+
+func testStalledStreams(t *testing.T, transport string, many int) {
 	r := newLoneRig(t)
-	site := r.startSite(carrier.QUIC)
+	r.listenTCP()
+	site := r.startSite(transport)
 	stalled := hello + randomText(ownWindow+1000)
 	var fars []arrival
-	for range 1000 {
+	for range many {
 		site.dial(stalled)
 		fars = append(fars, r.accept())
 	}
@@ -186,7 +194,7 @@ func TestAThousandStreamsOfWhichMostAreStalled(t *testing.T) {
 	}
 	peer, far := site.connect()
 	must.Succeed(t, exchange(peer, far, 1<<20))
-	if got := [3]float64{r.gauge("sites"), r.gauge("connections_active"), r.gauge("streams_active")}; got != [3]float64{1, 1, 1007} {
+	if got := [3]float64{r.gauge("sites"), r.gauge("connections_active"), r.gauge("streams_active")}; got != [3]float64{1, 1, float64(many + 7)} {
 		t.Errorf("the gateway counts %+v", got)
 	}
 	for _, far := range fars {
@@ -198,7 +206,7 @@ func TestAThousandStreamsOfWhichMostAreStalled(t *testing.T) {
 // In mid-stream, a reset follows the last bytes, so that neither reader takes them for the whole.
 func TestClosingEitherEndDeliversTheLastBytes(t *testing.T) {
 	r := newRig(t)
-	site := r.startSite(carrier.QUIC)
+	site := r.startSite(plain)
 	peer, far := site.connect()
 	say(t, far, "goodbye")
 	must.Succeed(t, r.gateway.Close())

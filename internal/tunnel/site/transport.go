@@ -6,134 +6,224 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
-	"os"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/timeout"
 	"github.com/meshgate/meshgate/internal/tunnel"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
+	"github.com/meshgate/meshgate/internal/tunnel/link"
+	"github.com/meshgate/meshgate/internal/tunnel/resume"
 )
 
 const (
-	// fallbackAfter is how long a peer waits for the tunnel before TCP is tried.
-	fallbackAfter = 1500 * time.Millisecond
-	// fallbackMemory is how long after that other peers skip the wait.
-	fallbackMemory = 10 * time.Second
-	// holdTime is how long a peer is held while the gateway cannot be reached.
+	// quicChance is how long QUIC is tried before passthrough is, and how long a
+	// tunnel may still win once passthrough has connected without good reason.
+	quicChance = 1500 * time.Millisecond
+	// fallbackAfter is how long a peer waits while it is unclear whether the far end has a tunnel.
+	fallbackAfter = 3500 * time.Millisecond
+	// defaultHold is how long a peer is held while the gateway cannot be reached.
 	// It outlasts a restart, and spares the peer Receptor's growing backoff.
-	holdTime = 10 * time.Second
-	tcpRetry = 250 * time.Millisecond
+	defaultHold = 10 * time.Second
+	tcpRetry    = 250 * time.Millisecond
 )
 
-var errLoop = errors.New("--gateway leads back to --listen; if a hosts entry does that, give --gateway an address or another name")
+// way is how one peer reaches the gateway: a resumable link in a tunnel, or else a plain stream or TCP connection.
+type way struct {
+	link   *link.Link
+	tunnel *outbound
+	conn   net.Conn
+}
 
-// reachGateway returns a stream or a TCP connection, as the transport allows.
-func (s *Site) reachGateway(ctx context.Context) (net.Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, holdTime)
+func (w way) transport() string {
+	if w.tunnel == nil {
+		return transportTCP
+	}
+	return w.tunnel.Kind()
+}
+
+// close lets go of a way that will carry nothing.
+func (w way) close() {
+	if w.link == nil {
+		w.conn.Close()
+		return
+	}
+	w.link.Close()
+	defer time.AfterFunc(closeGrace, func() { w.link.Cut(net.ErrClosed) }).Stop()
+	w.link.Wait()
+}
+
+// reachGateway finds a way for a new peer, as the transport allows.
+func (s *Site) reachGateway(ctx context.Context) (way, error) {
+	ctx, cancel := timeout.Context(ctx, s.hold)
 	defer cancel()
 	switch s.transport {
-	case carrier.QUIC:
-		return s.openStream(ctx, holdTime)
 	case transportTCP:
-		conn, _, err := s.dialTCP(ctx)
-		return conn, err
-	default:
+		conn, err := s.dialPassthrough(ctx)
+		return way{conn: conn}, err
+	case transportAuto:
 		return s.reachEitherWay(ctx)
+	default:
+		return s.openTunnelled(ctx)
 	}
 }
 
-func (s *Site) openStream(ctx context.Context, patience time.Duration) (net.Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	opened, err := s.uplink.openStream(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return opened, nil
-}
-
-// dialTCP tries until ctx ends, and reports whether it took more than one try.
-func (s *Site) dialTCP(ctx context.Context) (conn net.Conn, retried bool, err error) {
-	dialer := net.Dialer{Timeout: carrier.HandshakeTimeout}
-	for ; ; retried = true {
-		dialled, dialErr := dialer.DialContext(ctx, "tcp", s.gateway)
-		if tcp, ok := dialled.(*net.TCPConn); ok {
-			if s.leadsBackHere(tcp) {
-				tcp.Close()
-				return nil, retried, errLoop
-			}
-			return tcp, retried, nil
+// openTunnelled waits for a tunnel until ctx ends. It gives up at once on what
+// waiting cannot mend: a certificate that is not trusted, or a site that is full.
+func (s *Site) openTunnelled(ctx context.Context) (w way, err error) {
+	u := s.uplink
+	// The same link is offered to each tunnel, since one whose answer was lost may have made it.
+	l := link.New(resume.NewID(), s.linkOptions())
+	defer func() {
+		if w.link == nil {
+			l.Abort(net.ErrClosed)
+			l.Wait()
 		}
-		// A try that ran out of time says less than the one before it.
-		if err == nil || ctx.Err() == nil && !os.IsTimeout(dialErr) {
-			err = dialErr
+	}()
+	var stopWaiting func()
+	var refusal error
+	for {
+		t, changed := u.pick(takesNewLinks)
+		var again <-chan time.Time
+		if t == nil {
+			if err := u.untrusted(); err != nil {
+				return way{}, err
+			}
+			if stopWaiting == nil {
+				stopWaiting = u.count(&u.waiting)
+				defer stopWaiting()
+			}
+		} else if w, refusal = s.openIn(ctx, t, l); refusal == nil || errors.Is(refusal, tunnel.ErrTooManyStreams) {
+			return w, refusal
+		} else {
+			changed, again = nil, time.After(askAgain)
 		}
 		select {
-		case <-time.After(tcpRetry):
+		case <-changed:
+		case <-again:
 		case <-ctx.Done():
-			return nil, retried, err
+			if errors.As(refusal, new(answerError)) {
+				return way{}, refusal
+			}
+			return way{}, u.whyDown()
 		}
 	}
 }
 
-// leadsBackHere catches a hosts entry for the mesh that also covers --gateway,
-// with which one peer would be passed round until the site was full.
-func (s *Site) leadsBackHere(conn *net.TCPConn) bool {
-	local, _ := conn.LocalAddr().(*net.TCPAddr)
-	remote, _ := conn.RemoteAddr().(*net.TCPAddr)
-	if remote == nil || local == nil || remote.Port != s.listening.Port {
-		return false
+// answerError is a gateway's refusal of a new link.
+type answerError struct{ resume.Answer }
+
+func (e answerError) Error() string { return e.String() }
+
+func (s *Site) openIn(ctx context.Context, t *outbound, l *link.Link) (way, error) {
+	if t.Resumable() {
+		switch answer, err := s.uplink.ask(ctx, t, l); {
+		case err != nil:
+			return way{}, err
+		case answer == resume.Accepted:
+			return way{link: l, tunnel: t}, nil
+		case answer == resume.Full:
+			return way{}, fmt.Errorf("the gateway has no room, or %w", tunnel.ErrTooManyStreams)
+		default:
+			return way{}, answerError{answer}
+		}
 	}
-	if s.listening.IP.IsUnspecified() {
-		return remote.IP.IsLoopback() || remote.IP.Equal(local.IP)
+	// A plain stream has no answer to wait for, and cannot leave a tunnel that turns out to be dead.
+	ctx, cancel := s.uplink.whileUsable(ctx, t)
+	defer cancel()
+	if err := t.Confirm(ctx); err != nil {
+		return way{}, err
 	}
-	return remote.IP.Equal(s.listening.IP)
+	stream, err := t.OpenStream()
+	if err != nil {
+		return way{}, err
+	}
+	return way{tunnel: t, conn: stream}, nil
 }
 
-// reachEitherWay prefers the tunnel, because a connection keeps its transport
-// for life. It does not fall back from a certificate that is not trusted: the
-// site would then run unprotected until the day that its address changed.
-func (s *Site) reachEitherWay(ctx context.Context) (net.Conn, error) {
-	last := s.fellBack.Load()
-	knownBlocked := last != nil && time.Since(*last) < fallbackMemory && !s.uplink.isUp()
-	patience := fallbackAfter
-	if knownBlocked {
-		patience = 0
+// dialPassthrough tries one address after another, without waiting for the last, until one answers or ctx ends.
+func (s *Site) dialPassthrough(ctx context.Context) (conn net.Conn, err error) {
+	type result struct {
+		conn net.Conn
+		err  error
 	}
-	conn, tunnelErr := s.openStream(ctx, patience)
-	if tunnelErr == nil || carrier.IsCertificateError(tunnelErr) || errors.Is(tunnelErr, carrier.ErrTooManyStreams) {
-		return conn, tunnelErr
+	ctx, cancel := context.WithCancel(ctx)
+	results, underWay := make(chan result), 0
+	defer func() {
+		cancel()
+		for range underWay {
+			if late := <-results; late.err == nil {
+				late.conn.Close()
+			}
+		}
+	}()
+	next := time.NewTimer(0)
+	defer next.Stop()
+	for turn, err := 0, noAnswer(carrier.TLS); ; {
+		select {
+		case <-next.C:
+			go func(turn int) {
+				conn, err := s.uplink.network.dialTCP(ctx, turn)
+				results <- result{conn, err}
+			}(turn)
+			turn, underWay = turn+1, underWay+1
+			next.Reset(tcpRetry * time.Duration(underWay))
+		case r := <-results:
+			if underWay--; r.err == nil || errors.Is(r.err, errLoop) {
+				return r.conn, r.err
+			}
+			if ctx.Err() == nil { // A try that ran out of time says less than the one before it.
+				err = r.err
+			}
+		case <-ctx.Done():
+			return nil, err
+		}
 	}
+}
 
+// reachEitherWay prefers a tunnel, because passthrough is for life. It does not
+// fall back from a certificate that is not trusted: the site would then run
+// unprotected until the day that its connection was cut.
+func (s *Site) reachEitherWay(ctx context.Context) (way, error) {
+	arrived := time.Now()
 	racing, cancel := context.WithCancel(ctx)
 	defer cancel()
-	lateStream := make(chan net.Conn, 1)
+	var tunnelled way
+	var tunnelErr error
+	finished := make(chan struct{})
 	go func() {
-		conn, err := s.openStream(racing, holdTime)
-		if err == nil {
+		defer close(finished)
+		defer cancel()
+		tunnelled, tunnelErr = s.openTunnelled(racing)
+	}()
+
+	noTunnel := false
+	for racing.Err() == nil && !noTunnel && (time.Since(arrived) < fallbackAfter || s.uplink.isUp()) {
+		select {
+		case <-time.After(askAgain / 2):
+			noTunnel = s.uplink.foundNoTunnel(arrived.Add(-urgentRedial))
+		case <-racing.Done():
+		}
+	}
+	var tcp net.Conn
+	tcpErr := racing.Err()
+	if tcpErr == nil {
+		if tcp, tcpErr = s.dialPassthrough(racing); tcpErr == nil && !noTunnel {
+			// The whole gateway may have been down, so its tunnel may well be back too.
+			defer time.AfterFunc(quicChance, cancel).Stop()
+		} else {
 			cancel()
 		}
-		lateStream <- conn
-	}()
-	tcp, retried, tcpErr := s.dialTCP(racing)
-	if tcpErr == nil && retried {
-		// The whole gateway was down, so UDP may well be back too.
-		tunnel.Signal(s.uplink.wake)
-		defer time.AfterFunc(fallbackAfter, cancel).Stop()
-	} else {
-		cancel()
 	}
-	if conn := <-lateStream; conn != nil {
+	<-finished
+	if tunnelErr == nil || carrier.IsCertificateError(tunnelErr) || errors.Is(tunnelErr, tunnel.ErrTooManyStreams) || errors.Is(tcpErr, context.Canceled) {
 		if tcp != nil {
 			tcp.Close()
 		}
-		return conn, nil
+		return tunnelled, tunnelErr
 	}
 	if tcpErr != nil {
-		return nil, fmt.Errorf("QUIC: %s; TCP: %w", carrier.Describe(tunnelErr), tcpErr)
+		return way{}, fmt.Errorf("%w; passthrough: %w", tunnelErr, tcpErr)
 	}
-	if !knownBlocked {
-		s.fellBack.Store(new(time.Now()))
-		s.record.Warn("falling back to TCP, which an address change will cut", "no_tunnel", slog.String("detail", carrier.Describe(tunnelErr)))
-	}
-	return tcp, nil
+	s.record.Warn("falling back to TCP passthrough, which cannot resume", "no_tunnel", slog.String("detail", tunnelErr.Error()))
+	return way{conn: tcp}, nil
 }

@@ -5,252 +5,239 @@ import (
 	"errors"
 	"log/slog"
 	"net"
-	"net/netip"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/tunnel"
+	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
 )
 
-// Attempts to dial overlap, so that neither a lost packet nor a dead address
-// among the gateway's makes the site wait for a timeout.
 const (
-	firstRedial = 400 * time.Millisecond
-	lastRedial  = 4 * time.Second
+	// surplusAfter gives the links that look for their gateway time to try a new tunnel.
+	surplusAfter  = time.Second
+	pruneInterval = 250 * time.Millisecond
+	// defaultResume holds until a gateway has told its own.
+	defaultResume = time.Minute
 )
 
-// uplink keeps one tunnel to the gateway ready for new connections.
+// uplink holds the site's tunnels, and keeps one ready for new connections.
 type uplink struct {
-	host        string
-	port        uint16
-	serverName  string
-	credentials *carrier.Credentials
-	lookup      func(ctx context.Context, network, host string) ([]netip.Addr, error)
-	log         *slog.Logger
-	opened      func()
-	quota       carrier.Quota
-	buffers     carrier.BufferCheck
-	// wake tells run to look at the current tunnel, and not to wait long to dial.
-	wake chan struct{}
+	network *network
+	options carrier.DialOptions
+	// kinds are the carriers that may be used, the best first.
+	kinds  []carrier.Kind
+	log    *slog.Logger
+	opened func()
+	// wrap puts a carrier's socket under the memory budget.
+	wrap    func(net.Conn) pump.Stream
+	buffers carrier.BufferCheck
 
 	mu      sync.Mutex
-	current *carrier.Outbound
-	// failure is why the newest attempt failed, until one succeeds.
-	failure error
-	// changed is closed and replaced when the fields above, or usable, change.
+	tunnels []*outbound
+	// failures holds the newest failure of each carrier to each gateway, until a tunnel opens.
+	failures map[attemptKey]failure
+	// waiting counts the peers and links that need a tunnel now, and searching
+	// those of them for which none of the usable ones will do.
+	waiting, searching int
+	// goodTurn is the turn, as [network.resolve] counts them, that last carried a link.
+	goodTurn int
+	// quicWantedAt is when the QUIC dialer began its present run of attempts, or zero.
+	quicWantedAt time.Time
+	resume       time.Duration
+	// changed is closed and replaced when any of the above, or a tunnel's use, changes.
 	changed chan struct{}
 }
 
-func newUplink(host string, port uint16, serverName string, c *carrier.Credentials, log *slog.Logger) *uplink {
-	return &uplink{
-		host: host, port: port, serverName: serverName, credentials: c, log: log,
-		lookup:  net.DefaultResolver.LookupNetIP,
-		wake:    make(chan struct{}, 1),
-		changed: make(chan struct{}),
-	}
+// outbound is one of the uplink's tunnels.
+type outbound struct {
+	*carrier.Outbound
+	turn    int
+	address string
+	opened  time.Time
+	// draining says that its gateway takes no new links. The uplink's mu guards it.
+	draining bool
 }
 
-// state returns the tunnel for new connections, which is nil if none is usable.
-func (u *uplink) state() (t *carrier.Outbound, changed <-chan struct{}, failure error) {
+type attemptKey struct {
+	kind    carrier.Kind
+	gateway int
+}
+
+type failure struct {
+	err error
+	at  time.Time
+}
+
+// update changes the uplink, and wakes everything that waits on it.
+func (u *uplink) update(change func()) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	if u.current != nil && u.current.Usable() {
-		t = u.current
-	}
-	return t, u.changed, u.failure
-}
-
-func (u *uplink) isUp() bool {
-	t, _, _ := u.state()
-	return t != nil
-}
-
-func (u *uplink) announce() {
-	u.mu.Lock()
-	defer u.mu.Unlock()
+	change()
 	close(u.changed)
 	u.changed = make(chan struct{})
 }
 
-func (u *uplink) onTunnelChange() {
-	u.announce()
-	tunnel.Signal(u.wake)
-}
+func (u *uplink) announce() { u.update(func() {}) }
 
-// openStream waits for a tunnel until ctx ends. It gives up at once on what
-// waiting cannot mend: a certificate that is not trusted, or a full tunnel.
-func (u *uplink) openStream(ctx context.Context) (*carrier.Stream, error) {
-	for hurried := false; ; {
-		t, changed, failure := u.state()
-		switch {
-		case t != nil:
-			// A tunnel that came up during the wait needs no more proof.
-			if !hurried && !confirmUnless(ctx, t, changed) {
-				break
-			}
-			s, err := t.OpenStream()
-			if err == nil || errors.Is(err, carrier.ErrTooManyStreams) {
-				return s, err
-			}
-		case carrier.IsCertificateError(failure):
-			return nil, failure
-		case !hurried:
-			hurried = true
-			tunnel.Signal(u.wake)
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			if failure == nil {
-				failure = carrier.ErrNoAnswer
-			}
-			return nil, failure
-		}
-	}
-}
-
-// confirmUnless stops waiting for t once something has changed, such as t's replacement.
-func confirmUnless(ctx context.Context, t *carrier.Outbound, changed <-chan struct{}) bool {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	go func() {
-		select {
-		case <-changed:
-			cancel()
-		case <-ctx.Done():
-		}
-	}()
-	err := t.Confirm(ctx)
-	// Behind a long queue the answer is late, but other packets keep arriving.
-	return err == nil || errors.Is(err, context.DeadlineExceeded) && t.IsReceiving()
-}
-
-// run dials whenever there is no usable tunnel. When ctx ends it closes them all.
-func (u *uplink) run(ctx context.Context) {
-	var tunnels sync.WaitGroup
-	defer tunnels.Wait()
-	var notBefore time.Time
-	for ctx.Err() == nil {
-		if u.isUp() {
-			select {
-			case <-u.wake:
-			case <-ctx.Done():
-			}
-			continue
-		}
-		t := u.dialUntilUp(ctx, notBefore)
-		if t == nil {
-			continue
-		}
-		notBefore = time.Now().Add(firstRedial) // In case each tunnel closes at once.
-		u.install(t)
-		tunnels.Go(func() { u.follow(ctx, t) })
-	}
-}
-
-type attempt struct {
-	// gateway is the address that was tried, unless the look-up failed.
-	gateway netip.AddrPort
-	tunnel  *carrier.Outbound
-	err     error
-}
-
-// dialUntilUp returns a new tunnel, or nil if the old one has come back or ctx has ended.
-func (u *uplink) dialUntilUp(ctx context.Context, notBefore time.Time) *carrier.Outbound {
-	ctx, cancel := context.WithCancel(ctx)
-	results := make(chan attempt)
-	started, finished := 0, 0
-	defer func() {
-		cancel()
-		for range started - finished {
-			if late := <-results; late.err == nil {
-				late.tunnel.Discard()
-			}
-		}
-	}()
-	timer := time.NewTimer(time.Until(notBefore))
-	defer timer.Stop()
-	for delay := firstRedial; !u.isUp(); {
-		select {
-		case <-timer.C:
-			go func(turn int) { results <- u.dial(ctx, turn) }(started)
-			started++
-			notBefore = time.Now().Add(firstRedial)
-			timer.Reset(delay)
-			delay = min(2*delay, lastRedial)
-		case <-u.wake:
-			delay = firstRedial
-			timer.Reset(time.Until(notBefore))
-		case result := <-results:
-			finished++
-			if result.err == nil {
-				return result.tunnel
-			}
-			if ctx.Err() == nil {
-				u.recordFailure(result.gateway, result.err)
-			}
-		case <-ctx.Done():
-			return nil
-		}
-	}
+// pick returns the best usable tunnel that suits, or nil: QUIC before TLS, and
+// then the oldest, so that the choice is steady. Suits is called under mu.
+func (u *uplink) pick(suits func(*outbound) bool) (t *outbound, changed <-chan struct{}) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	u.failure = nil
+	return u.best(suits), u.changed
+}
+
+// best needs mu.
+func (u *uplink) best(suits func(*outbound) bool) *outbound {
+	for _, kind := range u.kinds {
+		for _, t := range u.tunnels {
+			if t.Kind() == kind && t.Usable() && suits(t) {
+				return t
+			}
+		}
+	}
 	return nil
 }
 
-// dial looks the gateway up anew, since its name may have moved, and tries the
-// address whose turn it is.
-func (u *uplink) dial(ctx context.Context, turn int) attempt {
-	addresses, err := u.lookup(ctx, "ip", u.host)
-	if err != nil {
-		return attempt{err: err}
-	}
-	ctx, cancel := context.WithTimeoutCause(ctx, carrier.HandshakeTimeout, carrier.ErrNoAnswer)
-	defer cancel()
-	gateway := netip.AddrPortFrom(addresses[turn%len(addresses)].Unmap(), u.port)
-	t, err := carrier.Dial(ctx, gateway, u.credentials.SiteTLS(u.serverName), &u.quota, u.onTunnelChange)
-	return attempt{gateway, t, err}
+func takesNewLinks(t *outbound) bool { return !t.draining }
+
+// current returns the tunnel for new connections, or nil.
+func (u *uplink) current() *outbound {
+	t, _ := u.pick(takesNewLinks)
+	return t
 }
 
-// recordFailure warns once for each outage, and again if it turns out to be about certificates.
-func (u *uplink) recordFailure(gateway netip.AddrPort, err error) {
-	u.mu.Lock()
-	previous := u.failure
-	u.failure = err
-	u.mu.Unlock()
-	level := slog.LevelDebug
-	switch {
-	case carrier.IsCertificateError(err) && !carrier.IsCertificateError(previous):
-		level = slog.LevelError
-	case previous == nil:
-		level = slog.LevelWarn
-	}
-	u.log.Log(context.Background(), level, "tunnel cannot be opened", "address", gateway, "detail", carrier.Describe(err))
-	u.announce()
+func (u *uplink) isUp() bool { return u.current() != nil }
+
+// count adds one to waiting or searching, until the function that it returns is called.
+func (u *uplink) count(counter *int) (uncount func()) {
+	u.update(func() { *counter++ })
+	return func() { u.update(func() { *counter-- }) }
 }
 
-// install makes t the tunnel for new connections. The one before it keeps the
-// connections that it has, in case it comes back.
-func (u *uplink) install(t *carrier.Outbound) {
+func (u *uplink) resumeTimeout() time.Duration {
 	u.mu.Lock()
-	previous := u.current
-	u.current, u.failure = t, nil
-	u.mu.Unlock()
-	if previous != nil {
-		previous.Retire()
+	defer u.mu.Unlock()
+	return u.resume
+}
+
+// untrusted returns a failure that waiting cannot mend: with every gateway, one end would not trust the other.
+func (u *uplink) untrusted() (err error) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	for gateway := range u.network.gateways {
+		at := slices.IndexFunc(u.kinds, func(kind carrier.Kind) bool {
+			return carrier.IsCertificateError(u.failures[attemptKey{kind, gateway}].err)
+		})
+		if at < 0 {
+			return nil
+		}
+		err = u.failures[attemptKey{u.kinds[at], gateway}].err
 	}
+	return err
+}
+
+// foundNoTunnel reports that, since a time, something other than a tunnel has
+// answered the TLS carrier, and that QUIC has had its chance.
+func (u *uplink) foundNoTunnel(since time.Time) bool {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	for _, f := range u.failures {
+		if carrier.IsNoTunnel(f.err) && f.at.After(since) {
+			return !u.quicWantedAt.IsZero() && time.Since(u.quicWantedAt) >= quicChance
+		}
+	}
+	return false
+}
+
+// whyDown says why each carrier is not open.
+func (u *uplink) whyDown() error {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	var reasons []string
+	for _, kind := range u.kinds {
+		newest := failure{err: noAnswer(kind)}
+		for key, f := range u.failures {
+			if key.kind == kind && f.at.After(newest.at) {
+				newest = f
+			}
+		}
+		reasons = append(reasons, strings.ToUpper(kind)+": "+carrier.Describe(newest.err))
+	}
+	return errors.New(strings.Join(reasons, "; "))
+}
+
+// run keeps the tunnels until ctx ends, and then closes them all.
+func (u *uplink) run(ctx context.Context) {
+	var running sync.WaitGroup
+	defer running.Wait()
+	for _, kind := range u.kinds {
+		running.Go(func() { (&dialer{uplink: u, kind: kind, running: &running}).run(ctx) })
+	}
+	for ctx.Err() == nil {
+		_, changed := u.pick(takesNewLinks)
+		var again <-chan time.Time
+		if u.prune() {
+			again = time.After(pruneInterval)
+		}
+		select {
+		case <-changed:
+		case <-again:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// prune lets go of the tunnels that are not needed, and reports whether any other than the current one is left.
+func (u *uplink) prune() (surplus bool) {
+	u.mu.Lock()
+	current, others := u.best(takesNewLinks), slices.Clone(u.tunnels)
+	u.mu.Unlock()
+	if current == nil {
+		return false // Any of them may yet come back.
+	}
+	for _, t := range others {
+		switch idle := t.Streams() == 0; {
+		case t == current:
+		case idle && t.Suspect():
+			t.Close(carrier.CodeClosed, "")
+		case !t.Resumable() || idle && time.Since(t.opened) > surplusAfter:
+			t.Retire() // Plain streams stay in it, in case it comes back.
+		}
+	}
+	return len(others) > 1
+}
+
+// keep sees a new tunnel to its end.
+func (u *uplink) keep(ctx context.Context, t *outbound) {
 	u.opened()
-	u.log.Info("tunnel opened", "address", t.Remote().String())
-	u.buffers.Inspect(t.Socket(), u.log)
-	u.announce()
-}
-
-// follow sees t to its end.
-func (u *uplink) follow(ctx context.Context, t *carrier.Outbound) {
+	u.log.Info("tunnel opened", "address", t.address, "transport", t.Kind(), "resumable", t.Resumable())
+	t.CheckBuffers(&u.buffers, u.log)
 	stop := context.AfterFunc(ctx, func() { t.Shutdown(net.ErrClosed) })
 	defer stop()
 	t.Wait()
-	u.log.Info("tunnel closed", "address", t.Remote().String(), "detail", carrier.Describe(t.Err()))
+	u.update(func() { u.tunnels = slices.DeleteFunc(u.tunnels, func(other *outbound) bool { return other == t }) })
+	u.log.Info("tunnel closed", "address", t.address, "transport", t.Kind(), "detail", carrier.Describe(t.Err()))
+}
+
+// whileUsable returns a context that ends as soon as t is no longer usable.
+func (u *uplink) whileUsable(ctx context.Context, t *outbound) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	go func() {
+		defer cancel()
+		for {
+			same, changed := u.pick(func(other *outbound) bool { return other == t })
+			if same == nil {
+				return
+			}
+			select {
+			case <-changed:
+			case <-ctx.Done():
+				return
+			}
+		}
+	}()
+	return ctx, cancel
 }

@@ -9,14 +9,15 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus/testutil"
 
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/internal/testkit/udppath"
-	"github.com/meshgate/meshgate/internal/tunnel"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
+	"github.com/meshgate/meshgate/tlsutil"
 )
 
 func TestTheTunnelFollowsANewSourcePort(t *testing.T) {
@@ -29,11 +30,11 @@ func TestTheTunnelFollowsANewSourcePort(t *testing.T) {
 		must.Succeed(t, <-done)
 	}
 	// An idle site has only its heartbeat to show the way.
-	before := far.RemoteAddr().String()
+	before := far.link.Origin().Peer
 	r.path.Rebind()
 	say(t, far, "wake up")
 	expect(t, peer, "wake up")
-	testkit.Eventually(t, "the new address", func() bool { return far.RemoteAddr().String() != before })
+	testkit.Eventually(t, "the new address", func() bool { return far.link.Origin().Peer != before })
 	r.log.wait(t, "tunnel moved")
 }
 
@@ -75,8 +76,9 @@ func TestAPathWithMTU1280(t *testing.T) {
 	}
 }
 
-func TestAutoFallsBackWhileUDPIsBlocked(t *testing.T) {
+func TestAutoFallsBackToPassthroughWhileNoTunnelAnswers(t *testing.T) {
 	r := newRig(t)
+	r.serving.Store(nil)
 	r.listenTCP()
 	r.path.Spoil(udppath.Everything)
 	site := r.startSite(transportAuto)
@@ -101,16 +103,17 @@ func TestAutoFallsBackWhileUDPIsBlocked(t *testing.T) {
 }
 
 func TestAPeerIsHeldUntilTheGatewayIsUp(t *testing.T) {
-	for _, transport := range []string{transportAuto, carrier.QUIC, transportTCP} {
+	for _, transport := range []string{transportAuto, carrier.QUIC, carrier.TLS, transportTCP} {
 		t.Run(transport, func(t *testing.T) {
 			r := newRig(t)
 			r.path.Spoil(udppath.Everything)
 			site := r.startSite(transport)
+			overTCP := transport == transportTCP || transport == carrier.TLS
 			site.dial(hello)
 			testkit.Eventually(t, "the peer to be held", func() bool {
-				return site.peers.Load() == 1 && (transport == transportTCP || r.path.Drops() > 12)
+				return site.peers.Load() == 1 && (overTCP || r.path.Drops() > 12)
 			})
-			if r.path.Spoil(nil); transport == transportTCP {
+			if r.path.Spoil(nil); overTCP {
 				r.listenTCP()
 			}
 			expect(t, r.accept(), hello)
@@ -121,9 +124,11 @@ func TestAPeerIsHeldUntilTheGatewayIsUp(t *testing.T) {
 func TestAPeerIsToldWhenTheGatewayStaysAway(t *testing.T) {
 	r := newRig(t)
 	r.path.Spoil(udppath.Everything)
-	site := r.startSite(transportAuto)
+	site := r.newSite(transportAuto, r.ca.Node("exec"))
+	site.hold = 2 * time.Second
+	site.start()
 	raw, proxied := site.dial(hello), site.dial("CONNECT mesh.test:443 HTTP/1.1\r\n\r\n")
-	expectEnd(t, raw, string(tunnel.AlertRecord(tunnel.AlertInternalError)), nil)
+	expectEnd(t, raw, string(tlsutil.AlertInternalError.Record()), nil)
 	answer, err := io.ReadAll(proxied)
 	must.Succeed(t, err)
 	if text := string(answer); !strings.HasPrefix(text, "HTTP/1.1 502 ") || !strings.Contains(text, "UDP") || !strings.Contains(text, "refused") {
@@ -144,7 +149,8 @@ func TestAnIdleSiteLearnsOfACrashFromAStatelessReset(t *testing.T) {
 
 func TestASiteRedialsAGatewayThatCameBackWithAnotherKey(t *testing.T) {
 	r := newRig(t)
-	site := r.startSite(carrier.QUIC).waitUp()
+	site := r.startSite(plain)
+	site.connect()
 	r.useCertificate(r.ca.Node("gateway", "127.0.0.1"))
 	r.startGateway()
 	testkit.Eventually(t, "a second tunnel", func() bool { return testutil.ToFloat64(site.metrics.tunnels) >= 2 })
@@ -158,7 +164,7 @@ func TestTheGatewaysNameIsLookedUpAgain(t *testing.T) {
 	_, port, _ := net.SplitHostPort(r.path.Address)
 	site := r.newSite(carrier.QUIC, r.ca.Node("exec"), func(o *Options) { o.Gateway = "gateway.test:" + port })
 	var moved atomic.Bool
-	site.uplink.lookup = func(context.Context, string, string) ([]netip.Addr, error) {
+	site.uplink.network.lookup = func(context.Context, string, string) ([]netip.Addr, error) {
 		addresses := []netip.Addr{netip.IPv6Loopback()} // Nothing listens there.
 		if moved.Load() {
 			addresses = append(addresses, netip.MustParseAddr("127.0.0.1"))
@@ -173,6 +179,6 @@ func TestASiteDoesNotDialItself(t *testing.T) {
 	r := newRig(t)
 	site := r.newSite(transportTCP, r.ca.Node("exec"))
 	site.address = r.path.Address
-	expectEnd(t, site.start().dial(hello), string(tunnel.AlertRecord(tunnel.AlertInternalError)), nil)
+	expectEnd(t, site.start().dial(hello), string(tlsutil.AlertInternalError.Record()), nil)
 	site.journal.wait(t, "leads back to --listen")
 }

@@ -93,6 +93,8 @@ type Connection struct {
 	// Zero means that it has not. Version 1 fixed both names.
 	HeldFor, DoomedFor time.Duration
 	Pair               Pair
+	// These three are set for a resumable link, whose other end the tunnel hands over.
+	LinkKey, Transport, Site string
 	// Activity is what an open link was doing, or empty if the writer did not know.
 	// UpdateRate is the bytes a second that the mesh sends it when it is idle.
 	Activity   string

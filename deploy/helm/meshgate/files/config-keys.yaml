@@ -46,6 +46,7 @@ blocks:
     idle: positive_duration
     half_close: positive_duration
     unresponsive: positive_duration
+    resume: positive_duration
     drain: duration
     transfer_drain: duration
   limits:

@@ -1,4 +1,4 @@
-package carrier
+package tunnel
 
 import (
 	"testing"
@@ -7,11 +7,11 @@ import (
 
 // pauses counts those that 10,000 writes draw, when each follows the last after gap.
 func pauses(gap time.Duration, size func(afterPause bool) int) (count int) {
-	var b batcher
+	var b Batcher
 	now, pause := time.Now(), time.Duration(0)
 	for range 10_000 {
 		now = now.Add(pause + gap)
-		if pause = b.after(size(pause > 0), now, now); pause > 0 {
+		if pause = b.After(size(pause > 0), now, now); pause > 0 {
 			count++
 		}
 	}

@@ -1,0 +1,91 @@
+package carrier
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"io"
+	"net"
+	"net/netip"
+	"sync/atomic"
+
+	"github.com/meshgate/meshgate/internal/handshake"
+	"github.com/meshgate/meshgate/internal/timeout"
+	"github.com/meshgate/meshgate/internal/tunnel"
+)
+
+// wire is the TCP connection under a TLS carrier. Life is judged here, since on
+// a slow path one TLS record can take seconds to arrive.
+type wire struct {
+	net.Conn
+	source io.Reader
+	reads  atomic.Uint64
+	// onRead is set before the connection's reader starts.
+	onRead func()
+}
+
+func (w *wire) Read(p []byte) (int, error) {
+	n, err := w.source.Read(p)
+	if n > 0 {
+		if w.reads.Add(1); w.onRead != nil {
+			w.onRead()
+		}
+	}
+	return n, err
+}
+
+// DialTLS takes over a TCP connection, and returns once the gateway has accepted the site.
+func DialTLS(ctx context.Context, socket net.Conn, options DialOptions) (*Outbound, error) {
+	w := &wire{Conn: socket, source: socket}
+	secure := tls.Client(w, siteTLS(options.Credentials, tlsALPN, options.ServerName))
+	if err := secure.HandshakeContext(ctx); err != nil {
+		socket.Close()
+		if ctx.Err() != nil {
+			return nil, context.Cause(ctx)
+		}
+		return nil, err
+	}
+	conn := newSegments(secure, w, socket.RemoteAddr(), false)
+	conn.start()
+	return (&Outbound{options: options}).start(ctx, conn, conn.control, conn.running.Wait)
+}
+
+// ServeTLS runs a TLS carrier to its end, and closes socket. Opening is what has
+// been read from it, and peer its true source. Ctx ends only the handshake.
+func (s *Server) ServeTLS(ctx context.Context, socket net.Conn, opening []byte, peer netip.AddrPort) {
+	defer socket.Close()
+	defer tunnel.Contain(s.log, func(error) {})
+	w := &wire{Conn: socket, source: io.MultiReader(bytes.NewReader(opening), socket)}
+	secure, err := s.shake(ctx, w, peer.Addr())
+	if err != nil {
+		s.acceptor.Refused(TLS, peer, claimedName(err), err)
+		return
+	}
+	conn := newSegments(secure, w, net.TCPAddrFromAddrPort(peer), true)
+	t := s.inbound(conn, conn.control, secure.ConnectionState())
+	w.onRead = t.showLife
+	conn.start()
+	defer conn.running.Wait()
+	defer t.Close(CodeClosed, "")
+	s.acceptor.Serve(t)
+}
+
+func (s *Server) shake(ctx context.Context, w *wire, from netip.Addr) (secure *tls.Conn, err error) {
+	leave, err := s.gate.enter(from, true)
+	if err != nil {
+		return nil, err
+	}
+	defer leave()
+	ctx, cancel := timeout.Context(ctx, HandshakeTimeout) // By then the site has dialled again.
+	defer cancel()
+	turn, err := handshake.Shared().Accept(ctx, from)
+	if err != nil {
+		return nil, err
+	}
+	credentials := s.acceptor.Credentials()
+	err = turn.Run(w, func(conn net.Conn) error {
+		secure = tls.Server(conn, gatewayTLS(credentials, tlsALPN, *credentials.Pair.Current()))
+		return secure.HandshakeContext(ctx)
+	})
+	return secure, err
+}

@@ -1,0 +1,287 @@
+package gateway
+
+import (
+	"context"
+	"encoding/hex"
+	"errors"
+	"log/slog"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/meshgate/meshgate/internal/pump"
+	"github.com/meshgate/meshgate/internal/timeout"
+	"github.com/meshgate/meshgate/internal/tunnel/carrier"
+	"github.com/meshgate/meshgate/internal/tunnel/link"
+	"github.com/meshgate/meshgate/internal/tunnel/resume"
+	"github.com/meshgate/meshgate/internal/tunnelapi"
+)
+
+const (
+	// drainingWait replaces timeouts.resume in a drain, when sites may be sent to
+	// another replica. The hop rejects a node while it holds its old socket, and
+	// the node redials after 5 s. A site that can still get here needs under 4 s.
+	drainingWait = 4500 * time.Millisecond
+	// closeGrace is how long a gateway that is closing waits for its links to end by themselves.
+	closeGrace = time.Second
+)
+
+var (
+	errEvicted     = errors.New("it had no carrier, and its site needed the room")
+	errUnreachable = errors.New("its site can no longer reach this gateway, which is draining")
+	errStopped     = errors.New("the gateway has stopped")
+)
+
+// heldLink is a resumable link, at the gateway.
+type heldLink struct {
+	*link.Link
+	key  string
+	site *siteEntry
+	// uncount gives its place in the site's quota back.
+	uncount func()
+
+	mu sync.Mutex
+	// tunnel is its newest. Until it has one in this process, route describes the last.
+	tunnel *inbound
+	route  route
+}
+
+// route says how a link last came. Its JSON is part of the hand-off format.
+type route struct {
+	Site      string         `json:"site"`
+	Transport string         `json:"transport"`
+	Peer      netip.AddrPort `json:"peer"`
+	Local     netip.AddrPort `json:"local"`
+}
+
+// linkKey includes the site, so that no other can resume or end the link.
+func linkKey(site string, id resume.ID) string { return hex.EncodeToString(id[:]) + site }
+
+func (l *heldLink) Key() string { return l.key }
+
+func (l *heldLink) Origin() tunnelapi.Origin {
+	l.mu.Lock()
+	t, r := l.tunnel, l.route
+	l.mu.Unlock()
+	status := l.Status()
+	origin := tunnelapi.Origin{
+		Peer: r.Peer, Local: r.Local, Transport: r.Transport, Site: r.Site,
+		Resumes: status.Resumes, Backlog: status.Unread,
+	}
+	if status.Unacked >= resume.AckAfter { // Less may simply not be due an acknowledgement.
+		origin.Backlog += status.Unacked
+	}
+	if !status.Moved {
+		origin.Failure = status.Failure
+	}
+	if !status.DetachedAt.IsZero() {
+		origin.Waiting = time.Since(status.DetachedAt)
+	}
+	if t != nil {
+		outward, inward := t.Loss()
+		origin.Peer, origin.RoundTrip, origin.Loss = t.Remote(), t.RoundTrip(), max(outward, inward)
+		if silence := t.Silence(); silence > 2*time.Second { // Less is the gap between heartbeats.
+			origin.Waiting += silence
+		}
+	}
+	return origin
+}
+
+func (l *heldLink) setTunnel(t *inbound) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.tunnel, l.route = t, route{t.site.name, t.Kind(), t.Remote(), t.Local()}
+}
+
+// Find implements [tunnelapi.Gateway].
+func (g *Gateway) Find(key string) tunnelapi.Source {
+	if l := g.registry.link(key); l != nil {
+		return l
+	}
+	return nil
+}
+
+// ServeLink implements [carrier.Handler].
+func (t *inbound) ServeLink(stream *carrier.LinkStream) {
+	limit := timeout.AfterFunc(carrier.HandshakeTimeout, func() { stream.Close() })
+	defer limit.Stop()
+	request, err := resume.ReadRequest(stream)
+	if err == nil {
+		answer := t.answer(request, stream)
+		if answer == resume.Accepted {
+			return
+		}
+		_, _ = stream.Write([]byte{byte(answer)}) // Without it, the site asks again.
+	}
+	stream.Close()
+}
+
+func (t *inbound) answer(request resume.Request, stream *carrier.LinkStream) resume.Answer {
+	g := t.gateway
+	g.handOff.RLock()
+	defer g.handOff.RUnlock()
+	t.site.opening.Lock()
+	defer t.site.opening.Unlock()
+	l := g.registry.link(linkKey(t.site.name, request.ID))
+	switch {
+	case g.leaving.Load(): // Never Unknown: a successor may have the link.
+		return resume.Later
+	case l == nil && !request.Open:
+		g.metrics.resumes.WithLabelValues(resumeUnknown).Inc()
+		return resume.Unknown
+	case l == nil && g.Proxy.Refusing():
+		return resume.Draining
+	case l == nil:
+		var err error
+		if l, err = t.openLink(request.ID); err != nil {
+			t.refuseStream(err)
+			return resume.Full
+		}
+	case !g.Proxy.Allows(l.key, t.Remote().Addr()):
+		g.metrics.resumes.WithLabelValues(resumeDenied).Inc()
+		t.refuse("link not resumed", resumeDenied, t.Remote().Addr().String()+" is not in the route's allow_from")
+		return resume.Denied
+	}
+	if !l.Accept(request, stream) {
+		return resume.Later
+	}
+	if l.setTunnel(t); !request.Open {
+		g.metrics.resumes.WithLabelValues(resultAccepted).Inc()
+		g.Record.Info("link resumed", "resumed", slog.String("site", t.site.name), slog.String("peer", t.Remote().String()), slog.String("transport", t.Kind()))
+	}
+	return resume.Accepted
+}
+
+func (t *inbound) openLink(id resume.ID) (*heldLink, error) {
+	g := t.gateway
+	err := t.site.quota.Add()
+	if err != nil && g.evictAbandoned(t.site) {
+		err = t.site.quota.Add()
+	}
+	if err != nil {
+		return nil, err
+	}
+	ours, proxys, err := loopbackPair(g.ctx)
+	if err != nil {
+		t.site.quota.Remove()
+		return nil, err
+	}
+	l := g.hold(link.New(id, g.linkOptions(t.site)), id, t.site)
+	l.setTunnel(t)
+	g.registry.addLink(l)
+	g.run(l, ours)
+	g.Proxy.ServeLink(proxys, l)
+	return l, nil
+}
+
+func (g *Gateway) linkOptions(site *siteEntry) link.Options {
+	return link.Options{Quota: site.quota, Wait: func() time.Duration { return g.Timeouts().Resume }, Log: g.Log}
+}
+
+func (g *Gateway) hold(l *link.Link, id resume.ID, site *siteEntry) *heldLink {
+	return &heldLink{Link: l, key: linkKey(site.name, id), site: site, uncount: sync.OnceFunc(site.quota.Remove)}
+}
+
+// run joins a link to its socket, which is nil if that has been closed, and sees it to its end.
+func (g *Gateway) run(l *heldLink, socket *net.TCPConn) {
+	var near, far pump.Stream
+	if socket != nil {
+		near, far = l.Bind(socket, g.engine.Wrap(socket), nil)
+	}
+	g.running.Go(func() {
+		var outcome pump.Outcome
+		if socket != nil {
+			outcome = g.engine.Join(g.ctx, near, far, nil, &pump.Tally{})
+		}
+		l.Close()
+		l.Wait()
+		g.registry.removeLink(l)
+		l.uncount()
+		// The proxy has logged the connection, but cannot see what was still in the link.
+		if status := l.Status(); status.Failure != nil && !status.Moved {
+			g.metrics.lostLinks.Inc()
+			g.Record.Warn("link lost", "link_lost", slog.String("site", l.site.name), slog.String("peer", l.Origin().Peer.String()),
+				slog.Uint64("bytes_dropped", outcome.Dropped+uint64(status.Unacked)), slog.String("detail", status.Failure.Error()))
+		}
+	})
+}
+
+// evictAbandoned ends the site's link that has waited longest for a carrier, if there is one.
+func (g *Gateway) evictAbandoned(site *siteEntry) bool {
+	var oldest *heldLink
+	since := time.Now()
+	for _, l := range g.registry.allLinks() {
+		if l.site != site {
+			continue
+		}
+		if status := l.Status(); status.Failure == nil && !status.DetachedAt.IsZero() && status.DetachedAt.Before(since) {
+			oldest, since = l, status.DetachedAt
+		}
+	}
+	if oldest != nil {
+		oldest.Abort(errEvicted)
+		oldest.uncount()
+	}
+	return oldest != nil
+}
+
+func (g *Gateway) freeUnreachableLinks() {
+	for _, l := range g.registry.allLinks() {
+		if l.Origin().Waiting > drainingWait {
+			l.Abort(errUnreachable)
+		}
+	}
+}
+
+// Drain waits until every link has delivered what the proxy gave it, or
+// until ctx or the drain that began at a time ends.
+func (g *Gateway) Drain(ctx context.Context, began time.Time) {
+	ctx, cancel := context.WithDeadline(ctx, began.Add(time.Duration(g.drain.Load())))
+	defer cancel()
+	g.waitWhile(ctx, func(l *heldLink) bool { return l.Status().Unacked > 0 })
+}
+
+func (g *Gateway) waitWhile(ctx context.Context, busy func(*heldLink) bool) {
+	for slices.ContainsFunc(g.registry.allLinks(), busy) && ctx.Err() == nil {
+		time.Sleep(5 * time.Millisecond)
+	}
+}
+
+func (g *Gateway) endLinks() {
+	grace, cancel := context.WithTimeout(g.ctx, closeGrace)
+	defer cancel()
+	g.waitWhile(grace, func(l *heldLink) bool { return !l.Status().Moved })
+	g.handOff.Lock()
+	defer g.handOff.Unlock()
+	for _, l := range g.registry.allLinks() {
+		l.Abort(errStopped)
+	}
+}
+
+// loopbackPair returns the two ends of a TCP connection. Unlike a Unix socket
+// pair it passes resets on, and every system has it.
+func loopbackPair(ctx context.Context) (a, b *net.TCPConn, err error) {
+	listener, err := pump.ListenTCP("127.0.0.1:0")
+	if err != nil {
+		if listener, err = pump.ListenTCP("[::1]:0"); err != nil {
+			return nil, nil, err
+		}
+	}
+	ctx, cancel := timeout.Context(ctx, carrier.HandshakeTimeout)
+	defer cancel()
+	context.AfterFunc(ctx, func() { listener.Close() })
+	dialled, err := pump.DialTCP(ctx, pump.AddrPort(listener.Addr()))
+	for err == nil {
+		var accepted net.Conn
+		if accepted, err = listener.Accept(); err != nil {
+			dialled.Close()
+		} else if pump.AddrPort(accepted.RemoteAddr()) == pump.AddrPort(dialled.LocalAddr()) {
+			return dialled.(*net.TCPConn), accepted.(*net.TCPConn), nil
+		} else {
+			accepted.Close() // Another program found the port.
+		}
+	}
+	return nil, nil, err
+}

@@ -1,0 +1,182 @@
+package link
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/meshgate/meshgate/internal/tunnel/resume"
+)
+
+const (
+	// The hand-off is JSON. A later release may add fields, but changes the version to change a meaning.
+	handOffVersion = 1
+	// settleTimeout bounds the wait for the pumps to put down what they hold.
+	settleTimeout = 3 * time.Second
+)
+
+var errMoved = errors.New("the link has moved to another process")
+
+type handOff[T any] struct {
+	Version int         `json:"version"`
+	Links   []stored[T] `json:"links"`
+}
+
+type stored[T any] struct {
+	resume.Snapshot
+	// HasSocket says that the next of the descriptors is this link's.
+	HasSocket   bool `json:"has_socket,omitempty"`
+	SocketReset bool `json:"socket_reset,omitempty"`
+	About       T    `json:"about"`
+}
+
+// Save freezes the links, and returns their state with what their owner says of
+// each, and their sockets. Done lets them go, or lets them carry on here. The
+// links lose their streams either way, so that nothing more is acknowledged.
+func Save[T any](links []*Link, about func(index int) T) (data []byte, sockets []syscall.Conn, done func(moved bool), err error) {
+	for _, l := range links {
+		l.freeze()
+	}
+	done = func(moved bool) {
+		for _, l := range links {
+			l.thaw(moved)
+		}
+	}
+	all, giveUp := handOff[T]{Version: handOffVersion}, time.Now().Add(settleTimeout)
+	for i, l := range links {
+		snapshot, s, settled := l.snapshot()
+		for ; !settled; snapshot, s, settled = l.snapshot() {
+			if time.Now().After(giveUp) {
+				done(false)
+				return nil, nil, nil, errors.New("a tunnelled link did not come to rest")
+			}
+			time.Sleep(time.Millisecond)
+		}
+		if snapshot == nil {
+			continue
+		}
+		all.Links = append(all.Links, stored[T]{*snapshot, s != nil, s != nil && s.wasReset, about(i)})
+		if s != nil {
+			sockets = append(sockets, s.raw)
+		}
+	}
+	if data, err = json.Marshal(all); err != nil {
+		done(false)
+		return nil, nil, nil, err
+	}
+	return data, sockets, done, nil
+}
+
+func (l *Link) freeze() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.thawed = make(chan struct{})
+	if l.socket != nil && l.socket.Stream != nil {
+		_ = l.socket.SetDeadline(time.Unix(1, 0)) // It fails only on a closed socket, which is at rest.
+	}
+	l.detach()
+}
+
+// snapshot returns nil for a link that has failed, which stays behind to be reset.
+func (l *Link) snapshot() (snapshot *resume.Snapshot, open *socket, settled bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch s := l.socket; {
+	case l.state.Failure() != nil:
+		return nil, nil, true
+	case l.state.Closed != 0:
+	case s == nil || s.Stream == nil || s.closing || s.busy > 0 || s.unwritten > 0 && l.writeErr() == nil:
+		return nil, nil, false
+	default:
+		open = &socket{raw: s.raw, wasReset: s.wasReset}
+	}
+	return new(l.state.Snapshot()), open, true
+}
+
+func (l *Link) thaw(moved bool) {
+	l.mu.Lock()
+	if l.moved = moved && l.state.Failure() == nil; l.moved {
+		l.state.Fail(errMoved)
+	}
+	s := l.socket
+	closing := s != nil && s.closing
+	if s != nil && s.Stream != nil {
+		_ = s.SetDeadline(time.Time{})
+	}
+	close(l.thawed)
+	l.thawed = nil
+	l.detach()
+	l.mu.Unlock()
+	if closing {
+		s.Close()
+	}
+}
+
+// Loaded is a link from another process. It does nothing until [Link.Start].
+type Loaded[T any] struct {
+	*Link
+	ID    resume.ID
+	About T
+	// Socket is nil if the link had closed it, and stays only to deliver its last bytes.
+	Socket *net.TCPConn
+}
+
+// Load rebuilds what [Save] returned, and closes the files.
+func Load[T any](data []byte, files []*os.File, options func(T) Options) (links []Loaded[T], err error) {
+	defer func(all []*os.File) {
+		for _, file := range all {
+			file.Close()
+		}
+		if err != nil {
+			Discard(links)
+			links, err = nil, fmt.Errorf("the tunnelled links: %w", err)
+		}
+	}(files)
+	var all handOff[T]
+	if err := json.Unmarshal(data, &all); err != nil {
+		return nil, err
+	}
+	if all.Version != handOffVersion {
+		return nil, fmt.Errorf("they are in format %d, and this release reads format %d", all.Version, handOffVersion)
+	}
+	for _, from := range all.Links {
+		state, err := resume.Restore(from.Snapshot)
+		if err != nil {
+			return links, err
+		}
+		if from.HasSocket != (from.Closed == 0) || from.HasSocket && len(files) == 0 {
+			return links, errors.New("one has no socket")
+		}
+		loaded := Loaded[T]{Link: build(state, options(from.About)), ID: from.ID, About: from.About}
+		if from.HasSocket {
+			if loaded.Socket, err = tcpConn(files[0]); err != nil {
+				return links, err
+			}
+			loaded.socket, files = &socket{wasReset: from.SocketReset}, files[1:]
+		}
+		links = append(links, loaded)
+	}
+	return links, nil
+}
+
+func tcpConn(file *os.File) (*net.TCPConn, error) {
+	conn, err := net.FileConn(file)
+	tcp, ok := conn.(*net.TCPConn)
+	if err == nil && !ok {
+		err = errors.Join(errors.New("a descriptor is not a TCP socket"), conn.Close())
+	}
+	return tcp, err
+}
+
+// Discard lets go of links that were never started, and leaves their connections unharmed.
+func Discard[T any](links []Loaded[T]) {
+	for _, l := range links {
+		if l.Socket != nil {
+			l.Socket.Close()
+		}
+	}
+}

@@ -1,0 +1,202 @@
+package link
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"math/rand/v2"
+	"net"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/meshgate/meshgate/internal/budget"
+	"github.com/meshgate/meshgate/internal/pump"
+	"github.com/meshgate/meshgate/internal/testkit/must"
+	"github.com/meshgate/meshgate/internal/tunnel"
+	"github.com/meshgate/meshgate/internal/tunnel/resume"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+const resumeWait = time.Minute
+
+// pipe is a stream that takes a millisecond over each write.
+type pipe struct {
+	net.Conn
+	beforeRead func()
+}
+
+func (pipe) RoundTrip() time.Duration { return 50 * time.Millisecond }
+
+func (p pipe) Read(b []byte) (int, error) {
+	if p.beforeRead != nil {
+		p.beforeRead()
+	}
+	return p.Conn.Read(b)
+}
+
+func (p pipe) Write(b []byte) (int, error) {
+	time.Sleep(time.Millisecond)
+	return p.Conn.Write(b)
+}
+
+// pair is both ends of a link, each joined to a connection that the test holds.
+type pair struct {
+	t      *testing.T
+	memory *budget.Budget
+	links  [2]*Link
+	apps   [2]net.Conn
+	stream pipe
+}
+
+func newPair(t *testing.T, memory *budget.Budget) *pair {
+	p, engine := &pair{t: t, memory: memory}, pump.NewPortable(budget.New(0))
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	for i := range p.links {
+		l := New(resume.ID{}, Options{tunnel.NewQuota(memory), func() time.Duration { return resumeWait }, slog.New(slog.DiscardHandler)})
+		app, local := net.Pipe()
+		p.links[i], p.apps[i] = l, app
+		near, far := l.Bind(nil, engine.Wrap(local), nil)
+		running.Go(func() {
+			engine.Join(ctx, near, far, nil, &pump.Tally{})
+			l.Wait()
+		})
+	}
+	t.Cleanup(func() {
+		cancel()
+		running.Wait()
+		engine.Close()
+	})
+	p.connect(nil)
+	return p
+}
+
+// connect gives the link a new stream.
+func (p *pair) connect(beforeRead func()) {
+	a, b := net.Pipe()
+	request, _ := p.links[0].Request()
+	p.links[1].Accept(request, pipe{b, beforeRead})
+	p.stream = pipe{Conn: a}
+	if _, err := a.Read(make([]byte, 1)); err == nil {
+		p.links[0].Attach(request, p.stream)
+	}
+}
+
+// transfer sends size bytes from one end, and returns a function that checks their arrival.
+func (p *pair) transfer(from, size int) (check func()) {
+	sent, got := make([]byte, size), make([]byte, size)
+	_, _ = rand.NewChaCha8([32]byte{byte(from)}).Read(sent)
+	var moving sync.WaitGroup
+	moving.Go(func() { _, _ = p.apps[from].Write(sent) })
+	moving.Go(func() { _, _ = io.ReadFull(p.apps[1-from], got) })
+	return func() {
+		p.t.Helper()
+		if moving.Wait(); !bytes.Equal(got, sent) {
+			p.t.Errorf("the bytes from end %d arrived changed", from)
+		}
+	}
+}
+
+func (p *pair) leased() int64 {
+	used, _ := p.memory.Usage()
+	return used
+}
+
+func TestBytesCrossCutsOutagesAndFreezes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, random := newPair(t, budget.New(0)), rand.New(rand.NewPCG(1, 2))
+		up, down := p.transfer(0, 8<<20), p.transfer(1, 8<<20)
+		for range 40 {
+			time.Sleep(time.Duration(2+random.IntN(5)) * time.Millisecond)
+			switch random.IntN(3) {
+			case 0:
+				p.stream.Close()
+				time.Sleep(resumeWait - time.Second)
+			case 1:
+				_, _, done, err := Save(p.links[random.IntN(2):][:1], func(int) bool { return true })
+				must.Succeed(t, err)
+				done(false)
+			}
+			p.connect(nil)
+		}
+		up()
+		down()
+		if status := p.links[0].Status(); status.Resumes < 30 || status.Failure != nil {
+			t.Errorf("%+v", status)
+		}
+	})
+}
+
+func TestALinkWaitsOnlySoLong(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newPair(t, budget.New(0))
+		p.transfer(0, 100)()
+		p.stream.Close()
+		cut := time.Now()
+		for _, l := range p.links {
+			if <-l.Over(); time.Since(cut) != resumeWait || !errors.Is(l.Status().Failure, ErrExpired) {
+				t.Errorf("after %s: %v", time.Since(cut), l.Status().Failure)
+			}
+		}
+	})
+}
+
+func TestAnIdleLinkGivesItsMemoryBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newPair(t, budget.New(0))
+		if p.transfer(0, 16<<20)(); p.leased() < tunnel.MaxLoan {
+			t.Errorf("a busy link has only %d bytes", p.leased())
+		}
+		if time.Sleep(3 * tunnel.IdleAfter); p.leased() != 0 {
+			t.Errorf("an idle link still has %d bytes", p.leased())
+		}
+		p.transfer(0, 1<<20)()
+	})
+}
+
+func TestStalledLinksStayWithinTheBudgetAndStarveNoOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		memory := budget.New(budget.MinLimit)
+		for range 30 {
+			p := newPair(t, memory)
+			p.transfer(0, 1<<20)()
+			go func() { _, _ = p.apps[0].Write(make([]byte, 8<<20)) }()
+			time.Sleep(100 * time.Millisecond)
+			p.transfer(1, 100_000)() // The other direction is not held up.
+			if p.leased() > budget.MinLimit {
+				t.Fatalf("%d bytes are leased", p.leased())
+			}
+		}
+	})
+}
+
+func TestAPanicEndsOnlyItsLink(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, other := newPair(t, budget.New(0)), newPair(t, budget.New(0))
+		p.connect(func() { panic("broken") })
+		if <-p.links[1].Over(); p.links[1].Status().Failure == nil {
+			t.Error("the link did not fail")
+		}
+		other.transfer(0, 100)()
+	})
+}
+
+func FuzzLoad(f *testing.F) {
+	f.Add([]byte(`{"version":1,"links":[{"received":3,"unread":"YWJj","closed":1,"end":1,"about":"site"}]}`))
+	f.Add([]byte(`{"version":1,"links":[{"has_socket":true}]}`))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		links, err := Load(data, nil, func(string) Options { return Options{Quota: tunnel.NewQuota(budget.New(0))} })
+		for _, l := range links {
+			if err != nil || l.state.Closed == 0 || l.state.Consumed() > l.state.Received {
+				t.Fatalf("%v, with a link that has %+v and no socket", err, l.state.Progress)
+			}
+		}
+	})
+}

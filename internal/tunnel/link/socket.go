@@ -1,0 +1,143 @@
+package link
+
+import (
+	"errors"
+	"io"
+	"net"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/meshgate/meshgate/internal/pump"
+)
+
+// socket is a link's local connection, as the pump sees it. While the link is
+// frozen its reads and writes wait, so the pump stops without knowing of it.
+type socket struct {
+	pump.Stream
+	link *Link
+	raw  syscall.Conn
+
+	// The link's mu guards the rest.
+	// busy counts the calls under way, and unwritten the bytes read that the link has yet to get.
+	busy, unwritten int
+	// wasReset remembers a reset, which the kernel reports only once and to one process.
+	wasReset bool
+	// A close waits for the end of a freeze, since the socket may be about to move.
+	closing, resetOnClose bool
+}
+
+// Bind returns the two streams to give to [pump.Portable.Join]: local as
+// wrapped, which must be the same connection, and the link. Early is what has
+// already been read from local.
+func (l *Link) Bind(local syscall.Conn, wrapped pump.Stream, early []byte) (near, far pump.Stream) {
+	l.update(func() {
+		l.socket = &socket{Stream: wrapped, link: l, raw: local, wasReset: l.socket != nil && l.socket.wasReset}
+		l.state.Write(early)
+	})
+	return l.socket, conn{l}
+}
+
+// begin waits out a freeze, and counts a call.
+func (s *socket) begin() error {
+	l := s.link
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for l.thawed != nil {
+		thawed := l.thawed
+		l.mu.Unlock()
+		<-thawed
+		l.mu.Lock()
+	}
+	if l.moved {
+		return net.ErrClosed
+	}
+	s.busy++
+	return nil
+}
+
+// end needs mu, and returns the error that the pump should see.
+func (s *socket) end(err error) error {
+	s.busy--
+	if s.wasReset && (errors.Is(err, io.EOF) || errors.Is(err, syscall.EPIPE)) {
+		return syscall.ECONNRESET
+	}
+	s.wasReset = s.wasReset || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.ETIMEDOUT)
+	return err
+}
+
+func (s *socket) Read(p []byte) (n int, err error) {
+	for {
+		if err := s.begin(); err != nil {
+			return 0, err
+		}
+		n, err = s.Stream.Read(p)
+		s.link.mu.Lock()
+		s.unwritten, err = s.unwritten+n, s.end(err)
+		s.link.mu.Unlock()
+		if n > 0 || !errors.Is(err, os.ErrDeadlineExceeded) { // Only a freeze sets a deadline.
+			return n, err
+		}
+	}
+}
+
+func (s *socket) Write(p []byte) (n int, err error) {
+	if err := s.begin(); err != nil {
+		return 0, err
+	}
+	n, err = s.Stream.Write(p)
+	s.link.update(func() {
+		s.link.consume(n)
+		s.link.delivered += uint64(n)
+		err = s.end(err)
+	})
+	return n, err
+}
+
+func (s *socket) Err() error {
+	s.link.mu.Lock()
+	defer s.link.mu.Unlock()
+	if s.link.thawed != nil || s.link.moved {
+		return nil
+	}
+	s.busy++
+	return s.end(s.Stream.Err())
+}
+
+func (s *socket) SetWriteDeadline(t time.Time) error {
+	s.link.mu.Lock()
+	defer s.link.mu.Unlock()
+	if s.link.thawed != nil {
+		return nil
+	}
+	return s.Stream.SetWriteDeadline(t)
+}
+
+// CloseWrite must not reach a socket that has moved, which the other process may still write to.
+func (s *socket) CloseWrite() error {
+	if s.link.Status().Moved {
+		return net.ErrClosed
+	}
+	return s.Stream.CloseWrite()
+}
+
+func (s *socket) SetLinger(seconds int) error {
+	s.link.mu.Lock()
+	defer s.link.mu.Unlock()
+	s.resetOnClose = seconds == 0
+	return nil
+}
+
+func (s *socket) Close() error {
+	s.link.mu.Lock()
+	s.closing = true
+	now, reset := s.link.thawed == nil, s.resetOnClose && !s.link.moved
+	s.link.mu.Unlock()
+	if !now {
+		return nil
+	}
+	if reset {
+		_ = s.Stream.SetLinger(0) // It fails only on a socket that is gone.
+	}
+	return s.Stream.Close()
+}

@@ -1,0 +1,16 @@
+package tunnel
+
+import (
+	"fmt"
+	"log/slog"
+	"runtime/debug"
+)
+
+// Contain, when deferred, turns a panic into a line in the log and a call of
+// end, so that a fault in serving one connection costs only that one.
+func Contain(log *slog.Logger, end func(cause error)) {
+	if value := recover(); value != nil {
+		log.Error("panic while serving a connection", "panic", fmt.Sprint(value), "stack", string(debug.Stack()))
+		end(fmt.Errorf("a fault in meshgate: %v", value))
+	}
+}

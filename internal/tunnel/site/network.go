@@ -1,0 +1,162 @@
+package site
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+
+	"github.com/meshgate/meshgate/internal/pump"
+	"github.com/meshgate/meshgate/proxy"
+)
+
+const (
+	defaultGatewayPort = "443"
+	maxGateways        = 32
+)
+
+var errLoop = errors.New("--gateway leads back to --listen; if a hosts entry does that, give --gateway an address or another name")
+
+// target is one entry of --gateway.
+type target struct {
+	host string
+	port uint16
+	// proxy is how TCP reaches it, or nil for directly.
+	proxy *url.URL
+	// addresses counts those of its last look-up.
+	addresses atomic.Int32
+}
+
+func (g *target) String() string { return net.JoinHostPort(g.host, strconv.Itoa(int(g.port))) }
+
+// network says where the gateways are, and reaches them over TCP. Its callers
+// count their attempts in turns, which go round the gateways and their addresses.
+type network struct {
+	gateways []*target
+	// name is --server-name.
+	name   string
+	lookup func(ctx context.Context, network, host string) ([]netip.Addr, error)
+	// listening is where peers dial.
+	listening netip.AddrPort
+}
+
+func parseGateways(list string) (gateways []*target, err error) {
+	for _, address := range strings.FieldsFunc(list, func(r rune) bool { return r == ',' || r == ' ' }) {
+		host, port, err := parseGateway(address)
+		if err != nil {
+			return nil, err
+		}
+		gateways = append(gateways, &target{host: host, port: port})
+	}
+	switch {
+	case len(gateways) == 0:
+		return nil, errors.New("--gateway is required: the gateway's HOST:PORT")
+	case len(gateways) > maxGateways:
+		return nil, fmt.Errorf("--gateway has %d addresses, and the limit is %d", len(gateways), maxGateways)
+	}
+	return gateways, nil
+}
+
+func parseGateway(address string) (host string, port uint16, err error) {
+	withPort := address
+	if _, _, err := net.SplitHostPort(address); err != nil {
+		withPort = net.JoinHostPort(strings.Trim(address, "[]"), defaultGatewayPort)
+	}
+	canonical, err := proxy.ParseBackend(withPort)
+	if err != nil {
+		return "", 0, fmt.Errorf("--gateway %.300q: write it as HOST:PORT or [v6]:PORT, with a port from 1 to 65535", address)
+	}
+	host, digits, _ := net.SplitHostPort(canonical) // ParseBackend has checked both.
+	number, _ := strconv.ParseUint(digits, 10, 16)
+	return host, uint16(number), nil
+}
+
+// setListening comes before any dial. It drops a proxy that is the site itself,
+// as when HTTPS_PROXY is set for the whole host to send Receptor here.
+func (n *network) setListening(address netip.AddrPort, log *slog.Logger) {
+	n.listening = address
+	for _, g := range n.gateways {
+		if g.proxy == nil {
+			continue
+		}
+		host, _ := netip.ParseAddr(g.proxy.Hostname()) // A name is not one of the addresses below.
+		if g.proxy.Port() == strconv.Itoa(int(address.Port())) && (g.proxy.Hostname() == "localhost" || host.IsLoopback() || host == address.Addr()) {
+			log.Info("the proxy is this program's own --listen, so it is not used", "proxy", g.proxy.Host)
+			g.proxy = nil
+		}
+	}
+}
+
+func (n *network) gatewayOf(turn int) int { return turn % len(n.gateways) }
+
+func (n *network) addressCount(gateway int) int { return int(n.gateways[gateway].addresses.Load()) }
+
+func (n *network) serverName(turn int) string {
+	return cmp.Or(n.name, n.gateways[n.gatewayOf(turn)].host)
+}
+
+// resolve looks a gateway up anew, since its name may have moved, and returns the address whose turn it is.
+func (n *network) resolve(ctx context.Context, turn int) (netip.AddrPort, error) {
+	g := n.gateways[n.gatewayOf(turn)]
+	addresses, err := n.lookup(ctx, "ip", g.host)
+	if err != nil {
+		return netip.AddrPort{}, err
+	}
+	g.addresses.Store(int32(len(addresses)))
+	addresses = interleave(addresses)
+	return netip.AddrPortFrom(addresses[turn/len(n.gateways)%len(addresses)], g.port), nil
+}
+
+// interleave lets the IP versions take turns, so that one which is broken costs one attempt at a time.
+func interleave(addresses []netip.Addr) (mixed []netip.Addr) {
+	var first, other []netip.Addr
+	for _, address := range addresses {
+		if address = address.Unmap(); address.Is4() == addresses[0].Unmap().Is4() {
+			first = append(first, address)
+		} else {
+			other = append(other, address)
+		}
+	}
+	// A resolver may rotate its answers, and a turn should mean the same address each time.
+	slices.SortFunc(first, netip.Addr.Compare)
+	slices.SortFunc(other, netip.Addr.Compare)
+	for i := range max(len(first), len(other)) {
+		mixed = slices.Concat(mixed, first[min(i, len(first)):min(i+1, len(first))], other[min(i, len(other)):min(i+1, len(other))])
+	}
+	return mixed
+}
+
+// dialTCP connects to the gateway whose turn it is, through its proxy if it has one.
+func (n *network) dialTCP(ctx context.Context, turn int) (net.Conn, error) {
+	if g := n.gateways[n.gatewayOf(turn)]; g.proxy != nil {
+		return dialThrough(ctx, g.proxy, g.String(), n.dialDirect)
+	}
+	address, err := n.resolve(ctx, turn)
+	if err != nil {
+		return nil, err
+	}
+	return n.dialDirect(ctx, "tcp", address.String())
+}
+
+// dialDirect catches a hosts entry for the mesh that also covers --gateway,
+// with which one peer would be passed round until the site was full.
+func (n *network) dialDirect(ctx context.Context, network, address string) (net.Conn, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, network, address)
+	if err != nil {
+		return nil, err
+	}
+	local, remote, own := pump.AddrPort(conn.LocalAddr()).Addr(), pump.AddrPort(conn.RemoteAddr()), n.listening.Addr()
+	if remote == n.listening || remote.Port() == n.listening.Port() && own.IsUnspecified() && (remote.Addr().IsLoopback() || remote.Addr() == local) {
+		conn.Close()
+		return nil, errLoop
+	}
+	return conn, nil
+}
