@@ -80,6 +80,7 @@ func TestAFailedHandshakeMovesOnUnlessThePeerIsToBlame(t *testing.T) {
 }
 
 func TestAHandlerIsUnderTheTimeouts(t *testing.T) {
+	t.Parallel()
 	neverAdmits := handlerFunc(func(ctx context.Context, _ *proxy.Conn) error { <-ctx.Done(); return nil })
 	awaitsGreeting := copier(func(_ context.Context, backend net.Conn, _ string) error {
 		_, err := backend.Read(make([]byte, 1))

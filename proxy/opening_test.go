@@ -188,6 +188,7 @@ func TestPlainHTTPGetsAHint(t *testing.T) {
 }
 
 func TestBadOpenings(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		sent   string
 		reason proxy.Reason

@@ -14,6 +14,7 @@ import (
 // Only the queues show this transfer, as no byte moves.
 func TestAStalledTransferOpensThePortAgainAndLosesNothing(t *testing.T) {
 	testkit.Slow(t)
+	t.Parallel()
 	for name, handler := range map[string]proxy.Handler{"passthrough": nil, "handled": copier(nil)} {
 		t.Run(name, func(t *testing.T) {
 			onBothEngines(t, func(t *testing.T, g *gateway) {

@@ -104,6 +104,7 @@ func TestAnIdleConnectionCostsTwoDescriptorsAndNoGoroutine(t *testing.T) {
 // The user timeout is cut short on the gateway's own sockets, which
 // TestSocketOptionsAreReallyApplied finds at its full length.
 func TestABlackHoledLegClosesBoth(t *testing.T) {
+	t.Parallel()
 	testkit.Program(t, "nft")
 	if !testkit.InNamespace(t) {
 		return

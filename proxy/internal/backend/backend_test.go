@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"go.uber.org/goleak"
@@ -97,35 +98,37 @@ func TestANameIsResolvedAfreshAndOutlivesAnOutageOfDNS(t *testing.T) {
 }
 
 func TestProbesOverlapWhileABackendIsBlackHoledAndStopWhenItAnswers(t *testing.T) {
-	var mu sync.Mutex
-	made, changes := 0, make(chan error, 2)
-	pool := NewPool(Options{
-		Probes:  32,
-		Awaited: func() bool { return true },
-		Changed: func(_ *Backend, err error) { changes <- err },
-		Dial: func(ctx context.Context, _ netip.AddrPort) (net.Conn, error) {
-			mu.Lock()
-			made++
-			third := made == 3
-			mu.Unlock()
-			if third {
-				conn, _ := net.Pipe()
-				return conn, nil
-			}
-			<-ctx.Done()
-			return nil, ctx.Err()
-		},
-	})
-	defer pool.Close()
-	b := pool.Update([]string{at(1).String()}, time.Hour)[at(1).String()]
-	began := time.Now().Add(-time.Millisecond)
-	b.Failed(began, errors.New("no answer"))
-	if <-changes == nil || <-changes != nil {
-		t.Fatal("it did not go down and come up")
-	}
-	pool.running.Wait()
+	synctest.Test(t, func(t *testing.T) {
+		var mu sync.Mutex
+		made, changes := 0, make(chan error, 2)
+		pool := NewPool(Options{
+			Probes:  32,
+			Awaited: func() bool { return true },
+			Changed: func(_ *Backend, err error) { changes <- err },
+			Dial: func(ctx context.Context, _ netip.AddrPort) (net.Conn, error) {
+				mu.Lock()
+				made++
+				third := made == 3
+				mu.Unlock()
+				if third {
+					conn, _ := net.Pipe()
+					return conn, nil
+				}
+				<-ctx.Done()
+				return nil, ctx.Err()
+			},
+		})
+		defer pool.Close()
+		b := pool.Update([]string{at(1).String()}, time.Hour)[at(1).String()]
+		began := time.Now().Add(-time.Millisecond)
+		b.Failed(began, errors.New("no answer"))
+		if <-changes == nil || <-changes != nil {
+			t.Fatal("it did not go down and come up")
+		}
+		pool.running.Wait()
 
-	if b.Failed(began, errors.New("no answer")); !b.Up() {
-		t.Error("a dial from before the recovery marked it down")
-	}
+		if b.Failed(began, errors.New("no answer")); !b.Up() {
+			t.Error("a dial from before the recovery marked it down")
+		}
+	})
 }
