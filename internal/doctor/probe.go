@@ -95,14 +95,14 @@ func (p *probe) converse(ctx context.Context) {
 		}
 		conn = secured
 	}
-	link := &link{conn: conn}
-	defer link.close()
-	defer func() { p.answer = readAnswer(link.received) }()
-	if p.target.usesWebSocket() && !p.run(ctx, stageUpgrade, on(socket, func() error { return link.upgrade(p.upgradeConfig()) })) {
+	upper := &recordingConn{conn: conn}
+	defer upper.close()
+	defer func() { p.answer = readAnswer(upper.received) }()
+	if p.target.usesWebSocket() && !p.run(ctx, stageUpgrade, on(socket, func() error { return upper.upgrade(p.upgradeConfig()) })) {
 		return
 	}
 	p.run(ctx, stageGreeting, on(socket, func() (err error) {
-		p.greeter, err = link.readGreeting()
+		p.greeter, err = upper.readGreeting()
 		return err
 	}))
 }

@@ -23,8 +23,8 @@ import (
 	"github.com/meshgate/meshgate/proxy"
 )
 
-// greetingPatience is how long a peer's upgrade waits for a tcp-listener's greeting.
-const greetingPatience = 500 * time.Millisecond
+// greetingWait is how long a peer's upgrade waits for a tcp-listener's greeting.
+const greetingWait = 500 * time.Millisecond
 
 // backend says how a route speaks to its hops.
 type backend struct {
@@ -145,7 +145,7 @@ func (b *backend) tlsConfig(serverName string) *tls.Config {
 func (b *backend) awaitGreeting(h *hop) error {
 	_, suspect := b.silent.Load(h.address)
 	if !suspect {
-		h.readUntil(time.Now().Add(greetingPatience))
+		h.readUntil(time.Now().Add(greetingWait))
 	}
 	for len(h.early) == 0 {
 		piece, err := h.next()

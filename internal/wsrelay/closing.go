@@ -10,8 +10,8 @@ const (
 	// abruptTime is how long readers have to take the last bytes of a session
 	// that is ended abruptly. The server closes the sockets after a second.
 	abruptTime = 500 * time.Millisecond
-	// leastPatience outlasts the steps in which a slow reader's window opens.
-	leastPatience = 5 * time.Second
+	// minStallTime outlasts the steps in which a slow reader's window opens.
+	minStallTime = 5 * time.Second
 	// The kernel tells nobody when its queue drains, so closing polls.
 	firstPoll, slowestPoll = 2 * time.Millisecond, 100 * time.Millisecond
 )
@@ -21,7 +21,7 @@ const (
 // taken anything for the half_close timeout.
 //
 // It counts time in polls, so that a stop of the process counts as one at most.
-func (s *session) closeWhenDelivered() {
+func (s *session) closeWhenDelivered(halfClose time.Duration) {
 	var (
 		sides = [...]*side{s.peer, s.hop.side}
 		last  [len(sides)]progress
@@ -30,7 +30,7 @@ func (s *session) closeWhenDelivered() {
 	)
 	for poll := firstPoll; ; poll = min(2*poll, slowestPoll) {
 		patient, open := !s.abrupt.Load(), 0
-		starved := s.toHop.starved.Load() || s.toPeer.starved.Load()
+		starved := s.toHop.awaitsMemory.Load() || s.toPeer.awaitsMemory.Load()
 		for i, side := range sides {
 			now := side.progress()
 			if patient && (starved || now.written != last[i].written || now.Unacked != last[i].Unacked) {
@@ -40,7 +40,7 @@ func (s *session) closeWhenDelivered() {
 			}
 			last[i] = now
 		}
-		gaveUp := stalled >= max(s.conn.Timeouts().HalfClose, leastPatience)
+		gaveUp := stalled >= max(halfClose, minStallTime)
 		for _, side := range sides {
 			if err := side.failed(); err != nil && gaveUp {
 				s.end(endingOf(side, err)) // A failed write only starts the closing.
@@ -51,7 +51,7 @@ func (s *session) closeWhenDelivered() {
 			case side.closed.Load():
 			case gaveUp, pending && abrupt >= abruptTime:
 				side.close()
-			case !pending && last[i].left && (quiet >= answerTime || !side.mayAnswer()):
+			case !pending && last[i].closeSent && (quiet >= answerTime || !side.mayAnswer()):
 				side.close()
 			default:
 				open++
@@ -61,7 +61,7 @@ func (s *session) closeWhenDelivered() {
 			return
 		}
 		select {
-		case <-s.flowEnded:
+		case <-s.closingWake:
 			poll = firstPoll
 		case <-time.After(poll):
 			stalled, quiet = stalled+poll, quiet+poll

@@ -151,7 +151,7 @@ func TestReaderThatTakesBytesOutlastsEveryTimer(t *testing.T) {
 			_ = sender.WS.WriteMessage(websocket.CloseMessage, websocket.FormatCloseMessage(4000, ""))
 		}()
 		defer chatter(reader)()
-		if got, end := takeAll(reader, payload, (leastPatience+answerTime)/count); got != count || !websocket.IsCloseError(end, 4000) {
+		if got, end := takeAll(reader, payload, (minStallTime+answerTime)/count); got != count || !websocket.IsCloseError(end, 4000) {
 			t.Errorf("%d messages came, and then %v", got, end)
 		}
 	})

@@ -15,14 +15,14 @@ import (
 // written what it has, so a slow reader slows the sender.
 type flow struct {
 	from, to *side
-	// screen decides whether a message goes on. It may take a while.
-	screen func(payload []byte) (forward bool, err error)
+	// filter decides whether a message goes on. It may take a while.
+	filter func(payload []byte) (forward bool, err error)
 	// broken is called when a write finds the destination gone.
 	broken func()
 
-	// lease pays for the buffer of a large message, and starved is true while it is awaited.
-	lease   budget.Lease
-	starved atomic.Bool
+	// lease pays for the buffer of a large message, and awaitsMemory is true while the flow waits for it.
+	lease        budget.Lease
+	awaitsMemory atomic.Bool
 
 	input  []byte
 	output buffer
@@ -71,7 +71,7 @@ func (f *flow) step(ctx context.Context) error {
 		f.from.sendControl(message{op: ws.OpPong, payload: m.payload})
 		return nil
 	}
-	forward, err := f.screen(m.payload)
+	forward, err := f.filter(m.payload)
 	switch {
 	case !forward || err != nil:
 	case assembly.large != nil:
@@ -87,8 +87,8 @@ func (f *flow) step(ctx context.Context) error {
 
 func (f *flow) awaitMemory(ctx context.Context) error {
 	f.flush() // The messages ahead of a large one must not wait with it.
-	f.starved.Store(true)
-	defer f.starved.Store(false)
+	f.awaitsMemory.Store(true)
+	defer f.awaitsMemory.Store(false)
 	return f.lease.Wait(ctx, maxMessage)
 }
 
@@ -147,7 +147,7 @@ func (f *flow) discard(ctx context.Context, err error) {
 	_, malformed := errors.AsType[*violation](err)
 	_, closed := errors.AsType[*closeReceived](err)
 	if !malformed && !closed {
-		f.screen = func(payload []byte) (bool, error) {
+		f.filter = func(payload []byte) (bool, error) {
 			f.to.dropped.Add(int64(len(payload)))
 			return false, nil
 		}

@@ -79,7 +79,7 @@ func securedSides(t *testing.T) (client, server *side) {
 
 func scriptOf(s *side) *scriptedSocket { return s.wire.Conn.(*scriptedSocket) }
 
-func TestPumpWritesOncePerReadAndIdlesWithoutBuffers(t *testing.T) {
+func TestFlowWritesOncePerReadAndIdlesWithoutBuffers(t *testing.T) {
 	peer, from := securedSides(t)
 	to, _ := securedSides(t)
 	for range 3 {
@@ -91,7 +91,7 @@ func TestPumpWritesOncePerReadAndIdlesWithoutBuffers(t *testing.T) {
 		scriptOf(from).batches = append(scriptOf(from).batches, slices.Concat(scriptOf(peer).writes...))
 	}
 	messages := 0
-	p := flow{from: from, to: to, screen: func([]byte) (bool, error) { messages++; return true, nil }}
+	p := flow{from: from, to: to, filter: func([]byte) (bool, error) { messages++; return true, nil }}
 	scriptOf(from).waiting = func() {
 		for i, b := range []buffer{from.wire.input, from.plain, from.framing.(*webSocketFraming).buffer, p.output, to.wire.output} {
 			if b.pooled != nil {

@@ -61,7 +61,7 @@ func TestNodeRules(t *testing.T) {
 		"exec-1": true, "exec-70": true, "hop": true, "exec-a/b": true,
 		"exec-7": false, "exec-lab/1": false, "Exec-1": false, "hop2": false, "": false,
 	} {
-		if denial := rules.judge(identity{verified: true, claimed: true, node: node}); (denial == nil) != want {
+		if denial := rules.check(identity{verified: true, claimed: true, node: node}); (denial == nil) != want {
 			t.Errorf("%q: got %v", node, denial)
 		}
 	}

@@ -31,7 +31,7 @@ func TestLargeMessagesWaitForTheBudgetAndSmallOnesDoNot(t *testing.T) {
 	testkit.Eventually(t, "the budget to hold peers back", func() bool {
 		starved := 0
 		for _, s := range sessions {
-			if s.toHop.starved.Load() {
+			if s.toHop.awaitsMemory.Load() {
 				starved++
 			}
 		}

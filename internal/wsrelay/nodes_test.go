@@ -170,7 +170,13 @@ func TestStaleLinkIsReplacedWhileItsPeerTakesNothing(t *testing.T) {
 	g := startGateway(t, "ws", manual)
 	_, staleHop := g.link(g.peer("exec"))
 	flood(t, staleHop, ws.MustCompileFrame(ws.NewBinaryFrame(testkit.DataMessage(16000))))
-	g.link(g.peer("exec"))
+	// A node redials if it is refused, as it is while the stale peer's kernel still makes room.
+	testkit.Eventually(t, "the redial to reach the hop", func() bool {
+		atPeer, atHop := g.greeted(g.peer("exec"))
+		must.Succeed(t, atPeer.Send(testkit.RouteUpdate("exec")))
+		_, err := atHop.Receive()
+		return err == nil
+	})
 	expectClose(t, staleHop, websocket.CloseGoingAway)
 	g.waitClosed(proxy.ReasonReplaced, 1)
 }

@@ -47,10 +47,10 @@ func (r *route) open(ctx context.Context, conn *proxy.Conn, queued *handshake.Ha
 		err = serverCause(ctx)
 	}
 	if err != nil {
-		return nil, o.turnAway(err)
+		return nil, o.refuse(err)
 	}
 	o.peer.framing = &webSocketFraming{state: ws.StateServerSide, limit: hop.backend.messageLimit()}
-	// The pumps find out if this fails, and tell the hop.
+	// The flows find out if this fails, and tell the hop.
 	_ = o.peer.send(acceptance(o.request))
 	return newSession(r, conn, o.who, o.peer, hop), nil
 }
@@ -71,7 +71,7 @@ func (o *opening) reachHop(ctx context.Context) (hop *hop, err error) {
 	if o.who.verified && len(o.who.certified) == 0 {
 		return nil, mismatch("the certificate holds no Receptor node ID")
 	}
-	if denial := o.rules.judge(o.who); denial != nil {
+	if denial := o.rules.check(o.who); denial != nil {
 		return nil, denial
 	}
 
@@ -168,9 +168,9 @@ func remoteAlert(err error) error {
 	return nil
 }
 
-// turnAway tells the peer why, in the protocol that it has got as far as, and
+// refuse tells the peer why, in the protocol that it has got as far as, and
 // returns the error to log.
-func (o *opening) turnAway(err error) error {
+func (o *opening) refuse(err error) error {
 	var answer []byte
 	if denial, ok := errors.AsType[*ending](err); ok {
 		// Receptor logs a close frame's text, but of an HTTP error only "bad handshake".
@@ -184,7 +184,7 @@ func (o *opening) turnAway(err error) error {
 		answer = errorResponse(statusOf(cause.Reason), string(cause.Reason))
 	}
 	_ = o.conn.SetDeadline(time.Now().Add(refusalTime))
-	o.peer.leave(answer)
+	o.peer.finish(answer)
 	o.peer.discard()
 	return err
 }

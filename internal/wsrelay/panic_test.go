@@ -14,11 +14,11 @@ import (
 // faultyConn panics in its nth read or write after the hello, which the server reads.
 type faultyConn struct {
 	net.Conn
-	left atomic.Int64
+	closeSent atomic.Int64
 }
 
 func (c *faultyConn) count(n int, err error) (int, error) {
-	if c.left.Add(-1) == 0 {
+	if c.closeSent.Add(-1) == 0 {
 		panic("a bug")
 	}
 	return n, err
@@ -44,7 +44,7 @@ func TestPanicEndsOnlyItsConnection(t *testing.T) {
 		peer.DialContext = func(context.Context, string, string) (net.Conn, error) {
 			near, far := net.Pipe()
 			faulty := &faultyConn{Conn: far}
-			faulty.left.Store(step + 1)
+			faulty.closeSent.Store(step + 1)
 			g.server.ServeConn(faulty, "pipe", "")
 			return near, nil
 		}

@@ -15,18 +15,18 @@ import (
 
 // route is the handler of one relay route, as one configuration describes it.
 type route struct {
-	host    string
-	roster  *roster
-	rules   *nodeRules
-	server  certs.Credentials
-	backend backend
+	host     string
+	registry *registry
+	rules    *nodeRules
+	server   certs.Credentials
+	backend  backend
 }
 
-func newRoute(host string, cfg config.Relay, store *certs.Store, roster *roster) (r *route, err error) {
+func newRoute(host string, cfg config.Relay, store *certs.Store, registry *registry) (r *route, err error) {
 	if cfg.ClientCA == "" && !cfg.AllowUnauthenticated {
 		return nil, errors.New("it needs client_ca, or else allow_unauthenticated: true")
 	}
-	r = &route{host: host, roster: roster}
+	r = &route{host: host, registry: registry}
 	if r.rules, err = newNodeRules(cfg); err != nil {
 		return nil, err
 	}

@@ -27,8 +27,8 @@ func newNodeRules(cfg config.Relay) (*nodeRules, error) {
 	return &nodeRules{allow: cfg.AllowNodes, deny: cfg.DenyNodes, unauthenticated: cfg.AllowUnauthenticated}, nil
 }
 
-// judge returns nil if the peer is, or may yet turn out to be, an allowed node.
-func (r *nodeRules) judge(who identity) *ending {
+// check returns nil if the peer is, or may yet turn out to be, an allowed node.
+func (r *nodeRules) check(who identity) *ending {
 	if !who.verified && !r.unauthenticated {
 		return refusal(proxy.ReasonBadCertificate, ws.StatusPolicyViolation, "the route requires a client certificate")
 	}

@@ -25,7 +25,7 @@ type session struct {
 	hop   *hop
 
 	toHop, toPeer flow
-	// who belongs to the toHop flow. The roster keeps a copy of its own.
+	// who belongs to the toHop flow. The registry keeps a copy of its own.
 	who        identity
 	claimTimer *timeout.Timer
 	// greetingTimer belongs to the toPeer flow, and is nil once the hop has spoken.
@@ -42,8 +42,8 @@ type session struct {
 	abrupt   atomic.Bool
 	panicked atomic.Pointer[proxy.CloseError]
 
-	closing   sync.Once
-	flowEnded chan struct{}
+	closing     sync.Once
+	closingWake chan struct{}
 	// released is closed once the hop has let go of the link, or had time to,
 	// and closed once both sockets are.
 	released, closed chan struct{}
@@ -52,12 +52,12 @@ type session struct {
 func newSession(r *route, conn *proxy.Conn, who identity, peer *side, hop *hop) *session {
 	s := &session{
 		route: r, conn: conn, who: who, peer: peer, hop: hop,
-		ended: make(chan struct{}), flowEnded: make(chan struct{}, 1), released: make(chan struct{}), closed: make(chan struct{}),
+		ended: make(chan struct{}), closingWake: make(chan struct{}, 1), released: make(chan struct{}), closed: make(chan struct{}),
 	}
 	s.running, s.stop = context.WithCancel(context.Background())
 	memory := budget.Of(conn)
-	s.toHop = flow{from: peer, to: hop.side, screen: s.screenPeer, broken: s.startClosing, lease: memory.Lease()}
-	s.toPeer = flow{from: hop.side, to: peer, screen: s.screenHop, broken: s.startClosing, lease: memory.Lease()}
+	s.toHop = flow{from: peer, to: hop.side, filter: s.filterPeer, broken: s.startClosing, lease: memory.Lease()}
+	s.toPeer = flow{from: hop.side, to: peer, filter: s.filterHop, broken: s.startClosing, lease: memory.Lease()}
 	// However else the sockets come to be closed, as by a crash, the streams have been cut short.
 	_, _ = peer.socket.SetLinger(0), hop.socket.SetLinger(0)
 	return s
@@ -78,16 +78,16 @@ func (s *session) run(ctx context.Context) error {
 		cause := serverCause(ctx)
 		s.end(goingAway(cause.Reason, cause.Detail))
 	}))()
-	defer s.route.roster.leave(s)
-	if !s.route.roster.join(s) {
+	defer s.route.registry.remove(s)
+	if !s.route.registry.add(s) {
 		s.hop.early, s.hop.wire.unread = nil, nil // A peer denied while it was held gets no greeting.
 	}
 
 	go func() {
 		defer close(s.released)
-		s.safely(func() { s.carry(&s.toPeer) })()
+		s.safely(func() { s.forward(&s.toPeer) })()
 	}()
-	s.safely(func() { s.carry(&s.toHop) })()
+	s.safely(func() { s.forward(&s.toHop) })()
 	<-s.released
 	s.startClosing()
 	<-s.closed
@@ -123,8 +123,8 @@ func recoverAs(report func(*proxy.CloseError)) {
 	}
 }
 
-// carry runs one direction to its end, and passes that end on.
-func (s *session) carry(f *flow) {
+// forward runs one direction to its end, and passes that end on.
+func (s *session) forward(f *flow) {
 	defer f.lease.Release()
 	err := f.run(s.running)
 	own := endingOf(f.from, err)
@@ -153,20 +153,20 @@ func (s *session) carry(f *flow) {
 	if f.midFrame || unforwarded && !first.refused {
 		last = nil // A close frame would pass for the end of a whole stream.
 	}
-	f.to.leave(last)
-	s.noteFlowEnded()
+	f.to.finish(last)
+	s.wakeClosing()
 
 	s.endMu.Lock()
 	f.from.readUntil(time.Time{})
 	f.from.discarding = true
 	s.endMu.Unlock()
 	f.discard(s.running, err)
-	s.noteFlowEnded()
+	s.wakeClosing()
 }
 
-func (s *session) noteFlowEnded() {
+func (s *session) wakeClosing() {
 	select {
-	case s.flowEnded <- struct{}{}:
+	case s.closingWake <- struct{}{}:
 	default:
 	}
 }
@@ -202,7 +202,7 @@ func (s *session) startClosing() {
 	s.closing.Do(func() {
 		go func() {
 			defer close(s.closed)
-			s.safely(s.closeWhenDelivered)()
+			s.safely(func() { s.closeWhenDelivered(s.conn.Timeouts().HalfClose) })()
 		}()
 	})
 }
@@ -216,8 +216,8 @@ func (s *session) hasEnded() bool {
 	}
 }
 
-// screenPeer holds everything back until the peer has said, truly, who it is.
-func (s *session) screenPeer(payload []byte) (forward bool, err error) {
+// filterPeer holds everything back until the peer has said, truly, who it is.
+func (s *session) filterPeer(payload []byte) (forward bool, err error) {
 	if !receptor.TypeRouteUpdate.Is(payload) && s.who.claimed {
 		return true, nil
 	}
@@ -232,10 +232,10 @@ func (s *session) screenPeer(payload []byte) (forward bool, err error) {
 	s.who = who
 	s.claimTimer.Stop()
 	s.conn.SetNode(who.node)
-	return true, s.takePlace()
+	return true, s.claimNode()
 }
 
-func (s *session) screenHop([]byte) (forward bool, err error) {
+func (s *session) filterHop([]byte) (forward bool, err error) {
 	if s.greetingTimer != nil {
 		s.greetingTimer.Stop()
 		s.greetingTimer = nil

@@ -48,7 +48,7 @@ func TestResetThatAWriteMeetsFirstIsStillAReset(t *testing.T) {
 	g.block.AllowUnauthenticated, g.timeouts.HalfClose = true, time.Second
 	g.apply()
 	atPeer, atHop := g.link(g.plainPeer("exec"))
-	// With both pumps stuck in a write, no read can be the first to know.
+	// With both flows stuck in a write, no read can be the first to know.
 	payload := testkit.DataMessage(16000)
 	flood(t, atPeer, clientFrame(ws.OpBinary, true, string(payload)))
 	flood(t, atHop, ws.MustCompileFrame(ws.NewBinaryFrame(payload)))

@@ -1,7 +1,6 @@
 package wsrelay
 
 import (
-	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -10,7 +9,6 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/meshgate/meshgate/internal/handshake"
@@ -22,7 +20,7 @@ import (
 var longAgo = time.Unix(1, 0)
 
 var (
-	errFinished = errors.New("the relay has already taken leave of this side")
+	errFinished = errors.New("the relay has already ended its stream to this side")
 	// errCloseNotify is the end of a stream that TLS vouches for, whatever the socket does next.
 	errCloseNotify = fmt.Errorf("close_notify: %w", io.EOF)
 )
@@ -67,7 +65,7 @@ type side struct {
 
 	// mu is held for each write, and guards the next three.
 	mu sync.Mutex
-	// finished is set by leave, or by a failed write.
+	// finished is set by finish, or by a failed write.
 	finished bool
 	// midFrame is true if the last write ended inside a frame, so that a control frame is deferred.
 	midFrame bool
@@ -76,9 +74,9 @@ type side struct {
 	// cut makes the stream to this side end in a reset, and dropped counts the bytes that it lacks.
 	cut     atomic.Bool
 	dropped atomic.Int64
-	// lastWords counts the bytes that leave wrote, and left is set once it has.
-	lastWords atomic.Int64
-	left      atomic.Bool
+	// closeBytes counts the bytes that finish wrote, and closeSent is set once it has.
+	closeBytes atomic.Int64
+	closeSent  atomic.Bool
 	// drained is set once the stream from this side has been read to its end.
 	drained, closed atomic.Bool
 }
@@ -90,14 +88,14 @@ func newSide(socket pump.Stream, role role) *side {
 // secure runs the handshake of conn, which must be made on the side's wire, in the turns of h.
 func (s *side) secure(h *handshake.Handshake, conn *tls.Conn) error {
 	// A handshake that waits for its turn must not hold a buffer of a batch's size.
-	s.wire.frugal = true
-	defer func() { s.wire.Conn, s.wire.frugal, s.wire.standby = s.socket, false, nil }()
+	s.wire.standbyOnly = true
+	defer func() { s.wire.Conn, s.wire.standbyOnly, s.wire.standby = s.socket, false, nil }()
 	err := h.Run(s.socket, func(queued net.Conn) error {
 		s.wire.Conn = queued
 		return conn.Handshake()
 	})
 	if err == nil {
-		s.tls, s.wire.manual = conn, true
+		s.tls, s.wire.noFill = conn, true
 	}
 	return err
 }
@@ -227,11 +225,11 @@ func (s *side) write(batch *buffer) (err error) {
 	return err
 }
 
-// leave sends some last bytes, and ends the stream unless it is cut.
-func (s *side) leave(last []byte) {
+// finish sends some last bytes, and ends the stream unless it is cut.
+func (s *side) finish(last []byte) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	defer s.left.Store(true)
+	defer s.closeSent.Store(true)
 	if s.finished {
 		return
 	}
@@ -245,7 +243,7 @@ func (s *side) leave(last []byte) {
 	}
 	before := s.wire.written.Load()
 	err := s.wire.uncork()
-	s.lastWords.Store(s.wire.written.Load() - before)
+	s.closeBytes.Store(s.wire.written.Load() - before)
 	if err == nil && whole {
 		_ = s.socket.CloseWrite()
 	}
@@ -260,65 +258,4 @@ func (s *side) discard() (n int) {
 	s.wire.input.release()
 	s.plain.release()
 	return n
-}
-
-// progress is a sample of how far a side's two streams have got.
-type progress struct {
-	pump.Queues
-	// written and arrived count the socket's bytes, those in the kernel's queues included.
-	written, arrived int64
-	// pending is true if bytes are on their way to the side, and left if no more will follow.
-	pending, left bool
-}
-
-func (p progress) acked() int64 { return p.written - int64(p.Unacked) }
-
-func (s *side) progress() progress {
-	p := progress{left: s.left.Load(), written: s.wire.written.Load(), arrived: s.wire.read.Load()}
-	writing := s.wire.writing.Load()
-	p.Queues = s.socket.Queues()
-	p.arrived += int64(p.Unread)
-	p.pending = (writing || p.Unacked > 0) && s.failed() == nil
-	return p
-}
-
-// failed returns the error that keeps anything more from reaching the side.
-func (s *side) failed() error { return s.wire.noteFailure(s.socket.Err) }
-
-// wasReset reports whether the end that a read has met is a reset after all. The
-// system reports a reset only once, perhaps to a write that has yet to return.
-func (s *side) wasReset() bool {
-	for tries := 0; s.wire.writing.Load() && tries < 20; tries++ {
-		time.Sleep(time.Millisecond)
-	}
-	return errors.Is(s.failed(), syscall.ECONNRESET)
-}
-
-// failedMidStream reports whether the stream from the side, which ended with err, was not whole.
-func (s *side) failedMidStream(err error) bool {
-	interrupted := errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, context.Canceled) || errors.Is(err, net.ErrClosed)
-	return !interrupted && endingOf(s, err).manner == failed
-}
-
-// mayAnswer reports whether a side that has been left may yet close in turn.
-// One whose stream was cut learns of the end only from a close frame, or the reset.
-func (s *side) mayAnswer() bool {
-	return !s.drained.Load() && (!s.cut.Load() || s.lastWords.Load() > 0 || s.failed() != nil)
-}
-
-// close closes the socket, with a reset unless all has been delivered.
-func (s *side) close() {
-	p := s.progress()
-	s.dropped.Add(max(int64(p.Unacked)-s.lastWords.Load(), 0))
-	if !s.drained.Load() {
-		s.dropped.Add(int64(p.Unread)) // They were for the other side, but only the sum is logged.
-	}
-	if p.pending || !p.left {
-		s.cut.Store(true)
-	}
-	if !s.cut.Load() {
-		_ = s.socket.SetLinger(-1)
-	}
-	s.closed.Store(true)
-	_ = s.socket.Close()
 }

@@ -25,7 +25,7 @@ type webSocketFraming struct {
 	state ws.State
 	limit int
 	// streams hands out a large binary frame in parts as they arrive. A hop's
-	// messages need no screening, and so need never wait for memory: if they did,
+	// messages need no checking, and so need never wait for memory: if they did,
 	// a hop that is stuck in a write could not take the messages that hold it.
 	streams bool
 

@@ -40,10 +40,10 @@ type wire struct {
 	unread  []byte
 	filled  bool // the last read left no room, so more is probably waiting
 	record  recordCursor
-	// manual makes Read return errDrained where it would otherwise fill.
-	manual bool
-	// frugal keeps fill to the standby buffer.
-	frugal bool
+	// noFill makes Read return errDrained where it would otherwise fill.
+	noFill bool
+	// standbyOnly keeps fill to the standby buffer.
+	standbyOnly bool
 
 	// These count the socket's bytes, and writing is true during a write to it.
 	read, written atomic.Int64
@@ -62,7 +62,7 @@ type wire struct {
 func (w *wire) fill() error {
 	w.input.release()
 	w.unread = nil
-	if w.waiter != nil && !w.filled && !w.frugal {
+	if w.waiter != nil && !w.filled && !w.standbyOnly {
 		if err := w.waiter.WaitRead(); errors.Is(err, errors.ErrUnsupported) {
 			w.waiter = nil
 		} else if err != nil {
@@ -70,7 +70,7 @@ func (w *wire) fill() error {
 		}
 	}
 	var room []byte
-	if (w.waiter != nil || w.filled) && !w.frugal {
+	if (w.waiter != nil || w.filled) && !w.standbyOnly {
 		room = w.input.borrow()[:batchSize]
 	} else {
 		if w.standby == nil {
@@ -117,7 +117,7 @@ func (w *wire) take() []byte {
 // shrinks, grows no larger than one record.
 func (w *wire) Read(p []byte) (int, error) {
 	for len(w.unread) == 0 {
-		if w.manual {
+		if w.noFill {
 			return 0, errDrained
 		}
 		if err := w.fill(); err != nil {

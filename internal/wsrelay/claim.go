@@ -16,11 +16,11 @@ const (
 	resetTime = 200 * time.Millisecond
 )
 
-// takePlace returns once the hop can be told of the node, having ended its dead
+// claimNode returns once the hop can be told of the node, having ended its dead
 // sessions. If one is alive, the node has been cloned and this session is refused.
-func (s *session) takePlace() error {
+func (s *session) claimNode() error {
 	for {
-		live, ended := s.route.roster.claim(s, s.who)
+		live, ended := s.route.registry.claim(s, s.who)
 		if live == nil {
 			for _, older := range ended {
 				s.awaitRelease(older)

@@ -27,16 +27,16 @@ var (
 	errNotReceptor = errors.New("the first message is not a Receptor route update")
 )
 
-// link is the connection above TLS. It keeps all that it receives, because
+// recordingConn is the connection above TLS. It keeps all that it receives, because
 // the WebSocket client's errors do not say what the other end answered.
-type link struct {
+type recordingConn struct {
 	conn     net.Conn
 	ws       *websocket.Conn
 	received []byte
 	wantHTTP bool
 }
 
-func (l *link) Read(p []byte) (int, error) {
+func (l *recordingConn) Read(p []byte) (int, error) {
 	if len(l.received) > maxReceived {
 		return 0, errTooMuch
 	}
@@ -50,12 +50,12 @@ func (l *link) Read(p []byte) (int, error) {
 }
 
 // Write hides its error: the next Read has the alert that explains it.
-func (l *link) Write(p []byte) (int, error) {
+func (l *recordingConn) Write(p []byte) (int, error) {
 	_, _ = l.conn.Write(p)
 	return len(p), nil
 }
 
-func (l *link) Close() error { return l.conn.Close() }
+func (l *recordingConn) Close() error { return l.conn.Close() }
 
 // upgradeConfig asks as a ws-peer does. Its extra header may be a secret, so
 // that goes only to a server that the node itself would accept.
@@ -71,14 +71,14 @@ func (p *probe) upgradeConfig() *websocket.Config {
 	return config
 }
 
-func (l *link) upgrade(config *websocket.Config) (err error) {
+func (l *recordingConn) upgrade(config *websocket.Config) (err error) {
 	l.wantHTTP = true
 	l.ws, err = websocket.NewClient(config, l)
 	return err
 }
 
 // readGreeting returns the sender of the first Receptor message.
-func (l *link) readGreeting() (node string, err error) {
+func (l *recordingConn) readGreeting() (node string, err error) {
 	if l.ws != nil {
 		// Read as a stream, the message may come in any number of fragments.
 		return decodeGreeting(l.ws)
@@ -112,7 +112,7 @@ func decodeGreeting(stream io.Reader) (node string, err error) {
 }
 
 // close takes leave, so that the gateway logs an orderly end.
-func (l *link) close() {
+func (l *recordingConn) close() {
 	_ = l.conn.SetDeadline(time.Now().Add(closeTimeout)) // The socket closes next in any case.
 	if l.ws != nil {
 		l.ws.Close()

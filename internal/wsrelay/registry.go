@@ -7,34 +7,34 @@ import (
 	"github.com/meshgate/meshgate/proxy"
 )
 
-// roster knows every live session, whichever configuration it began under.
-type roster struct {
+// registry knows every live session, whichever configuration it began under.
+type registry struct {
 	mu       sync.Mutex
 	sessions map[*session]identity
-	// links holds, by node, the sessions whose claim was let through.
-	links map[string][]*session
+	// byNode holds, by node, the sessions whose claim was let through.
+	byNode map[string][]*session
 }
 
-func newRoster() *roster {
-	return &roster{sessions: map[*session]identity{}, links: map[string][]*session{}}
+func newRegistry() *registry {
+	return &registry{sessions: map[*session]identity{}, byNode: map[string][]*session{}}
 }
 
 // enforce ends the sessions that break the rules now in force.
-func (r *roster) enforce() {
+func (r *registry) enforce() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for s, who := range r.sessions {
-		r.allows(s, who)
+		r.applyRules(s, who)
 	}
 }
 
-// allows ends a session that the rules in force deny.
-func (r *roster) allows(s *session, who identity) bool {
+// applyRules ends a session that the rules in force deny, and reports whether it lives on.
+func (r *registry) applyRules(s *session, who identity) bool {
 	r.sessions[s] = who
 	own, redial := s.conn.Handlers()
 	for _, handler := range []proxy.Handler{own, redial} {
 		if current, ok := handler.(*route); ok {
-			if denial := current.rules.judge(who); denial != nil {
+			if denial := current.rules.check(who); denial != nil {
 				s.end(denial)
 			}
 		}
@@ -42,20 +42,20 @@ func (r *roster) allows(s *session, who identity) bool {
 	return !s.hasEnded()
 }
 
-func (r *roster) join(s *session) (allowed bool) {
+func (r *registry) add(s *session) (allowed bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.allows(s, s.who)
+	return r.applyRules(s, s.who)
 }
 
-func (r *roster) leave(s *session) {
+func (r *registry) remove(s *session) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	node := r.sessions[s].node
 	delete(r.sessions, s)
-	r.links[node] = slices.DeleteFunc(r.links[node], func(other *session) bool { return other == s })
-	if len(r.links[node]) == 0 {
-		delete(r.links, node)
+	r.byNode[node] = slices.DeleteFunc(r.byNode[node], func(other *session) bool { return other == s })
+	if len(r.byNode[node]) == 0 {
+		delete(r.byNode, node)
 	}
 }
 
@@ -63,13 +63,13 @@ func (r *roster) leave(s *session) {
 // rules deny that node. It returns a live session that stands in its way, or else
 // lets it through and returns those that are ending. Only a peer that proved its
 // identity is compared with others.
-func (r *roster) claim(s *session, who identity) (live *session, ended []*session) {
+func (r *registry) claim(s *session, who identity) (live *session, ended []*session) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if !r.allows(s, who) {
+	if !r.applyRules(s, who) {
 		return nil, nil
 	}
-	for _, other := range r.links[who.node] {
+	for _, other := range r.byNode[who.node] {
 		// A node may rightly link to two hops, by a route to each.
 		if who.verified && (other.route.host == s.route.host || other.hop.remote == s.hop.remote) {
 			if !other.hasEnded() {
@@ -78,6 +78,6 @@ func (r *roster) claim(s *session, who identity) (live *session, ended []*sessio
 			ended = append(ended, other)
 		}
 	}
-	r.links[who.node] = append(r.links[who.node], s)
+	r.byNode[who.node] = append(r.byNode[who.node], s)
 	return nil, ended
 }
