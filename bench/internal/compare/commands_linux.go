@@ -14,6 +14,9 @@ func nginxStreamModule(b build) string {
 	return "load_module " + dir + "/ngx_stream_module.so;"
 }
 
+// mostLinks is the most that any workload keeps open.
+func (l *lab) mostLinks() int { return max(l.idle, replayedNodes) }
+
 // nginxCommand runs NGINX as one process, with this as its stream block.
 func (l *lab) nginxCommand(in *instance, stream string) ([]string, error) {
 	config, err := in.writeFile("nginx.conf", fmt.Sprintf(`%s
@@ -25,7 +28,7 @@ events { worker_connections %d; }
 stream {
   %s
 }
-`, nginxStreamModule(in.build), in.dir, 2*l.idle+2000, stream))
+`, nginxStreamModule(in.build), in.dir, 2*l.mostLinks()+2000, stream))
 	return []string{in.build.path, "-e", "stderr", "-p", in.dir, "-c", config}, err
 }
 

@@ -79,7 +79,7 @@ frontend mesh
   use_backend hop if { req.ssl_sni -i %s }
 backend hop
   server hop %s
-`, f.idle+500, strings.Join(global, "\n  "), strings.Join(defaults, "\n  "), in.addr, f.serverName, f.backend))
+`, f.mostLinks()+500, strings.Join(global, "\n  "), strings.Join(defaults, "\n  "), in.addr, f.serverName, f.backend))
 		return []string{in.build.path, "-db", "-f", config}, err
 	})
 }
