@@ -32,6 +32,7 @@ type Way string
 const (
 	Passthrough Way = "Passthrough"
 	QUIC        Way = "QUIC"
+	TLS         Way = "TLS"
 )
 
 // Workload is one kind of traffic on one path.
@@ -57,6 +58,10 @@ func Workloads(length time.Duration, haveReceptor bool) (workloads []Workload, n
 			{Name: "Loopback, one upload: Mbit/s", HigherIsBetter: true},
 			{Name: "Loopback, one upload: CPU s per GB"},
 		}},
+		{Name: "tls-bulk", Ways: []Way{QUIC, TLS}, measure: upload(length), Figures: []Figure{
+			{Name: "Loopback, one upload over TLS: Mbit/s", HigherIsBetter: true, Target: 3},
+			{Name: "Loopback, one upload over TLS: CPU s per GB"},
+		}},
 		{Name: "tunnel-ping", Ways: quic, measure: roundTrips(length), Figures: []Figure{{Name: "Loopback, 256-byte round trip, mean: ms"}}},
 	}
 	notes = []string{"Every process shares all cores. The tunnel's CPU is that of the gateway and the site together."}
@@ -64,6 +69,8 @@ func Workloads(length time.Duration, haveReceptor bool) (workloads []Workload, n
 		workloads = append(workloads,
 			Workload{Name: "tunnel-job", Ways: quic, NeedsMesh: true, measure: job,
 				Figures: []Figure{{Name: "Loopback, a real Receptor job of 20 MiB: s", Target: 1.25}}},
+			Workload{Name: "tls-job", Ways: []Way{Passthrough, TLS}, NeedsMesh: true, measure: job,
+				Figures: []Figure{{Name: "Loopback, that job over TLS: s", Target: 1.1}}},
 		)
 	} else {
 		notes = append(notes, "The real job is left out: receptor is not on PATH.")

@@ -21,7 +21,7 @@ func TestEveryWayInCrossesTheMirror(t *testing.T) {
 	}
 	defer s.Close()
 	w := Workload{path: &mirror.Path{MTU: 1500, Delay: 10 * time.Millisecond, BitsPerSecond: 100e6}, measure: roundTrips(100 * time.Millisecond)}
-	for _, way := range []Way{Passthrough, QUIC} {
+	for _, way := range []Way{Passthrough, QUIC, TLS} {
 		milliseconds, err := s.Measure(t.Context(), w, way)
 		if errors.Is(err, mirror.ErrNoTUN) {
 			t.Skipf("skipped: %v", err)

@@ -18,7 +18,7 @@ func tunnelSuite(l *lab) (table, error) {
 	for _, w := range workloads {
 		experiments = append(experiments, tunnelExperiment(l, w, receptor))
 	}
-	made, err := l.tabulate("Tunnel", []string{string(carriers.Passthrough), string(carriers.QUIC)}, experiments...)
+	made, err := l.tabulate("Tunnel", []string{string(carriers.Passthrough), string(carriers.QUIC), string(carriers.TLS)}, experiments...)
 	made.Notes = notes
 	return made, err
 }
