@@ -148,8 +148,8 @@ podDisruptionBudget:
   enabled: true
   maxUnavailable: 1
 
-# Only a ceiling: a pod exits once it has drained. It leaves room to raise config.timeouts.drain
-# without replacing the pods.
+# Only a ceiling: a pod exits once it has drained. It must cover config.timeouts.drain, .transfer_drain
+# and 10 s more; unless given, transfer_drain shrinks to fit.
 terminationGracePeriodSeconds: 300
 
 resources:

@@ -71,3 +71,35 @@ func TestNLBExamplesOutlastTheDrain(t *testing.T) {
 			"unhealthy.connection_termination.enabled=false", "unhealthy.draining_interval_seconds="+grace)
 	}
 }
+
+func TestTransferDrainFitsTheGracePeriod(t *testing.T) {
+	t.Parallel()
+	for values, want := range map[string]string{
+		"":                                   "",
+		"terminationGracePeriodSeconds: 60":  "{transfer_drain: 25s}",
+		"terminationGracePeriodSeconds: 35":  "{transfer_drain: 0s}",
+		"config: {Timeouts: {Drain: 2 min}}": "{drain: 2 min, transfer_drain: 170s}",
+		"config: {timeouts: {transfer_drain: 265s}}":                                             "{transfer_drain: 265s}",
+		"{terminationGracePeriodSeconds: 10, config: {timeouts: {drain: 0, transfer_drain: 0}}}": "{drain: 0, transfer_drain: 0}",
+	} {
+		config := render(t, values)["ConfigMap/meshgate"].at("data").entries()["meshgate.yaml"].text("")
+		parseField(t, config).want(t, "timeouts", want)
+	}
+}
+
+func TestPodsKnowWhetherTheyHaveASuccessor(t *testing.T) {
+	t.Parallel()
+	const successor, alone = "MESHGATE_SUCCESSOR", "MESHGATE_KEEP_ACCEPTING"
+	for values, want := range map[string]string{
+		"":                                 successor,
+		"replicaCount: 1":                  successor,
+		"ports: {tls: {hostPort: 443}}":    alone,
+		"updateStrategy: {type: Recreate}": alone,
+		"kind: DaemonSet":                  alone,
+		"{kind: DaemonSet, updateStrategy: {rollingUpdate: {maxSurge: 1, maxUnavailable: 0}}}": successor,
+	} {
+		if got := render(t, values).pod(t).text("spec.containers.0.env.1.name"); got != want {
+			t.Errorf("%q gives %s, want %s", values, got, want)
+		}
+	}
+}

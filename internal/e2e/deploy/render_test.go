@@ -138,7 +138,7 @@ func TestConfigPassesThroughAndLeavesThePodsAlone(t *testing.T) {
 	const config = `{
   listeners: [{address: ":8443", accept_proxy_from: [10.0.0.0/8]}],
   routes: [{host: "*.example.com", backends: ["[2001:db8::1]:27199"], allow_from: 203.0.113.0/24}],
-  timeouts: {drain: 2m30s},
+  timeouts: {drain: 2m30s, transfer_drain: 1m},
   limits: {max_connections: 10000000},
   x-note: "{{ not a template }}"}`
 	before, after := render(t, ""), render(t, "config: "+config)
@@ -157,6 +157,7 @@ func TestBadValuesAreRefusedByName(t *testing.T) {
 		"replicas: 3":                                        "replicas",
 		"tlsRoute: {enabled: true}":                          "tlsRoute.parentRefs",
 		"config: {timeouts: {drain: 10 minutes}}":            "must be at least 610",
+		"config: {timeouts: {transfer_drain: 5m}}":           "at least 335, or pods are killed before the end of config.timeouts.drain (25s) and config.timeouts.transfer_drain (5m)",
 		"replicaCount: two":                                  "replicaCount",
 		"service: {type: ExternalName}":                      "LoadBalancer",
 		"service: {anotations: {}}":                          "anotations",

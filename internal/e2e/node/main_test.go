@@ -39,11 +39,13 @@ func TestNode(t *testing.T) {
 	shell(t, "kubectl apply -f internal/testkit/kubetest/testdata/awx.ansible.com_awxmeshingresses.yaml")
 	awaitOutput(t, "kubectl get awxmeshingresses", "")
 	t.Logf("real Receptor: %t", receptorPath != "")
-	// The longest come first.
 	for _, scenario := range []struct {
 		name string
 		run  func(*testing.T)
 	}{
+		{"removal", testRemovalsSpareAnUpload},
+		{"rollout", testRolloutsSpareAnUpload},
+		{"host-port", testHostPortAcceptsUntilItLeaves},
 		{"alert", testDeletedHopFiresTheAlert},
 		{"guide", testGuide},
 		{"changes", testChangesCutNothing},
@@ -67,7 +69,7 @@ func rerunBesideANode(t *testing.T) {
 		kube-controller-manager kube-proxy kube-scheduler kubectl kubelet openssl prometheus runc setpriv traefik`) {
 		testkit.Program(t, program)
 	}
-	argv := []string{"./node.sh", must.Get(os.Executable()), "-test.v", "-test.parallel=6", "-test.timeout=20m",
+	argv := []string{"./node.sh", must.Get(os.Executable()), "-test.v", "-test.parallel=10", "-test.timeout=20m",
 		"-test.run=" + flag.Lookup("test.run").Value.String()}
 	cmd := process.Command(argv, []string{"MESHGATE_TEST_BINARY=" + testkit.Binary(t), gatewayCRDsVariable + "=" + downloadGatewayCRDs(t)})
 	var output strings.Builder

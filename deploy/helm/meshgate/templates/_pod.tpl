@@ -92,6 +92,9 @@ env:
   {{- /* A variable and not a flag, so that commands run by kubectl exec see it too. */}}
   - name: MESHGATE_CONTROL_SOCKET
     value: /run/meshgate/control.sock
+  {{- /* A stopping pod leaves new peers to the next one, or serves them itself if that has to wait for it. */}}
+  - name: {{ include "meshgate.hasSuccessor" . | empty | ternary "MESHGATE_KEEP_ACCEPTING" "MESHGATE_SUCCESSOR" }}
+    value: "true"
   {{- with .Values.extraEnv }}
   {{- toYaml . | nindent 2 }}
   {{- end }}

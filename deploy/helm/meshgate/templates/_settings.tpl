@@ -10,6 +10,30 @@
 {{- toJson $ports -}}
 {{- end -}}
 
+{{/* Not empty when a pod takes a port of its node. */}}
+{{- define "meshgate.hasHostPort" -}}
+{{- range include "meshgate.peerPorts" . | fromJsonArray }}{{ if .hostPort }}true{{ end }}{{ end -}}
+{{- end -}}
+
+{{/* A new pod starts before an old one stops, unless it needs the old one's node or host port. */}}
+{{- define "meshgate.strategy" -}}
+{{- $surge := and (eq .Values.kind "Deployment") (not (include "meshgate.hasHostPort" .)) -}}
+{{- $oneAtATime := dict "type" "RollingUpdate" "rollingUpdate" (dict "maxSurge" (ternary 1 0 $surge) "maxUnavailable" (ternary 0 1 $surge)) -}}
+{{- .Values.updateStrategy | default $oneAtATime | toYaml -}}
+{{- end -}}
+
+{{/*
+Not empty when another pod can start while an old one drains. A Deployment does not count a pod that is
+stopping, whatever its maxSurge; a DaemonSet and the Recreate strategy wait for it to go.
+*/}}
+{{- define "meshgate.hasSuccessor" -}}
+{{- $strategy := include "meshgate.strategy" . | fromYaml -}}
+{{- $surges := not (has (toString ($strategy.rollingUpdate | default dict).maxSurge) (list "<nil>" "0" "0%")) -}}
+{{- if and (not (include "meshgate.hasHostPort" .)) (ternary (ne (toString $strategy.type) "Recreate") $surges (eq .Values.kind "Deployment")) -}}
+true
+{{- end -}}
+{{- end -}}
+
 {{/* The namespaces named in the values, or the release's, as a JSON list. */}}
 {{- define "meshgate.namespaces" -}}
 {{- .Values.kubernetes.namespaces | default (list .Release.Namespace) | toJson -}}
@@ -47,6 +71,24 @@ true
 {{- ceil $total | int -}}
 {{- end -}}
 
+{{/*
+The seconds of the grace period that are left for transfers after the drain. Ten go to taking the pod out of
+its Service, pacing the closes, and exiting.
+*/}}
+{{- define "meshgate.transferRoom" -}}
+{{- $drain := dig "drain" "25s" (include "meshgate.timeouts" . | fromYaml) -}}
+{{- sub (int .Values.terminationGracePeriodSeconds) (add 10 (include "meshgate.seconds" $drain)) -}}
+{{- end -}}
+
+{{/* config.timeouts as YAML, with keys in lower case, as meshgate reads them. */}}
+{{- define "meshgate.timeouts" -}}
+{{- $timeouts := dict -}}
+{{- range $block, $keys := .Values.config -}}
+{{- if eq (lower $block) "timeouts" }}{{ range $key, $value := $keys }}{{ $_ := set $timeouts (lower $key) $value }}{{ end }}{{ end -}}
+{{- end -}}
+{{- toYaml $timeouts -}}
+{{- end -}}
+
 {{- define "meshgate.config" -}}
 {{- $config := deepCopy (.Values.config | default dict) -}}
 {{- $ports := .Values.ports -}}
@@ -59,6 +101,13 @@ true
 {{- end -}}
 {{- if and $config.tunnel (not $config.tunnel.address) -}}
 {{- $_ := set $config.tunnel "address" (printf ":%d" (int $ports.tunnel.containerPort)) -}}
+{{- end -}}
+{{- /* meshgate's own transfer_drain is 4 minutes. */ -}}
+{{- $timeouts := include "meshgate.timeouts" . | fromYaml -}}
+{{- $room := include "meshgate.transferRoom" . | int -}}
+{{- if and (lt $room 240) (not (hasKey $timeouts "transfer_drain")) -}}
+{{- range keys $config }}{{ if eq (lower .) "timeouts" }}{{ $_ := unset $config . }}{{ end }}{{ end -}}
+{{- $_ := set $config "timeouts" (set $timeouts "transfer_drain" (printf "%ds" $room)) -}}
 {{- end -}}
 {{- toYaml $config -}}
 {{- end -}}

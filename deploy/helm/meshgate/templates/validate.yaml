@@ -59,8 +59,10 @@
 {{- end -}}
 {{- end -}}
 
-{{- $drain := toString (($config.timeouts | default dict).drain | default "25s") -}}
-{{- $needed := add 10 (include "meshgate.seconds" $drain) -}}
-{{- if lt (int .Values.terminationGracePeriodSeconds) $needed -}}
-{{- fail (printf "terminationGracePeriodSeconds must be at least %d, or pods are killed before config.timeouts.drain (%s) ends" $needed $drain) -}}
+{{- $timeouts := include "meshgate.timeouts" . | fromYaml -}}
+{{- $short := sub (include "meshgate.seconds" (dig "transfer_drain" "0s" $timeouts)) (include "meshgate.transferRoom" .) -}}
+{{- if gt $short 0 -}}
+{{- $waits := printf "config.timeouts.drain (%v)" (dig "drain" "25s" $timeouts) -}}
+{{- with $timeouts.transfer_drain }}{{ $waits = printf "%s and config.timeouts.transfer_drain (%v)" $waits . }}{{ end -}}
+{{- fail (printf "terminationGracePeriodSeconds must be at least %d, or pods are killed before the end of %s" (add .Values.terminationGracePeriodSeconds $short) $waits) -}}
 {{- end -}}
