@@ -22,7 +22,7 @@ var (
 	bytesDesc = describe("meshgate_bytes_total",
 		"Bytes carried, counted while connections live.", "route", "direction")
 	backendUpDesc = describe("meshgate_backend_up",
-		"0 from a failed dial until the backend answers again, otherwise 1.", "route", "backend")
+		"0 from a failed dial, or a peer that got no answer, until the backend answers again, otherwise 1.", "route", "backend")
 	dialDesc = describe("meshgate_backend_dial_duration_seconds",
 		"Time taken by successful dials to a backend.", "route")
 	admittedDesc = describe("meshgate_connections_admitted",

@@ -62,14 +62,18 @@ type connection struct {
 	peer  netip.AddrPort
 	extra *connectionExtra
 	meter activity.Meter
+	path  path
 }
 
 // connectionExtra is guarded by the connection's mu.
 type connectionExtra struct {
 	transport, site, node string
+	certificateExpires    time.Time
 	// remoteAddr is set for a connection from ServeConn, whose address can change.
 	remoteAddr func() net.Addr
 	link       *resumable
+	// finalSilence is how long each side had been silent when its socket closed.
+	finalSilence [2]time.Duration
 	// dropped counts the bytes that came from one side and will never reach the other.
 	dropped uint64
 	// dialed is the address that the peer dialled, if that picks its route or
@@ -141,7 +145,7 @@ func (c *connection) setOpen(backendLocal netip.AddrPort) {
 	c.mu.Lock()
 	c.stage, c.backendLocal = stageOpen, backendLocal
 	c.mu.Unlock()
-	c.recordOpen()
+	c.server.record.Opened(func() record.Conn { return record.Conn(c.info()) })
 }
 
 // currentRoute returns the connection's route, and why the configuration no
@@ -173,6 +177,7 @@ func (c *connection) info() ConnInfo {
 	info.Activity, info.RateToBackend, info.RateToPeer = c.activity(), rates.Up, rates.Down
 	info.PeerSilence, info.BackendSilence = c.meter.Silence(moved)
 	info.Movable = c.server.tuned != nil && !c.handled && (c.extra == nil || c.extra.remoteAddr == nil)
+	info.RTT, info.Loss = time.Duration(c.path.rttMicros)*time.Microsecond, float64(c.path.loss)
 	if c.awaitsRoutes {
 		info.State = stageNames[stageHeld]
 	}
@@ -183,7 +188,9 @@ func (c *connection) info() ConnInfo {
 		info.Backend = c.backend.Address
 	}
 	if c.extra != nil {
-		info.Node, info.BytesDropped = c.extra.node, c.extra.dropped
+		info.Node, info.BytesDropped, info.CertificateExpires = c.extra.node, c.extra.dropped, c.extra.certificateExpires
+		info.PeerSilence = cmp.Or(c.extra.finalSilence[pump.Peer], info.PeerSilence)
+		info.BackendSilence = cmp.Or(c.extra.finalSilence[pump.Backend], info.BackendSilence)
 		info.Transport, info.Site = cmp.Or(c.extra.transport, info.Transport), c.extra.site
 		c.describeLink(&info)
 	}
@@ -295,8 +302,9 @@ func (c *connection) Expired() {
 	case c.stage == stageHello:
 		c.close(c.helloTimeout())
 	case c.stage == stageOpen:
-		c.backend.Demote()
-		c.close(c.backendSilent(c.backend))
+		why := c.backendSilent(c.backend)
+		c.backend.Demote(errors.New(why.Detail))
+		c.close(why)
 	default:
 		c.setup.search.expired()
 	}
@@ -304,13 +312,6 @@ func (c *connection) Expired() {
 
 func (c *connection) backendSilent(b *backend.Backend) *CloseError {
 	return &CloseError{ReasonBackendSilent, fmt.Sprintf("%s accepted the connection, but sent nothing for %s", b.Address, c.timeouts().BackendReply)}
-}
-
-// recordOpen tells the record of a connection that is open, and of no other.
-func (c *connection) recordOpen() {
-	if info := c.info(); info.State == stageNames[stageOpen] {
-		c.server.record.Opened(record.Conn(info))
-	}
 }
 
 // finish accounts for the connection's end.
@@ -338,6 +339,7 @@ func (c *connection) release() {
 		c.mu.Unlock()
 		return
 	}
+	answering := c.answeringBackend()
 	c.stage = stageClosed
 	c.forgetLink()
 	for cause := range drainCauses {
@@ -350,6 +352,9 @@ func (c *connection) release() {
 		c.backend.Release()
 	}
 	c.mu.Unlock()
+	if answering != nil {
+		answering.Answered()
+	}
 	if c.counters != nil {
 		c.counters.Active.Add(-1)
 	}

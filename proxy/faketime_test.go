@@ -52,9 +52,7 @@ func onFakeTime(t *testing.T, options Options, test func(*testing.T, *fakeServer
 			return conn, nil
 		}
 		server.record.Observe(func(event record.Event) {
-			if event.Kind != record.Opened {
-				s.ends.Store(event.Conn.ID, event)
-			}
+			s.ends.Store(event.Conn.ID, event)
 		})
 		s.apply(Route{Host: fakeHost, Backends: []string{fakeBackend}})
 		server.Start()

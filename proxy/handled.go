@@ -82,6 +82,12 @@ func (m *meteredConn) Write(data []byte) (int, error) {
 	return n, err
 }
 
+// Close implements [net.Conn].
+func (m *meteredConn) Close() error {
+	m.owner.noteLastData(pump.Peer+pump.Backend-m.from, m.socket)
+	return m.socket.Close()
+}
+
 // CloseWrite half-closes the connection.
 func (m *meteredConn) CloseWrite() error { return m.socket.CloseWrite() }
 
@@ -139,9 +145,16 @@ func (c *Conn) CountDropped(n int) { c.owner.noteDropped(uint64(max(n, 0))) }
 // SetNode names the peer in logs and in [ConnInfo].
 func (c *Conn) SetNode(node string) {
 	c.owner.mu.Lock()
+	defer c.owner.mu.Unlock()
 	c.owner.extra.node = node
-	c.owner.mu.Unlock()
-	c.owner.recordOpen()
+}
+
+// SetCertificateExpiry says when the peer's certificate expires, or did. Give it
+// only for one that a trusted CA has signed.
+func (c *Conn) SetCertificateExpiry(expiry time.Time) {
+	c.owner.mu.Lock()
+	defer c.owner.mu.Unlock()
+	c.owner.extra.certificateExpires = expiry
 }
 
 // Admit says that the peer has finished its handshake. Until then it is under
@@ -211,6 +224,9 @@ func (c *Conn) serve(ctx context.Context, cancel context.CancelCauseFunc, handle
 	defer c.turn.Unlock()
 	if why.Reason == ReasonInternalError {
 		c.abort(true)
+	}
+	for side, socket := range c.sockets() {
+		c.owner.noteLastData(pump.Side(side), socket)
 	}
 	c.owner.finish(why)
 	c.closeSockets()

@@ -45,6 +45,7 @@ func (c *Conn) DialBackend(ctx context.Context, handshake func(ctx context.Conte
 		conn, failure := c.greet(ctx, b, socket, handshake)
 		switch {
 		case failure == nil:
+			b.Answered()
 			return conn, nil
 		case ctx.Err() != nil:
 			return nil, context.Cause(ctx)
@@ -52,7 +53,7 @@ func (c *Conn) DialBackend(ctx context.Context, handshake func(ctx context.Conte
 			return nil, failure
 		}
 		// It is up but unfit, so holding would not help.
-		b.Demote()
+		b.Demote(errors.New(failure.Detail))
 		search.tried, rejected = append(search.tried, b), append(rejected, b)
 		r, _ := c.owner.currentRoute()
 		if other := backend.Choose(r.backends, slices.Concat(search.tried, rejected), false); other == nil || !other.Up() {

@@ -177,7 +177,6 @@ func (s *Server) restore(pair pump.Pair, saved *handoff.Connection) *connection 
 	}
 	s.register(c)
 	c.review()
-	c.recordOpen()
 	return c
 }
 

@@ -49,7 +49,8 @@ type RouteStats struct {
 	Dials  Histogram
 }
 
-// BackendStats describes one backend. It is up until a dial to it fails.
+// BackendStats describes one backend. It is up until a dial to it fails, or it
+// accepts a peer and does not answer.
 type BackendStats struct {
 	Address string
 	Up      bool
@@ -57,6 +58,8 @@ type BackendStats struct {
 	Active int
 	// LastError says why the backend is down.
 	LastError string
+	// LastAnswered is when it last sent this process bytes, or zero.
+	LastAnswered time.Time
 }
 
 // Histogram holds the durations of successful dials, in seconds.
@@ -96,6 +99,12 @@ type ConnInfo struct {
 	// PeerSilence and BackendSilence are the whole seconds since bytes from that
 	// side were last passed on.
 	PeerSilence, BackendSilence time.Duration
+	// RTT is the round trip to the peer, or zero if it is not known. Loss is the
+	// share of packets to it that were sent again. Both are up to 30 s old.
+	RTT  time.Duration
+	Loss float64
+	// CertificateExpires is zero unless the gateway has seen the peer's certificate.
+	CertificateExpires time.Time
 	// Movable says that [Server.HandOff] would take the connection along.
 	Movable bool
 	// Resumable says that it is a tunnelled link which outlives its carrier. It has
@@ -166,8 +175,9 @@ func routeStats(counters *record.Counters) RouteStats {
 func (r *route) backendStats() []BackendStats {
 	stats := make([]BackendStats, len(r.backends))
 	for i, b := range r.backends {
-		stats[i] = BackendStats{Address: b.Address, Up: b.Up(), Active: b.Active()}
-		if err := b.LastError(); err != nil {
+		answered, err := b.Health()
+		stats[i] = BackendStats{Address: b.Address, Up: err == nil, Active: b.Active(), LastAnswered: answered}
+		if err != nil {
 			stats[i].LastError = describeDialError(err)
 		}
 	}

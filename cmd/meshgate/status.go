@@ -26,6 +26,7 @@ Filters narrow the connections and the refusals; all of those given must match.`
 		examples: `
 meshgate status
 meshgate status --route mesh.example.com --state held
+meshgate status --activity transfer               # who would lose a job to a cut?
 meshgate status --backend-local 10.42.0.9:51234   # who is this, in the hop's log?
 meshgate status --json | jq '.connections[].peer'`,
 		bind: bindStatus,
@@ -41,18 +42,15 @@ func bindStatus(flags *pflag.FlagSet) action {
 	flags.StringVar(&filter.Backend, "backend", "", "only connections to this `BACKEND`")
 	flags.StringVar(&filter.BackendLocal, "backend-local", "", "only connections that the hop sees as coming from this `ADDR`")
 	flags.StringVar(&filter.State, "state", "", "only this `STATE`: hello, dialing, held or open")
+	flags.StringVar(&filter.Activity, "activity", "", "only this `ACTIVITY`: idle, job or transfer")
 	flags.StringVar(&filter.Search, "search", "", "only those with this `TEXT` in a name or an address")
 	flags.IntVar(&filter.Limit, "limit", 0, "list at most `N` connections, oldest first (default all)")
 	asJSON := flags.Bool("json", false, "print JSON")
 	client := bindControlClient(flags)
 
 	return func(ctx context.Context, _ []string) error {
-		// Beside a gateway, MESHGATE_ROUTE holds its HOST=BACKEND and is no filter.
-		if strings.Contains(filter.Route, "=") && filter.Route == strings.TrimSpace(os.Getenv("MESHGATE_ROUTE")) {
-			filter.Route = ""
-		}
-		if err := filter.Validate(); err != nil {
-			return badUsage(errors.New("--" + strings.ReplaceAll(err.Error(), "\n", "\n--")))
+		if err := checkFilter(&filter); err != nil {
+			return err
 		}
 		ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 		defer cancel()
@@ -65,6 +63,17 @@ func bindStatus(flags *pflag.FlagSet) action {
 		}
 		return terminal.WriteText(os.Stdout, answer)
 	}
+}
+
+func checkFilter(filter *status.Filter) error {
+	// Beside a gateway, MESHGATE_ROUTE holds its HOST=BACKEND and is no filter.
+	if strings.Contains(filter.Route, "=") && filter.Route == strings.TrimSpace(os.Getenv("MESHGATE_ROUTE")) {
+		filter.Route = ""
+	}
+	if err := filter.Validate(); err != nil {
+		return badUsage(errors.New("--" + strings.ReplaceAll(err.Error(), "\n", "\n--")))
+	}
+	return nil
 }
 
 // bindControlClient declares --control-socket for a command that talks to a gateway.

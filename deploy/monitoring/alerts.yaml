@@ -9,7 +9,7 @@ groups:
         annotations:
           summary: "{{ with $labels.backend }}Hop {{ . }}{{ else }}The hop{{ end }} of route {{ $labels.route }} is down"
           description: >-
-            The gateway cannot dial it. `meshgate status` shows the error.
+            The gateway cannot dial it, or gets no answer. `meshgate status` shows the error.
             Start the hop, or correct the route's backend.
 
       # A held peer is refused after backend_wait and redials up to 20 s later,
@@ -66,6 +66,68 @@ groups:
             Connections get in and soon end, as with a wrong CA, an expired certificate
             or two nodes with one ID. Find the peer in the "connection closed" log lines,
             and run `meshgate doctor` on it.
+
+      # The replicas of a release share a job, and a node needs only one of them.
+      # AWX gives a node up after two minutes.
+      - alert: MeshgateNodeAbsent
+        expr: |-
+          (
+            max by (job, namespace, node) (meshgate_node_up) == 0
+            or
+            sum by (job, namespace, node) (meshgate_node_links) < max by (job, namespace, node) (meshgate_node_links_expected)
+          )
+          unless max by (job, namespace, node) (meshgate_node_failing) == 1
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Node {{ $labels.node }} is absent"
+          description: >-
+            No replica has its link, or that of another node at its address.
+            `meshgate nodes --trouble` shows since when, and the last cause.
+
+      # A gateway reports a failure for 90 s, even if another has the node by then.
+      - alert: MeshgateNodeFailing
+        expr: max by (job, namespace, node) (meshgate_node_failing) == 1
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Node {{ $labels.node }} dials, and gets no working link"
+          description: >-
+            `meshgate nodes --trouble` shows which side hangs up, and the likely fix.
+
+      - alert: MeshgateNodeFlapping
+        expr: |-
+          sum by (job, namespace, node) (meshgate_node_recent_drops)
+          >= 3 * clamp_min(sum by (job, namespace, node) (meshgate_node_links), 1)
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Node {{ $labels.node }} has lost {{ $value }} links in 10 minutes"
+          description: >-
+            Each loss fails any upload under way. `meshgate nodes --trouble` shows the last cause.
+
+      - alert: MeshgateUnlistedNodesInTrouble
+        expr: max by (job, namespace, trouble) (meshgate_nodes_unlisted) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Nodes that the configuration does not name are {{ $labels.trouble }}"
+          description: >-
+            `meshgate nodes --trouble` lists them. Name them under `nodes` to have an alert for each.
+
+      - alert: MeshgateNodeCertificateExpiring
+        expr: max by (job, namespace, node) (meshgate_node_certificate_expiry_timestamp_seconds) - time() < 14 * 24 * 3600
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The certificate of node {{ $labels.node }} has under 14 days left"
+          description: >-
+            Renew it, and restart the node's Receptor between jobs.
 
       - alert: MeshgateNearConnectionLimit
         expr: meshgate_connections_admitted / (meshgate_connections_limit > 0) > 0.8

@@ -18,7 +18,7 @@ tests:
             exp_annotations:
               summary: Hop hop-a:27199 of route mesh is down
               description: >-
-                The gateway cannot dial it. `meshgate status` shows the error.
+                The gateway cannot dial it, or gets no answer. `meshgate status` shows the error.
                 Start the hop, or correct the route's backend.
 
   - name: a hop that is scaled to zero
@@ -33,7 +33,7 @@ tests:
             exp_annotations:
               summary: The hop of route mesh is down
               description: >-
-                The gateway cannot dial it. `meshgate status` shows the error.
+                The gateway cannot dial it, or gets no answer. `meshgate status` shows the error.
                 Start the hop, or correct the route's backend.
 
   - name: peers held between redials, beside a hop's quick restart
@@ -115,3 +115,45 @@ tests:
           - {labels: '{alertname="MeshgateCertificateExpiring",instance="bad"}', value: 1}
           - {labels: '{alertname="MeshgateReloadFailed",instance="bad"}', value: 1}
           - {labels: '{alertname="MeshgateInternalError",instance="bad"}', value: 1}
+
+  - name: nodes over two replicas
+    interval: 1m
+    input_series:
+      - {series: 'meshgate_node_up{job="gw",instance="a",node="on-one"}', values: 1+0x15}
+      - {series: 'meshgate_node_up{job="gw",instance="b",node="on-one"}', values: 0+0x15}
+      - {series: 'meshgate_node_up{job="gw",instance="a",node="gone"}', values: 0+0x15}
+      - {series: 'meshgate_node_up{job="gw",instance="b",node="gone"}', values: 0+0x15}
+      - {series: 'meshgate_node_up{job="gw",instance="a",node="moved"}', values: 1 1 0+0x13}
+      - {series: 'meshgate_node_up{job="gw",instance="b",node="moved"}', values: 0 0 0 1+0x12}
+      - {series: 'meshgate_node_up{job="gw",instance="a",node="refused"}', values: 0+0x15}
+      - {series: 'meshgate_node_up{job="gw",instance="b",node="refused"}', values: 0+0x15}
+      - {series: 'meshgate_node_failing{job="gw",instance="a",node="refused"}', values: 0+0x15}
+      - {series: 'meshgate_node_failing{job="gw",instance="b",node="refused"}', values: 1+0x15}
+      - {series: 'meshgate_node_links{job="gw",instance="a",node="nat-whole"}', values: 1+0x15}
+      - {series: 'meshgate_node_links{job="gw",instance="b",node="nat-whole"}', values: 1+0x15}
+      - {series: 'meshgate_node_links_expected{job="gw",instance="a",node="nat-whole"}', values: 2+0x15}
+      - {series: 'meshgate_node_links_expected{job="gw",instance="b",node="nat-whole"}', values: 2+0x15}
+      - {series: 'meshgate_node_links{job="gw",instance="a",node="nat-short"}', values: 1+0x15}
+      - {series: 'meshgate_node_links{job="gw",instance="b",node="nat-short"}', values: 0+0x15}
+      - {series: 'meshgate_node_links_expected{job="gw",instance="a",node="nat-short"}', values: 2+0x15}
+      - {series: 'meshgate_node_links{job="gw",instance="a",node="flaps"}', values: 1+0x15}
+      - {series: 'meshgate_node_links{job="gw",instance="b",node="flaps"}', values: 0+0x15}
+      - {series: 'meshgate_node_recent_drops{job="gw",instance="a",node="flaps"}', values: 2+0x15}
+      - {series: 'meshgate_node_recent_drops{job="gw",instance="b",node="flaps"}', values: 1+0x15}
+      - {series: 'meshgate_node_recent_drops{job="gw",instance="a",node="nat-whole"}', values: 2+0x15}
+      - {series: 'meshgate_node_recent_drops{job="gw",instance="b",node="nat-whole"}', values: 2+0x15}
+      - {series: 'meshgate_node_certificate_expiry_timestamp_seconds{job="gw",instance="a",node="old"}', values: 1123200+0x15}
+      - {series: 'meshgate_node_certificate_expiry_timestamp_seconds{job="gw",instance="a",node="renewed"}', values: 1123200+0x15}
+      - {series: 'meshgate_node_certificate_expiry_timestamp_seconds{job="gw",instance="b",node="renewed"}', values: 9000000+0x15}
+      - {series: 'meshgate_nodes_unlisted{job="gw",trouble="failing"}', values: 1+0x15}
+      - {series: 'meshgate_nodes_unlisted{job="gw",trouble="flapping"}', values: 0+0x15}
+    promql_expr_test:
+      - expr: count by (alertname, node, trouble) (max_over_time(ALERTS{alertstate="firing"}[15m]))
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{alertname="MeshgateNodeAbsent",node="gone"}', value: 1}
+          - {labels: '{alertname="MeshgateNodeAbsent",node="nat-short"}', value: 1}
+          - {labels: '{alertname="MeshgateNodeFailing",node="refused"}', value: 1}
+          - {labels: '{alertname="MeshgateNodeFlapping",node="flaps"}', value: 1}
+          - {labels: '{alertname="MeshgateNodeCertificateExpiring",node="old"}', value: 1}
+          - {labels: '{alertname="MeshgateUnlistedNodesInTrouble",trouble="failing"}', value: 1}

@@ -17,7 +17,6 @@ import (
 	"github.com/meshgate/meshgate/internal/record"
 	"github.com/meshgate/meshgate/internal/sockets"
 	"github.com/meshgate/meshgate/metrics"
-	"github.com/meshgate/meshgate/proxy"
 )
 
 // lastRepliesTimeout is how long an exit waits for answers in flight.
@@ -35,7 +34,7 @@ type adminServers struct {
 }
 
 func (g *gateway) exportMetrics() error {
-	g.admin.observed = &observed{Server: g.proxy, stop: g.signals.stop}
+	g.admin.observed = newObserved(g.signals.stop, g.proxy)
 	if g.flags.StatusPage {
 		g.admin.page = page.New(g.admin.observed, g.options.Version)
 	}
@@ -48,13 +47,8 @@ func (g *gateway) exportMetrics() error {
 		},
 		CertificateExpiries: g.certs.Expiries,
 	})
-	connections := func() []proxy.ConnInfo {
-		if g.tunnels.gateway.Load() == nil {
-			return nil // Everything is TCP, so a scrape need not walk the connections.
-		}
-		return g.proxy.Connections()
-	}
-	return errors.Join(g.admin.exporter.Register(collector.New(record.Of(g.proxy), connections, g.options.Log.Dropped)), g.admin.exporter.Register(&g.tunnels))
+	hasTunnel := func() bool { return g.tunnels.gateway.Load() != nil }
+	return errors.Join(g.admin.exporter.Register(collector.New(record.Of(g.proxy), g.admin.observed, hasTunnel, g.options.Log.Dropped)), g.admin.exporter.Register(&g.tunnels))
 }
 
 func (g *gateway) bindAdmin() error {

@@ -58,6 +58,7 @@ func TestReferenceHasEveryKeyWithItsDefault(t *testing.T) {
 		tunnelSchema:   {"tunnel: {%s}", files},
 		timeoutsSchema: {"timeouts: {%s}", ""},
 		limitsSchema:   {"limits: {%s}", ""},
+		nodeSchema:     {"nodes: [{%s}]", "name: a, "},
 	}
 	path := configPath(t)
 	for _, s := range schemas[1:] {

@@ -21,6 +21,7 @@ type report struct {
 	Tunnel    *Tunnel           `json:"tunnel,omitempty"`
 	Timeouts  map[string]string `json:"timeouts"`
 	Limits    map[string]int64  `json:"limits"`
+	Nodes     []Node            `json:"nodes,omitempty"`
 	Warnings  []string          `json:"warnings"`
 }
 
@@ -46,6 +47,7 @@ func (s *Settings) report() report {
 	r := report{
 		Routes: make([]routeReport, 0, len(s.Proxy.Routes)),
 		Tunnel: s.Tunnel,
+		Nodes:  s.Nodes,
 		Timeouts: map[string]string{
 			"hello": timeouts.Hello.String(), "dial": timeouts.Dial.String(),
 			"backend_wait": timeouts.BackendWait.String(), "backend_reply": timeouts.BackendReply.String(),

@@ -17,7 +17,7 @@ type schema struct {
 
 var (
 	topSchema = &schema{"", "at the top level",
-		[]string{"listeners", "routes", "tunnel", "timeouts", "limits"}}
+		[]string{"listeners", "routes", "tunnel", "timeouts", "limits", "nodes"}}
 	listenerSchema = &schema{"listeners[]", `in an entry of "listeners"`,
 		[]string{"address", "protocol", "accept_proxy_from", "trust_forwarded_from"}}
 	routeSchema = &schema{"routes[]", `in an entry of "routes"`,
@@ -33,8 +33,10 @@ var (
 		[]string{"hello", "dial", "backend_wait", "backend_reply", "idle", "half_close", "unresponsive", "resume", "drain", "transfer_drain"}}
 	limitsSchema = &schema{"limits", `under "limits"`,
 		[]string{"max_connections", "max_connections_per_source", "new_connections_per_source", "max_buffer_memory"}}
+	nodeSchema = &schema{"nodes[]", `in an entry of "nodes"`,
+		[]string{"name", "from"}}
 
-	schemas = []*schema{topSchema, listenerSchema, routeSchema, relaySchema, tunnelSchema, timeoutsSchema, limitsSchema}
+	schemas = []*schema{topSchema, listenerSchema, routeSchema, relaySchema, tunnelSchema, timeoutsSchema, limitsSchema, nodeSchema}
 )
 
 // homesOf says where a key may stand.

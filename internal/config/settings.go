@@ -26,6 +26,8 @@ type Settings struct {
 	Tunnel *Tunnel
 	// Resume is timeouts.resume: how long a tunnelled link waits for a new carrier.
 	Resume time.Duration
+	// Nodes are those that should be connected.
+	Nodes []Node
 	// FileSHA256 is the digest of the config file as it was read, in hex.
 	FileSHA256 string
 	// Warnings names what is valid but probably not what the operator wants.

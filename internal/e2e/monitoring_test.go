@@ -30,7 +30,7 @@ func monitoringFile(t *testing.T, name string) string {
 // monitoringQueries returns the PromQL of every alert and panel, with the
 // dashboard's variables filled in.
 func monitoringQueries(t *testing.T) (queries []string) {
-	variables := strings.NewReplacer("$__rate_interval", "1m", "$job", ".*", "$instance", ".*", "$route", ".*")
+	variables := strings.NewReplacer("$__rate_interval", "1m", "$__range", "3h", "$job", ".*", "$instance", ".*", "$route", ".*")
 	var collect func(node *yaml.Node)
 	collect = func(node *yaml.Node) {
 		for i, child := range node.Content {
@@ -80,12 +80,22 @@ func TestMonitoringFilesPassPromtool(t *testing.T) {
 
 func TestMonitoringNamesOnlyMetricsThatExist(t *testing.T) {
 	t.Parallel()
-	files := testkit.CertFiles(t, testkit.NewCA(t, "mesh").Node("relay", "relay.example.com"))
+	ca := testkit.NewCA(t, "mesh")
+	hop := testkit.StartHop(t, testkit.HopOptions{Cert: ca.Node("hop", "127.0.0.1", "mesh.example.com")})
+	files := testkit.CertFiles(t, ca.Node("relay", "relay.example.com"))
 	gateway := testkit.StartGatewayWith(t, testkit.GatewayOptions{Config: fmt.Sprintf(
 		"routes:\n- {host: relay.example.com, backends: [%q], relay: {cert: %q, key: %q, client_ca: %q}}\n"+
+			"- {host: mesh.example.com, backends: [%[1]q]}\nnodes: [exec, {name: a, from: 127.0.0.1}, {name: b, from: 127.0.0.1}]\n"+
 			"tunnel: {address: '127.0.0.1:0', cert: %[2]q, key: %[3]q, client_ca: %[4]q}\n",
-		testkit.FreeAddr(t), files.Cert, files.Key, files.CA)})
-	_, exposition := gateway.Get("/metrics")
+		hop.Addr, files.Cert, files.Key, files.CA)})
+	// Some series need a node that is connected, and some an address that two share.
+	testkit.Peer{Address: gateway.Addr(), Host: "relay.example.com", Cert: ca.Node("exec")}.Connect(t)
+	testkit.Peer{Address: gateway.Addr(), Host: "mesh.example.com", Cert: ca.Node("other")}.Connect(t)
+	var exposition string
+	testkit.Eventually(t, "the node's round trip", func() bool {
+		_, exposition = gateway.Get("/metrics")
+		return strings.Contains(exposition, `meshgate_node_rtt_seconds{node="exec"}`)
+	})
 
 	queries := strings.Join(monitoringQueries(t), "\n")
 	for _, name := range regexp.MustCompile(`\b(meshgate|process|go)_\w+`).FindAllString(queries, -1) {
@@ -144,18 +154,24 @@ func monitoringAsk(t *testing.T, prometheus, query string) string {
 	return strings.Trim(string(answer.Data.Result[0].Value[1]), `"`)
 }
 
+// startPrometheus returns the address of one that scrapes the gateway and has the alerts.
+func startPrometheus(t *testing.T, gateway *testkit.Gateway) string {
+	prometheus, dir := testkit.FreeAddr(t), t.TempDir()
+	config := testkit.WriteFile(t, dir, "prometheus.yaml", fmt.Sprintf(
+		"global: {scrape_interval: 1s, evaluation_interval: 1s}\nrule_files: [%q]\nscrape_configs:\n- {job_name: meshgate, static_configs: [{targets: [%q]}]}\n",
+		monitoringFile(t, "alerts.yaml"), gateway.AddrOf("metrics")))
+	testkit.Start(t, testkit.Program(t, "prometheus"), "--config.file="+config, "--storage.tsdb.path="+filepath.Join(dir, "data"), "--web.listen-address="+prometheus)
+	testkit.WaitListening(t, prometheus)
+	return prometheus
+}
+
 func TestPrometheusSeesExactBytesOfAnOpenConnection(t *testing.T) {
 	t.Parallel()
-	program, ca := testkit.Program(t, "prometheus"), testkit.NewCA(t, "mesh")
+	ca := testkit.NewCA(t, "mesh")
 	hop := testkit.StartHop(t, testkit.HopOptions{Cert: ca.Node("hop", "mesh.example.com")})
 	gateway := testkit.StartGateway(t, "--route", "mesh.example.com="+hop.Addr)
 
-	prometheus, dir := testkit.FreeAddr(t), t.TempDir()
-	config := testkit.WriteFile(t, dir, "prometheus.yaml", fmt.Sprintf(
-		"global: {scrape_interval: 1s}\nrule_files: [%q]\nscrape_configs:\n- {job_name: meshgate, static_configs: [{targets: [%q]}]}\n",
-		monitoringFile(t, "alerts.yaml"), gateway.AddrOf("metrics")))
-	testkit.Start(t, program, "--config.file="+config, "--storage.tsdb.path="+filepath.Join(dir, "data"), "--web.listen-address="+prometheus)
-	testkit.WaitListening(t, prometheus)
+	prometheus := startPrometheus(t, gateway)
 
 	wire := new(monitoringConn)
 	link := testkit.Peer{

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net"
+	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/meshgate/meshgate/internal/admin/status"
 	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
 type liveConnection = status.Connection
@@ -161,4 +163,34 @@ func TestStatusAndThePageSayFirstThatAReloadFailedOrADrainBegan(t *testing.T) {
 		gateway.Signal(syscall.SIGTERM)
 		leadsWith("the gateway is draining")
 	}
+}
+
+func TestASilentHopIsDownAndAStandbyIsNotTriedYet(t *testing.T) {
+	t.Parallel()
+	ca, address := testkit.NewCA(t, "mesh"), testkit.FreeAddr(t)
+	silent := must.Get(net.Listen("tcp", address)) // The kernel accepts for it.
+	defer silent.Close()
+	config := func(reply string) string {
+		return fmt.Sprintf("timeouts: {backend_reply: %s}\nroutes: [{host: mesh.example.com, backends: [%q]}, {host: standby.example.com, backends: [%q]}]\n",
+			reply, address, "127.0.0.1:1")
+	}
+	gateway := testkit.StartGatewayWith(t, testkit.GatewayOptions{Config: config("100ms")})
+	peer := testkit.Peer{Address: gateway.Addr(), Host: "mesh.example.com", Cert: ca.Node("exec")}
+	shows := func(pattern string) {
+		t.Helper()
+		testkit.Eventually(t, pattern, func() bool { return regexp.MustCompile(pattern).MatchString(gateway.Control("status").Stdout) })
+	}
+	if _, err := peer.Dial(); err == nil {
+		t.Fatal("the silent hop answered")
+	}
+	shows(`mesh.example.com +down .* sent nothing`)
+	shows(`standby.example.com +not tried yet`)
+	gateway.WaitMetric(0, "meshgate_backend_up", "backend", address)
+
+	_ = silent.Close()
+	testkit.StartHop(t, testkit.HopOptions{Address: address, Cert: ca.Node("hop", "mesh.example.com")})
+	gateway.WriteConfig(config("1m"))
+	gateway.WaitLog("reloaded")
+	peer.Connect(t)
+	shows(`mesh.example.com +up +\S+ ago`)
 }

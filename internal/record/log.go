@@ -85,17 +85,7 @@ func logClose(log *slog.Logger, level slog.Level, event Event) {
 		return
 	}
 	conn := &event.Conn
-	attrs := append(make([]slog.Attr, 0, 16),
-		slog.Uint64("id", conn.ID),
-		slog.String("peer", addrText(conn.Peer)),
-		slog.String("sni", conn.SNI),
-		slog.String("route", conn.Route),
-		slog.String("backend", conn.Backend),
-		slog.String("backend_local", addrText(conn.BackendLocal)),
-	)
-	attrs = appendIfSet(attrs, "node", conn.Node)
-	attrs = append(attrs, slog.String("transport", conn.Transport))
-	attrs = appendIfSet(attrs, "site", conn.Site)
+	attrs := identify(conn)
 	if conn.Resumable {
 		attrs = append(attrs, slog.Uint64("resumes", conn.Resumes))
 	}
@@ -108,8 +98,28 @@ func logClose(log *slog.Logger, level slog.Level, event Event) {
 	if conn.BytesDropped > 0 {
 		attrs = append(attrs, slog.Uint64("bytes_dropped", conn.BytesDropped))
 	}
-	attrs = appendIfSet(attrs, "detail", event.Detail)
+	attrs = appendIfSet(attrs, "cause", string(event.Cause))
+	detail := event.Detail
+	if event.Silence > 0 {
+		attrs, detail = append(attrs, slog.Duration("silent_for", event.Silence.Round(time.Second))), event.Explain()
+	}
+	attrs = appendIfSet(attrs, "detail", detail)
 	log.LogAttrs(context.Background(), level, "connection closed", attrs...)
+}
+
+// identify returns the fields that the lines of an opening and a close share.
+func identify(conn *Conn) []slog.Attr {
+	attrs := append(make([]slog.Attr, 0, 16),
+		slog.Uint64("id", conn.ID),
+		slog.String("peer", addrText(conn.Peer)),
+		slog.String("sni", conn.SNI),
+		slog.String("route", conn.Route),
+		slog.String("backend", conn.Backend),
+		slog.String("backend_local", addrText(conn.BackendLocal)),
+	)
+	attrs = appendIfSet(attrs, "node", conn.Node)
+	attrs = append(attrs, slog.String("transport", conn.Transport))
+	return appendIfSet(attrs, "site", conn.Site)
 }
 
 func appendIfSet(attrs []slog.Attr, key, value string) []slog.Attr {

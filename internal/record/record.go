@@ -9,6 +9,7 @@
 package record
 
 import (
+	"context"
 	"log/slog"
 	"net/netip"
 	"sync"
@@ -33,32 +34,35 @@ type Conn struct {
 	Activity                    string
 	RateToBackend, RateToPeer   uint64
 	PeerSilence, BackendSilence time.Duration
+	RTT                         time.Duration
+	Loss                        float64
+	CertificateExpires          time.Time
 	Movable                     bool
 	Resumable                   bool
 	Resumes                     uint64
 	Waiting                     time.Duration
 }
 
-// Kind says what happened to a connection.
+// Kind says how a connection ended.
 type Kind uint8
 
 const (
-	// Opened means that it has reached a backend. It is reported again when a
-	// handler learns the node's ID, and by the process that takes it over.
-	Opened Kind = iota
 	// Closed means that it ended, whether or not it had opened.
-	Closed
+	Closed Kind = iota
 	// Refused means that it was turned away.
 	Refused
 )
 
-// Event is one step in a connection's life.
+// Event is the end of a connection.
 type Event struct {
 	Kind Kind
 	Conn Conn
 	Time time.Time
 	// Reason is a proxy.Reason. Detail may quote a peer.
 	Reason, Detail string
+	// The record fills these in. Silence is how long the side that Cause names was silent.
+	Cause   Cause
+	Silence time.Duration
 }
 
 // Record is safe for concurrent use.
@@ -79,7 +83,7 @@ func New(log *slog.Logger) *Record {
 	}
 }
 
-// Observe has observer called for each later event, on the data path and from
+// Observe has observer called for each later end, on the data path and from
 // many goroutines at once. It must neither block nor call the proxy.
 func (r *Record) Observe(observer func(Event)) {
 	r.mu.Lock()
@@ -87,8 +91,13 @@ func (r *Record) Observe(observer func(Event)) {
 	r.observers = append(r.observers, observer)
 }
 
-// Opened records that a connection has reached its backend.
-func (r *Record) Opened(conn Conn) { r.publish(Event{Kind: Opened, Conn: conn, Time: time.Now()}) }
+// Opened writes the line of a connection that has reached its backend. It calls
+// describe only if the log's level shows the line.
+func (r *Record) Opened(describe func() Conn) {
+	if ctx := context.Background(); r.lines.log.Enabled(ctx, slog.LevelInfo) {
+		r.lines.log.LogAttrs(ctx, slog.LevelInfo, "connection opened", identify(new(describe()))...)
+	}
+}
 
 // Ended records the end of one of the proxy's connections, and writes its line
 // at level. Route is nil if it never had one.
@@ -109,6 +118,7 @@ func (r *Record) add(route *Counters, event Event) Event {
 	if event.Time = time.Now(); route == nil {
 		route = &r.unrouted
 	}
+	event.diagnose()
 	route.countClosed(event.Reason)
 	if event.Kind == Refused {
 		r.refusals.add(event)

@@ -2,6 +2,7 @@ package record
 
 import (
 	"bytes"
+	"io"
 	"log/slog"
 	"slices"
 	"strings"
@@ -17,11 +18,11 @@ func TestEachEventIsCountedKeptLoggedAndObserved(t *testing.T) {
 	var kinds []Kind
 	r.Observe(func(event Event) { kinds = append(kinds, event.Kind) })
 
-	r.Opened(Conn{ID: 1})
+	r.Opened(func() Conn { return Conn{ID: 1} })
 	r.Ended(r.Route("mesh"), slog.LevelInfo, Event{Kind: Closed, Conn: Conn{ID: 1}, Reason: "idle"})
 	r.Refuse(Conn{Site: "berlin"}, "bad_certificate", "expired")
 
-	if !slices.Equal(kinds, []Kind{Opened, Closed, Refused}) {
+	if !slices.Equal(kinds, []Kind{Closed, Refused}) {
 		t.Errorf("the observer saw %v", kinds)
 	}
 	if r.Route("mesh").Totals().Closed["idle"] != 1 || r.Route("").Totals().Closed["bad_certificate"] != 1 {
@@ -30,7 +31,7 @@ func TestEachEventIsCountedKeptLoggedAndObserved(t *testing.T) {
 	if kept := r.Refusals(); len(kept) != 1 || kept[0].Conn.Site != "berlin" || kept[0].Detail != "expired" {
 		t.Errorf("the refusals are %+v", kept)
 	}
-	if strings.Count(log.String(), "\n") != 1 || !strings.Contains(log.String(), "reason=idle") {
+	if strings.Count(log.String(), "\n") != 2 || !strings.Contains(log.String(), `"connection opened" id=1`) || !strings.Contains(log.String(), "reason=idle") {
 		t.Errorf("the log has %q", log.String())
 	}
 }
@@ -54,5 +55,13 @@ func TestAFloodOfOneReasonIsSummarisedAndHidesNoOther(t *testing.T) {
 		if kept := len(r.Refusals()); kept != keptRefusals+1 {
 			t.Errorf("%d refusals are kept", kept)
 		}
+	})
+}
+
+func TestAHiddenOpeningCostsNothing(t *testing.T) {
+	r := New(slog.New(slog.NewTextHandler(io.Discard, &slog.HandlerOptions{Level: slog.LevelWarn})))
+	r.Opened(func() Conn {
+		t.Error("the connection was described")
+		return Conn{}
 	})
 }

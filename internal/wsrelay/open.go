@@ -115,6 +115,7 @@ func (o *opening) handshake() error {
 		return &rejection{http.StatusForbidden, proxy.CloseError{Reason: proxy.ReasonBadCertificate, Detail: err.Error()}}
 	}
 	o.who = identity{verified: true, certified: ids}
+	o.conn.SetCertificateExpiry(o.peer.tls.ConnectionState().PeerCertificates[0].NotAfter)
 	if len(ids) > 0 {
 		o.conn.SetNode(ids[0]) // until the claim says which of them it is
 	}
@@ -157,6 +158,7 @@ func (o *opening) nameExpired(unverified *tls.CertificateVerificationError) {
 	})
 	if ids, _ := tlsutil.NodeIDs(leaf); err == nil && len(ids) > 0 {
 		o.conn.SetNode(ids[0])
+		o.conn.SetCertificateExpiry(leaf.NotAfter)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/meshgate/meshgate/internal/admin/status"
 	"github.com/meshgate/meshgate/internal/handshake"
 	"github.com/meshgate/meshgate/internal/record"
 	"github.com/meshgate/meshgate/proxy"
@@ -15,6 +16,8 @@ import (
 var (
 	transportDesc = prometheus.NewDesc("meshgate_transport_connections_active",
 		"Connections that have a route, by how they reach the gateway.", []string{"route", "transport"}, nil)
+	activityDesc = prometheus.NewDesc("meshgate_activity_connections_active",
+		"Connections that have a route, by what they are doing.", []string{"route", "activity"}, nil)
 	droppedDesc = prometheus.NewDesc("meshgate_log_lines_dropped_total",
 		"Log lines lost because the log's reader did not keep up.", nil, nil)
 	bytesDroppedDesc = prometheus.NewDesc("meshgate_bytes_dropped_total",
@@ -24,10 +27,10 @@ var (
 )
 
 // New returns the collector of a gateway. It counts from the events that follow.
-func New(events *record.Record, connections func() []proxy.ConnInfo, droppedLines func() uint64) prometheus.CollectorFunc {
+func New(events *record.Record, gateway status.Source, hasTunnel func() bool, droppedLines func() uint64) prometheus.CollectorFunc {
 	var droppedBytes atomic.Uint64
 	events.Observe(func(event record.Event) {
-		if event.Kind != record.Opened && event.Conn.BytesDropped > 0 {
+		if event.Conn.BytesDropped > 0 {
 			droppedBytes.Add(event.Conn.BytesDropped)
 		}
 	})
@@ -37,15 +40,35 @@ func New(events *record.Record, connections func() []proxy.ConnInfo, droppedLine
 		out <- prometheus.MustNewConstMetric(handshakesDesc, prometheus.GaugeValue, float64(underWay), "under_way")
 		out <- prometheus.MustNewConstMetric(bytesDroppedDesc, prometheus.CounterValue, float64(droppedBytes.Load()))
 		out <- prometheus.MustNewConstMetric(droppedDesc, prometheus.CounterValue, float64(droppedLines()))
-		type series struct{ route, transport string }
-		counts := map[series]float64{}
-		for _, conn := range connections() {
-			if conn.Route != "" {
-				counts[series{conn.Route, conn.Transport}]++
+		live := gateway.Connections()
+		countByRoute(out, activityDesc, live, func(conn *proxy.ConnInfo) string { return conn.Activity }, status.Activities...)
+		if hasTunnel() {
+			countByRoute(out, transportDesc, live, func(conn *proxy.ConnInfo) string { return conn.Transport })
+		}
+		collectNodes(out, gateway.Nodes(live))
+	}
+}
+
+// countByRoute counts connections by route and by one more label. A route with
+// any has a series for each of the values in always.
+func countByRoute(out chan<- prometheus.Metric, desc *prometheus.Desc, live []proxy.ConnInfo, label func(*proxy.ConnInfo) string, always ...string) {
+	counts := map[string]map[string]float64{}
+	for i := range live {
+		route, value := live[i].Route, label(&live[i])
+		if route == "" || value == "" {
+			continue
+		}
+		if counts[route] == nil {
+			counts[route] = map[string]float64{}
+			for _, value := range always {
+				counts[route][value] = 0
 			}
 		}
-		for s, count := range counts {
-			out <- prometheus.MustNewConstMetric(transportDesc, prometheus.GaugeValue, count, s.route, s.transport)
+		counts[route][value]++
+	}
+	for route, byValue := range counts {
+		for value, count := range byValue {
+			out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, count, route, value)
 		}
 	}
 }

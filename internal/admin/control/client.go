@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -12,6 +13,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/meshgate/meshgate/internal/admin/nodes"
 	"github.com/meshgate/meshgate/internal/admin/status"
 )
 
@@ -32,6 +34,15 @@ func (c Client) Status(ctx context.Context, filter status.Filter) (*status.Statu
 		err = errors.New("the reply holds no status; is this a meshgate control socket?")
 	}
 	return answer.Status, err
+}
+
+// Nodes returns every node that the gateway expects or has seen.
+func (c Client) Nodes(ctx context.Context) (nodes.List, error) {
+	answer, err := c.call(ctx, request{Command: commandNodes})
+	if answer.Nodes == nil {
+		return nodes.List{}, cmp.Or(err, errors.New("the reply holds no nodes; is this a meshgate control socket?"))
+	}
+	return *answer.Nodes, nil
 }
 
 // Disconnect closes one connection.

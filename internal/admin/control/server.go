@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/net/netutil"
 
+	"github.com/meshgate/meshgate/internal/admin/nodes"
 	"github.com/meshgate/meshgate/internal/admin/status"
 	"github.com/meshgate/meshgate/proxy"
 )
@@ -41,10 +42,12 @@ type reply struct {
 	Error   string         `json:"error,omitempty"`
 	Message string         `json:"message,omitempty"`
 	Status  *status.Status `json:"status,omitempty"`
+	Nodes   *nodes.List    `json:"nodes,omitempty"`
 }
 
 const (
 	commandStatus     = "status"
+	commandNodes      = "nodes"
 	commandDisconnect = "disconnect"
 	commandReload     = "reload"
 	commandUpgrade    = "upgrade"
@@ -140,6 +143,8 @@ func (s *Server) execute(asked request) (answer reply, err error) {
 	switch asked.Command {
 	case commandStatus:
 		answer.Status, err = status.Read(s.options.Gateway, s.options.Version, asked.Filter)
+	case commandNodes:
+		answer.Nodes = new(s.options.Gateway.Nodes(s.options.Gateway.Connections()))
 	case commandDisconnect:
 		err = disconnect(s.options.Gateway, asked.ID)
 	case commandReload:

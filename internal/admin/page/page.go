@@ -107,7 +107,7 @@ func (p *Page) render(v view, filter status.Filter) ([]byte, error) {
 		for _, group := range s.Refusals {
 			refusals += len(group.Recent)
 		}
-		v.Matches = status.Count(len(s.Connections)+s.Omitted, "connection") + " and " + status.Count(refusals, "refused peer")
+		v.Matches = status.Count(s.Nodes.Matched, "node") + ", " + status.Count(len(s.Connections)+s.Omitted, "connection") + " and " + status.Count(refusals, "refused peer")
 	}
 	var page bytes.Buffer
 	err = pageTemplate().Execute(&page, v)

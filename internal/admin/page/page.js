@@ -45,10 +45,6 @@ function update(old, fresh) {
 }
 
 function refresh() {
-  if (document.hidden) {
-    document.addEventListener("visibilitychange", refresh, {once: true});
-    return;
-  }
   const request = new XMLHttpRequest();
   request.open("GET", location.href);
   request.responseType = "document";

@@ -2,9 +2,11 @@ package page
 
 import (
 	"fmt"
+	"reflect"
 	"testing"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -24,5 +26,17 @@ func TestPlotFollowsRatesAcrossRouteChanges(t *testing.T) {
 	history.record(start.Add(time.Hour), nil)
 	if len(history.samples) != 1 {
 		t.Errorf("%d samples were kept", len(history.samples))
+	}
+}
+
+func TestThePlotCrossesAnUpgrade(t *testing.T) {
+	old, successor, now := New(nil, ""), New(nil, ""), time.Now()
+	old.traffic.record(now, []proxy.RouteStats{{Host: "a"}})
+	old.traffic.record(now.Add(time.Second), []proxy.RouteStats{{Host: "a", BytesToPeer: 3 << 20}})
+	if err := successor.Load(must.Get(old.Save())); err != nil {
+		t.Fatal(err)
+	}
+	if got := successor.traffic.plot(now); !reflect.DeepEqual(got, old.traffic.plot(now)) || got.ToPeer.Now != "3.0 MiB/s" {
+		t.Errorf("got %+v", got)
 	}
 }

@@ -3,6 +3,7 @@ package page
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"math/bits"
 	"slices"
@@ -76,6 +77,25 @@ func (h *trafficHistory) record(now time.Time, routes []proxy.RouteStats) {
 	defer h.mu.Unlock()
 	h.samples = append(h.samples, trafficSample{now, rate})
 	h.samples = slices.DeleteFunc(h.samples, func(s trafficSample) bool { return now.Sub(s.Time) > trafficWindow })
+}
+
+// Save returns the plot's history for [Page.Load].
+func (p *Page) Save() ([]byte, error) {
+	p.traffic.mu.Lock()
+	defer p.traffic.mu.Unlock()
+	return json.Marshal(p.traffic.samples)
+}
+
+// Load takes the history of the process before this one.
+func (p *Page) Load(data []byte) error {
+	var samples []trafficSample
+	if err := json.Unmarshal(data, &samples); err != nil {
+		return err
+	}
+	p.traffic.mu.Lock()
+	defer p.traffic.mu.Unlock()
+	p.traffic.samples = samples
+	return nil
 }
 
 // plot is the traffic history, ready for the page.

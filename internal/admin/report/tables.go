@@ -20,6 +20,7 @@ type Report struct {
 	ReloadError, Summary string
 	// Facts are further lines of the summary.
 	Facts                         []string
+	Nodes                         Nodes
 	Routes, Backends, Connections *Table
 	Refusals                      []Refusals
 }
@@ -36,8 +37,9 @@ func New(s *status.Status) Report {
 	r := Report{
 		Summary: fmt.Sprintf("version %s, pid %d, %d of %d connections in use, %d opening",
 			Printable(s.Version), s.PID, s.Admitted, s.MaxConnections, s.Opening),
+		Nodes:       NewNodes(&s.Nodes),
 		Routes:      routeTable(s.Routes),
-		Backends:    backendTable(s.Routes),
+		Backends:    backendTable(s.Routes, s.Time),
 		Connections: connectionTable(s.Connections),
 		Health:      health(s), Problems: len(s.Problems),
 	}
@@ -62,7 +64,7 @@ func New(s *status.Status) Report {
 
 func health(s *status.Status) string {
 	if len(s.Problems) == 0 {
-		return "Healthy: no backend is down and no peer is waiting."
+		return "Healthy: " + status.Count(s.Nodes.Counts.Connected, "node") + " connected, and no backend is down."
 	}
 	problems := make([]string, len(s.Problems))
 	for i, problem := range s.Problems {
@@ -85,33 +87,45 @@ func routeTable(routes []status.Route) *Table {
 	return t
 }
 
-func backendTable(routes []status.Route) *Table {
-	t := newTable(text("Backend"), text("Route"), text("Health"), number("Active"), prose("Error"))
+func backendTable(routes []status.Route, now time.Time) *Table {
+	t := newTable(text("Backend"), text("Route"), text("Health"), text("Answered"), number("Active"), prose("Error"))
 	for _, route := range routes {
 		if len(route.Backends) == 0 && !route.Draining {
-			t.add(route.Host, true, "", route.Host, "down", "0", "the route has no backend")
+			t.add(route.Host, true, "", route.Host, "down", "", "0", "the route has no backend")
 		}
 		for _, backend := range route.Backends {
-			health, problem := "up", ""
+			health, answered, problem := "up", "", ""
+			if !backend.LastAnswered.IsZero() {
+				answered = Age(now.Sub(backend.LastAnswered)) + " ago"
+			} else if backend.Active == 0 {
+				health = "not tried yet"
+			}
 			if !backend.Up {
 				health, problem = "down", backend.Error
 			}
-			t.add(route.Host+" "+backend.Address, !backend.Up, backend.Address, route.Host, health, strconv.Itoa(backend.Active), problem)
+			t.add(route.Host+" "+backend.Address, !backend.Up, backend.Address, route.Host, health, answered, strconv.Itoa(backend.Active), problem)
 		}
 	}
-	return t.hideIfEmpty("Error")
+	return t.hideIfEmpty("Answered", "Error")
 }
 
 func connectionTable(connections []status.Connection) *Table {
-	t := newTable(text("ID"), text("Peer"), text("SNI"), text("Node"), text("Site"), text("State"), number("Age"),
+	t := newTable(text("ID"), text("Peer"), text("SNI"), text("Node"), text("Site"), text("State"), text("Activity"), number("Age"),
 		number("To backend"), number("To peer"), text("Backend"), text("Hop sees"))
 	for _, conn := range connections {
 		age := time.Duration(conn.Duration * float64(time.Second))
 		id := strconv.FormatUint(conn.ID, 10)
-		t.add(id, conn.State == "held", id, conn.Peer, conn.SNI, conn.Node, tunnelText(conn.Transport+resumeText(&conn), conn.Site), conn.State,
-			Age(age), Bytes(conn.BytesToBackend), Bytes(conn.BytesToPeer), conn.Backend, conn.BackendLocal)
+		t.add(id, conn.State == "held", id, conn.Peer, conn.SNI, conn.Node, tunnelText(conn.Transport+resumeText(&conn), conn.Site), conn.State, conn.Activity,
+			Age(age), withRate(conn.BytesToBackend, conn.RateToBackend), withRate(conn.BytesToPeer, conn.RateToPeer), conn.Backend, conn.BackendLocal)
 	}
-	return t.hideIfEmpty("Site")
+	return t.hideIfEmpty("Site", "Activity")
+}
+
+func withRate(total, rate uint64) string {
+	if rate == 0 {
+		return Bytes(total)
+	}
+	return Bytes(total) + " (" + Rate(rate) + ")"
 }
 
 func refusalTable(refusals []status.Refusal, now time.Time) *Table {

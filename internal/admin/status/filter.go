@@ -8,12 +8,20 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/meshgate/meshgate/internal/admin/nodes"
 	"github.com/meshgate/meshgate/proxy"
 )
 
 const maxFilterBytes = 512
 
-var states = []string{"hello", "dialing", "held", "open"}
+// flapping is no state of its own, but is asked for like one.
+const flapping = "flapping"
+
+// states has those of a connection, and then those of a node.
+var states = []string{"hello", "dialing", "held", "open", "connected", "absent", "failing", flapping}
+
+// Activities lists what a connection can be doing.
+var Activities = []string{"idle", "job", "transfer"}
 
 // Filter narrows the connections and refusals of a [Status] to those that meet
 // every field that is set. Route narrows the routes too.
@@ -27,8 +35,9 @@ type Filter struct {
 	Peer         string `json:"peer,omitempty"`
 	BackendLocal string `json:"backend_local,omitempty"`
 	// Backend is written as in a route.
-	Backend string `json:"backend,omitempty"`
-	State   string `json:"state,omitempty"`
+	Backend  string `json:"backend,omitempty"`
+	State    string `json:"state,omitempty"`
+	Activity string `json:"activity,omitempty"`
 	// Search is text to find in any name or address, whatever its case.
 	Search string `json:"search,omitempty"`
 	// Limit is the most connections to list, oldest first. Zero lists all.
@@ -54,9 +63,9 @@ func (f Filter) Validate() error {
 
 // matcher is a parsed Filter.
 type matcher struct {
-	route, sni, node, backend, state, search string
-	peer, backendLocal                       addressRange
-	terms                                    []term
+	route, sni, node, backend, state, activity, search string
+	peer, backendLocal                                 addressRange
+	terms                                              []term
 }
 
 func (f Filter) compile() (*matcher, error) {
@@ -71,7 +80,8 @@ func (f Filter) compile() (*matcher, error) {
 		parseField(&m.peer, "peer", f.Peer, parseAddressRange),
 		parseField(&m.backendLocal, "backend-local", f.BackendLocal, parseAddressRange),
 		parseField(&m.backend, "backend", f.Backend, proxy.ParseBackend),
-		parseField(&m.state, "state", f.State, checkState),
+		parseField(&m.state, "state", f.State, oneOf(states)),
+		parseField(&m.activity, "activity", f.Activity, oneOf(Activities)),
 		parseField(&m.search, "search", f.Search, func(text string) (string, error) { return strings.ToLower(text), nil }),
 	)
 	return m, err
@@ -97,22 +107,47 @@ func checkPattern(pattern string) (string, error) {
 	return pattern, nil
 }
 
-func checkState(state string) (string, error) {
-	if !slices.Contains(states, state) {
-		return "", fmt.Errorf("%q is not one of %s", state, strings.Join(states, ", "))
+func oneOf(words []string) func(string) (string, error) {
+	return func(word string) (string, error) {
+		if !slices.Contains(words, word) {
+			return "", fmt.Errorf("%q is not one of %s", word, strings.Join(words, ", "))
+		}
+		return word, nil
 	}
-	return state, nil
 }
 
 func (m *matcher) matches(conn *proxy.ConnInfo) bool {
 	return (m.route == "" || m.route == conn.Route) &&
 		(m.backend == "" || m.backend == conn.Backend) &&
 		(m.state == "" || m.state == conn.State) &&
+		(m.activity == "" || m.activity == conn.Activity) &&
 		(m.sni == "" || matchesPattern(m.sni, foldName(conn.SNI))) &&
 		(m.node == "" || matchesPattern(m.node, conn.Node) || matchesPattern(m.node, conn.Site)) &&
 		m.peer.contains(conn.Peer) && m.backendLocal.contains(conn.BackendLocal) &&
 		(m.search == "" && m.terms == nil || m.finds(conn.Peer,
 			addressText(conn.Peer), conn.SNI, conn.Node, conn.Site, conn.Route, conn.Backend, addressText(conn.BackendLocal)))
+}
+
+// Nodes narrows a list of nodes.
+func (f Filter) Nodes(list nodes.List) (nodes.List, error) {
+	wanted, err := f.compile()
+	if err != nil {
+		return list, err
+	}
+	return list.Narrow(wanted.matchesNode, f.Limit), nil
+}
+
+// matchesNode is false for a filter on what only a connection has.
+func (m *matcher) matchesNode(node *nodes.Node) bool {
+	address, _ := netip.ParseAddr(node.Address)
+	peer := netip.AddrPortFrom(address, m.peer.port)
+	return m.sni == "" && m.backend == "" && !m.backendLocal.prefix.IsValid() &&
+		(m.route == "" || m.route == node.Route) &&
+		(m.state == "" || m.state == string(node.State) || m.state == flapping && node.Flapping) &&
+		(m.activity == "" || m.activity == node.Activity) &&
+		(m.node == "" || matchesPattern(m.node, node.Name) || matchesPattern(m.node, node.Claims)) &&
+		m.peer.contains(peer) &&
+		(m.search == "" && m.terms == nil || m.finds(peer, node.Name, node.Address, node.Claims, node.Route, node.LastReason, string(node.LastCause)))
 }
 
 // finds applies the parts of the filter that name no field.

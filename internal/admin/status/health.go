@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/admin/nodes"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -34,7 +35,7 @@ const (
 )
 
 // problems lists what is wrong, the gravest first. No filter narrows it.
-func problems(process Process, stats proxy.Stats) []string {
+func problems(process Process, stats proxy.Stats, list nodes.List) []string {
 	found := []string{}
 	add := func(holds bool, format string, args ...any) {
 		if holds {
@@ -58,9 +59,26 @@ func problems(process Process, stats proxy.Stats) []string {
 			backends[backend.Address] = true
 		}
 	}
-	add(len(down) > 0, "%d of %s %s down (%s)", len(down), Count(len(backends), "backend"), verb(len(down), "is", "are"), examples(down))
-	add(len(empty) > 0, "%s %s no backend (%s)", Count(len(empty), "route"), verb(len(empty), "has", "have"), examples(empty))
+	add(len(down) > 0, "%d of %s %s down (%s)", len(down), Count(len(backends), "backend"), verb(len(down), "is", "are"), Examples(down))
+	add(len(empty) > 0, "%s %s no backend (%s)", Count(len(empty), "route"), verb(len(empty), "has", "have"), Examples(empty))
 	add(held > 0, "%s %s held", Count(held, "peer"), verb(held, "is", "are"))
+	for _, kind := range []struct {
+		word  string
+		holds func(*nodes.Node) bool
+	}{
+		{"failing", func(node *nodes.Node) bool { return node.State == nodes.Failing }},
+		{"absent", func(node *nodes.Node) bool { return node.State == nodes.Absent && node.Trouble && !node.Flapping }},
+		{"flapping", func(node *nodes.Node) bool { return node.State != nodes.Failing && node.Flapping }},
+		{"near certificate expiry", func(node *nodes.Node) bool { return node.State == nodes.Connected && node.Trouble && !node.Flapping }},
+	} {
+		n := 0
+		for i := 0; i < len(list.Nodes) && list.Nodes[i].Trouble; i++ {
+			if kind.holds(&list.Nodes[i]) {
+				n++
+			}
+		}
+		add(n > 0, "%s %s %s", Count(n, "node"), verb(n, "is", "are"), kind.word)
+	}
 	add(stats.MaxConnections > 0 && float64(stats.Admitted) > nearLimit*float64(stats.MaxConnections),
 		"%d of %d connections are in use", stats.Admitted, stats.MaxConnections)
 	return found
@@ -76,7 +94,8 @@ func verb(n int, singular, plural string) string {
 	return plural
 }
 
-func examples(names []string) string {
+// Examples lists the first few names.
+func Examples(names []string) string {
 	if len(names) > namedInProblem {
 		return strings.Join(names[:namedInProblem], ", ") + ", ..."
 	}

@@ -14,7 +14,7 @@ const maxQueryTerms = 16
 //
 //   - a flag of `meshgate status`, as in node=exec-* or --state held
 //   - an address, a range or address:port
-//   - a state
+//   - a state or an activity
 //   - a pattern for any name
 //   - any other text, to find in a name or an address
 func ParseQuery(query string) (Filter, error) {
@@ -26,6 +26,7 @@ func ParseQuery(query string) (Filter, error) {
 	fields := map[string]*string{
 		"route": &f.Route, "sni": &f.SNI, "node": &f.Node, "peer": &f.Peer, "backend": &f.Backend,
 		"backend-local": &f.BackendLocal, "backend_local": &f.BackendLocal, "state": &f.State, "search": &f.Search,
+		"activity": &f.Activity,
 	}
 	var terms []string
 	for ; len(words) > 0; words = words[1:] {
@@ -41,6 +42,8 @@ func ParseQuery(query string) (Filter, error) {
 			*field = strings.Trim(value, `'"`)
 		case slices.Contains(states, strings.ToLower(word)):
 			f.State = strings.ToLower(word)
+		case slices.Contains(Activities, strings.ToLower(word)):
+			f.Activity = strings.ToLower(word)
 		default:
 			terms = append(terms, word)
 		}

@@ -7,14 +7,21 @@ import (
 	"slices"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/admin/advice"
+	"github.com/meshgate/meshgate/internal/admin/nodes"
 	"github.com/meshgate/meshgate/proxy"
 )
+
+// maxTroubledNodes bounds those in a status; `meshgate nodes` lists all.
+const maxTroubledNodes = 20
 
 // Source is the read-only side of a [proxy.Server], and of the program around it.
 type Source interface {
 	Stats() proxy.Stats
 	Connections() []proxy.ConnInfo
 	Process() Process
+	// Nodes is given what Connections has just returned.
+	Nodes(live []proxy.ConnInfo) nodes.List
 }
 
 // Status is a gateway's state at one moment. Its JSON form is what
@@ -34,6 +41,8 @@ type Status struct {
 	BufferMemory    int64 `json:"buffer_memory"`
 	MaxBufferMemory int64 `json:"max_buffer_memory"`
 
+	// Nodes lists only those in trouble, except on the status page.
+	Nodes       nodes.List   `json:"node_summary"`
 	Routes      []Route      `json:"routes"`
 	Connections []Connection `json:"connections"`
 	// Omitted counts the connections that matched the filter beyond its limit.
@@ -62,6 +71,8 @@ type Backend struct {
 	Up      bool   `json:"up"`
 	Active  int    `json:"active"`
 	Error   string `json:"error,omitempty"`
+	// LastAnswered is zero until it has sent this process a byte.
+	LastAnswered time.Time `json:"last_answered,omitzero"`
 }
 
 // Connection has the keys of the "connection closed" log line, less its reason.
@@ -84,6 +95,10 @@ type Connection struct {
 	Resumes *uint64 `json:"resumes,omitempty"`
 	// Waiting is how many seconds it has been without a carrier that answers.
 	Waiting float64 `json:"waiting,omitempty"`
+	// Activity is idle, job or transfer. The rates are in bytes a second.
+	Activity      string `json:"activity"`
+	RateToBackend uint64 `json:"rate_to_backend"`
+	RateToPeer    uint64 `json:"rate_to_peer"`
 }
 
 // RefusalGroup is the recent refusals that share a reason.
@@ -116,8 +131,9 @@ func Read(gateway Source, version string, filter Filter) (*Status, error) {
 		return nil, err
 	}
 	process, stats, connections := gateway.Process(), gateway.Stats(), gateway.Connections()
+	list := gateway.Nodes(connections)
 	status := &Status{
-		Problems: problems(process, stats), Process: process,
+		Problems: problems(process, stats, list), Process: process,
 		Version: version, PID: os.Getpid(), Time: time.Now(),
 		Admitted: stats.Admitted, MaxConnections: stats.MaxConnections, Opening: stats.Opening,
 		BufferMemory: stats.BufferMemory, MaxBufferMemory: stats.MaxBufferMemory,
@@ -131,6 +147,9 @@ func Read(gateway Source, version string, filter Filter) (*Status, error) {
 	}
 	if filter.troubleFirst {
 		connections = heldFirst(connections)
+		status.Nodes = list.Narrow(wanted.matchesNode, filter.Limit)
+	} else {
+		status.Nodes = list.Narrow(func(node *nodes.Node) bool { return node.Trouble && wanted.matchesNode(node) }, maxTroubledNodes)
 	}
 	for i := range connections {
 		switch conn := &connections[i]; {
@@ -165,7 +184,7 @@ func describeRoute(stats proxy.RouteStats) Route {
 		route.Mode = "relay"
 	}
 	for i, backend := range stats.Backends {
-		route.Backends[i] = Backend{Address: backend.Address, Up: backend.Up, Active: backend.Active, Error: backend.LastError}
+		route.Backends[i] = Backend{Address: backend.Address, Up: backend.Up, Active: backend.Active, Error: backend.LastError, LastAnswered: backend.LastAnswered}
 	}
 	return route
 }
@@ -178,6 +197,7 @@ func describeConnection(conn *proxy.ConnInfo, now time.Time) Connection {
 		Duration: float64(now.Sub(conn.Started).Milliseconds()) / 1000,
 		State:    conn.State, Transport: conn.Transport, Site: conn.Site,
 		Resumes: resumes(conn), Waiting: conn.Waiting.Round(time.Millisecond).Seconds(),
+		Activity: conn.Activity, RateToBackend: uint64(conn.RateToBackend), RateToPeer: uint64(conn.RateToPeer),
 	}
 }
 
@@ -201,7 +221,7 @@ func groupRefusals(stats proxy.Stats, wanted *matcher) []RefusalGroup {
 		i := slices.IndexFunc(groups, func(group RefusalGroup) bool { return group.Reason == reason })
 		if i < 0 {
 			i = len(groups)
-			groups = append(groups, RefusalGroup{Reason: reason, Total: totalClosed(stats, reason), Fix: fixes[reason]})
+			groups = append(groups, RefusalGroup{Reason: reason, Total: totalClosed(stats, reason), Fix: advice.ForRefusal(reason)})
 		}
 		groups[i].Recent = append(groups[i].Recent, Refusal{
 			Time: refusal.Time, Peer: addressText(refusal.Peer), SNI: refusal.SNI,

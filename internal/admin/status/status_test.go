@@ -26,6 +26,7 @@ func TestFilters(t *testing.T) {
 		{Peer: "203.0.113.7:9"}:             nil,
 		{Backend: "hop-b"}:                  {3},
 		{BackendLocal: "10.0.0.2:50003"}:    {3},
+		{Activity: "transfer"}:              {1},
 		{State: "held"}:                     {2},
 		{Search: "EXEC-"}:                   {3},
 		{State: "open", Search: "mesh.exa"}: {1},
@@ -51,6 +52,7 @@ func TestBadFiltersAreNamed(t *testing.T) {
 		{Peer: "site-7"}:                   "peer: ",
 		{BackendLocal: "1.2.3"}:            "backend-local: ",
 		{State: "up"}:                      "hello, dialing, held, open",
+		{Activity: "busy"}:                 "idle, job, transfer",
 		{Limit: -1}:                        "limit: ",
 		{Search: strings.Repeat("x", 513)}: "512 bytes",
 	} {
@@ -71,7 +73,7 @@ func TestQueries(t *testing.T) {
 	gateway.Conns[2].Peer = netip.MustParseAddrPort("203.0.113.77:40003")
 	for query, want := range map[string][]uint64{
 		"": {2, 1, 3}, "203.0.113.7": {1}, "203.0.113": {1, 3}, "203.0.113.64/26": {3}, "2001:db8::/32": {2},
-		"10.0.0.2:50003": {3}, "EXEC-*": {3}, "*.example.com open": {1, 3}, "Held": {2}, "hop-a": {1}, "[": {2},
+		"10.0.0.2:50003": {3}, "EXEC-*": {3}, "*.example.com open": {1, 3}, "Held": {2}, "transfer": {1}, "hop-a": {1}, "[": {2},
 		"route=mesh.example.com state=open": {1}, "--node 'exec-*'": {3}, "--backend=hop-b": {3}, "nothing": nil,
 	} {
 		var got []uint64
@@ -106,7 +108,7 @@ func TestProblemsComeGravestFirstWhateverTheFilter(t *testing.T) {
 	gateway.Totals.Routes = append(gateway.Totals.Routes, proxy.RouteStats{Host: "empty.example.com"})
 	want := []string{
 		"the gateway is draining, and will exit", "the last reload failed, so the old configuration still runs",
-		"1 of 2 backends is down (hop-a:27199)", "1 route has no backend (empty.example.com)", "1 peer is held",
+		"1 of 2 backends is down (hop-a:27199)", "1 route has no backend (empty.example.com)", "1 peer is held", "1 node is failing",
 		"401 of 500 connections are in use",
 	}
 	if got := must.Get(status.Read(gateway, "", status.Filter{Route: "relay.example.com"})).Problems; !slices.Equal(got, want) {

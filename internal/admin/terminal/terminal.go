@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/text/width"
 
+	"github.com/meshgate/meshgate/internal/admin/nodes"
 	"github.com/meshgate/meshgate/internal/admin/report"
 	"github.com/meshgate/meshgate/internal/admin/status"
 )
@@ -32,6 +33,13 @@ func WriteText(w io.Writer, s *status.Status) error {
 	writeTable(&out, r.Routes, "  ")
 	out.WriteString("\nBackends\n")
 	writeTable(&out, r.Backends, "  ")
+	if s.Nodes.Gateways > 0 { // An older gateway, or the site end of a tunnel, knows no nodes.
+		fmt.Fprintf(&out, "\nNodes: %s\n", r.Nodes.Summary)
+	}
+	if len(r.Nodes.Table.Rows) > 0 {
+		r.Nodes.Table.Omitted = 0 // The summary counts those.
+		writeNodes(&out, r.Nodes, "  ")
+	}
 	out.WriteString("\nConnections\n")
 	writeTable(&out, r.Connections, "  ")
 	out.WriteString("\nRecent refusals\n")
@@ -49,10 +57,29 @@ func WriteText(w io.Writer, s *status.Status) error {
 	return err
 }
 
-// WriteJSON writes the status as JSON. It escapes the characters that
+// WriteNodes writes a list of nodes as a table, and then the fixes.
+func WriteNodes(w io.Writer, list *nodes.List) error {
+	r := report.NewNodes(list)
+	out := bytes.NewBufferString("Nodes: " + r.Summary + "\n\n")
+	writeNodes(out, r, "")
+	_, err := out.WriteTo(w)
+	return err
+}
+
+func writeNodes(out *bytes.Buffer, r report.Nodes, indent string) {
+	writeTable(out, r.Table, indent)
+	if len(r.Fixes) > 0 {
+		out.WriteByte('\n')
+	}
+	for _, fix := range r.Fixes {
+		fmt.Fprintf(out, "%sFix for %s: %s\n", indent, fix.For, fix.Text)
+	}
+}
+
+// WriteJSON writes a status or a list of nodes as JSON. It escapes the characters that
 // encoding/json lets through but a terminal would act on, such as U+009B.
-func WriteJSON(w io.Writer, s *status.Status) error {
-	encoded, err := json.MarshalIndent(s, "", "  ")
+func WriteJSON[T status.Status | nodes.List](w io.Writer, value *T) error {
+	encoded, err := json.MarshalIndent(value, "", "  ")
 	if err != nil {
 		return err
 	}

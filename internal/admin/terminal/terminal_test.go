@@ -9,9 +9,11 @@ import (
 	"testing"
 	"unicode/utf8"
 
+	"github.com/meshgate/meshgate/internal/admin/advice"
 	"github.com/meshgate/meshgate/internal/admin/status"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/internal/testkit/statustest"
+	"github.com/meshgate/meshgate/proxy"
 )
 
 func rendered(t *testing.T, write func(io.Writer, *status.Status) error, s *status.Status) string {
@@ -27,7 +29,7 @@ func TestTextIsAligned(t *testing.T) {
 	gateway := statustest.Sample()
 	s := must.Get(status.Read(gateway, "1.2.3", status.Filter{}))
 	s.PID = 42
-	want := `Trouble: 1 of 2 backends is down (hop-a:27199); 1 peer is held.
+	want := `Trouble: 1 of 2 backends is down (hop-a:27199); 1 peer is held; 1 node is failing.
 
 meshgate version 1.2.3, pid 42, 3 of 500 connections in use, 0 opening
 
@@ -41,11 +43,17 @@ Backends
   hop-a:27199  mesh.example.com   down         1  connection refused
   hop-b:27199  relay.example.com  up           1  -
 
+Nodes: 1 connected, 1 failing, 0 absent
+  NODE         STATE      FOR  ADDRESS      LINKS  RECONNECTS  ACTIVITY  RTT  LOSS  LAST CAUSE  NOTE
+  2001:db8::7  failing  1h00m  2001:db8::7      0           0  -           -     -  no_backend  held until a backend is up
+
+  Fix for 2001:db8::7: ` + advice.ForRefusal(proxy.ReasonNoBackend) + `
+
 Connections
-  ID  PEER                 SNI                NODE       STATE    AGE  TO BACKEND  TO PEER  BACKEND      HOP SEES
-  1   203.0.113.7:40001    Mesh.Example.com.  -          open   1d02h     3.0 MiB    900 B  hop-a:27199  10.0.0.2:50001
-  2   [2001:db8::7]:40002  mesh.example.com   -          held   1h00m         0 B      0 B  -            -
-  3   203.0.113.8:40003    relay.example.com  exec-東京  open   1h00m         0 B      0 B  hop-b:27199  10.0.0.2:50003
+  ID  PEER                 SNI                NODE       STATE  ACTIVITY    AGE           TO BACKEND  TO PEER  BACKEND      HOP SEES
+  1   203.0.113.7:40001    Mesh.Example.com.  -          open   transfer  1d02h  3.0 MiB (2.0 KiB/s)    900 B  hop-a:27199  10.0.0.2:50001
+  2   [2001:db8::7]:40002  mesh.example.com   -          held   -         1h00m                  0 B      0 B  -            -
+  3   203.0.113.8:40003    relay.example.com  exec-東京  open   -         1h00m                  0 B      0 B  hop-b:27199  10.0.0.2:50003
 
 Recent refusals
   no_route, 17 in all
@@ -103,6 +111,11 @@ func FuzzPeersTextStaysText(f *testing.F) {
 		if strings.Count(table, "\n") != strings.Count(plain, "\n") {
 			t.Errorf("the text made lines of its own:\n%s", table)
 		}
+		var rows bytes.Buffer
+		list := statustest.WithText(text).Nodes(statustest.WithText(text).Conns)
+		list.Nodes[0].Note, list.Nodes[0].Fix, list.Nodes[0].Name = text, text, text
+		must.Succeed(t, WriteNodes(&rows, &list))
+		wantOnlyText(t, rows.String())
 		encoded := rendered(t, WriteJSON, s)
 		wantOnlyText(t, encoded)
 		var decoded status.Status

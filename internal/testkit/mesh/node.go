@@ -151,3 +151,6 @@ func (n *Node) waitLog(text string, times int) error {
 func (n *Node) Links() int {
 	return strings.Count(n.Log(), "Connection established with")
 }
+
+// Signal sends a signal to the running node, such as one that freezes it.
+func (n *Node) Signal(signal os.Signal) error { return n.process.Signal(signal) }

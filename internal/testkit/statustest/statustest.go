@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/admin/nodes"
 	"github.com/meshgate/meshgate/internal/admin/status"
 	"github.com/meshgate/meshgate/proxy"
 )
@@ -31,6 +32,9 @@ func (g *Gateway) Stats() proxy.Stats { return g.Totals }
 
 // Process implements [status.Source].
 func (g *Gateway) Process() status.Process { return g.Self }
+
+// Nodes implements [status.Source].
+func (g *Gateway) Nodes(live []proxy.ConnInfo) nodes.List { return nodes.NewRegistry().List(live) }
 
 // Change edits the live connections.
 func (g *Gateway) Change(edit func([]proxy.ConnInfo) []proxy.ConnInfo) {
@@ -87,7 +91,7 @@ func Sample() *Gateway {
 		Conns: []proxy.ConnInfo{{
 			ID: 1, Peer: at("203.0.113.7:40001"), SNI: "Mesh.Example.com.", Route: "mesh.example.com", State: "open",
 			Backend: "hop-a:27199", BackendLocal: at("10.0.0.2:50001"), BytesToBackend: 3 << 20, BytesToPeer: 900,
-			Started: now.Add(-26 * time.Hour),
+			Started: now.Add(-26 * time.Hour), Activity: "transfer", RateToBackend: 2048,
 		}, {
 			ID: 2, Peer: at("[2001:db8::7]:40002"), SNI: "mesh.example.com", Route: "mesh.example.com", State: "held",
 			Started: now.Add(-time.Hour),

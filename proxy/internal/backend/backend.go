@@ -28,6 +28,9 @@ type Backend struct {
 	named  bool
 	active atomic.Int64
 	down   atomic.Bool
+	// unfit says how it last failed a peer that it had accepted, until it next answers.
+	unfit      atomic.Pointer[error]
+	answeredAt atomic.Int64
 
 	mu           sync.Mutex
 	addrs        []netip.AddrPort // never changed in place
@@ -103,10 +106,13 @@ func (b *Backend) Failed(began time.Time, err error) {
 
 // Demote puts a backend behind the others for a while. A probe cannot tell
 // when one that accepts and then stays silent has recovered.
-func (b *Backend) Demote() {
+func (b *Backend) Demote(why error) {
 	b.mu.Lock()
-	defer b.mu.Unlock()
 	b.demotedUntil = time.Now().Add(demotion)
+	b.mu.Unlock()
+	if b.unfit.Swap(&why) == nil && b.Up() {
+		b.pool.Changed(b, why)
+	}
 }
 
 func (b *Backend) demoted() bool {

@@ -9,6 +9,7 @@ blocks:
     tunnel: block
     timeouts: block
     limits: block
+    nodes: blocks
   listeners[]:
     address: address required
     protocol: listener_protocol
@@ -54,6 +55,9 @@ blocks:
     max_connections_per_source: count
     new_connections_per_source: count
     max_buffer_memory: size
+  nodes[]:
+    name: text required
+    from: network list
 
 # A value must match `pattern` whole, in any letter case, and must not match `except`. No pattern may refuse what
 # meshgate takes. PORT, OCTET, IPV4, IPV6 and NAME stand for the parts at the end.

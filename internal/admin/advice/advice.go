@@ -1,6 +1,10 @@
-package status
+// Package advice says what an operator should do about each kind of trouble.
+package advice
 
-import "github.com/meshgate/meshgate/proxy"
+import (
+	"github.com/meshgate/meshgate/internal/record"
+	"github.com/meshgate/meshgate/proxy"
+)
 
 // fixes says what to do about each reason that is a refusal.
 var fixes = map[proxy.Reason]string{
@@ -19,3 +23,26 @@ var fixes = map[proxy.Reason]string{
 	proxy.ReasonDuplicateNode:  "Two machines have this node ID, as after cloning one. Give the newer one an ID and a certificate of its own.",
 	proxy.ReasonProtocolError:  "Use a Receptor ws-peer, and make backend_protocol match the hop's listener.",
 }
+
+// causes lists what is likely, since a cause is only what the gateway saw.
+var causes = map[record.Cause]string{
+	record.PeerSilent:         "The node stopped sending: it may be frozen or powered off, or a firewall or NAT dropped the flow. Look at the node, not the hop.",
+	record.BackendSilent:      "The hop stopped sending: it may be frozen or starved of CPU, or the path to it dropped the flow.",
+	record.PeerHungUpEarly:    "The node hangs up at once. Likely it refuses the hop's certificate (another CA, a wrong name or date), or one of them refuses the other's ID. Run meshgate doctor on the node.",
+	record.BackendHungUpEarly: "The hop hangs up at once. Likely the node's certificate has expired or is from another CA, or its ID is a duplicate or not in allowedpeers. The hop's log says which.",
+	record.CertificateExpired: "Renew the node's certificate, and restart the Receptor that uses it.",
+}
+
+// The advice for trouble that has no reason or cause of its own.
+const (
+	Absent        = "The node is not dialling, or cannot reach the gateway. Check that Receptor runs there, then run meshgate doctor on it."
+	Flapping      = "The node keeps losing its link. Look for a Receptor that restarts, a lossy path, or a NAT or firewall that drops flows."
+	Expiring      = "Renew the node's certificate before it expires."
+	SharedAddress = "Check each node at this address; receptorctl status on the hop lists those that are here."
+)
+
+// ForRefusal is empty for a reason that is no refusal.
+func ForRefusal(reason proxy.Reason) string { return fixes[reason] }
+
+// ForCause is empty if there is no cause.
+func ForCause(cause record.Cause) string { return causes[cause] }

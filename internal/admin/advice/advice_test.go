@@ -1,4 +1,4 @@
-package status
+package advice
 
 import (
 	"strconv"

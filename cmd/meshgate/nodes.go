@@ -1,0 +1,115 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/spf13/pflag"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/meshgate/meshgate/internal/admin/nodes"
+	"github.com/meshgate/meshgate/internal/admin/status"
+	"github.com/meshgate/meshgate/internal/admin/terminal"
+)
+
+// maxMergeBytes leaves room for a hundred replicas of 10,000 nodes.
+const maxMergeBytes = 1 << 30
+
+func init() {
+	register(command{
+		name:     "nodes",
+		operands: "[FILE...]",
+		summary:  "Show each node that is expected or has been seen, trouble first",
+		about: `Show each node that is expected or has been seen, trouble first: its state and since
+when, and why it was last lost. Passthrough cannot see a node's ID, so it goes by the
+source address, or by the name that "nodes" in the config file gives to that address.
+With --merge, read what 'meshgate nodes --json' printed on several gateways, from the
+files or from standard input, and show them as one.`,
+		examples: `
+meshgate nodes --trouble
+meshgate nodes --node 'exec-*' --state absent
+for host in gw1 gw2; do ssh $host sudo meshgate nodes --json; done | meshgate nodes --merge`,
+		bind: bindNodes,
+	})
+}
+
+func bindNodes(flags *pflag.FlagSet) action {
+	var filter status.Filter
+	flags.StringVar(&filter.Node, "node", "", "only this name, or a `PATTERN` such as 'exec-*'")
+	flags.StringVar(&filter.Peer, "peer", "", "only nodes at this `ADDR`: an IP or a CIDR range")
+	flags.StringVar(&filter.Route, "route", "", "only nodes of the route with this `HOST`")
+	flags.StringVar(&filter.State, "state", "", "only this `STATE`: connected, absent, failing or flapping")
+	flags.StringVar(&filter.Activity, "activity", "", "only this `ACTIVITY`: idle, job or transfer")
+	flags.StringVar(&filter.Search, "search", "", "only those with this `TEXT` in a name, an address or a cause")
+	flags.IntVar(&filter.Limit, "limit", 0, "list at most `N` nodes (default all)")
+	trouble := flags.Bool("trouble", false, "only nodes that need attention")
+	merge := flags.Bool("merge", false, "show several gateways' JSON as one view")
+	asJSON := flags.Bool("json", false, "print JSON")
+	client := bindControlClient(flags)
+
+	return func(ctx context.Context, files []string) error {
+		if err := checkFilter(&filter); err != nil {
+			return err
+		}
+		if len(files) > 0 && !*merge {
+			return badUsage(fmt.Errorf("nodes reads files only with --merge; to find %.100q, use --node or --search", files[0]))
+		}
+		var list nodes.List
+		var err error
+		if *merge {
+			list, err = mergeLists(files)
+		} else {
+			ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+			defer cancel()
+			list, err = client.Nodes(ctx)
+		}
+		if err != nil {
+			return err
+		}
+		if *trouble {
+			list = list.Narrow(func(node *nodes.Node) bool { return node.Trouble }, 0)
+		}
+		if list, err = filter.Nodes(list); err != nil {
+			return err
+		}
+		if *asJSON {
+			return terminal.WriteJSON(os.Stdout, &list)
+		}
+		return terminal.WriteNodes(os.Stdout, &list)
+	}
+}
+
+func mergeLists(files []string) (nodes.List, error) {
+	if len(files) == 0 {
+		files = []string{"-"}
+	}
+	var lists []nodes.List
+	for _, name := range files {
+		read, err := readLists(name)
+		if err != nil {
+			return nodes.List{}, badUsage(fmt.Errorf("--merge: %w", err))
+		}
+		lists = append(lists, read...)
+	}
+	return nodes.Merge(lists), nil
+}
+
+func readLists(name string) ([]nodes.List, error) {
+	file := os.Stdin
+	if name != "-" {
+		var err error
+		if file, err = os.Open(name); err != nil {
+			return nil, err
+		}
+		defer file.Close()
+	}
+	// PowerShell saves a command's output as UTF-16.
+	lists, err := nodes.ReadLists(transform.NewReader(io.LimitReader(file, maxMergeBytes), unicode.BOMOverride(transform.Nop)))
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", file.Name(), err)
+	}
+	return lists, nil
+}

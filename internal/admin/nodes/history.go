@@ -1,0 +1,128 @@
+package nodes
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/meshgate/meshgate/internal/record"
+	"github.com/meshgate/meshgate/proxy"
+)
+
+const (
+	// retryWindow outlasts Receptor's longest wait between dials, of 20 s, and a
+	// hold before it. A node that has been quiet for longer is no longer failing.
+	retryWindow = 90 * time.Second
+	// keptDrops is enough to tell flapping at an address that five nodes share.
+	keptDrops = 16
+	// maxText bounds each piece of a peer's text that is kept.
+	maxText = 255
+	// replacedWithin is how long before a link is replaced its successor may have begun.
+	replacedWithin = 15 * time.Second
+)
+
+// history is what is remembered of one node. Its JSON form crosses upgrades, so
+// fields can be added but never changed. Once in a [Registry] it is not written to.
+type history struct {
+	// ID is empty for a node that is known only by its address.
+	ID      string     `json:"id,omitempty"`
+	Address netip.Addr `json:"address"`
+	Route   string     `json:"route,omitempty"`
+	Claims  string     `json:"claims,omitempty"`
+	Joined  bool       `json:"joined,omitempty"`
+	// Seen is when it last had a connection, and Heard when it last had a working link.
+	Seen  time.Time `json:"seen"`
+	Heard time.Time `json:"heard,omitzero"`
+	// Lost counts the links that ended and have yet to be replaced, the first at LostSince.
+	Lost       uint64    `json:"lost,omitempty"`
+	LostSince  time.Time `json:"lost_since,omitzero"`
+	Reconnects uint64    `json:"reconnects,omitempty"`
+	// Drops holds when working links ended, oldest first.
+	Drops []time.Time `json:"drops,omitempty"`
+
+	Closed time.Time    `json:"closed,omitzero"`
+	Reason string       `json:"reason,omitempty"`
+	Cause  record.Cause `json:"cause,omitempty"`
+	Detail string       `json:"detail,omitempty"`
+	// Failures counts the failed dials in a row since FailingSince. The last
+	// took FailedAfter, if it got as far as a backend.
+	Failures     int           `json:"failures,omitempty"`
+	FailingSince time.Time     `json:"failing_since,omitzero"`
+	FailedAfter  time.Duration `json:"failed_after,omitempty"`
+
+	CertificateExpires time.Time `json:"certificate_expires,omitzero"`
+}
+
+// with returns the history as it is after the end of one more connection.
+func (h history) with(event *record.Event) *history {
+	conn := &event.Conn
+	opened := event.Kind == record.Closed && conn.State == stateOpen
+	if opened {
+		h.countLoss(event)
+	}
+	switch {
+	case opened && conn.BytesToPeer > 0 && !event.Cause.HungUpEarly():
+		h.Joined, h.Heard, h.Failures = true, event.Time.Add(-event.Silence), 0
+		if !byOperator(event.Reason) {
+			h.Drops = append(slices.Clone(h.Drops[max(len(h.Drops)-keptDrops+1, 0):]), event.Time)
+		}
+	case byOperator(event.Reason):
+	default:
+		if h.Failures == 0 || event.Time.Sub(h.Closed) > retryWindow {
+			h.Failures, h.FailingSince = 0, event.Time
+		}
+		if h.Failures, h.FailedAfter = h.Failures+1, 0; opened {
+			h.FailedAfter = event.Time.Sub(conn.Started)
+		}
+	}
+	h.Address, h.Route, h.Seen, h.Closed = conn.Peer.Addr(), cmp.Or(conn.Route, h.Route), event.Time, event.Time
+	h.Reason, h.Cause, h.Detail = event.Reason, event.Cause, clip(event.Explain())
+	if !conn.CertificateExpires.IsZero() {
+		h.CertificateExpires = conn.CertificateExpires
+	}
+	return &h
+}
+
+// countLoss counts a link as a reconnect if it took the place of a lost one. That
+// is settled only now so that opening a link costs nothing.
+func (h *history) countLoss(event *record.Event) {
+	if h.Lost > 0 && event.Conn.Started.After(h.LostSince) {
+		h.Lost, h.Reconnects = h.Lost-1, h.Reconnects+1
+	}
+	if h.Lost++; h.Lost > 1 {
+		return
+	}
+	if h.LostSince = event.Time; event.Reason == string(proxy.ReasonReplaced) {
+		h.LostSince = event.Time.Add(-replacedWithin)
+	}
+}
+
+// failing needs more proof where a run of the doctor would look the same, and
+// more again where a link works.
+func (h *history) failing(hasLink bool, now time.Time) bool {
+	needed := 1
+	if h.Cause == record.PeerHungUpEarly {
+		needed++
+	}
+	if hasLink {
+		needed++
+	}
+	return h.Failures >= needed && now.Sub(h.Closed) <= retryWindow
+}
+
+// proves reports whether a link has outlived those that failed before it.
+func (h *history) proves(started, now time.Time) bool {
+	return h.FailedAfter == 0 || !h.failing(false, now) || now.Sub(started) > time.Second+2*h.FailedAfter ||
+		started.Before(h.FailingSince.Add(-h.FailedAfter))
+}
+
+// byOperator reports whether a link ended for a reason that says nothing of its node.
+func byOperator(reason string) bool {
+	r := proxy.Reason(reason)
+	return r == proxy.ReasonShutdown || r == proxy.ReasonDisconnected || r == proxy.ReasonRouteRemoved
+}
+
+// clip copies, so that a short piece does not keep a long text alive.
+func clip(text string) string { return strings.Clone(text[:min(len(text), maxText)]) }

@@ -1,0 +1,99 @@
+package nodes
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+)
+
+// Merge makes one view of several gateways, such as the replicas of a release. A
+// node is absent only if none of them has it.
+func Merge(lists []List) List {
+	var now time.Time
+	gateways, views := 0, map[string][]Node{}
+	for _, list := range lists {
+		if gateways += list.Gateways; list.Time.After(now) {
+			now = list.Time
+		}
+		for _, node := range list.Nodes {
+			views[node.Name] = append(views[node.Name], node)
+		}
+	}
+	nodes := make([]Node, 0, len(views))
+	for _, view := range views {
+		nodes = append(nodes, mergeViews(view))
+	}
+	return newList(nodes, gateways, now)
+}
+
+func mergeViews(views []Node) Node {
+	// The last close comes last, and gateways that have seen none come first.
+	slices.SortStableFunc(views, func(a, b Node) int { return a.LastClosed.Compare(b.LastClosed) })
+	n := views[0]
+	var working, failing *Node
+	left := 0 // the gateways that it has left
+	for i := range views {
+		view := &views[i]
+		switch {
+		case view.Links > 0 && (working == nil || view.Since.After(working.Since)):
+			working = view
+		case view.Links == 0 && view.Joined:
+			left++
+		}
+		if view.State == Failing && (view.Failures > 0 || view.Links == 0) {
+			failing = view
+		}
+		if i > 0 {
+			n.absorb(view)
+		}
+	}
+	switch {
+	case failing != nil && (working == nil || working == failing || failing.LastClosed.After(working.Since) && failing.Failures > 1):
+		n.State, n.Since, n.Failures, n.Claims = Failing, failing.Since, failing.Failures, failing.Claims
+		n.LastReason, n.LastCause, n.LastDetail = failing.LastReason, failing.LastCause, failing.LastDetail
+	case working != nil:
+		n.State, n.Since, n.Failures, n.Claims, n.Address = Connected, working.Since, 0, "", working.Address
+		n.CertificateExpires = working.CertificateExpires
+	}
+	// A move from one gateway to another is a reconnect that neither has counted.
+	if working == nil {
+		left--
+	}
+	n.Reconnects += uint64(max(left, 0))
+	return n
+}
+
+// absorb adds another gateway's view, which has the later close, if any.
+func (n *Node) absorb(other *Node) {
+	sum := *other
+	if seen := other.Joined || !other.LastClosed.IsZero(); !seen && other.State == Absent || n.State == Absent && n.Joined && n.Since.After(other.Since) {
+		sum = *n
+	}
+	sum.Links, sum.Reconnects, sum.RecentDrops = n.Links+other.Links, n.Reconnects+other.Reconnects, n.RecentDrops+other.RecentDrops
+	sum.Activity, sum.RTT, sum.Loss = busier(n.Activity, other.Activity), higher(n.RTT, other.RTT), higher(n.Loss, other.Loss)
+	sum.Expected, sum.Joined, sum.NodesAtAddress = n.Expected || other.Expected, n.Joined || other.Joined, max(n.NodesAtAddress, other.NodesAtAddress)
+	*n = sum
+}
+
+// ReadLists reads the JSON of one or more whole lists, one after another.
+func ReadLists(input io.Reader) (lists []List, err error) {
+	for decoder := json.NewDecoder(input); ; {
+		var list List
+		switch err := decoder.Decode(&list); {
+		case errors.Is(err, io.EOF) && len(lists) > 0:
+			return lists, nil
+		case errors.Is(err, io.EOF):
+			return nil, errors.New("it is empty, so no gateway has answered")
+		case err != nil:
+			return nil, fmt.Errorf("list %d is not what `meshgate nodes --json` prints: %w", len(lists)+1, err)
+		case list.Gateways < 1 || list.Nodes == nil:
+			return nil, fmt.Errorf("list %d is not what `meshgate nodes --json` prints", len(lists)+1)
+		case len(list.Nodes) < list.Counts.Connected+list.Counts.Absent+list.Counts.Failing:
+			return nil, fmt.Errorf("list %d was filtered, which could hide that a node is connected; filter after merging", len(lists)+1)
+		}
+		lists = append(lists, list)
+	}
+}

@@ -1,0 +1,223 @@
+package nodes
+
+import (
+	"cmp"
+	"container/list"
+	"encoding/json"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/meshgate/meshgate/internal/config"
+	"github.com/meshgate/meshgate/internal/record"
+	"github.com/meshgate/meshgate/proxy"
+)
+
+// A tier has its own room, so that entries only push out others of their kind:
+// scanners never displace a node that has had a working link.
+type tier uint8
+
+const (
+	seenOnce tier = iota
+	seenAgain
+	joined
+	configured // never dropped
+)
+
+var tiers = [configured]struct {
+	size int
+	// lifetime runs from when an entry was last seen.
+	lifetime time.Duration
+}{seenOnce: {10_000, time.Hour}, seenAgain: {10_000, time.Hour}, joined: {50_000, 7 * 24 * time.Hour}}
+
+type entry struct {
+	history *history
+	key     key
+	tier    tier
+	place   *list.Element // nil while it is configured
+}
+
+// Registry remembers nodes. It is safe for concurrent use.
+type Registry struct {
+	// mu is taken on the data path, and nothing is called under it.
+	mu       sync.Mutex
+	expected *expected
+	entries  map[key]*entry
+	// queues holds each tier's entries, the least recently seen first.
+	queues [configured]list.List
+}
+
+// NewRegistry returns a registry that expects no one.
+func NewRegistry() *Registry {
+	return &Registry{expected: &expected{}, entries: map[key]*entry{}}
+}
+
+// Observe takes note of an event; see [record.Record.Observe].
+func (r *Registry) Observe(event record.Event) {
+	conn := &event.Conn
+	if event.Reason == string(proxy.ReasonProbe) {
+		return
+	}
+	id, claims := identity(conn.Node, conn.Site), ""
+	if !ownsID(&event) {
+		id, claims = "", id
+	}
+	// Scanners fail before they name a host, so that alone makes no entry.
+	anonymous := conn.SNI == "" && conn.Route == "" && id == "" && claims == ""
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, k := range r.expected.owners(id, conn.Peer.Addr()) {
+		var before history
+		if known := r.entries[k]; known != nil {
+			before = *known.history
+		} else if anonymous && !r.expected.has(k) {
+			continue
+		}
+		before.ID, before.Claims = id, claims
+		r.put(k, before.with(&event))
+	}
+}
+
+func identity(node, site string) string { return clip(cmp.Or(node, site)) }
+
+// ownsID is false for a peer that must not spoil the row of the node that it
+// names: one that has not proved the ID, or a second machine with it.
+func ownsID(event *record.Event) bool {
+	switch proxy.Reason(event.Reason) {
+	case proxy.ReasonBadCertificate:
+		return event.Cause == record.CertificateExpired
+	case proxy.ReasonNodeMismatch, proxy.ReasonDuplicateNode:
+		return false
+	default:
+		return true
+	}
+}
+
+// put needs mu.
+func (r *Registry) put(k key, h *history) {
+	e := r.entries[k]
+	if e == nil {
+		e = &entry{key: k}
+		r.entries[k] = e
+	}
+	before := e.tier
+	switch e.history = h; {
+	case r.expected.has(k):
+		e.tier = configured
+		return
+	case h.Joined:
+		e.tier = joined
+	case h.Failures > 1:
+		e.tier = seenAgain
+	}
+	queue := &r.queues[e.tier]
+	if e.place != nil && e.tier == before {
+		queue.MoveToBack(e.place)
+		return
+	}
+	if e.place != nil {
+		r.queues[before].Remove(e.place)
+	}
+	if e.place = queue.PushBack(e); queue.Len() > tiers[e.tier].size {
+		delete(r.entries, queue.Remove(queue.Front()).(*entry).key)
+	}
+}
+
+// Expect replaces the nodes that should be here. What is known of an address goes
+// to the node that now has it.
+func (r *Registry) Expect(nodes []config.Node) {
+	r.mu.Lock()
+	before := r.expected
+	r.mu.Unlock()
+	if slices.EqualFunc(nodes, before.nodes, func(a, b config.Node) bool { return a.Name == b.Name && slices.Equal(a.From, b.From) }) {
+		return
+	}
+	expected := newExpected(nodes, before.since, time.Now())
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.expected = expected
+	r.refile(slices.Collect(maps.Values(r.histories(time.Now()))))
+}
+
+// histories drops those that are too old, and returns the rest. It needs mu.
+func (r *Registry) histories(now time.Time) map[key]*history {
+	for t := range r.queues {
+		for queue := &r.queues[t]; queue.Len() > 0 && now.Sub(queue.Front().Value.(*entry).history.Seen) > tiers[t].lifetime; {
+			delete(r.entries, queue.Remove(queue.Front()).(*entry).key)
+		}
+	}
+	all := make(map[key]*history, len(r.entries))
+	for k, e := range r.entries {
+		all[k] = e.history
+	}
+	return all
+}
+
+// refile replaces the entries, by the present configuration. Where two histories
+// now belong to one node, the later wins. It needs mu.
+func (r *Registry) refile(histories []*history) {
+	r.entries, r.queues = make(map[key]*entry, len(histories)), [configured]list.List{}
+	slices.SortFunc(histories, func(a, b *history) int { return a.Seen.Compare(b.Seen) })
+	for _, h := range histories {
+		for _, k := range r.expected.owners(h.ID, h.Address) {
+			r.put(k, h)
+		}
+	}
+}
+
+// saved is the registry as it crosses an upgrade. Fields can be added but never changed.
+type saved struct {
+	ExpectedSince map[string]time.Time `json:"expected_since"`
+	Histories     []history            `json:"histories"`
+}
+
+// Save returns the registry's state for [Registry.Load]. It takes note of the live
+// links, since those that cannot move end without the next process seeing them.
+func (r *Registry) Save(links []proxy.ConnInfo) ([]byte, error) {
+	now := time.Now()
+	expected, histories := r.snapshot(now)
+	for i := range links {
+		link := &links[i]
+		if link.State != stateOpen || link.BytesToPeer == 0 {
+			continue
+		}
+		id := identity(link.Node, link.Site)
+		for _, k := range expected.owners(id, link.Peer.Addr()) {
+			if h := *cmp.Or(histories[k], &history{}); h.proves(link.Started, now) {
+				h.ID, h.Address, h.Route, h.Joined, h.Seen, h.Heard = id, link.Peer.Addr(), link.Route, true, now, now
+				histories[k] = &h
+			}
+		}
+	}
+	state := saved{ExpectedSince: expected.since}
+	for _, h := range histories {
+		state.Histories = append(state.Histories, *h)
+	}
+	return json.Marshal(state)
+}
+
+// Load replaces the registry's state with a saved one. It comes after [Registry.Expect].
+func (r *Registry) Load(data []byte) error {
+	var state saved
+	if err := json.Unmarshal(data, &state); err != nil {
+		return err
+	}
+	histories := make([]*history, len(state.Histories))
+	for i := range histories {
+		histories[i] = &state.Histories[i]
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.expected = newExpected(r.expected.nodes, state.ExpectedSince, time.Now())
+	r.refile(histories)
+	return nil
+}
+
+func (r *Registry) snapshot(now time.Time) (*expected, map[key]*history) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.expected, r.histories(now)
+}
