@@ -1,8 +1,8 @@
 package proxy
 
 import (
+	"github.com/meshgate/meshgate/internal/activity"
 	"github.com/meshgate/meshgate/internal/pump"
-	"github.com/meshgate/meshgate/proxy/internal/activity"
 )
 
 // moved returns the bytes that have been delivered. The data path counts them

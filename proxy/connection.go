@@ -12,9 +12,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/activity"
 	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/internal/record"
-	"github.com/meshgate/meshgate/proxy/internal/activity"
 	"github.com/meshgate/meshgate/proxy/internal/backend"
 	"github.com/meshgate/meshgate/proxy/internal/limit"
 	"github.com/meshgate/meshgate/tlsutil"

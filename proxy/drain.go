@@ -4,7 +4,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/meshgate/meshgate/proxy/internal/activity"
+	"github.com/meshgate/meshgate/internal/activity"
 )
 
 // This file has the one way in which the server ends a connection with notice.

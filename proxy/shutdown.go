@@ -5,8 +5,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/activity"
 	"github.com/meshgate/meshgate/internal/pump"
-	"github.com/meshgate/meshgate/proxy/internal/activity"
 )
 
 // closePoll is how often Close looks whether the last connection has gone.

@@ -51,29 +51,29 @@ func (g *gateway) exportMetrics() error {
 	return errors.Join(g.admin.exporter.Register(collector.New(record.Of(g.proxy), g.admin.observed, hasTunnel, g.options.Log.Dropped)), g.admin.exporter.Register(&g.tunnels))
 }
 
-func (g *gateway) bindAdmin() error {
-	if address := g.flags.MetricsListen; address != "" {
-		listener, err := g.sockets.Listener(sockets.Metrics, address)
+func (p *process) bindAdmin() error {
+	if address := p.flags.MetricsListen; address != "" {
+		listener, err := p.sockets.Listener(sockets.Metrics, address)
 		if listener == nil && err == nil {
 			listener, err = net.Listen("tcp", address)
 		}
 		if err != nil {
-			return withBindAdvice(fmt.Errorf("--metrics-listen: %w", err), "--metrics-listen :9090", g.executable)
+			return withBindAdvice(fmt.Errorf("--metrics-listen: %w", err), "--metrics-listen :9090", p.executable)
 		}
-		g.admin.webListener = listener
-		g.sockets.Add(sockets.Metrics, address, listener.(syscall.Conn))
+		p.admin.webListener = listener
+		p.sockets.Add(sockets.Metrics, address, listener.(syscall.Conn))
 	}
 
-	listener, err := g.inheritedControl()
+	listener, err := p.inheritedControl()
 	if listener == nil && err == nil {
-		listener, err = control.Listen(g.flags.ControlSocket)
+		listener, err = control.Listen(p.flags.ControlSocket)
 	}
 	switch {
 	case err == nil:
-		g.admin.controlListener = listener
-		g.sockets.Add(sockets.Control, g.flags.ControlSocket, listener.(syscall.Conn))
-	case g.flags.ControlSocket == "":
-		g.log.Warn("there is no control socket, so status, disconnect, reload and upgrade cannot reach this process; signals still work", "error", err)
+		p.admin.controlListener = listener
+		p.sockets.Add(sockets.Control, p.flags.ControlSocket, listener.(syscall.Conn))
+	case p.flags.ControlSocket == "":
+		p.log.Warn("there is no control socket, so status, disconnect, reload and upgrade cannot reach this process; signals still work", "error", err)
 	default:
 		return err
 	}
@@ -82,8 +82,8 @@ func (g *gateway) bindAdmin() error {
 
 // inheritedControl passes over a socket whose file is gone, as when /tmp has
 // been cleaned, so that mending it takes an upgrade and not a restart.
-func (g *gateway) inheritedControl() (net.Listener, error) {
-	listener, err := g.sockets.Listener(sockets.Control, g.flags.ControlSocket)
+func (p *process) inheritedControl() (net.Listener, error) {
+	listener, err := p.sockets.Listener(sockets.Control, p.flags.ControlSocket)
 	if listener == nil {
 		return nil, err
 	}
@@ -116,20 +116,20 @@ func (g *gateway) serveAdmin() {
 
 // submit runs a client's request in its turn. One that was waiting behind an
 // upgrade is forwarded to the new process.
-func (g *gateway) submit(do func() (string, error), forward func(context.Context) (string, error)) (message string, err error) {
+func (p *process) submit(do func() (string, error), forward func(context.Context) (string, error)) (message string, err error) {
 	done := make(chan struct{})
 	request := func() {
 		defer close(done)
 		message, err = do()
 	}
 	select {
-	case g.requests <- request:
+	case p.requests <- request:
 		<-done
 		return message, err
-	case <-g.serving.Done():
+	case <-p.serving.Done():
 	}
-	if g.replaced.Load() {
-		return forward(g.signals.abort)
+	if p.replaced.Load() {
+		return forward(p.signals.abort)
 	}
 	return "", errStopping
 }

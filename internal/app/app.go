@@ -6,9 +6,7 @@
 package app
 
 import (
-	"context"
 	"errors"
-	"log/slog"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -17,8 +15,6 @@ import (
 	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/logging"
-	"github.com/meshgate/meshgate/internal/sockets"
-	"github.com/meshgate/meshgate/internal/upgrade"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -48,26 +44,16 @@ var ErrLogged = errors.New("the cause is in the log")
 var ErrRestart = errors.New("the gateway is restarting")
 
 type gateway struct {
+	*process
 	options Options
-	flags   *config.Flags
-	log     *slog.Logger
-	signals *signals
 
 	// These are set at start and safe for every goroutine.
-	proxy    *proxy.Server
-	certs    *certs.Store
-	ready    atomic.Bool
-	requests chan func()
-	// running ends as the process exits, and serving then or once it has been replaced.
-	running, serving         context.Context
-	stopRunning, stopServing context.CancelFunc
-	replaced                 atomic.Bool
-	background               sync.WaitGroup
+	proxy      *proxy.Server
+	certs      *certs.Store
+	ready      atomic.Bool
+	background sync.WaitGroup
 
 	// The rest belongs to the goroutine of run.
-	executable  string
-	inherited   *upgrade.Inheritance
-	sockets     *sockets.Set
 	settings    *config.Settings // without the cluster's routes
 	routeCount  int
 	warnings    []string
@@ -76,23 +62,12 @@ type gateway struct {
 	relays      relays
 	tunnels     tunnels
 	cluster     cluster
-	admin       adminServers
-	successor   *upgrade.Successor
 }
 
 // Run serves until a signal ends the process, or an upgrade has replaced it.
 func Run(options Options) error {
-	g := &gateway{
-		options:     options,
-		flags:       options.Flags,
-		log:         options.Log.Logger,
-		requests:    make(chan func()),
-		fileChanged: make(chan struct{}, 1),
-	}
-	g.signals = watchSignals()
+	g := &gateway{process: newProcess(options.Flags, options.Log.Logger), options: options, fileChanged: make(chan struct{}, 1)}
 	defer g.signals.close()
-	g.running, g.stopRunning = context.WithCancel(context.Background())
-	g.serving, g.stopServing = context.WithCancel(g.running)
 
 	result := make(chan error, 1)
 	go func() { result <- g.run() }()
@@ -114,14 +89,8 @@ func (g *gateway) run() error {
 	switch err := g.start(); {
 	case errors.Is(err, errStopping):
 		return g.signals.outcome()
-	case err != nil && g.inherited.Predecessor != nil:
-		g.inherited.Predecessor.Refuse(err)
-		fallthrough
-	case errors.Is(err, upgrade.ErrOffer):
-		g.log.Error("cannot take over from the old process", "error", err)
-		return ErrLogged
 	case err != nil:
-		return err
+		return g.failToStart(err)
 	}
 	g.becomeChildOfSystemd()
 	for !g.ending() {
@@ -136,9 +105,6 @@ func (g *gateway) run() error {
 	g.log.Info("stopped", "pid", os.Getpid())
 	return g.signals.outcome()
 }
-
-// ending reports whether the process has been replaced or told to stop.
-func (g *gateway) ending() bool { return g.successor != nil || g.signals.stop.Err() != nil }
 
 // handleEvent waits for one event, or returns false if done comes first. A process
 // that has been replaced passes on what was meant for the gateway.
@@ -177,12 +143,4 @@ func (g *gateway) await(wait func()) {
 	for waiting := true; waiting; {
 		waiting = g.handleEvent(done)
 	}
-}
-
-// forward passes a signal to the successor, and reports whether there is one.
-func (g *gateway) forward(signal os.Signal) bool {
-	if g.successor != nil {
-		_ = g.successor.Signal(signal) // It may have been replaced in its turn.
-	}
-	return g.successor != nil
 }

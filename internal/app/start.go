@@ -21,10 +21,8 @@ const portableEngine = "portable"
 var errStopping = errors.New("the gateway is shutting down")
 
 // start brings the gateway up: by itself, in an upgrade, or after a restart.
-func (g *gateway) start() (err error) {
-	g.inherited, err = upgrade.Inherit(g.log)
-	g.sockets, g.executable = g.inherited.Sockets, g.inherited.Executable
-	if err != nil {
+func (g *gateway) start() error {
+	if err := g.inherit(); err != nil {
 		return err
 	}
 	predecessor := g.inherited.Predecessor
@@ -133,17 +131,14 @@ func (g *gateway) takeOver(predecessor *upgrade.Predecessor) error {
 	}
 	g.ready.Store(true)
 	g.serveAdmin()
-	predecessor.AwaitRelease()
-	// The old process has named this one already, unless it has died.
-	g.notifyMainPID(os.Getpid())
-	_ = g.updatePIDFile(os.Getpid()) // The old process tells whoever asked for the upgrade.
+	g.succeed(predecessor)
 	return nil
 }
 
-func (g *gateway) updatePIDFile(pid int) error {
-	err := writePIDFile(g.flags.PIDFile, pid)
+func (p *process) updatePIDFile(pid int) error {
+	err := writePIDFile(p.flags.PIDFile, pid)
 	if err != nil {
-		g.log.Error("the pid file does not name the new process", "error", err)
+		p.log.Error("the pid file does not name the new process", "error", err)
 	}
 	return err
 }

@@ -3,13 +3,9 @@ package app
 import (
 	"context"
 	"errors"
-	"os"
-	"syscall"
 	"time"
 
 	"github.com/coreos/go-systemd/v22/daemon"
-
-	"github.com/meshgate/meshgate/internal/systemd"
 )
 
 const (
@@ -40,24 +36,7 @@ func (g *gateway) shutDown() {
 
 // retire drains the connections that could not move to the successor.
 func (g *gateway) retire() {
-	ctx, late := g.signals.stop, g.signals.stop.Err() != nil
-	if late { // The signal came too late to call the upgrade off.
-		signal := os.Signal(syscall.SIGTERM)
-		if g.signals.outcome() != nil {
-			signal = restartSignal
-		}
-		g.forward(signal)
-		ctx = g.signals.abort
-	}
-	g.await(func() {
-		g.drain(ctx)
-		g.awaitPredecessor(ctx)
-		g.successor.Close()
-		// A unit that is stopping keeps its main process, and kills the rest when that exits.
-		for late && systemd.Supervised() && ctx.Err() == nil && g.successor.Signal(syscall.Signal(0)) == nil {
-			time.Sleep(pollInterval)
-		}
-	})
+	g.await(g.retirement(g.drain))
 	for len(g.signals.reload)+len(g.signals.upgrade) > 0 {
 		g.handleEvent(nil)
 	}
@@ -86,9 +65,6 @@ func (g *gateway) close() {
 	if g.certs != nil {
 		g.certs.Close()
 	}
-	g.sockets.Close()
 	g.background.Wait()
-	if g.successor == nil {
-		removePIDFile(g.flags.PIDFile)
-	}
+	g.exit()
 }

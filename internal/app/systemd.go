@@ -27,9 +27,9 @@ func (g *gateway) checkLoops(ctx context.Context) error {
 }
 
 // notify does nothing unless a service manager has set NOTIFY_SOCKET.
-func (g *gateway) notify(state string) {
+func (p *process) notify(state string) {
 	if _, err := daemon.SdNotify(false, state); err != nil {
-		g.log.Warn("systemd was not notified", "state", state, "error", err)
+		p.log.Warn("systemd was not notified", "state", state, "error", err)
 	}
 }
 
@@ -38,11 +38,11 @@ func (g *gateway) notifyReady() {
 }
 
 // notifyMainPID waits for systemd, so that any signal sent later goes to that process.
-func (g *gateway) notifyMainPID(pid int) {
+func (p *process) notifyMainPID(pid int) {
 	if state := fmt.Sprintf("MAINPID=%d", pid); !systemd.InUnit() {
-		g.notify(state)
+		p.notify(state)
 	} else if err := systemd.Notify(state); err != nil {
-		g.log.Warn("systemd may not know of the new process", "error", err)
+		p.log.Warn("systemd may not know of the new process", "error", err)
 	}
 }
 
@@ -54,8 +54,8 @@ func (g *gateway) extendStopTimeout() {
 
 // awaitPredecessor waits for the process that this one replaced to finish its
 // drain, because systemd kills the rest of a unit when its main process exits.
-func (g *gateway) awaitPredecessor(ctx context.Context) {
-	if old := g.inherited.Predecessor; old != nil && systemd.Supervised() {
+func (p *process) awaitPredecessor(ctx context.Context) {
+	if old := p.inherited.Predecessor; old != nil && systemd.Supervised() {
 		select {
 		case <-old.Drained():
 		case <-ctx.Done():

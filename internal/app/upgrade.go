@@ -3,11 +3,9 @@ package app
 import (
 	"errors"
 	"fmt"
-	"os"
 	"time"
 
 	"github.com/meshgate/meshgate/internal/sockets"
-	"github.com/meshgate/meshgate/internal/systemd"
 	"github.com/meshgate/meshgate/internal/upgrade"
 )
 
@@ -26,13 +24,7 @@ func (g *gateway) upgrade() (string, error) {
 		g.log.Error("upgrade failed; this process keeps serving", "error", err)
 		return "", fmt.Errorf("upgrade failed, and the running process keeps serving: %w", err)
 	}
-	g.successor = successor
-	g.replaced.Store(true)
-	g.stopServing()
-	g.notifyMainPID(successor.PID)
-	// Whoever sees the pid file change must get the new process's answers.
-	g.admin.stopAccepting(g.signals.abort)
-	pidFileErr := g.updatePIDFile(successor.PID)
+	pidFileErr := g.giveWayTo(successor)
 
 	var relayed, tunnelled int
 	for _, conn := range g.proxy.Connections() {
@@ -61,18 +53,10 @@ func (g *gateway) upgrade() (string, error) {
 }
 
 func (g *gateway) upgradePossible() error {
-	switch err := upgrade.Possible(); {
-	case err != nil:
-		return err
-	case g.ending():
-		return errStopping
-	case g.flags.Engine == portableEngine:
+	if g.flags.Engine == portableEngine {
 		return errors.New("the portable engine cannot hand connections over; restart meshgate instead")
-	case g.executable == "":
-		return errors.New("the path of the running binary is unknown; restart meshgate instead")
-	default:
-		return nil
 	}
+	return g.replaceable()
 }
 
 func (g *gateway) handOver() (*upgrade.Successor, upgrade.Outcome, error) {
@@ -93,15 +77,7 @@ func (g *gateway) startSuccessor() (*upgrade.Successor, error) {
 	if err != nil {
 		return nil, err
 	}
-	plan := upgrade.Plan{
-		Executable:    g.executable,
-		Args:          os.Args[1:],
-		Sockets:       listening,
-		State:         g.state(),
-		Detach:        systemd.Supervised(),
-		ReadyTimeout:  readyTimeout,
-		FreezeTimeout: freezeTimeout,
-	}
+	plan := g.plan(listening, g.state())
 	if g.flags.Kubernetes {
 		plan.ReadyTimeout = clusterReadyTimeout
 	}

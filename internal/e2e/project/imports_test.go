@@ -29,7 +29,7 @@ var layers = [][]string{
 	{"proxy"},
 	{"internal/record"},
 	{"internal/pump"},
-	{"internal/budget", "internal/handshake", "internal/tunnelapi", "internal/timeout"},
+	{"internal/activity", "internal/budget", "internal/handshake", "internal/tunnelapi", "internal/timeout"},
 	{"internal/container"},
 	{"tlsutil"},
 }
