@@ -13,7 +13,7 @@ import (
 
 // The kernel's own tuning of socket buffers is what makes a distant path fast,
 // so it is left alone while the budget has room, and only followed. Past a
-// socket's fair share its buffer is pinned, and TCP slows the sender.
+// socket's fair share its buffer is cut back, and TCP slows the sender.
 //
 //	Buffer   What is charged                           Why
 //	receive  its size                                  The sender may fill it at any time
@@ -25,26 +25,28 @@ const (
 	// smallMove is what a flow may take from the kernel at once without a
 	// lease, and how much it moves before its buffers are first reviewed.
 	smallMove = 16 << 10
-	// growth is about the most by which the kernel multiplies a receive buffer in one step.
-	growth = 4
 	// A flow is busy if it moves smallMove within busyGap. Its leases go back
 	// once it has not been for restTime, or for busyInspection if the budget is tight.
 	busyGap  = 50 * time.Millisecond
 	restTime = 10 * time.Second
 
-	// The bits of SO_BUF_LOCK.
-	sendPinned, receivePinned = 1, 2
+	// sendPinned is the bit of SO_BUF_LOCK that turns the send buffer's tuning off.
+	sendPinned = 1
 )
 
-// canUnpin is false before Linux 5.14. A buffer that has been pinned then keeps
-// to the size that net.core.rmem_max or wmem_max allows.
-var canUnpin = sync.OnceValue(func() bool {
-	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return false
+// kernel says what may be done to a buffer. Setting its size pins it. Before
+// Linux 5.14 it cannot be unpinned, and so keeps to the largest size that can be set.
+var kernel = sync.OnceValue(func() (k struct {
+	canUnpin bool
+	settable int64
+}) {
+	if fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0); err == nil {
+		defer closeFD(fd)
+		setOption(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, math.MaxInt32)
+		k.settable = int64(option(fd, unix.SOL_SOCKET, unix.SO_RCVBUF))
+		k.canUnpin = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_BUF_LOCK, 0) == nil
 	}
-	defer closeFD(fd)
-	return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_BUF_LOCK, 0) == nil
+	return k
 })
 
 // buffers keeps one socket's kernel buffers within the budget.
@@ -53,9 +55,11 @@ type buffers struct {
 	receive, send direction
 	// move is how much a flow toward this socket may hold; zero means nothing.
 	move int32
-	// peak is the largest that the receive buffer has been.
+	// peak is the size from which the receive buffer was shrunk.
 	peak   int32
 	pinned uint8
+	// clamped says that the window is kept below what the receive buffer could offer.
+	clamped bool
 }
 
 type direction struct {
@@ -66,7 +70,7 @@ type direction struct {
 func newBuffers(fd int, memory *budget.Budget) buffers {
 	return buffers{
 		memory: memory, receive: direction{Lease: memory.Lease()}, send: direction{Lease: memory.Lease()},
-		move: smallMove, pinned: uint8(option(fd, unix.SOL_SOCKET, unix.SO_BUF_LOCK)),
+		move: smallMove, pinned: uint8(option(fd, unix.SOL_SOCKET, unix.SO_BUF_LOCK) & sendPinned),
 	}
 }
 
@@ -94,50 +98,79 @@ func socketMemory(fd int) (info [unix.SK_MEMINFO_VARS]int32) {
 	return info
 }
 
-// reviewReceive lets the receive buffer grow, pins it or shrinks it, and charges for it.
+// reviewReceive shrinks the receive buffer or lets it grow again, and charges for it.
 func (b *buffers) reviewReceive(fd int, now instant) {
 	info := socketMemory(fd)
-	size, room := int64(info[unix.SK_MEMINFO_RCVBUF]), ownReceive+b.receive.Share()
-	b.peak = max(b.peak, int32(size))
-	resting := b.resting(&b.receive, now)
-	if resting && size > ownReceive && (canUnpin() || b.memory.Tight()) {
+	size, queued := int64(info[unix.SK_MEMINFO_RCVBUF]), int64(info[unix.SK_MEMINFO_RMEM_ALLOC])
+	room, resting := ownReceive+b.receive.Share(), b.resting(&b.receive, now)
+	if resting && size > ownReceive && (kernel().canUnpin || b.memory.Tight()) {
 		room = ownReceive
 	}
-	switch {
+	switch wanted := min(int64(b.peak), room/2); {
 	case size > room+room/4:
-		size = b.pinReceive(fd, room)
-	case size*growth > room && b.pinned&receivePinned == 0:
-		size = b.pinReceive(fd, size)
-	case size*growth <= room && b.pinned&receivePinned != 0 && !resting:
-		size = b.unpinReceive(fd, min(max(2*size, int64(b.peak)), room/2))
+		b.peak = max(b.peak, int32(size))
+		size = b.shrinkReceive(fd, size, min(room, kernel().settable), queued, resting)
+	case resting:
+	case wanted > size+size/2:
+		size = b.growReceive(fd, wanted)
+		fallthrough
+	case b.clamped:
+		b.clamp(fd, size, false)
 	}
-	b.receive.Force(max(max(size, int64(info[unix.SK_MEMINFO_RMEM_ALLOC]))-ownReceive, 0))
+	b.receive.Force(max(max(size, queued)-ownReceive, 0))
 }
 
-// pinReceive returns the size that the kernel has allowed.
-func (b *buffers) pinReceive(fd int, size int64) int64 {
-	b.pinned |= receivePinned
-	if canUnpin() && size == int64(option(fd, unix.SOL_SOCKET, unix.SO_RCVBUF)) {
-		setOption(fd, unix.SOL_SOCKET, unix.SO_BUF_LOCK, int(b.pinned))
-		return size
+// shrinkReceive returns what to charge for. A window that has been offered cannot
+// be taken back, so new offers are clamped and the buffer follows once the old
+// one is used up.
+func (b *buffers) shrinkReceive(fd int, size, target, queued int64, resting bool) int64 {
+	needed := size
+	if window, known := offeredWindow(fd); known && window == 0 {
+		needed = 0
+	} else if known {
+		needed = min(size, queued+2*window) // Packets take up to twice their bytes.
 	}
-	setOption(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, int(size/2)) // The kernel doubles it.
-	return int64(option(fd, unix.SOL_SOCKET, unix.SO_RCVBUF))
-}
-
-// unpinReceive also enlarges the buffer. The kernel grows it only when a flow
-// beats its own record, which it cannot do with a smaller window than it had then.
-func (b *buffers) unpinReceive(fd int, size int64) int64 {
-	if !canUnpin() {
-		return b.pinReceive(fd, size)
+	if needed > target && !b.memory.Tight() {
+		b.clamp(fd, target/3, true)
+		if resting && queued == 0 {
+			return 0 // An idle link may keep its offer for days. It is charged again when it is used.
+		}
+		return needed
 	}
-	b.pinned &^= receivePinned
+	setOption(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, int(target/2)) // The kernel doubles it.
+	// That pins it, and a pinned buffer drops what overflows it. The sender would then
+	// back off, and stay silent long after a stall. An unpinned one makes room instead.
 	setOption(fd, unix.SOL_SOCKET, unix.SO_BUF_LOCK, int(b.pinned))
-	// The low-water mark makes room for itself, and unlike SO_RCVBUF it may pass rmem_max.
-	mark := option(fd, unix.SOL_SOCKET, unix.SO_RCVLOWAT)
-	setOption(fd, unix.SOL_SOCKET, unix.SO_RCVLOWAT, int(size/2))
-	setOption(fd, unix.SOL_SOCKET, unix.SO_RCVLOWAT, mark)
+	return target
+}
+
+// growReceive is needed as the kernel grows a buffer only when a flow beats its
+// own record, which it cannot do with a smaller window than it had then.
+func (b *buffers) growReceive(fd int, size int64) int64 {
+	if kernel().canUnpin {
+		// The low-water mark makes room for itself, and unlike SO_RCVBUF it may pass rmem_max.
+		mark := option(fd, unix.SOL_SOCKET, unix.SO_RCVLOWAT)
+		setOption(fd, unix.SOL_SOCKET, unix.SO_RCVLOWAT, int(size/2))
+		setOption(fd, unix.SOL_SOCKET, unix.SO_RCVLOWAT, mark)
+	} else {
+		setOption(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, int(size/2))
+	}
+	if size == int64(b.peak) {
+		b.peak = 0
+	}
 	return int64(option(fd, unix.SOL_SOCKET, unix.SO_RCVBUF))
+}
+
+func (b *buffers) clamp(fd int, window int64, clamped bool) {
+	b.clamped = clamped
+	setOption(fd, unix.IPPROTO_TCP, unix.TCP_WINDOW_CLAMP, int(window))
+}
+
+// offeredWindow is not known before Linux 6.2.
+func offeredWindow(fd int) (window int64, known bool) {
+	info := unix.TCPInfo{Rcv_wnd: math.MaxUint32}
+	readOption(fd, unix.IPPROTO_TCP, unix.TCP_INFO, unsafe.Pointer(&info), unix.SizeofTCPInfo)
+	return int64(info.Rcv_wnd), info.Rcv_wnd != math.MaxUint32
 }
 
 // reviewSend charges for the send queue, for the bytes held for it, and for as
@@ -177,7 +210,7 @@ func (b *buffers) unpinSend(fd int) {
 	if b.pinned&sendPinned == 0 {
 		return
 	}
-	if b.pinned &^= sendPinned; canUnpin() {
+	if b.pinned &^= sendPinned; kernel().canUnpin {
 		setOption(fd, unix.SOL_SOCKET, unix.SO_BUF_LOCK, int(b.pinned))
 	} else {
 		setOption(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, math.MaxInt32)

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/meshgate/meshgate/internal/budget"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
@@ -82,8 +83,8 @@ func TestStalledStreamsKeepToTheBudgetAndLoseNothing(t *testing.T) {
 	}
 }
 
-func TestBuffersShrinkAtRestAndGrowAgain(t *testing.T) {
-	if !canUnpin() {
+func TestLeasesGoBackAtRestAndAreTakenAgain(t *testing.T) {
+	if !kernel().canUnpin {
 		t.Skip("this kernel cannot give a buffer back to its own tuning")
 	}
 	near, _ := connected(t)
@@ -97,16 +98,16 @@ func TestBuffersShrinkAtRestAndGrowAgain(t *testing.T) {
 			u.send.noteTraffic(moveSize, now)
 			u.reviewSend(fd, 0, moveSize, now)
 		}
-		u.unpinReceive(fd, 2<<20)
+		u.growReceive(fd, 2<<20)
 		grown := size()
 		if busy(); grown < 1<<20 || u.receive.Size() != int64(grown-ownReceive) || u.allowance() != moveSize {
 			t.Errorf("a busy buffer of %d has a lease of %d, and moves of %d", grown, u.receive.Size(), u.allowance())
 		}
 		now += restTime
-		if u.inspect(fd, 0, false, time.Hour, now); u.leased() || size() > ownReceive {
+		if u.inspect(fd, 0, false, time.Hour, now); u.leased() || size() > ownReceive && !u.clamped {
 			t.Errorf("at rest, it is %d with a lease of %d", size(), u.receive.Size()+u.send.Size())
 		}
-		if busy(); size() < grown/2 || option(fd, unix.SOL_SOCKET, unix.SO_BUF_LOCK) != 0 {
+		if busy(); size() < grown/2 || option(fd, unix.SOL_SOCKET, unix.SO_BUF_LOCK) != 0 || u.clamped {
 			t.Errorf("busy again, it is %d, where it was %d", size(), grown)
 		}
 	})
@@ -135,4 +136,54 @@ func TestOnlyASideThatStopsAnsweringIsDead(t *testing.T) {
 			}
 		}
 	}
+}
+
+// Dropped packets would make the sender back off, and the link would stay silent after a stall.
+func TestAReceiveBufferThatShrinksHonoursItsWindow(t *testing.T) {
+	t.Parallel()
+	t.Run("with room", func(t *testing.T) { testShrinking(t, false) })
+	t.Run("without", func(t *testing.T) { testShrinking(t, true) })
+}
+
+func testShrinking(t *testing.T, tight bool) {
+	near, far := connected(t)
+	stream := newSocketStream(near)
+	var u *upkeep
+	stream.control(func(fd uintptr) {
+		if _, known := offeredWindow(int(fd)); known {
+			u = newUpkeep(int(fd), budget.New(256<<20))
+			u.growReceive(int(fd), 4<<20)
+		}
+	})
+	if u == nil {
+		t.Skip("this kernel does not say what window it has offered")
+	}
+	go func() { _, _ = far.Write(noise) }()
+	must.Get(io.ReadFull(near, make([]byte, len(noise))))
+	inspect := func() (info [unix.SK_MEMINFO_VARS]int32) {
+		stream.control(func(fd uintptr) { u.reviewReceive(int(fd), time.Hour); info = socketMemory(int(fd)) })
+		return info
+	}
+	backedOff := func() (yes bool) {
+		newSocketStream(far).control(func(fd uintptr) { yes = tcpInfo(int(fd)).Retransmits > 0 })
+		return yes
+	}
+	if inspect(); u.leased() {
+		t.Errorf("an idle link holds %d bytes", u.receive.Size())
+	}
+	if tight {
+		new(u.memory.Lease()).Force(256 << 20)
+		inspect()
+	}
+	taken := stall(far)
+	time.Sleep(300 * time.Millisecond) // Past the sender's first timeout.
+	if stalled := inspect(); backedOff() || u.receive.Size()+ownReceive < int64(taken) {
+		t.Errorf("with %d bytes queued, the lease is %d and the socket has %v", taken, u.receive.Size(), stalled)
+	}
+	buf := make([]byte, copyBufferSize)
+	go func() { _ = far.SetWriteDeadline(time.Time{}); _, _ = far.Write(noise) }()
+	must.Succeed(t, waitFor("the buffer to shrink", func() bool {
+		must.Get(near.Read(buf))
+		return inspect()[unix.SK_MEMINFO_RCVBUF] <= ownReceive && !u.leased()
+	}))
 }
