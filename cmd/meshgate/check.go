@@ -1,10 +1,15 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
+	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/spf13/pflag"
 
@@ -18,20 +23,69 @@ func init() {
 		summary: "Validate the configuration and print the effective routes",
 		about: `Take the flags of serve, validate the configuration with its certificates, and print the
 listeners and routes that would be served. It binds nothing, so it is safe beside a running
-gateway. The exit code is 2 for a mistake, and 0 for a valid configuration, even with warnings.`,
+gateway. The exit code is 2 for a mistake, and 0 for a valid configuration, even with warnings.
+
+Where meshgate.service is installed, check without flags takes the service's flags and variables.
+Run by root, it also tries every key and certificate as the service's user.`,
 		examples: `
-meshgate check --config /etc/meshgate/meshgate.yaml
+sudo meshgate check
+meshgate check --config draft.yaml
 meshgate check --kubernetes --kubeconfig ~/.kube/config --namespace awx --json`,
 		bind: func(set *pflag.FlagSet) action {
 			asJSON := set.Bool("json", false, "print every setting and warning as JSON")
+			noService := set.Bool("no-service", false, "take no account of this machine's meshgate.service")
 			flags := config.BindFlags(set)
-			return func(ctx context.Context, _ []string) error { return check(ctx, flags, *asJSON) }
+			return func(ctx context.Context, _ []string) error {
+				var given []string
+				set.Visit(func(flag *pflag.Flag) { given = append(given, flag.Name) })
+				given = slices.DeleteFunc(given, func(name string) bool { return name == "json" || name == "no-service" })
+				if *noService {
+					settings, err := app.Check(ctx, flags)
+					return printCheck(settings, err, *asJSON)
+				}
+				settings, err := checkForService(ctx, flags, given)
+				return printCheck(settings, err, *asJSON)
+			}
 		},
 	})
 }
 
-func check(ctx context.Context, flags *config.Flags, asJSON bool) error {
+// checkForService checks the installed service's own configuration, unless the flags given describe another.
+func checkForService(ctx context.Context, flags *config.Flags, given []string) (*config.Settings, error) {
+	service, err := app.InstalledService(ctx)
+	if err != nil && len(given) == 0 {
+		return nil, badUsage(fmt.Errorf("%w\nRun it with sudo, or give --config", err))
+	}
+	if service == nil {
+		return app.Check(ctx, flags)
+	}
+	set := pflag.NewFlagSet("", pflag.ContinueOnError)
+	set.SetOutput(io.Discard)
+	serviceFlags := config.BindFlags(set)
+	err = set.Parse(service.Args)
+	ownFile := filepath.Clean(cmp.Or(serviceFlags.Config, service.Env["MESHGATE_CONFIG"]))
+	file, _ := filepath.Abs(flags.Config)
+	own := len(given) == 0 || slices.Equal(given, []string{"config"}) && file == ownFile
+	if own {
+		fmt.Fprintln(os.Stderr, "Checking meshgate.service: meshgate", strings.Join(service.Args, " "))
+		for name, value := range service.Env {
+			if strings.HasPrefix(name, "MESHGATE_") || name == "KUBECONFIG" {
+				os.Setenv(name, value)
+			}
+		}
+		if err := errors.Join(err, config.ApplyEnv(set)); err != nil {
+			return nil, badUsage(err)
+		}
+		flags = serviceFlags
+	}
 	settings, err := app.Check(ctx, flags)
+	if err != nil {
+		return nil, err
+	}
+	return settings, app.CheckAccess(service, flags, settings, own)
+}
+
+func printCheck(settings *config.Settings, err error, asJSON bool) error {
 	switch {
 	case errors.As(err, new(app.ConfigError)):
 		return badUsage(err)

@@ -79,6 +79,12 @@ func (g *gateway) applyRoutes(settings *config.Settings, handlers map[string]pro
 		merged.Proxy.Routes[i].Handler = handlers[route.Host]
 	}
 	err := g.proxy.Apply(merged.Proxy)
+	if err != nil && g.settings != nil && g.ending() {
+		// Once its drain has begun, the proxy takes only a configuration without listeners.
+		rules := merged.Proxy
+		rules.Listeners = nil
+		err = g.proxy.Apply(rules)
+	}
 	switch {
 	case errors.As(err, new(*net.OpError)):
 		return nil, withBindAdvice(err, "--listen :8443", g.executable)
@@ -103,17 +109,20 @@ func (g *gateway) warn(warnings []string) {
 }
 
 func (g *gateway) forgetUnusedCertificates() {
-	if g.settings == nil {
-		return
+	if g.settings != nil {
+		g.certs.Retain(certificateFiles(g.settings)...)
 	}
-	var files []string
-	for _, r := range g.settings.Relays {
+}
+
+// certificateFiles has an empty name for each file that is not set.
+func certificateFiles(settings *config.Settings) (files []string) {
+	for _, r := range settings.Relays {
 		files = append(files, r.Cert, r.Key, r.ClientCA, r.BackendCA, r.BackendCert, r.BackendKey)
 	}
-	if t := g.settings.Tunnel; t != nil {
+	if t := settings.Tunnel; t != nil {
 		files = append(files, t.Cert, t.Key, t.ClientCA)
 	}
-	g.certs.Retain(files...)
+	return files
 }
 
 func count(n int, noun string) string {

@@ -1,5 +1,5 @@
-// Package systemd is the process's side of systemd's service protocol, where
-// that goes beyond a plain notification: the descriptor store, and barriers.
+// Package systemd is what meshgate needs of systemd beyond a plain notification:
+// the descriptor store, barriers, and what the installed unit will run.
 package systemd
 
 import (

@@ -30,7 +30,8 @@ type Process struct {
 // less the settings that would steer meshgate or send traffic to a proxy.
 func Command(argv, env []string) *exec.Cmd {
 	cmd := exec.Command(argv[0], argv[1:]...)
-	cmd.Env = append(slices.DeleteFunc(os.Environ(), steers), env...)
+	// A meshgate that is installed on this machine must not bear on a test.
+	cmd.Env = slices.Concat(slices.DeleteFunc(os.Environ(), steers), []string{"MESHGATE_NO_SERVICE=true"}, env)
 	return cmd
 }
 

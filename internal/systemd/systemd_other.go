@@ -2,5 +2,10 @@
 
 package systemd
 
+import "errors"
+
 // Notify does nothing: only Linux has systemd.
 func Notify(string, ...int) error { return nil }
+
+// Open fails: only Linux has systemd.
+func (*Service) Open(string) error { return errors.ErrUnsupported }

@@ -1,0 +1,52 @@
+package systemd
+
+import (
+	"errors"
+	"os"
+	"os/user"
+	"runtime"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+)
+
+// Open tries to open a file as the service's user, which takes root. The kernel
+// decides, so folders' modes and ACLs count too.
+func (s *Service) Open(path string) error {
+	account, err := user.Lookup(s.User)
+	if err != nil {
+		if account, _ = user.LookupId(s.User); account == nil {
+			return err
+		}
+	}
+	ids, _ := account.GroupIds() // Without a group file, the user has only its own.
+	for _, name := range s.Groups {
+		if group, err := user.LookupGroup(name); err == nil {
+			name = group.Gid
+		}
+		ids = append(ids, name)
+	}
+	var groups []int
+	for _, id := range ids {
+		if group, err := strconv.Atoi(id); err == nil {
+			groups = append(groups, group)
+		}
+	}
+	uid, _ := strconv.Atoi(account.Uid)
+	gid, _ := strconv.Atoi(account.Gid)
+
+	result := make(chan error)
+	go func() {
+		// These calls change one thread, which ends with this goroutine as it stays locked.
+		runtime.LockOSThread()
+		err := errors.Join(unix.Setgroups(groups), unix.Setfsgid(gid), unix.Setfsuid(uid))
+		if err == nil {
+			var file *os.File
+			if file, err = os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0); err == nil {
+				file.Close()
+			}
+		}
+		result <- err
+	}()
+	return <-result
+}
