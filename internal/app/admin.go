@@ -43,7 +43,7 @@ func (g *gateway) exportMetrics() error {
 		Version: g.options.Version,
 		Healthy: g.checkLoops,
 		Ready: func() bool {
-			return g.ready.Load() && (g.signals.stop.Err() == nil || g.flags.KeepAccepting && g.proxy.Accepting())
+			return g.ready.Load() && (g.signals.stop.Err() == nil || g.restarting.Load() || g.flags.KeepAccepting && g.proxy.Accepting())
 		},
 		CertificateExpiries: g.certs.Expiries,
 	})

@@ -52,6 +52,8 @@ type gateway struct {
 	certs      *certs.Store
 	ready      atomic.Bool
 	background sync.WaitGroup
+	// restarting is true while a restart waits for transfers, and the gateway serves as usual.
+	restarting atomic.Bool
 
 	// The rest belongs to the goroutine of run.
 	settings    *config.Settings // without the cluster's routes

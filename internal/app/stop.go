@@ -11,7 +11,7 @@ import (
 const (
 	// acceptPeriod lets a load balancer see /readyz fail before the port closes.
 	acceptPeriod = 2 * time.Second
-	pollInterval = 50 * time.Millisecond
+	pollInterval = 200 * time.Millisecond
 )
 
 func (g *gateway) shutDown() {

@@ -49,7 +49,7 @@ func (p *process) notifyMainPID(pid int) {
 // extendStopTimeout keeps TimeoutStopSec from cutting a drain that was configured to be longer.
 func (g *gateway) extendStopTimeout() {
 	timeouts := g.settings.Proxy.Timeouts
-	g.notify(fmt.Sprintf("EXTEND_TIMEOUT_USEC=%d", (timeouts.Drain + stopMargin).Microseconds()))
+	g.notify(fmt.Sprintf("EXTEND_TIMEOUT_USEC=%d", (timeouts.Drain + timeouts.TransferDrain + stopMargin).Microseconds()))
 }
 
 // awaitPredecessor waits for the process that this one replaced to finish its

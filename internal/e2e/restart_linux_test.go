@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net"
 	"os"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -161,5 +162,30 @@ func TestWithoutADescriptorStoreARestartDrains(t *testing.T) {
 	r.WaitClosed("shutdown")
 	if _, err := conn.Read(make([]byte, 1)); errors.Is(err, syscall.ECONNRESET) {
 		t.Error("the link was reset, though it had lost nothing")
+	}
+}
+
+func TestRulesAreReloadedForLinksThatDrain(t *testing.T) {
+	t.Parallel()
+	for name, begin := range map[string]func(*testing.T, *relayRig){
+		"after SIGTERM": func(t *testing.T, r *relayRig) {
+			r.Signal(syscall.SIGTERM)
+			r.WaitLog("shutting down; a second signal stops at once")
+			testkit.Eventually(t, "the port to close", func() bool { return reloadRefused(r.Addr()) })
+			serveExpect(t, r.Control("reload"), 0)
+		},
+		"after an upgrade": func(t *testing.T, r *relayRig) { serveExpect(t, r.Control("upgrade"), 0) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := startRelayRig(t, "")
+			write := func(rules string) { r.WriteConfig(strings.Replace(r.config(rules), "drain: 4s", "drain: 1h", 1)) }
+			write("")
+			serveExpect(t, r.Control("reload"), 0)
+			// An upgrade closes one of them at once, and the other after half an hour.
+			relayEcho(t, r.peer("exec-1", relayHost).Connect(t), r.peer("exec-2", relayHost).Connect(t))
+			begin(t, r)
+			write(`deny_nodes: ["exec-*"]`)
+			r.WaitClosed("node_denied")
+		})
 	}
 }

@@ -32,7 +32,8 @@ elif [ -S "$socket" ]; then
 	outcome=$("$root/usr/bin/meshgate" upgrade --control-socket "$socket" 2>&1) || true
 	echo "$outcome"
 	case $outcome in
-	*"upgraded to meshgate"*) ;;
+	# Under systemd, the first release's successor is replaced once more. A reload waits for that.
+	*"upgraded to meshgate"*) "$root/usr/bin/meshgate" reload --control-socket "$socket" >/dev/null || true ;;
 	*) echo "meshgate is installed, but the old version still serves. Mend the cause, then run: meshgate upgrade" >&2 ;;
 	esac
 fi
