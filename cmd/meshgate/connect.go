@@ -1,127 +1,131 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"net"
-	"os/signal"
-	"syscall"
+	"net/netip"
+	"slices"
 	"time"
 
-	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/spf13/pflag"
 
-	"github.com/meshgate/meshgate/internal/admin/web"
-	"github.com/meshgate/meshgate/internal/certs"
+	"github.com/meshgate/meshgate/internal/app"
+	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/container"
+	"github.com/meshgate/meshgate/internal/doctor"
 	"github.com/meshgate/meshgate/internal/logging"
-	"github.com/meshgate/meshgate/internal/tunnel/site"
-	"github.com/meshgate/meshgate/metrics"
 )
+
+// hostsTimeout is ample for the hosts file, which is all that the look-up of a peer's name is after.
+const hostsTimeout = 500 * time.Millisecond
 
 func init() {
 	register(command{
 		name:    "connect",
 		summary: "Run the site end of the tunnel",
-		about: "Carry a site's Receptor peers to the gateway over QUIC or TLS, so that their links\n" +
-			"outlive anything between the two. Peers dial --listen with TLS, or with HTTP CONNECT.",
-		examples: "meshgate connect --gateway gateway.example.com:443 --ca mesh-ca.crt --cert node.crt --key node.key",
-		bind:     bindConnect,
-	})
-}
+		about: `Carry a site's Receptor peers to the gateway over QUIC or TLS, so that their links
+outlive anything between the two. Peers dial --listen with TLS, or with HTTP CONNECT.
 
-type connectFlags struct {
-	site                  site.Options
-	listen, metricsListen string
-	logFormat, logLevel   string
+SIGUSR2 hands the links to the binary now on disk, as meshgate upgrade does.`,
+		examples: `
+# On a node from AWX's bundle, with a hosts entry that sends the mesh's name to 127.0.0.1
+meshgate connect --receptor-config /etc/receptor/receptor.conf
+
+meshgate connect --gateway gateway.example.com:443 --ca mesh-ca.crt --cert node.crt --key node.key`,
+		ownsSignals: true,
+		bind:        bindConnect,
+	})
 }
 
 func bindConnect(flags *pflag.FlagSet) action {
-	var f connectFlags
-	flags.StringVar(&f.site.Gateway, "gateway", "", "dial the gateway at `HOST:PORT`, over UDP and TCP, or each of a list with commas; required")
-	flags.StringVar(&f.listen, "listen", "127.0.0.1:27199", "accept local peers on `ADDR`")
-	flags.StringVar(&f.site.CA, "ca", "", "trust the mesh CA in `FILE`")
-	flags.StringVar(&f.site.Cert, "cert", "", "show the node's certificate in `FILE`")
-	flags.StringVar(&f.site.Key, "key", "", "read the certificate's key from `FILE`")
-	flags.StringVar(&f.site.ServerName, "server-name", "", "expect `NAME` in the gateway's certificate (default the gateway's host)")
-	flags.StringVar(&f.site.Transport, "transport", "auto", "use `TRANSPORT`: quic, tls, tcp for plain passthrough, or auto to try them in that order")
-	flags.StringVar(&f.site.Proxy, "proxy", "", "reach the gateway's TCP port through the proxy at `URL`, or none (default HTTPS_PROXY)")
-	flags.DurationVar(&f.site.Unresponsive, "unresponsive", 0, "close a tunnel that has been silent for `DURATION` (default the gateway's timeouts.unresponsive)")
-	flags.StringVar(&f.metricsListen, "metrics-listen", "", "serve /metrics, /healthz and /readyz on `ADDR`")
-	flags.StringVar(&f.logFormat, "log-format", "text", "write logs as `FORMAT`: text or json")
-	flags.StringVar(&f.logLevel, "log-level", "info", "log from `LEVEL` up: debug, info, warn or error")
-	return func(ctx context.Context, _ []string) error { return runConnect(ctx, f) }
+	var o app.SiteOptions
+	flags.StringVar(&o.Site.Gateway, "gateway", "", "dial the gateway at `HOST:PORT`, over UDP and TCP, or each of a list with commas")
+	flags.StringVar(&o.Listen, "listen", "127.0.0.1:27199", "accept local peers on `ADDR`")
+	receptorConfig := flags.String("receptor-config", "", "take the gateway, the port to listen on and the certificates from the peer in `FILE`")
+	flags.StringVar(&o.Site.CA, "ca", "", "trust the mesh CA in `FILE`")
+	flags.StringVar(&o.Site.Cert, "cert", "", "show the node's certificate in `FILE`")
+	flags.StringVar(&o.Site.Key, "key", "", "read the certificate's key from `FILE`")
+	flags.StringVar(&o.Site.ServerName, "server-name", "", "send `NAME` as the SNI, and expect it in the gateway's certificate (default the gateway's host)")
+	flags.StringVar(&o.Site.Transport, "transport", "auto", "use `TRANSPORT`: quic, tls, tcp for plain passthrough, or auto to try them in that order")
+	flags.StringVar(&o.Site.Proxy, "proxy", "", "reach the gateway's TCP port through the proxy at `URL`, or none (default HTTPS_PROXY)")
+	flags.DurationVar(&o.Site.Unresponsive, "unresponsive", 0, "close a tunnel that has been silent for `DURATION` (default the gateway's timeouts.unresponsive)")
+	memory := flags.String("max-buffer-memory", "", "keep the links' large buffers within `SIZE` (default as for the gateway)")
+	flags.StringVar(&o.MetricsListen, "metrics-listen", "", "serve /metrics, /healthz and /readyz on `ADDR`")
+	flags.StringVar(&o.ControlSocket, "control-socket", "", "answer status, wait and upgrade at `PATH` (default beside the gateway's, as connect.sock)")
+	flags.StringVar(&o.PIDFile, "pid-file", "", "keep the serving process's ID in `FILE`")
+	logFormat := flags.String("log-format", "text", "write logs as `FORMAT`: text or json")
+	logLevel := flags.String("log-level", "info", "log from `LEVEL` up: debug, info, warn or error")
+
+	return func(ctx context.Context, _ []string) (err error) {
+		if o.Log, err = logging.Stderr(*logFormat, *logLevel); err != nil {
+			return badUsage(err)
+		}
+		defer o.Log.Close()
+		if *memory != "" {
+			if o.Site.MaxBufferMemory, err = config.ParseMemory(*memory); err != nil {
+				return badUsage(fmt.Errorf("--max-buffer-memory: %w", err))
+			}
+		}
+		if *receptorConfig != "" {
+			if err := followReceptor(ctx, &o, *receptorConfig, flags.Changed("listen")); err != nil {
+				return badUsage(fmt.Errorf("--receptor-config: %w", err))
+			}
+		}
+		container.LimitHeap()
+		o.Version = buildVersion()
+		return appError(app.RunSite(o))
+	}
 }
 
-func runConnect(ctx context.Context, f connectFlags) error {
-	log, err := logging.Stderr(f.logFormat, f.logLevel)
-	if err != nil {
-		return badUsage(err)
-	}
-	defer log.Close()
-	container.LimitHeap()
-	// Certificates reload by themselves, so a renewal hook's SIGHUP must not cut the links.
-	signal.Ignore(syscall.SIGHUP)
-	store := certs.NewStore(log.Logger)
-	defer store.Close()
-	end, err := site.New(f.site, store, log.Logger)
-	if err != nil {
-		return badUsage(err)
-	}
-	listener, err := listenForSite("--listen", f.listen)
-	if err != nil {
+// followReceptor fills in what the flags left out, from the peer that is to use the tunnel.
+func followReceptor(ctx context.Context, o *app.SiteOptions, path string, listenGiven bool) error {
+	node, err := doctor.ReadNodeConfig(path)
+	if errors.Is(err, fs.ErrPermission) {
+		return fmt.Errorf("%w; run this with sudo, or give the unit SupplementaryGroups= with the file's group", err)
+	} else if err != nil {
 		return err
 	}
-	defer listener.Close()
-	if f.metricsListen != "" {
-		stop, err := serveSiteMetrics(ctx, f.metricsListen, end, store, log.Logger)
-		if err != nil {
-			return err
-		}
-		defer stop()
+	peers := slices.DeleteFunc(node.Peers, func(peer doctor.Target) bool { return peer.URL.Scheme != "wss" && peer.URL.Scheme != "tls" })
+	if len(peers) == 0 {
+		return fmt.Errorf("%s has no ws-peer or tcp-peer with TLS", path)
 	}
-	log.Info("listening", "address", listener.Addr().String(), "protocol", "tls")
-	log.Info("ready", "version", buildVersion(), "gateway", f.site.Gateway, "transport", f.site.Transport)
-	// Ready means that peers can dial, not that the gateway is up: they are held meanwhile.
-	if _, err := daemon.SdNotify(false, daemon.SdNotifyReady); err != nil {
-		log.Warn("cannot tell systemd that the site is ready", "error", err.Error())
+	peer, local := peerForTunnel(ctx, peers)
+	host, port := peer.URL.Hostname(), cmp.Or(peer.URL.Port(), "443")
+	if !listenGiven {
+		o.Listen = net.JoinHostPort(cmp.Or(local, netip.MustParseAddr("127.0.0.1")).String(), port)
 	}
-	end.Serve(ctx, listener)
-	log.Info("stopped")
+	if !local.IsValid() {
+		o.Log.Warn("the peer's name does not lead here, so Receptor passes the tunnel by unless HTTPS_PROXY sends it",
+			slog.String("peer", peer.URL.String()), slog.String("fix", "add to /etc/hosts: 127.0.0.1 "+host))
+	}
+	site := &o.Site
+	site.Gateway = cmp.Or(site.Gateway, net.JoinHostPort(host, port))
+	site.CA, site.Cert, site.Key = cmp.Or(site.CA, peer.CA), cmp.Or(site.Cert, peer.Cert), cmp.Or(site.Key, peer.Key)
+	site.NameForAddresses = host
+	if site.Transport != "tcp" && (site.CA == "" || site.Cert == "") {
+		return fmt.Errorf("the tls-client of %s lacks rootcas, cert or key; give --ca, --cert and --key", peer.URL)
+	}
 	return nil
 }
 
-func listenForSite(flag, address string) (*net.TCPListener, error) {
-	resolved, err := net.ResolveTCPAddr("tcp", address)
-	if err != nil || address == "" {
-		return nil, badUsage(fmt.Errorf("%s %.300q: write it as HOST:PORT, with an address of this machine", flag, address))
+// peerForTunnel prefers a peer whose name leads to this host, and returns that address too.
+func peerForTunnel(ctx context.Context, peers []doctor.Target) (doctor.Target, netip.Addr) {
+	for _, peer := range peers {
+		ctx, cancel := context.WithTimeout(ctx, hostsTimeout)
+		addresses, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", peer.URL.Hostname()) // Without any, it does not lead here.
+		cancel()
+		for i := range addresses {
+			addresses[i] = addresses[i].Unmap()
+		}
+		slices.SortFunc(addresses, netip.Addr.Compare) // IPv4 first, which every dialer tries.
+		if at := slices.IndexFunc(addresses, netip.Addr.IsLoopback); at >= 0 {
+			return peer, addresses[at]
+		}
 	}
-	listener, err := net.ListenTCP("tcp", resolved)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", flag, err)
-	}
-	return listener, nil
-}
-
-func serveSiteMetrics(ctx context.Context, address string, end *site.Site, store *certs.Store, log *slog.Logger) (stop func(), err error) {
-	exporter := metrics.NewExporter(metrics.Options{
-		Version:             buildVersion(),
-		Ready:               func() bool { return ctx.Err() == nil },
-		CertificateExpiries: store.Expiries,
-	})
-	if err := exporter.Register(end.Collector()); err != nil {
-		return nil, err
-	}
-	listener, err := listenForSite("--metrics-listen", address)
-	if err != nil {
-		return nil, err
-	}
-	server := web.Serve(listener, web.Options{Metrics: exporter, Logger: log})
-	log.Info("listening", "address", listener.Addr().String(), "protocol", "metrics")
-	return func() {
-		finishing, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
-		defer cancel()
-		_ = server.Shutdown(finishing) // A scrape that is cut short is no failure of the site's.
-	}, nil
+	return peers[0], netip.Addr{}
 }

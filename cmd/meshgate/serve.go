@@ -54,7 +54,11 @@ func serve(flags *config.Flags) error {
 	workers := runtime.GOMAXPROCS(0)
 	runtime.GOMAXPROCS(2 * workers)
 
-	err = app.Run(app.Options{Flags: flags, Log: log, Version: buildVersion(), Workers: workers})
+	return appError(app.Run(app.Options{Flags: flags, Log: log, Version: buildVersion(), Workers: workers}))
+}
+
+// appError gives a failure of package app its exit code.
+func appError(err error) error {
 	switch {
 	case errors.As(err, new(app.ConfigError)):
 		return badUsage(err)

@@ -7,7 +7,8 @@ func init() {
 		name:    "upgrade",
 		summary: "Move the running gateway's connections to the binary now on disk",
 		about: `Have the running gateway start the binary that is now at its path, and hand it the
-listeners and every passthrough connection. Relay and tunnel peers redial.
+listeners, every passthrough connection and every resumable link. Relay peers redial.
+It works on meshgate connect too.
 After a failure the old process serves as before, and the exit code is 1.`,
 		examples: `
 sudo install meshgate /usr/bin/ && sudo meshgate upgrade

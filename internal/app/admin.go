@@ -51,7 +51,7 @@ func (g *gateway) exportMetrics() error {
 	return errors.Join(g.admin.exporter.Register(collector.New(record.Of(g.proxy), g.admin.observed, hasTunnel, g.options.Log.Dropped)), g.admin.exporter.Register(&g.tunnels))
 }
 
-func (p *process) bindAdmin() error {
+func (p *process) bindAdmin(listenControl func(path string) (*net.UnixListener, error)) error {
 	if address := p.flags.MetricsListen; address != "" {
 		listener, err := p.sockets.Listener(sockets.Metrics, address)
 		if listener == nil && err == nil {
@@ -66,7 +66,7 @@ func (p *process) bindAdmin() error {
 
 	listener, err := p.inheritedControl()
 	if listener == nil && err == nil {
-		listener, err = control.Listen(p.flags.ControlSocket)
+		listener, err = listenControl(p.flags.ControlSocket)
 	}
 	switch {
 	case err == nil:

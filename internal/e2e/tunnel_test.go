@@ -16,6 +16,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -54,12 +55,13 @@ type tunnelRig struct {
 	gateway                  *testkit.Gateway
 	site                     *process.Process
 	address, listen, metrics string
+	dir                      string
 }
 
 func newTunnelRig(t *testing.T) *tunnelRig {
 	t.Parallel()
 	r := &tunnelRig{t: t, ca: testkit.NewCA(t, "mesh"), address: testkit.FreeAddr(t), listen: testkit.FreeAddr(t), metrics: testkit.FreeAddr(t)}
-	r.node = r.ca.Node("exec")
+	r.node, r.dir = r.ca.Node("exec"), testkit.ShortDir(t)
 	r.hop = testkit.StartHop(t, testkit.HopOptions{Cert: r.ca.Node("hop", "mesh.test", "other.test")})
 	return r
 }
@@ -69,9 +71,27 @@ func (r *tunnelRig) start(transport, routeKeys string) *tunnelRig {
 	routes := fmt.Sprintf("[{host: mesh.test, backends: [%q], %s}]", r.hop.Addr, routeKeys)
 	r.gateway = testkit.StartGatewayWith(r.t, testkit.GatewayOptions{Config: tunnelConfig(r.t, r.ca, r.address, routes)})
 	r.site = testkit.Start(r.t, slices.Concat(tunnelConnectArgs(r.t, r.address, r.node),
-		[]string{"--listen", r.listen, "--metrics-listen", r.metrics, "--transport", transport})...)
+		[]string{"--listen", r.listen, "--metrics-listen", r.metrics, "--transport", transport}, r.controlFlags())...)
 	tunnelWaitLog(r.t, r.site, "ready", 1)
 	return r
+}
+
+func (r *tunnelRig) controlFlags() []string {
+	return []string{"--control-socket", filepath.Join(r.dir, "site.sock"), "--pid-file", filepath.Join(r.dir, "site.pid")}
+}
+
+// control runs a command against the site.
+func (r *tunnelRig) control(args ...string) testkit.Result {
+	return testkit.Run(r.t, append(args, r.controlFlags()[:2]...)...)
+}
+
+// stopSite ends whichever process serves as the site after its upgrades.
+func (r *tunnelRig) stopSite() {
+	file := r.controlFlags()[3]
+	text, _ := os.ReadFile(file)
+	if pid, err := strconv.Atoi(strings.TrimSpace(string(text))); err == nil && syscall.Kill(pid, syscall.SIGTERM) == nil {
+		testkit.Eventually(r.t, "the site to exit", func() bool { _, err := os.Stat(file); return err != nil })
+	}
 }
 
 func (r *tunnelRig) peer() testkit.Peer {
@@ -292,36 +312,69 @@ func TestTunnelComesBackAfterTheGatewayCrashes(t *testing.T) {
 	r.echo(r.peer())
 }
 
-func TestALinkCrossesTheGatewaysUpgrades(t *testing.T) {
+func onlyConnection(t *testing.T, result testkit.Result) status.Connection {
+	t.Helper()
+	var answer status.Status
+	if err := json.Unmarshal([]byte(result.Stdout), &answer); err != nil || len(answer.Connections) != 1 {
+		t.Fatalf("%v: %v", err, result)
+	}
+	return answer.Connections[0]
+}
+
+func TestALinkCrossesUpgradesOfBothEnds(t *testing.T) {
 	if runtime.GOOS != "linux" {
 		t.Skip("skipped: only Linux has upgrades")
 	}
+	t.Parallel()
 	for _, transport := range []string{"quic", "tls"} {
 		t.Run(transport, func(t *testing.T) {
 			r := newTunnelRig(t).start(transport, "")
+			t.Cleanup(r.stopSite)
 			link := r.echo(r.peer())
-			describe := func() (connection status.Connection) {
-				var answer status.Status
-				if err := json.Unmarshal([]byte(r.gateway.Control("status", "--json").Stdout), &answer); err != nil || len(answer.Connections) != 1 {
-					t.Fatalf("%v: %+v", err, answer.Connections)
-				}
-				return answer.Connections[0]
-			}
-			before := describe()
-			for range 3 {
-				echoed := make(chan error)
-				go func() { echoed <- link.Echo(2 << 20) }()
-				if result := r.gateway.Control("upgrade"); result.Code != 0 || strings.Contains(result.Stdout, "cannot move") {
+			for _, control := range []func(...string) testkit.Result{r.gateway.Control, r.control, r.gateway.Control, r.control} {
+				before, echoed := onlyConnection(t, control("status", "--json")), make(chan error)
+				go func() { echoed <- link.Echo(1 << 20) }()
+				if result := control("upgrade"); result.Code != 0 || !strings.Contains(result.Stdout, "moved 1 connection") || strings.Contains(result.Stdout, "cannot") {
 					t.Error(result)
 				}
 				if err := errors.Join(<-echoed, link.Echo(100)); err != nil {
 					t.Fatal(err)
 				}
+				after := onlyConnection(t, control("status", "--json"))
+				if after.ID != before.ID || after.Transport != transport || after.Site != "exec" || *after.Resumes <= *before.Resumes || after.BytesToPeer < before.BytesToPeer+1<<20 {
+					t.Errorf("%+v, which was %+v", after, before)
+				}
 			}
-			if after := describe(); after.ID != before.ID || after.Transport != transport || after.Site != "exec" || *after.Resumes < 3 || after.BytesToPeer < 6<<20 {
-				t.Errorf("%+v, which was %+v", after, before)
+			if result := r.control("disconnect", "1"); result.Code != 0 {
+				t.Error(result)
 			}
+			r.gateway.WaitLog("connection closed", "site", "exec")
 		})
+	}
+}
+
+func TestConnectNeedsOnlyReceptorsConfig(t *testing.T) {
+	r := newTunnelRig(t)
+	r.gateway = testkit.StartGatewayWith(t, testkit.GatewayOptions{Config: tunnelConfig(t, r.ca, r.address, fmt.Sprintf("[{host: mesh.test, backends: [%q]}]", r.hop.Addr))})
+	files := testkit.CertFiles(t, r.node)
+	text := fmt.Sprintf(`---
+- node: {id: exec}
+- tls-server: {name: tls_server, cert: absent.crt, key: absent.key}
+- tls-client: {name: tls_client, cert: %q, key: %q, rootcas: %q}
+- ws-peer: {address: "ws://127.0.0.1:1"}
+- ws-peer: {address: "wss://localhost:%d", tls: tls_client}
+`, files.Cert, files.Key, files.CA, testkit.Port(t, r.listen))
+	conf := testkit.WriteFile(t, r.dir, "receptor.conf", text)
+	// Only a hosts entry could spare these two flags; the package site tests the look-up past one.
+	r.site = testkit.Start(t, append([]string{testkit.Binary(t), "connect", "--receptor-config", conf, "--gateway", r.address, "--server-name", "gateway"}, r.controlFlags()...)...)
+	tunnelWaitLog(t, r.site, "tunnel opened", 1)
+	r.echo(r.peer())
+	if after, err := os.ReadFile(conf); err != nil || string(after) != text {
+		t.Errorf("the file is now %q, %v", after, err)
+	}
+	empty := testkit.WriteFile(t, r.dir, "empty.conf", "- node: {id: exec}\n")
+	if result := testkit.Run(t, "connect", "--receptor-config", empty); result.Code != 2 || !strings.Contains(result.Stderr, "no ws-peer") {
+		t.Error(result)
 	}
 }
 

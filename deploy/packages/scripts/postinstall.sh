@@ -19,8 +19,12 @@ fi
 
 if [ -z "$root" ] && [ -d /run/systemd/system ]; then
 	systemctl daemon-reload || true
-	if [ -n "$upgrading" ] && systemctl --quiet is-active meshgate-connect.service; then
-		echo "meshgate-connect still runs the old version. A restart cuts its links, so pick a time with no jobs."
+	site=/run/meshgate-connect/control.sock
+	if [ -n "$upgrading" ] && [ -S "$site" ]; then
+		/usr/bin/meshgate upgrade --control-socket "$site" ||
+			echo "meshgate-connect still runs the old version. Mend the cause, then run: meshgate upgrade --control-socket $site" >&2
+	elif [ -n "$upgrading" ] && systemctl --quiet is-active meshgate-connect.service; then
+		echo "meshgate-connect still runs the old version. A restart cuts its links this once, so pick a time with no jobs."
 	fi
 fi
 

@@ -89,7 +89,7 @@ func (c Client) call(ctx context.Context, asked request) (reply, error) {
 func (c Client) dial(ctx context.Context) (net.Conn, error) {
 	paths := c.paths()
 	var dialer net.Dialer
-	for _, path := range paths {
+	for _, path := range slices.Concat(paths, c.sitePaths(paths)) {
 		conn, err := dialer.DialContext(ctx, "unix", asFile(path))
 		switch {
 		case err == nil:
@@ -102,6 +102,17 @@ func (c Client) dial(ctx context.Context) (net.Conn, error) {
 	}
 	return nil, fmt.Errorf("no gateway is listening on %s; start one, or name its socket with --control-socket",
 		strings.Join(paths, " or "))
+}
+
+// sitePaths are tried after a gateway's, so that a host with only meshgate connect needs no flag either.
+func (c Client) sitePaths(gateways []string) (paths []string) {
+	if c.Socket != "" {
+		return nil
+	}
+	for _, path := range gateways {
+		paths = append(paths, filepath.Join(filepath.Dir(path), siteSocketName))
+	}
+	return append(paths, siteServiceSocket)
 }
 
 func (c Client) paths() []string {

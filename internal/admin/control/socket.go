@@ -15,6 +15,9 @@ import (
 
 const (
 	socketName = "control.sock"
+	// A site has a name of its own, since it may share a host with a gateway.
+	siteSocketName    = "connect.sock"
+	siteServiceSocket = "/run/meshgate-connect/control.sock"
 	// serviceDirectory is the RuntimeDirectory of the systemd unit.
 	serviceDirectory = "/run/meshgate"
 	maxSocketPath    = len(syscall.RawSockaddrUnix{}.Path) - 1
@@ -38,13 +41,18 @@ func defaultDirectories() []string {
 // Listen binds the control socket at path, or at the default path if that is
 // empty. It replaces a socket that a dead process left, and nothing else.
 // Closing the listener leaves the file, since an upgrade may have passed it on.
-func Listen(path string) (*net.UnixListener, error) {
+func Listen(path string) (*net.UnixListener, error) { return listen(path, socketName) }
+
+// ListenForSite is [Listen] for meshgate connect.
+func ListenForSite(path string) (*net.UnixListener, error) { return listen(path, siteSocketName) }
+
+func listen(path, name string) (*net.UnixListener, error) {
 	if path != "" {
 		return listenAt(path)
 	}
 	var failures []string
 	for _, directory := range defaultDirectories() {
-		listener, err := listenInPrivate(directory)
+		listener, err := listenInPrivate(directory, name)
 		// Clients would never look past a live socket, so neither may we.
 		if err == nil || errors.Is(err, errSocketInUse) {
 			return listener, err
@@ -54,14 +62,14 @@ func Listen(path string) (*net.UnixListener, error) {
 	return nil, fmt.Errorf("no place for the control socket, so set --control-socket: %s", strings.Join(failures, "; "))
 }
 
-func listenInPrivate(directory string) (*net.UnixListener, error) {
+func listenInPrivate(directory, name string) (*net.UnixListener, error) {
 	if err := os.Mkdir(directory, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
 		return nil, err
 	}
 	if err := checkPrivate(directory); err != nil {
 		return nil, err
 	}
-	return listenAt(filepath.Join(directory, socketName))
+	return listenAt(filepath.Join(directory, name))
 }
 
 func listenAt(path string) (*net.UnixListener, error) {

@@ -72,7 +72,7 @@ func (r *rig) listen() {
 	r.path.LeadTo(socket.LocalAddr())
 }
 
-func (r *rig) Credentials() certs.Credentials             { return r.credentials }
+func (r *rig) Credentials() certs.Credentials              { return r.credentials }
 func (r *rig) Refused(Kind, netip.AddrPort, string, error) {}
 func (r *rig) Timeouts() Timeouts                          { return Timeouts{Unresponsive: time.Minute} }
 func (r *rig) Retried()                                    { r.retries.Add(1) }

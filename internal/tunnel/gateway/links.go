@@ -68,10 +68,7 @@ func (l *heldLink) Origin() tunnelapi.Origin {
 	status := l.Status()
 	origin := tunnelapi.Origin{
 		Peer: r.Peer, Local: r.Local, Transport: r.Transport, Site: r.Site,
-		Resumes: status.Resumes, Backlog: status.Unread,
-	}
-	if status.Unacked >= resume.AckAfter { // Less may simply not be due an acknowledgement.
-		origin.Backlog += status.Unacked
+		Resumes: status.Resumes, Backlog: status.Backlog(),
 	}
 	if !status.Moved {
 		origin.Failure = status.Failure

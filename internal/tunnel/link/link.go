@@ -314,6 +314,14 @@ type Status struct {
 	Moved bool
 }
 
+// Backlog counts the bytes that wait in the link, apart from a few whose acknowledgement is not yet due.
+func (s Status) Backlog() int {
+	if s.Unacked < resume.AckAfter {
+		return s.Unread
+	}
+	return s.Unread + s.Unacked
+}
+
 // Status may be called at any time.
 func (l *Link) Status() Status {
 	l.mu.Lock()

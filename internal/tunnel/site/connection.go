@@ -9,9 +9,11 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/activity"
 	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/internal/tunnel"
 	"github.com/meshgate/meshgate/internal/tunnel/link"
@@ -36,6 +38,13 @@ type connection struct {
 	bytes pump.Tally
 	// replied belongs to the reader of the gateway's bytes.
 	replied bool
+	// disconnect ends the pump.
+	disconnect context.CancelFunc
+	// streams are what is pumped. They are nil for a link that only delivers its last bytes.
+	streams [2]pump.Stream
+
+	mu    sync.Mutex
+	meter activity.Meter
 }
 
 func (c *connection) counts() (toGateway, toPeer uint64) {
@@ -63,22 +72,23 @@ func (s *Site) carry(ctx context.Context, peer *net.TCPConn, w way, asked reques
 		s.metrics.bytes[pump.Peer].Add(uint64(len(early)))
 		early = nil
 	}
-	s.register(c)
+	c.streams = [2]pump.Stream{near, far}
+	disconnected := s.register(c)
 	s.handOff.RUnlock()
-	s.join(ctx, c, near, far, early)
+	s.join(ctx, disconnected, c, early)
 }
 
-// join pumps a registered connection, and logs its end. Near is nil for a link
-// that came from another process only to deliver its last bytes.
-func (s *Site) join(ctx context.Context, c *connection, near, far pump.Stream, early []byte) {
+// join pumps a registered connection, and logs its end.
+func (s *Site) join(ctx, disconnected context.Context, c *connection, early []byte) {
 	defer s.unregister(c)
+	defer context.AfterFunc(ctx, c.disconnect)()
 	finish := func() {}
 	if c.link != nil {
 		finish = s.keepLink(ctx, c)
 	}
 	var outcome pump.Outcome
-	if near != nil {
-		outcome = s.engine.Join(ctx, near, &metered{far, s, c}, early, &s.metrics.bytes)
+	if near, far := c.streams[pump.Peer], c.streams[pump.Backend]; near != nil {
+		outcome = s.engine.Join(disconnected, near, &metered{far, s, c}, early, &s.metrics.bytes)
 	}
 	finish()
 
@@ -125,6 +135,7 @@ func (s *Site) keepLink(ctx context.Context, c *connection) (finish func()) {
 		defer close(kept)
 		defer tunnel.Contain(s.log, c.link.Abort)
 		k.run(keeping)
+		c.closeWhenDelivered(keeping)
 	}()
 	return func() {
 		c.link.Close()
@@ -140,6 +151,23 @@ func (s *Site) keepLink(ctx context.Context, c *connection) (finish func()) {
 		cancel()
 		<-kept
 		c.link.Wait()
+	}
+}
+
+// closeWhenDelivered follows the end of a link. The pump would learn that the far
+// end has closed only by writing to it, so a silent peer would stay half-closed.
+func (c *connection) closeWhenDelivered(ctx context.Context) {
+	for near := c.streams[pump.Peer]; near != nil; {
+		delivered := c.link.Status().Unread == 0 && near.Queues().Unacked == 0
+		select {
+		case <-time.After(time.Second): // Time for the pump to pass the FIN or the reset on.
+		case <-ctx.Done():
+			return
+		}
+		if delivered {
+			c.disconnect()
+			return
+		}
 	}
 }
 
@@ -167,10 +195,13 @@ func (m *metered) Write(p []byte) (int, error) {
 	return n, err
 }
 
-func (s *Site) register(c *connection) {
+// register returns a context that ends when the connection is to be closed.
+func (s *Site) register(c *connection) (disconnected context.Context) {
+	disconnected, c.disconnect = context.WithCancel(context.Background())
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.connections[c.id] = c
+	return disconnected
 }
 
 func (s *Site) unregister(c *connection) {

@@ -136,7 +136,7 @@ func (d *dialer) dial(ctx context.Context, turn int) (a attempt) {
 	defer cancel()
 	a.turn, a.address = turn, d.network.gateways[d.network.gatewayOf(turn)].String()
 	options := d.options
-	options.ServerName = d.network.serverName(turn)
+	options.ServerName = d.network.gateways[d.network.gatewayOf(turn)].serverName
 	if d.kind == carrier.QUIC {
 		address, err := d.network.resolve(ctx, turn)
 		if a.err = err; err == nil {

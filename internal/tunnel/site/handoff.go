@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/activity"
 	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/internal/tunnel/link"
 )
@@ -20,6 +21,9 @@ type saved struct {
 	Started   time.Time      `json:"started"`
 	Transport string         `json:"transport"`
 	Resume    time.Duration  `json:"resume_timeout"`
+	// Activity and Updates are for [activity.Resume].
+	Activity string `json:"activity"`
+	Updates  int32  `json:"updates"`
 }
 
 // Save freezes the links for an upgrade or a restart. Connections that cannot resume stay here.
@@ -32,7 +36,9 @@ func (s *Site) Save() (data []byte, sockets []syscall.Conn, done func(moved bool
 	}
 	data, sockets, thaw, err := link.Save(links, func(i int) saved {
 		c := moving[i]
-		return saved{c.id, c.peer, c.target, c.started, *c.transport.Load(), s.uplink.resumeTimeout()}
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		return saved{c.id, c.peer, c.target, c.started, *c.transport.Load(), s.uplink.resumeTimeout(), c.meter.Activity(c.moved()), c.meter.Updates()}
 	})
 	if err != nil {
 		s.handOff.Unlock()
@@ -73,11 +79,11 @@ func (s *Site) inherit(l link.Loaded[saved]) {
 	if l.About.Resume > 0 {
 		s.uplink.update(func() { s.uplink.resume = l.About.Resume })
 	}
-	var near, far pump.Stream
+	c.meter = activity.Resume(c.moved(), l.About.Activity, l.About.Updates)
 	if l.Socket != nil {
-		near, far = l.Bind(l.Socket, s.engine.Wrap(l.Socket), nil)
+		c.streams[pump.Peer], c.streams[pump.Backend] = l.Bind(l.Socket, s.engine.Wrap(l.Socket), nil)
 	}
 	l.Start()
-	s.register(c)
-	s.inherited = append(s.inherited, func(ctx context.Context) { s.join(ctx, c, near, far, nil) })
+	disconnected := s.register(c)
+	s.inherited = append(s.inherited, func(ctx context.Context) { s.join(ctx, disconnected, c, nil) })
 }

@@ -1,7 +1,6 @@
 package site
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,12 +22,13 @@ const (
 	maxGateways        = 32
 )
 
-var errLoop = errors.New("--gateway leads back to --listen; if a hosts entry does that, give --gateway an address or another name")
+var errLoop = errors.New("--gateway leads back to --listen")
 
 // target is one entry of --gateway.
 type target struct {
-	host string
-	port uint16
+	host       string
+	port       uint16
+	serverName string
 	// proxy is how TCP reaches it, or nil for directly.
 	proxy *url.URL
 	// addresses counts those of its last look-up.
@@ -40,10 +40,9 @@ func (g *target) String() string { return net.JoinHostPort(g.host, strconv.Itoa(
 // network says where the gateways are, and reaches them over TCP. Its callers
 // count their attempts in turns, which go round the gateways and their addresses.
 type network struct {
-	gateways []*target
-	// name is --server-name.
-	name   string
-	lookup func(ctx context.Context, network, host string) ([]netip.Addr, error)
+	gateways    []*target
+	nameservers func() []netip.AddrPort
+	lookup      func(ctx context.Context, network, host string) ([]netip.Addr, error)
 	// listening is where peers dial.
 	listening netip.AddrPort
 }
@@ -58,7 +57,7 @@ func parseGateways(list string) (gateways []*target, err error) {
 	}
 	switch {
 	case len(gateways) == 0:
-		return nil, errors.New("--gateway is required: the gateway's HOST:PORT")
+		return nil, errors.New("--gateway is required: the gateway's HOST:PORT; or give --receptor-config")
 	case len(gateways) > maxGateways:
 		return nil, fmt.Errorf("--gateway has %d addresses, and the limit is %d", len(gateways), maxGateways)
 	}
@@ -99,16 +98,26 @@ func (n *network) gatewayOf(turn int) int { return turn % len(n.gateways) }
 
 func (n *network) addressCount(gateway int) int { return int(n.gateways[gateway].addresses.Load()) }
 
-func (n *network) serverName(turn int) string {
-	return cmp.Or(n.name, n.gateways[n.gatewayOf(turn)].host)
-}
-
 // resolve looks a gateway up anew, since its name may have moved, and returns the address whose turn it is.
 func (n *network) resolve(ctx context.Context, turn int) (netip.AddrPort, error) {
 	g := n.gateways[n.gatewayOf(turn)]
 	addresses, err := n.lookup(ctx, "ip", g.host)
 	if err != nil {
 		return netip.AddrPort{}, err
+	}
+	// A hosts entry may lead to this host on another port too. That can also be a
+	// gateway on this host, so the two take turns.
+	isSite := func(address netip.Addr) bool { return n.isSite(netip.AddrPortFrom(address.Unmap(), g.port)) }
+	looped, named := slices.ContainsFunc(addresses, isSite), net.ParseIP(g.host) == nil && g.host != "localhost"
+	if looped && !named {
+		return netip.AddrPort{}, errLoop
+	}
+	if looped || named && addresses[0].Unmap() == n.listening.Addr() && turn/len(n.gateways)%2 == 1 {
+		if others, err := lookUpInDNS(ctx, n.nameservers(), g.host, isSite); err == nil {
+			addresses = others
+		} else if looped {
+			return netip.AddrPort{}, fmt.Errorf("%w through a hosts entry, and %w; give --gateway an address", errLoop, err)
+		}
 	}
 	g.addresses.Store(int32(len(addresses)))
 	addresses = interleave(addresses)
@@ -146,15 +155,19 @@ func (n *network) dialTCP(ctx context.Context, turn int) (net.Conn, error) {
 	return n.dialDirect(ctx, "tcp", address.String())
 }
 
-// dialDirect catches a hosts entry for the mesh that also covers --gateway,
-// with which one peer would be passed round until the site was full.
+func (n *network) isSite(address netip.AddrPort) bool {
+	return address == n.listening || address.Port() == n.listening.Port() && n.listening.Addr().IsUnspecified() && address.Addr().IsLoopback()
+}
+
+// dialDirect catches any other way back to the site, by which one peer would be
+// passed round until the site was full.
 func (n *network) dialDirect(ctx context.Context, network, address string) (net.Conn, error) {
 	conn, err := new(net.Dialer).DialContext(ctx, network, address)
 	if err != nil {
 		return nil, err
 	}
-	local, remote, own := pump.AddrPort(conn.LocalAddr()).Addr(), pump.AddrPort(conn.RemoteAddr()), n.listening.Addr()
-	if remote == n.listening || remote.Port() == n.listening.Port() && own.IsUnspecified() && (remote.Addr().IsLoopback() || remote.Addr() == local) {
+	local, remote := pump.AddrPort(conn.LocalAddr()).Addr(), pump.AddrPort(conn.RemoteAddr())
+	if n.isSite(remote) || remote == netip.AddrPortFrom(local, n.listening.Port()) && n.listening.Addr().IsUnspecified() {
 		conn.Close()
 		return nil, errLoop
 	}

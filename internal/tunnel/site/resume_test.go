@@ -76,6 +76,18 @@ func TestEndingsCrossACut(t *testing.T) {
 	testkit.Eventually(t, "the gateway to let go", func() bool { return r.gauge("streams_active") == 0 })
 }
 
+func TestASilentPeerIsLetGoOnceTheGatewayHasClosed(t *testing.T) {
+	r := newRig(t)
+	r.settings.Proxy.Timeouts.HalfClose = 100 * time.Millisecond
+	r.reload(r.ca.Node("gateway", "127.0.0.1"))
+	site := r.startSite(carrier.QUIC)
+	peer, far := site.connect()
+	say(t, far, "goodbye")
+	far.Close()
+	site.waitIdle()
+	expectEnd(t, peer, "goodbye", nil)
+}
+
 // At this rate one TLS record takes longer than the silence that counts as death.
 func TestASlowCarrierIsNotTakenForDead(t *testing.T) {
 	testkit.Slow(t)

@@ -244,6 +244,7 @@ func (r *rig) newSite(transport string, leaf *pki.Leaf, change ...func(*Options)
 	log, logger := newJournal(r.t)
 	site, err := New(options, r.store, logger)
 	must.Succeed(r.t, err)
+	site.uplink.network.nameservers = func() []netip.AddrPort { return nil }
 	site.uplink.options.Resume = transport != plain
 	return &testSite{Site: site, rig: r, address: "127.0.0.1:0", journal: log}
 }

@@ -38,6 +38,8 @@ type Options struct {
 	Gateway string
 	// ServerName is the name in the gateway's certificate. It defaults to each gateway's host.
 	ServerName string
+	// NameForAddresses, if set, is the default in place of a host that is an IP address.
+	NameForAddresses string
 	// Transport is "auto", "quic", "tls" or "tcp". The last needs no certificates.
 	Transport     string
 	CA, Cert, Key string
@@ -59,8 +61,9 @@ type Site struct {
 	log       *slog.Logger
 	record    *record.Record
 	metrics   *siteMetrics
-	peers     atomic.Int64
-	lastID    atomic.Uint64
+	// peers counts the local connections, of which held wait for the gateway.
+	peers, held atomic.Int64
+	lastID      atomic.Uint64
 
 	// handOff is held to read while a connection is added, and to write while the links are frozen.
 	handOff sync.RWMutex
@@ -82,7 +85,9 @@ func New(options Options, store *certs.Store, log *slog.Logger) (*Site, error) {
 		if g.proxy, err = proxyFor(options.Proxy, g); err != nil {
 			return nil, err
 		}
-		names[i] = g.String()
+		if names[i], g.serverName = g.String(), cmp.Or(options.ServerName, g.host); net.ParseIP(g.host) != nil {
+			g.serverName = cmp.Or(options.ServerName, options.NameForAddresses, g.host)
+		}
 	}
 	kinds, known := map[string][]carrier.Kind{
 		transportAuto: {carrier.QUIC, carrier.TLS}, carrier.QUIC: {carrier.QUIC}, carrier.TLS: {carrier.TLS}, transportTCP: nil,
@@ -110,7 +115,7 @@ func New(options Options, store *certs.Store, log *slog.Logger) (*Site, error) {
 	// The gateway's timeouts end a silent connection, so the site's are only a last resort.
 	s.engine.SetTimeouts(pump.Timeouts{Idle: 365 * 24 * time.Hour, HalfClose: time.Hour, Unresponsive: cmp.Or(options.Unresponsive, pump.DefaultUnresponsive)})
 	s.uplink = &uplink{
-		network: &network{gateways: gateways, name: options.ServerName, lookup: net.DefaultResolver.LookupNetIP},
+		network: &network{gateways: gateways, lookup: net.DefaultResolver.LookupNetIP, nameservers: systemNameservers},
 		options: carrier.DialOptions{Credentials: credentials, Quota: tunnel.NewQuota(s.memory), Resume: true, Unresponsive: options.Unresponsive},
 		kinds:   kinds, log: s.log, opened: s.metrics.tunnels.Inc, wrap: s.engine.Wrap,
 		failures: map[attemptKey]failure{}, resume: defaultResume, changed: make(chan struct{}),
@@ -133,6 +138,7 @@ func (s *Site) Serve(ctx context.Context, listener *net.TCPListener) {
 	tunnelling, closeTunnels := context.WithCancel(context.WithoutCancel(ctx))
 	var tunnels, running sync.WaitGroup
 	tunnels.Go(func() { s.uplink.run(tunnelling) })
+	tunnels.Go(func() { s.sample(tunnelling) })
 	defer tunnels.Wait()
 	defer closeTunnels()
 	defer running.Wait()

@@ -95,6 +95,9 @@ func TestAnAlertReachesAPeerThatIsStillSending(t *testing.T) {
 			say(t, far, alert)
 			must.Succeed(t, far.Close())
 			expect(t, peer, alert)
+			if far.link != nil { // It has sent everything, so to the link this is a half-close.
+				peer.Close()
+			}
 		}
 		site.journal.wait(t, "no route for the name")
 		site.waitIdle()

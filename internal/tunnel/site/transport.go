@@ -54,6 +54,8 @@ func (w way) close() {
 
 // reachGateway finds a way for a new peer, as the transport allows.
 func (s *Site) reachGateway(ctx context.Context) (way, error) {
+	s.held.Add(1)
+	defer s.held.Add(-1)
 	ctx, cancel := timeout.Context(ctx, s.hold)
 	defer cancel()
 	switch s.transport {
@@ -168,7 +170,7 @@ func (s *Site) dialPassthrough(ctx context.Context) (conn net.Conn, err error) {
 			turn, underWay = turn+1, underWay+1
 			next.Reset(tcpRetry * time.Duration(underWay))
 		case r := <-results:
-			if underWay--; r.err == nil || errors.Is(r.err, errLoop) {
+			if underWay--; r.err == nil || r.err == errLoop { //nolint:errorlint // Wrapped, it has a cause that may pass.
 				return r.conn, r.err
 			}
 			if ctx.Err() == nil { // A try that ran out of time says less than the one before it.
