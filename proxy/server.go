@@ -254,7 +254,6 @@ func (s *Server) Ping(ctx context.Context) (err error) {
 // being read. If conn fails with a [*CloseError], that is the reason logged.
 //
 // Once the server has stopped accepting, conn is reset.
-// A CertificateExpiry method that returns a [time.Time] fills in [ConnInfo].
 func (s *Server) ServeConn(conn net.Conn, transport, site string) {
 	if !s.Accepting() {
 		refused := record.Conn{Peer: pump.AddrPort(conn.RemoteAddr()), Transport: transport, Site: site, Started: time.Now()}
@@ -267,9 +266,6 @@ func (s *Server) ServeConn(conn net.Conn, transport, site string) {
 	s.streams.Serve(conn, func(pair pump.Pair, peer netip.AddrPort) pump.Owner {
 		c := s.newConnection(pair, s.lastID.Add(1), peer, time.Now())
 		c.extra = &connectionExtra{transport: transport, site: site, remoteAddr: conn.RemoteAddr}
-		if certified, ok := conn.(interface{ CertificateExpiry() time.Time }); ok {
-			c.extra.certificateExpires = certified.CertificateExpiry()
-		}
 		c.begin()
 		return c
 	})

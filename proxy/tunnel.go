@@ -125,7 +125,7 @@ func (c *connection) describeLink(info *ConnInfo) {
 	if origin := c.origin(); origin != nil {
 		info.Peer, info.Transport, info.Site = cmp.Or(origin.Peer, info.Peer), origin.Transport, origin.Site
 		info.Resumable, info.Resumes, info.Waiting = true, origin.Resumes, origin.Waiting
-		info.RTT, info.Loss = origin.RoundTrip, origin.Loss
+		info.RTT, info.Loss, info.CertificateExpires = origin.RoundTrip, origin.Loss, origin.CertificateExpires
 	}
 }
 

@@ -133,6 +133,36 @@ func TestNodesCrossAnUpgradeAndMergeOverReplicas(t *testing.T) {
 	}
 }
 
+func TestATunnelsNodesAreKnownByTheirCertificates(t *testing.T) {
+	t.Parallel()
+	t.Run("connected", func(t *testing.T) {
+		r := newTunnelRig(t).start("quic", "")
+		r.echo(r.peer())
+		testkit.Eventually(t, "the node, with its round trip and expiry", func() bool {
+			n := nodesOf(t, r.gateway)["exec"]
+			return n.State == nodes.Connected && !n.ByAddress && n.RTT != nil && n.CertificateExpires.After(time.Now())
+		})
+	})
+	t.Run("expired", func(t *testing.T) {
+		r := newTunnelRig(t)
+		r.node = r.ca.Issue(pki.Request{NodeIDs: []string{"exec"}, NotAfter: time.Now().Add(-time.Hour)})
+		r.start("quic", "")
+		testkit.Eventually(t, "the node to be failing", func() bool {
+			n := nodesOf(t, r.gateway)["exec"]
+			return n.State == nodes.Failing && n.LastCause == record.CertificateExpired
+		})
+	})
+	t.Run("foreign", func(t *testing.T) {
+		r := newTunnelRig(t)
+		r.node = testkit.NewCA(t, "another").Node("exec").Trusting(r.ca.CA)
+		r.start("quic", "")
+		testkit.Eventually(t, "its address to be failing", func() bool {
+			n := nodesOf(t, r.gateway)["127.0.0.1"]
+			return n.State == nodes.Failing && n.Claims == "exec"
+		})
+	})
+}
+
 func TestARealMeshShowsEachNodeForWhatItIs(t *testing.T) {
 	t.Parallel()
 	for _, mode := range []string{"passthrough", "relay"} {

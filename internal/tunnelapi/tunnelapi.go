@@ -25,6 +25,8 @@ type Origin struct {
 	RoundTrip       time.Duration
 	// Loss is the share of packets lost in the worse direction.
 	Loss float64
+	// CertificateExpires is of the site's certificate, or zero while the link has no tunnel.
+	CertificateExpires time.Time
 	// Waiting is how long it has been without a tunnel that answers.
 	Waiting time.Duration
 	// Backlog counts the bytes that wait in the link, in both directions.

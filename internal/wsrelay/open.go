@@ -3,7 +3,6 @@ package wsrelay
 import (
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"net"
 	"net/http"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/gobwas/ws"
 
+	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/handshake"
 	"github.com/meshgate/meshgate/proxy"
 	"github.com/meshgate/meshgate/tlsutil"
@@ -148,15 +148,11 @@ func (o *opening) handshakeFailure(err error) *proxy.CloseError {
 // nameExpired names the node whose certificate is refused only for its age. Any
 // other name is a stranger's word.
 func (o *opening) nameExpired(unverified *tls.CertificateVerificationError) {
-	leaf, intermediates := unverified.UnverifiedCertificates[0], x509.NewCertPool()
-	for _, issuer := range unverified.UnverifiedCertificates[1:] {
-		intermediates.AddCert(issuer)
+	leaf := certs.Outdated(unverified, o.server.CA.Current())
+	if leaf == nil {
+		return
 	}
-	_, err := leaf.Verify(x509.VerifyOptions{
-		Roots: o.server.CA.Current(), Intermediates: intermediates,
-		CurrentTime: leaf.NotAfter, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
-	})
-	if ids, _ := tlsutil.NodeIDs(leaf); err == nil && len(ids) > 0 {
+	if ids, _ := tlsutil.NodeIDs(leaf); len(ids) > 0 {
 		o.conn.SetNode(ids[0])
 		o.conn.SetCertificateExpiry(leaf.NotAfter)
 	}

@@ -23,7 +23,7 @@ var (
 	dropsDesc      = nodeDesc("recent_drops", "Working links that a configured node has lost in the last 10 minutes.")
 	reconnectsDesc = nodeDesc("reconnects_total", "Links of a configured node that took the place of a lost one.")
 	rttDesc        = nodeDesc("rtt_seconds", "The round trip to a configured node.")
-	lossDesc       = nodeDesc("loss_ratio", "The share of packets to a configured node that were sent again, over its link's life.")
+	lossDesc       = nodeDesc("loss_ratio", "The share of packets that are lost on the way to a configured node.")
 	expiryDesc     = nodeDesc("certificate_expiry_timestamp_seconds", "When a configured node's certificate expires, where it is seen.")
 )
 

@@ -232,7 +232,13 @@ func (g *Gateway) Refused(kind carrier.Kind, peer netip.AddrPort, site string, c
 	}
 	g.metrics.handshakes.WithLabelValues(result).Inc()
 	if result != resultFailed { // Scanners fail too, and so do a site's surplus dials.
-		g.Record.Refuse(record.Conn{Peer: peer, Transport: kind, Site: site}, result, "tunnel refused: "+detail)
+		refused := record.Conn{Peer: peer, Transport: kind, Site: site}
+		if result == resultBadCertificate {
+			if leaf := certs.Outdated(cause, g.Credentials().CA.Current()); leaf != nil {
+				refused.CertificateExpires = leaf.NotAfter
+			}
+		}
+		g.Record.Refuse(refused, result, "tunnel refused: "+detail)
 	}
 	g.Record.Warn("tunnel refused", result,
 		slog.String("peer", peer.String()), slog.String("transport", kind), slog.String("site", site), slog.String("detail", detail))

@@ -79,6 +79,7 @@ func (l *heldLink) Origin() tunnelapi.Origin {
 	if t != nil {
 		outward, inward := t.Loss()
 		origin.Peer, origin.RoundTrip, origin.Loss = t.Remote(), t.RoundTrip(), max(outward, inward)
+		origin.CertificateExpires = t.Chain[0].NotAfter
 		if silence := t.Silence(); silence > 2*time.Second { // Less is the gap between heartbeats.
 			origin.Waiting += silence
 		}
