@@ -32,6 +32,9 @@ type history struct {
 	Route   string     `json:"route,omitempty"`
 	Claims  string     `json:"claims,omitempty"`
 	Joined  bool       `json:"joined,omitempty"`
+	// Proven means that it gave an ID, or kept a link going. A scanner can seem to
+	// join by stalling in its handshake, but can do neither.
+	Proven bool `json:"proven,omitempty"`
 	// Seen is when it last had a connection, and Heard when it last had a working link.
 	Seen  time.Time `json:"seen"`
 	Heard time.Time `json:"heard,omitzero"`
@@ -65,6 +68,7 @@ func (h history) with(event *record.Event) *history {
 	switch {
 	case opened && conn.BytesToPeer > 0 && !event.Cause.HungUpEarly():
 		h.Joined, h.Heard, h.Failures = true, event.Time.Add(-event.Silence), 0
+		h.Proven = h.Proven || h.ID != "" || keptTalking(event.Time.Sub(conn.Started), conn.PeerSilence)
 		if !byOperator(event.Reason) {
 			h.Drops = append(slices.Clone(h.Drops[max(len(h.Drops)-keptDrops+1, 0):]), event.Time)
 		}
@@ -117,6 +121,9 @@ func (h *history) proves(started, now time.Time) bool {
 	return h.FailedAfter == 0 || !h.failing(false, now) || now.Sub(started) > time.Second+2*h.FailedAfter ||
 		started.Before(h.FailingSince.Add(-h.FailedAfter))
 }
+
+// keptTalking reports whether a peer was still sending after two of Receptor's heartbeats.
+func keptTalking(age, silence time.Duration) bool { return age-silence >= 20*time.Second }
 
 // byOperator reports whether a link ended for a reason that says nothing of its node.
 func byOperator(reason string) bool {

@@ -218,6 +218,21 @@ func TestScannersPushOutNoNode(t *testing.T) {
 	})
 }
 
+func TestScannersThatStallPushOutNoNode(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := newGateway(t)
+		g.visit("10.0.0.2", "", time.Minute, proxy.ReasonPeerClosed)
+		for i := range tiers[joined].size + 1 {
+			stalled := conn(fmt.Sprintf("2001:db8::%x", i), "")
+			stalled.Started, stalled.PeerSilence = time.Now().Add(-time.Minute), time.Minute
+			g.end(stalled, proxy.ReasonBackendClosed)
+		}
+		if list := g.list(); len(list.Nodes) != 1+tiers[joined].size || list.Nodes[0].Name != "10.0.0.2" {
+			t.Errorf("%d are kept, and the first is %s", len(list.Nodes), list.Nodes[0].Name)
+		}
+	})
+}
+
 func TestHistoryFollowsReloadsAndUpgrades(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g := newGateway(t)

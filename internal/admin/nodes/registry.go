@@ -15,21 +15,24 @@ import (
 )
 
 // A tier has its own room, so that entries only push out others of their kind:
-// scanners never displace a node that has had a working link.
+// scanners never displace a node that has proved to be one.
 type tier uint8
 
 const (
 	seenOnce tier = iota
 	seenAgain
 	joined
+	proven
 	configured // never dropped
 )
+
+const week = 7 * 24 * time.Hour
 
 var tiers = [configured]struct {
 	size int
 	// lifetime runs from when an entry was last seen.
 	lifetime time.Duration
-}{seenOnce: {10_000, time.Hour}, seenAgain: {10_000, time.Hour}, joined: {50_000, 7 * 24 * time.Hour}}
+}{seenOnce: {10_000, time.Hour}, seenAgain: {10_000, time.Hour}, joined: {10_000, week}, proven: {50_000, week}}
 
 type entry struct {
 	history *history
@@ -107,6 +110,8 @@ func (r *Registry) put(k key, h *history) {
 	case r.expected.has(k):
 		e.tier = configured
 		return
+	case h.Proven:
+		e.tier = proven
 	case h.Joined:
 		e.tier = joined
 	case h.Failures > 1:
@@ -188,6 +193,7 @@ func (r *Registry) Save(links []proxy.ConnInfo) ([]byte, error) {
 		for _, k := range expected.owners(id, link.Peer.Addr()) {
 			if h := *cmp.Or(histories[k], &history{}); h.proves(link.Started, now) {
 				h.ID, h.Address, h.Route, h.Joined, h.Seen, h.Heard = id, link.Peer.Addr(), link.Route, true, now, now
+				h.Proven = h.Proven || id != "" || keptTalking(now.Sub(link.Started), link.PeerSilence)
 				histories[k] = &h
 			}
 		}
