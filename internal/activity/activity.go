@@ -49,6 +49,9 @@ const (
 	bulkUp, bulkDown = 12 << 10, 512 << 10
 	// longQueue is more than routing updates keep in flight on a slow path.
 	longQueue = 16 << 10
+	// A byte of acknowledgement answers about 14 of payload. Counting fewer keeps
+	// some unanswered to the end. No more than maxUnanswered is ever in flight.
+	payloadPerAnswer, maxUnanswered = 8, 8 << 20
 	// A running job is asked for its status every second.
 	pollUp, pollDown = 200, 100
 )
@@ -63,8 +66,10 @@ type sample struct{ up, down int32 }
 type Meter struct {
 	total   Bytes
 	samples [4]sample // newest first
-	// updates is the usual rate toward the node while nothing is transferred.
-	updates int32
+	// updates and usualUp are the rates each way while nothing is transferred.
+	updates, usualUp int32
+	// unanswered is payload that the node may have yet to acknowledge.
+	unanswered int32
 	// delivered is the low half of the bytes that had been acknowledged at the last Queued.
 	delivered uint32
 	// silentUp and silentDown count the samples since the last byte.
@@ -86,7 +91,7 @@ func Resume(total Bytes, activity string, updates int32) Meter {
 	case Job:
 		m.job, m.polls = true, math.MaxUint8
 	default:
-		m.hold = holdSamples
+		m.hold, m.unanswered = holdSamples, maxUnanswered/8
 	}
 	return m
 }
@@ -105,6 +110,11 @@ func (m *Meter) Sample(total Bytes) {
 	default:
 		// The sample is old enough to be sure that no transfer began in it.
 		m.updates += (m.samples[2].down - m.updates) / 8
+		m.usualUp += (m.samples[2].up - m.usualUp) / 8
+	}
+	unanswered := int64(m.unanswered) + m.payload(newest) - payloadPerAnswer*int64(newest.up)
+	if m.unanswered = int32(min(max(unanswered, 0), maxUnanswered)); m.hold == 0 {
+		m.unanswered = 0
 	}
 	copy(m.samples[1:], m.samples[:])
 	m.samples[0], m.total = newest, total
@@ -131,7 +141,7 @@ func countSilence(samples uint16, moved int32) uint16 {
 
 // showsTransfer judges a sample, whole or not, that follows those in the meter.
 func (m *Meter) showsTransfer(next sample) bool {
-	if next.up >= bulkUp || next.down >= bulkDown {
+	if next.up >= bulkUp || next.down >= bulkDown || m.showsAnswers(next) {
 		return true
 	}
 	// Many jobs at once, or many forwarded nodes, raise every sample alike.
@@ -146,8 +156,17 @@ func (m *Meter) showsTransfer(next sample) bool {
 		m.showsUpload(next) && (uploading >= 2 || m.hold > 0 && uploading >= 1)
 }
 
+func (m *Meter) payload(s sample) int64 { return max(int64(s.down)-int64(m.updates), 0) }
+
+// showsAnswers sees an upload whose payload has passed already, and waits in a
+// buffer nearer the node, such as a load balancer's. Only its acknowledgements
+// still come, and unlike jobs' statuses, nothing asked for them.
+func (m *Meter) showsAnswers(s sample) bool {
+	return m.unanswered > 0 && int64(s.up)-int64(m.usualUp)-m.payload(s)*3/2 >= acknowledgementsUp
+}
+
 func (m *Meter) showsUpload(s sample) bool {
-	return s.up >= acknowledgementsUp && int64(s.down)-int64(s.up)-int64(m.updates) >= payloadDown
+	return s.up >= acknowledgementsUp && m.payload(s)-int64(s.up) >= payloadDown
 }
 
 // WantsQueue reports whether [Meter.Queued] could tell anything. Asking the

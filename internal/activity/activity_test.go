@@ -167,3 +167,27 @@ func TestRatesSilenceAndResuming(t *testing.T) {
 		}
 	}
 }
+
+func TestAnUploadThatWaitsInABufferNearerTheNodeLastsUntilItIsAcknowledged(t *testing.T) {
+	for _, nodes := range []int{3, 1000} {
+		for jobs, want := range map[int]string{0: "i", 5: "j"} {
+			var l link
+			for s := range 40 {
+				l.second(0, updates(nodes, s))
+			}
+			l.second(5500, 2<<20)
+			for s := range 64 {
+				if got := l.second(2100, updates(nodes, s)); got != "t" {
+					t.Fatalf("among %d nodes, after %d s it is %q", nodes, s, got)
+				}
+			}
+			got := ""
+			for range 6 {
+				got = l.second(jobs*251, jobs*200+int(l.updates))
+			}
+			if got != want {
+				t.Errorf("among %d nodes and with %d jobs, it is then %q", nodes, jobs, got)
+			}
+		}
+	}
+}
