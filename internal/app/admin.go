@@ -34,7 +34,7 @@ type adminServers struct {
 }
 
 func (g *gateway) exportMetrics() error {
-	g.admin.observed = newObserved(g.signals.stop, g.proxy)
+	g.admin.observed = newObserved(g.signals.stop, g.proxy, g.inherited.Predecessor)
 	if g.flags.StatusPage {
 		g.admin.page = page.New(g.admin.observed, g.options.Version)
 	}

@@ -25,13 +25,15 @@ type observed struct {
 	// stop ends when the gateway is told to stop.
 	stop  context.Context
 	nodes *nodes.Registry
+	// predecessor is nil unless this process came from an upgrade.
+	predecessor *upgrade.Predecessor
 	// These follow the configuration. Only the goroutine of run stores them.
 	listeners atomic.Pointer[[]proxy.Listener]
 	config    atomic.Pointer[status.Config]
 }
 
-func newObserved(stop context.Context, server *proxy.Server) *observed {
-	o := &observed{Server: server, stop: stop, nodes: nodes.NewRegistry()}
+func newObserved(stop context.Context, server *proxy.Server, predecessor *upgrade.Predecessor) *observed {
+	o := &observed{Server: server, stop: stop, predecessor: predecessor, nodes: nodes.NewRegistry()}
 	record.Of(server).Observe(o.nodes.Observe)
 	return o
 }
@@ -54,7 +56,15 @@ func (a *adminServers) observeReload(err error) {
 
 // Process implements [status.Source].
 func (o *observed) Process() status.Process {
-	return status.Process{Draining: o.stop.Err() != nil, Config: *o.config.Load()}
+	process := status.Process{Draining: o.stop.Err() != nil, Config: *o.config.Load()}
+	if o.predecessor != nil {
+		select {
+		case <-o.predecessor.Drained():
+		default:
+			process.OldProcessDraining = true
+		}
+	}
+	return process
 }
 
 // Nodes implements [status.Source].

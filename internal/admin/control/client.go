@@ -20,6 +20,9 @@ import (
 // maxReplyBytes leaves room for the status of over a million connections.
 const maxReplyBytes = 1 << 30
 
+// ErrNoGateway means that nothing has the control socket.
+var ErrNoGateway = errors.New("no gateway is listening")
+
 // Client talks to a running gateway. Each call waits until its context ends.
 type Client struct {
 	// Socket is the control socket's path. If it is empty, the client tries
@@ -100,8 +103,8 @@ func (c Client) dial(ctx context.Context) (net.Conn, error) {
 			return nil, fmt.Errorf("control socket: %w", err)
 		}
 	}
-	return nil, fmt.Errorf("no gateway is listening on %s; start one, or name its socket with --control-socket",
-		strings.Join(paths, " or "))
+	return nil, fmt.Errorf("%w on %s; start one, or name its socket with --control-socket",
+		ErrNoGateway, strings.Join(paths, " or "))
 }
 
 // sitePaths are tried after a gateway's, so that a host with only meshgate connect needs no flag either.

@@ -1,0 +1,98 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/meshgate/meshgate/internal/admin/control"
+	"github.com/meshgate/meshgate/internal/admin/report"
+	"github.com/meshgate/meshgate/internal/admin/status"
+)
+
+const (
+	waitPoll = 250 * time.Millisecond
+	// mostNamed bounds the links that a timeout lists.
+	mostNamed = 50
+)
+
+func init() {
+	register(command{
+		name:    "wait",
+		summary: "Wait until no link is transferring",
+		about: `Wait until no link is transferring, which is when a cut would fail no job.
+At the timeout it names the links that still are, and the exit code is 1.
+It does not keep a new job from starting afterwards.`,
+		examples: `
+meshgate wait --timeout 10m && reboot
+meshgate wait --timeout 0   # look once`,
+		bind: bindWait,
+	})
+}
+
+func bindWait(flags *pflag.FlagSet) action {
+	timeout := flags.Duration("timeout", 5*time.Minute, "give up after `DURATION`; 0 looks once")
+	client := bindControlClient(flags)
+	return func(ctx context.Context, _ []string) error {
+		if *timeout < 0 {
+			return badUsage(errors.New("--timeout cannot be negative"))
+		}
+		deadline := time.Now().Add(*timeout)
+		for answered := false; ; answered = true {
+			busy, err := transfers(ctx, *client)
+			switch {
+			case err != nil && !answered:
+				return err
+			// A gateway that has finished its drain has no links.
+			case err == nil && len(busy.Connections) == 0 && !busy.OldProcessDraining, errors.Is(err, control.ErrNoGateway):
+				_, err := fmt.Println("no link is transferring")
+				return err
+			case time.Now().Before(deadline): // An upgrade can cut one request short.
+			case err != nil:
+				return err
+			default:
+				return stillTransferring(busy, *timeout)
+			}
+			select {
+			case <-time.After(min(waitPoll, time.Until(deadline))):
+			case <-ctx.Done():
+				return errors.New("interrupted while a link was transferring")
+			}
+		}
+	}
+}
+
+func transfers(ctx context.Context, client control.Client) (*status.Status, error) {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	busy, err := client.Status(ctx, status.Filter{Activity: "transfer", Limit: mostNamed})
+	// A release that knows no activity ignores the filter.
+	if err == nil && len(busy.Connections) > 0 && busy.Connections[0].Activity == "" {
+		return nil, fmt.Errorf("the running gateway (%s) cannot tell which links are transferring; upgrade it first", report.Printable(busy.Version))
+	}
+	return busy, err
+}
+
+func stillTransferring(busy *status.Status, waited time.Duration) error {
+	lines := []string{fmt.Sprintf("still transferring after %s:", waited)}
+	for _, conn := range busy.Connections {
+		who := conn.Peer
+		if name := cmp.Or(conn.Node, conn.Site); name != "" {
+			who = report.Printable(name) + " at " + who
+		}
+		lines = append(lines, fmt.Sprintf("  connection %d, %s, route %s: %s to the peer, %s to the hop",
+			conn.ID, who, report.Printable(conn.Route), report.Rate(conn.RateToPeer), report.Rate(conn.RateToBackend)))
+	}
+	if busy.Omitted > 0 {
+		lines = append(lines, fmt.Sprintf("  and %d more; see 'meshgate status --activity transfer'", busy.Omitted))
+	}
+	if busy.OldProcessDraining {
+		lines = append(lines, "  the process that the last upgrade replaced still has links, which may be transferring")
+	}
+	return errors.New(strings.Join(lines, "\n"))
+}
