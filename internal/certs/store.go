@@ -4,6 +4,8 @@ package certs
 
 import (
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"log/slog"
 	"slices"
@@ -23,6 +25,7 @@ type Store struct {
 	rewatch chan struct{}
 	stop    context.CancelFunc
 	running sync.WaitGroup
+	fixed   *Credentials
 
 	mu      sync.Mutex
 	sources map[origin]*source
@@ -41,6 +44,15 @@ func NewStore(log *slog.Logger) *Store {
 		}
 	})
 	return s
+}
+
+// Fixed returns a store whose [Store.Credentials] are these, whatever files are
+// named. It is for certificates that exist only in memory, and needs no closing.
+func Fixed(pair *tls.Certificate, ca *x509.CertPool) *Store {
+	fixed := &Credentials{Pair: &KeyPair{}, CA: &Pool{}}
+	fixed.Pair.current.Store(pair)
+	fixed.CA.current.Store(ca)
+	return &Store{log: slog.New(slog.DiscardHandler), stop: func() {}, fixed: fixed, sources: map[origin]*source{}}
 }
 
 // Close stops following the files. What the store gave out stays usable.
@@ -79,6 +91,9 @@ type Credentials struct {
 
 // Credentials loads and follows whichever of the files are named.
 func (s *Store) Credentials(certFile, keyFile, caFile string) (c Credentials, err error) {
+	if s.fixed != nil {
+		return *s.fixed, nil
+	}
 	if certFile != "" {
 		c.Pair, err = s.KeyPair(certFile, keyFile)
 	}

@@ -23,6 +23,8 @@ const (
 	mebibyte  = 1 << 20
 	// payloadSize is what each peer sends and gets back.
 	payloadSize = 2 * mebibyte
+	// resumedSize is enough that bytes are in flight when a proxy is killed.
+	resumedSize = 16 * mebibyte
 	timeLimit   = time.Minute
 )
 
@@ -69,6 +71,7 @@ func Run(ctx context.Context, out io.Writer) error {
 		{fmt.Sprintf("Send %d MiB from each peer, which the hop echoes", payloadSize/mebibyte), d.transfer},
 		{"Ask the gateway what it sees, as `meshgate status` does", d.showStatus},
 		{"Dial a name that has no route", d.showRefusal},
+		{"Kill a proxy in the middle of a tunnelled transfer", d.surviveKill},
 	} {
 		fmt.Fprintf(out, "\n%d. %s\n", i+1, step.title)
 		if err := step.run(ctx); err != nil {
@@ -92,19 +95,28 @@ func (d *demo) start(context.Context) (err error) {
 	}
 	d.say("The hop listens on %s and requires a certificate from the mesh CA.", d.hop.Address)
 
-	if d.gateway, err = proxy.New(proxy.Options{}); err != nil {
+	if d.gateway, err = startProxy(d.hop.Address); err != nil {
 		return err
 	}
-	err = d.gateway.Apply(proxy.Config{
-		Listeners: []proxy.Listener{{Address: "127.0.0.1:0"}},
-		Routes:    []proxy.Route{{Host: meshName, Backends: []string{d.hop.Address}}},
-	})
-	if err != nil {
-		return err
-	}
-	d.gateway.Start()
 	d.say("The gateway listens on %s, routes %s to it, and holds no key.", d.gatewayAddress(), meshName)
 	return nil
+}
+
+// startProxy passes the mesh's name through to a backend.
+func startProxy(backend string) (*proxy.Server, error) {
+	server, err := proxy.New(proxy.Options{})
+	if err != nil {
+		return nil, err
+	}
+	err = server.Apply(proxy.Config{
+		Listeners: []proxy.Listener{{Address: "127.0.0.1:0"}},
+		Routes:    []proxy.Route{{Host: meshName, Backends: []string{backend}}},
+	})
+	if err != nil {
+		return nil, errors.Join(err, server.Close())
+	}
+	server.Start()
+	return server, nil
 }
 
 func (d *demo) gatewayAddress() string { return d.gateway.Addrs()[0].String() }
@@ -126,7 +138,7 @@ func (d *demo) transfer(context.Context) error {
 	var transfers errgroup.Group
 	for i, p := range d.peers {
 		transfers.Go(func() (err error) {
-			sums[i], err = p.echo(payloadSize)
+			sums[i], err = p.echo(payloadSize, func() {})
 			return err
 		})
 	}

@@ -61,14 +61,18 @@ func dialPeer(ctx context.Context, ca *pki.CA, id, name, address string) (*peer,
 	return p, err
 }
 
-// echo sends random packets while it reads them back, and returns their checksum.
-func (p *peer) echo(size int) ([]byte, error) {
+// echo sends random packets while it reads them back, and returns their
+// checksum. It calls midway when half are sent.
+func (p *peer) echo(size int, midway func()) ([]byte, error) {
 	sent, received := sha256.New(), sha256.New()
 	var directions errgroup.Group
 	directions.Go(func() (err error) {
 		packet := make([]byte, receptor.MTU)
 		packet[0] = byte(receptor.TypeData)
 		for n := 0; n < size && err == nil; n += len(packet) {
+			if n < size/2 && n+len(packet) >= size/2 {
+				midway()
+			}
 			rand.Read(packet[1:])
 			sent.Write(packet)
 			err = websocket.Message.Send(p.ws, packet)

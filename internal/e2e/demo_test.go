@@ -21,6 +21,7 @@ func TestDemoCarriesTrafficAndLeavesNothingBehind(t *testing.T) {
 	for pattern, want := range map[string]int{
 		`checksums match`:                         3,
 		`mesh\.example\.com .* 2\.\d\d MiB +2\.`:  3,
+		`(?s)is killed.*resumed.*still matches`:   1,
 		`unrecognized name`:                       1,
 		`reason=no_route sni=typo\.example\.com`:  1,
 		`meshgate --route mesh\.example\.com=hop`: 1,

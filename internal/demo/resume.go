@@ -1,0 +1,149 @@
+package demo
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"log/slog"
+	"net"
+	"slices"
+	"strings"
+
+	"github.com/meshgate/meshgate/internal/budget"
+	"github.com/meshgate/meshgate/internal/certs"
+	"github.com/meshgate/meshgate/internal/config"
+	"github.com/meshgate/meshgate/internal/record"
+	"github.com/meshgate/meshgate/internal/tunnel/gateway"
+	"github.com/meshgate/meshgate/internal/tunnel/site"
+	"github.com/meshgate/meshgate/internal/tunnelapi"
+	"github.com/meshgate/meshgate/proxy"
+)
+
+const (
+	remoteID = "exec-remote"
+	// inMemory stands for each file name, as the demo writes no files.
+	inMemory = "memory"
+)
+
+var silent = slog.New(slog.DiscardHandler)
+
+// surviveKill cuts the path under a tunnelled peer's transfer.
+func (d *demo) surviveKill(ctx context.Context) error {
+	tunnels, err := d.acceptTunnels()
+	if err != nil {
+		return err
+	}
+	defer tunnels.Close()
+	var proxies []*proxy.Server
+	var addresses []string
+	for range 2 {
+		p, err := startProxy(d.gatewayAddress())
+		if err != nil {
+			return err
+		}
+		defer p.Close()
+		proxies, addresses = append(proxies, p), append(addresses, p.Addrs()[0].String())
+	}
+	siteAddress, stopSite, err := d.startSite(ctx, addresses)
+	if err != nil {
+		return err
+	}
+	defer stopSite()
+	p, err := dialPeer(ctx, d.ca, remoteID, meshName, siteAddress)
+	if err != nil {
+		return err
+	}
+	defer p.close()
+	d.say("%s dials through `meshgate connect`, and one of two proxies that route by SNI:", p.id)
+	d.say("    peer ==> meshgate connect ==> proxy ==> gateway ==> hop")
+
+	sum, err := p.echo(resumedSize, func() {
+		busy := slices.MaxFunc(proxies, func(a, b *proxy.Server) int { return cmp.Compare(carried(a), carried(b)) })
+		d.say("With %d of %d MiB sent, the proxy on %s is killed.", resumedSize/2/mebibyte, resumedSize/mebibyte, busy.Addrs()[0])
+		busy.Close()
+	})
+	if err != nil {
+		return err
+	}
+	if !slices.ContainsFunc(d.gateway.Connections(), func(c proxy.ConnInfo) bool { return c.Resumes > 0 }) {
+		return errors.New("the gateway has no link that resumed")
+	}
+	d.say("The link resumed through the other proxy. Neither the peer nor the hop saw a cut.")
+	d.say("%s got every byte back: the SHA-256 checksum still matches (%x...).", p.id, sum[:6])
+	return nil
+}
+
+func carried(p *proxy.Server) (bytes uint64) {
+	for _, c := range p.Connections() {
+		bytes += c.BytesToBackend
+	}
+	return bytes
+}
+
+// acceptTunnels does for the gateway what a tunnel block does.
+func (d *demo) acceptTunnels() (*gateway.Gateway, error) {
+	store, err := d.certificates("gateway", meshName)
+	if err != nil {
+		return nil, err
+	}
+	tunnels := gateway.New(gateway.Options{
+		Store: store, Proxy: tunnelapi.Of(d.gateway), ServeConn: d.gateway.ServeConn,
+		Record: record.Of(d.gateway), Memory: budget.Of(d.gateway), Log: silent,
+	})
+	commit, err := tunnels.Prepare(&config.Settings{
+		Proxy: proxy.Config{Timeouts: proxy.DefaultTimeouts()}, Resume: timeLimit,
+		Tunnel: &config.Tunnel{Cert: inMemory, Key: inMemory, ClientCA: inMemory},
+	})
+	var socket *net.UDPConn
+	if err == nil {
+		commit()
+		socket, err = net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	}
+	if err == nil {
+		err = tunnels.Listen(socket)
+	}
+	if err != nil {
+		return nil, errors.Join(err, tunnels.Close())
+	}
+	tunnels.Proxy.SetGateway(tunnels)
+	return tunnels, nil
+}
+
+// startSite does what `meshgate connect --transport tls` does.
+func (d *demo) startSite(ctx context.Context, gateways []string) (address string, stop func(), err error) {
+	store, err := d.certificates(remoteID)
+	if err != nil {
+		return "", nil, err
+	}
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	if err != nil {
+		return "", nil, err
+	}
+	end, err := site.New(site.Options{
+		Gateway: strings.Join(gateways, ","), ServerName: meshName, Transport: "tls", Proxy: "none",
+		CA: inMemory, Cert: inMemory, Key: inMemory,
+	}, store, silent)
+	if err != nil {
+		return "", nil, errors.Join(err, listener.Close())
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	stopped := make(chan struct{})
+	go func() {
+		defer close(stopped)
+		end.Serve(ctx, listener)
+	}()
+	return listener.Addr().String(), func() { cancel(); <-stopped }, nil
+}
+
+func (d *demo) certificates(id string, hosts ...string) (*certs.Store, error) {
+	leaf, err := d.ca.Node(id, hosts...)
+	if err != nil {
+		return nil, err
+	}
+	pair, err := tls.X509KeyPair(leaf.CertPEM, leaf.KeyPEM)
+	if err != nil {
+		return nil, err
+	}
+	return certs.Fixed(&pair, d.ca.Pool()), nil
+}
