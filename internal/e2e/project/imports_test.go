@@ -25,7 +25,7 @@ var layers = [][]string{
 	{"internal/app", "internal/demo"},
 	{"internal/admin", "internal/doctor", "internal/kube", "internal/tunnel", "internal/upgrade", "internal/wsrelay", "metrics"},
 	{"internal/certs", "internal/config", "internal/fakehop"},
-	{"internal/filewatch", "internal/logging", "internal/pki", "internal/receptor", "internal/sockets", "internal/yamltree"},
+	{"internal/filewatch", "internal/logging", "internal/pki", "internal/receptor", "internal/sockets", "internal/systemd", "internal/yamltree"},
 	{"proxy"},
 	{"internal/record"},
 	{"internal/pump"},
