@@ -5,11 +5,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
+	"net/netip"
 	"os"
+	"slices"
+	"strconv"
 
 	"github.com/spf13/pflag"
 
+	"github.com/meshgate/meshgate/internal/certs"
+	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/doctor"
+	"github.com/meshgate/meshgate/internal/tunnel/site"
 )
 
 func init() {
@@ -22,7 +29,8 @@ wrong, with its fix. Run it on the node. It works through any ingress, obeys
 HTTPS_PROXY, and never joins the mesh, so it is safe beside a running node.`,
 		examples: `meshgate doctor --receptor-config /etc/receptor/receptor.conf
 meshgate doctor wss://mesh.example.com --ca mesh-ca.crt --cert node.crt --key node.key
-meshgate doctor wss://mesh.example.com --address 203.0.113.7:443 --json`,
+meshgate doctor wss://mesh.example.com --address 203.0.113.7:443 --json
+meshgate doctor --receptor-config /etc/receptor/receptor.conf --gateway mesh.example.com:443`,
 		bind: func(flags *pflag.FlagSet) action {
 			var d doctorFlags
 			flags.StringVar(&d.nodeConfig, "receptor-config", "", "take the peers and certificates from Receptor's config `FILE`")
@@ -30,8 +38,15 @@ meshgate doctor wss://mesh.example.com --address 203.0.113.7:443 --json`,
 			flags.StringVar(&d.cert, "cert", "", "show the node's certificate in `FILE`")
 			flags.StringVar(&d.key, "key", "", "read the certificate's key from `FILE`")
 			flags.StringVar(&d.address, "address", "", "dial `HOST:PORT` instead of the URL's host")
+			flags.StringVar(&d.tunnel.Gateway, "gateway", "", "also open each of the tunnel's carriers to `HOST:PORT`, as connect would")
+			flags.StringVar(&d.tunnel.ServerName, "server-name", "", "with --gateway, expect `NAME` in the tunnel's certificate")
+			flags.StringVar(&d.tunnel.Proxy, "proxy", "", "with --gateway, reach its TCP port through the proxy at `URL`, or none (default HTTPS_PROXY)")
 			flags.DurationVar(&d.options.Timeout, "timeout", doctor.DefaultTimeout, "wait up to `DURATION` for each step")
 			flags.BoolVar(&d.options.AllowTermination, "allow-termination", false, "accept a load balancer that ends TLS in front of a relay")
+			flags.Func("min-validity", "fail if a certificate expires within `DURATION`, such as 14d", func(text string) (err error) {
+				d.options.MinValidity, err = config.ParseDuration(text)
+				return err
+			})
 			flags.BoolVar(&d.json, "json", false, "print JSON")
 			return d.run
 		},
@@ -41,6 +56,7 @@ meshgate doctor wss://mesh.example.com --address 203.0.113.7:443 --json`,
 type doctorFlags struct {
 	nodeConfig, ca, cert, key, address string
 	options                            doctor.Options
+	tunnel                             site.Options
 	json                               bool
 }
 
@@ -48,13 +64,18 @@ func (d *doctorFlags) run(ctx context.Context, operands []string) error {
 	if err := d.check(); err != nil {
 		return badUsage(err)
 	}
-	targets, err := d.targets(operands)
+	targets, err := d.targets(ctx, operands)
 	if err != nil {
 		return badUsage(err)
 	}
 	for i := range targets {
 		t := &targets[i]
 		t.Address, t.CA, t.Cert, t.Key = d.address, cmp.Or(d.ca, t.CA), cmp.Or(d.cert, t.Cert), cmp.Or(d.key, t.Key)
+	}
+	if d.tunnel.Gateway != "" {
+		if err := d.checkCarriers(ctx, targets); err != nil {
+			return badUsage(doctor.WithFix(err))
+		}
 	}
 	report, err := doctor.Run(ctx, targets, d.options)
 	if err != nil {
@@ -70,7 +91,37 @@ func (d *doctorFlags) run(ctx context.Context, operands []string) error {
 	return errReported
 }
 
+// checkCarriers shows the certificate of the first peer that has one, unless the flags give one.
+func (d *doctorFlags) checkCarriers(ctx context.Context, targets []doctor.Target) error {
+	o := d.tunnel
+	o.Transport, o.CA, o.Cert, o.Key = "auto", d.ca, d.cert, d.key
+	if i := slices.IndexFunc(targets, func(t doctor.Target) bool { return t.Cert != "" }); i >= 0 {
+		o.CA, o.Cert, o.Key, o.NameForAddresses = targets[i].CA, targets[i].Cert, targets[i].Key, targets[i].URL.Hostname()
+	}
+	// A hosts entry may send the gateway's name to the site end, which is then not the gateway.
+	var listening netip.AddrPort
+	if d.nodeConfig != "" && len(targets) > 0 {
+		peer, local := peerForTunnel(ctx, targets)
+		if port, err := strconv.ParseUint(cmp.Or(peer.URL.Port(), "443"), 10, 16); err == nil {
+			listening = netip.AddrPortFrom(local, uint16(port))
+		}
+	}
+	store := certs.NewStore(nil)
+	defer store.Close()
+	end, err := site.New(o, store, slog.New(slog.DiscardHandler))
+	if err != nil {
+		return err
+	}
+	for _, check := range end.CheckCarriers(ctx, listening) {
+		d.options.Carriers = append(d.options.Carriers, doctor.Carrier(check))
+	}
+	return nil
+}
+
 func (d *doctorFlags) check() (err error) {
+	if d.tunnel.Gateway == "" && d.tunnel != (site.Options{}) {
+		return errors.New("--server-name and --proxy need --gateway")
+	}
 	if d.options.Timeout <= 0 {
 		return errors.New("--timeout must be positive")
 	}
@@ -79,7 +130,7 @@ func (d *doctorFlags) check() (err error) {
 	}
 	for _, file := range []struct{ flag, path string }{{"ca", d.ca}, {"cert", d.cert}, {"key", d.key}} {
 		if _, err := os.Stat(file.path); file.path != "" && err != nil {
-			return fmt.Errorf("--%s: %w", file.flag, err)
+			return fmt.Errorf("--%s: %w", file.flag, doctor.WithFix(err))
 		}
 	}
 	if d.address != "" {
@@ -90,13 +141,14 @@ func (d *doctorFlags) check() (err error) {
 	return nil
 }
 
-func (d *doctorFlags) targets(operands []string) (_ []doctor.Target, err error) {
+func (d *doctorFlags) targets(ctx context.Context, operands []string) (_ []doctor.Target, err error) {
 	node := &doctor.NodeConfig{}
 	if d.nodeConfig != "" {
 		if node, err = doctor.ReadNodeConfig(d.nodeConfig); err != nil {
-			return nil, fmt.Errorf("--receptor-config: %w", err)
+			return nil, fmt.Errorf("--receptor-config: %w", doctor.WithFix(err))
 		}
 	}
+	d.options.Node = node
 	switch {
 	case len(operands) > 1:
 		return nil, fmt.Errorf("doctor takes one URL, but got %d", len(operands))
@@ -107,9 +159,11 @@ func (d *doctorFlags) targets(operands []string) (_ []doctor.Target, err error) 
 		}
 		target, err := node.Target(url)
 		return []doctor.Target{target}, err
+	case d.nodeConfig == "" && d.tunnel.Gateway != "":
+		return nil, nil
 	case d.nodeConfig == "":
 		return nil, errors.New("doctor needs a URL, such as wss://mesh.example.com, or --receptor-config")
-	case len(node.Peers) == 0:
+	case len(node.Peers) == 0 && !node.HasFaults(ctx):
 		return nil, fmt.Errorf("%s has no ws-peer or tcp-peer; give the URL to check as well", d.nodeConfig)
 	default:
 		return node.Peers, nil

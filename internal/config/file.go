@@ -156,14 +156,14 @@ func (r *fileReader) readTimeouts(v value) {
 	b, timeouts := v.block(timeoutsSchema), &r.settings.Proxy.Timeouts
 	read(b.get("hello"), &timeouts.Hello, parsePositiveDuration)
 	read(b.get("dial"), &timeouts.Dial, parsePositiveDuration)
-	read(b.get("backend_wait"), &timeouts.BackendWait, parseDuration)
+	read(b.get("backend_wait"), &timeouts.BackendWait, ParseDuration)
 	read(b.get("backend_reply"), &timeouts.BackendReply, parsePositiveDuration)
 	read(b.get("idle"), &timeouts.Idle, parsePositiveDuration)
 	read(b.get("half_close"), &timeouts.HalfClose, parsePositiveDuration)
 	read(b.get("unresponsive"), &timeouts.Unresponsive, parseUnresponsive)
 	read(b.get("resume"), &r.settings.Resume, parsePositiveDuration)
-	read(b.get("drain"), &timeouts.Drain, parseDuration)
-	read(b.get("transfer_drain"), &timeouts.TransferDrain, parseDuration)
+	read(b.get("drain"), &timeouts.Drain, ParseDuration)
+	read(b.get("transfer_drain"), &timeouts.TransferDrain, ParseDuration)
 	if timeouts.Idle < shortestSafeIdle {
 		b.get("idle").warnf("%s is under %s and may cut healthy links, on which Receptor speaks only every 10s", timeouts.Idle, shortestSafeIdle)
 	}
@@ -181,7 +181,7 @@ func parseUnresponsive(text string) (time.Duration, error) {
 }
 
 func parsePositiveDuration(text string) (time.Duration, error) {
-	duration, err := parseDuration(text)
+	duration, err := ParseDuration(text)
 	if err == nil && duration == 0 {
 		err = fmt.Errorf("it must be more than zero; it cannot be turned off, but can be as long as %dd", maxDuration/day)
 	}

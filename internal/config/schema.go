@@ -62,7 +62,7 @@ func (s *schema) explainUnknown(written string) string {
 	if flag := strings.ReplaceAll(key, "_", "-"); s == topSchema && slices.Contains(flagNames(), flag) && flag != "listen" && flag != "route" {
 		return fmt.Sprintf("%s; that is set by the flag --%s or the variable %s", unknown, flag, envName(flag))
 	}
-	if meant, ok := suggest(key, s.keys); ok {
+	if meant, ok := Suggest(key, s.keys); ok {
 		return fmt.Sprintf("%s; did you mean %q?", unknown, meant)
 	}
 	for _, other := range schemas {

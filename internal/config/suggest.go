@@ -23,8 +23,8 @@ func nearest(word string, choices []string) (best string, distance int) {
 	return best, distance
 }
 
-// suggest returns the choice that word most likely stands for, if any.
-func suggest(word string, choices []string) (string, bool) {
+// Suggest returns the choice that word most likely stands for, if any.
+func Suggest(word string, choices []string) (string, bool) {
 	if best, distance := nearest(word, choices); distance <= max(1, (len(word)+1)/3) {
 		return best, true
 	}

@@ -73,9 +73,9 @@ var (
 	}
 )
 
-// parseDuration reads 90s, 1m30s, "1.5 minutes" and the like. A bare number is
+// ParseDuration reads 90s, 1m30s, "1.5 minutes" and the like. A bare number is
 // refused: it means seconds to NGINX and milliseconds to HAProxy.
-func parseDuration(text string) (time.Duration, error) {
+func ParseDuration(text string) (time.Duration, error) {
 	if number, err := strconv.ParseFloat(text, 64); err == nil && number == 0 {
 		return 0, nil
 	} else if err == nil && number > 0 && number <= maxCount {

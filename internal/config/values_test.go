@@ -26,7 +26,7 @@ func checkParser[T comparable](t *testing.T, parse func(string) (T, error), good
 }
 
 func TestDurations(t *testing.T) {
-	checkParser(t, parseDuration, map[string]time.Duration{
+	checkParser(t, ParseDuration, map[string]time.Duration{
 		"0": 0, "0s": 0, "500ms": time.Second / 2, ".5s": time.Second / 2, "10S": 10 * time.Second, "10 sec": 10 * time.Second,
 		"1.5 Minutes": 90 * time.Second, "1h 30min": 90 * time.Minute, "1h30m": 90 * time.Minute, "2d": 48 * time.Hour,
 	}, "", "30", "1h30", "1,5s", "-1s", "s", "1 month", "366d", "00:30", "inf", "NaN", "1e400s")
@@ -35,7 +35,7 @@ func TestDurations(t *testing.T) {
 func TestDurationsThatGoPrintsReadBack(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		want := time.Duration(rapid.Int64Range(0, int64(30*day)).Draw(t, "duration"))
-		if got, err := parseDuration(want.String()); err != nil || got != want {
+		if got, err := ParseDuration(want.String()); err != nil || got != want {
 			t.Fatalf("%v gives %v, %v", want, got, err)
 		}
 	})

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/gobwas/ws"
 
@@ -24,6 +25,7 @@ type answer struct {
 	status int
 	// server is the Server header, which Receptor never sends.
 	server string
+	date   time.Time
 	// explanation is a refusal's text, or the reason in a WebSocket close frame.
 	explanation string
 }
@@ -36,7 +38,7 @@ func readAnswer(received []byte) answer {
 		return a
 	}
 	defer response.Body.Close()
-	a.status, a.server = response.StatusCode, response.Header.Get("Server")
+	a.status, a.server, a.date = response.StatusCode, response.Header.Get("Server"), dateOf(response)
 	if a.status == http.StatusSwitchingProtocols {
 		a.explanation = closeReason(stream)
 	} else {

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/meshgate/meshgate/tlsutil"
@@ -20,22 +21,66 @@ const (
 	timeLayout = "2006-01-02 15:04 MST"
 )
 
+// expiryNotice is how long before its end a certificate draws a warning, as on the gateway.
+const expiryNotice = 30 * day
+
 func (p *probe) judgeHopCertificate() verdict {
+	return p.judgeExpiry(p.judgeHopChain(), "hop's", p.chain, x509.ExtKeyUsageServerAuth)
+}
+
+func (p *probe) judgeClientCertificate() verdict {
+	return p.judgeExpiry(p.judgeClientChain(), "client", p.clientChain(), x509.ExtKeyUsageClientAuth)
+}
+
+// judgeExpiry adds to a verdict the end of whichever certificate on a chain's path ends first.
+func (p *probe) judgeExpiry(v verdict, whose string, chain []*x509.Certificate, usage x509.ExtKeyUsage) verdict {
+	if len(chain) == 0 || !p.target.usesTLS() {
+		return v
+	}
+	first := chain[0]
+	if paths, err := p.verify(chain, usage); err == nil {
+		first = slices.MinFunc(paths[0], func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) })
+	}
+	if v.expires = first.NotAfter.UTC(); first != chain[0] {
+		whose = nameOf(first.Subject) + " CA's"
+	}
+	finding := fmt.Sprintf("The %s certificate %s", whose, expiry(first))
+	fix := fmt.Sprintf("Renew the %s certificate, and restart the Receptor that uses it.", whose)
+	switch left := time.Until(first.NotAfter); {
+	case v.result == Fail || left < 0:
+	case left < p.options.MinValidity:
+		v.result, v.detail, v.fix = Fail, finding+", sooner than --min-validity allows.", fix
+	case left < expiryNotice:
+		v.fix = strings.TrimSpace(v.fix + " " + fix)
+		return v.withWarning("%s.", finding)
+	}
+	return v
+}
+
+func (p *probe) clientChain() []*x509.Certificate {
+	if p.client == nil {
+		return nil
+	}
+	chain, _ := x509.ParseCertificates(slices.Concat(p.client.Certificate...)) // They were parsed when read.
+	return chain
+}
+
+func (p *probe) judgeHopChain() verdict {
 	if !p.target.usesTLS() {
 		return noTLS
 	}
 	leaf, host := p.chain[0], p.target.host()
 	if p.rootsErr != nil {
 		return fail("The CA file cannot be used: %v.", p.rootsErr).
-			withFix("Give the mesh CA's certificate, in PEM and readable by this user, as --ca or rootcas.")
+			withFix("%s", fixFile(p.rootsErr, "Give the mesh CA's certificate, in PEM and readable by this user, as --ca or rootcas."))
 	}
 	if p.target.skipVerify {
 		return skip("The node's config sets insecureskipverify, so it accepts any certificate.")
 	}
-	if v, bad := judgeDates("hop's", leaf); bad {
+	if v, bad := p.judgeDates("hop's", leaf); bad {
 		return v
 	}
-	trustErr := p.verify(p.chain, x509.ExtKeyUsageServerAuth)
+	_, trustErr := p.verify(p.chain, x509.ExtKeyUsageServerAuth)
 	// Only the system's CAs were there to try, and a mesh has its own.
 	unchecked := trustErr != nil && p.roots == nil && !p.target.fromConfig
 	switch {
@@ -55,26 +100,25 @@ func (p *probe) judgeHopCertificate() verdict {
 	}
 }
 
-func (p *probe) verify(chain []*x509.Certificate, usage x509.ExtKeyUsage) error {
+func (p *probe) verify(chain []*x509.Certificate, usage x509.ExtKeyUsage) ([][]*x509.Certificate, error) {
 	options := x509.VerifyOptions{Roots: p.roots, Intermediates: x509.NewCertPool(), KeyUsages: []x509.ExtKeyUsage{usage}}
 	for _, cert := range chain[1:] {
 		options.Intermediates.AddCert(cert)
 	}
-	_, err := chain[0].Verify(options)
-	return err
+	return chain[0].Verify(options)
 }
 
 // clientIsForeign reports whether the client certificate is not from the CA
 // that the node trusts. That explains a refusal whose alert a reset overtook.
 func (p *probe) clientIsForeign() bool {
-	chain, err := x509.ParseCertificates(slices.Concat(p.client.Certificate...))
-	return err == nil && p.roots != nil && p.verify(chain, x509.ExtKeyUsageClientAuth) != nil
+	_, err := p.verify(p.clientChain(), x509.ExtKeyUsageClientAuth)
+	return p.roots != nil && err != nil
 }
 
 func (p *probe) judgeTrust(err error) verdict {
 	issuer := nameOf(p.chain[0].Issuer)
 	if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok {
-		if v, bad := judgeDates("mesh CA's", invalid.Cert); bad {
+		if v, bad := p.judgeDates("mesh CA's", invalid.Cert); bad {
 			return v
 		}
 		return fail("The hop's certificate is not valid for a server: %.300v.", err).
@@ -104,13 +148,13 @@ func (p *probe) turnedAway() bool {
 // lacksCertificate reports whether the probe could go no further for want of one.
 func (p *probe) lacksCertificate() bool { return p.client == nil && p.turnedAway() }
 
-func (p *probe) judgeClientCertificate() verdict {
+func (p *probe) judgeClientChain() verdict {
 	switch {
 	case !p.target.usesTLS():
 		return noTLS
 	case p.clientErr != nil:
 		return fail("The client certificate and key cannot be used: %v.", p.clientErr).
-			withFix("Give this node's certificate and the key that was made with it, both readable by this user.")
+			withFix("%s", fixFile(p.clientErr, fixPair))
 	case p.lacksCertificate() && p.target.fromConfig:
 		return fail("The hop requires a client certificate, and the node's config gives this peer none.").
 			withFix("Set the peer's tls to the name of a tls-client that has cert and key.")
@@ -120,7 +164,7 @@ func (p *probe) judgeClientCertificate() verdict {
 		return skip("None was given, and the server let the connection in without one.")
 	}
 	leaf := p.client.Leaf
-	if v, bad := judgeDates("client", leaf); bad {
+	if v, bad := p.judgeDates("client", leaf); bad {
 		return v
 	}
 	if v, refused := p.judgeAcceptance(leaf); refused {
@@ -174,8 +218,12 @@ func (p *probe) judgeNodeID(leaf *x509.Certificate) verdict {
 	return pass("%s, matches its key, is signed by %s, and %s.", holder, nameOf(leaf.Issuer), expiry(leaf))
 }
 
-func judgeDates(whose string, cert *x509.Certificate) (v verdict, bad bool) {
+func (p *probe) judgeDates(whose string, cert *x509.Certificate) (v verdict, bad bool) {
+	validAt := func(t time.Time) bool { return !t.Before(cert.NotBefore) && !t.After(cert.NotAfter) }
 	switch now := time.Now(); {
+	case !validAt(now) && p.clockOffset != nil && p.clockFault() != "" && validAt(now.Add(-*p.clockOffset)):
+		v = fail("%s, and only by that clock is the %s certificate out of date.", p.clockFault(), whose).withFix(fixClock)
+		return v.withClock(p), true
 	case now.After(cert.NotAfter):
 		return fail("The %s certificate expired on %s.", whose, cert.NotAfter.UTC().Format(timeLayout)).
 			withFix("Renew the %s certificate, and restart the Receptor that uses it.", whose), true

@@ -1,8 +1,11 @@
 package doctor
 
 import (
+	"cmp"
 	"errors"
 	"net/http"
+	"slices"
+	"strings"
 )
 
 const (
@@ -60,7 +63,7 @@ func (p *probe) judgeGreeting() verdict {
 	case p.lacksCertificate():
 		return needCertificate(unreached)
 	case p.err == nil:
-		return pass("The hop's node ID is %.253q.", p.greeter)
+		return p.judgeHop().withClock(p)
 	case errors.Is(p.err, errNotReceptor), errors.Is(p.err, errTooMuch):
 		return fail("The server is not a Receptor hop: %v.", p.err).
 			withFix("Correct the peer's address, or the route's backend.")
@@ -73,6 +76,36 @@ func (p *probe) judgeGreeting() verdict {
 		return fail("The server closed the WebSocket before its first Receptor message%s.", p.answer.saying()).
 			withFix("Read the reason in `meshgate status` if the route is a relay, and otherwise in the hop's log.")
 	}
+}
+
+// judgeHop applies the node's own rules to the hop that has introduced itself.
+func (p *probe) judgeHop() verdict {
+	const fixCost = "Give the peer the cost that the hop's listener has for this node, which is 1 unless it sets cost or nodecost."
+	hop, t := p.greeting.ForwardingNode, p.target
+	cost := cmp.Or(t.cost, 1)
+	hopsCost, linked := p.greeting.Connections[t.nodeID]
+	v := pass("The hop's node ID is %.253q.", hop)
+	switch {
+	case t.nodeID == hop:
+		return fail("The hop's node ID is %.253q, which is this node's too.", hop).withFix("Give this node an ID of its own, or correct the peer's address.")
+	case t.allowedPeers != nil && !slices.Contains(t.allowedPeers, hop):
+		return fail("The hop's node ID is %.253q, but the peer's allowedpeers has %s.", hop, cmp.Or(list(t.allowedPeers), "no name")).
+			withFix("Add %.253q to allowedpeers, as an item of its list, or remove that key.", hop)
+	case t.fromConfig && linked && hopsCost != cost:
+		return fail("The peer's cost is %v, but the hop has %v for this node, and both ends must agree.", cost, hopsCost).withFix(fixCost)
+	case cost != 1 && !linked:
+		return v.withWarning("The peer's cost is %v. The link fails unless the hop has the same, which it tells only a node that joins.", cost).withFix(fixCost)
+	default:
+		return v
+	}
+}
+
+func (v verdict) withClock(p *probe) verdict {
+	if v.clockOffset = p.clockOffset; v.result == Pass && p.clockFault() != "" {
+		v.fix = strings.TrimSpace(v.fix + " " + fixClock)
+		return v.withWarning("%s, so certificates and signed work may be refused.", p.clockFault())
+	}
+	return v
 }
 
 // judgeWait explains silence after the handshake, which is how a relay holds a peer.

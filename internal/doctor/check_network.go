@@ -56,6 +56,9 @@ func (p *probe) judgeProxy() verdict {
 	switch {
 	case p.stopped != stageTCP:
 		return pass("Connected to %s through the proxy %s, from %s.", address, p.proxy.Host, variable)
+	case errors.Is(p.err, errProxyScheme):
+		return fail("%s names a %.20s:// proxy, which Receptor cannot use: it logs \"proxy: unknown scheme\".", variable, p.proxy.Scheme).
+			withFix("Set %s to an http:// or socks5:// proxy. The link inside it has its own TLS.", variable)
 	case refusal.status == http.StatusProxyAuthRequired:
 		return fail("The proxy %s wants a valid user and password (%v).", p.proxy.Host, refusal).
 			withFix("Set %s to http://USER:PASSWORD@%s.", variable, p.proxy.Host)

@@ -142,7 +142,7 @@ func (p *probe) notTLS() (start []byte, ok bool) {
 // certificateIsHops reports whether the certificate names a node, and the same
 // one that greeted, if any did.
 func (p *probe) certificateIsHops() bool {
-	return len(p.hopIDs) > 0 && (p.greeter == "" || slices.Contains(p.hopIDs, p.greeter))
+	return len(p.hopIDs) > 0 && (p.greeting.ForwardingNode == "" || slices.Contains(p.hopIDs, p.greeting.ForwardingNode))
 }
 
 func (p *probe) judgePassthrough() verdict {
@@ -163,7 +163,7 @@ func (p *probe) judgePassthrough() verdict {
 			withFix("Look for a device on the path that inspects TLS or drops large packets, and read the hop's log.")
 	case p.certificateIsHops():
 		return pass("%s ends at the Receptor node %s.", version, list(p.hopIDs))
-	case p.greeter != "" || p.meshgate:
+	case p.greeting.ForwardingNode != "" || p.meshgate:
 		return pass("%s ends at a relay, or at a hop whose certificate lacks its node ID.", version)
 	default:
 		return pass("%s ends at a server that asks for a client certificate, as a hop or relay does.", version)

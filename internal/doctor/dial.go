@@ -4,8 +4,8 @@ import (
 	"bufio"
 	"cmp"
 	"context"
-	"crypto/tls"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -27,7 +27,8 @@ const (
 	siteEndPrefix = "meshgate connect: "
 )
 
-var proxyPorts = map[string]string{"http": "80", "https": "443"}
+// Receptor's WebSocket library knows no other kind of proxy.
+var errProxyScheme = errors.New("a proxy must be http:// or socks5://")
 
 // proxyRefusal is a proxy's answer to CONNECT, other than success.
 type proxyRefusal struct{ answer }
@@ -56,12 +57,15 @@ func (p *probe) dial(ctx context.Context) (net.Conn, error) {
 	if p.proxy == nil {
 		return direct.DialContext(ctx, "tcp", address)
 	}
-	if port, isHTTP := proxyPorts[p.proxy.Scheme]; isHTTP {
-		conn, err := direct.DialContext(ctx, "tcp", net.JoinHostPort(p.proxy.Hostname(), cmp.Or(p.proxy.Port(), port)))
+	if p.proxy.Scheme == "http" {
+		conn, err := direct.DialContext(ctx, "tcp", net.JoinHostPort(p.proxy.Hostname(), cmp.Or(p.proxy.Port(), "80")))
 		if err != nil {
 			return nil, err
 		}
 		return p.tunnel(ctx, conn)
+	}
+	if p.proxy.Scheme != "socks5" {
+		return nil, errProxyScheme
 	}
 	dialer, err := socks.FromURL(p.proxy, direct)
 	if err != nil {
@@ -71,17 +75,14 @@ func (p *probe) dial(ctx context.Context) (net.Conn, error) {
 }
 
 // tunnel asks an HTTP proxy for a connection to the target.
-func (p *probe) tunnel(ctx context.Context, socket net.Conn) (net.Conn, error) {
-	conn, address := socket, p.target.dialAddress()
-	if p.proxy.Scheme == "https" {
-		conn = tls.Client(socket, &tls.Config{ServerName: p.proxy.Hostname()})
-	}
+func (p *probe) tunnel(ctx context.Context, conn net.Conn) (net.Conn, error) {
+	address := p.target.dialAddress()
 	request := &http.Request{Method: http.MethodConnect, URL: &url.URL{Opaque: address}, Host: address, Header: http.Header{}}
 	if password, ok := p.proxy.User.Password(); ok {
 		secret := base64.StdEncoding.EncodeToString([]byte(p.proxy.User.Username() + ":" + password))
 		request.Header.Set("Proxy-Authorization", "Basic "+secret)
 	}
-	err := on(socket, func() error {
+	err := on(conn, func() error {
 		if err := request.Write(conn); err != nil {
 			return err
 		}
@@ -97,7 +98,7 @@ func (p *probe) tunnel(ctx context.Context, socket net.Conn) (net.Conn, error) {
 		return err
 	})(ctx)
 	if err != nil {
-		socket.Close()
+		conn.Close()
 		return nil, err
 	}
 	return conn, nil

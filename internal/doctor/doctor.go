@@ -12,6 +12,7 @@ import (
 	"net"
 	"net/url"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -28,10 +29,17 @@ type Options struct {
 	Timeout time.Duration
 	// AllowTermination accepts an ingress that ends TLS itself.
 	AllowTermination bool
+	// MinValidity fails a certificate that expires sooner.
+	MinValidity time.Duration
+	// Node, if read from a file, is checked for what would keep Receptor from starting.
+	Node *NodeConfig
+	// Carriers are reported before the peers, whose path may lead through them.
+	Carriers []Carrier
 
 	// Tests set these, to stay off the machine's DNS and environment.
 	resolver *net.Resolver
 	proxyFor func(*url.URL) (*url.URL, error)
+	schema   *schema
 }
 
 // check judges one part of the path. It runs only if none before it failed.
@@ -63,9 +71,15 @@ func Run(ctx context.Context, targets []Target, options Options) (Report, error)
 	for i, target := range targets {
 		probes.Go(func() { steps[i] = observe(ctx, target, options).diagnose() })
 	}
+	file := options.checkNode(ctx, targets)
 	probes.Wait()
-	report := Report{Steps: slices.Concat(steps...)}
+	report := Report{Steps: slices.Concat(file, carrierSteps(options.Carriers), slices.Concat(steps...))}
 	report.OK = report.count(Fail) == 0
+	for _, step := range report.Steps {
+		if step.Warning != "" {
+			report.Warnings++
+		}
+	}
 	return report, ctx.Err()
 }
 
@@ -80,15 +94,23 @@ func (p *probe) diagnose() []Step {
 			took = time.Since(start) + p.took[c.stage]
 			failed = v.result == Fail
 		}
-		steps = append(steps, Step{
-			Peer:    printable(p.target.String()),
-			Name:    c.name,
-			Result:  v.result,
-			Detail:  printable(v.detail),
-			Fix:     printable(v.fix),
-			Seconds: took.Round(time.Microsecond).Seconds(),
-			title:   c.title,
-		})
+		steps = append(steps, v.step(p.target.String(), c, took))
+	}
+	return steps
+}
+
+// nodeCheck has a step for each finding, and none for a file that is in order.
+var nodeCheck = check{name: "receptor_config", title: "Receptor's config"}
+
+func (o Options) checkNode(ctx context.Context, targets []Target) (steps []Step) {
+	if o.Node == nil || o.Node.root == nil {
+		return nil
+	}
+	if o.schema == nil {
+		o.schema = new(installedSchema(ctx))
+	}
+	for _, v := range o.Node.check(*o.schema, targets) {
+		steps = append(steps, v.step(o.Node.file, nodeCheck, 0))
 	}
 	return steps
 }
@@ -97,6 +119,26 @@ func (p *probe) diagnose() []Step {
 type verdict struct {
 	result      Result
 	detail, fix string
+	// warning is for what does not stop the node yet, or may not.
+	warning     string
+	expires     time.Time
+	clockOffset *time.Duration
+}
+
+func (v verdict) step(peer string, c check, took time.Duration) Step {
+	step := Step{
+		Peer: printable(peer), Name: c.name, Result: v.result, Detail: printable(v.detail), Fix: printable(v.fix),
+		Warning: printable(v.warning), Expires: v.expires, Seconds: took.Round(time.Microsecond).Seconds(), title: c.title,
+	}
+	if v.clockOffset != nil {
+		step.ClockOffset = new(v.clockOffset.Seconds())
+	}
+	return step
+}
+
+func (v verdict) withWarning(format string, args ...any) verdict {
+	v.warning = strings.TrimSpace(v.warning + " " + fmt.Sprintf(format, args...))
+	return v
 }
 
 func pass(format string, args ...any) verdict {

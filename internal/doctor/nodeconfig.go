@@ -2,9 +2,11 @@ package doctor
 
 import (
 	"cmp"
+	"context"
 	"crypto/sha256"
 	"crypto/sha512"
 	"encoding/hex"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -12,8 +14,10 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 
 	"go.yaml.in/yaml/v3"
 	"golang.org/x/net/http/httpguts"
@@ -30,24 +34,25 @@ type NodeConfig struct {
 	// Peers holds its ws-peer and tcp-peer entries.
 	Peers   []Target
 	clients map[string]Credentials
+
+	// The rest is for checking that Receptor would start.
+	file, nodeID string
+	root         *yaml.Node
+	// isList is false for a file of version 2.
+	isList    bool
+	entryList []entry
+	// named holds each kind of entry that the file has, alone and with its name.
+	named map[[2]string]bool
 }
 
 // ReadNodeConfig reads a Receptor config file in either of its shapes: a list
 // of entries such as "- ws-peer:", or version 2's lists such as "ws-peers:".
 func ReadNodeConfig(path string) (*NodeConfig, error) {
-	info, err := os.Stat(path)
+	text, err := readAtMost(path, maxConfigSize)
 	if err != nil {
 		return nil, err
 	}
-	// Opening a named pipe could block, and a device may never end.
-	if !info.Mode().IsRegular() || info.Size() > maxConfigSize {
-		return nil, fmt.Errorf("%s is not a regular file of at most %d MiB", path, maxConfigSize>>20)
-	}
-	text, err := os.ReadFile(path)
-	if err != nil {
-		return nil, err
-	}
-	config, err := parseNodeConfig(text, filepath.Dir(path))
+	config, err := parseNodeConfig(text, path)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %s", path, printable(err.Error()))
 	}
@@ -78,6 +83,11 @@ func (c *NodeConfig) Target(u *url.URL) (Target, error) {
 	return target, nil
 }
 
+// HasFaults reports whether Receptor would not start with the file.
+func (c *NodeConfig) HasFaults(ctx context.Context) bool {
+	return Report{Steps: Options{Node: c}.checkNode(ctx, nil)}.count(Fail) > 0
+}
+
 // entry is one item of the file, such as a ws-peer.
 type entry struct {
 	kind string
@@ -89,15 +99,20 @@ type configReader struct {
 	dir string
 }
 
-func parseNodeConfig(text []byte, dir string) (*NodeConfig, error) {
+func parseNodeConfig(text []byte, file string) (*NodeConfig, error) {
 	root, err := parseYAML(text)
 	if err != nil {
 		return nil, err
 	}
-	r := &configReader{dir: dir}
-	entries := r.entries(root)
-	config := &NodeConfig{clients: r.clients(entries)}
-	for _, e := range entries {
+	config := &NodeConfig{file: file, root: root, isList: root.Kind == yaml.SequenceNode, named: map[[2]string]bool{}}
+	r := &configReader{walker{old: config.isList}, filepath.Dir(file)}
+	config.entryList = r.entries(root)
+	config.nodeID = r.ownID(config.entryList)
+	config.clients = r.clients(config.entryList, config.nodeID)
+	for _, e := range config.entryList {
+		if config.named[[2]string{e.kind}] = true; strings.HasPrefix(e.kind, "tls-") {
+			config.named[[2]string{e.kind, r.text(r.fields(e.node, "name")["name"])}] = true
+		}
 		if e.kind != "ws-peer" && e.kind != "tcp-peer" {
 			continue
 		}
@@ -105,7 +120,9 @@ func parseNodeConfig(text []byte, dir string) (*NodeConfig, error) {
 			r.failAt(e.node, "the file has more than %d peers", maxPeers)
 			break
 		}
-		config.Peers = append(config.Peers, r.peer(e, config.clients))
+		peer := r.peer(e, config.clients)
+		peer.nodeID = config.nodeID
+		config.Peers = append(config.Peers, peer)
 	}
 	return config, r.err
 }
@@ -117,13 +134,19 @@ func (r *configReader) entries(root *yaml.Node) (entries []entry) {
 	}
 	for _, item := range r.items(root) {
 		sections := r.fields(item, "")
+		if name := sections[""]; name != nil { // An entry with no keys, such as "- trace".
+			sections = fields{name.Value: &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!null", Line: name.Line}}
+		}
 		inFileOrder := func(a, b string) int {
 			return cmp.Or(sections[a].Line-sections[b].Line, sections[a].Column-sections[b].Column)
 		}
 		for _, key := range slices.SortedFunc(maps.Keys(sections), inFileOrder) {
-			kind := strings.TrimSuffix(key, "s")
+			kind := key
+			if key != "work-kubernetes" {
+				kind = strings.TrimSuffix(key, "s")
+			}
 			if root.Kind == yaml.SequenceNode {
-				entries = append(entries, entry{kind, sections[key]})
+				entries = append(entries, entry{key, sections[key]})
 				continue
 			}
 			for _, node := range r.items(sections[key]) {
@@ -136,13 +159,17 @@ func (r *configReader) entries(root *yaml.Node) (entries []entry) {
 	return entries
 }
 
-func (r *configReader) clients(entries []entry) map[string]Credentials {
+func (r *configReader) ownID(entries []entry) string {
 	nodeID, _ := os.Hostname() // Receptor's default; without one, no ID is compared.
 	for _, e := range entries {
 		if e.kind == "node" {
 			nodeID = cmp.Or(r.text(r.fields(e.node, "id")["id"]), nodeID)
 		}
 	}
+	return nodeID
+}
+
+func (r *configReader) clients(entries []entry, nodeID string) map[string]Credentials {
 	clients := make(map[string]Credentials)
 	for _, e := range entries {
 		if e.kind != "tls-client" {
@@ -152,6 +179,7 @@ func (r *configReader) clients(entries []entry) map[string]Credentials {
 		client := Credentials{
 			CA: r.path(f["rootcas"]), Cert: r.path(f["cert"]), Key: r.path(f["key"]),
 			fromConfig:   true,
+			name:         r.text(f["name"]),
 			nodeID:       nodeID,
 			skipNodeID:   r.flag(f["skipreceptornamescheck"]),
 			skipVerify:   r.flag(f["insecureskipverify"]),
@@ -161,15 +189,16 @@ func (r *configReader) clients(entries []entry) map[string]Credentials {
 		if (client.Cert == "") != (client.Key == "") {
 			r.failAt(e.node, "a tls-client needs both cert and key, or neither")
 		}
-		clients[r.text(f["name"])] = client
+		clients[client.name] = client
 	}
 	return clients
 }
 
 // path resolves a file name. Receptor takes a relative one from its working
 // directory, which is unknown here, so the config file's own is tried too.
-func (r *configReader) path(node *yaml.Node) string {
-	path := r.text(node)
+func (r *configReader) path(node *yaml.Node) string { return r.locate(r.text(node)) }
+
+func (r *configReader) locate(path string) string {
 	if path == "" || filepath.IsAbs(path) {
 		return path
 	}
@@ -198,7 +227,7 @@ func (r *configReader) peer(e entry, clients map[string]Credentials) Target {
 		r.failAt(f["tls"], "no tls-client is named %.100q; the file has %s", name, cmp.Or(list(slices.Sorted(maps.Keys(clients))), "none"))
 	}
 	credentials.fromConfig = true
-	target := Target{Credentials: credentials, Header: r.header(f["extraheader"])}
+	target := Target{Credentials: credentials, Header: r.header(f["extraheader"]), allowedPeers: r.names(f["allowedpeers"]), cost: r.number(f["cost"])}
 
 	var err error
 	if target.URL, err = peerURL(e.kind, r.text(f["address"]), name != ""); err != nil {
@@ -207,10 +236,33 @@ func (r *configReader) peer(e entry, clients map[string]Credentials) Target {
 	return target
 }
 
+// names returns nil only if the key has no value: an empty list allows nobody.
+func (r *configReader) names(node *yaml.Node) []string {
+	if node = r.visit(node); node == nil {
+		return nil
+	}
+	names := []string{}
+	if strings.HasPrefix(node.Value, "[") && json.Unmarshal([]byte(node.Value), &names) == nil {
+		return names
+	}
+	if !r.old && node.Kind == yaml.ScalarNode {
+		return strings.Split(node.Value, ",")
+	}
+	for _, item := range r.items(node) {
+		if !r.old || tagOf(item) == "!!str" { // Receptor takes a number for the code of a character.
+			names = append(names, r.text(item))
+		}
+	}
+	return names
+}
+
 // peerURL is stricter than ParseURL: it must not pass what Receptor would not dial.
 func peerURL(kind, address string, hasTLS bool) (*url.URL, error) {
 	if address == "" {
 		return nil, errors.New("it has no address")
+	}
+	if strings.ContainsFunc(address, func(r rune) bool { return r <= ' ' || r > unicode.MaxASCII }) {
+		return nil, errors.New("its address has a space, or a letter that must be written in Punycode")
 	}
 	if kind == "ws-peer" {
 		if scheme, _, _ := strings.Cut(strings.ToLower(address), "://"); scheme != "wss" && scheme != "ws" {
@@ -228,6 +280,8 @@ func peerURL(kind, address string, hasTLS bool) (*url.URL, error) {
 	return &url.URL{Scheme: "tcp", Host: address}, nil
 }
 
+var reservedHeader = regexp.MustCompile(`(?i)^(upgrade|connection|sec-websocket-(key|version|extensions))$`)
+
 func (r *configReader) header(node *yaml.Node) http.Header {
 	text := r.text(node)
 	if text == "" {
@@ -236,6 +290,9 @@ func (r *configReader) header(node *yaml.Node) http.Header {
 	name, value, found := strings.Cut(text, ":")
 	if !found || !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) {
 		r.failAt(node, "extraheader must be one header, as name:value")
+	}
+	if reservedHeader.MatchString(name) {
+		r.failAt(node, "extraheader cannot be %s, which Receptor sets itself", name)
 	}
 	return http.Header{http.CanonicalHeaderKey(name): {strings.TrimSpace(value)}}
 }

@@ -36,7 +36,7 @@ func readConfig(t *testing.T, text string) *NodeConfig {
 func TestEveryFormOfTheConfigGivesTheSamePeers(t *testing.T) {
 	credentials := Credentials{
 		CA: "/etc/receptor/tls/ca/mesh-CA.crt", Cert: "/etc/receptor/tls/exec-1.crt", Key: "/etc/receptor/tls/exec-1.key",
-		fromConfig: true, nodeID: "exec-1", requireTLS13: true,
+		fromConfig: true, name: "mesh", nodeID: "exec-1", requireTLS13: true,
 	}
 	want := []Target{
 		{URL: &url.URL{Scheme: "wss", Host: "mesh.example.com:443"}, Header: http.Header{"X-Site": {"east"}}, Credentials: credentials},
@@ -110,7 +110,7 @@ func TestAURLBorrowsTheNodesSettings(t *testing.T) {
 }
 
 func TestARelativePathIsFoundBesideTheConfig(t *testing.T) {
-	config, err := parseNodeConfig([]byte("- tls-client: {name: a, rootcas: ca.crt}"), "etc")
+	config, err := parseNodeConfig([]byte("- tls-client: {name: a, rootcas: ca.crt}"), filepath.Join("etc", "receptor.conf"))
 	if err != nil || config.clients["a"].CA != filepath.Join("etc", "ca.crt") {
 		t.Errorf("got %#v, %v", config, err)
 	}
@@ -143,9 +143,12 @@ func FuzzNodeConfig(f *testing.F) {
 	f.Add([]byte(readSample(f, "receptor-v2.conf")))
 	f.Add([]byte("[{ws-peer: &a {address: 'ws://a'}}, {tcp-peer: {<<: *a, address: 'b:1'}}]"))
 	f.Fuzz(func(t *testing.T, text []byte) {
-		config, err := parseNodeConfig(text, ".")
+		config, err := parseNodeConfig(text, "receptor.conf")
 		if err != nil {
 			return
+		}
+		if !bytes.Contains(bytes.ToLower(text), []byte("bindaddr")) && !bytes.Contains(bytes.ToLower(text), []byte("tcplisten")) { // They are looked up.
+			config.check(builtInSchema(), nil)
 		}
 		for _, peer := range config.Peers {
 			if _, err := ParseAddress(peer.dialAddress()); err != nil {
@@ -178,7 +181,8 @@ func FuzzAnswer(f *testing.F) {
 		if len(a.explanation) > maxExplanation || printable(a.saying()) != a.saying() {
 			t.Errorf("unsafe explanation %q", a.saying())
 		}
-		node, err := decodeGreeting(bytes.NewReader(received))
+		greeting, err := decodeGreeting(bytes.NewReader(received))
+		node := greeting.ForwardingNode
 		if claimed, ok := testkit.ClaimedNode(received); ok && claimed != "" && err == nil && node != claimed {
 			t.Errorf("read the node %q, where a peer reads %q", node, claimed)
 		}

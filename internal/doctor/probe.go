@@ -6,11 +6,13 @@ import (
 	"crypto/x509"
 	"errors"
 	"net"
+	"net/http"
 	"net/netip"
 	"net/url"
 	"time"
 
 	"github.com/meshgate/meshgate/internal/certs"
+	"github.com/meshgate/meshgate/internal/receptor"
 	"github.com/meshgate/meshgate/tlsutil"
 )
 
@@ -53,8 +55,10 @@ type probe struct {
 	// certRequest is nil unless the server asked for a client certificate.
 	certRequest *tls.CertificateRequestInfo
 	answer      answer
-	// greeter is the node that sent the first Receptor message.
-	greeter string
+	// greeting is the first Receptor message.
+	greeting receptor.RouteUpdate
+	// clockOffset, if known, is how far this machine's clock is ahead of the server's.
+	clockOffset *time.Duration
 	// meshgate is true if the ingress was asked what it is, and is one, or is
 	// the site end of a tunnel to one.
 	meshgate, siteEnd bool
@@ -64,11 +68,20 @@ func observe(ctx context.Context, target Target, options Options) *probe {
 	p := &probe{target: target, options: options}
 	if target.CA != "" {
 		p.roots, p.rootsErr = certs.ReadPool(target.CA)
+		if p.rootsErr == nil && target.fromConfig {
+			p.roots, p.rootsErr = readPoolAsReceptor(target.CA)
+		}
 	}
 	if target.Cert != "" {
 		p.client, p.clientErr = certs.ReadKeyPair(target.Cert, target.Key)
+		if p.clientErr == nil && target.fromConfig {
+			_, p.clientErr = readPairAsReceptor(target.Cert, target.Key, !target.skipNodeID)
+		}
 	}
 	p.converse(ctx)
+	if p.clockOffset == nil && p.answer.status == http.StatusSwitchingProtocols && len(p.hopIDs) > 0 {
+		p.askClock(ctx)
+	}
 	if p.needsIdentity() {
 		p.identify(ctx)
 	}
@@ -101,8 +114,9 @@ func (p *probe) converse(ctx context.Context) {
 	if p.target.usesWebSocket() && !p.run(ctx, stageUpgrade, on(socket, func() error { return upper.upgrade(p.upgradeConfig()) })) {
 		return
 	}
+	p.noteClock(readAnswer(upper.received).date)
 	p.run(ctx, stageGreeting, on(socket, func() (err error) {
-		p.greeter, err = upper.readGreeting()
+		p.greeting, err = upper.readGreeting()
 		return err
 	}))
 }
@@ -147,6 +161,10 @@ func (p *probe) secure(ctx context.Context, socket net.Conn) *tls.Conn {
 		// Receptor's choice, which keeps its hello within one TCP segment.
 		config.MinVersion = tls.VersionTLS12
 		config.CurvePreferences = []tls.CurveID{tls.CurveP521, tls.CurveP384, tls.CurveP256}
+		config.CipherSuites = []uint16{
+			tls.TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384, tls.TLS_RSA_WITH_AES_256_GCM_SHA384,
+			tls.TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256, tls.TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256,
+		}
 	}
 	conn := tls.Client(socket, config)
 	if !p.run(ctx, stageHandshake, conn.HandshakeContext) {

@@ -6,6 +6,7 @@ import (
 	"io"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // Result is the outcome of a step.
@@ -27,15 +28,23 @@ type Step struct {
 	Detail  string  `json:"detail"`
 	Fix     string  `json:"fix"`
 	Seconds float64 `json:"duration_seconds"`
+	// Warning is set on a step that did not fail, but needs attention.
+	Warning string `json:"warning,omitempty"`
+	// Expires is the end of a step's certificate, or of its CA if that is sooner.
+	Expires time.Time `json:"certificate_expires,omitzero"`
+	// ClockOffset is how far this machine's clock is ahead of the server's.
+	ClockOffset *float64 `json:"clock_offset_seconds,omitempty"`
 
 	title string
 }
 
-// Report holds every step of the first peer, then of the next.
+// Report holds any findings in the config file, any carriers, and every step of the first peer, then of the next.
 type Report struct {
 	// OK is true if no step failed.
-	OK    bool   `json:"ok"`
-	Steps []Step `json:"steps"`
+	OK bool `json:"ok"`
+	// Warnings counts the steps that have one.
+	Warnings int    `json:"warnings"`
+	Steps    []Step `json:"steps"`
 }
 
 // WriteJSON writes the report for a program.
@@ -48,35 +57,52 @@ func (r Report) WriteJSON(w io.Writer) error {
 // WriteText writes the report for a person.
 func (r Report) WriteText(w io.Writer) error {
 	var out strings.Builder
-	for first := 0; first < len(r.Steps); first += len(checks) {
-		if first > 0 {
+	for rest := r.Steps; len(rest) > 0; {
+		size := len(checks)
+		if rest[0].Name != checks[0].name {
+			size = 1
+			for size < len(rest) && rest[size].Peer == rest[0].Peer && rest[size].Name != checks[0].name {
+				size++
+			}
+		}
+		if out.Len() > 0 {
 			out.WriteByte('\n')
 		}
-		writePeer(&out, r.Steps[first:first+len(checks)])
+		r.writeBlock(&out, rest[:size])
+		rest = rest[size:]
 	}
 	_, err := io.WriteString(w, out.String())
 	return err
 }
 
-func writePeer(out *strings.Builder, steps []Step) {
-	conclusion := "The path to the mesh works.\n"
-	if last := steps[len(steps)-1]; last.Result == Skipped {
-		conclusion = "No fault was found, but the path was not checked to its end.\n" + last.Fix + "\n"
-	}
+// writeBlock writes the steps of one peer or file, and what follows from them.
+func (r Report) writeBlock(out *strings.Builder, steps []Step) {
 	fmt.Fprintf(out, "%s\n\n", steps[0].Peer)
-	failed := false
+	var warnings, causes string
 	for _, step := range steps {
-		fmt.Fprintf(out, "  %-7s  %-18s  %8s", step.Result, step.title, formatSeconds(step.Seconds))
-		if failed {
-			out.WriteByte('\n')
-			continue
+		label := string(step.Result)
+		if step.Warning != "" {
+			label, warnings = "warning", warnings+fmt.Sprintf("Warning: %s\nFix:     %s\n", step.Warning, step.Fix)
 		}
-		fmt.Fprintf(out, "  %s\n", step.Detail)
-		if failed = step.Result == Fail; failed {
-			conclusion = fmt.Sprintf("Cause: %s\nFix:   %s\n", step.Detail, step.Fix)
+		fmt.Fprintf(out, "  %-7s  %-18s  %8s", label, step.title, formatSeconds(step.Seconds))
+		if causes == "" || step.Result != Skipped {
+			out.WriteString("  " + step.Detail)
+		}
+		out.WriteByte('\n')
+		if step.Result == Fail {
+			causes += fmt.Sprintf("Cause: %s\nFix:   %s\n", step.Detail, step.Fix)
 		}
 	}
-	out.WriteString("\n" + conclusion)
+	out.WriteString("\n" + warnings + causes)
+	switch last := steps[len(steps)-1]; {
+	case causes != "" || steps[0].Name != checks[0].name:
+	case r.Steps[0].Name == nodeCheck.name && r.Steps[0].Result == Fail:
+		out.WriteString("No fault was found on the path, but the node will not join until its config is mended.\n")
+	case last.Result == Skipped:
+		out.WriteString("No fault was found, but the path was not checked to its end.\n" + last.Fix + "\n")
+	default:
+		out.WriteString("The path to the mesh works.\n")
+	}
 }
 
 func (r Report) count(result Result) (n int) {

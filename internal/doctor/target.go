@@ -24,6 +24,11 @@ type Target struct {
 	// Header holds a ws-peer's extra header.
 	Header http.Header
 	Credentials
+
+	// allowedPeers, unless nil, lists the only hops that the node accepts.
+	allowedPeers []string
+	// cost is that of the link, or zero for the default.
+	cost float64
 }
 
 // Credentials are a node's TLS settings. The files are read by the probe, so
@@ -34,6 +39,8 @@ type Credentials struct {
 	// fromConfig means that a setting which is absent here is absent for the
 	// node too, rather than merely not given to the doctor.
 	fromConfig bool
+	// name is that of the tls-client.
+	name string
 	// nodeID, if set, must be in the certificate.
 	nodeID                               string
 	skipNodeID, skipVerify, requireTLS13 bool

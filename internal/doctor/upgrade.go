@@ -68,6 +68,14 @@ func (p *probe) upgradeConfig() *websocket.Config {
 	if p.judgeHopCertificate().result != Fail {
 		config.Header = p.target.Header
 	}
+	// The library would leave these two out, where Receptor's lets them replace its own.
+	if host := config.Header.Get("Host"); host != "" {
+		config.Location = new(*p.target.URL)
+		config.Location.Host = host
+	}
+	if origin, err := url.Parse(config.Header.Get("Origin")); err == nil && origin.String() != "" {
+		config.Origin = origin
+	}
 	return config
 }
 
@@ -77,38 +85,38 @@ func (l *recordingConn) upgrade(config *websocket.Config) (err error) {
 	return err
 }
 
-// readGreeting returns the sender of the first Receptor message.
-func (l *recordingConn) readGreeting() (node string, err error) {
+// readGreeting returns the first Receptor message.
+func (l *recordingConn) readGreeting() (none receptor.RouteUpdate, err error) {
 	if l.ws != nil {
 		// Read as a stream, the message may come in any number of fragments.
 		return decodeGreeting(l.ws)
 	}
 	if _, err := io.ReadFull(l, make([]byte, receptor.FrameHeaderSize)); err != nil {
-		return "", err
+		return none, err
 	}
 	return decodeGreeting(l)
 }
 
-func decodeGreeting(stream io.Reader) (node string, err error) {
+func decodeGreeting(stream io.Reader) (none receptor.RouteUpdate, err error) {
 	message := make([]byte, 1)
 	if _, err := io.ReadFull(stream, message); err != nil {
-		return "", err
+		return none, err
 	}
 	if !receptor.TypeRouteUpdate.Is(message) {
-		return "", errNotReceptor
+		return none, errNotReceptor
 	}
 	var body json.RawMessage
 	if err := json.NewDecoder(stream).Decode(&body); err != nil {
 		if _, malformed := errors.AsType[*json.SyntaxError](err); malformed {
-			return "", errNotReceptor
+			return none, errNotReceptor
 		}
-		return "", err
+		return none, err
 	}
 	update, err := receptor.ParseRouteUpdate(append(message, body...))
 	if err != nil || update.ForwardingNode == "" {
-		return "", errNotReceptor
+		return none, errNotReceptor
 	}
-	return update.ForwardingNode, nil
+	return update, nil
 }
 
 // close takes leave, so that the gateway logs an orderly end.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"strconv"
 	"strings"
 
 	"github.com/meshgate/meshgate/internal/yamltree"
@@ -53,7 +54,11 @@ func errorAt(line int, cause error) error { return fmt.Errorf("line %d: %w", lin
 
 // walker reads YAML nodes and keeps the first error, so that its callers need
 // not check each value.
-type walker struct{ err error }
+type walker struct {
+	err error
+	// old reads plain values as YAML 1.1 does, which Receptor uses for a list of entries.
+	old bool
+}
 
 // fields maps the lower-case keys of a YAML mapping to their values.
 type fields map[string]*yaml.Node
@@ -111,7 +116,40 @@ func (w *walker) text(node *yaml.Node) string {
 	if node.Kind != yaml.ScalarNode {
 		w.failAt(node, "expected a single value")
 	}
+	// Receptor writes such a value back as text, so the ID 010 becomes 8.
+	var number float64
+	switch tag := tagOf(node); {
+	case !w.old:
+	case tag == "!!bool":
+		return strconv.FormatBool(strings.ContainsAny(node.Value[:1], "yYtT") || strings.EqualFold(node.Value, "on"))
+	case tag == "!!float" && node.Decode(&number) == nil:
+		return fmt.Sprintf("%f", number)
+	case tag == "!!int":
+		if n, err := strconv.ParseInt(strings.ReplaceAll(node.Value, "_", ""), 0, 64); err == nil {
+			return strconv.FormatInt(n, 10)
+		}
+	}
 	return node.Value
+}
+
+var oldBool = regexp.MustCompile(`^(y|Y|yes|Yes|YES|on|On|ON|n|N|no|No|NO|off|Off|OFF)$`)
+
+// tagOf returns the type of a value as YAML 1.1 has it.
+func tagOf(node *yaml.Node) string {
+	switch node = yamltree.Follow(node); {
+	case node.Style == 0 && oldBool.MatchString(node.Value):
+		return "!!bool"
+	case node.Tag == "!!timestamp", node.Tag == "!!bool" && node.Value == "":
+		return "!!str"
+	default:
+		return node.Tag
+	}
+}
+
+// number returns 0 for what is not one.
+func (w *walker) number(node *yaml.Node) float64 {
+	n, _ := strconv.ParseFloat(w.text(node), 64)
+	return n
 }
 
 func (w *walker) flag(node *yaml.Node) bool {

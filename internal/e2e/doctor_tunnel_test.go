@@ -5,6 +5,7 @@ package e2e
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/meshgate/meshgate/internal/testkit"
@@ -32,4 +33,28 @@ func TestDoctorThroughATunnel(t *testing.T) {
 			p.tunnel(p.ca)
 		}, "sni_route", "backend accepted the connection but stayed silent", "hung"},
 	})
+}
+
+func TestDoctorChecksEachCarrier(t *testing.T) {
+	t.Parallel()
+	ca, address := testkit.NewCA(t, "mesh CA"), testkit.FreeAddr(t)
+	routes := fmt.Sprintf("[{host: %s, backends: [%q]}]", doctorHost, testkit.FreeAddr(t))
+	testkit.StartGatewayWith(t, testkit.GatewayOptions{Config: tunnelConfig(t, ca, address, routes)})
+	// A gateway without a tunnel passes the TLS carrier on, and has no UDP port.
+	ingress := testkit.StartGatewayWith(t, testkit.GatewayOptions{Config: fmt.Sprintf("routes: [{host: gateway, backends: [%q]}]", address)})
+	for _, test := range []struct {
+		gateway string
+		node    *testkit.CA
+		code    int
+		want    []string
+	}{
+		{address, ca, 0, []string{"pass     QUIC carrier", "pass     TLS carrier"}},
+		{ingress.Addr(), ca, 0, []string{"warning  QUIC carrier", "UDP port", "pass     TLS carrier"}},
+		{address, testkit.NewCA(t, "other CA"), 1, []string{"fail     QUIC carrier", "fail     TLS carrier", "certificate"}},
+	} {
+		result := testkit.Run(t, append([]string{"doctor"}, tunnelConnectArgs(t, test.gateway, test.node.Node("exec"))[2:]...)...)
+		if result.Code != test.code || slices.ContainsFunc(test.want, func(want string) bool { return !strings.Contains(result.Stdout, want) }) {
+			t.Errorf("want %q, got %v", test.want, result)
+		}
+	}
 }

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"time"
 
 	"golang.org/x/net/http/httpguts"
 
@@ -139,10 +140,10 @@ func acceptKey(key string) string {
 	return base64.StdEncoding.EncodeToString(sum[:])
 }
 
-// acceptance agrees to no subprotocol and no extension, like a hop.
+// acceptance agrees to no subprotocol and no extension, like a hop. The doctor checks its clock by the date.
 func acceptance(request *http.Request) []byte {
 	return fmt.Appendf(nil, "HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"+
-		"Sec-WebSocket-Accept: %s\r\n\r\n", acceptKey(request.Header.Get(keyHeader)))
+		"Sec-WebSocket-Accept: %s\r\nDate: %s\r\n\r\n", acceptKey(request.Header.Get(keyHeader)), time.Now().UTC().Format(http.TimeFormat))
 }
 
 func errorResponse(status int, text string) []byte {

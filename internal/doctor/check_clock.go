@@ -1,0 +1,79 @@
+package doctor
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"time"
+)
+
+// clockTolerance is well under the five minutes for which signed work is valid by default.
+const clockTolerance = time.Minute
+
+// noteClock compares this machine's clock with a time that the other end has just given.
+func (p *probe) noteClock(theirs time.Time) {
+	if !theirs.IsZero() {
+		p.clockOffset = new(time.Since(theirs).Truncate(time.Second))
+	}
+}
+
+// askClock gets the time from a hop, whose answer to an upgrade has no date.
+// Go's HTTP server answers this request by itself, so Receptor logs nothing.
+func (p *probe) askClock(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, identityTimeout)
+	defer cancel()
+	again := &probe{target: p.target, options: p.options, proxy: p.proxy, client: p.client}
+	socket, err := again.dial(ctx)
+	if err != nil {
+		return
+	}
+	defer socket.Close()
+	conn := again.secure(ctx, socket)
+	if conn == nil {
+		return
+	}
+	defer conn.Close()
+	_ = on(socket, func() error { // Without an answer the clock goes unchecked.
+		if _, err := fmt.Fprintf(conn, "OPTIONS * HTTP/1.1\r\nHost: %s\r\nConnection: close\r\n\r\n", p.target.URL.Host); err != nil {
+			return err
+		}
+		response, err := http.ReadResponse(bufio.NewReader(io.LimitReader(conn, maxProxyAnswer)), nil)
+		if err != nil {
+			return err
+		}
+		p.noteClock(dateOf(response))
+		return response.Body.Close()
+	})(ctx)
+}
+
+func dateOf(response *http.Response) time.Time {
+	date, _ := http.ParseTime(response.Header.Get("Date")) // Zero stands for none.
+	return date
+}
+
+// clockFault says how far off this machine's clock is, or nothing if it is not known to be.
+func (p *probe) clockFault() string {
+	// An update's epoch is the second in which its node started, above 24 random bits.
+	started := time.Unix(int64(p.greeting.UpdateEpoch>>24), 0)
+	switch offset := p.clockOffset; {
+	case offset == nil && time.Until(started) > clockTolerance:
+		return fmt.Sprintf("This machine's clock is at least %s behind the hop's", roughly(time.Until(started)))
+	case offset == nil || offset.Abs() <= clockTolerance:
+		return ""
+	case *offset < 0:
+		return fmt.Sprintf("This machine's clock is %s behind the server's", roughly(-*offset))
+	default:
+		return fmt.Sprintf("This machine's clock is %s ahead of the server's", roughly(*offset))
+	}
+}
+
+const fixClock = "Keep both machines' clocks set by NTP; `timedatectl` shows whether one is."
+
+func roughly(d time.Duration) string {
+	if d >= 2*day {
+		return fmt.Sprintf("%d days", d.Round(day)/day)
+	}
+	return d.Round(time.Second).String()
+}

@@ -1,0 +1,268 @@
+package doctor
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/meshgate/meshgate/internal/yamltree"
+	"github.com/meshgate/meshgate/tlsutil"
+)
+
+// Receptor's own limits.
+const (
+	minIdleTimeout = 21 * time.Second
+	maxServiceName = 8
+	maxSocketPath  = 107
+	maxPort        = 65535
+)
+
+const fixValue = "Correct the value."
+
+// checkValues looks for the faults that Receptor meets as it sets an entry up.
+func (k *startCheck) checkValues(e entry) {
+	if _, known := k.schema.entries[e.kind]; !known {
+		return
+	}
+	k.err = nil // What cannot be read has been reported, or is passed over.
+	f, found := k.fields(e.node, bareKeys[e.kind]), len(k.findings)
+	at := func(key string) *yaml.Node { return cmp.Or(f[key], e.node) }
+	switch e.kind {
+	case "node":
+		k.checkNode(f, at)
+	case "log-level":
+		k.checkChoice(f["level"], "level", "error", "warning", "info", "debug")
+	case "tls-client", "tls-server":
+		k.checkTLS(e, f)
+	case "control-service", "unix-socket-server":
+		k.checkSocket(f["filename"])
+	case "work-signing":
+		k.checkExists(at("privatekey"), k.path(f["privatekey"]), "the signing key")
+		if _, err := time.ParseDuration(k.text(f["tokenexpiration"])); err != nil {
+			k.refuse(at("tokenexpiration"), "Write one such as tokenexpiration: 5m.", "work-signing has no valid tokenexpiration, and Receptor 1.4.9 needs one")
+		}
+	case "work-verification":
+		k.checkExists(at("publickey"), k.path(f["publickey"]), "the public key for signed work")
+	case "work-command":
+		if k.flag(f["verifysignature"]) && !k.has("work-verification", "") {
+			k.refuse(f["verifysignature"], "Add a work-verification entry with the mesh's publickey.", "verifysignature is set, but there is no key to verify with")
+		}
+	case "work-kubernetes":
+		k.checkKubernetes(e, f)
+	case "udp-peer":
+		if _, _, err := net.SplitHostPort(k.text(f["address"])); err != nil {
+			k.warn(at("address"), "Write it as HOST:PORT.", "the udp-peer can never connect")
+		}
+	}
+	k.checkNames(e, f)
+	k.checkListener(e, f)
+	k.checkCosts(e, f)
+	if !k.isList { // Version 2 prints such faults, and goes on without the entry.
+		for i, v := range k.findings[found:] {
+			v.result, v.detail = Pass, strings.Replace(v.detail, "will not start", "will pass over an entry", 1)
+			k.findings[found+i] = v.withWarning("%s", v.detail)
+		}
+	}
+}
+
+// has reports whether the file has an entry of a kind, with the name if one is given.
+func (k *startCheck) has(kind, name string) bool {
+	return k.named[[2]string{kind, name}]
+}
+
+func (k *startCheck) checkChoice(value *yaml.Node, key string, choices ...string) {
+	if value != nil && !slices.Contains(choices, strings.ToLower(k.text(value))) {
+		k.refuse(value, "Write one of "+strings.Join(choices, ", ")+".", "%.100q is not a valid %s", k.text(value), key)
+	}
+}
+
+func (k *startCheck) checkNode(f fields, at func(string) *yaml.Node) {
+	if id := strings.ToLower(k.nodeID); id == "localhost" || k.text(f["id"]) == "" && strings.HasPrefix(id, "localhost.") {
+		k.refuse(at("id"), "Give the node an id of its own.", "the node's ID would be %q, which is reserved", k.nodeID)
+	}
+	if text := k.text(f["maxidleconnectiontimeout"]); text != "" {
+		if timeout, err := time.ParseDuration(text); err != nil || timeout < minIdleTimeout {
+			k.refuse(f["maxidleconnectiontimeout"], "Write one such as 5m.", "maxidleconnectiontimeout must be a duration of %v or more", minIdleTimeout)
+		}
+	}
+	if rules := k.visit(f["firewallrules"]); rules != nil && rules.Kind == yaml.SequenceNode {
+		for _, rule := range rules.Content {
+			k.checkFirewallRule(yamltree.Follow(rule))
+		}
+	}
+}
+
+func (k *startCheck) checkFirewallRule(rule *yaml.Node) {
+	action := &yaml.Node{Kind: yaml.ScalarNode, Line: rule.Line}
+	for _, pair := range pairsOf(rule) {
+		k.checkChoice(pair.Key, "key of a firewall rule", "action", "fromnode", "tonode", "fromservice", "toservice")
+		if tagOf(pair.Value) != "!!str" {
+			k.refuse(pair.Key, "Put it in quotes.", "a firewall rule's %.100s must be text", pair.Key.Value)
+		} else if strings.EqualFold(pair.Key.Value, "action") {
+			action = pair.Value
+		}
+	}
+	k.checkChoice(action, "action of a firewall rule", "accept", "reject", "drop")
+}
+
+func (k *startCheck) checkTLS(e entry, f fields) {
+	if e.kind == "tls-client" && k.dialled[k.text(f["name"])] {
+		return
+	}
+	if ca := cmp.Or(f["rootcas"], f["clientcas"]); k.text(ca) != "" {
+		if _, err := readRegular(k.path(ca)); err != nil {
+			k.refuse(ca, fixFile(err, "Correct the path."), "the CA file of a %s cannot be read (%v)", e.kind, err)
+		}
+	}
+	if k.pins(f["pinnedclientcert"]); k.err != nil {
+		k.refuse(cmp.Or(f["pinnedclientcert"], e.node), fixValue, "pinnedclientcert must hold SHA-256 or SHA-512 fingerprints in hexadecimal")
+	}
+	if k.err = nil; e.kind == "tls-client" && k.text(f["cert"]) == "" {
+		return
+	}
+	checksID := !k.flag(f["skipreceptornamescheck"])
+	pair, err := readPairAsReceptor(k.path(f["cert"]), k.path(f["key"]), checksID)
+	if err != nil {
+		k.refuse(e.node, fixFile(err, fixPair), "the certificate and key of a %s cannot be used (%v)", e.kind, err)
+	} else if ids, _ := tlsutil.NodeIDs(pair.Leaf); checksID && !slices.Contains(ids, k.nodeID) {
+		k.refuse(e.node, "Reissue it with the node's ID as nodeid, or correct the node's id.",
+			"the certificate of a %s is for the node ID %s, but this node is %.253q", e.kind, cmp.Or(list(ids), "of no node"), k.nodeID)
+	}
+}
+
+func (k *startCheck) checkSocket(value *yaml.Node) {
+	path := k.text(value)
+	if len(path) > maxSocketPath {
+		k.refuse(value, "Choose a shorter one.", "the socket's path is longer than %d bytes", maxSocketPath)
+	} else if path != "" {
+		k.checkExists(value, k.locate(filepath.Dir(path))+string(filepath.Separator)+".", "the socket's folder")
+	}
+}
+
+func (k *startCheck) checkExists(at *yaml.Node, path, what string) {
+	switch _, err := os.Stat(path); {
+	case errors.Is(err, fs.ErrPermission):
+		k.refuse(at, fixPermission, "%s, %s, is out of this user's reach", what, filepath.Clean(path))
+	case path == "":
+		k.refuse(at, "Add its path.", "%s is not named", what)
+	case err != nil:
+		k.refuse(at, "Put it there, for Receptor's user, or correct the path.", "%s, %s, does not exist", what, filepath.Clean(path))
+	}
+}
+
+func (k *startCheck) checkKubernetes(e entry, f fields) {
+	k.checkChoice(f["authmethod"], "authmethod", "incluster", "kubeconfig", "runtime")
+	k.checkChoice(f["streammethod"], "streammethod", "logger", "tcp")
+	has := func(key string) bool { return k.text(f[key]) != "" }
+	byFile := strings.EqualFold(k.text(f["authmethod"]), "kubeconfig")
+	switch {
+	case !has("namespace") && !byFile && !k.flag(f["allowruntimeauth"]):
+		k.refuse(e.node, "Add it.", "work-kubernetes needs a namespace")
+	case has("kubeconfig") && !byFile:
+		k.refuse(f["kubeconfig"], "Add authmethod: kubeconfig.", "kubeconfig does not go with this authmethod")
+	case has("pod") && (has("image") || has("command") || has("params")):
+		k.refuse(f["pod"], "Keep one or the other.", "pod does not go with image, command or params")
+	case !has("pod") && !has("image") && !k.flag(f["allowruntimecommand"]) && !k.flag(f["allowruntimepod"]):
+		k.refuse(e.node, "Add one, or set allowruntimepod.", "work-kubernetes needs an image or a pod")
+	case has("kubeconfig"):
+		k.checkExists(f["kubeconfig"], k.path(f["kubeconfig"]), "the kubeconfig")
+	}
+}
+
+var dialsOut = regexp.MustCompile(`-peer$|^unix-socket-server$`)
+
+// checkNames checks the names that an entry takes for itself, and those that it refers to.
+func (k *startCheck) checkNames(e entry, f fields) {
+	for _, key := range []string{"tls", "tcptls", "tlsserver", "tlsclient"} {
+		kind := "tls-server"
+		if key == "tlsclient" || key == "tls" && dialsOut.MatchString(e.kind) {
+			kind = "tls-client"
+		}
+		if name := k.text(f[key]); name != "" && (name != "default" || e.kind != "ws-peer") && !k.has(kind, name) && (key != "tcptls" || f["tcplisten"] != nil) {
+			k.refuse(f[key], "Correct the name, or add that entry.", "no %s is named %.100q", kind, name)
+		}
+	}
+	if name := k.text(f["tls"]); e.kind == "ws-peer" && (name == "default" || name == "" && strings.HasPrefix(strings.ToLower(k.text(f["address"])), "wss:")) && !k.has("tls-client", "default") {
+		k.refuse(e.node, `Give it the name of a tls-client as tls. One with cert: "" and key: "" shows no certificate.`, "a wss:// peer has no tls-client, and Receptor 1.4.9 needs one")
+	}
+	if workType := k.text(f["worktype"]); workType == "remote" {
+		k.refuse(f["worktype"], "Choose another.", `the worktype "remote" is reserved`)
+	} else if workType != "" {
+		k.takeOnce(f["worktype"], fmt.Sprintf("the worktype %.100q", workType))
+	}
+	service := k.text(f["service"])
+	if f["service"] == nil && e.kind == "control-service" {
+		service = "control"
+	}
+	if at := cmp.Or(f["service"], e.node); len(service) > maxServiceName || service == "ping" || service == "unreach" {
+		k.refuse(at, "Choose another.", "the service name %.100q is reserved, or longer than %d bytes", service, maxServiceName)
+	} else if service != "" {
+		k.takeOnce(at, fmt.Sprintf("the service %q", service))
+	}
+}
+
+// checkListener cannot tell a port that is in use, as a running node has its own.
+func (k *startCheck) checkListener(e entry, f fields) {
+	at, host, port := f["port"], k.text(f["bindaddr"]), k.text(f["port"])
+	if address := k.text(f["tcplisten"]); address != "" {
+		if at, port = f["tcplisten"], address; strings.Contains(address, ":") {
+			host, port, _ = net.SplitHostPort(address)
+		}
+	}
+	if at == nil {
+		return
+	}
+	number, err := strconv.ParseInt(port, 0, 64)
+	if err != nil || number < 0 || number > maxPort {
+		k.refuse(at, fixValue, "the port must be a number up to %d", maxPort)
+		return
+	}
+	if host = strings.Trim(host, "[]"); host == "0.0.0.0" || host == "::" {
+		host = ""
+	}
+	if host != "" && !isOwnAddress(host) {
+		k.refuse(cmp.Or(f["bindaddr"], at), "Use one of this machine's addresses, or 0.0.0.0.", "%.253q is not an address of this machine", host)
+	}
+	if number > 0 {
+		protocol := "TCP"
+		if strings.HasPrefix(e.kind, "udp") {
+			protocol = "UDP"
+		}
+		k.takeOnce(at, strings.TrimSpace(fmt.Sprintf("the %s port %d %s", protocol, number, host)))
+	}
+}
+
+func isOwnAddress(host string) bool {
+	if _, err := netip.ParseAddr(host); err != nil && strings.ContainsAny(host, ":/ ") {
+		return false
+	}
+	socket, err := net.ListenPacket("udp", net.JoinHostPort(host, "0"))
+	return err == nil && socket.Close() == nil
+}
+
+func (k *startCheck) checkCosts(e entry, f fields) {
+	costs := []*yaml.Node{f["cost"]}
+	if byNode := k.visit(f["nodecost"]); byNode != nil {
+		for _, pair := range pairsOf(byNode) {
+			costs = append(costs, pair.Value)
+		}
+	}
+	for _, value := range costs {
+		// In version 2, zero stands for the default.
+		if cost := k.number(value); value != nil && !(cost > 0) && (k.isList || cost != 0) {
+			k.refuse(value, fixValue, "a cost of %s must be a number above 0", e.kind)
+		}
+	}
+}

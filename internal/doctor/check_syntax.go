@@ -1,0 +1,222 @@
+package doctor
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/meshgate/meshgate/internal/config"
+	"github.com/meshgate/meshgate/internal/yamltree"
+)
+
+// maxFindings is more than an operator mends at one go.
+const maxFindings = 20
+
+// startCheck finds what would keep Receptor from starting with a config file.
+// This file checks its shape, and check_start.go what its values refer to.
+type startCheck struct {
+	*NodeConfig
+	configReader
+	schema   schema
+	findings []verdict
+	// dialled names the tls-clients whose files the steps of a peer check.
+	dialled map[string]bool
+	// taken holds, by what it is, the line of each thing that there can be only one of.
+	taken map[string]int
+}
+
+// check returns nothing for a file that is in order.
+func (c *NodeConfig) check(s schema, targets []Target) []verdict {
+	k := &startCheck{NodeConfig: c, configReader: configReader{dir: filepath.Dir(c.file), walker: walker{old: c.isList}}, schema: s, dialled: map[string]bool{}, taken: map[string]int{}}
+	for _, target := range targets {
+		k.dialled[target.name] = k.dialled[target.name] || target.usesTLS()
+	}
+	if k.isList {
+		for _, item := range k.root.Content {
+			k.checkItem(yamltree.Follow(item))
+		}
+	} else {
+		k.checkVersion2()
+	}
+	if !slices.ContainsFunc(k.findings, func(v verdict) bool { return v.result == Fail }) {
+		for _, e := range k.entryList {
+			k.checkValues(e)
+		}
+	}
+	// Failures first, so that the limit never hides them all.
+	slices.SortStableFunc(k.findings, func(a, b verdict) int { return cmp.Compare(a.result, b.result) })
+	return k.findings[:min(len(k.findings), maxFindings)]
+}
+
+// refuse records a fault at which Receptor exits.
+func (k *startCheck) refuse(at *yaml.Node, fix, format string, args ...any) {
+	k.findings = append(k.findings, fail("Receptor will not start: on line %d, %s.", at.Line, fmt.Sprintf(format, args...)).withFix("%s", fix))
+}
+
+func (k *startCheck) warn(at *yaml.Node, fix, format string, args ...any) {
+	v := pass("On line %d, %s.", at.Line, fmt.Sprintf(format, args...)).withFix("%s", fix)
+	k.findings = append(k.findings, v.withWarning("%s", v.detail))
+}
+
+func (k *startCheck) unknown(at *yaml.Node, what string, known []string) {
+	slices.Sort(known)
+	fix := "Remove it, or correct its name. `receptor --help` lists the names."
+	if at.Value == "wss-listener" || at.Value == "wss-peer" {
+		fix = "Write ws-" + at.Value[len("wss-"):] + ", and give it tls."
+	} else if near, ok := config.Suggest(at.Value, known); ok {
+		fix = "Write " + near + " if that is what was meant."
+	}
+	if k.schema.certain {
+		k.refuse(at, fix, "%.100q is not %s", at.Value, what)
+	} else {
+		k.warn(at, fix, "%.100q is not %s in Receptor 1.4.9, which would not start; no receptor on PATH could be asked", at.Value, what)
+	}
+}
+
+func (k *startCheck) checkItem(item *yaml.Node) {
+	name, body := item, (*yaml.Node)(nil)
+	if item.Kind == yaml.MappingNode {
+		pairs := pairsOf(item)
+		if len(pairs) != 1 {
+			k.refuse(item, "Start each entry with a dash, and indent its keys by four spaces.", "an entry has %d names where it must have one", len(pairs))
+			return
+		}
+		name, body = pairs[0].Key, pairs[0].Value
+	}
+	keys, known := k.schema.entries[name.Value]
+	switch {
+	case name.Kind != yaml.ScalarNode || yamltree.IsNull(name):
+		k.refuse(item, "Remove the stray dash.", "an entry has no name")
+	case oneOffActions.MatchString(name.Value):
+		k.refuse(name, "Remove it.", "%s is a command of its own, not an entry", name.Value)
+	case !known && k.schema.entries[strings.ToLower(name.Value)] != nil:
+		k.refuse(name, "Write it in lower case.", "%q is not an entry", name.Value)
+	case !known:
+		k.unknown(name, "an entry", slices.Collect(maps.Keys(k.schema.entries)))
+	default:
+		if slices.Contains(singleEntries, name.Value) {
+			k.takeOnce(name, "the entry "+name.Value)
+		}
+		k.checkBody(name, body, keys)
+	}
+}
+
+func (k *startCheck) takeOnce(at *yaml.Node, what string) {
+	if first, taken := k.taken[what]; taken {
+		k.refuse(at, "Remove or change one of the two.", "%s is there again, after line %d", what, first)
+	}
+	k.taken[what] = at.Line
+}
+
+func (k *startCheck) checkBody(name, body *yaml.Node, keys map[string]key) {
+	var pairs []yamltree.Pair
+	switch bare := bareKeys[name.Value]; {
+	case yamltree.IsNull(body):
+	case body.Kind == yaml.MappingNode:
+		pairs = pairsOf(body)
+	case bare != "" && tagOf(body) == "!!str":
+		pairs = []yamltree.Pair{{Key: &yaml.Node{Value: bare, Line: body.Line}, Value: body}}
+	default:
+		k.refuse(body, "Put its keys on the lines below it, with no dashes.", "%s must be followed by keys and values", name.Value)
+		return
+	}
+	given := map[string]bool{}
+	for _, pair := range pairs {
+		field := strings.ToLower(pair.Key.Value)
+		given[field] = true
+		switch spec, known := keys[field]; {
+		case !known:
+			k.unknown(pair.Key, "a key of "+name.Value, slices.Collect(maps.Keys(keys)))
+		case fits(pair.Value, spec.kind):
+		case yamltree.IsNull(pair.Value):
+			k.refuse(pair.Key, "Give it a value, or remove the line.", "the key %s of %s has no value", field, name.Value)
+		default:
+			k.refuse(pair.Key, "Correct the value.", "the key %s of %s must be %s", field, name.Value, spec.kind)
+		}
+	}
+	for _, field := range slices.Sorted(maps.Keys(keys)) {
+		if keys[field].required && !given[field] {
+			k.refuse(name, "Add it.", "%s lacks the key %s", name.Value, field)
+		}
+	}
+}
+
+// pairsOf returns the pairs that count: the last of each key, and those merged in that it lacks.
+func pairsOf(node *yaml.Node) (kept []yamltree.Pair) {
+	seen := map[string]bool{}
+	yamltree.EachMapping(node, func(_ *yaml.Node, pairs []yamltree.Pair) {
+		for _, pair := range slices.Backward(pairs) {
+			if !seen[pair.Key.Value] {
+				seen[pair.Key.Value], kept = true, append(kept, pair)
+			}
+		}
+	})
+	slices.Reverse(kept)
+	return kept
+}
+
+// fits reports whether Receptor can convert a value to a kind.
+func fits(value *yaml.Node, kind valueKind) bool {
+	tag, err := tagOf(value), error(nil)
+	isNumber := tag == "!!int" || tag == "!!float"
+	switch kind {
+	case textValue:
+		return tag == "!!str" || tag == "!!bool" || isNumber
+	case boolValue:
+		return tag == "!!bool" || tag == "!!str" && slices.Contains(boolWords, value.Value)
+	case integerValue:
+		_, err = strconv.ParseInt(value.Value, 0, 64)
+		return isNumber || tag == "!!str" && err == nil
+	case numberValue:
+		_, err = strconv.ParseFloat(value.Value, 64)
+		return isNumber || tag == "!!str" && err == nil
+	case namesValue:
+		notName := func(item *yaml.Node) bool { return tagOf(item) != "!!str" && tagOf(item) != "!!int" }
+		return tag == "!!null" || tag == "!!seq" && !slices.ContainsFunc(value.Content, notName) ||
+			tag == "!!str" && (!strings.HasPrefix(value.Value, "[") || json.Valid([]byte(value.Value)))
+	case listValue:
+		return tag == "!!null" || tag == "!!seq" || strings.HasPrefix(value.Value, "[") && json.Valid([]byte(value.Value))
+	case mapValue:
+		return tag == "!!null" || tag == "!!map" || strings.HasPrefix(value.Value, "{") && json.Valid([]byte(value.Value))
+	default:
+		return true
+	}
+}
+
+var boolWords = strings.Fields("1 t T Y true TRUE True yes Yes YES 0 f F N false FALSE False no No NO")
+
+// checkVersion2 has little to refuse: with --config-v2, Receptor passes over what it does not know.
+func (k *startCheck) checkVersion2() {
+	sections := k.fields(k.root, "")
+	if k.text(sections["version"]) != "2" {
+		k.refuse(k.root, `Start each entry with a dash, or add "version: 2" and run Receptor with --config-v2.`, "the file is not a list of entries")
+		return
+	}
+	if !slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(k.file)) {
+		k.refuse(k.root, "End the file's name in .yaml.", "the file is of version 2, which Receptor reads only from a .yaml, .yml or .json file")
+	}
+	for _, pair := range pairsOf(k.root) {
+		switch name := strings.ToLower(pair.Key.Value); name {
+		case "ws-peer", "tcp-peer", "tls-client":
+			k.findings = append(k.findings, fail("Receptor passes over %s on line %d, in a file of version 2.", name, pair.Line).withFix("Write %ss.", name))
+		}
+	}
+	for _, e := range k.entryList {
+		if keys, known := k.schema.entries[e.kind]; known && yamltree.Follow(e.node).Kind == yaml.MappingNode {
+			for _, pair := range pairsOf(e.node) {
+				if _, known := keys[strings.ToLower(pair.Key.Value)]; !known {
+					k.warn(pair.Key, "Remove it, or correct its name.", "Receptor passes over %.100q, which is not a key of %s", pair.Key.Value, e.kind)
+				}
+			}
+		} else if known && len(keys) > 0 && e.kind != "local-only" {
+			k.refuse(e.node, "Write its keys out.", "%s must have keys and values in a file of version 2", e.kind)
+		}
+	}
+}
