@@ -60,7 +60,7 @@ func (g *gateway) awaitCluster(timeout <-chan time.Time) error {
 	case routes := <-g.cluster.updates:
 		return g.applyCluster(routes)
 	case <-timeout:
-		g.log.Warn("the cluster has not answered yet; serving the other routes, and not ready until it does")
+		g.log.Warn("the cluster has not answered yet; serving the other routes, holding peers that have none, and not ready until it does")
 		return nil
 	case <-g.signals.stop.Done():
 		return errStopping
@@ -76,11 +76,13 @@ func (g *gateway) updateCluster(routes []config.ClusterRoute) {
 }
 
 func (g *gateway) applyCluster(routes []config.ClusterRoute) error {
+	before := g.cluster
+	g.cluster.routes, g.cluster.synced = routes, true
 	merged, err := g.applyRoutes(g.settings, g.relays.handlers, routes)
 	if err != nil {
+		g.cluster = before
 		return err
 	}
-	g.cluster.routes, g.cluster.synced = routes, true
 	g.warn(merged.Warnings)
 	g.log.Debug("applied the cluster's routes", "routes", len(routes))
 	return nil

@@ -75,6 +75,7 @@ func (g *gateway) apply(settings *config.Settings) error {
 // applyRoutes gives the proxy the routes of every source.
 func (g *gateway) applyRoutes(settings *config.Settings, handlers map[string]proxy.Handler, cluster []config.ClusterRoute) (*config.Settings, error) {
 	merged := settings.WithClusterRoutes(cluster)
+	merged.Proxy.RoutesPending = !g.routesLoaded()
 	for i, route := range merged.Proxy.Routes {
 		merged.Proxy.Routes[i].Handler = handlers[route.Host]
 	}

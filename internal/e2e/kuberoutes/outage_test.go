@@ -1,11 +1,15 @@
 package kuberoutes
 
 import (
+	"crypto/tls"
+	"net"
 	"net/http"
+	"strings"
 	"testing"
 
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/kubetest"
+	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
 func TestLateCRDsAndAPIServerRestart(t *testing.T) {
@@ -33,13 +37,24 @@ func TestLateCRDsAndAPIServerRestart(t *testing.T) {
 	}
 
 	late := *s
-	late.gateway = testkit.StartGatewayWith(t, testkit.GatewayOptions{Args: s.flags(), NoWait: true})
+	late.gateway = testkit.StartGatewayWith(t, testkit.GatewayOptions{Args: s.flags(), NoWait: true, Config: "timeouts: {backend_wait: 5m}"})
 	testkit.Eventually(t, "the new replica to try the API server", func() bool { return len(late.kindLogs("services", "unavailable")) > 0 })
 	if status, _ := late.gateway.Get("/readyz"); status == http.StatusOK {
 		t.Error("a replica that has never read the cluster is ready")
 	}
 
+	// It must hold a peer until it knows its routes. A refusal would make the peer back off.
+	early, err := net.Dial("tcp", late.gateway.Addr())
+	must.Succeed(t, err)
+	held, greeted := tls.Client(early, s.ca.Node("early").ClientConfig(hostOf("hop"))), make(chan error, 1)
+	defer held.Close()
+	go func() { greeted <- held.HandshakeContext(t.Context()) }()
+	testkit.Eventually(t, "the peer to be held", func() bool {
+		return strings.Contains(late.gateway.Control("status", "--state", "held", "--json").Stdout, hostOf("hop"))
+	})
+
 	cluster.StartAPIServer(t)
+	must.Succeed(t, <-greeted)
 	moved := s.startPod("hop", podB)
 	s.apply(endpointSlice("hop", moved.Addr, true))
 	late.gateway.WaitReady()
