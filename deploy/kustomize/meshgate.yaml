@@ -243,6 +243,8 @@ spec:
           env:
             - name: MESHGATE_CONTROL_SOCKET
               value: /run/meshgate/control.sock
+            - name: MESHGATE_SUCCESSOR
+              value: "true"
             - name: POD_NAMESPACE
               valueFrom:
                 fieldRef:

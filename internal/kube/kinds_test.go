@@ -183,3 +183,18 @@ func TestBackends(t *testing.T) {
 		},
 	})
 }
+
+func TestASidecarComesBeforeItsHop(t *testing.T) {
+	sidecar := newManifest("Service", "s", "spec: {ports: [{name: tls, port: 443}]}").annotated(sidecarAnnotation, "a")
+	pod, mesh := sliceFor("s", "{addresses: [10.0.0.1]}").with("name: ws, port: 7000", "name: tls, port: 8443"), meshFor("a", "a.test")
+	runScenarios(t, map[string]scenario{
+		"ready": {given: given{mesh, meshFor("b", "b.test"), sidecar, pod}, routes: want{"a.test [10.0.0.1:8443 10.0.0.1:7000]", toB}},
+		"the hop's restrictions hold": {
+			given:  given{mesh.annotated(nginxAllow, "10.1.0.0/16"), sidecar, pod},
+			routes: want{"a.test [10.0.0.1:8443 10.0.0.1:7000] from [10.1.0.0/16]"},
+		},
+		"not added yet":        {given: given{mesh, sidecar}, routes: want{toA}},
+		"in another namespace": {given: given{mesh, sidecar.in("other"), pod.in("other")}, routes: want{toA}},
+		"for another port":     {given: given{ingressFor("i", "a.test", "a").with("27199", "80"), sidecar, pod}, routes: want{"a.test [10.0.0.1:8080]"}},
+	})
+}

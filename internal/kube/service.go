@@ -7,7 +7,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/json"
 )
 
-const serviceNameLabel = "kubernetes.io/service-name"
+const (
+	serviceNameLabel = "kubernetes.io/service-name"
+	// sidecarAnnotation is on a Service that leads to meshgate in a hop's pod. It names the hop's own Service.
+	sidecarAnnotation = "meshgate.io/sidecar-of"
+)
 
 // address is one entry in the status of a Service or an Ingress.
 type address struct {
@@ -24,6 +28,7 @@ type loadBalancerStatus struct {
 type service struct {
 	name         objectName
 	externalName bool
+	sidecarOf    string
 	ports        []servicePort
 	// addresses is where the Service can be reached, for --publish-service.
 	addresses []address
@@ -58,6 +63,7 @@ func decodeService(data []byte) item {
 	_ = json.Unmarshal(data, &in) // The API server enforces the types of its own kinds.
 	s := &service{
 		name:         in.name(),
+		sidecarOf:    in.Metadata.Annotations[sidecarAnnotation],
 		externalName: in.Spec.Type == "ExternalName",
 		ports:        usablePorts(in.Spec.Ports),
 		addresses:    in.Status.LoadBalancer.Ingress,
@@ -73,7 +79,24 @@ func decodeService(data []byte) item {
 	return s
 }
 
-func (s *service) addTo(to *snapshot) { to.services[s.name] = s }
+func (s *service) addTo(to *snapshot) {
+	to.services[s.name] = s
+	if hop := (objectName{s.name.namespace, s.sidecarOf}); s.sidecarOf != "" && !s.externalName && len(s.ports) > 0 {
+		to.sidecars[hop] = append(to.sidecars[hop], s)
+	}
+}
+
+// backends returns those of one port of a Service. On Receptor's port the hop's
+// sidecar comes first, and the hop itself serves only while that is down.
+func (s *snapshot) backends(of *service, portName string) (backends []netip.AddrPort) {
+	if slices.ContainsFunc(of.ports, func(p servicePort) bool { return p.Name == portName && p.Number == hopPort }) {
+		for _, sidecar := range s.sidecars[of.name] {
+			backends = append(backends, readyBackends(s.endpoints[sidecar.name], sidecar.ports[0].Name)...)
+		}
+		slices.SortFunc(backends, netip.AddrPort.Compare)
+	}
+	return append(backends, readyBackends(s.endpoints[of.name], portName)...)
+}
 
 // portName finds the port that a target means.
 func (s *service) portName(t target, endpoints []*endpointSlice) (name string, found bool) {

@@ -22,10 +22,12 @@ type snapshot struct {
 	objects   []*object
 	services  map[objectName]*service
 	endpoints map[objectName][]*endpointSlice
+	// sidecars holds Services by the one whose sidecar they lead to.
+	sidecars map[objectName][]*service
 }
 
 func newSnapshot() *snapshot {
-	return &snapshot{services: map[objectName]*service{}, endpoints: map[objectName][]*endpointSlice{}}
+	return &snapshot{services: map[objectName]*service{}, endpoints: map[objectName][]*endpointSlice{}, sidecars: map[objectName][]*service{}}
 }
 
 // route is a host that is served.
@@ -239,7 +241,7 @@ func (t *translation) resolve(o *object, targets []target) (to destination, back
 			continue
 		}
 		ports = append(ports, cmp.Or(portName, "-"))
-		for _, backend := range readyBackends(t.endpoints[name], portName) {
+		for _, backend := range t.backends(svc, portName) {
 			if text := backend.String(); len(backends) < maxBackends && !slices.Contains(backends, text) {
 				backends = append(backends, text)
 			}

@@ -42,6 +42,8 @@ type Request struct {
 	// NotAfter defaults to a year from now, and NotBefore to an hour before
 	// the earlier of now and NotAfter.
 	NotBefore, NotAfter time.Time
+	// ServerOnly makes a certificate that no server takes from a client.
+	ServerOnly bool
 	// RSABits asks for an RSA key, as Receptor makes, in place of a quick P-256 one.
 	RSABits int
 }
@@ -123,6 +125,9 @@ func (r Request) template() (*x509.Certificate, error) {
 		NotAfter:    r.NotAfter,
 		KeyUsage:    x509.KeyUsageDigitalSignature,
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
+	}
+	if r.ServerOnly {
+		template.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}
 	}
 	if len(r.Hosts)+len(r.NodeIDs) > 0 {
 		names, err := alternativeNames(r.Hosts, r.NodeIDs)

@@ -6,6 +6,7 @@ import (
 	"crypto/x509"
 	"encoding/pem"
 	"fmt"
+	"os"
 )
 
 // KeyPEM returns the authority's key, for [LoadCA] in another process.
@@ -28,4 +29,18 @@ func LoadCA(certFile, keyFile string) (*CA, error) {
 		return nil, fmt.Errorf("%s is not a certificate authority", certFile)
 	}
 	return &CA{Certificate: pair.Leaf, key: key}, nil
+}
+
+// ReadCertificates returns the certificates of a PEM file, without any key that it holds.
+func ReadCertificates(file string) (certificates []byte, err error) {
+	rest, err := os.ReadFile(file)
+	for {
+		var block *pem.Block
+		if block, rest = pem.Decode(rest); block == nil {
+			return certificates, err
+		}
+		if block.Type == "CERTIFICATE" {
+			certificates = append(certificates, pem.EncodeToMemory(block)...)
+		}
+	}
 }

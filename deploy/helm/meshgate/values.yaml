@@ -34,6 +34,9 @@ kubernetes:
   ingressClasses: [meshgate]
   publishService: true  # copy the load balancer's address into the status of meshgate's Ingresses
 
+# AWXMeshIngresses in the release's namespace whose pods have the sidecar. Their peers are sent to it.
+sidecars: []
+
 log:
   format: text
   level: info

@@ -73,6 +73,20 @@ func TestSidecarUsesTheChartsImage(t *testing.T) {
 	t.Parallel()
 	image := render(t, "").pod(t).text("spec.containers.0.image")
 	parseField(t, readDeploy(t, "sidecar/patch.json")).want(t, "0.value.image", image)
+	parseField(t, readDeploy(t, "sidecar/resumable.json")).want(t, "3.value.0.image", image)
+}
+
+// In particular, it does not mount the CA.
+func TestResumableSidecarDiffersOnlyInItsConfig(t *testing.T) {
+	t.Parallel()
+	plain := parseField(t, readDeploy(t, "sidecar/patch.json")).at("0.value")
+	resumable := parseField(t, readDeploy(t, "sidecar/resumable.json")).at("0.value")
+	for key, value := range plain.entries() {
+		if key != "args" && key != "volumeMounts" {
+			resumable.want(t, key, value.String())
+		}
+	}
+	resumable.want(t, "volumeMounts", "[{name: meshgate-run, mountPath: /run/meshgate}, {name: meshgate-config, mountPath: /etc/meshgate, readOnly: true}]")
 }
 
 func TestArgoApplicationRendersTheChart(t *testing.T) {

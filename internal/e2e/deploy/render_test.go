@@ -103,8 +103,13 @@ func TestValues(t *testing.T) {
 			{"TLSRoute/meshgate", "spec.rules", `[{backendRefs: [{group: "", kind: Service, name: meshgate, port: 443, weight: 1}]}]`},
 		}},
 		"a sidecar behind a Gateway": {sets["gateway-api-sidecar"], []expectation{
-			{"TLSRoute/meshgate", "spec.rules.0.backendRefs.0.name", "meshgate-sidecar"},
-			{"Service/meshgate-sidecar", "spec.selector", "{app.kubernetes.io/name: mesh}"},
+			{"TLSRoute/meshgate", "spec.rules.0.backendRefs.0.name", "meshgate-sidecar-mesh"},
+			{"Service/meshgate-sidecar-mesh", "spec.selector", "{app.kubernetes.io/name: mesh}"},
+		}},
+		"resumable links": {sets["resumable"] + "hopNetworkPolicy: {enabled: true, hops: [mesh]}", []expectation{
+			{"Service/meshgate-sidecar-mesh", "metadata.annotations", "{meshgate.io/sidecar-of: mesh}"},
+			{"NetworkPolicy/meshgate", "spec.egress.0.ports.1.port", "8443"},
+			{"NetworkPolicy/meshgate-hops", "spec.ingress.0.ports.1.port", "8443"},
 		}},
 		"one target port for an NLB": {sets["aws-nlb-tunnel"], []expectation{
 			{"Deployment/meshgate", container + "ports.0.containerPort", "8443"},

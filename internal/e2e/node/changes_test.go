@@ -35,7 +35,7 @@ func testChangesCutNothing(t *testing.T) {
 	}
 
 	s.run(upgrade("--set config.timeouts.backend_wait=60s"))
-	s.await("kubectl -n awx logs deployment/meshgate", "reloaded")
+	s.await("kubectl -n awx exec deployment/meshgate -- meshgate status", s.run(s.fromDocs("kubernetes.md", "sha256sum"))[:12])
 	renewed := s.ca.Node("gateway", s.host)
 	s.putSecret("meshgate-relay", renewed)
 	await(t, "the renewed certificate", func() (string, bool) {

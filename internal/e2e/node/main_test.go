@@ -50,6 +50,7 @@ func TestNode(t *testing.T) {
 		{"guide", testGuide},
 		{"changes", testChangesCutNothing},
 		{"sidecar", testSidecar},
+		{"resumable", testUploadOutlivesEveryGatewayPod},
 		{"gateway-api", testGatewayAPI},
 		{"namespace-admin", testNamespaceAdmin},
 	} {

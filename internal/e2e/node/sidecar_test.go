@@ -3,8 +3,12 @@
 package node
 
 import (
+	"net"
+	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/meshgate/meshgate/internal/testkit"
 )
 
 // addSidecar runs the commands of the sidecar's page.
@@ -35,5 +39,42 @@ func testSidecar(t *testing.T) {
 	s.run("kubectl -n awx rollout status deployment/mesh")
 	if template := s.run("kubectl -n awx get deployment mesh -o jsonpath={.spec.template}"); strings.Contains(template, "meshgate") {
 		t.Errorf("some of the sidecar is left: %s", template)
+	}
+}
+
+func testUploadOutlivesEveryGatewayPod(t *testing.T) {
+	const page = "kubernetes-sidecar.md"
+	s := newSite(t, "resumable")
+	patch := testkit.WriteFile(t, t.TempDir(), "patch.json", s.localize(s.run("cat deploy/sidecar/resumable.json")))
+	s.run(strings.Replace(s.fromDocs(page, "resumable.json"), "deploy/sidecar/resumable.json", patch, 1))
+	s.awaitHop()
+	s.install("")
+	s.run(s.fromDocs(page, "sidecars={mesh}"))
+	for _, pod := range s.gatewayPods() {
+		s.await("kubectl -n awx exec "+pod+" -- meshgate status --json | grep address", `:8443"`)
+	}
+	unchanged := testkit.Peer{Address: s.host + ":443", Cert: s.ca.Node("exec-2"), Silent: true}.Connect(t)
+	wantText(t, s.run(s.fromDocs(page, "meshgate status")), s.host)
+	unchanged.Close()
+
+	files, local := testkit.CertFiles(t, s.ca.Node("exec-1")), testkit.FreeAddr(t)
+	testkit.Start(t, testkit.Binary(t), "connect", "--gateway", s.host+":443", "--transport", "tls", "--listen", local,
+		"--ca", files.CA, "--cert", files.Cert, "--key", files.Key)
+	testkit.WaitListening(t, local)
+	// The mesh's name leads to the cluster here, so the node dials the hop's other name.
+	s.run(`echo 127.0.0.1 mesh >>"$NODE_STATE/hosts"`)
+	node := s.joinAt(net.JoinHostPort("mesh", strconv.Itoa(testkit.Port(t, local))))
+
+	finish := s.upload(node)
+	// The kubelet can take its time over a forced deletion, in which a draining pod would spare the upload.
+	before := s.run("kubectl -n awx get pods -l meshgate.io/gateway -o jsonpath={..containerID}")
+	s.run("kubectl -n awx delete pods -l meshgate.io/gateway --force --grace-period=0")
+	for id := range strings.FieldsSeq(strings.ReplaceAll(before, "containerd://", "")) {
+		s.await("ctr tasks kill --signal KILL "+id+" || true; ! ctr tasks list | grep "+id+".*RUNNING", "")
+	}
+	s.run("kubectl -n awx rollout status deployment/meshgate")
+	finish()
+	if node.links() != 1 {
+		t.Errorf("the node has had %d links", node.links())
 	}
 }

@@ -9,6 +9,12 @@
 {{- printf "%s.%s" (include "meshgate.fullname" .) .Release.Namespace -}}
 {{- end -}}
 
+{{/* Takes (list ROOT HOP). */}}
+{{- define "meshgate.sidecarService" -}}
+{{- $name := printf "%s-sidecar-%s" (include "meshgate.fullname" (first .)) (last .) -}}
+{{- ternary $name (printf "%.54s-%.8s" $name (sha256sum $name)) (le (len $name) 63) -}}
+{{- end -}}
+
 {{- define "meshgate.serviceAccountName" -}}
 {{- .Values.serviceAccount.name | default (ternary (include "meshgate.fullname" .) "default" .Values.serviceAccount.create) -}}
 {{- end -}}

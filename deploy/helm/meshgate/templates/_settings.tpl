@@ -34,6 +34,12 @@ true
 {{- end -}}
 {{- end -}}
 
+{{/* The hops that have a sidecar, as a JSON list. */}}
+{{- define "meshgate.sidecars" -}}
+{{- $route := .Values.tlsRoute | default dict -}}
+{{- append (.Values.sidecars | default list) (and $route.enabled $route.sidecarOf) | compact | uniq | toJson -}}
+{{- end -}}
+
 {{/* The namespaces named in the values, or the release's, as a JSON list. */}}
 {{- define "meshgate.namespaces" -}}
 {{- .Values.kubernetes.namespaces | default (list .Release.Namespace) | toJson -}}
@@ -112,7 +118,7 @@ its Service, pacing the closes, and exiting.
 {{- toYaml $config -}}
 {{- end -}}
 
-{{/* networkPolicy.hopPorts and the ports of the backends in config.routes, as a JSON list. */}}
+{{/* networkPolicy.hopPorts, the port of sidecars, and those of the backends in config.routes, as a JSON list. */}}
 {{- define "meshgate.hopPorts" -}}
 {{- $ports := list -}}
 {{- range .Values.networkPolicy.hopPorts -}}
@@ -123,6 +129,7 @@ its Service, pacing the closes, and exiting.
 {{- $ports = append $ports (regexFind ":[0-9]+/?$" (toString .) | trimAll ":/" | default "27199" | atoi) -}}
 {{- end -}}
 {{- end -}}
+{{- if include "meshgate.sidecars" . | fromJsonArray }}{{ $ports = append $ports 8443 }}{{ end -}}
 {{- uniq $ports | toJson -}}
 {{- end -}}
 

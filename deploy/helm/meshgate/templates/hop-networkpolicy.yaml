@@ -18,6 +18,9 @@ spec:
   ingress:
     - ports:
         - {port: 27199, protocol: TCP}
+        {{- if include "meshgate.sidecars" $ | fromJsonArray }}
+        - {port: 8443, protocol: TCP}
+        {{- end }}
       from:
         - namespaceSelector:
             matchLabels:

@@ -1,7 +1,7 @@
 {{- $route := .Values.tlsRoute | default dict -}}
 {{- if $route.enabled -}}
-{{- $name := include "meshgate.fullname" . -}}
-{{- $backend := ternary $name (printf "%s-sidecar" $name) (empty $route.sidecarOf) -}}
+{{- $backend := include "meshgate.fullname" . }}{{ $port := int .Values.ports.tls.servicePort -}}
+{{- with $route.sidecarOf }}{{ $backend = include "meshgate.sidecarService" (list $ .) }}{{ $port = 443 }}{{ end -}}
 apiVersion: {{ $route.apiVersion | default "gateway.networking.k8s.io/v1" }}
 kind: TLSRoute
 metadata:
@@ -19,20 +19,5 @@ spec:
   hostnames: {{ toJson $route.hostnames }}
   rules:
     - backendRefs:
-        - {group: "", kind: Service, name: {{ quote $backend }}, port: {{ int .Values.ports.tls.servicePort }}, weight: 1}
-{{- with $route.sidecarOf }}
----
-apiVersion: v1
-kind: Service
-metadata:
-  name: {{ quote $backend }}
-  namespace: {{ $.Release.Namespace | quote }}
-  labels:
-    {{- include "meshgate.labels" $ | nindent 4 }}
-spec:
-  selector:
-    app.kubernetes.io/name: {{ quote . }}
-  ports:
-    - {name: tls, port: {{ int $.Values.ports.tls.servicePort }}, targetPort: meshgate, protocol: TCP}
-{{- end }}
+        - {group: "", kind: Service, name: {{ quote $backend }}, port: {{ $port }}, weight: 1}
 {{- end }}

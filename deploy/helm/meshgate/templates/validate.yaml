@@ -32,6 +32,10 @@
 {{- fail "ports.tunnel.enabled needs config.tunnel, with cert, key and client_ca" -}}
 {{- end -}}
 
+{{- if and .Values.sidecars $config.tunnel -}}
+{{- fail "set sidecars or config.tunnel, not both: a pod with a tunnel block would hold the links that it should pass on" -}}
+{{- end -}}
+
 {{- if and $tlsRoute.enabled (not (and $tlsRoute.parentRefs $tlsRoute.hostnames)) -}}
 {{- fail "tlsRoute.enabled needs tlsRoute.parentRefs, which names your Gateway, and tlsRoute.hostnames, the names that peers dial" -}}
 {{- end -}}

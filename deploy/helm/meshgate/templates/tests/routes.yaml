@@ -7,11 +7,10 @@
 {{- $args := printf "- probe\n- %s:%d%s" (include "meshgate.fullname" .) $port (include "meshgate.clusterArgs" . | trim | nindent 0) -}}
 {{- $hopPorts := append (include "meshgate.hopPorts" . | fromJsonArray) .Values.ports.tls.containerPort -}}
 {{- if and $route.enabled $route.sidecarOf -}}
-{{- $sidecar := printf "%s-sidecar:%d" (include "meshgate.fullname" .) $port -}}
+{{- $sidecar := printf "%s:443" (include "meshgate.sidecarService" (list . $route.sidecarOf)) -}}
 {{- $args = printf "- probe\n- %s" $sidecar -}}
 {{- range $route.hostnames }}{{ $args = printf "%s\n- %q" $args (printf "--route=%s=%s" . $sidecar) }}{{ end -}}
 {{- $cluster = false -}}
-{{- $hopPorts = append $hopPorts 8443 -}}
 {{- end -}}
 apiVersion: v1
 kind: Pod
