@@ -156,6 +156,7 @@ func (p *pair) noteCopy(from Side, n int) {
 
 func (p *pair) noteRead(from Side, n int) {
 	p.considerBatching(from, n)
+	p.considerGathering(from, n)
 	source := &p.legs[from]
 	if source.unreviewed += int32(n); source.unreviewed >= smallMove {
 		p.reviewBuffers(from, n)

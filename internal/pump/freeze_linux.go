@@ -119,6 +119,9 @@ func (l *loop) letGo() {
 			if p.legs[side].tag != 0 {
 				l.poller.remove(p.legs[side].fd)
 			}
+			if p.legs[side].trickle.gathered {
+				l.gatherer.remove(p.legs[side].fd)
+			}
 		}
 		p.release()
 	}
@@ -127,7 +130,7 @@ func (l *loop) letGo() {
 func (e *tuned) Adopt(frozen []Frozen, own func(int, Pair) Owner) error {
 	pairs := make([]*pair, len(frozen))
 	for i := range frozen {
-		pairs[i] = e.leastLoaded(e.loops[0]).adopt(&frozen[i])
+		pairs[i] = e.choose(e.loops[0]).adopt(&frozen[i])
 	}
 	// Traffic stands still meanwhile, and this is the longest step.
 	var watching errgroup.Group

@@ -158,7 +158,7 @@ func (ln *tunedListener) acceptOne(l *loop) (more bool) {
 		ln.untuned.Add(-1)
 		tuneSocket(fd, l.timeouts.Unresponsive)
 	}
-	target := l.engine.leastLoaded(l)
+	target := l.engine.choose(l)
 	target.load.Add(1)
 	if target == l {
 		l.beginPair(fd, peer, ln.acceptor)
@@ -175,7 +175,7 @@ func (e *tuned) Serve(conn *net.TCPConn, acceptor Acceptor) error {
 		return err
 	}
 	tuneSocket(fd, e.unresponsiveTimeout())
-	target := e.leastLoaded(e.loops[0])
+	target := e.choose(e.loops[0])
 	target.load.Add(1)
 	target.postSocket(fd, AddrPort(conn.RemoteAddr()), acceptor)
 	return nil

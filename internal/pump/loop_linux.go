@@ -2,10 +2,10 @@ package pump
 
 import (
 	"container/heap"
+	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -18,6 +18,7 @@ type loop struct {
 	engine *tuned
 	// load counts the loop's pairs, and the sockets on their way to it.
 	load atomic.Int32
+	busy atomic.Bool
 
 	mu      sync.Mutex
 	mailbox []func()
@@ -28,7 +29,7 @@ type loop struct {
 	// The rest belongs to the loop's goroutine.
 	poller      poller
 	now         instant
-	lastEvent   instant
+	gatherer    gatherer
 	lastMessage instant
 	timeouts    Timeouts
 	stopping    bool
@@ -54,22 +55,33 @@ type loop struct {
 func newLoop(engine *tuned, mayHoldP bool) (*loop, error) {
 	l := &loop{engine: engine, now: clock(), timeouts: initialTimeouts}
 	l.poller.mayHoldP, l.pipes.budget = mayHoldP, &engine.pipesLeft
-	return l, l.poller.open()
+	var err error
+	l.gatherer.epoll, err = newEpoll()
+	if err = errors.Join(err, l.poller.open()); err == nil {
+		err = l.poller.add(int(l.gatherer.epoll), unix.EPOLLIN, gatherToken, 0)
+	}
+	if err != nil {
+		l.close()
+	}
+	return l, err
 }
 
 func (l *loop) run() {
 	l.runMailbox()
 	for !l.stopping {
-		events := l.poller.wait(l.waitTime(), l.now-l.lastEvent < busyWait)
+		events := l.poller.wait(l.nextWake(), l.now)
 		l.now = clock()
-		if len(events) > 0 {
-			l.lastEvent = l.now
+		if busy := l.poller.busy; busy != l.busy.Load() {
+			l.busy.Store(busy)
 		}
 		woken := false
 		for _, event := range events {
 			switch event.Fd {
 			case wakeToken:
 				woken = true
+			case timerToken:
+			case gatherToken:
+				l.beginGathering()
 			case listenerToken:
 				l.acceptFrom(event.Pad, len(events)+len(l.ready))
 			default:
@@ -87,18 +99,16 @@ func (l *loop) run() {
 	}
 }
 
-func (l *loop) waitTime() time.Duration {
+// nextWake is zero if only an event can give the loop work.
+func (l *loop) nextWake() instant {
 	if len(l.ready) > 0 {
-		return 0
+		return l.now
 	}
-	next := earliest(earliest(l.nextFlush, l.restUntil), l.pipes.trimAt)
+	next := earliest(earliest(l.nextFlush, l.gatherer.due), earliest(l.restUntil, l.pipes.trimAt))
 	if len(l.timers) > 0 {
 		next = earliest(next, max(l.timers[0].checkAt, l.graceUntil))
 	}
-	if next == 0 {
-		return -1
-	}
-	return max(next-l.now, 0)
+	return next
 }
 
 func (l *loop) dispatch(event unix.EpollEvent) {
@@ -128,6 +138,9 @@ func (l *loop) runReady() {
 }
 
 func (l *loop) runTimers() {
+	if l.gatherer.due != 0 && l.now >= l.gatherer.due {
+		l.endGathering()
+	}
 	if l.nextFlush != 0 && l.now >= l.nextFlush {
 		l.flushBatches()
 	}
@@ -292,6 +305,7 @@ func (l *loop) close() {
 	l.runMailbox() // Closes the sockets that were on their way here.
 	l.pipes.closeIdle()
 	l.poller.close()
+	closeFD(int(l.gatherer.epoll))
 }
 
 func (l *loop) releasePairs() {

@@ -40,6 +40,7 @@ type leg struct {
 	upkeep  *upkeep
 	backlog *backlog
 	pipe    *pipe
+	trickle trickleMeter
 	stream  streamMeter
 }
 
@@ -58,8 +59,10 @@ func (p *pair) assign(side Side, fd int) {
 }
 
 func (p *pair) watch(side Side) error {
-	return p.loop.poller.add(p.legs[side].fd, socketEvents, p.slot<<1|int32(side), p.legs[side].tag)
+	return p.loop.poller.add(p.legs[side].fd, socketEvents, p.token(side), p.legs[side].tag)
 }
+
+func (p *pair) token(side Side) int32 { return p.slot<<1 | int32(side) }
 
 func (p *pair) closeLeg(side Side) {
 	leg := &p.legs[side]

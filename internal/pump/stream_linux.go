@@ -102,9 +102,7 @@ func (s *tcpStream) Read(p []byte) (int, error) {
 
 func (s *tcpStream) tryRead(fd uintptr) bool {
 	if s.streak++; s.streak%longStreak == 0 {
-		// Only the monitor can preempt a reader that never waits, and poll the
-		// other sockets meanwhile. Any ordinary call wakes it.
-		_, _, _ = unix.Syscall(unix.SYS_GETPID, 0, 0, 0)
+		wakeMonitor()
 	}
 	n, errno := receive(int(fd), s.in.buffer, 0)
 	if s.in.errno = errno; errno == 0 && n == 0 && s.dead.Load() {

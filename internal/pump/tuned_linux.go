@@ -10,6 +10,9 @@ import (
 	"github.com/meshgate/meshgate/internal/budget"
 )
 
+// calmLoad is few enough links for one core to carry all their jobs at once.
+const calmLoad = 128
+
 // tuned is the engine for Linux: event loops over raw descriptors. An idle
 // pair costs two descriptors, and no goroutine, buffer or pipe.
 type tuned struct {
@@ -43,7 +46,7 @@ func NewTuned(loops, maxPipes int, memory *budget.Budget) (Movable, error) {
 		}
 		e.loops = append(e.loops, l)
 	}
-	growDescriptorTable(e.loops[0].poller.fd)
+	growDescriptorTable(e.loops[0].poller.wakeFD)
 	return e, nil
 }
 
@@ -93,11 +96,15 @@ func (e *tuned) Close() {
 	}
 }
 
-// leastLoaded prefers near, as handing a socket to another loop costs a wake-up.
-func (e *tuned) leastLoaded(near *loop) *loop {
+// choose returns the loop for a new pair. A mesh's update wakes every loop that
+// has a link, so calm loops fill one by one. After that the least loaded wins,
+// and near among equals, as handing a socket to another loop costs a wake-up.
+func (e *tuned) choose(near *loop) *loop {
 	best, bestLoad := near, near.load.Load()
 	for _, l := range e.loops {
-		if load := l.load.Load(); load < bestLoad {
+		if load := l.load.Load(); load < calmLoad && !l.busy.Load() {
+			return l
+		} else if load < bestLoad {
 			best, bestLoad = l, load
 		}
 	}

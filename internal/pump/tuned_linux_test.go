@@ -15,18 +15,24 @@ import (
 	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
-func TestPairsSpreadOverTheLoops(t *testing.T) {
-	r := newRig(t, tunedEngine(4, 0))
-	for range 8 {
-		ends := r.connect()
-		defer ends[Peer].Close()
-		defer ends[Backend].Close()
-	}
-	for i, l := range r.engine.(*tuned).loops {
-		if load := l.load.Load(); load != 2 {
-			t.Errorf("loop %d has %d pairs", i, load)
+func TestPairsFillCalmLoopsAndThenSpread(t *testing.T) {
+	e := &tuned{loops: []*loop{{}, {}, {}}}
+	expect := func(more int, want ...int32) {
+		t.Helper()
+		for range more {
+			e.choose(e.loops[2]).load.Add(1)
+		}
+		for i, l := range e.loops {
+			if load := l.load.Load(); load != want[i] {
+				t.Errorf("loop %d has %d pairs, want %d", i, load, want[i])
+			}
 		}
 	}
+	expect(10, 10, 0, 0)
+	e.loops[0].busy.Store(true)
+	expect(10, 10, 10, 0)
+	e.loops[0].busy.Store(false)
+	expect(6*calmLoad-20, 2*calmLoad, 2*calmLoad, 2*calmLoad)
 }
 
 func TestStreamsThatOverflowARoundAllArrive(t *testing.T) {
