@@ -7,150 +7,197 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A job's data is a stream of small records, and waking for each one is most of
-// what it costs. So a flow that streams is read on a timer instead. That delay
-// would throttle a sender which waits for answers, so batching is always on
-// trial against the rate that the flow had without it.
+// A job's data is a stream of records of about 1,265 bytes, with small
+// acknowledgements the other way, and waking for each is most of what it costs.
+// So while a pair streams, SO_RCVLOWAT keeps the kernel quiet until a batch has
+// gathered, and a timer passes on what falls short.
+//
+// A sender that waits for answers stops at its window, and would then wait for
+// the timer. So the mark is half of the most that the flow has been seen to send
+// at once: one half travels while the other gathers. To see whether it would
+// send more, the mark is lifted for one wait, ever more rarely.
 const (
-	flushInterval = time.Millisecond
-	// batchLowWater still wakes the loop for a flow too fast for the timer.
-	batchLowWater = 256 << 10
-	// sampleTime is how long a flow is watched to learn its unbatched rate.
-	sampleTime = 10 * time.Millisecond
-	// maxReadGap is the slowest pace at which batching saves enough wake-ups.
-	maxReadGap = 250 * time.Microsecond
+	flushInterval = 2 * time.Millisecond
+	// A flow streams if it is read streamReads times within streamTime, with clearly fewer
+	// reads the other way. A conversation has about as many, and is never delayed.
+	streamReads, streamTime = 8, 4 * time.Millisecond
 	// Larger reads are cheap already, and joining them would delay other flows.
 	maxMeanRead = 40 << 10
-	// A trial fails once the flow is allowedLag behind keptShare of that rate.
-	keptShare  = 0.95
-	allowedLag = 4 * time.Millisecond
-	// Trials grow longer as they succeed, and rarer as they fail.
-	shortestTrial, longestTrial     = 60 * time.Millisecond, 500 * time.Millisecond
-	shortestHoldOff, longestHoldOff = 20 * time.Millisecond, 5 * time.Second
+	// liftedMark still wakes the loop for a flow too fast for the timer.
+	liftedMark                      = 128 << 10
+	shortestLiftGap, longestLiftGap = 10 * time.Millisecond, time.Second
+	// A batch ends after poorFlushes in a row that found no more than one record.
+	poorFlushes, oneRecord = 2, 2 << 10
 )
 
-// streamMeter watches one flow's reads.
+// streamMeter watches one flow's reads while its pair is not batched.
 type streamMeter struct {
 	since instant
-	// The counts are since then; answers are reads of the opposite flow.
-	reads, answers, bytes uint32
-	// trial is nil until the flow first streams, to keep idle pairs small.
-	trial *batchTrial
+	bytes uint32
+	// answers counts the reads of the opposite flow.
+	reads, answers uint16
 }
 
-type batchTrial struct {
-	running bool
-	// rate is in bytes a second, and lag in seconds at that rate.
-	rate, lag       float64
-	length, holdOff time.Duration
-	// until is the end of the trial, or of the hold-off after it.
-	until instant
-}
-
-func (m *streamMeter) restart(now instant) {
-	m.since, m.reads, m.answers, m.bytes = now, 0, 0, 0
-}
-
-func (m *streamMeter) batching() bool { return m.trial != nil && m.trial.running }
-
-// observe counts a read, and reports that batching should begin.
+// observe counts a read, and reports that the flow streams.
 func (m *streamMeter) observe(n int, now instant) bool {
-	m.reads++
+	if now-m.since > streamTime {
+		*m = streamMeter{since: now}
+	}
 	m.bytes += uint32(n)
-	elapsed := now - m.since
-	if elapsed < sampleTime || m.batching() {
+	if m.reads++; m.reads < streamReads {
 		return false
 	}
-	// A conversation has about as many answers as reads, and is never delayed.
-	streaming := time.Duration(m.reads)*maxReadGap >= elapsed &&
-		2*m.reads >= 3*m.answers && m.bytes/m.reads <= maxMeanRead
-	rate := float64(m.bytes) / elapsed.Seconds()
-	m.restart(now)
-	if !streaming {
+	streams := 2*m.reads >= 3*m.answers && m.bytes/streamReads <= maxMeanRead
+	*m = streamMeter{since: now}
+	return streams
+}
+
+// batch is the state of a pair that has streamed.
+type batch struct {
+	flows [2]struct {
+		// window is the most that one read has lately brought, and mark the socket's low-water mark.
+		window, mark int
+		readAt       instant
+	}
+	// due is when the timer flushes, or zero between streams.
+	due instant
+	// flushed counts the bytes of the current flush, and poor the poor ones before it.
+	flushed, poor int
+	lifted        bool
+	liftAt        instant
+	liftGap       time.Duration
+}
+
+func (b *batch) begin(now instant) {
+	if now-b.liftAt > longestLiftGap { // It is a new stream, perhaps from another sender.
+		*b = batch{liftGap: shortestLiftGap}
+	}
+	b.due, b.poor = now+flushInterval, 0
+}
+
+// noteRead reports whether the opposite flow has waited long enough to be read as well.
+func (b *batch) noteRead(from Side, n int, now instant) bool {
+	flow, other := &b.flows[from], &b.flows[from.other()]
+	if n > max(flow.window+flow.window/2, oneRecord) {
+		b.liftGap = shortestLiftGap
+	}
+	flow.window, flow.readAt, b.flushed = max(flow.window, n), now, b.flushed+n
+	if b.lifted && n >= min(liftedMark, copyBufferSize) {
+		b.lower(now)
+	}
+	if b.lifted { // Its wait must not grow with each read.
 		return false
 	}
-	if m.trial == nil {
-		m.trial = &batchTrial{length: shortestTrial, holdOff: shortestHoldOff}
-	}
-	t := m.trial
-	// One poor sample must not set the bar so low that a throttled flow clears it.
-	t.rate = max(rate, (t.rate+rate)/2)
-	if now < t.until {
+	b.lifted, b.due = now >= b.liftAt, now+flushInterval
+	if now-other.readAt < flushInterval/2 {
 		return false
 	}
-	t.running, t.lag, t.until = true, 0, now+t.length
+	other.readAt = now
 	return true
 }
 
-// judge runs at each flush, and reports whether batching goes on.
-func (m *streamMeter) judge(now instant) bool {
-	t := m.trial
-	t.lag += keptShare*(now-m.since).Seconds() - float64(m.bytes)/t.rate
-	t.lag = max(t.lag, -allowedLag.Seconds())
-	m.restart(now)
-	switch {
-	case t.lag > allowedLag.Seconds():
-		t.running, t.until = false, now+t.holdOff
-		t.length, t.holdOff = shortestTrial, min(2*t.holdOff, longestHoldOff)
-	case now >= t.until:
-		t.running = false
-		t.length, t.holdOff = min(2*t.length, longestTrial), max(t.holdOff/4, shortestHoldOff)
-	}
-	return t.running
+func (b *batch) lower(now instant) {
+	b.lifted, b.liftAt, b.liftGap = false, now+b.liftGap, min(2*b.liftGap, longestLiftGap)
 }
 
-type batchedFlow struct {
-	pair *pair
-	from Side
+// beginFlush forgets a little of each window, since one that has shrunk is why the timer is needed.
+func (b *batch) beginFlush(now instant) {
+	for side := range sides {
+		b.flows[side].window -= b.flows[side].window / 16
+		b.flows[side].readAt = now
+	}
+	b.flushed = 0
+	if b.lifted {
+		b.lower(now)
+	}
 }
+
+func (b *batch) endFlush(now instant) {
+	if b.poor++; b.flushed > oneRecord {
+		b.poor = 0
+	} else if b.flushed > 0 { // The sender may be waiting for each record's answer.
+		b.flows[Peer].window, b.flows[Backend].window = b.flows[Peer].window/2, b.flows[Backend].window/2
+	}
+	if b.due = now + flushInterval; b.poor == poorFlushes {
+		b.due = 0
+	}
+}
+
+// newMark returns the mark that a side's socket should have, if that is worth a system call.
+func (b *batch) newMark(side Side) (mark int, changed bool) {
+	flow := &b.flows[side]
+	switch {
+	case b.due == 0:
+		mark = 1
+	case b.lifted:
+		mark = liftedMark
+	default:
+		mark = min(max(flow.window/2, 1), liftedMark)
+	}
+	if mark <= flow.mark+flow.mark/4 && mark >= flow.mark-flow.mark/4 {
+		return flow.mark, false
+	}
+	flow.mark = mark
+	return mark, true
+}
+
+func (p *pair) batching() bool { return p.batch != nil && p.batch.due != 0 }
 
 func (p *pair) considerBatching(from Side, n int) {
 	l := p.loop
-	p.legs[from.other()].stream.answers++
-	if !p.legs[from].stream.observe(n, l.now) {
-		return
+	if !p.batching() {
+		p.legs[from.other()].stream.answers++
+		if !p.legs[from].stream.observe(n, l.now) {
+			return
+		}
+		if p.batch == nil {
+			p.batch = &batch{}
+		}
+		p.batch.begin(l.now)
+		l.batched = append(l.batched, p)
 	}
-	setOption(p.legs[from].fd, unix.SOL_SOCKET, unix.SO_RCVLOWAT, batchLowWater)
-	l.batched = append(l.batched, batchedFlow{p, from})
-	if l.nextFlush == 0 {
-		l.nextFlush = l.now + flushInterval
+	if p.batch.noteRead(from, n, l.now) {
+		p.legs[from.other()].readable = true
+	}
+	p.setMarks()
+	if l.nextFlush = earliest(l.nextFlush, p.batch.due); len(l.batched) == 1 {
+		l.nextFlush = p.batch.due
 	}
 }
 
+// setMarks raises an event for any bytes that are above a mark which it lowers.
+func (p *pair) setMarks() {
+	for side := range sides {
+		if mark, changed := p.batch.newMark(side); changed {
+			setOption(p.legs[side].fd, unix.SOL_SOCKET, unix.SO_RCVLOWAT, mark)
+		}
+	}
+}
+
+// flushBatches also takes the pairs that are nearly due, so that they share a wake-up.
 func (l *loop) flushBatches() {
-	// A flush can start batching in the opposite flow, which appends.
-	for _, flow := range l.batched {
-		if flow.pair.phase == forwarding {
-			flow.pair.legs[flow.from].readable = true
-			flow.pair.forward()
+	for _, p := range l.batched {
+		if p.phase != forwarding || p.batch.due > l.now+flushInterval/2 {
+			continue
+		}
+		p.batch.beginFlush(l.now)
+		p.legs[Peer].readable, p.legs[Backend].readable = true, true
+		if p.forward(); p.phase == forwarding {
+			p.batch.endFlush(l.now)
+			p.setMarks()
 		}
 	}
-	l.batched = slices.DeleteFunc(l.batched, func(flow batchedFlow) bool {
-		if flow.pair.phase != forwarding {
-			return true
-		}
-		if flow.pair.legs[flow.from].stream.judge(l.now) {
-			return false
-		}
-		flow.stop()
-		return true
-	})
-	if l.nextFlush = 0; len(l.batched) > 0 {
-		l.nextFlush = l.now + flushInterval
+	l.batched = slices.DeleteFunc(l.batched, func(p *pair) bool { return p.phase != forwarding || !p.batching() })
+	l.nextFlush = 0
+	for _, p := range l.batched {
+		l.nextFlush = earliest(l.nextFlush, p.batch.due)
 	}
-}
-
-// stop lowers the mark again, which raises an event for any bytes below it.
-func (flow batchedFlow) stop() {
-	leg := &flow.pair.legs[flow.from]
-	leg.stream.trial.running = false
-	setOption(leg.fd, unix.SOL_SOCKET, unix.SO_RCVLOWAT, 1)
 }
 
 func (l *loop) stopBatching() {
-	for _, flow := range l.batched {
-		if flow.pair.phase == forwarding {
-			flow.stop()
+	for _, p := range l.batched {
+		if p.batch.due = 0; p.phase == forwarding {
+			p.setMarks()
 		}
 	}
 	l.batched, l.nextFlush = nil, 0

@@ -44,7 +44,7 @@ type loop struct {
 	ready []*pair
 	// spliced counts the bytes of the current round.
 	spliced   int
-	batched   []batchedFlow
+	batched   []*pair
 	nextFlush instant
 	resting   []*tunedListener
 	restUntil instant

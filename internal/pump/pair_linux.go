@@ -15,6 +15,7 @@ type pair struct {
 	lifecycle
 	loop       *loop
 	owner      Owner
+	batch      *batch // nil until the pair first streams, to keep idle ones small
 	legs       [2]leg
 	uncounted  int
 	checkAt    instant // zero unless in the loop's timers

@@ -139,8 +139,8 @@ func (p *poller) wait(until, now instant) []unix.EpollEvent {
 	if until != 0 && until <= now {
 		return p.poll(p.events[:], 0)
 	}
-	// A timer that is early costs less than one that is set in every round.
-	if until != 0 && (until < p.timerAt || p.timerAt <= now) {
+	// A timer is put back only when it is about to fire in vain, so that most rounds leave it alone.
+	if until != 0 && (until < p.timerAt || p.timerAt <= now+flushInterval && until > p.timerAt+flushInterval/8 || p.timerAt <= now) {
 		p.timerAt = until
 		in := unix.ItimerSpec{Value: unix.NsecToTimespec(int64(max(until-clock(), 1)))}
 		_, _, _ = unix.RawSyscall6(unix.SYS_TIMERFD_SETTIME, uintptr(p.timerFD), 0, uintptr(unsafe.Pointer(&in)), 0, 0, 0)
