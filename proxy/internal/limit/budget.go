@@ -11,11 +11,13 @@ const (
 	fixedDescriptors = 32
 	// A look-up asks for IPv4 and IPv6 addresses at once, and there are two queues of them.
 	descriptorsPerLookup = 4
+	// A loop has three epoll instances, a timer and a way to be woken.
+	descriptorsPerLoop = 5
 )
 
 // Budget divides a process's descriptors, so that no one use can starve another.
 type Budget struct {
-	// Loops is how many event loops may run, with two descriptors each.
+	// Loops is how many event loops may run.
 	Loops int
 	// Pipes is how many splice pipes may be open.
 	Pipes int
@@ -28,11 +30,11 @@ type Budget struct {
 
 // NewBudget divides limit descriptors, for an engine that wants the given number of loops.
 func NewBudget(limit, loops int) Budget {
-	loops = min(loops, max(limit/64, 1))
+	loops = min(loops, max(limit/256, 1))
 	pipes := min(limit/64, maxPipes)
 	probes, lookups := min(max(limit/32, 2), maxProbes), min(max(limit/128, 1), maxLookups)
 	scrapes := min(max(limit/32, 8), 64) // What the metrics port keeps open.
-	sockets := max(limit-fixedDescriptors-scrapes-2*loops-2*pipes-probes-descriptorsPerLookup*lookups, limit/3)
+	sockets := max(limit-fixedDescriptors-scrapes-descriptorsPerLoop*loops-2*pipes-probes-descriptorsPerLookup*lookups, limit/3)
 	openingFloor := min(max(sockets/32, 2), 1024)
 	return Budget{
 		Loops: loops, Pipes: pipes, Probes: probes, Lookups: lookups,
