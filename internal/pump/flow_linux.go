@@ -6,12 +6,18 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// Choice                                     Reason
+// Reads are copied until one fills 64 KiB    Splicing costs more than copying below about that
+// A flow makes one move in a turn            No flow can keep the loop to itself
+// Moves are short while messages pass        Large moves are the cheapest, but a message waits behind one
+// Bulk goes last, and 1 MiB of it a round    A message's wait does not grow with the number of streams
+// A pipe is borrowed only for bytes in it    An unprivileged user gets few large pipes; without one, a flow copies
 const (
 	// moveSize is the most that one flow moves in one turn.
 	moveSize = 1 << 20
-	// Within messageWake of a small message another is likely, so moves are short.
+	// Within messageGap of a small message another is likely, so moves are short.
 	smallMessage = 4 << 10
-	messageWake  = 300 * time.Microsecond
+	messageGap   = 300 * time.Microsecond
 	// fullSpliceCredit is how many small splices in a row send a flow back to copying.
 	fullSpliceCredit = 4
 )
@@ -164,7 +170,7 @@ func (p *pair) noteRead(from Side, n int) {
 }
 
 func (l *loop) moveLimit() int {
-	if l.now-l.lastMessage < messageWake {
+	if l.now-l.lastMessage < messageGap {
 		return copyBufferSize
 	}
 	return moveSize

@@ -27,7 +27,7 @@ func (e *tuned) Freeze() ([]Frozen, func(moved bool), error) {
 	thaw := func(moved bool) {
 		if moved {
 			for _, l := range e.loops {
-				l.letGo()
+				l.releaseMoved()
 			}
 		}
 		close(thawed)
@@ -108,9 +108,9 @@ func (p *pair) emptyPipe(leg *leg) error {
 	return nil
 }
 
-// letGo closes sockets that live on in another process. Epoll would go on
+// releaseMoved closes sockets that live on in another process. Epoll would go on
 // reporting them, as it watches the socket and not the descriptor.
-func (l *loop) letGo() {
+func (l *loop) releaseMoved() {
 	for _, p := range l.slots {
 		if p == nil {
 			continue

@@ -1,9 +1,3 @@
-// Package pump moves bytes between peers and backends, and decides nothing.
-//
-// Its unit is the [Pair]. A pair begins as a peer's socket, gathers the opening
-// bytes for its [Owner], dials where the owner says, and then forwards both ways
-// until it ends. Two engines implement this: [NewTuned] on epoll and splice, and
-// [NewPortable] on goroutines.
 package pump
 
 import (
