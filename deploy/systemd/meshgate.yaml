@@ -1,6 +1,6 @@
 # The gateway reloads this file when it changes, and keeps its running routes if
 # the file has a mistake. Every key is in /usr/share/doc/meshgate/docs/configuration.md.
-# To try a change first:  sudo meshgate check
+# To try a change first:  meshgate check --config /etc/meshgate/meshgate.yaml
 
 listeners:
   - address: ":443"
