@@ -24,7 +24,7 @@ func printOverview(w io.Writer) {
 	fmt.Fprint(w, "meshgate is a gateway into an Ansible Receptor mesh.\n\n")
 	fmt.Fprint(w, "Usage:\n  meshgate [serve] [flags]\n  meshgate COMMAND [flags]\n\nCommands:\n")
 	for _, name := range commandNames() {
-		fmt.Fprintf(w, "  %-12s%s\n", name, commands[name].summary)
+		fmt.Fprintf(w, "  %-13s %s\n", name, commands[name].summary)
 	}
 	if serve, ok := commands[defaultCommand]; ok {
 		serve.printExamplesAndFlags(w)
