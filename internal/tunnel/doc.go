@@ -1,27 +1,35 @@
 // Package tunnel carries a site's connections to the gateway, so that they
-// outlive a change of the site's address. This package holds the little that
-// both ends share; the work is done below it:
+// outlive whatever lies between the two. This package holds the little that both
+// ends share, such as a site's memory (quota.go). The work is done below it:
 //
-//		peer --TLS--> site ====carrier====> gateway --> proxy --TLS--> hop
+//	peer --> site --> link ====carrier====> link --> gateway --> proxy --> hop
 //
-//	  - site accepts local peers (peer.go), keeps a tunnel open (uplink.go), and
-//	    joins each peer to a stream in it, or to plain TCP (transport.go).
-//	  - carrier is the tunnel itself: one QUIC connection with a control stream
-//	    (tunnel.go), and a stream for each peer (stream.go).
-//	  - gateway admits tunnels (inbound.go, registry.go), and gives each stream to
-//	    the proxy as if it had been accepted there.
+//   - site accepts a local peer (peer.go), finds it a way to the gateway
+//     (transport.go), and pumps it (connection.go). Its uplink keeps tunnels open
+//     (uplink.go, dialer.go), and a keeper moves each link among them (links.go).
+//   - carrier is a tunnel: one QUIC or TLS connection, with a stream for each link.
+//   - link is one end of a peer's connection, which outlives its streams, and
+//     resume is its state machine.
+//   - gateway admits tunnels (inbound.go, registry.go), holds the links (links.go),
+//     and gives each to the proxy as a socket; see package tunnelapi.
 //
-// A stream holds the peer's bytes and nothing else, so a site cannot name a
-// destination.
+// A link holds the peer's bytes and nothing else, so a site cannot name a
+// destination. With an end from before resumption, a plain [carrier.Stream]
+// takes the link's place. docs/tunnel-protocol.md gives the protocol.
 //
 // # Who owns what
 //
-// The site's goroutine for a peer owns that peer's socket and stream. The uplink
-// owns the site's tunnels, and each of those its UDP sockets. The gateway owns
-// its UDP socket and the tunnels on it; the proxy owns a stream once it has it.
+// At each end, one goroutine for each link owns its socket and sees it to its
+// end; the link owns the stream that it is attached to. The uplink owns the
+// site's tunnels, and each of those its sockets. The gateway owns its UDP socket
+// and every tunnel. The proxy owns a plain stream once it has it.
 //
 // # Order of locks
 //
-// Gateway.mu, then registry.mu or uplink.mu, then Stream.writing, Stream.mu, and
-// last Tunnel.mu or pool.mu. Outbound.pingMu comes just before Tunnel.mu.
+//  1. Gateway.mu, or the handOff lock of either end.
+//  2. siteEntry.opening.
+//  3. The proxy's connection.mu, or the site's.
+//  4. registry.mu, uplink.mu or Site.mu.
+//  5. Link.mu, or a plain Stream's writing and then its mu.
+//  6. Outbound.pingMu, then Tunnel.mu, then segments.mu; or Quota.mu.
 package tunnel

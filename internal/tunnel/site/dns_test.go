@@ -5,41 +5,12 @@ import (
 	"net"
 	"net/netip"
 	"slices"
-	"sync"
 	"testing"
 
-	"golang.org/x/net/dns/dnsmessage"
-
-	"github.com/meshgate/meshgate/internal/pump"
+	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/must"
-	"github.com/meshgate/meshgate/internal/testkit/udppath"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
 )
-
-// nameserver answers every question for an IPv4 address with one.
-func nameserver(t *testing.T, address string) netip.AddrPort {
-	conn := udppath.Listen(t, "127.0.0.1:0")
-	var serving sync.WaitGroup
-	serving.Go(func() {
-		for buffer := make([]byte, 512); ; {
-			n, client, err := conn.ReadFromUDPAddrPort(buffer)
-			var message dnsmessage.Message
-			if err != nil || message.Unpack(buffer[:n]) != nil {
-				return
-			}
-			if message.Response = true; message.Questions[0].Type == dnsmessage.TypeA {
-				message.Answers = []dnsmessage.Resource{{
-					Header: dnsmessage.ResourceHeader{Name: message.Questions[0].Name, Class: dnsmessage.ClassINET},
-					Body:   &dnsmessage.AResource{A: netip.MustParseAddr(address).As4()},
-				}}
-			}
-			_, _ = conn.WriteToUDPAddrPort([]byte("noise"), client)
-			_, _ = conn.WriteToUDPAddrPort(must.Get(message.Pack()), client)
-		}
-	})
-	t.Cleanup(func() { conn.Close(); serving.Wait() })
-	return pump.AddrPort(conn.LocalAddr())
-}
 
 func TestTheGatewayIsFoundPastAHostsEntryForTheSite(t *testing.T) {
 	for _, transport := range []string{carrier.QUIC, carrier.TLS, transportTCP} {
@@ -58,7 +29,7 @@ func TestTheGatewayIsFoundPastAHostsEntryForTheSite(t *testing.T) {
 				return []netip.Addr{netip.MustParseAddr("127.0.0.2")}, nil
 			}
 			// The first is a stub that reads the hosts file too.
-			servers := []netip.AddrPort{nameserver(t, "127.0.0.2"), nameserver(t, "127.0.0.1")}
+			servers := []netip.AddrPort{testkit.Nameserver(t, "127.0.0.1:0", "127.0.0.2"), testkit.Nameserver(t, "127.0.0.1:0", "127.0.0.1")}
 			site.uplink.network.nameservers = func() []netip.AddrPort { return servers }
 			peer, far := site.start().connect()
 			must.Succeed(t, exchange(peer, far, 1000))
