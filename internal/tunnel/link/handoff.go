@@ -1,11 +1,13 @@
 package link
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
 	"os"
+	"slices"
 	"syscall"
 	"time"
 
@@ -13,7 +15,9 @@ import (
 )
 
 const (
-	// The hand-off is JSON. A later release may add fields, but changes the version to change a meaning.
+	// The hand-off is one line of JSON, and then each link's unacknowledged and
+	// unread bytes, which as JSON would make the pause several times longer. A later
+	// release may add fields, but changes the version to change a meaning.
 	handOffVersion = 1
 	// settleTimeout bounds the wait for the pumps to put down what they hold.
 	settleTimeout = 3 * time.Second
@@ -27,7 +31,9 @@ type handOff[T any] struct {
 }
 
 type stored[T any] struct {
-	resume.Snapshot
+	resume.Progress
+	Unacked uint64 `json:"unacked,omitempty"`
+	Unread  uint64 `json:"unread,omitempty"`
 	// HasSocket says that the next of the descriptors is this link's.
 	HasSocket   bool `json:"has_socket,omitempty"`
 	SocketReset bool `json:"socket_reset,omitempty"`
@@ -47,6 +53,7 @@ func Save[T any](links []*Link, about func(index int) T) (data []byte, sockets [
 		}
 	}
 	all, giveUp := handOff[T]{Version: handOffVersion}, time.Now().Add(settleTimeout)
+	pieces := [][]byte{nil, {'\n'}}
 	for i, l := range links {
 		snapshot, s, settled := l.snapshot()
 		for ; !settled; snapshot, s, settled = l.snapshot() {
@@ -59,16 +66,19 @@ func Save[T any](links []*Link, about func(index int) T) (data []byte, sockets [
 		if snapshot == nil {
 			continue
 		}
-		all.Links = append(all.Links, stored[T]{*snapshot, s != nil, s != nil && s.wasReset, about(i)})
+		all.Links = append(all.Links, stored[T]{
+			snapshot.Progress, uint64(len(snapshot.Unacked)), uint64(len(snapshot.Unread)), s != nil, s != nil && s.wasReset, about(i),
+		})
+		pieces = append(pieces, snapshot.Unacked, snapshot.Unread)
 		if s != nil {
 			sockets = append(sockets, s.raw)
 		}
 	}
-	if data, err = json.Marshal(all); err != nil {
+	if pieces[0], err = json.Marshal(all); err != nil {
 		done(false)
 		return nil, nil, nil, err
 	}
-	return data, sockets, done, nil
+	return slices.Concat(pieces...), sockets, done, nil
 }
 
 func (l *Link) freeze() {
@@ -137,14 +147,19 @@ func Load[T any](data []byte, files []*os.File, options func(T) Options) (links 
 		}
 	}(files)
 	var all handOff[T]
-	if err := json.Unmarshal(data, &all); err != nil {
+	header, rest, _ := bytes.Cut(data, []byte{'\n'})
+	if err := json.Unmarshal(header, &all); err != nil {
 		return nil, err
 	}
 	if all.Version != handOffVersion {
 		return nil, fmt.Errorf("they are in format %d, and this release reads format %d", all.Version, handOffVersion)
 	}
 	for _, from := range all.Links {
-		state, err := resume.Restore(from.Snapshot)
+		if from.Unacked > uint64(len(rest)) || from.Unread > uint64(len(rest))-from.Unacked {
+			return links, errors.New("their bytes are cut short")
+		}
+		state, err := resume.Restore(resume.Snapshot{Progress: from.Progress, Unacked: rest[:from.Unacked], Unread: rest[from.Unacked:][:from.Unread]})
+		rest = rest[from.Unacked+from.Unread:]
 		if err != nil {
 			return links, err
 		}

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"net"
+	"reflect"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -188,8 +189,23 @@ func TestAPanicEndsOnlyItsLink(t *testing.T) {
 	})
 }
 
+// Every later release must read this.
+func TestFormatOneIsRead(t *testing.T) {
+	const sample = `{"version":1,"links":[{"id":[1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16],"epoch":5,"streams":3,"acked":100,"received":7,` +
+		`"end":2,"peer_end":1,"closed":2,"close_seen":true,"unacked":4,"unread":2,"about":"site"}]}` + "\nlastxy"
+	links, err := Load([]byte(sample), nil, func(string) Options { return Options{Quota: tunnel.NewQuota(budget.New(0))} })
+	must.Succeed(t, err)
+	want := resume.Snapshot{Unacked: []byte("last"), Unread: []byte("xy"), Progress: resume.Progress{
+		ID: resume.ID{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16}, Epoch: 5, Streams: 3, Acked: 100, Received: 7,
+		End: resume.Reset, PeerEnd: resume.Clean, Closed: resume.Reset, CloseSeen: true,
+	}}
+	if got := links[0].state.Snapshot(); !reflect.DeepEqual(got, want) || links[0].About != "site" {
+		t.Errorf("got %+v", got)
+	}
+}
+
 func FuzzLoad(f *testing.F) {
-	f.Add([]byte(`{"version":1,"links":[{"received":3,"unread":"YWJj","closed":1,"end":1,"about":"site"}]}`))
+	f.Add([]byte(`{"version":1,"links":[{"received":3,"unread":3,"closed":1,"end":1,"about":"site"}]}` + "\nabc"))
 	f.Add([]byte(`{"version":1,"links":[{"has_socket":true}]}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		links, err := Load(data, nil, func(string) Options { return Options{Quota: tunnel.NewQuota(budget.New(0))} })

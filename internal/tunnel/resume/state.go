@@ -46,8 +46,7 @@ type Progress struct {
 // Snapshot is all that a link needs to go on in another process.
 type Snapshot struct {
 	Progress
-	Unacked []byte `json:"unacked,omitempty"`
-	Unread  []byte `json:"unread,omitempty"`
+	Unacked, Unread []byte
 }
 
 // State is one end of a link. Read its Progress, but do not change it.
