@@ -162,7 +162,15 @@ func (s *siteProcess) serve() {
 
 // Process implements [status.Source].
 func (s *siteProcess) Process() status.Process {
-	return status.Process{Draining: s.signals.stop.Err() != nil, Config: status.Config{LoadedAt: s.started}}
+	process := status.Process{Draining: s.signals.stop.Err() != nil, Config: status.Config{LoadedAt: s.started}}
+	if old := s.inherited.Predecessor; old != nil {
+		select {
+		case <-old.Drained():
+		default:
+			process.OldProcessDraining = true
+		}
+	}
+	return process
 }
 
 // Nodes implements [status.Source]. Only a gateway follows nodes.

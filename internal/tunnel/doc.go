@@ -2,16 +2,16 @@
 // outlive whatever lies between the two. This package holds the little that both
 // ends share, such as a site's memory (quota.go). The work is done below it:
 //
-//	peer --> site --> link ====carrier====> link --> gateway --> proxy --> hop
+//		peer --> site --> link ====carrier====> link --> gateway --> proxy --> hop
 //
-//   - site accepts a local peer (peer.go), finds it a way to the gateway
-//     (transport.go), and pumps it (connection.go). Its uplink keeps tunnels open
-//     (uplink.go, dialer.go), and a keeper moves each link among them (links.go).
-//   - carrier is a tunnel: one QUIC or TLS connection, with a stream for each link.
-//   - link is one end of a peer's connection, which outlives its streams, and
-//     resume is its state machine.
-//   - gateway admits tunnels (inbound.go, registry.go), holds the links (links.go),
-//     and gives each to the proxy as a socket; see package tunnelapi.
+//	  - site accepts a local peer (peer.go), finds it a way to the gateway
+//	    (transport.go), and pumps it (connection.go). Its uplink keeps tunnels open
+//	    (uplink.go, dialer.go), and a keeper moves each link among them (links.go).
+//	  - carrier is a tunnel: one QUIC or TLS connection, with a stream for each link.
+//	  - link is one end of a peer's connection, which outlives its streams, and
+//	    resume is its state machine.
+//	  - gateway admits tunnels (inbound.go, registry.go), holds the links (links.go),
+//	    and gives each to the proxy as a socket; see package tunnelapi.
 //
 // A link holds the peer's bytes and nothing else, so a site cannot name a
 // destination. With an end from before resumption, a plain [carrier.Stream]

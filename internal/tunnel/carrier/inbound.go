@@ -22,8 +22,9 @@ type Inbound struct {
 	// Chain is the site's certificate, verified in the handshake, and its issuers.
 	Chain []*x509.Certificate
 	// lastPing is the newest ping's value, and lastPong when that was last answered, in Unix nanoseconds.
-	lastPing atomic.Uint64
-	lastPong atomic.Int64
+	lastPing  atomic.Uint64
+	lastPong  atomic.Int64
+	toldOfKey atomic.Bool
 }
 
 // Handler is the gateway's side of one tunnel.
@@ -63,6 +64,13 @@ func (t *Inbound) Run(quota *tunnel.Quota, handler Handler) {
 		t.lastPing.Store(ping.value)
 		t.pong()
 	})
+}
+
+// ReportKeyChange tells the site, once, of what [Listener.KeyChanged] has found.
+func (t *Inbound) ReportKeyChange() {
+	if t.Kind() == QUIC && !t.toldOfKey.Swap(true) {
+		t.send(message{kind: kindKeyChanged, value: 1})
+	}
 }
 
 func (t *Inbound) pong() {

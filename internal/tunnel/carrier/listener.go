@@ -48,8 +48,9 @@ type Listener struct {
 	*Server
 	transport *quic.Transport
 	listener  *quic.Listener
-	// sameKey is the newest certificate known to have the key that the listener began with.
-	sameKey *tls.Certificate
+	// checked is the certificate of which KeyChanged last found keyChanged.
+	checked    *tls.Certificate
+	keyChanged bool
 	// stop ends the wait for new tunnels and for their control streams.
 	stop    context.CancelFunc
 	serving sync.WaitGroup
@@ -86,15 +87,11 @@ func (s *Server) Listen(conn *net.UDPConn) (l *Listener, err error) {
 // KeyChanged reports that the gateway's key is no longer the one from which the
 // listener derives its stateless resets, so a successor's would go unrecognised.
 func (l *Listener) KeyChanged() bool {
-	pair := l.acceptor.Credentials().Pair.Current()
-	if pair == l.sameKey {
-		return false
+	if pair := l.acceptor.Credentials().Pair.Current(); pair != l.checked {
+		key, err := resetKey(pair)
+		l.checked, l.keyChanged = pair, err == nil && *key != *l.transport.StatelessResetKey
 	}
-	if key, err := resetKey(pair); err == nil && *key != *l.transport.StatelessResetKey {
-		return true
-	}
-	l.sameKey = pair
-	return false
+	return l.keyChanged
 }
 
 // Close stops accepting, calls shutdown to end the tunnels in good order, and

@@ -204,6 +204,12 @@ func (t *Outbound) Usable() bool {
 	return !t.suspect.Load() && !t.IsRetired() && t.Err() == nil
 }
 
+// MissesResets reports that a crash of the gateway would leave the tunnel silent, and not close it.
+func (t *Outbound) MissesResets() bool { return t.reported[kindKeyChanged].Load() != 0 }
+
+// CloseAsReset closes a tunnel whose gateway has been found to be gone.
+func (t *Outbound) CloseAsReset() { t.Close(codeProtocolError, Describe(&quic.StatelessResetError{})) }
+
 // Suspect reports that the gateway has been silent for long enough to look for another way to it.
 func (t *Outbound) Suspect() bool { return t.suspect.Load() }
 

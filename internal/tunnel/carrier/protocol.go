@@ -84,6 +84,8 @@ const (
 	// These two give the gateway's timeouts, so that one file sets them for both ends.
 	kindUnresponsive
 	kindResume
+	// kindKeyChanged says that the site would not recognise a stateless reset from the gateway's successor.
+	kindKeyChanged
 )
 
 // featureResume is the bit of a ping's and a pong's subject that says that the end can resume links.

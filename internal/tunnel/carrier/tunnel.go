@@ -54,7 +54,7 @@ type Tunnel struct {
 	retired   chan struct{}
 	resumable atomic.Bool
 	// reported holds the newest value of each kind of message that gives a figure.
-	reported [kindResume + 1]atomic.Uint64
+	reported [kindKeyChanged + 1]atomic.Uint64
 
 	mu          sync.Mutex
 	streams     map[uint64]*Stream
@@ -109,7 +109,7 @@ func (t *Tunnel) readMessages(onPing func(message)) {
 			if s != nil {
 				s.addCredit(m.value)
 			}
-		case kindLoss, kindRoundTrip, kindUnresponsive, kindResume:
+		case kindLoss, kindRoundTrip, kindUnresponsive, kindResume, kindKeyChanged:
 			t.reported[m.kind].Store(min(m.value, math.MaxInt64))
 		case kindRetire:
 			t.Retire()

@@ -60,7 +60,7 @@ type Gateway struct {
 	// leaving says that the links have moved, or are being closed.
 	leaving atomic.Bool
 
-	// mu orders Listen, Close and a change of key.
+	// mu guards the socket and its listener.
 	mu       sync.Mutex
 	socket   *net.UDPConn
 	listener *carrier.Listener
@@ -135,31 +135,21 @@ func (g *Gateway) watch() {
 		if g.Proxy.Refusing() {
 			g.freeUnreachableLinks()
 		}
-		g.followKey(tunnels)
+		g.reportKeyChange(tunnels)
 	}
 }
 
-// followKey listens afresh once the key has been replaced. Sites recognise a
-// stateless reset only if it comes from the key that their tunnel began with,
-// and after a crash that would be the new one. Links resume, but a plain stream
-// would be cut, so this waits until there is none.
-func (g *Gateway) followKey(tunnels []*inbound) {
+// reportKeyChange warns the sites once the key has been replaced. They recognise
+// a stateless reset only from the key that the listener began with, and after a
+// crash there would be the new one. Listening afresh would mend that too, but
+// would cut the links of any site that cannot pass a new handshake.
+func (g *Gateway) reportKeyChange(tunnels []*inbound) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.listener == nil || !g.listener.KeyChanged() {
-		return
-	}
-	for _, t := range tunnels {
-		if !t.Resumable() && t.Streams() > 0 {
-			return
+	if g.listener != nil && g.listener.KeyChanged() {
+		for _, t := range tunnels {
+			t.ReportKeyChange()
 		}
-	}
-	err := g.listener.Close(func() { g.shutdownTunnels(carrier.QUIC) })
-	if g.listener = nil; err == nil {
-		g.listener, err = g.server.Listen(g.socket)
-	}
-	if err != nil {
-		g.Log.Error("the tunnel's socket has failed", "error", err.Error())
 	}
 }
 

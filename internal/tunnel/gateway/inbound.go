@@ -50,8 +50,11 @@ func (g *Gateway) Serve(conn *carrier.Inbound) {
 		"duration", time.Since(started).Round(time.Millisecond), "detail", carrier.Describe(t.Err()))
 }
 
+// isVacant reports that the tunnel has no links, and so that its site would lose nothing with it.
+func (t *inbound) isVacant() bool { return t.Resumable() && t.Streams() == 0 }
+
 func (t *inbound) isActive() bool {
-	return t.Err() == nil && !t.IsRetired() && t.Silence() < silentAfter
+	return t.Err() == nil && !t.IsRetired() && !t.isVacant() && t.Silence() < silentAfter
 }
 
 // Check implements [carrier.Handler]. A site pings before it

@@ -10,12 +10,14 @@ import (
 
 	"github.com/meshgate/meshgate/internal/budget"
 	"github.com/meshgate/meshgate/internal/tunnel"
+	"github.com/meshgate/meshgate/internal/tunnel/carrier"
 )
 
 const (
 	maxTunnels = 10_000
-	// A tunnel that is retired or silent does not count against maxTunnelsPerSite.
-	// It may still hold live connections, so it is left to end by itself.
+	// A tunnel that is retired, silent or vacant does not count against
+	// maxTunnelsPerSite: its site may have lost it without the gateway hearing so.
+	// Only a vacant one ever gives way, as the others may hold live connections.
 	maxTunnelsPerSite, maxWithSilent = 4, 64
 	// silentAfter is more than two heartbeats of any release.
 	silentAfter = 5 * time.Second
@@ -76,13 +78,17 @@ func (r *registry) addTunnel(site string, t *inbound) error {
 			active++
 		}
 	}
+	full := len(entry.tunnels) >= maxWithSilent
+	vacant := slices.IndexFunc(entry.tunnels, func(other *inbound) bool { return other.Err() == nil && other.isVacant() })
 	switch {
 	case r.closed:
 		return net.ErrClosed
-	case active >= maxTunnelsPerSite || len(entry.tunnels) >= maxWithSilent:
+	case active >= maxTunnelsPerSite || full && vacant < 0:
 		return errTooManyTunnels
 	case r.tunnelCount >= maxTunnels:
 		return errGatewayFull
+	case full:
+		go entry.tunnels[vacant].Close(carrier.CodeOverLimit, "replaced by a newer tunnel of the same site")
 	}
 	t.site, entry.tunnels = entry, append(entry.tunnels, t)
 	r.tunnelCount++

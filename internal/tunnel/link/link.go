@@ -229,7 +229,9 @@ func (l *Link) detach() {
 
 func (l *Link) expire() {
 	l.update(func() {
-		if l.attached == nil && l.thawed == nil && !l.state.Over() {
+		if l.socket == nil && l.state.Closed == 0 && !l.state.Over() { // It is still being opened, which has a limit of its own.
+			l.expiry.Reset(l.options.Wait())
+		} else if l.attached == nil && l.thawed == nil && !l.state.Over() {
 			l.state.Fail(fmt.Errorf("%w in %s", ErrExpired, time.Since(l.detachedAt).Round(time.Second)))
 		}
 	})

@@ -106,6 +106,8 @@ func (k *keeper) run(ctx context.Context) {
 		case detached && k.searchIsOver():
 			k.link.Abort(errors.New(k.lastRefusal.String()))
 			return
+		case !detached && inNeed && k.tunnel.MissesResets() && k.searchIsOver():
+			k.tunnel.CloseAsReset()
 		case t != nil && k.offer(ctx, t, inNeed):
 			continue
 		case t != nil:

@@ -100,3 +100,11 @@ func (m *middle) reset() {
 
 // forget does to every flow what a NAT does.
 func (m *middle) forget() { m.each(func(f *flow) { f.silent.Store(true) }) }
+
+// resetSiteOnly leaves the gateway with flows that look open.
+func (m *middle) resetSiteOnly() {
+	m.each(func(f *flow) {
+		f.silent.Store(true)
+		f.conns[0].Close()
+	})
+}

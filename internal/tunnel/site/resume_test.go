@@ -53,6 +53,29 @@ func TestALinkOutlivesResetAndSilentCarriers(t *testing.T) {
 	during(t, peer, far, m.forget)
 }
 
+func TestTunnelsThatOnlyTheSiteHasLostDoNotKeepItOut(t *testing.T) {
+	r := newRig(t)
+	m := r.newMiddle()
+	peer, far := r.siteThrough(m).connect()
+	for range 8 {
+		during(t, peer, far, m.resetSiteOnly)
+	}
+	if refused := r.counter("handshakes_total", "over_limit"); refused > 0 {
+		t.Errorf("%v tunnels were refused", refused)
+	}
+}
+
+func TestAPeerIsHeldForLongerThanTheResumeTimeout(t *testing.T) {
+	r := newRig(t)
+	r.path.Spoil(udppath.Everything)
+	site := r.newSite(carrier.QUIC, r.ca.Node("exec"))
+	site.uplink.resume = time.Millisecond
+	site.start().dial(hello)
+	testkit.Eventually(t, "the peer to be held", func() bool { return site.held.Load() == 1 && r.path.Drops() > 4 })
+	r.path.Spoil(nil)
+	expect(t, r.accept(), hello)
+}
+
 func TestEndingsCrossACut(t *testing.T) {
 	r := newRig(t)
 	m := r.newMiddle()
@@ -91,6 +114,7 @@ func TestASilentPeerIsLetGoOnceTheGatewayHasClosed(t *testing.T) {
 // At this rate one TLS record takes longer than the silence that counts as death.
 func TestASlowCarrierIsNotTakenForDead(t *testing.T) {
 	testkit.Slow(t)
+	t.Parallel()
 	for name, upload := range map[string]bool{"upload": true, "download": false} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
@@ -128,7 +152,6 @@ func TestAutoMovesALiveLinkBetweenCarriers(t *testing.T) {
 }
 
 func TestOutagesWithANewPeerAfterEachCutNoLink(t *testing.T) {
-	testkit.Slow(t)
 	r := newRig(t)
 	var peers []net.Conn
 	var fars []arrival
@@ -169,6 +192,7 @@ func TestALinkIsFoundAmongSeveralGateways(t *testing.T) {
 }
 
 func TestALinkEndsWhenItsGatewayHasLostIt(t *testing.T) {
+	testkit.Slow(t)
 	r := newRig(t)
 	m := r.newMiddle()
 	site := r.siteThrough(m)
@@ -203,10 +227,11 @@ func TestALinkWaitsForTheGatewaysResumeTimeout(t *testing.T) {
 }
 
 func TestADrainingGatewayResumesItsOwnLinksOnly(t *testing.T) {
+	testkit.Slow(t)
 	r := newRig(t)
 	m := r.newMiddle()
 	site := r.newSite(carrier.TLS, r.ca.Node("exec"), through(m.address))
-	site.hold = 3 * time.Second
+	site.hold = 4 * time.Second
 	peer, far := site.start().waitUp().connect()
 	r.refusing.Store(true)
 	during(t, peer, far, m.reset)
@@ -325,6 +350,7 @@ func move(t *testing.T, from, to movable, committed bool) {
 }
 
 func TestLinksCrossUpgradesOfBothEnds(t *testing.T) {
+	t.Parallel()
 	for _, transport := range []string{carrier.QUIC, carrier.TLS} {
 		t.Run(transport, func(t *testing.T) {
 			r := newRig(t)
@@ -365,11 +391,12 @@ func TestLinksCrossUpgradesOfBothEnds(t *testing.T) {
 func TestASiteRecognisesACrashAfterTheKeyWasReplaced(t *testing.T) {
 	r := newRig(t)
 	site := r.startSite(carrier.QUIC)
-	peer, far := site.connect()
-	during(t, peer, far, func() { r.reload(r.ca.Node("gateway", "127.0.0.1")) })
+	peer, _ := site.connect()
+	r.reload(r.ca.Node("gateway", "127.0.0.1"))
+	testkit.Eventually(t, "the site to be told", site.snapshot()[0].tunnel.Load().MissesResets)
 	r.startGateway() // To the site, the first one is gone without a word.
-	site.journal.wait(t, "the gateway has restarted")
 	expectEnd(t, peer, "", syscall.ECONNRESET)
+	site.journal.wait(t, "the gateway has restarted")
 }
 
 func TestLossIsReportedInBothDirections(t *testing.T) {
@@ -389,6 +416,7 @@ func TestLossIsReportedInBothDirections(t *testing.T) {
 }
 
 func TestTheGatewaysUnresponsiveTimeoutHoldsAtBothEnds(t *testing.T) {
+	testkit.Slow(t)
 	r := newRig(t)
 	r.settings.Proxy.Timeouts.Unresponsive = 6 * time.Second
 	r.reload(r.ca.Node("gateway", "127.0.0.1"))

@@ -38,7 +38,7 @@ import (
 
 func TestMain(m *testing.M) {
 	// Most of these tests wait for timers, so more can run than there are cores. -parallel still wins.
-	_ = flag.Set("test.parallel", "6")
+	_ = flag.Set("test.parallel", "10")
 	goleak.VerifyTestMain(m)
 }
 

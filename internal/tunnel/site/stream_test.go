@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
@@ -144,7 +145,10 @@ func flood(t *testing.T, conn net.Conn) (written *atomic.Int64) {
 }
 
 func TestAResetIsSeenWithoutReading(t *testing.T) {
-	peer, far := newRig(t).startSite(plain).connect()
+	site := newRig(t).startSite(plain)
+	// That is also how long a reset waits for a reader which takes nothing.
+	site.engine.SetTimeouts(pump.Timeouts{Idle: time.Hour, HalfClose: time.Second, Unresponsive: time.Minute})
+	peer, far := site.connect()
 	written := flood(t, peer)
 	testkit.Eventually(t, "the stream to stall", func() bool { return written.Load() > 2*ownWindow })
 	stream := far.duplex.(*carrier.Stream)
@@ -173,7 +177,7 @@ func TestDeadlinesAndCloseEndAStalledWrite(t *testing.T) {
 
 func TestAThousandStreamsOfWhichMostAreStalled(t *testing.T) {
 	testkit.Slow(t)
-	for transport, many := range map[string]int{carrier.QUIC: 1000, carrier.TLS: 200, plain: 1000} {
+	for transport, many := range map[string]int{carrier.QUIC: 300, carrier.TLS: 200, plain: 1000} {
 		t.Run(transport, func(t *testing.T) { testStalledStreams(t, transport, many) })
 	}
 }

@@ -77,6 +77,7 @@ func TestAPathWithMTU1280(t *testing.T) {
 }
 
 func TestAutoFallsBackToPassthroughWhileNoTunnelAnswers(t *testing.T) {
+	testkit.Slow(t)
 	r := newRig(t)
 	r.serving.Store(nil)
 	r.listenTCP()
@@ -103,6 +104,7 @@ func TestAutoFallsBackToPassthroughWhileNoTunnelAnswers(t *testing.T) {
 }
 
 func TestAPeerIsHeldUntilTheGatewayIsUp(t *testing.T) {
+	t.Parallel()
 	for _, transport := range []string{transportAuto, carrier.QUIC, carrier.TLS, transportTCP} {
 		t.Run(transport, func(t *testing.T) {
 			r := newRig(t)
