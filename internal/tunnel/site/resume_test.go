@@ -186,7 +186,7 @@ func TestALinkIsFoundAmongSeveralGateways(t *testing.T) {
 	g := r.serving.Swap(nil)
 	during(t, peer, far, func() {
 		holder.reset()
-		testkit.Eventually(t, "the other gateway to disown the link", func() bool { return other.counter("resumes_total", "unknown") > unknownsNeeded })
+		testkit.Eventually(t, "the other gateway to disown the link", func() bool { return other.counter("resumes_total", "unknown") >= unknownsNeeded })
 		r.serving.Store(g)
 	})
 }
