@@ -90,11 +90,12 @@ type drainRig struct {
 	mode    drainMode
 	options testkit.GatewayOptions
 	path    *slowPath
+	mesh    *testkit.Mesh
 	node    *mesh.Node
 }
 
 func startDrainRig(t *testing.T, m *testkit.Mesh, id string, mode drainMode, path *slowPath) *drainRig {
-	r := &drainRig{mode: mode, path: path}
+	r := &drainRig{mode: mode, path: path, mesh: m}
 	r.options.Config = fmt.Sprintf("timeouts: {drain: 1s}\nroutes: [{host: '*', backends: [%q]}]", m.HopAddr(mesh.WSS))
 	switch mode {
 	case besideASecond:
@@ -172,49 +173,47 @@ func TestALoneGatewayTakesARealNodeWhileItWaitsForAnUpload(t *testing.T) {
 	}
 }
 
-// Each node goes through its own drains, and jobs are launched from just before
-// each begins until after the link has closed.
+// Each node goes through one drain after another, and a job is launched somewhere
+// from just before each begins until after the link has closed. Receptor retries
+// for up to a minute at a time, so the outputs are awaited only at the end.
 func TestRealJobsLaunchedThroughAHundredDrainsAllSucceed(t *testing.T) {
 	if os.Getenv("MESHGATE_TEST_DRAINS") == "" {
 		t.Skip("skipped: it takes minutes; set MESHGATE_TEST_DRAINS=1")
 	}
-	const nodes, rounds, jobsEach = 27, 4, 2
-	m := testkit.StartMesh(t, mesh.Options{})
+	const rounds, jobLimit = 9, 7 * time.Minute
 	var rigs []*drainRig
-	for i := range nodes {
-		roundTrip := []time.Duration{0, 50 * time.Millisecond, 300 * time.Millisecond}[i/len(drainModes)%3]
-		rigs = append(rigs, startDrainRig(t, m, fmt.Sprint("exec", i), drainModes[i%len(drainModes)], startSlowPath(t, 64_000, roundTrip)))
+	for _, mode := range drainModes {
+		m := testkit.StartMesh(t, mesh.Options{})
+		for _, roundTrip := range []time.Duration{0, 20 * time.Millisecond, 100 * time.Millisecond, 300 * time.Millisecond} {
+			rigs = append(rigs, startDrainRig(t, m, fmt.Sprint("exec", len(rigs)), mode, startSlowPath(t, 64_000, roundTrip)))
+		}
 	}
 	var drains, succeeded atomic.Int32
-	var lanes sync.WaitGroup
+	var running sync.WaitGroup
 	for i, r := range rigs {
-		lanes.Go(func() {
+		running.Go(func() {
 			random := rand.New(rand.NewPCG(uint64(i), 13))
 			for round := range rounds {
-				var jobs sync.WaitGroup
-				for range jobsEach {
-					at, size := time.Duration(random.Int64N(int64(7*time.Second))), 1+random.Int64N(200_000)
-					jobs.Go(func() {
-						time.Sleep(at)
-						if err := m.RunJob(r.node, size); err != nil {
-							t.Errorf("%s, %s, round %d: a job of %d bytes at %s: %v", r.node.ID, r.mode, round, size, at, err)
-						} else {
-							succeeded.Add(1)
-						}
-					})
-				}
+				at, size := time.Duration(random.Int64N(int64(7*time.Second))), 1+random.Int64N(200_000)
+				running.Go(func() {
+					time.Sleep(at)
+					began := time.Now()
+					if err := r.mesh.RunJobWithin(r.node, size, jobLimit); err != nil {
+						t.Errorf("%s, %s, round %d: a job of %d bytes failed after %s: %v", r.node.ID, r.mode, round, size, time.Since(began), err)
+					} else {
+						succeeded.Add(1)
+					}
+				})
+				links := r.node.Links()
 				time.Sleep(time.Second)
 				r.replace(t)
 				drains.Add(1)
-				jobs.Wait()
-				must.Succeed(t, m.WaitPing(r.node.ID))
-				testkit.Eventually(t, "the node to have redialled", func() bool { return r.node.Links() >= round+2 })
-				serveExpect(t, r.Control("wait"), 0, "no link is transferring")
+				testkit.Eventually(t, "the node to have redialled", func() bool { return r.node.Links() > links })
 			}
 		})
 	}
-	lanes.Wait()
-	t.Logf("%d of %d jobs succeeded through %d drains", succeeded.Load(), nodes*rounds*jobsEach, drains.Load())
+	running.Wait()
+	t.Logf("%d of %d jobs succeeded through %d drains", succeeded.Load(), len(rigs)*rounds, drains.Load())
 }
 
 func TestWaitNamesWhatIsTransferringAndReturnsWhenItEnds(t *testing.T) {

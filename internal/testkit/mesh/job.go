@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 )
 
 // Job is a unit of work that echoes random input.
@@ -25,8 +26,11 @@ type Job struct {
 
 // RunJob has the control node send size random bytes to a node as remote
 // work, as AWX does, and compares the checksum of what comes back.
-func (m *Mesh) RunJob(node *Node, size int64) error {
-	job, err := submit(node, func() (*session, error) { return m.Control.openSession(patience) })
+func (m *Mesh) RunJob(node *Node, size int64) error { return m.RunJobWithin(node, size, patience) }
+
+// RunJobWithin is RunJob with a limit on each wait, for a job whose link is cut.
+func (m *Mesh) RunJobWithin(node *Node, size int64, limit time.Duration) error {
+	job, err := submit(node, func() (*session, error) { return m.Control.openSession(limit) })
 	if err != nil {
 		return err
 	}
