@@ -196,6 +196,8 @@ func (p *probe) droppedAfterHandshake() bool {
 
 func (p *probe) passthroughFix() string {
 	switch ingress := strings.ToLower(p.defaultCertificateOwner() + p.answer.server); {
+	case p.meshgate:
+		return `The gateway sends this name to a web server, probably by its "*" route. Correct the name in the peer's address, or add a route for it.`
 	case strings.Contains(ingress, "traefik"):
 		return "Route this name with an IngressRouteTCP or TCP router that has tls.passthrough: true."
 	case strings.Contains(ingress, "openshift"):
