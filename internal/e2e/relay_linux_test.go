@@ -3,12 +3,14 @@ package e2e
 import (
 	"fmt"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/gorilla/websocket"
 
 	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
 func TestRelayConnectionsStayBehindInAnUpgrade(t *testing.T) {
@@ -35,4 +37,30 @@ func TestRelayConnectionsStayBehindInAnUpgrade(t *testing.T) {
 		t.Errorf("all were closed within %v, though drain is 4s", took)
 	}
 	relayEcho(t, passthrough, r.peer("exec-0", relayHost).Connect(t))
+}
+
+func TestRelayReadsAClaimThatCameWhileItWasStopped(t *testing.T) {
+	t.Parallel()
+	const hello = 3 * time.Second
+	ca := testkit.NewCA(t, "mesh")
+	hop := testkit.StartHop(t, testkit.HopOptions{Cert: ca.Node("hop", "127.0.0.1")})
+	config := relayConfig(testkit.CertFiles(t, ca.Node("relay", relayHost)), hop.Addr, "")
+	gateway := testkit.StartGatewayWith(t, testkit.GatewayOptions{Config: strings.Replace(config, "drain: 4s", "hello: "+hello.String(), 1)})
+	var link *testkit.Link
+	testkit.Eventually(t, "a stop well within the timeout", func() bool {
+		gateway.Signal(syscall.SIGCONT)
+		began := time.Now()
+		var err error
+		if link, err = (testkit.Peer{Address: gateway.Addr(), Host: relayHost, Cert: ca.Node("exec"), Silent: true}).Dial(); err == nil {
+			t.Cleanup(func() { link.Close() })
+			_, err = link.Receive()
+		}
+		gateway.Signal(syscall.SIGSTOP)
+		return err == nil && time.Since(began) < hello/2
+	})
+	time.Sleep(hello)
+	must.Succeed(t, link.Send(testkit.RouteUpdate("exec")))
+	time.Sleep(time.Second)
+	gateway.Signal(syscall.SIGCONT)
+	relayEcho(t, link)
 }
