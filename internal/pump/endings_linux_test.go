@@ -200,3 +200,19 @@ func stall(conn *net.TCPConn) (taken int) {
 	}
 	return taken - queuesOf(conn).Unacked
 }
+
+func TestAResetInTheMiddleOfASpliceStaysAReset(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, tunedEngine(1, 1))
+	for range 200 {
+		ends, owner := r.connect(), r.latest.Load()
+		go func() { _, _ = ends[Backend].Write(noise) }()
+		must.Get(io.CopyN(io.Discard, ends[Peer], 1<<20))
+		_ = ends[Peer].SetLinger(0)
+		ends[Peer].Close()
+		outcome := must.Get(owner.outcome())
+		if ends[Backend].Close(); outcome.Ending != PeerReset {
+			t.Fatalf("the outcome is %+v", outcome)
+		}
+	}
+}

@@ -1,6 +1,7 @@
 package pump
 
 import (
+	"cmp"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -220,7 +221,24 @@ func (p *pair) flush(from Side) {
 	if source.pipe.held -= p.noteWrite(from, n, errno); source.pipe.held == 0 {
 		p.loop.pipes.giveBack(source.pipe, p.loop.now)
 		source.pipe = nil
+	} else if errno == 0 {
+		p.recoverFailure(from.other())
 	}
+}
+
+// recoverFailure follows a short splice to a side. A splice is several writes,
+// and if a later one meets a reset, the kernel reports only the bytes before it.
+// The socket would then read as if it had closed in good order.
+func (p *pair) recoverFailure(side Side) {
+	leg := &p.legs[side]
+	if tcpInfo(leg.fd).State != unix.BPF_TCP_CLOSE {
+		return
+	}
+	failure := socketError(uintptr(leg.fd))
+	if failure == nil && leg.hungUp { // Its FIN came first.
+		failure = unix.EPIPE
+	}
+	p.noteBroken(side, cmp.Or(failure, error(unix.ECONNRESET)), p.loop.now)
 }
 
 // noteWrite accounts for a write of from's bytes, and returns how many went.

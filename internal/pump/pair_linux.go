@@ -263,7 +263,7 @@ func (p *pair) Close(refusal []byte) {
 	_, _ = send(peer.fd, refusal, 0) // It fits, as nothing was sent before it.
 	shutdown(peer.fd, unix.SHUT_WR)
 	peer.backlog.recycle()
-	p.phase, p.owner, peer.backlog, peer.readable = refusing, nil, nil, true
+	p.phase, p.owner, p.inspectAt, peer.backlog, peer.readable = refusing, nil, 0, nil, true
 	patient := p.loop.engine.lingering.Add(1) <= maxLingering
 	p.SetDeadline(refusalLinger)
 	if p.linger(); !patient {
