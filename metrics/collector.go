@@ -23,6 +23,8 @@ var (
 		"Bytes carried, counted while connections live.", "route", "direction")
 	backendUpDesc = describe("meshgate_backend_up",
 		"0 from a failed dial, or a peer that got no answer, until the backend answers again, otherwise 1.", "route", "backend")
+	notMeshDesc = describe("meshgate_route_not_mesh",
+		"1 for a route that carries no mesh, which alerts leave out. Other routes have no series.", "route")
 	dialDesc = describe("meshgate_backend_dial_duration_seconds",
 		"Time taken by successful dials to a backend.", "route")
 	admittedDesc = describe("meshgate_connections_admitted",
@@ -65,7 +67,7 @@ type statsCollector func() proxy.Stats
 
 func (statsCollector) Describe(out chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
-		activeDesc, heldDesc, closedDesc, bytesDesc, backendUpDesc, dialDesc, admittedDesc, limitDesc, openingDesc,
+		activeDesc, heldDesc, closedDesc, bytesDesc, backendUpDesc, notMeshDesc, dialDesc, admittedDesc, limitDesc, openingDesc,
 		bufferDesc, bufferLimitDesc,
 	} {
 		out <- desc
@@ -93,6 +95,9 @@ func (out samples) route(route proxy.RouteStats) {
 	out.counter(bytesDesc, route.BytesToBackend, route.Host, "to_backend")
 	out.counter(bytesDesc, route.BytesToPeer, route.Host, "to_peer")
 	out <- prometheus.MustNewConstHistogram(dialDesc, route.Dials.Count, route.Dials.Sum, route.Dials.Buckets, route.Host)
+	if route.NotMesh {
+		out.gauge(notMeshDesc, 1, route.Host)
+	}
 	if route.Terminated {
 		out.closed(route.Host, route.Closed, terminatedReasons)
 	} else {

@@ -13,7 +13,7 @@ func (c *connection) moved() activity.Bytes {
 
 // activity needs mu.
 func (c *connection) activity() string {
-	if c.stage != stageOpen {
+	if c.stage != stageOpen || c.route != nil && c.route.NotMesh {
 		return activity.Idle
 	}
 	return c.meter.Activity(c.moved())

@@ -48,6 +48,9 @@ type Route struct {
 	AllowFrom []netip.Prefix
 	// SendProxy is the PROXY protocol version sent to backends: 1, 2, or 0 for none.
 	SendProxy int
+	// NotMesh marks other traffic, such as a web UI's. Its clients are never held
+	// for a backend, and never count as transferring.
+	NotMesh bool
 	// Handler takes over the route's connections. Nil passes TLS through.
 	Handler Handler
 	// AllowPlaintext opens a route with a Handler to plaintext listeners.

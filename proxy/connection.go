@@ -182,7 +182,7 @@ func (c *connection) info() ConnInfo {
 		info.State = stageNames[stageHeld]
 	}
 	if c.route != nil {
-		info.Route = c.route.Host
+		info.Route, info.NotMesh = c.route.Host, c.route.NotMesh
 	}
 	if c.backend != nil {
 		info.Backend = c.backend.Address

@@ -96,6 +96,9 @@ func (s *search) choose() (*backend.Backend, *CloseError) {
 	if next != nil && next.Up() {
 		return next, nil
 	}
+	if r.NotMesh { // A browser wants its error now.
+		return next, noBackend(r)
+	}
 	refusal := s.hold(r)
 	if next == nil && refusal == nil && slices.ContainsFunc(r.backends, (*backend.Backend).Up) {
 		s.tried = nil

@@ -38,6 +38,8 @@ type RouteStats struct {
 	Source string
 	// Terminated is true for a route with a [Handler].
 	Terminated bool
+	// NotMesh is that of its [Route].
+	NotMesh bool
 	// Removed is true for a route that is gone from the configuration.
 	Removed  bool
 	Backends []BackendStats
@@ -112,6 +114,8 @@ type ConnInfo struct {
 	Resumable bool
 	Resumes   uint64
 	Waiting   time.Duration
+	// NotMesh is its route's.
+	NotMesh bool
 }
 
 // Refusal is one connection that was turned away.
@@ -136,6 +140,7 @@ func (s *Server) Stats() Stats {
 	for host, r := range table.byHost {
 		entry := routeStats(cmp.Or(used[host], &untouched))
 		entry.Host, entry.Source, entry.Terminated, entry.Backends = host, r.Source, r.Handler != nil, r.backendStats()
+		entry.NotMesh = r.NotMesh
 		stats.Routes = append(stats.Routes, entry)
 	}
 	for host, counters := range used {

@@ -2,7 +2,7 @@ groups:
   - name: meshgate
     rules:
       - alert: MeshgateHopDown
-        expr: meshgate_backend_up == 0
+        expr: meshgate_backend_up == 0 unless on (job, instance, route) meshgate_route_not_mesh
         for: 1m
         labels:
           severity: critical
@@ -30,6 +30,7 @@ groups:
       - alert: MeshgateRefusalsRising
         expr: |-
           increase(meshgate_connections_closed_total{reason=~"bad_proxy_header|no_route|denied|over_limit|no_backend|backend_silent|bad_certificate|node_mismatch|node_denied|duplicate_node|protocol_error"}[10m]) > 10
+          unless on (job, instance, route) meshgate_route_not_mesh
           or
           increase(meshgate_connections_closed_total{reason=~"not_tls|bad_hello|hello_timeout"}[10m]) > 25
         for: 5m
@@ -57,6 +58,7 @@ groups:
       - alert: MeshgateRedialLoop
         expr: |-
           sum without (reason) (increase(meshgate_connections_closed_total{route!="",reason=~"peer_closed|peer_reset|backend_closed|backend_reset|replaced"}[5m])) > 10
+          unless on (job, instance, route) meshgate_route_not_mesh
         for: 10m
         labels:
           severity: warning

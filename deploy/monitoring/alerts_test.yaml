@@ -21,6 +21,18 @@ tests:
                 The gateway cannot dial it, or gets no answer. `meshgate status` shows the error.
                 Start the hop, or correct the route's backend.
 
+  - name: a route that is not a mesh
+    interval: 1m
+    input_series:
+      - {series: 'meshgate_route_not_mesh{route="*"}', values: 1+0x30}
+      - {series: 'meshgate_backend_up{route="*",backend="ui:443"}', values: 0+0x30}
+      - {series: 'meshgate_connections_closed_total{route="*",reason="peer_closed"}', values: 0+100x30}
+      - {series: 'meshgate_connections_closed_total{route="*",reason="no_backend"}', values: 0+100x30}
+    alert_rule_test:
+      - {alertname: MeshgateHopDown, eval_time: 30m, exp_alerts: []}
+      - {alertname: MeshgateRedialLoop, eval_time: 30m, exp_alerts: []}
+      - {alertname: MeshgateRefusalsRising, eval_time: 30m, exp_alerts: []}
+
   - name: a hop that is scaled to zero
     interval: 1m
     input_series:

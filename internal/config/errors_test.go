@@ -117,7 +117,7 @@ func mentions(t *testing.T, text, want string) {
 func TestEachMistakeIsNamedOnce(t *testing.T) {
 	path := configPath(t)
 	for _, mistake := range mistakes {
-		_, err := parseFile(path, []byte(mistake.text))
+		_, err := parseFile(path, "", []byte(mistake.text))
 		message := fmt.Sprint(err)
 		mentions(t, message, path+mistake.want)
 		if strings.Contains(message, "\n") {
@@ -127,10 +127,10 @@ func TestEachMistakeIsNamedOnce(t *testing.T) {
 }
 
 func TestSeveralMistakesAreNamedTogether(t *testing.T) {
-	_, err := parseFile("f", []byte("routes:\n  - {host: a b, backends: hop}\n  - {host: c}\ntimeouts: {idle: soon}\n"))
+	_, err := parseFile("f", "", []byte("routes:\n  - {host: a b, backends: hop}\n  - {host: c}\ntimeouts: {idle: soon}\n"))
 	mentions(t, fmt.Sprint(err), "f:2: routes[0].host...\nf:3: routes[1]...\nf:4: timeouts.idle")
 
-	_, err = parseFile("f", []byte("routes:\n"+strings.Repeat("  - {}\n", 1000)))
+	_, err = parseFile("f", "", []byte("routes:\n"+strings.Repeat("  - {}\n", 1000)))
 	equal(t, strings.Count(fmt.Sprint(err), "\n"), maxErrors)
 }
 
@@ -155,7 +155,7 @@ func TestLimits(t *testing.T) {
 		"backends: the list is longer than the limit of 1024": aliasTower(2, 40),
 		"listeners: the list is longer than the limit of 256": "listeners: [" + strings.Repeat("0,", 257) + "]",
 	} {
-		_, err := parseFile("f", []byte(text))
+		_, err := parseFile("f", "", []byte(text))
 		mentions(t, fmt.Sprint(err), want)
 	}
 }
@@ -172,7 +172,7 @@ func TestUnreadableFiles(t *testing.T) {
 		dir:                        ": cannot read the config file: ",
 		filepath.Join(dir, "gone"): ": cannot read the config file: ",
 	} {
-		_, err := readFile(path)
+		_, err := readFile(path, "")
 		mentions(t, fmt.Sprint(err), path+want)
 	}
 }

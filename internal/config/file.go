@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -35,19 +36,20 @@ type fileReader struct {
 	hasWSListener bool
 }
 
-func readFile(path string) (*Settings, error) {
+// readFile takes relative paths from base, or without one from the file's folder.
+func readFile(path, base string) (*Settings, error) {
 	data, err := readBounded(path)
 	if err != nil {
 		return nil, &fileError{position{file: path}, err}
 	}
-	settings, err := parseFile(path, data)
+	settings, err := parseFile(path, base, data)
 	if err == nil {
 		settings.FileSHA256 = fmt.Sprintf("%x", sha256.Sum256(data))
 	}
 	return settings, err
 }
 
-func parseFile(path string, data []byte) (*Settings, error) {
+func parseFile(path, base string, data []byte) (*Settings, error) {
 	text, err := decodeText(path, data)
 	if err != nil {
 		return nil, err
@@ -61,7 +63,7 @@ func parseFile(path string, data []byte) (*Settings, error) {
 		return nil, err
 	}
 	// Symlinks stay unresolved: a ConfigMap's lead to a folder that is soon replaced.
-	if r.folder, err = filepath.Abs(filepath.Dir(path)); err != nil {
+	if r.folder, err = filepath.Abs(cmp.Or(base, filepath.Dir(path))); err != nil {
 		return nil, &fileError{position{file: path}, err}
 	}
 

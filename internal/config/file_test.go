@@ -38,7 +38,7 @@ func configPath(t testing.TB) string {
 
 func mustParse(t *testing.T, path, text string) *Settings {
 	t.Helper()
-	settings, err := parseFile(path, []byte(text))
+	settings, err := parseFile(path, "", []byte(text))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -172,5 +172,5 @@ func TestPathsStayBesideTheLinkToTheFile(t *testing.T) {
 	if err := os.Symlink(target, link); err != nil {
 		t.Skipf("no symlinks here: %v", err)
 	}
-	equal(t, must.Get(readFile(link)).Tunnel.Cert, filepath.Join(filepath.Dir(link), "relay.crt"))
+	equal(t, must.Get(readFile(link, "")).Tunnel.Cert, filepath.Join(filepath.Dir(link), "relay.crt"))
 }

@@ -22,6 +22,7 @@ type Flags struct {
 	// Routes holds one HOST=BACKEND[,BACKEND] each.
 	Routes        []string
 	Config        string
+	BaseDir       string
 	MetricsListen string
 	StatusPage    bool
 	// ControlSocket is empty for the default path.
@@ -50,6 +51,7 @@ func BindFlags(set *pflag.FlagSet) *Flags {
 	set.Lookup("listen").DefValue = defaultListen
 	set.Var(&listFlag{items: &f.Routes, split: splitRoutes}, "route", "add the route `HOST=BACKEND[,BACKEND]`; repeatable")
 	set.Var((*fileFlag)(&f.Config), "config", "read `FILE`, in YAML or JSON, and watch it for changes")
+	set.Var((*fileFlag)(&f.BaseDir), "base-dir", "take the config file's relative paths from `DIR` (default the file's folder)")
 	set.Var((*addressFlag)(&f.MetricsListen), "metrics-listen", "serve /metrics, /healthz and /readyz on `ADDR`")
 	set.BoolVar(&f.StatusPage, "status-page", false, "also serve the status page on the metrics address")
 	set.StringVar(&f.ControlSocket, "control-socket", "", "make the control socket at `PATH` (default in a per-user run directory)")

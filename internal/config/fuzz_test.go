@@ -16,7 +16,7 @@ func FuzzParseFile(f *testing.F) {
 	}
 	path := configPath(f)
 	f.Fuzz(func(t *testing.T, data []byte) {
-		settings, err := parseFile(path, data)
+		settings, err := parseFile(path, "", data)
 		if err != nil {
 			for line := range strings.SplitSeq(err.Error(), "\n") {
 				if !strings.HasPrefix(line, path+":") || strings.ContainsFunc(line, func(r rune) bool { return r < ' ' }) {

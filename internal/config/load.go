@@ -25,7 +25,7 @@ func Load(flags *Flags) (*Settings, error) {
 	}
 	s := defaultSettings()
 	if flags.Config != "" {
-		if s, err = readFile(flags.Config); err != nil {
+		if s, err = readFile(flags.Config, flags.BaseDir); err != nil {
 			return nil, err
 		}
 	}
@@ -109,6 +109,7 @@ func (s *Settings) applyRouteFlags(specs []string) error {
 			return fmt.Errorf("--route: host %s is given twice; list its backends in one route, as %[1]s=A,B", route.Host)
 		}
 		seen[route.Host] = true
+		s.warnOfFlagHabits(route)
 		routes = append(routes, route)
 		delete(s.Relays, route.Host)
 	}

@@ -20,7 +20,7 @@ func TestNodes(t *testing.T) {
 		"nodes: [{name: a, from: berlin.example}]":  "nodes[0].from",
 		"nodes: [" + strings.Repeat("x", 256) + "]": "255 bytes",
 	} {
-		if _, err := parseFile(path, []byte(text)); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := parseFile(path, "", []byte(text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.40q: got %v", text, err)
 		}
 	}

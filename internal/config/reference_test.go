@@ -72,7 +72,7 @@ func TestReferenceHasEveryKeyWithItsDefault(t *testing.T) {
 				equal(t, mustParse(t, path, fmt.Sprintf(sample.around, spelt)), plain)
 			}
 			without := regexp.MustCompile(`\b`+key+`: \S+ `).ReplaceAllString(sample.keys, "")
-			if _, err := parseFile(path, fmt.Appendf(nil, sample.around, without)); (err != nil) != (defaults[i] == "required") {
+			if _, err := parseFile(path, "", fmt.Appendf(nil, sample.around, without)); (err != nil) != (defaults[i] == "required") {
 				t.Errorf("%s.%s is documented as %q, but leaving it out gives: %v", s.path, key, defaults[i], err)
 			}
 		}

@@ -38,6 +38,7 @@ type routeReport struct {
 	Balance   string         `json:"balance"`
 	AllowFrom []netip.Prefix `json:"allow_from,omitempty"`
 	SendProxy string         `json:"send_proxy,omitempty"`
+	Mesh      bool           `json:"mesh"`
 	Relay     *Relay         `json:"relay,omitempty"`
 	Source    string         `json:"source"`
 }
@@ -80,7 +81,7 @@ func (s *Settings) report() report {
 func (s *Settings) reportRoute(route proxy.Route) routeReport {
 	r := routeReport{
 		Host: route.Host, Backends: append([]string{}, route.Backends...), Balance: balanceFailover,
-		AllowFrom: route.AllowFrom, Source: route.Source,
+		AllowFrom: route.AllowFrom, Mesh: !route.NotMesh, Source: route.Source,
 	}
 	if route.LeastConnections {
 		r.Balance = balanceLeastConnections
@@ -137,6 +138,9 @@ func (r routeReport) options() string {
 	}
 	if r.SendProxy != "" {
 		options = append(options, option("send_proxy", r.SendProxy))
+	}
+	if !r.Mesh {
+		options = append(options, "mesh=false")
 	}
 	if relay := r.Relay; relay != nil {
 		options = append(options, option("backend_protocol", relay.BackendProtocol),

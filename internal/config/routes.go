@@ -36,6 +36,9 @@ func (r *fileReader) readRoute(b block) {
 		} else {
 			r.hostLines[route.Host] = host.line
 		}
+		if found := hostHabit(route.Host); found != "" {
+			host.warnf("%s", found)
+		}
 	}
 
 	var relay Relay
@@ -45,6 +48,11 @@ func (r *fileReader) readRoute(b block) {
 		route.AllowPlaintext = relay.AllowUnauthenticated
 	}
 
+	for _, item := range b.get("backends").items() {
+		for _, found := range backendHabits(item.node.Value) {
+			item.warnf("%s; as written, it is one more backend", found)
+		}
+	}
 	route.Backends = withoutRepeats(readList(b.get("backends"), maxBackends, func(text string) (string, error) {
 		return parseBackend(text, relay.BackendProtocol)
 	}))
@@ -59,6 +67,12 @@ func (r *fileReader) readRoute(b block) {
 	read(b.get("balance"), &balance, keyword(balanceFailover, balanceLeastConnections))
 	route.LeastConnections = balance == balanceLeastConnections
 	read(b.get("send_proxy"), &route.SendProxy, parseProxyVersion)
+
+	mesh := true
+	read(b.get("mesh"), &mesh, parseBool)
+	if route.NotMesh = !mesh; route.NotMesh && b.get("relay").given() {
+		b.get("mesh").failf("a relay carries only Receptor; remove either key")
+	}
 
 	r.settings.Proxy.Routes = append(r.settings.Proxy.Routes, route)
 }

@@ -21,7 +21,7 @@ var (
 	listenerSchema = &schema{"listeners[]", `in an entry of "listeners"`,
 		[]string{"address", "protocol", "accept_proxy_from", "trust_forwarded_from"}}
 	routeSchema = &schema{"routes[]", `in an entry of "routes"`,
-		[]string{"host", "backends", "balance", "allow_from", "send_proxy", "relay"}}
+		[]string{"host", "backends", "balance", "allow_from", "send_proxy", "mesh", "relay"}}
 	relaySchema = &schema{"routes[].relay", `under a route's "relay"`,
 		[]string{
 			"cert", "key", "client_ca", "allow_nodes", "deny_nodes", "allow_unauthenticated",
@@ -58,6 +58,9 @@ func (s *schema) explainUnknown(written string) string {
 	unknown := "unknown key " + quote(written)
 	if strings.HasPrefix(key, "//") || strings.HasPrefix(key, "/*") {
 		return unknown + "; a comment starts with #"
+	}
+	if advice := directives[key]; advice != "" {
+		return unknown + "; " + advice
 	}
 	if flag := strings.ReplaceAll(key, "_", "-"); s == topSchema && slices.Contains(flagNames(), flag) && flag != "listen" && flag != "route" {
 		return fmt.Sprintf("%s; that is set by the flag --%s or the variable %s", unknown, flag, envName(flag))

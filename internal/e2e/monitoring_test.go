@@ -85,7 +85,7 @@ func TestMonitoringNamesOnlyMetricsThatExist(t *testing.T) {
 	files := testkit.CertFiles(t, ca.Node("relay", "relay.example.com"))
 	gateway := testkit.StartGatewayWith(t, testkit.GatewayOptions{Config: fmt.Sprintf(
 		"routes:\n- {host: relay.example.com, backends: [%q], relay: {cert: %q, key: %q, client_ca: %q}}\n"+
-			"- {host: mesh.example.com, backends: [%[1]q]}\nnodes: [exec, {name: a, from: 127.0.0.1}, {name: b, from: 127.0.0.1}]\n"+
+			"- {host: mesh.example.com, backends: [%[1]q]}\n- {host: '*', backends: ui, mesh: false}\nnodes: [exec, {name: a, from: 127.0.0.1}, {name: b, from: 127.0.0.1}]\n"+
 			"tunnel: {address: '127.0.0.1:0', cert: %[2]q, key: %[3]q, client_ca: %[4]q}\n",
 		hop.Addr, files.Cert, files.Key, files.CA)})
 	// Some series need a node that is connected, and some an address that two share.

@@ -41,6 +41,7 @@ type Conn struct {
 	Resumable                   bool
 	Resumes                     uint64
 	Waiting                     time.Duration
+	NotMesh                     bool
 }
 
 // Kind says how a connection ended.

@@ -50,7 +50,7 @@ func (r *Registry) List(links []proxy.ConnInfo) List {
 		}
 	}
 	for i := range links {
-		if link := &links[i]; link.State == stateHeld || link.State == stateOpen && link.BytesToPeer > 0 {
+		if link := &links[i]; !link.NotMesh && (link.State == stateHeld || link.State == stateOpen && link.BytesToPeer > 0) {
 			id := identity(link.Node, link.Site)
 			owners := expected.owners(id, link.Peer.Addr())
 			for _, k := range owners {

@@ -59,7 +59,7 @@ func NewRegistry() *Registry {
 // Observe takes note of an event; see [record.Record.Observe].
 func (r *Registry) Observe(event record.Event) {
 	conn := &event.Conn
-	if event.Reason == string(proxy.ReasonProbe) {
+	if event.Reason == string(proxy.ReasonProbe) || conn.NotMesh {
 		return
 	}
 	id, claims := identity(conn.Node, conn.Site), ""
@@ -186,7 +186,7 @@ func (r *Registry) Save(links []proxy.ConnInfo) ([]byte, error) {
 	expected, histories := r.snapshot(now)
 	for i := range links {
 		link := &links[i]
-		if link.State != stateOpen || link.BytesToPeer == 0 {
+		if link.State != stateOpen || link.BytesToPeer == 0 || link.NotMesh {
 			continue
 		}
 		id := identity(link.Node, link.Site)

@@ -52,6 +52,9 @@ func problems(process Process, stats proxy.Stats, list nodes.List) []string {
 	var empty, down []string
 	backends := map[string]bool{}
 	for _, route := range stats.Routes {
+		if route.NotMesh {
+			continue
+		}
 		if held += route.Held; len(route.Backends) == 0 && !route.Removed {
 			empty = append(empty, route.Host)
 		}

@@ -21,6 +21,7 @@ blocks:
     balance: balance
     allow_from: network list
     send_proxy: proxy_version
+    mesh: boolean
     relay: block
   routes[].relay:
     cert: path
