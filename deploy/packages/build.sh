@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds a release: for each architecture an archive, a .deb and an .rpm, and SHA256SUMS.
+# Builds for each architecture an archive, a .deb and an .rpm, and SHA256SUMS.
 #
 #   deploy/packages/build.sh [FOLDER]    FOLDER defaults to dist
 #
@@ -16,21 +16,7 @@ out=$(cd "$out" && pwd)
 cd "$repo"
 
 commit=$(git rev-parse HEAD 2>/dev/null || echo unknown)
-export SOURCE_DATE_EPOCH=${SOURCE_DATE_EPOCH:-$(git log -1 --format=%ct 2>/dev/null || date +%s)}
-
-# A commit after v1.2.3 is 1.2.3+TIME, which dpkg and rpm both sort after 1.2.3.
-version_from_git() {
-	local tag
-	git describe --tags --match 'v[0-9]*' --exact-match 2>/dev/null && return
-	tag=$(git describe --tags --match 'v[0-9]*' --abbrev=0 2>/dev/null || echo v0.0.0)
-	echo "$tag+$SOURCE_DATE_EPOCH"
-}
-VERSION=${VERSION:-$(version_from_git)}
-export VERSION=${VERSION#v}
-if [[ ! $VERSION =~ ^[0-9]+\.[0-9]+\.[0-9]+([-+][0-9A-Za-z.+-]+)?$ ]]; then
-	echo "build.sh: VERSION is \"$VERSION\"; write it as 1.2.3 or 1.2.3-rc.1" >&2
-	exit 2
-fi
+source deploy/packages/version.sh
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
@@ -41,13 +27,21 @@ if ! nfpm=$(command -v nfpm); then
 	nfpm=$work/nfpm
 fi
 
+# These come from the flags, so from a binary that runs here, built as the others are to share their cache.
+flags="-s -w -X main.version=v$VERSION -X main.commit=$commit"
+CGO_ENABLED=0 GOOS='' GOARCH='' go build -trimpath -ldflags "$flags" -o "$work/meshgate" ./cmd/meshgate
+mkdir -p "$work"/generated/{completion,man}
+for shell in bash zsh fish; do
+	"$work/meshgate" completion $shell >"$work/generated/completion/meshgate.$shell"
+done
+"$work/meshgate" man | gzip -9n >"$work/generated/man/meshgate.1.gz"
+
 for arch in ${ARCHES:-amd64 arm64}; do
 	name=meshgate_${VERSION}_linux_$arch
 	stage=$work/$name
 	mkdir -p "$stage/systemd"
-	CGO_ENABLED=0 GOOS=linux GOARCH=$arch go build -trimpath \
-		-ldflags "-s -w -X main.version=v$VERSION -X main.commit=$commit" -o "$stage/meshgate" ./cmd/meshgate
-	cp -R LICENSE README.md docs "$stage/"
+	CGO_ENABLED=0 GOOS=linux GOARCH=$arch go build -trimpath -ldflags "$flags" -o "$stage/meshgate" ./cmd/meshgate
+	cp -R LICENSE README.md docs "$work"/generated/* "$stage/"
 	cp deploy/systemd/meshgate* "$stage/systemd/"
 	chmod -R u=rwX,go=rX "$stage"
 

@@ -29,6 +29,18 @@ contents:
   - src: systemd/meshgate.yaml
     dst: /etc/meshgate/meshgate.yaml
     type: config|noreplace
+  - src: man/meshgate.1.gz
+    dst: /usr/share/man/man1/meshgate.1.gz
+  - src: completion/meshgate.bash
+    dst: /usr/share/bash-completion/completions/meshgate
+  - src: completion/meshgate.fish
+    dst: /usr/share/fish/vendor_completions.d/meshgate.fish
+  - src: completion/meshgate.zsh
+    dst: /usr/share/zsh/vendor-completions/_meshgate
+    packager: deb
+  - src: completion/meshgate.zsh
+    dst: /usr/share/zsh/site-functions/_meshgate
+    packager: rpm
   - src: docs
     dst: /usr/share/doc/meshgate/docs
     type: tree

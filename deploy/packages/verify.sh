@@ -41,7 +41,8 @@ sha256sum --check --quiet SHA256SUMS
 
 for package in *.rpm; do
 	files=$(rpm --dbpath "$work/rpmdb" --query --package --list "$package")
-	for file in /usr/bin/meshgate /etc/meshgate/meshgate.yaml /usr/lib/systemd/system/meshgate{.service,.socket,-connect.service}; do
+	for file in /usr/bin/meshgate /etc/meshgate/meshgate.yaml /usr/lib/systemd/system/meshgate{.service,.socket,-connect.service} \
+		/usr/share/{man/man1/meshgate.1.gz,bash-completion/completions/meshgate,zsh/site-functions/_meshgate,fish/vendor_completions.d/meshgate.fish}; do
 		grep -qxF "$file" <<<"$files" || fail "$package lacks $file"
 	done
 	scripts=$(rpm --dbpath "$work/rpmdb" --query --package --scripts "$package")
@@ -59,6 +60,8 @@ meshgate=$root/usr/bin/meshgate
 config=$root/etc/meshgate/meshgate.yaml
 socket=$root/run/meshgate/control.sock
 "$meshgate" demo
+cmp <("$meshgate" man) <(zcat "$root/usr/share/man/man1/meshgate.1.gz")
+cmp <("$meshgate" completion zsh) "$root/usr/share/zsh/vendor-completions/_meshgate"
 "$meshgate" check --config "$config"
 
 echo "# The operator's own line." >>"$config"
