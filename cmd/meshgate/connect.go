@@ -58,6 +58,7 @@ func bindConnect(flags *pflag.FlagSet) action {
 	flags.StringVar(&o.MetricsListen, "metrics-listen", "", "serve /metrics, /healthz and /readyz on `ADDR`")
 	flags.StringVar(&o.ControlSocket, "control-socket", "", "answer status, wait and upgrade at `PATH` (default beside the gateway's, as connect.sock)")
 	flags.StringVar(&o.PIDFile, "pid-file", "", "keep the serving process's ID in `FILE`")
+	check := flags.Bool("check", false, "only validate the flags and the certificates; bind and dial nothing")
 	logFormat := flags.String("log-format", "text", "write logs as `FORMAT`: text or json")
 	logLevel := flags.String("log-level", "info", "log from `LEVEL` up: debug, info, warn or error")
 
@@ -75,6 +76,9 @@ func bindConnect(flags *pflag.FlagSet) action {
 			if err := followReceptor(ctx, &o, *receptorConfig, flags.Changed("listen")); err != nil {
 				return badUsage(fmt.Errorf("--receptor-config: %w", err))
 			}
+		}
+		if *check {
+			return appError(app.CheckSite(o))
 		}
 		container.LimitHeap()
 		o.Version = buildVersion()

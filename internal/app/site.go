@@ -78,6 +78,16 @@ func RunSite(options SiteOptions) error {
 	return s.signals.outcome()
 }
 
+// CheckSite finds the mistakes that would keep [RunSite] from starting, but binds and dials nothing.
+func CheckSite(options SiteOptions) error {
+	store := certs.NewStore(options.Log.Logger)
+	defer store.Close()
+	if _, err := site.New(options.Site, store, options.Log.Logger); err != nil {
+		return ConfigError{err}
+	}
+	return options.checkAddresses()
+}
+
 func (s *siteProcess) start() (err error) {
 	if err := s.inherit(); err != nil {
 		return err
@@ -117,11 +127,18 @@ func (s *siteProcess) start() (err error) {
 	return nil
 }
 
-func (s *siteProcess) bind() error {
-	for flag, address := range map[string]string{"--listen": s.options.Listen, "--metrics-listen": s.options.MetricsListen} {
+func (o *SiteOptions) checkAddresses() error {
+	for flag, address := range map[string]string{"--listen": o.Listen, "--metrics-listen": o.MetricsListen} {
 		if _, err := net.ResolveTCPAddr("tcp", address); err != nil || address == "" && flag == "--listen" {
 			return ConfigError{fmt.Errorf("%s %.300q: write it as HOST:PORT, with an address of this machine", flag, address)}
 		}
+	}
+	return nil
+}
+
+func (s *siteProcess) bind() error {
+	if err := s.options.checkAddresses(); err != nil {
+		return err
 	}
 	listener, err := s.sockets.Listener(sockets.Proxy, s.options.Listen)
 	if listener == nil && err == nil {
