@@ -131,7 +131,8 @@ func (b *buffers) shrinkReceive(fd int, size, target, queued int64, resting bool
 		needed = min(size, queued+2*window) // Packets take up to twice their bytes.
 	}
 	if needed > target && !b.memory.Tight() {
-		b.clamp(fd, target/3, true)
+		// A sender stalls on a window below its segment, which on loopback is 64 KiB.
+		b.clamp(fd, max(target/3, int64(tcpInfo(fd).Advmss)), true)
 		if resting && queued == 0 {
 			return 0 // An idle link may keep its offer for days. It is charged again when it is used.
 		}

@@ -187,3 +187,36 @@ func testShrinking(t *testing.T, tight bool) {
 		return inspect()[unix.SK_MEMINFO_RCVBUF] <= ownReceive && !u.leased()
 	}))
 }
+
+// A sender whose segment does not fit waits for a timer that each packet toward
+// it starts again, so it would send nothing while the other direction is in use.
+func TestARestingSocketOffersRoomForAWholeSegment(t *testing.T) {
+	t.Parallel()
+	near, far := connected(t)
+	var u *upkeep
+	stream := newSocketStream(near)
+	stream.control(func(fd uintptr) {
+		if _, known := offeredWindow(int(fd)); known {
+			u = newUpkeep(int(fd), budget.New(256<<20))
+			u.growReceive(int(fd), 1<<20)
+		}
+	})
+	if u == nil {
+		t.Skip("this kernel does not say what window it has offered")
+	}
+	trickle := func() { // It is more than any window that has been offered.
+		record := make([]byte, 4<<10)
+		for range 512 {
+			must.Get(far.Write(record))
+			must.Get(io.ReadFull(near, record))
+		}
+	}
+	trickle()
+	stream.control(func(fd uintptr) { u.reviewReceive(int(fd), time.Hour) })
+	trickle()
+	newSocketStream(far).control(func(fd uintptr) {
+		if info := must.Get(unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO)); info.Snd_wnd < info.Snd_mss {
+			t.Errorf("the window is %d, and a segment %d", info.Snd_wnd, info.Snd_mss)
+		}
+	})
+}
