@@ -20,6 +20,12 @@ func testGuide(t *testing.T) {
 	s.runJob(s.join(443))
 	// The peer's own address shows that externalTrafficPolicy keeps it.
 	wantText(t, s.run(s.fromDocs("kubernetes.md", "meshgate status")), "10.99.0.2:")
+	files := testkit.CertFiles(t, s.ca.Node("exec-2"))
+	config := testkit.WriteFile(t, t.TempDir(), "receptor.conf", fmt.Sprintf(`- node: {id: exec-2}
+- tls-client: {name: client, cert: %q, key: %q, rootcas: %q}
+- ws-peer: {address: "wss://mesh.example.com:443", tls: client}`, files.Cert, files.Key, files.CA))
+	s.run(strings.NewReplacer("meshgate ", testkit.Binary(t)+" ", "/etc/receptor/receptor.conf", config, "203.0.113.7", s.address).
+		Replace(s.fromDocs("kubernetes-migration.md", "meshgate doctor")))
 	s.await(s.fromDocs("kubernetes-migration.md", "get events"), "Routing mesh.example.com to Service mesh")
 	wantText(t, s.run("kubectl -n awx exec deployment/meshgate -- "+s.fromDocs("kubernetes-routes.md", "check --kubernetes")), "AWXMeshIngress awx/mesh")
 
@@ -29,7 +35,7 @@ func testGuide(t *testing.T) {
 
 	s.run(s.fromDocs("kubernetes-routes.md", "meshgate.io/ignore"))
 	s.await("kubectl -n awx exec deployment/meshgate -- meshgate check --kubernetes", "it is excluded")
-	s.run("helm uninstall meshgate -n awx --no-hooks")
+	s.run("helm uninstall meshgate -n awx")
 
 	s.run("kubectl -n awx scale deployment/mesh --replicas=1; kubectl -n awx annotate awxmeshingress mesh meshgate.io/ignore-")
 	s.run(s.fromDocs("kubernetes-platforms.md", "apply --server-side -k"))

@@ -51,6 +51,7 @@ func TestNode(t *testing.T) {
 		{"changes", testChangesCutNothing},
 		{"sidecar", testSidecar},
 		{"resumable", testUploadOutlivesEveryGatewayPod},
+		{"quic", testQUICReachesThePods},
 		{"gateway-api", testGatewayAPI},
 		{"namespace-admin", testNamespaceAdmin},
 	} {
@@ -70,7 +71,7 @@ func rerunBesideANode(t *testing.T) {
 		kube-controller-manager kube-proxy kube-scheduler kubectl kubelet openssl prometheus runc setpriv traefik`) {
 		testkit.Program(t, program)
 	}
-	argv := []string{"./node.sh", must.Get(os.Executable()), "-test.v", "-test.parallel=10", "-test.timeout=20m",
+	argv := []string{"./node.sh", must.Get(os.Executable()), "-test.v", "-test.parallel=8", "-test.timeout=20m",
 		"-test.run=" + flag.Lookup("test.run").Value.String()}
 	cmd := process.Command(argv, []string{"MESHGATE_TEST_BINARY=" + testkit.Binary(t), gatewayCRDsVariable + "=" + downloadGatewayCRDs(t)})
 	var output strings.Builder

@@ -3,9 +3,9 @@
 package node
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -34,6 +34,7 @@ func testRemovalsSpareAnUpload(t *testing.T) {
   kubectl create --raw /api/v1/namespaces/removal/pods/$POD/eviction -f -; do sleep 1; done`)
 	s.replacePod(node, `kubectl -n awx wait deployment/meshgate --for=jsonpath={.status.readyReplicas}=2 --timeout=3m
 kubectl -n awx annotate pod $POD controller.kubernetes.io/pod-deletion-cost=-1
+sleep 3 # for the controller to see it
 kubectl -n awx scale deployment/meshgate --replicas=1`)
 }
 
@@ -76,7 +77,9 @@ func (s *site) stopPod(script string) (pod string) {
 	s.t.Helper()
 	await(s.t, "a pod to have the link", func() (status string, found bool) {
 		for _, pod = range s.gatewayPods() {
-			if status, _ = try(s.t, s.localize("kubectl -n awx exec "+pod+" -- meshgate status --state open")); strings.Contains(status, "10.99.0.2:") {
+			var open struct{ Connections []struct{} }
+			status, _ = try(s.t, s.localize("kubectl -n awx exec "+pod+" -- meshgate status --state open --json"))
+			if json.Unmarshal([]byte(status), &open) == nil && len(open.Connections) > 0 {
 				return status, true
 			}
 		}

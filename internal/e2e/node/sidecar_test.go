@@ -3,8 +3,6 @@
 package node
 
 import (
-	"net"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -57,14 +55,7 @@ func testUploadOutlivesEveryGatewayPod(t *testing.T) {
 	wantText(t, s.run(s.fromDocs(page, "meshgate status")), s.host)
 	unchanged.Close()
 
-	files, local := testkit.CertFiles(t, s.ca.Node("exec-1")), testkit.FreeAddr(t)
-	testkit.Start(t, testkit.Binary(t), "connect", "--gateway", s.host+":443", "--transport", "tls", "--listen", local,
-		"--ca", files.CA, "--cert", files.Cert, "--key", files.Key)
-	testkit.WaitListening(t, local)
-	// The mesh's name leads to the cluster here, so the node dials the hop's other name.
-	s.run(`echo 127.0.0.1 mesh >>"$NODE_STATE/hosts"`)
-	node := s.joinAt(net.JoinHostPort("mesh", strconv.Itoa(testkit.Port(t, local))))
-
+	node := s.joinThroughTunnel("tls")
 	finish := s.upload(node)
 	// The kubelet can take its time over a forced deletion, in which a draining pod would spare the upload.
 	before := s.run("kubectl -n awx get pods -l meshgate.io/gateway -o jsonpath={..containerID}")
