@@ -17,21 +17,21 @@ func (l laggards) anyStale() bool {
 	return false
 }
 
-// doubt returns a test for whether a namespace may hold a restriction that the
+// staleCheck returns a test for whether a namespace may hold a restriction that the
 // snapshot lacks: a feed is behind, or its kind has only just become readable.
-func (l laggards) doubt(ctx context.Context) func(namespace string) bool {
+func (l laggards) staleCheck(ctx context.Context) func(namespace string) bool {
 	answers := map[*feed]bool{}
 	return func(namespace string) bool {
 		for f, state := range l {
 			if !f.restricts || f.namespace != namespace && f.namespace != allNamespaces {
 				continue
 			}
-			doubtful, asked := answers[f]
+			behind, asked := answers[f]
 			if !asked {
-				doubtful = state == stale || !f.stillUnavailable(ctx)
-				answers[f] = doubtful
+				behind = state == stale || !f.stillUnavailable(ctx)
+				answers[f] = behind
 			}
-			if doubtful {
+			if behind {
 				return true
 			}
 		}
@@ -39,10 +39,10 @@ func (l laggards) doubt(ctx context.Context) func(namespace string) bool {
 	}
 }
 
-// holdBack takes out of next whatever it would newly expose in a namespace in
-// doubt, and reports whether there was any. Moved endpoints, removed routes
+// holdBack takes out of next whatever it would newly expose in a namespace that
+// may be stale, and reports whether there was any. Moved endpoints, removed routes
 // and tighter allow lists always pass.
-func holdBack(next, served table, inDoubt func(namespace string) bool) (held bool) {
+func holdBack(next, served table, mayBeStale func(namespace string) bool) (held bool) {
 	for host, wish := range next {
 		var limit restriction
 		before := served[host]
@@ -51,7 +51,7 @@ func holdBack(next, served table, inDoubt func(namespace string) bool) (held boo
 			limit = restriction{allow: before.AllowFrom}.and(restriction{allow: wish.AllowFrom})
 			known = limit.obstacle == ""
 		}
-		if known && slices.Equal(limit.allow, wish.AllowFrom) || !inDoubt(wish.namespace) {
+		if known && slices.Equal(limit.allow, wish.AllowFrom) || !mayBeStale(wish.namespace) {
 			continue
 		}
 		held = true

@@ -5,7 +5,7 @@ import (
 	"testing"
 )
 
-func TestDoubtHoldsBackOnlyNewExposure(t *testing.T) {
+func TestStaleFeedHoldsBackOnlyNewExposure(t *testing.T) {
 	mesh := meshFor("a", "a.test")
 	narrow := mesh.annotated(nginxAllow, "10.1.0.0/16")
 	for name, c := range map[string]struct {

@@ -131,7 +131,7 @@ func (s *Source) Run(ctx context.Context, update func([]config.ClusterRoute)) {
 			continue
 		}
 		routes, notices := translate(cluster)
-		if held := holdBack(routes, served, behind.doubt(ctx)); held {
+		if held := holdBack(routes, served, behind.staleCheck(ctx)); held {
 			retry.Reset(retryInterval)
 			if served == nil {
 				continue
