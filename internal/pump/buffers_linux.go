@@ -19,9 +19,10 @@ import (
 //	receive  its size                                  The sender may fill it at any time
 //	send     what is queued, and the flow's next move  It grows only by our writes
 const (
-	// Each socket has this much outside the budget. The kernel can pass either
-	// by a packet, and a link stalled both ways stays under half a MiB.
-	ownReceive, ownSend = 128 << 10, 48 << 10
+	// Each socket has this much outside the budget, so a link stalled both ways
+	// stays under half a MiB. A receive buffer must offer room for a whole segment,
+	// which on loopback is 64 KiB, or its sender stalls.
+	ownReceive, ownSend = 176 << 10, 48 << 10
 	// smallMove is what a flow may take from the kernel at once without a
 	// lease, and how much it moves before its buffers are first reviewed.
 	smallMove = 16 << 10
@@ -58,8 +59,6 @@ type buffers struct {
 	// peak is the size from which the receive buffer was shrunk.
 	peak   int32
 	pinned uint8
-	// clamped says that the window is kept below what the receive buffer could offer.
-	clamped bool
 }
 
 type direction struct {
@@ -70,6 +69,8 @@ type direction struct {
 func newBuffers(fd int, memory *budget.Budget) buffers {
 	return buffers{
 		memory: memory, receive: direction{Lease: memory.Lease()}, send: direction{Lease: memory.Lease()},
+		// The process before this one may have shrunk it. The kernel still knows the flow's record.
+		peak: 2 * int32(tcpInfo(fd).Rcv_space),
 		move: smallMove, pinned: uint8(option(fd, unix.SOL_SOCKET, unix.SO_BUF_LOCK) & sendPinned),
 	}
 }
@@ -103,46 +104,23 @@ func (b *buffers) reviewReceive(fd int, now instant) {
 	info := socketMemory(fd)
 	size, queued := int64(info[unix.SK_MEMINFO_RCVBUF]), int64(info[unix.SK_MEMINFO_RMEM_ALLOC])
 	room, resting := ownReceive+b.receive.Share(), b.resting(&b.receive, now)
-	if resting && size > ownReceive && (kernel().canUnpin || b.memory.Tight()) {
+	if resting && b.memory.Tight() {
 		room = ownReceive
 	}
 	switch wanted := min(int64(b.peak), room/2); {
 	case size > room+room/4:
-		b.peak = max(b.peak, int32(size))
-		size = b.shrinkReceive(fd, size, min(room, kernel().settable), queued, resting)
+		b.peak, size = max(b.peak, int32(size)), min(room, kernel().settable)
+		setOption(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, int(size/2)) // The kernel doubles it.
+		// That pins it, and a pinned buffer drops what overflows it, even within a window
+		// that it has offered. The sender would back off, and stay silent long after a
+		// stall. An unpinned one makes room instead.
+		setOption(fd, unix.SOL_SOCKET, unix.SO_BUF_LOCK, int(b.pinned))
 	case resting:
+		size = 0 // An idle link keeps its buffer, and is charged for it again when it uses it.
 	case wanted > size+size/2:
 		size = b.growReceive(fd, wanted)
-		fallthrough
-	case b.clamped:
-		b.clamp(fd, size, false)
 	}
 	b.receive.Force(max(max(size, queued)-ownReceive, 0))
-}
-
-// shrinkReceive returns what to charge for. A window that has been offered cannot
-// be taken back, so new offers are clamped and the buffer follows once the old
-// one is used up.
-func (b *buffers) shrinkReceive(fd int, size, target, queued int64, resting bool) int64 {
-	needed := size
-	if window, known := offeredWindow(fd); known && window == 0 {
-		needed = 0
-	} else if known {
-		needed = min(size, queued+2*window) // Packets take up to twice their bytes.
-	}
-	if needed > target && !b.memory.Tight() {
-		// A sender stalls on a window below its segment, which on loopback is 64 KiB.
-		b.clamp(fd, max(target/3, int64(tcpInfo(fd).Advmss)), true)
-		if resting && queued == 0 {
-			return 0 // An idle link may keep its offer for days. It is charged again when it is used.
-		}
-		return needed
-	}
-	setOption(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, int(target/2)) // The kernel doubles it.
-	// That pins it, and a pinned buffer drops what overflows it. The sender would then
-	// back off, and stay silent long after a stall. An unpinned one makes room instead.
-	setOption(fd, unix.SOL_SOCKET, unix.SO_BUF_LOCK, int(b.pinned))
-	return target
 }
 
 // growReceive is needed as the kernel grows a buffer only when a flow beats its
@@ -160,18 +138,6 @@ func (b *buffers) growReceive(fd int, size int64) int64 {
 		b.peak = 0
 	}
 	return int64(option(fd, unix.SOL_SOCKET, unix.SO_RCVBUF))
-}
-
-func (b *buffers) clamp(fd int, window int64, clamped bool) {
-	b.clamped = clamped
-	setOption(fd, unix.IPPROTO_TCP, unix.TCP_WINDOW_CLAMP, int(window))
-}
-
-// offeredWindow is not known before Linux 6.2.
-func offeredWindow(fd int) (window int64, known bool) {
-	info := unix.TCPInfo{Rcv_wnd: math.MaxUint32}
-	readOption(fd, unix.IPPROTO_TCP, unix.TCP_INFO, unsafe.Pointer(&info), unix.SizeofTCPInfo)
-	return int64(info.Rcv_wnd), info.Rcv_wnd != math.MaxUint32
 }
 
 // reviewSend charges for the send queue, for the bytes held for it, and for as

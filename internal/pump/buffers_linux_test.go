@@ -47,8 +47,8 @@ func TestStalledStreamsKeepToTheBudgetAndLoseNothing(t *testing.T) {
 			var stalling sync.WaitGroup
 			for i := range links {
 				ends[i], owners[i] = r.connect(), r.latest.Load()
-				for from := range sides {
-					_ = ends[i][from].SetReadBuffer(128 << 10)
+				for _, from := range [][]Side{{Peer}, {Backend}, {Peer, Backend}}[i%3] {
+					_ = ends[i][from.other()].SetReadBuffer(128 << 10)
 					_ = ends[i][from].SetWriteBuffer(128 << 10)
 					stalling.Go(func() { // It is fast first, so that the kernel grows its buffers.
 						go func() { _, _ = io.CopyN(io.Discard, ends[i][from.other()], 4<<20) }()
@@ -64,7 +64,7 @@ func TestStalledStreamsKeepToTheBudgetAndLoseNothing(t *testing.T) {
 			}
 			used, _ := r.memory.Usage()
 			t.Logf("%d links hold %d KiB, of which %d KiB is leased", links, total>>10, used>>10)
-			if used == 0 || used > limit || total > int(used)+links*own {
+			if used == 0 || total > limit+links*own {
 				t.Errorf("the links hold %d bytes, and the budget counts %d", total, used)
 			}
 
@@ -89,7 +89,7 @@ func TestLeasesGoBackAtRestAndAreTakenAgain(t *testing.T) {
 	}
 	near, _ := connected(t)
 	newSocketStream(near).control(func(descriptor uintptr) {
-		fd, now := int(descriptor), instant(time.Hour)
+		fd, now := int(descriptor), time.Hour
 		u := newUpkeep(fd, newRig(t, portableEngine).memory)
 		size := func() int { return option(fd, unix.SOL_SOCKET, unix.SO_RCVBUF) }
 		busy := func() {
@@ -104,10 +104,13 @@ func TestLeasesGoBackAtRestAndAreTakenAgain(t *testing.T) {
 			t.Errorf("a busy buffer of %d has a lease of %d, and moves of %d", grown, u.receive.Size(), u.allowance())
 		}
 		now += restTime
-		if u.inspect(fd, 0, false, time.Hour, now); u.leased() || size() > ownReceive && !u.clamped {
+		crowd := u.memory.Lease()
+		crowd.Force(200 << 20)
+		if u.inspect(fd, 0, false, time.Hour, now); u.leased() || size() > ownReceive {
 			t.Errorf("at rest, it is %d with a lease of %d", size(), u.receive.Size()+u.send.Size())
 		}
-		if busy(); size() < grown/2 || option(fd, unix.SOL_SOCKET, unix.SO_BUF_LOCK) != 0 || u.clamped {
+		crowd.Release()
+		if busy(); size() < grown/2 || option(fd, unix.SOL_SOCKET, unix.SO_BUF_LOCK) != 0 {
 			t.Errorf("busy again, it is %d, where it was %d", size(), grown)
 		}
 	})
@@ -150,13 +153,13 @@ func testShrinking(t *testing.T, tight bool) {
 	stream := newSocketStream(near)
 	var u *upkeep
 	stream.control(func(fd uintptr) {
-		if _, known := offeredWindow(int(fd)); known {
+		if kernel().canUnpin {
 			u = newUpkeep(int(fd), budget.New(256<<20))
 			u.growReceive(int(fd), 4<<20)
 		}
 	})
 	if u == nil {
-		t.Skip("this kernel does not say what window it has offered")
+		t.Skip("this kernel cannot give a buffer back to its own tuning")
 	}
 	go func() { _, _ = far.Write(noise) }()
 	must.Get(io.ReadFull(near, make([]byte, len(noise))))
@@ -180,43 +183,39 @@ func testShrinking(t *testing.T, tight bool) {
 	if stalled := inspect(); backedOff() || u.receive.Size()+ownReceive < int64(taken) {
 		t.Errorf("with %d bytes queued, the lease is %d and the socket has %v", taken, u.receive.Size(), stalled)
 	}
-	buf := make([]byte, copyBufferSize)
-	go func() { _ = far.SetWriteDeadline(time.Time{}); _, _ = far.Write(noise) }()
-	must.Succeed(t, waitFor("the buffer to shrink", func() bool {
-		must.Get(near.Read(buf))
-		return inspect()[unix.SK_MEMINFO_RCVBUF] <= ownReceive && !u.leased()
-	}))
+	if size := inspect()[unix.SK_MEMINFO_RCVBUF]; tight && size > ownReceive {
+		t.Errorf("the buffer is still %d", size)
+	}
+	must.Get(io.ReadFull(near, make([]byte, taken)))
 }
 
 // A sender whose segment does not fit waits for a timer that each packet toward
 // it starts again, so it would send nothing while the other direction is in use.
-func TestARestingSocketOffersRoomForAWholeSegment(t *testing.T) {
+func TestAShrunkenBufferOffersAWholeSegmentAndGrowsInTheNextProcess(t *testing.T) {
 	t.Parallel()
 	near, far := connected(t)
-	var u *upkeep
-	stream := newSocketStream(near)
-	stream.control(func(fd uintptr) {
-		if _, known := offeredWindow(int(fd)); known {
-			u = newUpkeep(int(fd), budget.New(256<<20))
-			u.growReceive(int(fd), 1<<20)
-		}
-	})
-	if u == nil {
-		t.Skip("this kernel does not say what window it has offered")
-	}
-	trickle := func() { // It is more than any window that has been offered.
-		record := make([]byte, 4<<10)
+	go func() { _, _ = far.Write(noise) }()
+	must.Get(io.ReadFull(near, make([]byte, len(noise))))
+	stream, full := newSocketStream(near), budget.New(budget.MinLimit)
+	new(full.Lease()).Force(budget.MinLimit)
+	stream.control(func(fd uintptr) { newUpkeep(int(fd), full).reviewReceive(int(fd), time.Hour) })
+	for _, size := range []int{600, 1265, 4 << 10} {
 		for range 512 {
-			must.Get(far.Write(record))
-			must.Get(io.ReadFull(near, record))
+			must.Get(far.Write(noise[:size]))
+			must.Get(io.ReadFull(near, make([]byte, size)))
 		}
+		newSocketStream(far).control(func(fd uintptr) {
+			if info := tcpInfo(int(fd)); info.Snd_wnd > 0 && info.Snd_wnd < info.Snd_mss {
+				t.Errorf("after records of %d, the window is %d, and a segment %d", size, info.Snd_wnd, info.Snd_mss)
+			}
+		})
 	}
-	trickle()
-	stream.control(func(fd uintptr) { u.reviewReceive(int(fd), time.Hour) })
-	trickle()
-	newSocketStream(far).control(func(fd uintptr) {
-		if info := must.Get(unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO)); info.Snd_wnd < info.Snd_mss {
-			t.Errorf("the window is %d, and a segment %d", info.Snd_wnd, info.Snd_mss)
+	stream.control(func(fd uintptr) {
+		u := newUpkeep(int(fd), budget.New(1<<30))
+		u.receive.noteTraffic(moveSize, time.Hour)
+		u.reviewReceive(int(fd), time.Hour)
+		if size, record := option(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUF), int(tcpInfo(int(fd)).Rcv_space); size < min(record, 1<<20) {
+			t.Errorf("the buffer is %d, and the flow's record %d", size, record)
 		}
 	})
 }
