@@ -6,7 +6,7 @@ import (
 )
 
 func TestASearchFailsOverAtTheDialTimeoutAndHoldsForBackendWait(t *testing.T) {
-	onFakeTime(t, Options{}, func(t *testing.T, s *fakeServer) {
+	onFakeTime(t, Options{}, func(_ *testing.T, s *fakeServer) {
 		const standby = "192.0.2.2:27199"
 		s.apply(Route{Host: fakeHost, Backends: []string{fakeBackend, standby}})
 		s.dark.Store(fakeBackend, true)

@@ -15,8 +15,10 @@ import (
 )
 
 const (
-	// MinLimit and MaxLimit bound a configured limit.
-	MinLimit, MaxLimit = 1 << 20, 1 << 40
+	// MinLimit is the least that may be configured.
+	MinLimit = 1 << 20
+	// MaxLimit is the most.
+	MaxLimit = 1 << 40
 	// Resize leaves one part in reservedShare to those who Wait, so that stalled
 	// streams cannot keep a large message out for good.
 	reservedShare = 4

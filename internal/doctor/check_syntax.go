@@ -164,7 +164,8 @@ func pairsOf(node *yaml.Node) (kept []yamltree.Pair) {
 
 // fits reports whether Receptor can convert a value to a kind.
 func fits(value *yaml.Node, kind valueKind) bool {
-	tag, err := tagOf(value), error(nil)
+	var err error
+	tag := tagOf(value)
 	isNumber := tag == "!!int" || tag == "!!float"
 	switch kind {
 	case textValue:

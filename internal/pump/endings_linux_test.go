@@ -90,7 +90,7 @@ func (s story) play(ends [2]*net.TCPConn, owner *joiner) error {
 	case len(got)+int(outcome.Dropped) < acknowledged:
 		return fmt.Errorf("%d bytes were taken and %d came, but %d are reported as dropped", acknowledged, len(got), outcome.Dropped)
 	case s.goodbye == halfCloses && !s.chatters && (reset || outcome.Dropped > 0):
-		return fmt.Errorf("an orderly end became %v, with %+v", err, outcome)
+		return fmt.Errorf("an orderly end became %w, with %+v", err, outcome)
 	}
 	return nil
 }

@@ -87,7 +87,7 @@ func TestPingNoticesAStuckLoopButNotAFrozenOne(t *testing.T) {
 	}
 	engine, stuck := r.engine.(*tuned), make(chan struct{})
 	engine.loops[1].post(func() { <-stuck })
-	if ping() == nil || ping() == nil || engine.loops[1].mailCount() > 2 {
+	if first, second := ping(), ping(); first == nil || second == nil || engine.loops[1].mailCount() > 2 {
 		t.Error("a stuck loop answered, or gathered pings")
 	}
 	close(stuck)

@@ -11,12 +11,14 @@ type Family struct {
 	Members []prometheus.Collector
 }
 
+// Describe implements [prometheus.Collector].
 func (f *Family) Describe(out chan<- *prometheus.Desc) {
 	for _, member := range f.Members {
 		member.Describe(out)
 	}
 }
 
+// Collect implements [prometheus.Collector].
 func (f *Family) Collect(out chan<- prometheus.Metric) {
 	for _, member := range f.Members {
 		member.Collect(out)

@@ -6,7 +6,7 @@ import (
 	"runtime/debug"
 )
 
-// Contain, when deferred, turns a panic into a line in the log and a call of
+// Contain must be deferred. It turns a panic into a line in the log and a call of
 // end, so that a fault in serving one connection costs only that one.
 func Contain(log *slog.Logger, end func(cause error)) {
 	if value := recover(); value != nil {

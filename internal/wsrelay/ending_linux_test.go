@@ -84,13 +84,13 @@ func TestNoStreamLosesBytesSilently(t *testing.T) {
 						t.Errorf("seed %d: %v", seed, err)
 					}
 				}
-				switch socket := socketOf(sender); {
-				case kind == resets:
+				switch socket := socketOf(sender); kind {
+				case resets:
 					_, _ = socket.SetLinger(0), socket.Close()
-				case kind == isDisconnected:
+				case isDisconnected:
 					awaitAcknowledged(socket) // The relay cannot miss what it has not been sent.
 					g.server.Disconnect(s.conn.Info().ID)
-				case kind == halfCloses:
+				case halfCloses:
 					_ = socket.CloseWrite()
 				default:
 					_ = socket.CloseWrite() // The chatter that it has not read turns Close into a reset.
@@ -105,7 +105,7 @@ func TestNoStreamLosesBytesSilently(t *testing.T) {
 				}
 				got, end := takeAll(reader, payload, pause)
 				whole, clean := got == count, talks || endsCleanly(reader, end)
-				if kind < resets && !(whole && clean) || kind == resets && clean || !whole && clean {
+				if kind < resets && (!whole || !clean) || kind == resets && clean || !whole && clean {
 					t.Errorf("seed %d: %d of %d messages came, and then %v (clean: %t)", seed, got, count, end, clean)
 				}
 			})
@@ -141,7 +141,7 @@ func eachDirection(t *testing.T, test func(t *testing.T, g *gateway, sender, rea
 }
 
 func TestReaderThatTakesBytesOutlastsEveryTimer(t *testing.T) {
-	eachDirection(t, func(t *testing.T, g *gateway, sender, reader *testkit.Link, _ func([]byte) []byte) {
+	eachDirection(t, func(t *testing.T, _ *gateway, sender, reader *testkit.Link, _ func([]byte) []byte) {
 		const count = 100
 		payload := testkit.DataMessage(16_000)
 		go func() {

@@ -197,7 +197,7 @@ func describeConnection(conn *proxy.ConnInfo, now time.Time) Connection {
 		Duration: float64(now.Sub(conn.Started).Milliseconds()) / 1000,
 		State:    conn.State, Transport: conn.Transport, Site: conn.Site,
 		Resumes: resumes(conn), Waiting: conn.Waiting.Round(time.Millisecond).Seconds(),
-		Activity: conn.Activity, RateToBackend: uint64(conn.RateToBackend), RateToPeer: uint64(conn.RateToPeer),
+		Activity: conn.Activity, RateToBackend: conn.RateToBackend, RateToPeer: conn.RateToPeer,
 	}
 }
 

@@ -208,14 +208,17 @@ func (s *Stream) closeWith(cause error) {
 	s.tunnel.forgetPlain(uint64(s.quic.StreamID()))
 }
 
+// SetDeadline implements [net.Conn].
 func (s *Stream) SetDeadline(t time.Time) error {
 	return errors.Join(s.SetReadDeadline(t), s.SetWriteDeadline(t))
 }
 
+// SetReadDeadline implements [net.Conn].
 func (s *Stream) SetReadDeadline(t time.Time) error {
 	return s.quic.SetReadDeadline(t)
 }
 
+// SetWriteDeadline implements [net.Conn].
 func (s *Stream) SetWriteDeadline(t time.Time) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -227,6 +230,7 @@ func (s *Stream) SetWriteDeadline(t time.Time) error {
 	return s.quic.SetWriteDeadline(t)
 }
 
+// LocalAddr implements [net.Conn].
 func (s *Stream) LocalAddr() net.Addr { return s.tunnel.conn.LocalAddr() }
 
 // RemoteAddr follows the site: it is the last address that answered a challenge.

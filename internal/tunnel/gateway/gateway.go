@@ -191,7 +191,7 @@ func (g *Gateway) shutdownTunnels(kind carrier.Kind) {
 	for _, t := range g.registry.tunnels() {
 		switch {
 		case t.Kind() != kind:
-		case t.Resumable() && !(g.leaving.Load() && t.Streams() > 0): // Its links lose nothing by that.
+		case t.Resumable() && (!g.leaving.Load() || t.Streams() == 0): // Its links lose nothing by that.
 			closing.Go(func() { t.Close(carrier.CodeClosed, "") })
 		default:
 			closing.Go(func() { t.Shutdown(cause) })

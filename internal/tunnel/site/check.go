@@ -31,7 +31,7 @@ func (s *Site) CheckCarriers(ctx context.Context, listening netip.AddrPort) (che
 		for _, kind := range s.uplink.kinds {
 			began := time.Now()
 			a := (&dialer{uplink: s.uplink, kind: kind}).dial(ctx, turn)
-			check := Check{Gateway: gateway.String(), Carrier: string(kind), Took: time.Since(began)}
+			check := Check{Gateway: gateway.String(), Carrier: kind, Took: time.Since(began)}
 			if a.err == nil {
 				check.Resumable = a.tunnel.Resumable()
 				a.tunnel.Discard()

@@ -64,7 +64,8 @@ func (s *Site) carry(ctx context.Context, peer *net.TCPConn, w way, asked reques
 
 	s.handOff.RLock()
 	c.id = s.lastID.Add(1)
-	near, far, early := s.engine.Wrap(peer), pump.Stream(nil), asked.early
+	var far pump.Stream
+	near, early := s.engine.Wrap(peer), asked.early
 	if w.link == nil {
 		far = s.engine.Wrap(w.conn)
 	} else {
