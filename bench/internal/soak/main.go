@@ -1,5 +1,3 @@
-// Package soak is `bench soak`: a long run of many peers through the real
-// binary, which must lose nothing while it is reloaded, upgraded and leaned on.
 package soak
 
 import (

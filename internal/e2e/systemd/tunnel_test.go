@@ -46,7 +46,7 @@ func TestTheSitesRecipeWorksAndItsLinksCrossRestartsAndUpgrades(t *testing.T) {
 		s.write("/etc/receptor/"+name, string(content))
 	}
 	s.run("useradd --system awx; chown -R awx:awx /etc/receptor; chmod -R u=rwX,g=rX,o= /etc/receptor")
-	page := must.Get(os.ReadFile(filepath.Join(testkit.Root(t), "docs/tunnel.md")))
+	page := must.Get(os.ReadFile(filepath.Join(testkit.Root(t), "docs/remote-site.md")))
 	s.run(string(regexp.MustCompile("(?s)AWX's bundle.*?```sh\n(.*?)```").FindSubmatch(page)[1]))
 	t.Cleanup(func() {
 		if t.Failed() {
