@@ -44,7 +44,7 @@ func (c Carrier) judge(title string) verdict {
 	case c.NoTunnel:
 		return v.withFix("Give the gateway a tunnel block, and have any ingress on the way pass this name through to it.")
 	case c.Carrier == "quic":
-		return v.withFix("Open this UDP port between here and the gateway, and check the gateway's tunnel.listen.")
+		return v.withFix("Open this UDP port between here and the gateway, and check the gateway's tunnel.address.")
 	default:
 		return v.withFix("Open this TCP port between here and the gateway, or give the site's way out as --proxy.")
 	}
