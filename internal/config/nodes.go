@@ -1,8 +1,8 @@
 package config
 
 import (
-	"fmt"
 	"net/netip"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -25,30 +25,41 @@ func (r *fileReader) readNodes(v value) {
 		if r.gaveUp() {
 			return
 		}
-		var node Node
-		name := entry
 		if entry.node.Kind != yaml.ScalarNode {
 			b := entry.block(nodeSchema)
 			b.require("name")
-			name, node.From = b.get("name"), readNetworks(b.get("from"))
-		}
-		if !read(name, &node.Name, parseNodeName) {
+			if name, from := b.get("name"), readNetworks(b.get("from")); name.given() {
+				if text, ok := name.text(); ok {
+					r.addNode(Node{text, from}, name, lines)
+				}
+			}
 			continue
 		}
-		if first, taken := lines[node.Name]; taken {
-			name.failf("duplicate node: %s is already on line %d; list all of its addresses under one \"from\"", quote(node.Name), first)
+		// Only commas part the names, since a name for an address may hold spaces.
+		text, _ := entry.text()
+		for name := range strings.SplitSeq(text, ",") {
+			if name = strings.TrimSpace(name); name != "" {
+				r.addNode(Node{Name: name}, entry, lines)
+			}
 		}
-		if len(node.From) == 0 && len(r.settings.Relays) == 0 && r.settings.Tunnel == nil {
-			name.warnf(`%s will always be absent: passthrough cannot see a node's ID, so give its address under "from"`, quote(node.Name))
-		}
-		lines[node.Name] = name.line
-		r.settings.Nodes = append(r.settings.Nodes, node)
 	}
 }
 
-func parseNodeName(text string) (string, error) {
-	if len(text) > maxNodeName {
-		return "", fmt.Errorf("the name is longer than the limit of %d bytes", maxNodeName)
+// addNode checks a node whose name is given at a value. Lines holds the names so far.
+func (r *fileReader) addNode(node Node, at value, lines map[string]int) {
+	switch first, taken := lines[node.Name]; {
+	case len(node.Name) > maxNodeName:
+		at.failf("the name is longer than the limit of %d bytes", maxNodeName)
+	case len(lines) >= maxListSize:
+		at.failf("the list is longer than the limit of %d", maxListSize)
+	case taken:
+		at.failf("duplicate node: %s is already on line %d; list all of its addresses under one \"from\"", quote(node.Name), first)
+	case len(node.From) > 0:
+	case len(r.settings.Relays) == 0 && r.settings.Tunnel == nil:
+		at.warnf(`%s will always be absent: passthrough cannot see a node's ID, so give its address under "from"`, quote(node.Name))
+	case strings.ContainsAny(node.Name, "*?["):
+		at.warnf("%s is taken as one node's ID, not as a pattern; list each node", quote(node.Name))
 	}
-	return text, nil
+	lines[node.Name] = at.line
+	r.settings.Nodes = append(r.settings.Nodes, node)
 }

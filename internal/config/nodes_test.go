@@ -14,6 +14,10 @@ func TestNodes(t *testing.T) {
 	})
 	mentions(t, strings.Join(settings.WithClusterRoutes(nil).Warnings, "\n"), `"exec-7" will always be absent`)
 
+	settings = mustParse(t, path, "tunnel: {cert: relay.crt, key: relay.key, client_ca: ca.crt}\nnodes: ['oslo, new york,', 'exec-*', {name: 'a, b'}]")
+	equal(t, settings.Nodes, []Node{{Name: "oslo"}, {Name: "new york"}, {Name: "exec-*"}, {Name: "a, b"}})
+	mentions(t, strings.Join(settings.WithClusterRoutes(nil).Warnings, "\n"), `"exec-*" is taken as one node's ID`)
+
 	for text, want := range map[string]string{
 		"nodes:\n- a\n- {name: a}":                  "already on line 2",
 		"nodes: [{from: 10.0.0.1}]":                 "name",
