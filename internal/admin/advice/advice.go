@@ -2,6 +2,8 @@
 package advice
 
 import (
+	"cmp"
+
 	"github.com/meshgate/meshgate/internal/record"
 	"github.com/meshgate/meshgate/proxy"
 )
@@ -24,6 +26,13 @@ var fixes = map[proxy.Reason]string{
 	proxy.ReasonProtocolError:  "Use a Receptor ws-peer, and make backend_protocol match the hop's listener.",
 }
 
+// siteFixes has the reasons that only meshgate connect gives.
+var siteFixes = map[proxy.Reason]string{
+	"bad_request":     "Only TLS and HTTP CONNECT pass through this port. Dial with wss://, and keep other programs' traffic away with NO_PROXY.",
+	"no_gateway":      "Check --gateway, any proxy, and that the firewall passes its port. The detail names what each carrier met.",
+	"gateway_refused": "The gateway is reachable, and turned this connection away. Its status and its log say why.",
+}
+
 // causes lists what is likely, since a cause is only what the gateway saw.
 var causes = map[record.Cause]string{
 	record.PeerSilent:         "The node stopped sending: it may be frozen or powered off, or a firewall or NAT dropped the flow. Look at the node, not the hop.",
@@ -42,7 +51,7 @@ const (
 )
 
 // ForRefusal is empty for a reason that is no refusal.
-func ForRefusal(reason proxy.Reason) string { return fixes[reason] }
+func ForRefusal(reason proxy.Reason) string { return cmp.Or(fixes[reason], siteFixes[reason]) }
 
 // ForCause is empty if there is no cause.
 func ForCause(cause record.Cause) string { return causes[cause] }

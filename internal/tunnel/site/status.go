@@ -140,6 +140,9 @@ func (u *uplink) describeGateways() (gateways []proxy.BackendStats) {
 		for _, t := range u.tunnels {
 			if u.network.gatewayOf(t.turn) == i {
 				stats.Active, stats.Up = stats.Active+t.Streams(), stats.Up || t.Usable()
+				if heard := time.Now().Add(-t.Silence()); heard.After(stats.LastAnswered) {
+					stats.LastAnswered = heard
+				}
 			}
 		}
 		if !stats.Up {

@@ -1,0 +1,24 @@
+package site
+
+import (
+	"testing"
+
+	"github.com/meshgate/meshgate/internal/admin/advice"
+	"github.com/meshgate/meshgate/internal/tunnel/carrier"
+	"github.com/meshgate/meshgate/proxy"
+)
+
+func TestAGatewayWithAnIdleTunnelHasAnswered(t *testing.T) {
+	site := newRig(t).startSite(carrier.QUIC).waitUp()
+	if gateway := site.Stats().Routes[0].Backends[0]; !gateway.Up || gateway.LastAnswered.IsZero() {
+		t.Errorf("status has %+v", gateway)
+	}
+}
+
+func TestEachRefusalHasAFix(t *testing.T) {
+	for _, reason := range []proxy.Reason{refusedBadRequest, refusedOverLimit, refusedBadCertificate, refusedNoGateway, refusedByGateway} {
+		if advice.ForRefusal(reason) == "" {
+			t.Errorf("%s has none", reason)
+		}
+	}
+}
