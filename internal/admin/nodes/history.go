@@ -15,6 +15,11 @@ const (
 	// retryWindow outlasts Receptor's longest wait between dials, of 20 s, and a
 	// hold before it. A node that has been quiet for longer is no longer failing.
 	retryWindow = 90 * time.Second
+	// Receptor's dials are at least 5 s and at most 20 s apart. Those closer than
+	// roundTime are one round, as are the connections of one run of the doctor.
+	roundTime, longestRedial = 4 * time.Second, 25 * time.Second
+	// roundsBesideLink tells a second machine that keeps dialling from a run or two of the doctor.
+	roundsBesideLink = 3
 	// keptDrops is enough to tell flapping at an address that five nodes share.
 	keptDrops = 16
 	// maxText bounds each piece of a peer's text that is kept.
@@ -54,6 +59,9 @@ type history struct {
 	Failures     int           `json:"failures,omitempty"`
 	FailingSince time.Time     `json:"failing_since,omitzero"`
 	FailedAfter  time.Duration `json:"failed_after,omitempty"`
+	// Rounds counts those that came at Receptor's pace, the last at RoundBegan.
+	Rounds     int       `json:"rounds,omitempty"`
+	RoundBegan time.Time `json:"round_began,omitzero"`
 
 	CertificateExpires time.Time `json:"certificate_expires,omitzero"`
 }
@@ -76,6 +84,11 @@ func (h history) with(event *record.Event) *history {
 	default:
 		if h.Failures == 0 || event.Time.Sub(h.Closed) > retryWindow {
 			h.Failures, h.FailingSince = 0, event.Time
+		}
+		if h.Failures == 0 || event.Time.Sub(h.Closed) > longestRedial {
+			h.Rounds, h.RoundBegan = 1, event.Time
+		} else if event.Time.Sub(h.RoundBegan) >= roundTime {
+			h.Rounds, h.RoundBegan = h.Rounds+1, event.Time
 		}
 		if h.Failures, h.FailedAfter = h.Failures+1, 0; opened {
 			h.FailedAfter = event.Time.Sub(conn.Started)
@@ -106,11 +119,11 @@ func (h *history) countLoss(event *record.Event) {
 // failing needs more proof where a run of the doctor would look the same, and
 // more again where a link works.
 func (h *history) failing(hasLink bool, now time.Time) bool {
-	needed := 1
-	if h.Cause == record.PeerHungUpEarly {
-		needed++
+	if hasLink && h.Cause.HungUpEarly() {
+		return h.Failures > 0 && h.Rounds >= roundsBesideLink && now.Sub(h.Closed) <= longestRedial
 	}
-	if hasLink {
+	needed := 1
+	if hasLink || h.Cause == record.PeerHungUpEarly {
 		needed++
 	}
 	return h.Failures >= needed && now.Sub(h.Closed) <= retryWindow

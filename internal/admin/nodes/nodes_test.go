@@ -161,6 +161,29 @@ func TestFailingNeedsDialsThatGoOn(t *testing.T) {
 	})
 }
 
+func TestTheDoctorDoesNotMakeAConnectedNodeFail(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := newGateway(t)
+		g.open("10.0.0.1", "exec")
+		wantAfter := func(pause time.Duration, want State) {
+			t.Helper()
+			time.Sleep(pause)
+			g.visit("10.0.0.1", "exec", 0, proxy.ReasonPeerClosed)
+			g.visit("10.0.0.1", "exec", 0, proxy.ReasonBackendClosed)
+			if n := g.list().Nodes[0]; n.State != want {
+				t.Fatalf("got %+v, want %s", n, want)
+			}
+		}
+		for _, pause := range []time.Duration{time.Minute, 10 * time.Second, 40 * time.Second, 5 * time.Second} {
+			wantAfter(pause, Connected)
+		}
+		wantAfter(5*time.Second, Failing) // A duplicate goes on at this pace.
+		if time.Sleep(longestRedial + time.Second); g.list().Nodes[0].State != Connected {
+			t.Error("it still fails")
+		}
+	})
+}
+
 func TestSharedAddressesAreSaidToBe(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g := newGateway(t, from("a", "10.0.0.1/32"), from("b", "10.0.0.1/32"), from("rest", "10.0.0.0/8"))
@@ -169,7 +192,8 @@ func TestSharedAddressesAreSaidToBe(t *testing.T) {
 		g.open("10.0.0.1", "")
 		g.open("10.0.0.2", "")
 		wantNote(t, g.want("a connected 2/0", "b connected 2/0", "rest connected 1/0").Nodes[0], "2 links share this address")
-		for range 2 {
+		for range 3 {
+			time.Sleep(5 * time.Second)
 			g.visit("10.0.0.2", "", 0, proxy.ReasonBackendClosed)
 		}
 		wantNote(t, g.list().Nodes[0], "another node at this address fails")
