@@ -17,34 +17,41 @@ func TestRenderingJudgesTheConfigAsMeshgateDoes(t *testing.T) {
 		`routes: {host: "wss://A.test.:443/", backends: [[a_b, "10.0.0.1:1"], "c, [::1]:2; tls://d:3", "fe80::1"], balance: Least-Connections}`:                      "",
 		`routes: [[{host: "*", backends: a}], {host: "*.a.test", backends: a, send_proxy: 2}, {host: "2001:db8::1", backends: a, send_proxy: off}]`:                  "",
 		route(`allow_from: ["10.0.0.1/8 192.0.2.255", "::ffff:10.0.0.0/104", "[::1]"]`):                                                                              "",
+		`{nodes: [berlin, {name: Berlin, from: 10.0.0.1}], Listeners: [{Address: 8443}]}`:                                                                            "",
 
-		"timeouts: {backend_wiat: 60s}":                    "config.timeouts.backend_wiat",
-		"timeout: {drain: 1s}":                             "config.timeout",
-		"timeouts: {drain: 60}":                            "config.timeouts.drain",
-		"timeouts: {drain: soon}":                          "config.timeouts.drain",
-		"timeouts: {drain: -1s}":                           "config.timeouts.drain",
-		"timeouts: {drain: [1s]}":                          "config.timeouts.drain",
-		"timeouts: {dial: 0s}":                             "config.timeouts.dial",
-		"timeouts: {dial: 1s, Dial: 2s}":                   "config.timeouts.dial",
-		"limits: {max_connections: 1.5}":                   "config.limits.max_connections",
-		"limits: {max_buffer_memory: 256}":                 "config.limits.max_buffer_memory",
-		"limits: 5":                                        "config.limits",
-		"listeners: [8443, 70000]":                         "config.listeners[1].address",
-		"listeners: [{address: 8443, protocol: udp}]":      "config.listeners[0].protocol",
-		"routes: [a.test]":                                 "config.routes[0]",
-		"routes: [{host: a.test}]":                         "config.routes[0].backends",
-		"routes: [{host: a.test, backend: hop}]":           "config.routes[0].backend",
-		"routes: [{host: a.test, backends: []}]":           "config.routes[0].backends",
-		"routes: [{host: a.test, backends: 'hop:99999'}]":  "config.routes[0].backends",
-		"routes: [{host: not a host, backends: hop}]":      "config.routes[0].host",
-		route("}, {host: A.test, backends: hop"):           "config.routes[1].host",
-		route("allow_from: []"):                            "config.routes[0].allow_from",
-		route("allow_from: 10.0.0.300"):                    "config.routes[0].allow_from",
-		route("allow_from: 10.0.0.0/33"):                   "config.routes[0].allow_from",
-		route("balance: random"):                           "config.routes[0].balance",
-		route("relay: {allow_node: a}"):                    "config.routes[0].relay.allow_node",
-		route("relay: {allow_nodes: a}"):                   "config.routes[0].relay.cert",
-		"tunnel: {cert: /etc/meshgate/certs/none/tls.crt}": "config.tunnel.cert",
+		"nodes: [a, {name: a}]":                                          "config.nodes[1].name",
+		"listeners: [8443, '0.0.0.0:8443']":                              "config.listeners[1].address",
+		"listeners: [{address: 8443, trust_forwarded_from: '::1'}]":      "config.listeners[0].trust_forwarded_from",
+		route("}, {host: 'wss://a.test:443', backends: hop"):             "config.routes[1].host",
+		route("relay: {allow_unauthenticated: true, cert: /etc/passwd}"): "config.routes[0].relay.key",
+		route("mesh: false, relay: {allow_unauthenticated: true}"):       "config.routes[0].mesh",
+		"timeouts: {backend_wiat: 60s}":                                  "config.timeouts.backend_wiat",
+		"timeout: {drain: 1s}":                                           "config.timeout",
+		"timeouts: {drain: 60}":                                          "config.timeouts.drain",
+		"timeouts: {drain: soon}":                                        "config.timeouts.drain",
+		"timeouts: {drain: -1s}":                                         "config.timeouts.drain",
+		"timeouts: {drain: [1s]}":                                        "config.timeouts.drain",
+		"timeouts: {dial: 0s}":                                           "config.timeouts.dial",
+		"timeouts: {dial: 1s, Dial: 2s}":                                 "config.timeouts.dial",
+		"limits: {max_connections: 1.5}":                                 "config.limits.max_connections",
+		"limits: {max_buffer_memory: 256}":                               "config.limits.max_buffer_memory",
+		"limits: 5":                                                      "config.limits",
+		"listeners: [8443, 70000]":                                       "config.listeners[1].address",
+		"listeners: [{address: 8443, protocol: udp}]":                    "config.listeners[0].protocol",
+		"routes: [a.test]":                                               "config.routes[0]",
+		"routes: [{host: a.test}]":                                       "config.routes[0].backends",
+		"routes: [{host: a.test, backend: hop}]":                         "config.routes[0].backend",
+		"routes: [{host: a.test, backends: []}]":                         "config.routes[0].backends",
+		"routes: [{host: a.test, backends: 'hop:99999'}]":                "config.routes[0].backends",
+		"routes: [{host: not a host, backends: hop}]":                    "config.routes[0].host",
+		route("}, {host: A.test, backends: hop"):                         "config.routes[1].host",
+		route("allow_from: []"):                                          "config.routes[0].allow_from",
+		route("allow_from: 10.0.0.300"):                                  "config.routes[0].allow_from",
+		route("allow_from: 10.0.0.0/33"):                                 "config.routes[0].allow_from",
+		route("balance: random"):                                         "config.routes[0].balance",
+		route("relay: {allow_node: a}"):                                  "config.routes[0].relay.allow_node",
+		route("relay: {allow_nodes: a}"):                                 "config.routes[0].relay.cert",
+		"tunnel: {cert: /etc/meshgate/certs/none/tls.crt}":               "config.tunnel.cert",
 	} {
 		t.Run(config, func(t *testing.T) {
 			t.Parallel()
@@ -58,6 +65,18 @@ func TestRenderingJudgesTheConfigAsMeshgateDoes(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestTheChartReadsTheConfigHoweverItIsWritten(t *testing.T) {
+	t.Parallel()
+	const values = `config: {Listeners: [8443, 8445], Routes: [{Host: a.test, Backends: "a:1001, [::1]:1002 2001:db8::7"}]}`
+	objects := render(t, values)
+	config := objects["ConfigMap/meshgate"].at("data").entries()["meshgate.yaml"].text("")
+	if strings.Contains(config, "Listeners") {
+		t.Errorf("the listeners are given twice:\n%s", config)
+	}
+	objects["NetworkPolicy/meshgate"].want(t, "spec.egress.0.ports",
+		"[{port: 27199, protocol: TCP}, {port: 1001, protocol: TCP}, {port: 1002, protocol: TCP}]")
 }
 
 func TestNLBExamplesOutlastTheDrain(t *testing.T) {

@@ -4,7 +4,7 @@ good config, so nothing else would fail the upgrade, and every pod would crash a
 */}}
 {{- define "meshgate.checkConfig" -}}
 {{- $known := .Files.Get "files/config-keys.yaml" | fromYaml -}}
-{{- $check := dict "root" . "known" $known "hosts" dict -}}
+{{- $check := dict "root" . "known" $known "taken" dict -}}
 {{- include "meshgate.checkBlock" (list $check "" "config" (.Values.config | default dict)) -}}
 {{- end -}}
 
@@ -13,7 +13,8 @@ good config, so nothing else would fail the upgrade, and every pod would crash a
 {{- $check := index . 0 }}{{ $name := index . 1 }}{{ $path := index . 2 }}{{ $value := index . 3 -}}
 {{- $keys := get $check.known.blocks $name -}}
 {{- if kindIs "invalid" $value }}{{ $value = dict }}{{ end -}}
-{{- if and (eq $name "listeners[]") (not (kindIs "map" $value)) }}{{ $value = dict "address" $value }}{{ end -}}
+{{- $shortFor := get (dict "listeners[]" "address" "nodes[]" "name") $name -}}
+{{- if and $shortFor (not (kindIs "map" $value)) }}{{ $value = dict $shortFor $value }}{{ end -}}
 {{- if not (kindIs "map" $value) -}}
 {{- fail (printf "%s: expected keys such as %s, but found %s" $path (keys $keys | sortAlpha | first) (toJson $value | trunc 80)) -}}
 {{- end -}}
@@ -53,15 +54,43 @@ good config, so nothing else would fail the upgrade, and every pod would crash a
 {{- fail (printf "%s.%s is missing" $path $key) -}}
 {{- end -}}
 {{- end -}}
+{{- include "meshgate.checkTogether" (list $check $name $path $given) -}}
+{{- end -}}
+
+{{/* The rules between a block's keys, and between blocks. Takes (list CHECK BLOCK-NAME PATH KEYS). */}}
+{{- define "meshgate.checkTogether" -}}
+{{- $check := index . 0 }}{{ $name := index . 1 }}{{ $path := index . 2 }}{{ $given := index . 3 -}}
 {{- if eq $name "routes[]" -}}
-{{- $host := toString $given.host | trim | lower | trimSuffix "." -}}
-{{- with get $check.hosts $host }}{{ fail (printf "%s.host: %s already has a route, %s" $path $host .) }}{{ end -}}
-{{- $_ := set $check.hosts $host $path -}}
-{{- else if and (eq $name "routes[].relay") (not (regexMatch "^(?i)\\s*(true|t|yes|y|on|1)\\s*$" (toString $given.allow_unauthenticated))) -}}
+{{- $host := regexReplaceAll "^(?:[a-z]+://)?(\\[.*\\]|[^:]*?)\\.?(:\\d+)?/?$" (toString $given.host | trim | lower) "${1}" | trimAll "[]" -}}
+{{- include "meshgate.checkUnique" (list $check $path "host" $host) -}}
+{{- if and (hasKey $given "relay") (regexMatch "^(?i)\\s*(false|f|no|n|off|0)\\s*$" (toString $given.mesh)) -}}
+{{- fail (printf "%s.mesh: a relay carries only Receptor; remove either key" $path) -}}
+{{- end -}}
+{{- else if eq $name "nodes[]" -}}
+{{- include "meshgate.checkUnique" (list $check $path "name" (toString $given.name | trim)) -}}
+{{- else if eq $name "listeners[]" -}}
+{{- $address := regexReplaceAll "^(\\*:|0\\.0\\.0\\.0:|\\[::\\]:|:)?(\\d+)$" (toString $given.address | trim) ":${2}" -}}
+{{- if not (hasSuffix ":0" $address) }}{{ include "meshgate.checkUnique" (list $check $path "address" $address) }}{{ end -}}
+{{- if and $given.trust_forwarded_from (ne (toString $given.protocol | trim | lower) "ws") -}}
+{{- fail (printf "%s.trust_forwarded_from needs protocol: ws; for TLS, use accept_proxy_from" $path) -}}
+{{- end -}}
+{{- else if eq $name "routes[].relay" -}}
+{{- $open := regexMatch "^(?i)\\s*(true|t|yes|y|on|1)\\s*$" (toString $given.allow_unauthenticated) -}}
 {{- range list "cert" "key" "client_ca" -}}
-{{- if not (hasKey $given .) }}{{ fail (printf "%s.%s is missing, and allow_unauthenticated is not set" $path .) }}{{ end -}}
+{{- if not (or $open (hasKey $given .)) }}{{ fail (printf "%s.%s is missing, and allow_unauthenticated is not set" $path .) }}{{ end -}}
+{{- end -}}
+{{- if ne (hasKey $given "cert") (hasKey $given "key") -}}
+{{- fail (printf "%s.%s is missing" $path (ternary "key" "cert" (hasKey $given "cert"))) -}}
 {{- end -}}
 {{- end -}}
+{{- end -}}
+
+{{/* Takes (list CHECK PATH KEY VALUE). */}}
+{{- define "meshgate.checkUnique" -}}
+{{- $taken := (first .).taken }}{{ $path := index . 1 }}{{ $key := index . 2 }}{{ $value := last . -}}
+{{- $entry := printf "%s %s" $key $value -}}
+{{- with get $taken $entry }}{{ fail (printf "%s.%s: %s is already given in %s" $path $key $value .) }}{{ end -}}
+{{- $_ := set $taken $entry $path -}}
 {{- end -}}
 
 {{/* Takes (list CHECK KIND PATH VALUES). */}}

@@ -86,17 +86,30 @@ its Service, pacing the closes, and exiting.
 {{- sub (int .Values.terminationGracePeriodSeconds) (add 10 (include "meshgate.seconds" $drain)) -}}
 {{- end -}}
 
-{{/* config.timeouts as YAML, with keys in lower case, as meshgate reads them. */}}
-{{- define "meshgate.timeouts" -}}
-{{- $timeouts := dict -}}
-{{- range $block, $keys := .Values.config -}}
-{{- if eq (lower $block) "timeouts" }}{{ range $key, $value := $keys }}{{ $_ := set $timeouts (lower $key) $value }}{{ end }}{{ end -}}
+{{/* The config in the values as YAML, with keys in lower case, as meshgate reads them. */}}
+{{- define "meshgate.givenConfig" -}}
+{{- $config := deepCopy (.Values.config | default dict) -}}
+{{- include "meshgate.lowerKeys" $config -}}
+{{- toYaml $config -}}
 {{- end -}}
-{{- toYaml $timeouts -}}
+
+{{- define "meshgate.lowerKeys" -}}
+{{- if kindIs "map" . -}}
+{{- range $key, $value := . -}}
+{{- $_ := set (unset $ $key) (trim $key | lower) $value -}}
+{{- if $value }}{{ include "meshgate.lowerKeys" $value }}{{ end -}}
+{{- end -}}
+{{- else if kindIs "slice" . -}}
+{{- range compact . }}{{ include "meshgate.lowerKeys" . }}{{ end -}}
+{{- end -}}
+{{- end -}}
+
+{{- define "meshgate.timeouts" -}}
+{{- (include "meshgate.givenConfig" . | fromYaml).timeouts | default dict | toYaml -}}
 {{- end -}}
 
 {{- define "meshgate.config" -}}
-{{- $config := deepCopy (.Values.config | default dict) -}}
+{{- $config := include "meshgate.givenConfig" . | fromYaml -}}
 {{- $ports := .Values.ports -}}
 {{- if not $config.listeners -}}
 {{- $listeners := list (dict "address" (printf ":%d" (int $ports.tls.containerPort))) -}}
@@ -112,7 +125,6 @@ its Service, pacing the closes, and exiting.
 {{- $timeouts := include "meshgate.timeouts" . | fromYaml -}}
 {{- $room := include "meshgate.transferRoom" . | int -}}
 {{- if and (lt $room 240) (not (hasKey $timeouts "transfer_drain")) -}}
-{{- range keys $config }}{{ if eq (lower .) "timeouts" }}{{ $_ := unset $config . }}{{ end }}{{ end -}}
 {{- $_ := set $config "timeouts" (set $timeouts "transfer_drain" (printf "%ds" $room)) -}}
 {{- end -}}
 {{- toYaml $config -}}
@@ -124,9 +136,11 @@ its Service, pacing the closes, and exiting.
 {{- range .Values.networkPolicy.hopPorts -}}
 {{- $ports = append $ports (int .) -}}
 {{- end -}}
-{{- range include "meshgate.flatten" (list (.Values.config | default dict).routes) | fromJsonArray -}}
+{{- range include "meshgate.flatten" (list (include "meshgate.givenConfig" . | fromYaml).routes) | fromJsonArray -}}
 {{- range include "meshgate.flatten" (list .backends) | fromJsonArray -}}
-{{- $ports = append $ports (regexFind ":[0-9]+/?$" (toString .) | trimAll ":/" | default "27199" | atoi) -}}
+{{- range regexSplit "[,;\\s]+" (toString .) -1 | compact -}}
+{{- $ports = append $ports (regexFind "^([a-zA-Z]+://)?(\\[.*\\]|[^:]*):[0-9]+/?$" . | regexFind ":[0-9]+/?$" | trimAll ":/" | default "27199" | atoi) -}}
+{{- end -}}
 {{- end -}}
 {{- end -}}
 {{- if include "meshgate.sidecars" . | fromJsonArray }}{{ $ports = append $ports 8443 }}{{ end -}}
