@@ -148,10 +148,15 @@ func (p *fakePair) upload(length time.Duration) {
 	}
 	count(5500, 6000)
 	go func() {
-		for end := time.Now().Add(length); time.Now().Before(end); {
+		// The job then runs for a while, and is asked for its status.
+		for end := time.Now().Add(length); time.Since(end) < 5*time.Second; {
 			select {
-			case <-time.After(100 * time.Millisecond):
-				count(210, 3200)
+			case now := <-time.After(100 * time.Millisecond):
+				if now.After(end) {
+					count(25, 20)
+				} else {
+					count(210, 3200)
+				}
 			case <-p.server.ctx.Done():
 				return
 			}

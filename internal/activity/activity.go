@@ -38,6 +38,8 @@ const (
 	holdSamples = 3
 	// Hold is the least time for which a transfer has been quiet when it counts as over.
 	Hold = holdSamples * Interval
+	// stallSamples is about the longest stall that an upload survives.
+	stallSamples = 20
 
 	// A job's handshake adds this much within two samples. Toward the hop that is
 	// its first reply or two, and more than the updates of a few forwarded nodes.
@@ -102,9 +104,10 @@ func (m *Meter) Updates() int32 { return m.updates }
 // Sample takes the link's totals. Call it once in each [Interval].
 func (m *Meter) Sample(total Bytes) {
 	newest := m.since(total)
+	m.followUpload(newest)
 	switch {
 	case m.showsTransfer(newest):
-		m.hold = holdSamples
+		m.hold = max(m.hold, holdSamples+1) - 1
 	case m.hold > 0:
 		m.hold--
 	default:
@@ -126,6 +129,28 @@ func (m *Meter) Sample(total Bytes) {
 	// Forwarded updates can fill a few seconds in a row, so it takes five of six to
 	// begin a job. One that has begun, or follows its upload, lasts until two are missed.
 	m.job = bits.OnesCount8(m.polls&0b111111) >= 5 || (m.job || m.hold > 0) && m.polls&0b11 != 0
+}
+
+// followUpload tells a stalled upload from a finished one. When an upload ends, the
+// control node connects again, asks for the job's status every second, and fetches
+// its output. An upload that stops with none of that after it has stalled, even if
+// nothing is queued here, as when the control node or the node is short of CPU.
+func (m *Meter) followUpload(next sample) {
+	last := m.samples[0]
+	// A stream that flows both ways is no upload, and needs no such end.
+	oneWay := m.showsUpload(last) && m.payload(last) >= 4*int64(last.up)
+	switch {
+	case !m.showsUpload(next) && next.up >= handshakeUp/2 && next.down >= handshakeDown:
+		m.hold = min(m.hold, holdSamples)
+	case oneWay && (m.showsUpload(next) || m.showsAnswers(next)) && m.showsTransfer(next):
+		m.hold = stallSamples
+	case m.hold > holdSamples && m.showsStatus(next) && m.showsStatus(last) && m.showsStatus(m.samples[1]):
+		m.hold = 1
+	}
+}
+
+func (m *Meter) showsStatus(s sample) bool {
+	return s.up >= pollUp && s.down >= pollDown && !m.showsUpload(s)
 }
 
 func (m *Meter) since(total Bytes) sample {
@@ -181,7 +206,7 @@ func (m *Meter) Queued(total Bytes, queued int) {
 	delivered := uint32(total.Up + total.Down - uint64(queued))
 	stalled, long := queued > 0 && delivered == m.delivered, queued >= longQueue
 	if m.hold > 0 && (stalled || long) || long && m.queueIsLong {
-		m.hold = holdSamples
+		m.hold = max(m.hold, holdSamples)
 	}
 	m.delivered, m.queueIsLong = delivered, long
 }

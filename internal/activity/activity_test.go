@@ -36,6 +36,50 @@ func updates(nodes, second int) int {
 	return nodes * 18
 }
 
+// replay returns a letter for each second of a trace.
+func replay(t *testing.T, nodes int, trace string) (got string) {
+	var l link
+	for s := range 40 {
+		l.second(0, updates(nodes, s))
+	}
+	for s, field := range strings.Fields(trace) {
+		var up, down int
+		if _, err := fmt.Sscanf(field, "%d/%d", &up, &down); err != nil {
+			t.Fatal(err)
+		}
+		got += l.second(up, down+updates(nodes, s))
+	}
+	return got
+}
+
+func TestAStalledUploadIsToldFromAFinishedOne(t *testing.T) {
+	const upload = "3090/33020 922/32000 1194/32000 1215/32000 "
+	quiet := func(seconds int) string { return strings.Repeat("0/0 ", seconds) }
+	// The first four were recorded, but for the length of their uploads.
+	for name, c := range map[string]struct {
+		trace       string
+		least, most int // seconds for which it is a transfer
+	}{
+		"the control node stalls": {upload + "389/5515 186/0 0/0 0/192 0/0 0/0 186/0 0/0 0/0 1269/32013 1280/31358", 15, 15},
+		"the node stalls":         {upload + "0/32000 0/32000 0/32000 0/18332 0/2504 0/0 0/1627 0/0 0/0 2385/32096", 14, 14},
+		"a short job follows":     {upload + "2850/15995 2548/3661 210/392 0/0 204/1434 0/0 0/0 0/192 0/0 0/0", 6, 10},
+		"a silent job follows":    {upload + "2773/9524 " + strings.Repeat("253/197 ", 9), 5, 9},
+		"an update in the stall":  {upload + "389/5515 204/1434 " + quiet(13), 19, 19},
+		"a stall past a buffer":   {"5500/200000 1100/0 1100/0 " + quiet(15), 18, 18},
+		"it never goes on":        {upload + quiet(30), 22, 25},
+		"a stream both ways":      {"50000/90000 50000/90000 50000/90000 " + quiet(10), 3, 7},
+		"a new link":              {"2100/5100 " + quiet(10), 0, 4},
+	} {
+		for _, nodes := range []int{3, 43, 1000} {
+			got := replay(t, nodes, c.trace)
+			rest := strings.TrimLeft(got, "t")
+			if held := len(got) - len(rest); held < c.least || held > c.most || strings.Contains(rest, "t") {
+				t.Errorf("among %d nodes, %s: it is %s", nodes, name, got)
+			}
+		}
+	}
+}
+
 func TestRecordedLinksInMeshesOfAnySize(t *testing.T) {
 	for trace, want := range map[string]string{
 		uploadAt256k: "iitttttttttttttttttii",
@@ -47,19 +91,7 @@ func TestRecordedLinksInMeshesOfAnySize(t *testing.T) {
 			if trace == uploadAt64k && nodes == 1000 {
 				continue // The updates alone would not fit.
 			}
-			var l link
-			for s := range 40 {
-				l.second(0, updates(nodes, s))
-			}
-			got := ""
-			for s, field := range strings.Fields(trace) {
-				var up, down int
-				if _, err := fmt.Sscanf(field, "%d/%d", &up, &down); err != nil {
-					t.Fatal(err)
-				}
-				got += l.second(up, down+updates(nodes, s))
-			}
-			if got != want {
+			if got := replay(t, nodes, trace); got != want {
 				t.Errorf("among %d nodes, %.30s... is\n%s, want\n%s", nodes, trace, got, want)
 			}
 		}
