@@ -25,6 +25,9 @@ func TestRenderingJudgesTheConfigAsMeshgateDoes(t *testing.T) {
 		route("}, {host: 'wss://a.test:443', backends: hop"):             "config.routes[1].host",
 		route("relay: {allow_unauthenticated: true, cert: /etc/passwd}"): "config.routes[0].relay.key",
 		route("mesh: false, relay: {allow_unauthenticated: true}"):       "config.routes[0].mesh",
+		"timeouts: {unresponsive: 500ms}":                                "config.timeouts.unresponsive",
+		"limits: {max_buffer_memory: 512KiB}":                            "config.limits.max_buffer_memory",
+		"routes: [{host: a.test, backends: 'hop:0'}]":                    "config.routes[0].backends",
 		"timeouts: {backend_wiat: 60s}":                                  "config.timeouts.backend_wiat",
 		"timeout: {drain: 1s}":                                           "config.timeout",
 		"timeouts: {drain: 60}":                                          "config.timeouts.drain",
@@ -94,10 +97,11 @@ func TestNLBExamplesOutlastTheDrain(t *testing.T) {
 func TestTransferDrainFitsTheGracePeriod(t *testing.T) {
 	t.Parallel()
 	for values, want := range map[string]string{
-		"":                                   "",
-		"terminationGracePeriodSeconds: 60":  "{transfer_drain: 25s}",
-		"terminationGracePeriodSeconds: 35":  "{transfer_drain: 0s}",
-		"config: {Timeouts: {Drain: 2 min}}": "{drain: 2 min, transfer_drain: 170s}",
+		"":                                  "",
+		"terminationGracePeriodSeconds: 60": "{transfer_drain: 25s}",
+		"terminationGracePeriodSeconds: 35": "{transfer_drain: 0s}",
+		"{terminationGracePeriodSeconds: 10, config: {timeouts: {drain: 500ms}}}":                "{drain: 500ms, transfer_drain: 0s}",
+		"config: {Timeouts: {Drain: 2 min}}":                                                     "{drain: 2 min, transfer_drain: 170s}",
 		"config: {timeouts: {transfer_drain: 265s}}":                                             "{transfer_drain: 265s}",
 		"{terminationGracePeriodSeconds: 10, config: {timeouts: {drain: 0, transfer_drain: 0}}}": "{drain: 0, transfer_drain: 0}",
 	} {

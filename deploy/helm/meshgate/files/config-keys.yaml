@@ -47,7 +47,7 @@ blocks:
     backend_reply: positive_duration
     idle: positive_duration
     half_close: positive_duration
-    unresponsive: positive_duration
+    unresponsive: long_duration
     resume: positive_duration
     drain: duration
     transfer_drain: duration
@@ -67,14 +67,15 @@ kinds:
   path: {want: the path of a file, pattern: '[^\n]+', except: '.*-----BEGIN.*'}
   boolean: {want: true or false, pattern: 'true|t|yes|y|on|1|false|f|no|n|off|0'}
   count: {want: a whole number, pattern: '\+?((\d+|\d{1,3}([,_ ]\d{3})+)(\.00?)?|\d(\.\d+)?e\+?\d+)'}
-  size: {want: a size such as 256MiB, pattern: '(\d+\.?\d*|\.\d+)(e\+?\d+)?\s*([kmgt]i?)?b?', except: '[1-9]\d{0,5}'}
+  size: {want: 'a size of 1MiB or more, such as 256MiB', pattern: '(\d+\.?\d*|\.\d+)(e\+?\d+)?\s*([kmgt]i?)?b?', except: '(?i)[1-9]\d{0,5}\s*b?|[1-9]\d{0,2}\s*ki?b?'}
   duration:
     want: "a duration such as 500ms, 30s or 5m"
     pattern: &duration '[+-]?[0.]+|(\s*(\d+\.?\d*|\.\d+)\s*([nuµm]?s|msec|(milli)?seconds?|secs?|m|mins?|minutes?|h|hrs?|hours?|d|days?)\s*)+'
   positive_duration: {want: 'a duration above zero, such as 500ms, 30s or 5m', pattern: *duration, except: '[^1-9]*'}
+  long_duration: {want: a duration of 1s or more, pattern: *duration, except: '[^1-9]*|\d{1,3}\s*[nuµm]s|0?\.\d+\s*s'}
   network: {want: an IP address or a network such as 10.0.0.0/8, pattern: '\[?IPV4\]?|IPV4/(3[0-2]|[12]?\d)|\[?IPV6\]?|IPV6/(12[0-8]|1[01]\d|\d?\d)'}
   host: {want: 'a name, a wildcard or an IP address', pattern: '((wss?|https?|tls|tcp)://)?(\*|(\*\.)?NAME|\[?IPV6(%[^\]]+)?\]?)(:PORT)?/?'}
-  backend: {want: a host or host:port, pattern: '((wss?|https?|tls|tcp)://)?(NAME|\[?IPV6(%[^\]]+)?\]?)(:PORT)?/?'}
+  backend: {want: a host or host:port, pattern: '((wss?|https?|tls|tcp)://)?(NAME|\[?IPV6(%[^\]]+)?\]?)(:PORT)?/?', except: '(\w+://)?([^:]*|\[.*\]):0+/?'}
   address: {want: 'an address such as ":8443"', pattern: '((wss?|https?|tls|tcp)://)?((\*|NAME|\[IPV6(%[^\]]+)?\])?:)?PORT/?'}
   listener_protocol: {want: tls or ws, pattern: 'tls|ws'}
   backend_protocol: {want: 'wss, ws, tls or tcp', pattern: 'wss|ws|tls|tcp'}

@@ -65,7 +65,7 @@ true
 {{- toJson ($flat | default list) -}}
 {{- end -}}
 
-{{/* A duration as the config file writes it, in whole seconds, rounded up. */}}
+{{/* A duration as the config file writes it, in whole seconds, rounded down. */}}
 {{- define "meshgate.seconds" -}}
 {{- $total := 0.0 -}}
 {{- range regexFindAll "[0-9.]+\\s*[a-zµ]+" (toString . | lower) -1 -}}
@@ -74,7 +74,7 @@ true
 {{- if regexMatch "^(ms|milli)" $unit }}{{ $size = 0.001 }}{{ end -}}
 {{- $total = addf $total (mulf (regexFind "[0-9.]+" . | float64) $size) -}}
 {{- end -}}
-{{- ceil $total | int -}}
+{{- floor $total | int -}}
 {{- end -}}
 
 {{/*
