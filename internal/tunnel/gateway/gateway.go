@@ -59,6 +59,8 @@ type Gateway struct {
 	handOff sync.RWMutex
 	// leaving says that the links have moved, or are being closed.
 	leaving atomic.Bool
+	// aborted says that closing has given links up, which their sites have yet to read.
+	aborted atomic.Bool
 
 	// mu guards the socket and its listener.
 	mu       sync.Mutex
@@ -191,7 +193,7 @@ func (g *Gateway) shutdownTunnels(kind carrier.Kind) {
 	for _, t := range g.registry.tunnels() {
 		switch {
 		case t.Kind() != kind:
-		case t.Resumable() && (!g.leaving.Load() || t.Streams() == 0): // Its links lose nothing by that.
+		case t.Resumable() && (!g.leaving.Load() || t.Streams() == 0 && !g.aborted.Load()): // Its links lose nothing by that.
 			closing.Go(func() { t.Close(carrier.CodeClosed, "") })
 		default:
 			closing.Go(func() { t.Shutdown(cause) })

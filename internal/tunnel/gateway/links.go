@@ -254,6 +254,9 @@ func (g *Gateway) endLinks() {
 	g.handOff.Lock()
 	defer g.handOff.Unlock()
 	for _, l := range g.registry.allLinks() {
+		if !l.Status().Moved {
+			g.aborted.Store(true)
+		}
 		l.Abort(errStopped)
 	}
 }

@@ -111,6 +111,17 @@ func TestASilentPeerIsLetGoOnceTheGatewayHasClosed(t *testing.T) {
 	expectEnd(t, peer, "goodbye", nil)
 }
 
+func TestAGatewayThatStopsTellsTheSiteOfTheLinksThatItCuts(t *testing.T) {
+	r := newRig(t)
+	r.settings.Resume = time.Hour
+	r.reload(r.ca.Node("gateway", "127.0.0.1"))
+	peer, far := r.startSite(carrier.QUIC).connect()
+	say(t, far, "goodbye")
+	expect(t, peer, "goodbye")
+	must.Succeed(t, r.gateway.Close())
+	expectEnd(t, peer, "", syscall.ECONNRESET)
+}
+
 // At this rate one TLS record takes longer than the silence that counts as death.
 func TestASlowCarrierIsNotTakenForDead(t *testing.T) {
 	testkit.Slow(t)
