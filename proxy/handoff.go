@@ -18,6 +18,11 @@ import (
 
 var errImmovable = fmt.Errorf("only the tuned engine on Linux can move connections: %w", errors.ErrUnsupported)
 
+// mover is the hand-off for this module's packages. See [fdstream.MoverOf].
+type mover struct{ *Server }
+
+type moverHolder = fdstream.Holder
+
 // HandOff moves every accepted passthrough connection, whatever its stage, and
 // the counters and backend health to a process that calls [Server.TakeOver] on
 // the other end of a Unix stream socket. It returns how many connections moved.
@@ -30,12 +35,12 @@ var errImmovable = fmt.Errorf("only the tuned engine on Linux can move connectio
 // On success the listeners are closed too. Connections with a [Handler] and
 // those from [Server.ServeConn] stay, until [Server.Shutdown].
 func (s *Server) HandOff(socket *net.UnixConn, commit func() error) (moved int, err error) {
-	return s.Save(fdstream.Over(socket), commit)
+	return mover{s}.Save(fdstream.Over(socket), commit)
 }
 
 // Save is [Server.HandOff] over any stream that carries descriptors, such as
 // one that rests in systemd's store until the next process starts.
-func (s *Server) Save(stream fdstream.Stream, commit func() error) (moved int, err error) {
+func (s mover) Save(stream fdstream.Stream, commit func() error) (moved int, err error) {
 	s.control.Lock()
 	defer s.control.Unlock()
 	switch {
@@ -80,11 +85,11 @@ func (s *Server) Save(stream fdstream.Stream, commit func() error) (moved int, e
 // everything has arrived, and wait for its word. If TakeOver fails, call
 // [Server.Close], which leaves the connections unharmed in the other process.
 func (s *Server) TakeOver(socket *net.UnixConn, commit func() error) (int, error) {
-	return s.Load(fdstream.Over(socket), commit)
+	return mover{s}.Load(fdstream.Over(socket), commit)
 }
 
-// Load is [Server.TakeOver] for what [Server.Save] wrote.
-func (s *Server) Load(stream fdstream.Stream, commit func() error) (int, error) {
+// Load is [Server.TakeOver] for what Save wrote.
+func (s mover) Load(stream fdstream.Stream, commit func() error) (int, error) {
 	s.control.Lock()
 	defer s.control.Unlock()
 	switch {

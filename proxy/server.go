@@ -18,6 +18,7 @@ import (
 
 	"github.com/meshgate/meshgate/internal/activity"
 	"github.com/meshgate/meshgate/internal/budget"
+	"github.com/meshgate/meshgate/internal/fdstream"
 	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/internal/record"
 	"github.com/meshgate/meshgate/internal/tunnelapi"
@@ -54,6 +55,7 @@ type Server struct {
 	recordHolder
 	bufferBudget
 	tunnelHolder
+	moverHolder
 	options     Options
 	log         *slog.Logger
 	descriptors limit.Budget
@@ -133,6 +135,7 @@ func New(options Options) (*Server, error) {
 		s.engine = s.tuned
 	}
 	s.record = record.New(s.log)
+	s.moverHolder = fdstream.Hold(mover{s})
 	s.tunnels.server, s.tunnelHolder = s, tunnelapi.Hold(&s.tunnels)
 	s.recordHolder, s.acceptWarnings.Interval = record.Hold(s.record), 10*time.Second
 	s.ctx, s.cancel = context.WithCancel(context.Background())

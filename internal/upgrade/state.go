@@ -23,14 +23,8 @@ const (
 // An upgrade and a restart write it alike: the parts, and then the connections.
 type State struct {
 	Parts []Part
-	// Connections may be nil.
-	Connections Connections
-}
-
-// Connections is the proxy's share of the state.
-type Connections interface {
-	Save(stream fdstream.Stream, commit func() error) (int, error)
-	Load(stream fdstream.Stream, commit func() error) (int, error)
+	// Connections is the proxy's share, and may be nil.
+	Connections fdstream.Mover
 }
 
 // Part is a named blob with the sockets that belong to it. It moves only if
