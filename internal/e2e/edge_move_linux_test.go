@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"net"
 	"os"
 	"path/filepath"
@@ -106,4 +107,13 @@ func TestARouteThatIsNotAMeshIsLeftAlone(t *testing.T) {
 		t.Errorf("a browser is listed: %v", nodes)
 	}
 	finish()
+}
+
+func TestDoctorKnowsAWebUIBehindTheGateway(t *testing.T) {
+	t.Parallel()
+	path := newDoctorPath(t)
+	path.nginx(doctorNGINXWeb, testkit.NewCA(t, "public CA").Node("ui", doctorHost))
+	config := fmt.Sprintf("routes: [{host: '*', backends: [%q], mesh: false}]", path.ingress)
+	path.ingress = testkit.StartGatewayWith(t, testkit.GatewayOptions{Config: config}).Addr()
+	doctorCase{step: "tls_passthrough", cause: "web server", fix: `by its "*" route`}.check(t, path.args()...)
 }

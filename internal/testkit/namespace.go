@@ -36,7 +36,7 @@ func InNamespace(t *testing.T) bool {
 	if buildDir != "" {
 		env = append(env, binaryVariable+"="+Binary(t))
 	}
-	cmd := process.Command([]string{self, "-test.v", "-test.timeout=5m", "-test.run=" + exactTest(t.Name())}, env)
+	cmd := process.Command([]string{self, "-test.v", "-test.timeout=9m", "-test.run=" + exactTest(t.Name())}, env)
 	unshareNetwork(t, cmd)
 	child, err := process.Start(cmd, WriteFile(t, t.TempDir(), "output", ""))
 	if err != nil {

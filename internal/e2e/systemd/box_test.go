@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -24,8 +25,7 @@ import (
 
 var refusal = regexp.MustCompile(`(?i)mount: |Failed to |not permitted|permission denied|not supported|read-only|resource busy`)
 
-// box is a Debian machine with systemd as PID 1. It shares the test's network
-// namespace, so the test's peers and hops reach it on loopback.
+// box is a Debian machine with systemd as PID 1.
 type box struct {
 	t     *testing.T
 	init  string
@@ -33,20 +33,26 @@ type box struct {
 }
 
 // boot returns nil in the outer test, which has by then run again in a network namespace.
+// The box shares that namespace, so the test's peers and hops reach it on loopback.
 func boot(t *testing.T) *box {
 	t.Helper()
-	root := os.Getenv("MESHGATE_TEST_BOX_ROOT")
-	if root == "" {
+	if os.Getenv("MESHGATE_TEST_BOX_ROOT") == "" {
 		t.Skip("skipped: run .ci/systemd, which makes a root for systemd to boot")
 	}
 	t.Parallel()
 	if !testkit.InNamespace(t) {
 		return nil
 	}
-	folder := testkit.ShortDir(t)
+	return bootIn(t, testkit.OwnNamespace(t))
+}
+
+// bootIn starts one more box, on the network given.
+func bootIn(t *testing.T, network testkit.Namespace) *box {
+	t.Helper()
+	root, folder := os.Getenv("MESHGATE_TEST_BOX_ROOT"), testkit.ShortDir(t)
 	b := &box{t: t, share: filepath.Join(folder, "share")}
 	must.Succeed(t, os.CopyFS(b.share, os.DirFS(os.Getenv("MESHGATE_TEST_PACKAGES"))))
-	nspawn := testkit.Start(t, slices.Concat([]string{"unshare", "--mount", "--propagation", "private", "bash", "testdata/boot", root, folder}, newCgroups(t))...)
+	nspawn := testkit.Start(t, slices.Concat(network.Prefix, []string{"unshare", "--mount", "--propagation", "private", "bash", "testdata/boot", root, folder}, newCgroups(t))...)
 	testkit.Eventually(t, "systemd to boot", func() bool {
 		if exited, log := nspawn.Exited(), process.Tail(nspawn.Log()); exited && refusal.MatchString(log) {
 			t.Skipf("skipped: the kernel refuses to boot systemd here:\n%s", log)
@@ -62,7 +68,7 @@ func boot(t *testing.T) *box {
 	})
 	t.Cleanup(func() {
 		if t.Failed() {
-			t.Log(b.try("journalctl --no-pager --unit meshgate --lines 60").Stdout)
+			t.Log(b.try("journalctl --no-pager --unit 'meshgate*' --unit receptor --lines 60").Stdout)
 		}
 		// The end of a PID namespace's first process is the end of all in it.
 		must.Succeed(t, must.Get(os.FindProcess(must.Get(strconv.Atoi(b.init)))).Kill())
@@ -83,6 +89,7 @@ func childCalled(name string, parent int) string {
 
 // newCgroups makes a cgroup below the test's own in each hierarchy that systemd uses.
 func newCgroups(t *testing.T) (made []string) {
+	name := "meshgate-test-" + rand.Text()[:8] // The same in each, as nspawn copies it from one to the other.
 	for line := range strings.Lines(string(must.Get(os.ReadFile("/proc/self/cgroup")))) {
 		fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
 		for _, mount := range map[string][]string{"": {"unified", ""}, "name=systemd": {"systemd"}}[fields[1]] {
@@ -90,7 +97,7 @@ func newCgroups(t *testing.T) (made []string) {
 			if _, err := os.Stat(filepath.Join(own, "cgroup.procs")); err != nil {
 				continue
 			}
-			cgroup := filepath.Join(own, "meshgate-test-"+rand.Text()[:8])
+			cgroup := filepath.Join(own, name)
 			if err := os.Mkdir(cgroup, 0o755); err != nil {
 				t.Skipf("skipped: systemd needs a cgroup to boot in: %v", err)
 			}
@@ -112,11 +119,16 @@ func removeCgroup(path string) bool {
 	return err == nil || errors.Is(err, fs.ErrNotExist)
 }
 
+// command prepares a shell command as the box's root.
+func (b *box) command(script string) *exec.Cmd {
+	return process.Command([]string{"nsenter", "--target", b.init, "--mount", "--net", "--uts", "--ipc", "--pid", "--cgroup", "--root", "--wd",
+		"env", "-i", "PATH=/usr/sbin:/usr/bin", "HOME=/root", "sh", "-ec", script}, nil)
+}
+
 // try runs a shell command as the box's root.
 func (b *box) try(script string) testkit.Result {
 	b.t.Helper()
-	return testkit.RunCommand(b.t, process.Command([]string{"nsenter", "--target", b.init, "--mount", "--uts", "--ipc", "--pid", "--cgroup", "--root", "--wd",
-		"env", "-i", "PATH=/usr/sbin:/usr/bin", "HOME=/root", "sh", "-ec", script}, nil))
+	return testkit.RunCommand(b.t, b.command(script))
 }
 
 // run is try for a command that must succeed. It returns all that was printed.
