@@ -21,10 +21,8 @@ const (
 	// A flow streams if it is read streamReads times within streamTime, with clearly fewer
 	// reads the other way. A conversation has about as many, and is never delayed.
 	streamReads, streamTime = 8, 4 * time.Millisecond
-	// Larger reads are cheap already, and joining them would delay other flows.
-	maxMeanRead = 40 << 10
-	// liftedMark still wakes the loop for a flow too fast for the timer.
-	liftedMark                      = 128 << 10
+	// highestMark still wakes the loop for a flow too fast for the timer.
+	highestMark                     = 512 << 10
 	shortestLiftGap, longestLiftGap = 10 * time.Millisecond, time.Second
 	// A batch ends after poorFlushes in a row that found no more than one record.
 	poorFlushes, oneRecord = 2, 2 << 10
@@ -33,7 +31,6 @@ const (
 // streamMeter watches one flow's reads while its pair is not batched.
 type streamMeter struct {
 	since instant
-	bytes uint32
 	// answers counts the reads of the opposite flow.
 	reads, answers uint16
 }
@@ -43,11 +40,11 @@ func (m *streamMeter) observe(n int, now instant) bool {
 	if now-m.since > streamTime {
 		*m = streamMeter{since: now}
 	}
-	m.bytes += uint32(n)
-	if m.reads++; m.reads < streamReads {
+	// A large read stands for several packets, each of which could have woken the loop.
+	if m.reads += uint16(1 + n/copyBufferSize); m.reads < streamReads {
 		return false
 	}
-	streams := 2*m.reads >= 3*m.answers && m.bytes/streamReads <= maxMeanRead
+	streams := 2*m.reads >= 3*m.answers
 	*m = streamMeter{since: now}
 	return streams
 }
@@ -82,7 +79,7 @@ func (b *batch) noteRead(from Side, n int, now instant) bool {
 		b.liftGap = shortestLiftGap
 	}
 	flow.window, flow.readAt, b.flushed = max(flow.window, n), now, b.flushed+n
-	if b.lifted && n >= min(liftedMark, copyBufferSize) {
+	if b.lifted && n >= min(flow.mark, copyBufferSize) {
 		b.lower(now)
 	}
 	if b.lifted { // Its wait must not grow with each read.
@@ -103,7 +100,7 @@ func (b *batch) lower(now instant) {
 // beginFlush forgets a little of each window, since one that has shrunk is why the timer is needed.
 func (b *batch) beginFlush(now instant) {
 	for side := range sides {
-		b.flows[side].window -= b.flows[side].window / 16
+		b.flows[side].window -= b.flows[side].window / 12
 		b.flows[side].readAt = now
 	}
 	b.flushed = 0
@@ -124,15 +121,15 @@ func (b *batch) endFlush(now instant) {
 }
 
 // newMark returns the mark that a side's socket should have, if that is worth a system call.
-func (b *batch) newMark(side Side) (mark int, changed bool) {
+func (b *batch) newMark(side Side, highest int) (mark int, changed bool) {
 	flow := &b.flows[side]
 	switch {
 	case b.due == 0:
 		mark = 1
 	case b.lifted:
-		mark = liftedMark
+		mark = highest
 	default:
-		mark = min(max(flow.window/2, 1), liftedMark)
+		mark = min(max(flow.window/2, 1), highest)
 	}
 	if mark <= flow.mark+flow.mark/4 && mark >= flow.mark-flow.mark/4 {
 		return flow.mark, false
@@ -168,7 +165,12 @@ func (p *pair) considerBatching(from Side, n int) {
 // setMarks raises an event for any bytes that are above a mark which it lowers.
 func (p *pair) setMarks() {
 	for side := range sides {
-		if mark, changed := p.batch.newMark(side); changed {
+		// The kernel enlarges a buffer to twice its mark, which must not take it past its lease.
+		room := int64(ownReceive)
+		if u := p.legs[side].upkeep; u != nil {
+			room += u.receive.Size()
+		}
+		if mark, changed := p.batch.newMark(side, int(min(room/3, highestMark))); changed {
 			setOption(p.legs[side].fd, unix.SOL_SOCKET, unix.SO_RCVLOWAT, mark)
 		}
 	}

@@ -48,7 +48,7 @@ func (s sender) simulate(length time.Duration) (records, wakeUps int, engagedAt,
 		if s.window == 0 || unread < s.window {
 			unread++
 		}
-		if mark, _ := b.newMark(Peer); unread*1300 >= mark {
+		if mark, _ := b.newMark(Peer, highestMark); unread*1300 >= mark {
 			read(now)
 		} else if now >= b.due {
 			b.beginFlush(now)

@@ -36,6 +36,11 @@ func (p *pair) forward() {
 		if p.endIfOver(); p.phase == closed {
 			return
 		}
+		if p.finished[Peer] && p.finished[Backend] { // One side is slow, and the other need not wait for its FIN.
+			shutdown(p.legs[Peer].fd, unix.SHUT_WR)
+			shutdown(p.legs[Backend].fd, unix.SHUT_WR)
+			p.inspectSoon()
+		}
 		p.arm()
 	}
 	if p.canMove(Peer) || p.canMove(Backend) {
@@ -103,7 +108,7 @@ func (p *pair) readFlow(from Side, size int, flags uintptr) []byte {
 		p.noteBroken(from, errno, p.loop.now)
 	case n > 0:
 		return p.loop.buffer[:n]
-	case p.noteEOF(from, p.loop.now):
+	case p.noteEOF(from, p.loop.now) && !p.finished[from.other()]: // Otherwise the close that follows says it.
 		shutdown(p.legs[from.other()].fd, unix.SHUT_WR)
 		p.inspectSoon()
 		p.arm()
