@@ -247,8 +247,10 @@ func TestADrainingGatewayResumesItsOwnLinksOnly(t *testing.T) {
 	r.refusing.Store(true)
 	during(t, peer, far, m.reset)
 	expectEnd(t, site.dial(hello), string(tlsutil.AlertInternalError.Record()), nil)
-	if len(r.arrivals) > 0 {
-		t.Error("a new link got in")
+	for range len(r.arrivals) { // A carrier's dial that is given up before its hello arrives as passthrough.
+		if (<-r.arrivals).link != nil {
+			t.Error("a new link got in")
+		}
 	}
 
 	// A site that has been sent to another replica must not find its node's old socket in the way.
