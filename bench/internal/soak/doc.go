@@ -1,7 +1,7 @@
 // Package soak is `bench soak`: a long run of many peers through the real
 // binary, which must lose nothing while it is reloaded, upgraded and leaned on.
 //
-// The gateway runs with default settings and metrics on, in a network namespace
+// The gateway runs with metrics on and a drain of 2 s, in a network namespace
 // of its own where that is allowed. With --memory-limit it gets a memory cgroup,
 // v1 or v2; under v2 the parent must be the root, or a group with no processes.
 //
@@ -16,12 +16,14 @@
 //     a hop that takes nothing for 2 s, and the gateway is upgraded. The backend
 //     returns, the readers resume, and memory and descriptors are sampled. The
 //     second half has no upgrade, because a new process would hide a leak.
+//     Every fourth round drains a route under idle peers and a stream. In the first
+//     half, every fourth also restarts the gateway, through a stand-in for systemd.
 //  3. Relay storm. The relay peers dial at once, against an RSA-4096 key. The longest
 //     waits of an open link and of /readyz include the generator's own delays.
 //  4. Redial storm. Every peer hangs up, and all dial again in the same instant. As
 //     they share their cores with the backend, they finish their handshakes 64 at a time.
 //
-// Each stream runs at 16 Mbit/s. An upgrade's pause is the longest round trip of
+// Each stream runs at 16 Mbit/s, and has a twin on a resumable link. An upgrade's pause is the longest round trip of
 // four probes that each send every 2 ms while it happens.
 //
 // # Checks

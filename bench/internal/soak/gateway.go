@@ -18,9 +18,11 @@ import (
 	"github.com/meshgate/meshgate/internal/testkit/process"
 )
 
-// gateway is the real binary, with default settings and metrics on.
+// gateway is the real binary, with metrics on, a short drain and otherwise default settings.
 type gateway struct {
-	dir             string
+	dir, binary     string
+	argv            []string
+	manager         *manager
 	listen, metrics *ports.Reservation
 	routes, backend string
 	control         control.Client
@@ -39,12 +41,13 @@ func (s *soak) startGateway(ctx context.Context, group *cgroup) (*gateway, error
 		return nil, err
 	}
 	relay, err := relayRoute(s.ca, dir, s.relayed.Address())
+	tunnel, tunnelErr := tunnelBlock(s.ca, dir)
 	g := &gateway{
 		dir: dir, control: control.Client{Socket: filepath.Join(dir, "control.sock")},
 		backend: s.steady.Address(),
-		routes:  "routes:\n" + route(steadyHost, s.steady.Address()) + route(restartingHost, s.restarting.Address()) + relay,
+		routes:  tunnel + "timeouts: {drain: 2s}\nroutes:\n" + route(steadyHost, s.steady.Address()) + route(restartingHost, s.restarting.Address()) + relay,
 	}
-	if err == nil {
+	if err = errors.Join(err, tunnelErr); err == nil {
 		err = g.start(ctx, s.binary, group)
 	}
 	if err != nil {
@@ -73,18 +76,28 @@ func (g *gateway) start(ctx context.Context, binary string, group *cgroup) (err 
 	if err := g.writeConfig(g.routes); err != nil {
 		return err
 	}
-	argv := []string{
+	if g.manager, err = startManager(filepath.Join(g.dir, "notify")); err != nil {
+		return err
+	}
+	g.binary, g.argv = binary, []string{
 		binary, "serve", "--config", g.configFile(), "--listen", g.address(),
 		"--metrics-listen", g.metrics.Address(), "--control-socket", g.control.Socket,
 	}
 	if group != nil {
-		argv = group.enter(argv)
+		g.argv = group.enter(g.argv)
 	}
-	g.first, err = process.Start(process.Command(argv, nil), g.logFile())
+	return g.launch(ctx)
+}
+
+func (g *gateway) launch(ctx context.Context) error {
+	argv, env, stored := g.manager.launch(g.argv)
+	command := process.Command(argv, env)
+	command.ExtraFiles = stored
+	started, err := process.Start(command, g.logFile())
 	if err != nil {
 		return err
 	}
-	g.pid = g.first.PID()
+	g.first, g.pid = started, started.PID()
 	err = await(ctx, "the gateway to be ready", func() bool {
 		_, err := g.get(ctx, "/readyz")
 		return err == nil || g.first.Exited()
@@ -99,6 +112,9 @@ func (g *gateway) close() {
 	if g.first != nil {
 		_ = g.first.SignalDescendant(g.pid, os.Kill) // It may be gone already.
 		g.first.Kill()
+	}
+	if g.manager != nil {
+		g.manager.close()
 	}
 	for _, port := range []*ports.Reservation{g.listen, g.metrics} {
 		if port != nil {
@@ -123,12 +139,15 @@ func (g *gateway) writeConfig(text string) error {
 	return os.Rename(draft, g.configFile())
 }
 
-// reload swaps one route for a new one, and checks that the change took.
 func (g *gateway) reload(ctx context.Context) error {
+	g.reloads++
+	return g.addRoute(ctx, fmt.Sprintf("reload-%d.soak.test", g.reloads))
+}
+
+// addRoute replaces the route that it added last, and checks that the change took.
+func (g *gateway) addRoute(ctx context.Context, host string) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	g.reloads++
-	host := fmt.Sprintf("reload-%d.soak.test", g.reloads)
 	if err := g.writeConfig(g.routes + route(host, g.backend)); err != nil {
 		return err
 	}
@@ -158,6 +177,17 @@ func (g *gateway) upgrade(ctx context.Context) error {
 	}
 	g.pid = status.PID
 	return nil
+}
+
+// restart does as `systemctl restart` would.
+func (g *gateway) restart(ctx context.Context) error {
+	if err := g.first.SignalDescendant(g.pid, restartSignal); err != nil {
+		return err
+	}
+	if err := await(ctx, "the gateway to exit for its restart", func() bool { return !process.Alive(g.pid) }); err != nil {
+		return err
+	}
+	return g.launch(ctx)
 }
 
 // awaitMetric waits until a gauge, summed over its labels, has this value.

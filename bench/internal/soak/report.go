@@ -12,10 +12,13 @@ import (
 
 // report is the outcome of a run.
 type report struct {
-	Peers   int     `json:"peers"`
-	Streams int     `json:"streams"`
-	Seconds float64 `json:"seconds"`
+	Peers            int     `json:"peers"`
+	Streams          int     `json:"streams"`
+	ResumableStreams int     `json:"resumable_streams"`
+	Seconds          float64 `json:"seconds"`
 
+	Restarts        int   `json:"restarts"`
+	Drains          int   `json:"drains"`
 	Reloads         int   `json:"reloads"`
 	BackendRestarts int   `json:"backend_restarts"`
 	StalledReaders  int   `json:"stalled_readers"`
@@ -117,9 +120,9 @@ func (r *report) writeText(w io.Writer) error {
 }
 
 func (r *report) writeSummary(out io.Writer) {
-	fmt.Fprintf(out, "\nRun\t%d peers and %d streams, %.0f s in all\n", r.Peers, r.Streams, r.Seconds)
-	fmt.Fprintf(out, "Events\t%d reloads, %d upgrades, %d backend restarts, %d stalled readers, %d silent clients, %d relay messages of 1 MiB\n",
-		r.Reloads, len(r.UpgradePauses), r.BackendRestarts, r.StalledReaders, r.SilentClients, r.LargeMessages)
+	fmt.Fprintf(out, "\nRun\t%d peers, %d streams and %d resumable ones, %.0f s in all\n", r.Peers, r.Streams, r.ResumableStreams, r.Seconds)
+	fmt.Fprintf(out, "Events\t%d reloads, %d upgrades, %d restarts, %d drains, %d backend restarts, %d stalled readers, %d silent clients, %d relay messages of 1 MiB\n",
+		r.Reloads, len(r.UpgradePauses), r.Restarts, r.Drains, r.BackendRestarts, r.StalledReaders, r.SilentClients, r.LargeMessages)
 	fmt.Fprintf(out, "Connections\t%d lost, %d failed dials\n", r.Lost, r.FailedDials)
 	for _, kind := range slices.Sorted(maps.Keys(r.Errors)) {
 		fmt.Fprintf(out, "\t%d x %q\n", r.Errors[kind], kind)

@@ -17,6 +17,8 @@ const (
 	minRounds       = 8
 	longestRound    = 30 * time.Second
 	reloadsPerRound = 3
+	// One round in eventEvery has a drain, and in the first half another has a restart.
+	eventEvery = 4
 	// downloadBytes is what a stalled reader takes first, enough for the kernel to grow its buffers.
 	downloadBytes = 4 << 20
 	// longestStall keeps a long round's readers from being stalled all the time.
@@ -34,10 +36,16 @@ func (s *soak) runRounds(ctx context.Context) error {
 	length := s.duration / time.Duration(rounds)
 	start := time.Now()
 	for i := range rounds {
-		if err := s.disturb(ctx, length*2/3, i < rounds/2); err != nil {
+		replaced := i < rounds/2
+		if err := s.disturb(ctx, length*2/3, replaced, replaced && i%eventEvery == 1); err != nil {
 			return err
 		}
-		if err := s.awaitOnly(ctx, s.peers+s.streams+s.extras()); err != nil {
+		if i%eventEvery == 2 {
+			if err := s.drainRoute(ctx); err != nil {
+				return err
+			}
+		}
+		if err := s.awaitOnly(ctx, s.peers+2*s.streams+s.extras()); err != nil {
 			return err
 		}
 		if err := sleep(ctx, time.Until(start.Add(time.Duration(i+1)*length))); err != nil {
@@ -63,7 +71,7 @@ func (s *soak) runRounds(ctx context.Context) error {
 
 // disturb reloads and upgrades at the worst moment: with full buffers, clients
 // in mid-hello, and peers held for a backend that is down.
-func (s *soak) disturb(ctx context.Context, hold time.Duration, upgrade bool) error {
+func (s *soak) disturb(ctx context.Context, hold time.Duration, upgrade, restart bool) error {
 	silent, err := dialSilently(s.gateway.address(), s.extras())
 	defer silent.close()
 	if err != nil {
@@ -88,6 +96,12 @@ func (s *soak) disturb(ctx context.Context, hold time.Duration, upgrade bool) er
 				return err
 			}
 			s.report.Reloads++
+		}
+		if restart {
+			if err := s.gateway.restart(ctx); err != nil {
+				return err
+			}
+			s.report.Restarts++
 		}
 		if !upgrade {
 			return nil

@@ -16,6 +16,7 @@ const (
 	steadyHost     = "steady.soak.test"
 	restartingHost = "restarting.soak.test"
 	relayHost      = "relay.soak.test"
+	drainingHost   = "draining.soak.test"
 
 	dialBatch            = 100
 	handshakeTurns       = 64
@@ -24,7 +25,10 @@ const (
 	patience = 90 * time.Second
 )
 
-var idle = traffic.Pattern{Heartbeat: traffic.Heartbeat}
+var (
+	idle      = traffic.Pattern{Heartbeat: traffic.Heartbeat}
+	streaming = traffic.Pattern{BytesPerSecond: streamBytesPerSecond}
+)
 
 // soak is one run. One goroutine drives it, step by step.
 type soak struct {
@@ -110,7 +114,7 @@ func (s *soak) setUpAndRun(ctx context.Context) (err error) {
 // and also needs two descriptors for each connection.
 func (s *soak) checkRoom(ctx context.Context) error {
 	limit, err := s.gateway.sumMetric(ctx, "meshgate_connections_limit")
-	if needed := s.peers + s.streams + 2*s.extras() + s.stalledReaders() + max(s.relayPeers, s.largeSenders()) + probes; err == nil && int(limit) < needed {
+	if needed := s.peers + 2*s.streams + 2*s.extras() + s.stalledReaders() + max(s.relayPeers, s.largeSenders()) + probes; err == nil && int(limit) < needed {
 		err = fmt.Errorf("it needs %d connections and the descriptor limit allows %.0f; raise `ulimit -Hn` or lower --peers", needed, limit)
 	}
 	return err
@@ -121,7 +125,12 @@ func (s *soak) runPhases(ctx context.Context) (err error) {
 	if err := s.measureCosts(ctx, peers); err != nil {
 		return err
 	}
-	streams, err := s.connect(ctx, steadyHost, traffic.Pattern{BytesPerSecond: streamBytesPerSecond}, s.streams)
+	streams, err := s.connect(ctx, steadyHost, streaming, s.streams)
+	if err != nil {
+		return err
+	}
+	resumable, stopSite, err := s.connectThroughSite(ctx)
+	defer stopSite()
 	if err != nil {
 		return err
 	}
@@ -134,7 +143,7 @@ func (s *soak) runPhases(ctx context.Context) (err error) {
 	if err := s.relayStorm(ctx); err != nil {
 		return err
 	}
-	s.finish(streams, s.restartingPeers, peers)
+	s.finish(streams, resumable, s.restartingPeers, peers)
 	return s.redialStorm(ctx)
 }
 
@@ -204,7 +213,7 @@ func (s *soak) storm(ctx context.Context, host string, peers int, over func()) (
 func (s *soak) extras() int { return max(4, min(200, s.peers/40)) }
 
 func (s *soak) startBackend(address string) (*traffic.Backend, error) {
-	identity, err := s.ca.Node(traffic.BackendNode, steadyHost, restartingHost, relayHost)
+	identity, err := s.ca.Node(traffic.BackendNode, steadyHost, restartingHost, relayHost, drainingHost)
 	if err != nil {
 		return nil, err
 	}
@@ -212,7 +221,11 @@ func (s *soak) startBackend(address string) (*traffic.Backend, error) {
 }
 
 func (s *soak) newSwarm(ctx context.Context, host string, pattern traffic.Pattern) *traffic.Swarm {
-	target := traffic.Target{Address: s.gateway.address(), Host: host, CA: s.ca, Turns: make(traffic.Turns, handshakeTurns)}
+	return s.newSwarmAt(ctx, s.gateway.address(), host, pattern)
+}
+
+func (s *soak) newSwarmAt(ctx context.Context, address, host string, pattern traffic.Pattern) *traffic.Swarm {
+	target := traffic.Target{Address: address, Host: host, CA: s.ca, Turns: make(traffic.Turns, handshakeTurns)}
 	swarm := traffic.NewSwarm(ctx, target, pattern)
 	s.live[swarm] = true
 	return swarm
