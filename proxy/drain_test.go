@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/hidden"
 	"github.com/meshgate/meshgate/internal/record"
 )
 
@@ -26,8 +27,8 @@ func TestEveryDrainSparesATransferUntilItIsQuietOrTimeRunsOut(t *testing.T) {
 			brief.upload(time.Minute)
 			endless.upload(time.Hour)
 			began := time.Now()
-			if start(s); s.Accepting() != (reason == ReasonRouteRemoved) {
-				t.Errorf("for %s, accepting is %t", reason, s.Accepting())
+			if start(s); hidden.Of(s).Accepting() != (reason == ReasonRouteRemoved) {
+				t.Errorf("for %s, accepting is %t", reason, hidden.Of(s).Accepting())
 			}
 			time.Sleep(drainTime - time.Millisecond)
 			late.upload(10 * time.Second)
@@ -96,7 +97,7 @@ func TestIdleLinksCloseAtAnEvenPace(t *testing.T) {
 
 func (s *fakeServer) expectAccepting(want bool, after time.Duration) {
 	s.t.Helper()
-	if time.Sleep(after); s.Accepting() != want {
+	if time.Sleep(after); hidden.Of(s).Accepting() != want {
 		s.t.Fatalf("accepting is %t", !want)
 	}
 }
@@ -133,7 +134,8 @@ func TestALoneGatewayStopsInTimeWhateverIsTransferring(t *testing.T) {
 }
 
 func TestKeepAcceptingLastsUntilLinksClose(t *testing.T) {
-	onFakeTime(t, Options{KeepAccepting: true}, func(_ *testing.T, s *fakeServer) {
+	onFakeTime(t, Options{}, func(_ *testing.T, s *fakeServer) {
+		hidden.Of(s).KeepAccepting()
 		first, began := s.connect(), time.Now()
 		s.shutDown()
 		s.expectAccepting(true, drainTime-time.Second)

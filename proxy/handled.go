@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/meshgate/meshgate/internal/handshake"
+	"github.com/meshgate/meshgate/internal/hidden"
 	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/internal/timeout"
 )
@@ -25,7 +26,7 @@ const handlerGrace = time.Second
 // The server counts the bytes written to it and to its backend, and enforces
 // the hello and idle timeouts.
 type Conn struct {
-	bufferBudget
+	connHolder
 	meteredConn
 	// unread is what the server read to find the route.
 	unread []byte
@@ -64,12 +65,6 @@ func (m *meteredConn) WaitRead() error { return m.socket.WaitRead() }
 
 // Undelivered counts the bytes that closing could still lose, where the system tells.
 func (m *meteredConn) Undelivered() int { return m.socket.Queues().Unacked }
-
-// Queues counts the bytes that wait in the kernel.
-func (m *meteredConn) Queues() pump.Queues { return m.socket.Queues() }
-
-// Err reports a failure without reading. A read may then no longer report it.
-func (m *meteredConn) Err() error { return m.socket.Err() }
 
 // Write implements [net.Conn].
 func (m *meteredConn) Write(data []byte) (int, error) {
@@ -139,22 +134,11 @@ func (c *Conn) Handlers() (own, redial Handler) {
 	return owner.route.Handler, redial
 }
 
-// CountDropped adds to the bytes that the log gives as dropped when the connection ends.
-func (c *Conn) CountDropped(n int) { c.owner.noteDropped(uint64(max(n, 0))) }
-
 // SetNode names the peer in logs and in [ConnInfo].
 func (c *Conn) SetNode(node string) {
 	c.owner.mu.Lock()
 	defer c.owner.mu.Unlock()
 	c.owner.extra.node = node
-}
-
-// SetCertificateExpiry says when the peer's certificate expires, or did. Give it
-// only for one that a trusted CA has signed.
-func (c *Conn) SetCertificateExpiry(expiry time.Time) {
-	c.owner.mu.Lock()
-	defer c.owner.mu.Unlock()
-	c.owner.extra.certificateExpires = expiry
 }
 
 // Admit says that the peer has finished its handshake. Until then it is under
@@ -198,7 +182,8 @@ func (c *connection) handOver(handler Handler, opening []byte) {
 		c.finish(overLimit(err))
 		return
 	}
-	conn := &Conn{bufferBudget: c.server.bufferBudget, meteredConn: meter(socket, c, pump.Backend, new(atomic.Int64)), unread: unread}
+	conn := &Conn{meteredConn: meter(socket, c, pump.Backend, new(atomic.Int64)), unread: unread}
+	conn.connHolder = hidden.Hold(hiddenConn{conn})
 	c.mu.Lock()
 	c.extra.conn = conn
 	c.mu.Unlock()
@@ -246,7 +231,7 @@ func (c *Conn) callHandler(ctx context.Context, handler Handler) (err error) {
 func (c *Conn) abort(always bool) {
 	queues := c.queues()
 	dropped := queues.Unsent + queues.Unread
-	if c.CountDropped(dropped); dropped > 0 || always {
+	if hidden.Of(c).CountDropped(dropped); dropped > 0 || always {
 		for _, socket := range c.sockets() {
 			_ = socket.SetLinger(0) // It fails only on a socket that is closed already.
 		}

@@ -75,7 +75,7 @@ func (c *Conn) greet(ctx context.Context, b *backend.Backend, dialed net.Conn, h
 	defer cancel()
 	stop := context.AfterFunc(ctx, func() { _ = socket.SetDeadline(time.Now()) })
 
-	conn := new(meter(socket, c.owner, pump.Peer, c.lastWrite))
+	conn := &backendConn{meter(socket, c.owner, pump.Peer, c.lastWrite)}
 	prefix, err := c.owner.proxyPrefix()
 	if err == nil && prefix != nil {
 		_, err = socket.Write(prefix)

@@ -18,10 +18,8 @@ import (
 
 var errImmovable = fmt.Errorf("only the tuned engine on Linux can move connections: %w", errors.ErrUnsupported)
 
-// mover is the hand-off for this module's packages. See [fdstream.MoverOf].
+// mover is the hand-off for this module's packages. See [hiddenServer].
 type mover struct{ *Server }
-
-type moverHolder = fdstream.Holder
 
 // HandOff moves every accepted passthrough connection, whatever its stage, and
 // the counters and backend health to a process that calls [Server.TakeOver] on

@@ -202,10 +202,6 @@ func (s *Server) setAccepting(accepting bool) {
 	s.closedListeners = nil
 }
 
-// Accepting reports whether the server takes new connections. It stops in a
-// shutdown or a hand-off.
-func (s *Server) Accepting() bool { return !s.refusing.Load() }
-
 // Accepted implements [pump.Acceptor].
 func (l *listener) Accepted(pair pump.Pair, peer netip.AddrPort) pump.Owner {
 	config := l.config.Load()

@@ -18,10 +18,9 @@ import (
 
 	"github.com/meshgate/meshgate/internal/activity"
 	"github.com/meshgate/meshgate/internal/budget"
-	"github.com/meshgate/meshgate/internal/fdstream"
+	"github.com/meshgate/meshgate/internal/hidden"
 	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/internal/record"
-	"github.com/meshgate/meshgate/internal/tunnelapi"
 	"github.com/meshgate/meshgate/proxy/internal/backend"
 	"github.com/meshgate/meshgate/proxy/internal/limit"
 )
@@ -44,21 +43,16 @@ type Options struct {
 	// Successor says that peers reach another gateway once this one stops
 	// accepting, so [Server.Shutdown] stops at once even if a link is transferring.
 	Successor bool
-	// KeepAccepting makes a server without a successor accept during the drain
-	// too, for when the next one cannot start until this one has gone.
-	KeepAccepting bool
 }
 
 // Server is a gateway. Its methods are safe for concurrent use.
 type Server struct {
 	// These never change after New.
-	recordHolder
-	bufferBudget
-	tunnelHolder
-	moverHolder
+	serverHolder
 	options     Options
 	log         *slog.Logger
 	descriptors limit.Budget
+	memory      *budget.Budget
 	// engine runs accepted sockets, and streams what is given to ServeConn.
 	// Without a tuned engine they are the same.
 	engine  pump.Engine
@@ -83,6 +77,8 @@ type Server struct {
 	// refusing says that the listeners have closed, and keepingLinks that a
 	// shutdown closes no link while another is transferring.
 	refusing, keepingLinks atomic.Bool
+	// keepAccepting is set by [hiddenServer.KeepAccepting].
+	keepAccepting atomic.Bool
 
 	// control serialises changes of configuration and of stage. The package
 	// comment gives the order of the locks.
@@ -94,12 +90,6 @@ type Server struct {
 	registry    sync.Mutex
 	connections map[uint64]*connection
 }
-
-// recordHolder lets this module's packages reach the record, with [record.Of].
-type recordHolder = record.Holder
-
-// bufferBudget lets the relay and the tunnel share the server's budget. See [budget.Of].
-type bufferBudget = budget.Holder
 
 type serverStage uint8
 
@@ -118,12 +108,12 @@ func New(options Options) (*Server, error) {
 	workers := cmp.Or(max(options.Workers, 0), runtime.GOMAXPROCS(0))
 	memory := budget.New(0)
 	s := &Server{
-		bufferBudget: budget.Hold(memory),
-		options:      options,
-		log:          cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
-		descriptors:  limit.NewBudget(limit.Descriptors(), workers),
-		streams:      pump.NewPortable(memory),
-		connections:  map[uint64]*connection{},
+		memory:      memory,
+		options:     options,
+		log:         cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
+		descriptors: limit.NewBudget(limit.Descriptors(), workers),
+		streams:     pump.NewPortable(memory),
+		connections: map[uint64]*connection{},
 	}
 	if !options.Portable {
 		var err error
@@ -135,9 +125,8 @@ func New(options Options) (*Server, error) {
 		s.engine = s.tuned
 	}
 	s.record = record.New(s.log)
-	s.moverHolder = fdstream.Hold(mover{s})
-	s.tunnels.server, s.tunnelHolder = s, tunnelapi.Hold(&s.tunnels)
-	s.recordHolder, s.acceptWarnings.Interval = record.Hold(s.record), 10*time.Second
+	s.serverHolder = hidden.Hold(hiddenServer{server: s, Record: s.record, Memory: memory, Tunnels: &s.tunnels, Mover: mover{s}})
+	s.tunnels.server, s.acceptWarnings.Interval = s, 10*time.Second
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.backends = backend.NewPool(backend.Options{
 		Lookup:  net.DefaultResolver.LookupNetIP,
@@ -196,7 +185,7 @@ func (s *Server) install(config Config) {
 		PerSource:    config.Limits.MaxConnectionsPerSource,
 		NewPerSource: config.Limits.NewConnectionsPerSource,
 	})
-	budget.Of(s).SetLimit(config.Limits.MaxBufferMemory)
+	s.memory.SetLimit(config.Limits.MaxBufferMemory)
 	silence := pump.Timeouts{Idle: config.Timeouts.Idle, HalfClose: config.Timeouts.HalfClose, Unresponsive: config.Timeouts.Unresponsive}
 	s.eachEngine(func(engine pump.Engine) { engine.SetTimeouts(silence) })
 	table := compile(config, s.backends)
@@ -258,7 +247,7 @@ func (s *Server) Ping(ctx context.Context) (err error) {
 //
 // Once the server has stopped accepting, conn is reset.
 func (s *Server) ServeConn(conn net.Conn, transport, site string) {
-	if !s.Accepting() {
+	if s.refusing.Load() {
 		refused := record.Conn{Peer: pump.AddrPort(conn.RemoteAddr()), Transport: transport, Site: site, Started: time.Now()}
 		s.record.Ended(nil, slog.LevelInfo, record.Event{Kind: record.Refused, Conn: refused, Reason: string(ReasonShutdown), Detail: "the gateway has stopped accepting"})
 		stream := s.streams.Wrap(conn)

@@ -67,7 +67,7 @@ func (s *Server) drainAll(ctx context.Context, handedOff bool) {
 		// A job that began during the drain must not lock the other peers out either.
 		busy, over := time.Now().Before(limit) && s.transferring(), time.Since(began) >= period
 		s.keepingLinks.Store(alone && busy)
-		s.setAccepting(alone && (over && busy || !over && s.options.KeepAccepting))
+		s.setAccepting(alone && (over && busy || !over && s.keepAccepting.Load()))
 		if over && busy {
 			announce()
 		}

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/hidden"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/proxy"
@@ -25,7 +26,7 @@ func TestAStalledTransferOpensThePortAgainAndLosesNothing(t *testing.T) {
 				peer, backend := g.link(meshName, h)
 				done := make(chan error, 1)
 				go func() { done <- g.Shutdown(context.Background()) }()
-				testkit.Eventually(t, "it to stop accepting", func() bool { return !g.Accepting() })
+				testkit.Eventually(t, "it to stop accepting", func() bool { return !hidden.Of(g).Accepting() })
 
 				sent := fill(t, backend)
 				testkit.Eventually(t, "it to listen again", func() bool { return len(g.Addrs()) == 1 })

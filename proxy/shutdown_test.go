@@ -4,6 +4,7 @@ import (
 	"context"
 	"testing"
 
+	"github.com/meshgate/meshgate/internal/hidden"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/proxy"
 	"github.com/meshgate/meshgate/tlsutil"
@@ -14,7 +15,7 @@ func TestALinkFromATunnelIsRefusedOnceTheServerHasStoppedAccepting(t *testing.T)
 		h, tunnel := g.serve(), newHop(t)
 		g.link(meshName, h)
 		go func() { _ = g.Shutdown(context.Background()) }()
-		testkit.Eventually(t, "it to stop accepting", func() bool { return !g.Accepting() })
+		testkit.Eventually(t, "it to stop accepting", func() bool { return !hidden.Of(g).Accepting() })
 		peer := dial(t, tunnel.addr)
 		g.ServeConn(tunnel.accept(), "quic", "site-1")
 		expectReset(t, peer)

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/budget"
 	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/internal/record"
 )
@@ -131,7 +130,7 @@ type Refusal struct {
 func (s *Server) Stats() Stats {
 	stats := Stats{Unrouted: routeStats(s.record.Route("")).Closed, Opening: s.opening.Size().Count + s.queued.Size().Count}
 	stats.Admitted, stats.MaxConnections = s.gate.Usage()
-	stats.BufferMemory, stats.MaxBufferMemory = budget.Of(s).Usage()
+	stats.BufferMemory, stats.MaxBufferMemory = s.memory.Usage()
 	for _, event := range s.record.Refusals() {
 		stats.Refusals = append(stats.Refusals, Refusal{ConnInfo(event.Conn), CloseError{Reason(event.Reason), event.Detail}, event.Time, event.Count})
 	}

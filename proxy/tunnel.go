@@ -14,9 +14,6 @@ import (
 	"github.com/meshgate/meshgate/internal/tunnelapi"
 )
 
-// tunnelHolder lets the tunnel's gateway reach the server, with [tunnelapi.Of].
-type tunnelHolder = tunnelapi.Holder
-
 // carrierALPN is the entry of the TLS carrier in a hello's list of protocols. A
 // search for it is enough: no host name can hold it, and a peer that puts it
 // elsewhere only meets the tunnel's handshake, as it could have anyway.
@@ -49,7 +46,7 @@ func (t *tunnels) SetGateway(gateway tunnelapi.Gateway) {
 	}
 }
 
-func (t *tunnels) Refusing() bool { return !t.server.Accepting() }
+func (t *tunnels) Refusing() bool { return t.server.refusing.Load() }
 
 func (t *tunnels) Allows(key string, from netip.Addr) bool {
 	found, _ := t.links.Load(key)

@@ -14,7 +14,7 @@ import (
 	"github.com/meshgate/meshgate/internal/admin/control"
 	"github.com/meshgate/meshgate/internal/admin/page"
 	"github.com/meshgate/meshgate/internal/admin/web"
-	"github.com/meshgate/meshgate/internal/record"
+	"github.com/meshgate/meshgate/internal/hidden"
 	"github.com/meshgate/meshgate/internal/sockets"
 	"github.com/meshgate/meshgate/metrics"
 )
@@ -43,12 +43,12 @@ func (g *gateway) exportMetrics() error {
 		Version: g.options.Version,
 		Healthy: g.checkLoops,
 		Ready: func() bool {
-			return g.ready.Load() && (g.signals.stop.Err() == nil || g.restarting.Load() || g.flags.KeepAccepting && g.proxy.Accepting())
+			return g.ready.Load() && (g.signals.stop.Err() == nil || g.restarting.Load() || g.flags.KeepAccepting && hidden.Of(g.proxy).Accepting())
 		},
 		CertificateExpiries: g.certs.Expiries,
 	})
 	hasTunnel := func() bool { return g.tunnels.gateway.Load() != nil }
-	return errors.Join(g.admin.exporter.Register(collector.New(record.Of(g.proxy), g.admin.observed, hasTunnel, g.options.Log.Dropped)), g.admin.exporter.Register(&g.tunnels))
+	return errors.Join(g.admin.exporter.Register(collector.New(hidden.Of(g.proxy).Record, g.admin.observed, hasTunnel, g.options.Log.Dropped)), g.admin.exporter.Register(&g.tunnels))
 }
 
 func (p *process) bindAdmin(listenControl func(path string) (*net.UnixListener, error)) error {

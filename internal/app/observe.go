@@ -13,7 +13,7 @@ import (
 	"github.com/meshgate/meshgate/internal/admin/nodes"
 	"github.com/meshgate/meshgate/internal/admin/status"
 	"github.com/meshgate/meshgate/internal/config"
-	"github.com/meshgate/meshgate/internal/record"
+	"github.com/meshgate/meshgate/internal/hidden"
 	"github.com/meshgate/meshgate/internal/upgrade"
 	"github.com/meshgate/meshgate/proxy"
 )
@@ -34,7 +34,7 @@ type observed struct {
 
 func newObserved(stop context.Context, server *proxy.Server, predecessor *upgrade.Predecessor) *observed {
 	o := &observed{Server: server, stop: stop, predecessor: predecessor, nodes: nodes.NewRegistry()}
-	record.Of(server).Observe(o.nodes.Observe)
+	hidden.Of(server).Record.Observe(o.nodes.Observe)
 	return o
 }
 

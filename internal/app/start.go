@@ -9,6 +9,7 @@ import (
 	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/filewatch"
+	"github.com/meshgate/meshgate/internal/hidden"
 	"github.com/meshgate/meshgate/internal/upgrade"
 	"github.com/meshgate/meshgate/proxy"
 )
@@ -94,15 +95,17 @@ func (g *gateway) assemble() (err error) {
 	g.certs = certs.NewStore(g.log)
 	g.relays = newRelays(g.certs)
 	g.proxy, err = proxy.New(proxy.Options{
-		Successor:     g.flags.Successor,
-		KeepAccepting: g.flags.KeepAccepting,
-		Logger:        g.log,
-		Portable:      g.flags.Engine == portableEngine,
-		Workers:       g.options.Workers,
-		Listen:        g.inheritedListener,
+		Successor: g.flags.Successor,
+		Logger:    g.log,
+		Portable:  g.flags.Engine == portableEngine,
+		Workers:   g.options.Workers,
+		Listen:    g.inheritedListener,
 	})
 	if err != nil {
 		return err
+	}
+	if g.flags.KeepAccepting {
+		hidden.Of(g.proxy).KeepAccepting()
 	}
 	if err := g.exportMetrics(); err != nil {
 		return err

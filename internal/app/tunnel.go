@@ -11,12 +11,10 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/meshgate/meshgate/internal/budget"
 	"github.com/meshgate/meshgate/internal/config"
-	"github.com/meshgate/meshgate/internal/record"
+	"github.com/meshgate/meshgate/internal/hidden"
 	"github.com/meshgate/meshgate/internal/sockets"
 	tunnel "github.com/meshgate/meshgate/internal/tunnel/gateway"
-	"github.com/meshgate/meshgate/internal/tunnelapi"
 )
 
 // tunnels is the gateway end of the tunnel, which a reload can turn on,
@@ -42,8 +40,8 @@ func (g *gateway) prepareTunnel(settings *config.Settings) (change, error) {
 	unmoved := t.socket != nil && next.Address == g.settings.Tunnel.Address
 	if gateway == nil {
 		gateway = tunnel.New(tunnel.Options{
-			Store: g.certs, Proxy: tunnelapi.Of(g.proxy), ServeConn: g.proxy.ServeConn,
-			Record: record.Of(g.proxy), Memory: budget.Of(g.proxy), Log: g.log,
+			Store: g.certs, Proxy: hidden.Of(g.proxy).Tunnels, ServeConn: g.proxy.ServeConn,
+			Record: hidden.Of(g.proxy).Record, Memory: hidden.Of(g.proxy).Memory, Log: g.log,
 		})
 	}
 	commit, err := gateway.Prepare(settings)

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/fdstream"
+	"github.com/meshgate/meshgate/internal/hidden"
 	"github.com/meshgate/meshgate/internal/sockets"
 	"github.com/meshgate/meshgate/internal/upgrade"
 )
@@ -87,7 +87,7 @@ func (g *gateway) startSuccessor() (*upgrade.Successor, error) {
 
 // state is what moves to the next process, in an upgrade and in a restart.
 func (g *gateway) state() upgrade.State {
-	state := upgrade.State{Parts: g.admin.parts(g.log), Connections: fdstream.MoverOf(g.proxy)}
+	state := upgrade.State{Parts: g.admin.parts(g.log), Connections: hidden.Of(g.proxy).Mover}
 	if gateway := g.tunnels.gateway.Load(); gateway != nil {
 		state.Parts = append(state.Parts, upgrade.Part{Name: "tunnel", Save: gateway.Save, Load: gateway.Load})
 	}

@@ -28,7 +28,7 @@ type Flags struct {
 	// ControlSocket is empty for the default path.
 	ControlSocket string
 	PIDFile       string
-	// Successor and KeepAccepting are those of [proxy.Options].
+	// Successor is that of [proxy.Options]. KeepAccepting has the proxy accept through its drain.
 	Successor, KeepAccepting bool
 	// LogFormat is "text" or "json".
 	LogFormat string

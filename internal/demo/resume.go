@@ -10,13 +10,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/meshgate/meshgate/internal/budget"
 	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/config"
-	"github.com/meshgate/meshgate/internal/record"
+	"github.com/meshgate/meshgate/internal/hidden"
 	"github.com/meshgate/meshgate/internal/tunnel/gateway"
 	"github.com/meshgate/meshgate/internal/tunnel/site"
-	"github.com/meshgate/meshgate/internal/tunnelapi"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -88,8 +86,8 @@ func (d *demo) acceptTunnels() (*gateway.Gateway, error) {
 		return nil, err
 	}
 	tunnels := gateway.New(gateway.Options{
-		Store: store, Proxy: tunnelapi.Of(d.gateway), ServeConn: d.gateway.ServeConn,
-		Record: record.Of(d.gateway), Memory: budget.Of(d.gateway), Log: silent,
+		Store: store, Proxy: hidden.Of(d.gateway).Tunnels, ServeConn: d.gateway.ServeConn,
+		Record: hidden.Of(d.gateway).Record, Memory: hidden.Of(d.gateway).Memory, Log: silent,
 	})
 	commit, err := tunnels.Prepare(&config.Settings{
 		Proxy: proxy.Config{Timeouts: proxy.DefaultTimeouts()}, Resume: timeLimit,

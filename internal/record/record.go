@@ -135,15 +135,3 @@ func (r *Record) publish(event Event) {
 		observer(event)
 	}
 }
-
-// Holder lets a public type offer its record to this module's other packages
-// without exporting anything: the type embeds it under an unexported alias.
-type Holder struct{ held *Record }
-
-// Hold returns a holder of r.
-func Hold(r *Record) Holder { return Holder{r} }
-
-func (h Holder) heldRecord() *Record { return h.held }
-
-// Of returns the record of a type that embeds a [Holder], such as the proxy's Server.
-func Of(holder interface{ heldRecord() *Record }) *Record { return holder.heldRecord() }

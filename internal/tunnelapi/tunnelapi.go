@@ -61,14 +61,3 @@ type Proxy interface {
 	// Refusing reports that a drain is turning new peers away.
 	Refusing() bool
 }
-
-// Holder lets the proxy's Server offer its [Proxy] without exporting anything.
-type Holder struct{ held Proxy }
-
-// Hold returns a holder of p.
-func Hold(p Proxy) Holder { return Holder{p} }
-
-func (h Holder) heldProxy() Proxy { return h.held }
-
-// Of returns the [Proxy] of a type that embeds a [Holder].
-func Of(holder interface{ heldProxy() Proxy }) Proxy { return holder.heldProxy() }

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/meshgate/meshgate/internal/budget"
+	"github.com/meshgate/meshgate/internal/hidden"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 )
@@ -37,7 +38,7 @@ func TestLargeMessagesWaitForTheBudgetAndSmallOnesDoNot(t *testing.T) {
 		}
 		return starved >= peers-limit/maxMessage
 	})
-	if used, _ := budget.Of(g.server).Usage(); used > limit+maxMessage || used < maxMessage {
+	if used, _ := hidden.Of(g.server).Memory.Usage(); used > limit+maxMessage || used < maxMessage {
 		t.Errorf("%d bytes are in use", used)
 	}
 	must.Succeed(t, bystander.Send(small))
@@ -83,5 +84,5 @@ func TestLargeEchoesCannotDeadlock(t *testing.T) {
 		})
 	}
 	all.Wait()
-	testkit.Eventually(t, "the memory to be given back", func() bool { used, _ := budget.Of(g.server).Usage(); return used == 0 })
+	testkit.Eventually(t, "the memory to be given back", func() bool { used, _ := hidden.Of(g.server).Memory.Usage(); return used == 0 })
 }

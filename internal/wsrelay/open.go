@@ -12,6 +12,7 @@ import (
 
 	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/handshake"
+	"github.com/meshgate/meshgate/internal/hidden"
 	"github.com/meshgate/meshgate/proxy"
 	"github.com/meshgate/meshgate/tlsutil"
 )
@@ -35,7 +36,7 @@ type opening struct {
 // open takes a peer up to the answer to its upgrade request. That answer waits
 // for a hop: Receptor waits for it for ever, but for a greeting only ten seconds.
 func (r *route) open(ctx context.Context, conn *proxy.Conn, queued *handshake.Handshake) (*session, error) {
-	o := &opening{route: r, conn: conn, queued: queued, peer: newSide(conn, peerRole)}
+	o := &opening{route: r, conn: conn, queued: queued, peer: newSide(hidden.Of(conn), peerRole)}
 	interrupted := make(chan struct{})
 	stop := context.AfterFunc(ctx, func() {
 		_ = conn.SetDeadline(longAgo)
@@ -115,7 +116,7 @@ func (o *opening) handshake() error {
 		return &rejection{http.StatusForbidden, proxy.CloseError{Reason: proxy.ReasonBadCertificate, Detail: err.Error()}}
 	}
 	o.who = identity{verified: true, certified: ids}
-	o.conn.SetCertificateExpiry(o.peer.tls.ConnectionState().PeerCertificates[0].NotAfter)
+	hidden.Of(o.conn).SetCertificateExpiry(o.peer.tls.ConnectionState().PeerCertificates[0].NotAfter)
 	if len(ids) > 0 {
 		o.conn.SetNode(ids[0]) // until the claim says which of them it is
 	}
@@ -154,7 +155,7 @@ func (o *opening) nameExpired(unverified *tls.CertificateVerificationError) {
 	}
 	if ids, _ := tlsutil.NodeIDs(leaf); len(ids) > 0 {
 		o.conn.SetNode(ids[0])
-		o.conn.SetCertificateExpiry(leaf.NotAfter)
+		hidden.Of(o.conn).SetCertificateExpiry(leaf.NotAfter)
 	}
 }
 

@@ -11,7 +11,7 @@ import (
 
 	"github.com/gobwas/ws"
 
-	"github.com/meshgate/meshgate/internal/budget"
+	"github.com/meshgate/meshgate/internal/hidden"
 	"github.com/meshgate/meshgate/internal/receptor"
 	"github.com/meshgate/meshgate/internal/timeout"
 	"github.com/meshgate/meshgate/proxy"
@@ -55,7 +55,7 @@ func newSession(r *route, conn *proxy.Conn, who identity, peer *side, hop *hop) 
 		ended: make(chan struct{}), closingWake: make(chan struct{}, 1), released: make(chan struct{}), closed: make(chan struct{}),
 	}
 	s.running, s.stop = context.WithCancel(context.Background())
-	memory := budget.Of(conn)
+	memory := hidden.Of(conn).Memory()
 	s.toHop = flow{from: peer, to: hop.side, filter: s.filterPeer, broken: s.startClosing, lease: memory.Lease()}
 	s.toPeer = flow{from: hop.side, to: peer, filter: s.filterHop, broken: s.startClosing, lease: memory.Lease()}
 	// However else the sockets come to be closed, as by a crash, the streams have been cut short.
@@ -91,7 +91,7 @@ func (s *session) run(ctx context.Context) error {
 	<-s.released
 	s.startClosing()
 	<-s.closed
-	s.conn.CountDropped(int(s.peer.dropped.Load() + s.hop.dropped.Load()))
+	hidden.Of(s.conn).CountDropped(int(s.peer.dropped.Load() + s.hop.dropped.Load()))
 	if bug := s.panicked.Load(); bug != nil {
 		return bug
 	}
