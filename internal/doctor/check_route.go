@@ -9,16 +9,8 @@ import (
 	"slices"
 	"strings"
 	"time"
-)
 
-// The TLS alerts that tell one cause from another.
-const (
-	alertHandshakeFailure   tls.AlertError = 40
-	alertCertificateExpired tls.AlertError = 45
-	alertAccessDenied       tls.AlertError = 49
-	alertProtocolVersion    tls.AlertError = 70
-	alertInternalError      tls.AlertError = 80
-	alertUnrecognizedName   tls.AlertError = 112
+	"github.com/meshgate/meshgate/internal/alert"
 )
 
 // promptClose separates an ingress that hung up from one that gave up waiting.
@@ -53,18 +45,18 @@ func (p *probe) judgeRoute() verdict {
 
 func (p *probe) judgeRefusal() verdict {
 	switch {
-	case p.alerted(alertUnrecognizedName):
+	case p.alerted(alert.UnrecognizedName):
 		return p.noRoute("it sent the TLS alert unrecognized_name")
-	case p.alerted(alertAccessDenied):
+	case p.alerted(alert.AccessDenied):
 		return fail("The ingress does not allow this machine's source address (TLS alert access_denied).").
 			withFix("Add the address that the gateway logs as the peer to the route's allow_from.")
-	case p.alerted(alertInternalError) && p.siteEnd:
+	case p.alerted(alert.InternalError) && p.siteEnd:
 		return fail("The site end of a tunnel turned the connection away: the tunnel cannot be opened, or else the hop is down (TLS alert internal_error).").
 			withFix(fixSiteEnd)
-	case p.alerted(alertInternalError):
+	case p.alerted(alert.InternalError):
 		return fail("The ingress has no backend for %s: the hop is down, or else a connection limit is reached (TLS alert internal_error).", p.target.host()).
 			withFix(fixHopDown)
-	case p.alerted(alertProtocolVersion, alertHandshakeFailure):
+	case p.alerted(alert.ProtocolVersion, alert.HandshakeFailure):
 		return fail("The server shares no TLS version or cipher with this node (%v).", p.err).
 			withFix("Give both ends the same mintls13, and pass TLS through to the hop.")
 	default:

@@ -16,7 +16,7 @@ import (
 	"github.com/meshgate/meshgate/internal/testkit"
 )
 
-func alert(code byte) func(*site) {
+func sendAlert(code byte) func(*site) {
 	return func(s *site) { s.Address = listen(s.t, nil, reply(string([]byte{21, 3, 3, 0, 2, 2, code}))) }
 }
 
@@ -97,7 +97,7 @@ func TestFindings(t *testing.T) {
 		"no files: names are checked": {all(withoutFiles, func(s *site) { s.URL.Host = "other.example.com" }),
 			"hop_certificate", Fail, "other.example.com is missing"},
 
-		"source not allowed": {alert(49), "sni_route", Fail, "source address"},
+		"source not allowed": {sendAlert(49), "sni_route", Fail, "source address"},
 		"TLS 1.3 required":   {all(onTLS12, func(s *site) { s.requireTLS13 = true }), "sni_route", Fail, "no TLS version"},
 		"hung up on": {func(s *site) { s.Address = listen(s.t, nil, func(net.Conn) {}) },
 			"sni_route", Fail, "hung up"},

@@ -16,6 +16,8 @@ import (
 	"time"
 
 	socks "golang.org/x/net/proxy"
+
+	"github.com/meshgate/meshgate/internal/alert"
 )
 
 const (
@@ -110,7 +112,7 @@ func (p *probe) needsIdentity() bool {
 	if p.stopped == stageHello {
 		_, answered := p.notTLS()
 		// The site end of a tunnel sends this alert too, for causes of its own.
-		return !answered && (!p.alerted() || p.alerted(alertInternalError) && p.isOnThisMachine())
+		return !answered && (!p.alerted() || p.alerted(alert.InternalError) && p.isOnThisMachine())
 	}
 	return p.chain != nil && (p.timedOut() || p.certRequest == nil && !p.certificateIsHops())
 }

@@ -9,8 +9,10 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"slices"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/alert"
 	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/receptor"
 	"github.com/meshgate/meshgate/tlsutil"
@@ -196,15 +198,6 @@ func (p *probe) timedOut() bool {
 // alerted reports whether the other end stopped the probe with one of these
 // TLS alerts, or with any if none is given.
 func (p *probe) alerted(alerts ...tls.AlertError) bool {
-	remote, ok := errors.AsType[*net.OpError](p.err)
-	if !ok || remote.Op != "remote error" {
-		return false
-	}
-	for _, alert := range alerts {
-		// crypto/tls hides the type of a received alert, but words both alike.
-		if remote.Err.Error() == alert.Error() {
-			return true
-		}
-	}
-	return len(alerts) == 0
+	code, ok := alert.Received(p.err)
+	return ok && (len(alerts) == 0 || slices.Contains(alerts, code))
 }

@@ -14,6 +14,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/alert"
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/proxy"
 )
@@ -23,8 +24,6 @@ const (
 	// routeRetryInterval spaces the tries of a route. A new pod's first ones
 	// can fail while its network policy is being applied.
 	routeRetryInterval = time.Second
-	// accessDenied is the TLS alert with which a gateway enforces an allow list.
-	accessDenied = tls.AlertError(49)
 )
 
 // RouteResult says whether a route leads to its hop. Detail is safe to print.
@@ -84,7 +83,7 @@ func (p routeProbe) try(ctx context.Context) (string, error) {
 		return p.dialHop(ctx, "the relay has no TLS")
 	}
 	cert, err := p.certificate(ctx)
-	if remote, ok := errors.AsType[*net.OpError](err); ok && len(p.route.AllowFrom) > 0 && remote.Err.Error() == accessDenied.Error() {
+	if code, _ := alert.Received(err); code == alert.AccessDenied && len(p.route.AllowFrom) > 0 {
 		return p.dialHop(ctx, "the route's allow list does not admit this address")
 	}
 	if err != nil {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/gobwas/ws"
 
+	"github.com/meshgate/meshgate/internal/alert"
 	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/handshake"
@@ -171,8 +172,8 @@ func handshakeError(address string, err error) error {
 	fault := err.Error()
 	if _, ok := errors.AsType[tls.RecordHeaderError](err); ok {
 		fault = "it does not speak TLS; set backend_protocol to ws or tcp"
-	} else if alert := remoteAlert(err); alert != nil {
-		fault = "it refused the relay's handshake or certificate: " + alert.Error()
+	} else if code, ok := alert.Received(err); ok {
+		fault = "it refused the relay's handshake or certificate: " + code.Error()
 	} else if hopRole.lost(err).Reason == hopRole.closed {
 		fault = "it closed the connection during the handshake; check backend_protocol"
 	}

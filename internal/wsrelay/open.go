@@ -10,6 +10,7 @@ import (
 
 	"github.com/gobwas/ws"
 
+	"github.com/meshgate/meshgate/internal/alert"
 	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/handshake"
 	"github.com/meshgate/meshgate/internal/hidden"
@@ -127,6 +128,7 @@ func (o *opening) handshakeFailure(err error) *proxy.CloseError {
 	failure := &proxy.CloseError{Reason: proxy.ReasonBadCertificate, Detail: err.Error()}
 	unverified, isUnverified := errors.AsType[*tls.CertificateVerificationError](err)
 	opErr, isOpErr := errors.AsType[*net.OpError](err)
+	code, alerted := alert.Received(err)
 	switch lost := peerRole.lost(err); {
 	case o.server.Pair == nil:
 		return &proxy.CloseError{Reason: proxy.ReasonNoRoute, Detail: "the relay route has no cert, so it serves only ws listeners"}
@@ -136,8 +138,8 @@ func (o *opening) handshakeFailure(err error) *proxy.CloseError {
 	case isUnverified:
 		o.nameExpired(unverified)
 		failure.Detail = "the certificate of " + clip(unverified.UnverifiedCertificates[0].Subject.String()) + ": " + unverified.Err.Error()
-	case remoteAlert(err) != nil:
-		failure.Detail = "the peer does not accept the relay's certificate: " + remoteAlert(err).Error()
+	case alerted:
+		failure.Detail = "the peer does not accept the relay's certificate: " + code.Error()
 	case lost.Reason == proxy.ReasonPeerClosed, isOpErr && opErr.Op != "local error":
 		return lost
 	default:
@@ -157,14 +159,6 @@ func (o *opening) nameExpired(unverified *tls.CertificateVerificationError) {
 		o.conn.SetNode(ids[0])
 		hidden.Of(o.conn).SetCertificateExpiry(leaf.NotAfter)
 	}
-}
-
-// remoteAlert returns the TLS alert with which the other end gave up, if err is one.
-func remoteAlert(err error) error {
-	if opErr, ok := errors.AsType[*net.OpError](err); ok && opErr.Op == "remote error" {
-		return opErr.Err
-	}
-	return nil
 }
 
 // refuse tells the peer why, in the protocol that it has got as far as, and

@@ -30,7 +30,7 @@ var layers = [][]string{
 	{"internal/record"},
 	{"internal/pump"},
 	{"internal/activity", "internal/budget", "internal/handshake", "internal/tunnelapi", "internal/timeout"},
-	{"internal/container", "internal/fdstream", "internal/hidden"},
+	{"internal/alert", "internal/container", "internal/fdstream", "internal/hidden"},
 	{"tlsutil"},
 }
 

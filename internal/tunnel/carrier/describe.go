@@ -5,9 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 
 	"github.com/quic-go/quic-go"
+
+	"github.com/meshgate/meshgate/internal/alert"
 )
 
 // ErrNoAnswer is the failure of a dial that nothing answered.
@@ -18,39 +19,18 @@ var (
 	errSilent = errors.New("the other end has been silent for too long")
 )
 
-// The TLS alerts that end a handshake.
-const (
-	alertHandshakeFailure       tls.AlertError = 40
-	alertBadCertificate         tls.AlertError = 42
-	alertUnsupportedCertificate tls.AlertError = 43
-	alertCertificateExpired     tls.AlertError = 45
-	alertUnknownCA              tls.AlertError = 48
-	alertProtocolVersion        tls.AlertError = 70
-	alertUnrecognizedName       tls.AlertError = 112
-	alertCertificateRequired    tls.AlertError = 116
-	alertNoApplicationProtocol  tls.AlertError = 120
-)
-
 // handshakeAlert returns the TLS alert that ended a handshake, or zero.
-func handshakeAlert(err error) (alert tls.AlertError, remote bool) {
+func handshakeAlert(err error) (code tls.AlertError, remote bool) {
 	if failure, ok := errors.AsType[*quic.TransportError](err); ok && failure.ErrorCode.IsCryptoError() {
 		return tls.AlertError(failure.ErrorCode & 0xff), failure.Remote
 	}
-	// Over TCP, crypto/tls gives an alert only as text.
-	if failure, ok := errors.AsType[*net.OpError](err); ok && failure.Op == "remote error" {
-		for code := range 256 {
-			if alert := tls.AlertError(code); alert.Error() == failure.Err.Error() {
-				return alert, true
-			}
-		}
-	}
-	return 0, false
+	return alert.Received(err)
 }
 
 // IsCertificateError reports whether one end would not trust the other.
 func IsCertificateError(err error) bool {
-	switch alert, _ := handshakeAlert(err); alert {
-	case alertBadCertificate, alertUnsupportedCertificate, alertCertificateExpired, alertUnknownCA, alertCertificateRequired:
+	switch code, _ := handshakeAlert(err); code {
+	case alert.BadCertificate, alert.UnsupportedCertificate, alert.CertificateExpired, alert.UnknownCA, alert.CertificateRequired:
 		return true
 	default:
 		return errors.As(err, new(*tls.CertificateVerificationError))
@@ -59,8 +39,8 @@ func IsCertificateError(err error) bool {
 
 // IsNoTunnel reports that something answered a dial, but not as a tunnel's gateway.
 func IsNoTunnel(err error) bool {
-	switch alert, _ := handshakeAlert(err); alert {
-	case alertHandshakeFailure, alertProtocolVersion, alertUnrecognizedName, alertNoApplicationProtocol:
+	switch code, _ := handshakeAlert(err); code {
+	case alert.HandshakeFailure, alert.ProtocolVersion, alert.UnrecognizedName, alert.NoApplicationProtocol:
 		return true
 	default:
 		return errors.Is(err, errNoALPN)
@@ -69,14 +49,14 @@ func IsNoTunnel(err error) bool {
 
 // Describe says why a tunnel ended or never began, in an operator's words.
 func Describe(err error) string {
-	alert, remote := handshakeAlert(err)
+	code, remote := handshakeAlert(err)
 	closed, isClosed := errors.AsType[*quic.ApplicationError](err)
 	untrusted, isUntrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	switch {
 	case isUntrusted:
 		return "the other end's certificate is not trusted: " + untrusted.Err.Error()
 	case IsCertificateError(err) && remote:
-		return "the other end refused this end's certificate: " + alert.Error()
+		return "the other end refused this end's certificate: " + code.Error()
 	case IsNoTunnel(err):
 		return "the other end does not speak the tunnel's protocol"
 	case isClosed && closed.ErrorCode == CodeClosed:
