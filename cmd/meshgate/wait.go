@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/meshgate/meshgate/internal/activity"
 	"github.com/meshgate/meshgate/internal/admin/control"
 	"github.com/meshgate/meshgate/internal/admin/report"
 	"github.com/meshgate/meshgate/internal/admin/status"
@@ -70,7 +71,7 @@ func bindWait(flags *pflag.FlagSet) action {
 func transfers(ctx context.Context, client control.Client) (*status.Status, error) {
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
-	busy, err := client.Status(ctx, status.Filter{Activity: "transfer", Limit: mostNamed})
+	busy, err := client.Status(ctx, status.Filter{Activity: activity.Transfer, Limit: mostNamed})
 	// A release that knows no activity ignores the filter.
 	if err == nil && len(busy.Connections) > 0 && busy.Connections[0].Activity == "" {
 		return nil, fmt.Errorf("the running gateway (%s) cannot tell which links are transferring; upgrade it first", report.Printable(busy.Version))

@@ -3,12 +3,14 @@ package app
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"os"
 	"sync/atomic"
 	"syscall"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/admin/status"
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/sockets"
 	"github.com/meshgate/meshgate/internal/systemd"
@@ -102,6 +104,19 @@ func (p *process) plan(listening []sockets.Socket, state upgrade.State) upgrade.
 	}
 }
 
+// handOver starts the next process and passes everything to it. On an error this one keeps serving.
+func (p *process) handOver(start func() (*upgrade.Successor, error)) (successor *upgrade.Successor, outcome upgrade.Outcome, err error) {
+	p.log.Info("upgrading", "executable", p.executable)
+	if successor, err = start(); err == nil {
+		outcome, err = successor.HandOver(p.signals.stop)
+	}
+	if err != nil {
+		p.log.Error("upgrade failed; this process keeps serving", "error", err)
+		return nil, outcome, fmt.Errorf("upgrade failed, and the running process keeps serving: %w", err)
+	}
+	return successor, outcome, nil
+}
+
 // giveWayTo follows a hand-over. It fails only to write the pid file.
 func (p *process) giveWayTo(successor *upgrade.Successor) error {
 	p.successor = successor
@@ -111,6 +126,20 @@ func (p *process) giveWayTo(successor *upgrade.Successor) error {
 	// Whoever sees the pid file change must get the new process's answers.
 	p.admin.stopAccepting(p.signals.abort)
 	return p.updatePIDFile(successor.PID)
+}
+
+// reportUpgrade follows giveWayTo. It logs the upgrade, and returns the answer for
+// whoever asked for it. The note and the counts tell of the connections that stayed.
+func (p *process) reportUpgrade(outcome upgrade.Outcome, note string, pidFileErr error, stayed ...slog.Attr) (string, error) {
+	next, pause := p.successor, outcome.Pause.Round(10*time.Microsecond)
+	attrs := []slog.Attr{slog.Int("pid", next.PID), slog.String("version", next.Version), slog.Int("moved", outcome.Moved)}
+	p.log.LogAttrs(context.Background(), slog.LevelInfo, "upgraded", append(append(attrs, stayed...), slog.Duration("pause", pause))...)
+	message := fmt.Sprintf("upgraded to meshgate %s, process %d: moved %s, paused %s%s",
+		next.Version, next.PID, status.Count(outcome.Moved, "connection"), pause, note)
+	if pidFileErr != nil {
+		return "", fmt.Errorf("%s\nbut the pid file does not name the new process: %w", message, pidFileErr)
+	}
+	return message, nil
 }
 
 // retirement returns all that a process which has been replaced has left to wait for.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/meshgate/meshgate/internal/admin/status"
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/proxy"
 )
@@ -33,7 +34,7 @@ func (g *gateway) reload(trigger string) (string, error) {
 	}
 	g.log.Info("reloaded", "trigger", trigger, "routes", g.routeCount)
 
-	lines := []string{fmt.Sprintf("reloaded: %s on %s", count(g.routeCount, "route"), count(len(g.proxy.Addrs()), "listener"))}
+	lines := []string{fmt.Sprintf("reloaded: %s on %s", status.Count(g.routeCount, "route"), status.Count(len(g.proxy.Addrs()), "listener"))}
 	for _, warning := range g.warnings {
 		lines = append(lines, "warning: "+warning)
 	}
@@ -99,7 +100,7 @@ func (g *gateway) applyRoutes(settings *config.Settings, handlers map[string]pro
 // warn logs those of the warnings in force that are new.
 func (g *gateway) warn(warnings []string) {
 	if more := len(warnings) - maxWarnings; more > 0 {
-		warnings = append(warnings[:maxWarnings:maxWarnings], fmt.Sprintf("%s; meshgate check lists them", count(more, "more warning")))
+		warnings = append(warnings[:maxWarnings:maxWarnings], fmt.Sprintf("%s; meshgate check lists them", status.Count(more, "more warning")))
 	}
 	for _, warning := range warnings {
 		if !slices.Contains(g.warnings, warning) {
@@ -124,11 +125,4 @@ func certificateFiles(settings *config.Settings) (files []string) {
 		files = append(files, t.Cert, t.Key, t.ClientCA)
 	}
 	return files
-}
-
-func count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
 }

@@ -7,6 +7,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/activity"
 	"github.com/meshgate/meshgate/internal/upgrade"
 	"github.com/meshgate/meshgate/proxy"
 )
@@ -48,7 +49,7 @@ func (g *gateway) restart() bool {
 
 // awaitTransfers waits for a moment at which the restart would cut no transfer.
 func (g *gateway) awaitTransfers(ctx context.Context) {
-	wouldBeCut := func(conn proxy.ConnInfo) bool { return !conn.Movable && conn.Activity == "transfer" }
+	wouldBeCut := func(conn proxy.ConnInfo) bool { return !conn.Movable && conn.Activity == activity.Transfer }
 	for first := true; slices.ContainsFunc(g.proxy.Connections(), wouldBeCut); first = false {
 		if first {
 			g.log.Info("waiting for transfers on links that cannot be kept; the gateway serves meanwhile")

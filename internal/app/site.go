@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"os"
 	"time"
@@ -198,40 +199,27 @@ func (s *siteProcess) state() upgrade.State {
 }
 
 func (s *siteProcess) upgrade() (string, error) {
-	s.log.Info("upgrading", "executable", s.executable)
 	before := s.Stats().Admitted
-	successor, outcome, err := s.handOver()
+	successor, outcome, err := s.handOver(s.startSuccessor)
 	if err != nil {
-		s.log.Error("upgrade failed; this process keeps serving", "error", err)
-		return "", fmt.Errorf("upgrade failed, and the running process keeps serving: %w", err)
+		return "", err
 	}
 	s.listener.Close()
 	pidFileErr := s.giveWayTo(successor)
 	successor.Release()
 
-	stayed, pause := s.Stats().Admitted, outcome.Pause.Round(10*time.Microsecond)
-	moved := max(before-stayed, 0)
-	s.log.Info("upgraded", "pid", successor.PID, "version", successor.Version, "moved", moved, "stayed", stayed, "pause", pause)
-	message := fmt.Sprintf("upgraded to meshgate %s, process %d: moved %s, paused %s", successor.Version, successor.PID, count(moved, "connection"), pause)
-	if stayed > 0 {
-		message += fmt.Sprintf("\n%s cannot resume, and so cannot move: the old process closes them once none is transferring, and their peers will redial", count(stayed, "connection"))
+	stayed, note := s.Stats().Admitted, ""
+	if outcome.Moved = max(before-stayed, 0); stayed > 0 {
+		note = fmt.Sprintf("\n%s cannot resume, and so cannot move: the old process closes them once none is transferring, and their peers will redial", status.Count(stayed, "connection"))
 	}
-	if pidFileErr != nil {
-		return "", fmt.Errorf("%s\nbut the pid file does not name the new process: %w", message, pidFileErr)
-	}
-	return message, nil
+	return s.reportUpgrade(outcome, note, pidFileErr, slog.Int("stayed", stayed))
 }
 
-func (s *siteProcess) handOver() (*upgrade.Successor, upgrade.Outcome, error) {
+func (s *siteProcess) startSuccessor() (*upgrade.Successor, error) {
 	if err := s.replaceable(); err != nil {
-		return nil, upgrade.Outcome{}, err
+		return nil, err
 	}
-	successor, err := upgrade.Start(s.plan(s.sockets.All(), s.state()))
-	if err != nil {
-		return nil, upgrade.Outcome{}, err
-	}
-	outcome, err := successor.HandOver(s.signals.stop)
-	return successor, outcome, err
+	return upgrade.Start(s.plan(s.sockets.All(), s.state()))
 }
 
 // drain waits until none of the connections that cannot move is transferring.

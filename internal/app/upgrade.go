@@ -3,8 +3,10 @@ package app
 import (
 	"errors"
 	"fmt"
+	"log/slog"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/admin/status"
 	"github.com/meshgate/meshgate/internal/hidden"
 	"github.com/meshgate/meshgate/internal/sockets"
 	"github.com/meshgate/meshgate/internal/upgrade"
@@ -19,11 +21,9 @@ const (
 )
 
 func (g *gateway) upgrade() (string, error) {
-	g.log.Info("upgrading", "executable", g.executable)
-	successor, outcome, err := g.handOver()
+	successor, outcome, err := g.handOver(g.startSuccessor)
 	if err != nil {
-		g.log.Error("upgrade failed; this process keeps serving", "error", err)
-		return "", fmt.Errorf("upgrade failed, and the running process keeps serving: %w", err)
+		return "", err
 	}
 	pidFileErr := g.giveWayTo(successor)
 
@@ -38,19 +38,12 @@ func (g *gateway) upgrade() (string, error) {
 	g.tunnels.close()
 	successor.Release()
 
-	pause := outcome.Pause.Round(10 * time.Microsecond)
-	g.log.Info("upgraded", "pid", successor.PID, "version", successor.Version,
-		"moved", outcome.Moved, "relay", relayed, "tunnel", tunnelled, "pause", pause)
-	message := fmt.Sprintf("upgraded to meshgate %s, process %d: moved %s, paused %s",
-		successor.Version, successor.PID, count(outcome.Moved, "connection"), pause)
+	var note string
 	if relayed+tunnelled > 0 {
-		message += fmt.Sprintf("\n%s and %s cannot move: the old process closes them, and their peers will redial",
-			count(relayed, "relay connection"), count(tunnelled, "tunnel connection"))
+		note = fmt.Sprintf("\n%s and %s cannot move: the old process closes them, and their peers will redial",
+			status.Count(relayed, "relay connection"), status.Count(tunnelled, "tunnel connection"))
 	}
-	if pidFileErr != nil {
-		return "", fmt.Errorf("%s\nbut the pid file does not name the new process: %w", message, pidFileErr)
-	}
-	return message, nil
+	return g.reportUpgrade(outcome, note, pidFileErr, slog.Int("relay", relayed), slog.Int("tunnel", tunnelled))
 }
 
 func (g *gateway) upgradePossible() error {
@@ -58,15 +51,6 @@ func (g *gateway) upgradePossible() error {
 		return errors.New("the portable engine cannot hand connections over; restart meshgate instead")
 	}
 	return g.replaceable()
-}
-
-func (g *gateway) handOver() (*upgrade.Successor, upgrade.Outcome, error) {
-	successor, err := g.startSuccessor()
-	if err != nil {
-		return nil, upgrade.Outcome{}, err
-	}
-	outcome, err := successor.HandOver(g.signals.stop)
-	return successor, outcome, err
 }
 
 func (g *gateway) startSuccessor() (*upgrade.Successor, error) {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/meshgate/meshgate/internal/activity"
 	"github.com/meshgate/meshgate/internal/admin/nodes"
 	"github.com/meshgate/meshgate/proxy"
 )
@@ -21,7 +22,7 @@ const flapping = "flapping"
 var states = []string{"hello", "dialing", "held", "open", "connected", "absent", "failing", flapping}
 
 // Activities lists what a connection can be doing.
-var Activities = []string{"idle", "job", "transfer"}
+var Activities = []string{activity.Idle, activity.Job, activity.Transfer}
 
 // Filter narrows the connections and refusals of a [Status] to those that meet
 // every field that is set. Route narrows the routes too.
