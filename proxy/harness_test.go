@@ -23,6 +23,7 @@ import (
 
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/clienthello"
+	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/proxy"
 	"github.com/meshgate/meshgate/tlsutil"
 )
@@ -242,20 +243,7 @@ func dial(t testing.TB, address string) *net.TCPConn {
 	return conn.(*net.TCPConn)
 }
 
-func send(t testing.TB, conn net.Conn, data []byte) {
-	t.Helper()
-	if _, err := conn.Write(data); err != nil {
-		t.Fatal(err)
-	}
-}
-
-func expect(t testing.TB, conn io.Reader, want []byte) {
-	t.Helper()
-	got := make([]byte, len(want))
-	if n, err := io.ReadFull(conn, got); err != nil || !bytes.Equal(got, want) {
-		t.Fatalf("read %d bytes %.40q (%v), want %d bytes %.40q", n, got[:n], err, len(want), want)
-	}
-}
+var send, expect = must.Write[[]byte], must.Read[[]byte]
 
 func expectEOF(t testing.TB, conn io.Reader) {
 	t.Helper()

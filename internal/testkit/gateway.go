@@ -20,10 +20,8 @@ import (
 // listens on another such port unless its config file has listeners.
 type GatewayOptions struct {
 	Args []string
-	// Config is the text of a config file, which is written to Dir.
+	// Config is the text of a config file, which is written to the working directory.
 	Config string
-	// Dir is the working directory. It defaults to a new one.
-	Dir string
 	// Env holds NAME=value settings.
 	Env []string
 	// Binary defaults to [Binary].
@@ -56,10 +54,7 @@ func StartGateway(t testing.TB, args ...string) *Gateway {
 func StartGatewayWith(t testing.TB, options GatewayOptions) *Gateway {
 	t.Helper()
 	private := ShortDir(t)
-	g := &Gateway{t: t, Dir: options.Dir, log: jsonLog{path: filepath.Join(private, "log")}}
-	if g.Dir == "" {
-		g.Dir = ShortDir(t)
-	}
+	g := &Gateway{t: t, Dir: ShortDir(t), log: jsonLog{path: filepath.Join(private, "log")}}
 	if options.Binary == "" {
 		options.Binary = Binary(t)
 	}

@@ -23,11 +23,10 @@ type HopOptions struct {
 	// Address defaults to a free loopback port. Take one from [FreeAddr] for
 	// a hop that stops and comes back.
 	Address string
-	// Cert turns mutual TLS on. TLS, if set, is used in its place.
+	// Cert turns mutual TLS on, and names the node, which is otherwise "hop".
+	// TLS, if set, is used in its place.
 	Cert *pki.Leaf
 	TLS  *tls.Config
-	// NodeID defaults to the first in Cert, or else to "hop".
-	NodeID string
 	// Framed makes it a tcp-listener and not a ws-listener.
 	Framed bool
 	// Manual hands each link to [Hop.Accept] once the greeting is sent.
@@ -139,7 +138,7 @@ func (h *Hop) serveLink(link *Link) {
 	h.mu.Lock()
 	h.links++
 	h.mu.Unlock()
-	if link.Send(RouteUpdate(nodeID(h.options.NodeID, h.options.Cert, "hop"))) != nil {
+	if link.Send(RouteUpdate(nodeID("", h.options.Cert, "hop"))) != nil {
 		return
 	}
 	if !h.options.Manual {

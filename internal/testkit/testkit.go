@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -59,6 +60,16 @@ func Program(t testing.TB, name string) string {
 	}
 	t.Skipf("skipped: %s is not on PATH", name)
 	return ""
+}
+
+// WantText fails the test for each part that text lacks.
+func WantText(t testing.TB, text string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			t.Errorf("%q is missing from:\n%s", part, text)
+		}
+	}
 }
 
 // ShortDir returns a temporary directory whose path leaves room for the name

@@ -18,18 +18,12 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/meshgate/meshgate/internal/admin/status"
+	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/internal/testkit/statustest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
-
-// shortTempDir is for sockets, whose paths t.TempDir can make too long.
-func shortTempDir(t *testing.T) string {
-	directory := must.Get(os.MkdirTemp("", "mg"))
-	t.Cleanup(func() { _ = os.RemoveAll(directory) })
-	return directory
-}
 
 func startControl(t *testing.T, listener net.Listener, options Options) *Server {
 	control := Serve(listener, options)
@@ -38,7 +32,7 @@ func startControl(t *testing.T, listener net.Listener, options Options) *Server 
 }
 
 func listenInTemp(t *testing.T) (*net.UnixListener, Client) {
-	path := filepath.Join(shortTempDir(t), "run", socketName)
+	path := filepath.Join(testkit.ShortDir(t), "run", socketName)
 	return must.Get(Listen(path)), Client{Socket: path}
 }
 
@@ -165,7 +159,7 @@ func TestOneOfManyReplacesAStaleSocket(t *testing.T) {
 }
 
 func TestListenRefusesBadPaths(t *testing.T) {
-	directory := shortTempDir(t)
+	directory := testkit.ShortDir(t)
 	notes := filepath.Join(directory, "notes")
 	_ = must.Get(os.Create(notes)).Close()
 	_, err := Listen(notes)
@@ -187,17 +181,17 @@ func TestDefaultPath(t *testing.T) {
 	if checkPrivate(serviceDirectory) == nil {
 		t.Skip("this user owns " + serviceDirectory + ", which a test must not touch")
 	}
-	shared := shortTempDir(t)
+	shared := testkit.ShortDir(t)
 	if err := errors.Join(os.Mkdir(shared+"/meshgate", 0o700), os.Chmod(shared+"/meshgate", 0o777)); err != nil {
 		t.Fatal(err)
 	}
 	for _, test := range []struct{ name, run, wantIn string }{
-		{"a login session", shortTempDir(t), "XDG_RUNTIME_DIR"},
+		{"a login session", testkit.ShortDir(t), "XDG_RUNTIME_DIR"},
 		{"a container", "", "TMPDIR"},
 		{"a directory that others can write to", shared, "TMPDIR"},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			t.Setenv("TMPDIR", shortTempDir(t))
+			t.Setenv("TMPDIR", testkit.ShortDir(t))
 			t.Setenv("XDG_RUNTIME_DIR", test.run)
 			t.Setenv("HOME", "")
 			listener := must.Get(Listen(""))

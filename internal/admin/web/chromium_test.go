@@ -40,7 +40,7 @@ func startBrowser(t *testing.T) *browser {
 		testkit.Program(t, "chromium"), "--headless", "--disable-gpu", "--disable-quic", "--no-first-run",
 		"--disable-background-networking", "--disable-component-update", "--disable-sync",
 		"--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-		"--hide-scrollbars", "--remote-debugging-pipe", "--user-data-dir=" + shortTempDir(t),
+		"--hide-scrollbars", "--remote-debugging-pipe", "--user-data-dir=" + testkit.ShortDir(t),
 	}
 	if os.Geteuid() == 0 {
 		argv = append(argv, "--no-sandbox") // Chromium will not start as root with it.
@@ -55,7 +55,7 @@ func startBrowser(t *testing.T) *browser {
 	}
 	theirCommands, commands := pipe()
 	replies, theirReplies := pipe()
-	cmd := process.Command(argv, []string{"HOME=" + shortTempDir(t), "TMPDIR=" + shortTempDir(t)})
+	cmd := process.Command(argv, []string{"HOME=" + testkit.ShortDir(t), "TMPDIR=" + testkit.ShortDir(t)})
 	cmd.ExtraFiles = []*os.File{theirCommands, theirReplies}
 	testkit.StartCommand(t, cmd)
 	_ = theirReplies.Close()
@@ -105,11 +105,4 @@ func (b *browser) open(t *testing.T, url string) {
 	b.holds(t, "window.outdated = true")
 	b.call(t, "Page.navigate", fmt.Sprintf(`{"url":%q}`, url))
 	b.await(t, fmt.Sprintf("!window.outdated && location.href == %q", url))
-}
-
-// shortTempDir is for sockets, whose paths t.TempDir can make too long.
-func shortTempDir(t *testing.T) string {
-	directory := must.Get(os.MkdirTemp("", "mg"))
-	t.Cleanup(func() { _ = os.RemoveAll(directory) })
-	return directory
 }

@@ -67,11 +67,11 @@ func (c cluster) dryRun(t *testing.T, text string) testkit.Result {
 func (c cluster) testLifeCycle(t *testing.T) {
 	const namespace = "life-cycle"
 	c.restrictedNamespace(t, namespace)
-	wantText(t, c.install(t, namespace, ""), "image.repository is still the example", "exec deployment/meshgate -- meshgate status")
+	testkit.WantText(t, c.install(t, namespace, ""), "image.repository is still the example", "exec deployment/meshgate -- meshgate status")
 	before := c.object(t, namespace, "deployment/meshgate").at("spec.template").String()
 
 	c.install(t, namespace, "config: {timeouts: {backend_wait: 45s, drain: 1m}}")
-	wantText(t, c.object(t, namespace, "configmap/meshgate").at("data").String(), "backend_wait: 45s")
+	testkit.WantText(t, c.object(t, namespace, "configmap/meshgate").at("data").String(), "backend_wait: 45s")
 	if after := c.object(t, namespace, "deployment/meshgate").at("spec.template").String(); after != before {
 		t.Errorf("a config change replaced the pods:\n%s\n%s", before, after)
 	}
@@ -107,7 +107,7 @@ func (c cluster) testValueSets(t *testing.T) {
 			text := output(t, template(t, values))
 			if result := c.dryRun(t, text); name == "k3s-hostport" {
 				// This also shows that the dry run does apply Pod Security.
-				wantText(t, result.Stderr, `would violate PodSecurity "restricted:latest": hostPort`)
+				testkit.WantText(t, result.Stderr, `would violate PodSecurity "restricted:latest": hostPort`)
 			} else {
 				output(t, result)
 			}

@@ -88,7 +88,7 @@ func TestNLBExamplesOutlastTheDrain(t *testing.T) {
 		objects := render(t, example(t, name))
 		grace := objects.pod(t).text("spec.terminationGracePeriodSeconds")
 		annotations := objects["Service/meshgate"].at("metadata.annotations").entries()
-		wantText(t, annotations["service.beta.kubernetes.io/aws-load-balancer-target-group-attributes"].text(""),
+		testkit.WantText(t, annotations["service.beta.kubernetes.io/aws-load-balancer-target-group-attributes"].text(""),
 			"deregistration_delay.connection_termination.enabled=false", "deregistration_delay.timeout_seconds="+grace,
 			"unhealthy.connection_termination.enabled=false", "unhealthy.draining_interval_seconds="+grace)
 	}

@@ -94,5 +94,5 @@ func TestArgoApplicationRendersTheChart(t *testing.T) {
 	spec := parseField(t, readDeploy(t, "argocd/application.yaml")).at("spec")
 	text := output(t, helm(t, spec.at("source.helm.valuesObject").String(), "template", spec.text("source.helm.releaseName"),
 		filepath.Join(testkit.Root(t), spec.text("source.path")), "--namespace", spec.text("destination.namespace"), "--kube-version=1.34.0"))
-	wantText(t, parseManifests(t, text).pod(t).text("spec.containers.0.image"), spec.text("source.helm.valuesObject.image.repository")+":")
+	testkit.WantText(t, parseManifests(t, text).pod(t).text("spec.containers.0.image"), spec.text("source.helm.valuesObject.image.repository")+":")
 }

@@ -31,7 +31,7 @@ func TestPushDestinations(t *testing.T) {
 		"registry.example.com:5000/meshgate:latest": "docker://registry.example.com:5000/meshgate:latest",
 		"oci:my images": "oci:my images:" + tag,
 	} {
-		wantText(t, output(t, push(destination)), "--platform linux/amd64,linux/arm64", " "+target+"\n")
+		testkit.WantText(t, output(t, push(destination)), "--platform linux/amd64,linux/arm64", " "+target+"\n")
 	}
 	for _, destination := range []string{"", "meshgate", "https://registry.example.com/meshgate", "registry.example.com/"} {
 		if result := push(destination); result.Code != 2 || strings.Contains(result.Stdout, "buildah") {

@@ -87,12 +87,3 @@ func render(t *testing.T, values string) manifests {
 	t.Helper()
 	return parseManifests(t, output(t, template(t, values)))
 }
-
-func wantText(t *testing.T, text string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			t.Errorf("%q is missing from:\n%s", part, text)
-		}
-	}
-}

@@ -110,7 +110,7 @@ func (c *localContainer) connectThrough(t *testing.T, service field, ca *testkit
 	address := c.address(t, service.text("spec.ports.0.targetPort"))
 	link := testkit.Peer{Address: address, Host: "mesh.example.com", Cert: ca.Node("exec-1")}.Connect(t)
 	must.Succeed(t, link.Echo(100_000))
-	wantText(t, c.exec(t, "status"), "mesh.example.com")
+	testkit.WantText(t, c.exec(t, "status"), "mesh.example.com")
 	return link
 }
 

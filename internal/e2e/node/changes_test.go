@@ -26,10 +26,10 @@ func testChangesCutNothing(t *testing.T) {
 
 	const configMap = "kubectl -n awx get configmap meshgate -o jsonpath={.data}"
 	before := s.run(configMap)
-	wantText(t, s.refused(upgrade("--wait --set config.timeouts.backend_wiat=60s")), "config.timeouts.backend_wiat")
+	testkit.WantText(t, s.refused(upgrade("--wait --set config.timeouts.backend_wiat=60s")), "config.timeouts.backend_wiat")
 	// Only the Job can know that this Secret has no such key.
 	const wrongKey = "--set config.routes[0].relay.key=/etc/meshgate/certs/relay/tls.pem"
-	wantText(t, s.refused(upgrade(wrongKey)), "routes[0].relay.key", "tls.pem")
+	testkit.WantText(t, s.refused(upgrade(wrongKey)), "routes[0].relay.key", "tls.pem")
 	if after := s.run(configMap); after != before {
 		t.Errorf("a refused upgrade changed the config from %s to %s", before, after)
 	}
@@ -46,7 +46,7 @@ func testChangesCutNothing(t *testing.T) {
 		defer conn.Close()
 		return "the old one", conn.ConnectionState().PeerCertificates[0].Equal(renewed.TLS.Leaf)
 	})
-	wantText(t, s.run("helm test meshgate -n awx --logs"), "pass  "+s.host+": the relay answered")
+	testkit.WantText(t, s.run("helm test meshgate -n awx --logs"), "pass  "+s.host+": the relay answered")
 	finish()
 	if now := s.gatewayPods(); node.links() != 1 || !slices.Equal(now, pods) {
 		t.Errorf("the node has had %d links, and the pods went from %v to %v", node.links(), pods, now)

@@ -60,7 +60,7 @@ spec:
 		s.run(helmUpgrade(quickValues + " --wait -f " + testkit.WriteFile(t, t.TempDir(), example, s.localize(string(values)))))
 		s.await(`kubectl -n awx get tlsroute meshgate -o 'jsonpath={..conditions[?(@.type=="Accepted")].status}'`, "True")
 		s.await(fmt.Sprintf("%s probe mesh.example.com:%d --route mesh.example.com=mesh", testkit.Binary(t), gatewayPort), "pass")
-		wantText(t, s.run("helm test meshgate -n awx --logs"), "pass  "+s.host)
+		testkit.WantText(t, s.run("helm test meshgate -n awx --logs"), "pass  "+s.host)
 	}
 	install("gateway-api.yaml")
 	node := s.join(gatewayPort)
@@ -71,5 +71,5 @@ spec:
 	s.await(`echo "pods: $(kubectl -n awx get pods -l meshgate.io/gateway -o name | wc -l)."`, "pods: 0.")
 	node.reach()
 	s.runJob(node)
-	wantText(t, s.run(s.fromDocs("kubernetes-sidecar.md", "meshgate status")), s.host)
+	testkit.WantText(t, s.run(s.fromDocs("kubernetes-sidecar.md", "meshgate status")), s.host)
 }

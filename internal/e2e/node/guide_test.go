@@ -16,10 +16,10 @@ func testGuide(t *testing.T) {
 	s.run(s.fromDocs("kubernetes.md", "helm install"))
 	s.run("kubectl -n awx wait deployment/meshgate --for=jsonpath={.status.readyReplicas}=2 --timeout=3m")
 	s.expose("meshgate")
-	wantText(t, s.run(s.fromDocs("kubernetes.md", "helm test")), `pass  mesh.example.com: "mesh" answered`)
+	testkit.WantText(t, s.run(s.fromDocs("kubernetes.md", "helm test")), `pass  mesh.example.com: "mesh" answered`)
 	s.runJob(s.join(443))
 	// The peer's own address shows that externalTrafficPolicy keeps it.
-	wantText(t, s.run(s.fromDocs("kubernetes.md", "meshgate status")), "10.99.0.2:")
+	testkit.WantText(t, s.run(s.fromDocs("kubernetes.md", "meshgate status")), "10.99.0.2:")
 	files := testkit.CertFiles(t, s.ca.Node("exec-2"))
 	config := testkit.WriteFile(t, t.TempDir(), "receptor.conf", fmt.Sprintf(`- node: {id: exec-2}
 - tls-client: {name: client, cert: %q, key: %q, rootcas: %q}
@@ -27,11 +27,11 @@ func testGuide(t *testing.T) {
 	s.run(strings.NewReplacer("meshgate ", testkit.Binary(t)+" ", "/etc/receptor/receptor.conf", config, "203.0.113.7", s.address).
 		Replace(s.fromDocs("kubernetes-migration.md", "meshgate doctor")))
 	s.await(s.fromDocs("kubernetes-migration.md", "get events"), "Routing mesh.example.com to Service mesh")
-	wantText(t, s.run("kubectl -n awx exec deployment/meshgate -- "+s.fromDocs("kubernetes-routes.md", "check --kubernetes")), "AWXMeshIngress awx/mesh")
+	testkit.WantText(t, s.run("kubectl -n awx exec deployment/meshgate -- "+s.fromDocs("kubernetes-routes.md", "check --kubernetes")), "AWXMeshIngress awx/mesh")
 
 	s.run("kubectl -n awx scale deployment/mesh --replicas=0")
 	s.await("kubectl -n awx get events --field-selector source=meshgate", "NoEndpoints")
-	wantText(t, s.refused(s.fromDocs("kubernetes.md", "helm test")), "FAIL  mesh.example.com: the hop's Service has no ready pod")
+	testkit.WantText(t, s.refused(s.fromDocs("kubernetes.md", "helm test")), "FAIL  mesh.example.com: the hop's Service has no ready pod")
 
 	s.run(s.fromDocs("kubernetes-routes.md", "meshgate.io/ignore"))
 	s.await("kubectl -n awx exec deployment/meshgate -- meshgate check --kubernetes", "it is excluded")
@@ -47,12 +47,12 @@ func testNamespaceAdmin(t *testing.T) {
 	s := newSite(t, "namespace-admin")
 	s.run("kubectl -n awx create rolebinding tenant --clusterrole=admin --user=tenant")
 	s.await("kubectl -n awx auth can-i create roles --as=tenant", "yes")
-	wantText(t, s.refused(helmUpgrade("--kube-as-user=tenant")), "attempting to grant RBAC permissions")
+	testkit.WantText(t, s.refused(helmUpgrade("--kube-as-user=tenant")), "attempting to grant RBAC permissions")
 	s.run("helm uninstall meshgate -n awx --kube-as-user=tenant")
 
 	s.install("--kube-as-user=tenant --set replicaCount=1 -f deploy/helm/meshgate/examples/namespace-admin.yaml")
 	s.run(strings.TrimSpace(s.fromDocs("kubernetes-platforms.md", "create ingress")) + " --as=tenant")
-	wantText(t, s.run("helm test meshgate -n awx --logs --kube-as-user=tenant"), "pass  "+s.host)
+	testkit.WantText(t, s.run("helm test meshgate -n awx --logs --kube-as-user=tenant"), "pass  "+s.host)
 	s.run("helm uninstall meshgate -n awx --kube-as-user=tenant")
 
 	s.run(s.fromDocs("kubernetes-platforms.md", "templates/rbac.yaml"))

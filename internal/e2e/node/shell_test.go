@@ -65,15 +65,6 @@ func awaitOutput(t *testing.T, script, text string) {
 	})
 }
 
-func wantText(t *testing.T, text string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			t.Errorf("%q is missing from:\n%s", part, text)
-		}
-	}
-}
-
 var codeBlock = regexp.MustCompile("(?s)```(?:sh|yaml)\n(.*?)```")
 
 // fromDocs returns the first block of code on a page that has some text.

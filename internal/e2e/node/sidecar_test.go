@@ -22,7 +22,7 @@ func testSidecar(t *testing.T) {
 	s.addSidecar()
 	s.expose("mesh-meshgate")
 	s.runJob(s.join(443))
-	wantText(t, s.run(s.fromDocs(page, "meshgate status")), "10.99.0.2:")
+	testkit.WantText(t, s.run(s.fromDocs(page, "meshgate status")), "10.99.0.2:")
 
 	// An image without meshgate keeps the sidecar down, in the same pod.
 	pod := s.run("kubectl -n awx get pods -l app.kubernetes.io/name=mesh -o name")
@@ -52,7 +52,7 @@ func testUploadOutlivesEveryGatewayPod(t *testing.T) {
 		s.await("kubectl -n awx exec "+pod+" -- meshgate status --json | grep address", `:8443"`)
 	}
 	unchanged := testkit.Peer{Address: s.host + ":443", Cert: s.ca.Node("exec-2"), Silent: true}.Connect(t)
-	wantText(t, s.run(s.fromDocs(page, "meshgate status")), s.host)
+	testkit.WantText(t, s.run(s.fromDocs(page, "meshgate status")), s.host)
 	unchanged.Close()
 
 	node := s.joinThroughTunnel("tls")

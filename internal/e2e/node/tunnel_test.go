@@ -28,5 +28,5 @@ func testQUICReachesThePods(t *testing.T) {
 	s.putSecret("meshgate-tunnel", s.ca.Node("gateway", s.host))
 	s.install("-f deploy/helm/meshgate/examples/aws-nlb-tunnel.yaml --set config.routes[0].host=mesh,config.routes[0].backends=mesh")
 	s.runJob(s.joinThroughTunnel("quic"))
-	wantText(t, s.run("kubectl -n awx exec deployment/meshgate -- meshgate status --json"), `"quic"`)
+	testkit.WantText(t, s.run("kubectl -n awx exec deployment/meshgate -- meshgate status --json"), `"quic"`)
 }

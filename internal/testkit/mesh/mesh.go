@@ -42,8 +42,6 @@ type Options struct {
 	Listeners []Protocol
 	// HopHosts go in the hop's certificate, after "hop", "localhost" and 127.0.0.1.
 	HopHosts []string
-	// HopCert replaces that certificate. It must have the node ID "hop".
-	HopCert *pki.Leaf
 	// HopOnly leaves out the control node, and with it pings and jobs.
 	HopOnly bool
 }
@@ -89,12 +87,9 @@ func (m *Mesh) start(options Options) (err error) {
 }
 
 func (m *Mesh) startHop(options Options) (err error) {
-	hop := NodeOptions{ID: "hop", Cert: options.HopCert}
-	if hop.Cert == nil {
-		hosts := append([]string{"hop", "localhost", "127.0.0.1"}, options.HopHosts...)
-		if hop.Cert, err = m.CA.Node("hop", hosts...); err != nil {
-			return err
-		}
+	hop, hosts := NodeOptions{ID: "hop"}, append([]string{"hop", "localhost", "127.0.0.1"}, options.HopHosts...)
+	if hop.Cert, err = m.CA.Node("hop", hosts...); err != nil {
+		return err
 	}
 	for _, protocol := range append([]Protocol{WSS}, options.Listeners...) {
 		if m.listeners[protocol] != nil {

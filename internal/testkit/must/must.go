@@ -1,4 +1,4 @@
-// Package must stops a test at an error in its set-up. It imports nothing of
+// Package must stops a test at an error in its set-up or I/O. It imports nothing of
 // the project, so the tests of any package can use it.
 package must
 

@@ -104,19 +104,7 @@ func (r *rig) open(t *Outbound) (near, far *Stream) {
 	return near, far
 }
 
-func say(t *testing.T, w io.Writer, text string) {
-	t.Helper()
-	_, err := io.WriteString(w, text)
-	must.Succeed(t, err)
-}
-
-func expect(t *testing.T, r io.Reader, want string) {
-	t.Helper()
-	got := make([]byte, len(want))
-	if n, err := io.ReadFull(r, got); err != nil || string(got) != want {
-		t.Fatalf("read %d bytes %.80q, %v; want %.80q", n, got[:n], err, want)
-	}
-}
+var say, expect = must.Write[string], must.Read[string]
 
 // interrupt begins a transfer in an outage, and returns once the site has noticed the silence.
 func (r *rig) interrupt(t *Outbound, from, to *Stream) (finish func()) {

@@ -293,19 +293,7 @@ func (s *testSite) connect() (*net.TCPConn, arrival) {
 	return peer, far
 }
 
-func say(t *testing.T, w io.Writer, text string) {
-	t.Helper()
-	_, err := io.WriteString(w, text)
-	must.Succeed(t, err)
-}
-
-func expect(t *testing.T, r io.Reader, want string) {
-	t.Helper()
-	got := make([]byte, len(want))
-	if n, err := io.ReadFull(r, got); err != nil || string(got) != want {
-		t.Fatalf("read %d bytes %.80q, %v; want %.80q", n, got[:n], err, want)
-	}
-}
+var say, expect = must.Write[string], must.Read[string]
 
 // expectEnd reads to the end, which must be wantErr, or EOF for nil.
 func expectEnd(t *testing.T, r io.Reader, want string, wantErr error) {
