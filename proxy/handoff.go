@@ -19,7 +19,10 @@ import (
 var errImmovable = fmt.Errorf("only the tuned engine on Linux can move connections: %w", errors.ErrUnsupported)
 
 // mover is the hand-off for this module's packages. See [hiddenServer].
-type mover struct{ *Server }
+type mover struct {
+	*Server
+	precopy *precopy // nil unless there was one
+}
 
 // HandOff moves every accepted passthrough connection, whatever its stage, and
 // the counters and backend health to a process that calls [Server.TakeOver] on
@@ -33,7 +36,7 @@ type mover struct{ *Server }
 // On success the listeners are closed too. Connections with a [Handler] and
 // those from [Server.ServeConn] stay, until [Server.Shutdown].
 func (s *Server) HandOff(socket *net.UnixConn, commit func() error) (moved int, err error) {
-	return mover{s}.Save(fdstream.Over(socket), commit)
+	return mover{Server: s}.Save(fdstream.Over(socket), commit)
 }
 
 // Save is [Server.HandOff] over any stream that carries descriptors, such as
@@ -41,26 +44,14 @@ func (s *Server) HandOff(socket *net.UnixConn, commit func() error) (moved int, 
 func (s mover) Save(stream fdstream.Stream, commit func() error) (moved int, err error) {
 	s.control.Lock()
 	defer s.control.Unlock()
-	switch {
-	case s.tuned == nil:
-		return 0, errImmovable
-	case s.stage != serving || s.handedOff:
-		return 0, errors.New("the server is not serving")
+	if err := s.canSave(); err != nil {
+		return 0, err
 	}
 	pairs, thaw, err := s.tuned.Freeze()
 	if err != nil {
 		return 0, err
 	}
-	snapshot := handoff.Snapshot{
-		LastID:      s.lastID.Load(),
-		Counters:    s.exportCounters(),
-		Backends:    s.backends.Export(),
-		Connections: make([]handoff.Connection, len(pairs)),
-	}
-	for i, pair := range pairs {
-		snapshot.Connections[i] = pair.Owner.(*connection).export(pair)
-	}
-	if err = handoff.Write(stream, snapshot); err == nil {
+	if err = s.write(stream, pairs); err == nil {
 		err = commit()
 	}
 	if err != nil {
@@ -76,6 +67,34 @@ func (s mover) Save(stream fdstream.Stream, commit func() error) (moved int, err
 	return len(pairs), nil
 }
 
+func (s mover) canSave() error {
+	switch {
+	case s.tuned == nil:
+		return errImmovable
+	case s.stage != serving || s.handedOff:
+		return errors.New("the server is not serving")
+	}
+	return nil
+}
+
+func (s mover) write(stream fdstream.Stream, pairs []pump.Frozen) (err error) {
+	if s.precopy != nil {
+		if pairs, err = s.sendProgress(stream, pairs); err != nil {
+			return err
+		}
+	}
+	snapshot := handoff.Snapshot{
+		LastID:      s.lastID.Load(),
+		Counters:    s.exportCounters(),
+		Backends:    s.backends.Export(),
+		Connections: make([]handoff.Connection, len(pairs)),
+	}
+	for i, pair := range pairs {
+		snapshot.Connections[i] = pair.Owner.(*connection).export(pair)
+	}
+	return handoff.Write(stream, snapshot)
+}
+
 // TakeOver receives what [Server.HandOff] writes to socket, and returns how many
 // connections came. Call it after [Server.Apply] and before [Server.Start].
 //
@@ -83,18 +102,22 @@ func (s mover) Save(stream fdstream.Stream, commit func() error) (moved int, err
 // everything has arrived, and wait for its word. If TakeOver fails, call
 // [Server.Close], which leaves the connections unharmed in the other process.
 func (s *Server) TakeOver(socket *net.UnixConn, commit func() error) (int, error) {
-	return mover{s}.Load(fdstream.Over(socket), commit)
+	return mover{Server: s}.Load(fdstream.Over(socket), commit)
 }
 
 // Load is [Server.TakeOver] for what Save wrote.
 func (s mover) Load(stream fdstream.Stream, commit func() error) (int, error) {
 	s.control.Lock()
 	defer s.control.Unlock()
-	switch {
-	case s.tuned == nil:
-		return 0, errImmovable
-	case s.stage != standingBy:
-		return 0, errors.New("the server has already started")
+	if err := s.canLoad(); err != nil {
+		return 0, err
+	}
+	var precopied int
+	if s.precopy != nil {
+		var err error
+		if precopied, err = s.receiveProgress(stream); err != nil {
+			return 0, fmt.Errorf("reading the hand-off: %w", err)
+		}
 	}
 	snapshot, err := handoff.Read(stream)
 	if err != nil {
@@ -103,18 +126,34 @@ func (s mover) Load(stream fdstream.Stream, commit func() error) (int, error) {
 	s.lastID.Store(snapshot.LastID)
 	s.restoreCounters(snapshot.Counters)
 	s.backends.Restore(snapshot.Backends)
-	frozen := make([]pump.Frozen, len(snapshot.Connections))
-	for i := range frozen {
-		frozen[i] = pump.Frozen{State: loadPair(&snapshot.Connections[i].Pair), Sockets: snapshot.Connections[i].Sockets()}
-	}
-	err = s.tuned.Adopt(frozen, func(i int, pair pump.Pair) pump.Owner { return s.restore(pair, &snapshot.Connections[i]) })
-	if err == nil {
+	if _, err = s.adopt(snapshot.Connections); err == nil {
 		err = commit()
 	}
 	if err != nil {
 		return 0, err
 	}
-	return len(snapshot.Connections), nil
+	return precopied + len(snapshot.Connections), nil
+}
+
+func (s mover) canLoad() error {
+	switch {
+	case s.tuned == nil:
+		return errImmovable
+	case s.stage != standingBy:
+		return errors.New("the server has already started")
+	}
+	return nil
+}
+
+func (s *Server) adopt(saved []handoff.Connection) ([]*connection, error) {
+	frozen, adopted := make([]pump.Frozen, len(saved)), make([]*connection, len(saved))
+	for i := range saved {
+		frozen[i] = pump.Frozen{State: loadPair(&saved[i].Pair), Sockets: saved[i].Sockets()}
+	}
+	return adopted, s.tuned.Adopt(frozen, func(i int, pair pump.Pair) pump.Owner {
+		adopted[i] = s.restore(pair, &saved[i])
+		return adopted[i]
+	})
 }
 
 func (c *connection) export(pair pump.Frozen) handoff.Connection {
@@ -255,6 +294,7 @@ func savePair(p *pump.State) handoff.Pair {
 	return handoff.Pair{
 		Paused: p.Paused, Forwarding: p.Forwarding, Pending: p.Pending, Uncounted: p.Uncounted,
 		Finished: p.Finished, Broken: p.Broken, Ending: uint8(p.Ending), Silence: p.Silence, DeadlineIn: p.DeadlineIn,
+		Discarded: p.Discarded,
 	}
 }
 
@@ -262,6 +302,7 @@ func loadPair(p *handoff.Pair) pump.State {
 	return pump.State{
 		Paused: p.Paused, Forwarding: p.Forwarding, Pending: p.Pending, Uncounted: p.Uncounted,
 		Finished: p.Finished, Broken: p.Broken, Ending: pump.Ending(p.Ending), Silence: p.Silence, DeadlineIn: p.DeadlineIn,
+		Discarded: p.Discarded,
 	}
 }
 

@@ -33,8 +33,8 @@ func unixPair(t *testing.T) (ends [2]*net.UnixConn) {
 	return ends
 }
 
-// handOff moves g to a successor. With a verdict, the successor gets everything and is then given up.
-func (g *gateway) handOff(t *testing.T, verdict error) *gateway {
+// successor returns a server that has g's listeners and configuration, and has not started.
+func (g *gateway) successor(t *testing.T) *gateway {
 	t.Helper()
 	files, err := g.ListenerFiles()
 	if err != nil {
@@ -46,13 +46,26 @@ func (g *gateway) handOff(t *testing.T, verdict error) *gateway {
 	}})
 	next.config = g.config
 	next.apply(g.config.Routes...)
+	return next
+}
 
+// handOff moves g to a successor. With a verdict, the successor gets everything and is then given up.
+func (g *gateway) handOff(t *testing.T, verdict error) *gateway {
+	t.Helper()
+	next := g.successor(t)
+	return g.moveTo(t, next, g.HandOff, next.TakeOver, verdict)
+}
+
+type moveFunc func(socket *net.UnixConn, commit func() error) (int, error)
+
+func (g *gateway) moveTo(t *testing.T, next *gateway, save, load moveFunc, verdict error) *gateway {
+	t.Helper()
 	link, received := unixPair(t), make(chan error, 1)
 	go func() {
-		_, err := next.TakeOver(link[1], func() error { return verdict })
+		_, err := load(link[1], func() error { return verdict })
 		received <- err
 	}()
-	_, err = g.HandOff(link[0], func() error {
+	_, err := save(link[0], func() error {
 		err := <-received
 		if err != nil {
 			next.Close()
@@ -77,6 +90,13 @@ func startTuned(t *testing.T) *gateway {
 }
 
 func TestEveryStageSurvivesHandOffsAndRollbacks(t *testing.T) {
+	t.Run("whole", func(t *testing.T) { moveEveryStage(t, (*gateway).handOff) })
+	t.Run("pre-copied", func(t *testing.T) {
+		moveEveryStage(t, func(g *gateway, t *testing.T, verdict error) *gateway { return g.precopy(t)(verdict) })
+	})
+}
+
+func moveEveryStage(t *testing.T, handOff func(*gateway, *testing.T, error) *gateway) {
 	g, h, heldAddr := startTuned(t), newHop(t), testkit.FreeAddr(t)
 	g.config.Listeners = append(g.config.Listeners, proxy.Listener{Address: "127.0.0.1:0", AcceptProxyFrom: prefixes("127.0.0.0/8")})
 	g.apply(routeTo(meshName, h.addr), routeTo("held", heldAddr))
@@ -94,7 +114,7 @@ func TestEveryStageSurvivesHandOffsAndRollbacks(t *testing.T) {
 
 	for _, verdict := range []error{io.ErrUnexpectedEOF, nil, nil, io.ErrUnexpectedEOF, nil} {
 		before, old := g.Connections(), g
-		if g = g.handOff(t, verdict); g != old {
+		if g = handOff(g, t, verdict); g != old {
 			if err := old.Shutdown(t.Context()); err != nil || len(old.log.find("connection closed", "", "")) > 0 {
 				t.Fatalf("the old server closed a connection (%v)", err)
 			}

@@ -85,6 +85,7 @@ type Server struct {
 	control                    sync.Mutex
 	stage                      serverStage
 	handedOff                  bool
+	precopies                  uint32 // counts those that have been sent
 	listeners, closedListeners []*listener
 
 	registry    sync.Mutex
@@ -125,7 +126,7 @@ func New(options Options) (*Server, error) {
 		s.engine = s.tuned
 	}
 	s.record = record.New(s.log)
-	s.serverHolder = hidden.Hold(hiddenServer{server: s, Record: s.record, Memory: memory, Tunnels: &s.tunnels, Mover: mover{s}})
+	s.serverHolder = hidden.Hold(hiddenServer{server: s, Record: s.record, Memory: memory, Tunnels: &s.tunnels, Mover: mover{Server: s}})
 	s.tunnels.server, s.acceptWarnings.Interval = s, 10*time.Second
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.backends = backend.NewPool(backend.Options{

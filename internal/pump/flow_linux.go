@@ -258,7 +258,11 @@ func (p *pair) noteWrite(from Side, n int, errno unix.Errno) int {
 		p.inspectSoon()
 		return n
 	case unix.EAGAIN:
-		p.legs[from.other()].writable = false
+		target := &p.legs[from.other()]
+		if target.writable = false; target.assumesRoom {
+			target.assumesRoom = false
+			p.rewatch(from.other())
+		}
 	case unix.EINTR:
 	default:
 		p.noteBroken(from.other(), errno, p.loop.now)

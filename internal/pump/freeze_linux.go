@@ -27,7 +27,11 @@ func (e *tuned) Freeze() ([]Frozen, func(moved bool), error) {
 	thaw := func(moved bool) {
 		if moved {
 			for _, l := range e.loops {
-				l.releaseMoved()
+				for _, p := range l.slots {
+					if p != nil {
+						p.releaseMoved()
+					}
+				}
 			}
 		}
 		close(thawed)
@@ -58,32 +62,36 @@ func (e *tuned) Freeze() ([]Frozen, func(moved bool), error) {
 	return frozen, thaw, nil
 }
 
-// freeze leaves a dial in progress behind: nothing has been sent on it, so the
-// next process can dial afresh.
 func (p *pair) freeze() (Frozen, error) {
+	for side := range p.legs {
+		if err := p.emptyPipe(&p.legs[side]); err != nil {
+			return Frozen{}, err
+		}
+	}
+	return p.describe(), nil
+}
+
+// describe leaves a dial in progress behind: nothing has been sent on it, so the
+// next process can dial afresh.
+func (p *pair) describe() Frozen {
 	now := p.loop.now
-	frozen := Frozen{Owner: p.owner, Sockets: []int{p.legs[Peer].fd}, State: State{
+	frozen := Frozen{Owner: p.owner, Sockets: [2]int{p.legs[Peer].fd, p.legs[Backend].fd}, State: State{
 		Paused:     p.phase == paused,
 		Forwarding: p.phase == forwarding,
+		Pending:    [2][]byte{p.legs[Peer].backlog.bytes(), p.legs[Backend].backlog.bytes()},
 		Uncounted:  p.uncounted,
 		Finished:   p.finished,
 		Broken:     p.broken,
 		Ending:     p.ending,
+		Discarded:  p.discarded,
 	}}
 	if p.phase == forwarding {
-		frozen.Sockets = append(frozen.Sockets, p.legs[Backend].fd)
 		frozen.State.Silence = now - p.lastActive
 	}
 	if p.deadline != 0 {
 		frozen.State.DeadlineIn = max(p.deadline-now, 1)
 	}
-	for side := range p.legs {
-		if err := p.emptyPipe(&p.legs[side]); err != nil {
-			return Frozen{}, err
-		}
-		frozen.State.Pending[side] = p.legs[side].backlog.bytes()
-	}
-	return frozen, nil
+	return frozen
 }
 
 // emptyPipe moves a pipe's bytes to the backlog, which is delivered first, so
@@ -110,21 +118,16 @@ func (p *pair) emptyPipe(leg *leg) error {
 
 // releaseMoved closes sockets that live on in another process. Epoll would go on
 // reporting them, as it watches the socket and not the descriptor.
-func (l *loop) releaseMoved() {
-	for _, p := range l.slots {
-		if p == nil {
-			continue
+func (p *pair) releaseMoved() {
+	for side := range p.legs {
+		if p.legs[side].tag != 0 {
+			p.loop.poller.remove(p.legs[side].fd)
 		}
-		for side := range p.legs {
-			if p.legs[side].tag != 0 {
-				l.poller.remove(p.legs[side].fd)
-			}
-			if p.legs[side].trickle.gathered {
-				l.gatherer.remove(p.legs[side].fd)
-			}
+		if p.legs[side].trickle.gathered {
+			p.loop.gatherer.remove(p.legs[side].fd)
 		}
-		p.release()
 	}
+	p.release()
 }
 
 func (e *tuned) Adopt(frozen []Frozen, own func(int, Pair) Owner) error {
@@ -132,7 +135,7 @@ func (e *tuned) Adopt(frozen []Frozen, own func(int, Pair) Owner) error {
 	for i := range frozen {
 		pairs[i] = e.choose(e.loops[0]).adopt(&frozen[i])
 	}
-	// Traffic stands still meanwhile, and this is the longest step.
+	// This is the longest step, and traffic may be standing still.
 	var watching errgroup.Group
 	for _, l := range e.loops {
 		watching.Go(func() error { return l.watchAdopted(pairs) })
@@ -154,22 +157,23 @@ func (l *loop) adopt(frozen *Frozen) *pair {
 	l.load.Add(1)
 	l.now = clock()
 	p, state := l.newPair(), &frozen.State
-	for side, fd := range frozen.Sockets {
-		p.assign(Side(side), fd)
-	}
+	p.assign(Peer, frozen.Sockets[Peer])
 	switch {
 	case state.Forwarding:
 		p.phase = forwarding
+		p.assign(Backend, frozen.Sockets[Backend])
 	case state.Paused:
 		p.phase = paused
 	}
 	p.uncounted, p.finished, p.broken, p.ending = state.Uncounted, state.Finished, state.Broken, state.Ending
-	p.lastActive = l.now - state.Silence
+	p.lastActive, p.discarded = l.now-state.Silence, state.Discarded
 	if state.DeadlineIn != 0 {
 		p.deadline = l.now + state.DeadlineIn
 	}
 	for side := range p.legs {
 		p.legs[side].backlog = p.legs[side].backlog.extended(state.Pending[side])
+		// Or else every socket would report its room at the start, ahead of the first bytes.
+		p.legs[side].writable, p.legs[side].assumesRoom = state.Steady(), state.Steady()
 		p.orderly[side] = state.Broken[side] && state.Ending == PeerClosed+Ending(side)
 	}
 	if p.drained = state.Finished; state.Forwarding {

@@ -86,7 +86,7 @@ func (p *pair) considerGathering(from Side, n int) {
 }
 
 func (p *pair) setGathered(side Side, gathered bool) {
-	leg, l, events := &p.legs[side], p.loop, uint32(socketEvents)
+	leg, l := &p.legs[side], p.loop
 	switch {
 	case leg.trickle.gathered == gathered:
 		return
@@ -94,11 +94,9 @@ func (p *pair) setGathered(side Side, gathered bool) {
 		l.gatherer.remove(leg.fd)
 	case l.gatherer.add(leg.fd, unix.EPOLLIN|unix.EPOLLET, p.token(side), leg.tag) != nil:
 		return
-	default:
-		events &^= unix.EPOLLIN
 	}
 	leg.trickle.gathered = gathered
-	l.poller.change(leg.fd, events, p.token(side), leg.tag) // It reports any bytes that are waiting.
+	p.rewatch(side)
 }
 
 // readGathered reports whether there may be more.

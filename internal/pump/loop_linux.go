@@ -49,7 +49,9 @@ type loop struct {
 	resting   []*tunedListener
 	restUntil instant
 	pipes     pipePool
-	buffer    [copyBufferSize]byte
+	// unclosed holds the descriptors of pairs that ended while they were lent.
+	unclosed []int
+	buffer   [copyBufferSize]byte
 }
 
 func newLoop(engine *tuned, mayHoldP bool) (*loop, error) {
@@ -67,6 +69,7 @@ func newLoop(engine *tuned, mayHoldP bool) (*loop, error) {
 }
 
 func (l *loop) run() {
+	l.now = clock()
 	l.runMailbox()
 	for !l.stopping {
 		events := l.poller.wait(l.nextWake(), l.now)
@@ -137,6 +140,9 @@ func (l *loop) runReady() {
 	l.ready = slices.Delete(l.ready, 0, served)
 }
 
+// maxChecks keeps thousands of timers that are due together from holding up events.
+const maxChecks = 128
+
 func (l *loop) runTimers() {
 	if l.gatherer.due != 0 && l.now >= l.gatherer.due {
 		l.endGathering()
@@ -145,7 +151,7 @@ func (l *loop) runTimers() {
 		l.flushBatches()
 	}
 	if len(l.timers) > 0 && l.timers[0].checkAt <= l.now && !l.inGrace() {
-		for len(l.timers) > 0 && l.timers[0].checkAt <= l.now {
+		for checked := 0; checked < maxChecks && len(l.timers) > 0 && l.timers[0].checkAt <= l.now; checked++ {
 			p := l.timers[0]
 			l.cancelTimer(p)
 			p.check()
@@ -298,6 +304,7 @@ func (l *loop) forget(p *pair) {
 // close runs after the loop's goroutine has ended.
 func (l *loop) close() {
 	l.stopping = true
+	l.endLending()
 	l.releasePairs()
 	l.mu.Lock()
 	l.closed = true

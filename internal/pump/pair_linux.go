@@ -23,6 +23,7 @@ type pair struct {
 	timerIndex int32
 	slot       int32
 	queued     bool
+	lent       bool // its descriptors are on their way to another process
 }
 
 // leg is one socket, and the bytes on their way from it to the other.
@@ -31,6 +32,8 @@ type leg struct {
 	tag int32 // zero while there is no socket
 	// Epoll reports only changes, so these remember what it last said.
 	readable, writable, hungUp bool
+	// assumesRoom says that epoll is not asked for room until a write finds none.
+	assumesRoom bool
 	// blocked says that bytes wait in the socket for the other side to take them.
 	blocked bool
 	// spliceCredit is positive while the flow's reads are large.
@@ -60,7 +63,23 @@ func (p *pair) assign(side Side, fd int) {
 }
 
 func (p *pair) watch(side Side) error {
-	return p.loop.poller.add(p.legs[side].fd, socketEvents, p.token(side), p.legs[side].tag)
+	return p.loop.poller.add(p.legs[side].fd, p.legs[side].events(), p.token(side), p.legs[side].tag)
+}
+
+// rewatch raises an event for whatever is ready now.
+func (p *pair) rewatch(side Side) {
+	p.loop.poller.change(p.legs[side].fd, p.legs[side].events(), p.token(side), p.legs[side].tag)
+}
+
+func (l *leg) events() uint32 {
+	events := uint32(unix.EPOLLRDHUP | unix.EPOLLET)
+	if !l.trickle.gathered {
+		events |= unix.EPOLLIN
+	}
+	if !l.assumesRoom {
+		events |= unix.EPOLLOUT
+	}
+	return events
 }
 
 func (p *pair) token(side Side) int32 { return p.slot<<1 | int32(side) }
@@ -68,7 +87,7 @@ func (p *pair) token(side Side) int32 { return p.slot<<1 | int32(side) }
 func (p *pair) closeLeg(side Side) {
 	leg := &p.legs[side]
 	if leg.tag != 0 {
-		closeFD(leg.fd)
+		p.closeSocket(leg.fd)
 	}
 	leg.tag = 0
 	p.dropHeld(leg)

@@ -21,8 +21,6 @@ const (
 	gatherToken
 )
 
-const socketEvents = unix.EPOLLIN | unix.EPOLLOUT | unix.EPOLLRDHUP | unix.EPOLLET
-
 // epoll is an epoll descriptor. Its calls never block, so they bypass Go's scheduler.
 type epoll int
 

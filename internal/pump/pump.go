@@ -38,6 +38,15 @@ type Movable interface {
 	// owner of each. It takes their sockets over even if it fails, and does no I/O
 	// on them. Call it only before Start, until which the caller has every turn.
 	Adopt(frozen []Frozen, own func(index int, pair Pair) Owner) error
+
+	// Lend shows each steady pair to offer, on its turn and in the order of Freeze,
+	// while the pairs go on forwarding. The descriptors of those that offer takes
+	// stay valid until sent is called, even if the pair ends.
+	Lend(offer func(Frozen) (taken bool)) (sent func())
+	// SetSilence corrects a pair that was adopted while another process still ran
+	// it, and Disown lets one go unharmed. Call them only before Start.
+	SetSilence(adopted Pair, silence time.Duration)
+	Disown(adopted Pair)
 }
 
 // Listener is a listening socket that an engine has taken over.
@@ -147,11 +156,12 @@ func (s Side) other() Side { return s ^ 1 }
 // Tally counts delivered bytes by the side that sent them.
 type Tally [2]atomic.Uint64
 
-// Frozen is a pair at rest. Its sockets, the peer's first, stay the engine's.
+// Frozen is a pair at rest. Its sockets stay the engine's, and the backend's
+// counts only if it is forwarding.
 type Frozen struct {
 	Owner   Owner
 	State   State
-	Sockets []int
+	Sockets [2]int
 }
 
 // State is all that a pair needs to go on in another process. Its field names
@@ -166,6 +176,13 @@ type State struct {
 	Finished, Broken [2]bool
 	Ending           Ending
 	Silence          time.Duration
+	// Discarded counts the bytes that came for a side after it had broken.
+	Discarded uint64
 	// DeadlineIn is zero if the owner has no deadline.
 	DeadlineIn time.Duration
+}
+
+// Steady reports that the pair is forwarding and all its state is in its sockets.
+func (s *State) Steady() bool {
+	return s.Forwarding && len(s.Pending[Peer])+len(s.Pending[Backend]) == 0 && s.Ending == notEnding && s.DeadlineIn == 0
 }

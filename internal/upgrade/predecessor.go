@@ -41,8 +41,15 @@ func (p *Predecessor) Refuse(reason error) {
 // takeOver sets no deadline, because the old process keeps the time.
 func (p *Predecessor) takeOver(version string, state State, start func()) (int, error) {
 	ready := message{Step: stepReady, Protocol: protocolVersion, PID: os.Getpid(), Version: version, Parts: state.known(p.offer.Parts)}
-	if err := send(p.channel, ready); err != nil {
+	ready.Precopy = p.offer.Precopy && state.canPrecopy()
+	err := send(p.channel, ready)
+	if err != nil {
 		return 0, fmt.Errorf("the old process went away: %w", err)
+	}
+	if ready.Precopy {
+		if state, err = state.receivePrecopy(fdstream.Over(p.channel)); err != nil {
+			return 0, err
+		}
 	}
 	taken, parts, err := state.load(fdstream.Over(p.channel), ready.Parts, p.awaitCommit)
 	if err != nil {

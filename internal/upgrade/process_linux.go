@@ -42,7 +42,7 @@ func (s *Successor) spawn() error {
 		return err
 	}
 	s.offer = message{Step: stepOffer, Protocol: protocolVersion, Executable: s.plan.Executable, ProcessGroup: syscall.Getpgrp()}
-	s.offer.Parts, s.offer.Detached = s.plan.State.names(), s.plan.Detach
+	s.offer.Parts, s.offer.Precopy, s.offer.Detached = s.plan.State.names(), s.plan.State.canPrecopy(), s.plan.Detach
 	argv := append([]string{s.plan.Executable}, s.plan.Args...)
 	if s.plan.Detach {
 		if err := unix.Access(s.plan.Executable, unix.X_OK); err != nil {

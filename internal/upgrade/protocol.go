@@ -10,7 +10,11 @@
 //	old                          new
 //	offer    (the sockets)   ->  loads its configuration
 //	                         <-  ready, or failed
-//	freezes; the state       ->  prepares it, without touching a socket
+//	the steady links         ->  prepares them, without touching a socket
+//	                         <-  prepared
+//	the parts                ->  likewise
+//	                         <-  prepared
+//	freezes; the rest        ->  likewise
 //	                         <-  ack, or failed
 //	commit                   ->  starts moving bytes
 //	                         <-  serving
@@ -19,7 +23,8 @@
 //	drains what could not move
 //	closes the channel       ->  knows that no old process has links
 //
-// The guarantees:
+// The steady links go ahead, and "prepared" is said, only if both the offer and
+// ready name a pre-copy. It keeps the freeze short. The guarantees:
 //
 //   - Until the commit, a failure of the new process loses nothing.
 //   - The old process thaws only after it has killed and reaped the new one, and
@@ -64,6 +69,7 @@ type step string
 const (
 	stepOffer    step = "offer"
 	stepReady    step = "ready"
+	stepPrepared step = "prepared"
 	stepPart     step = "part"
 	stepAck      step = "ack"
 	stepCommit   step = "commit"
@@ -77,7 +83,8 @@ type message struct {
 	Step step `json:"step"`
 
 	// In offer and ready.
-	Protocol int `json:"protocol,omitempty"`
+	Protocol int  `json:"protocol,omitempty"`
+	Precopy  bool `json:"precopy,omitempty"`
 
 	// Parts are those that the old process has, and in ready those that it is to send.
 	Parts []string `json:"parts,omitempty"`

@@ -25,6 +25,9 @@ type State struct {
 	Parts []Part
 	// Connections is the proxy's share, and may be nil.
 	Connections fdstream.Mover
+
+	// prepared exchanges that message. It is nil unless there was a pre-copy.
+	prepared func() error
 }
 
 // Part is a named blob with the sockets that belong to it. It moves only if
@@ -84,6 +87,9 @@ func (s State) save(stream fdstream.Stream, names []string, commit func() error)
 			return 0, parts, fmt.Errorf("the state of %s: %w", name, err)
 		}
 	}
+	if err := s.finishParts(); err != nil {
+		return 0, parts, err
+	}
 	if s.Connections == nil {
 		return 0, parts, commit()
 	}
@@ -99,6 +105,9 @@ func (s State) load(stream fdstream.Stream, names []string, commit func() error)
 			return 0, parts, fmt.Errorf("the state of %.100s: %w", name, err)
 		}
 		parts = append(parts, done)
+	}
+	if err := s.finishParts(); err != nil {
+		return 0, parts, err
 	}
 	if s.Connections == nil {
 		return 0, parts, commit()

@@ -50,7 +50,7 @@ func handOver(t *testing.T, from, to State) (oldErr, newErr error) {
 	pair := must.Get(syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0))
 	s := &Successor{
 		plan:    Plan{State: from, ReadyTimeout: time.Minute, FreezeTimeout: time.Minute},
-		offer:   message{Step: stepOffer, Protocol: protocolVersion, Parts: from.names()},
+		offer:   message{Step: stepOffer, Protocol: protocolVersion, Parts: from.names(), Precopy: from.canPrecopy()},
 		channel: must.Get(openChannel(pair[0])),
 		exited:  make(chan struct{}),
 	}
@@ -82,6 +82,49 @@ func TestOnlyPartsThatBothProcessesKnowMove(t *testing.T) {
 	}
 	if outcomes := fmt.Sprint(sent.outcomes, got.outcomes, older.outcomes, newer.outcomes); outcomes != "[true] [true] [] []" {
 		t.Errorf("the parts were told %s", outcomes)
+	}
+}
+
+// precopyingProxy notes whether it took part in a pre-copy.
+type precopyingProxy struct {
+	fakeProxy
+	precopied bool
+	refusal   error
+}
+
+func (p *precopyingProxy) SendPrecopy(channel fdstream.Stream) (fdstream.Mover, error) {
+	p.precopied = true
+	_, err := channel.Write([]byte("steady links"))
+	return &p.fakeProxy, err
+}
+
+func (p *precopyingProxy) ReceivePrecopy(channel fdstream.Stream) (fdstream.Mover, error) {
+	p.precopied = true
+	return &p.fakeProxy, errors.Join(expect(channel, "steady links"), p.refusal)
+}
+
+func TestThereIsAPrecopyOnlyIfBothProcessesCanMakeOne(t *testing.T) {
+	from, to := &precopyingProxy{}, &precopyingProxy{}
+	move := func(from, to fdstream.Mover) {
+		sent, got := &fakePart{data: []byte("part")}, &fakePart{}
+		must.Succeed(t, errors.Join(handOver(t, State{Parts: []Part{sent.named("a")}, Connections: from}, State{Parts: []Part{got.named("a")}, Connections: to})))
+	}
+	move(from, &fakeProxy{})
+	if move(&fakeProxy{}, to); from.precopied || to.precopied {
+		t.Fatal("the first release was made to take part")
+	}
+	if move(from, to); !from.precopied || !to.precopied {
+		t.Error("there was no pre-copy")
+	}
+}
+
+func TestAPrecopyThatIsRefusedCallsTheUpgradeOffBeforeAnythingStops(t *testing.T) {
+	part := &fakePart{}
+	oldErr, _ := handOver(t,
+		State{Parts: []Part{part.named("a")}, Connections: &precopyingProxy{}},
+		State{Parts: []Part{new(fakePart).named("a")}, Connections: &precopyingProxy{refusal: errors.New("too many")}})
+	if fmt.Sprint(oldErr) != "the new process refused: too many" || len(part.outcomes) > 0 {
+		t.Errorf("the old process got %v, and its part was told %v", oldErr, part.outcomes)
 	}
 }
 

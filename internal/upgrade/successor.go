@@ -41,6 +41,7 @@ type Successor struct {
 	offer   message
 	channel *net.UnixConn
 	parts   []string
+	precopy bool
 	// process is this one's child. With Detach it is a shell, and main is the new process.
 	process, main *os.Process
 	committed     atomic.Bool
@@ -82,11 +83,15 @@ func (s *Successor) HandOver(ctx context.Context) (Outcome, error) {
 	if err := s.awaitReady(ctx); err != nil {
 		return Outcome{}, err
 	}
+	state, err := s.sendPrecopy()
+	if err != nil {
+		return Outcome{}, err
+	}
 	var outcome Outcome
 	var failed error
 	frozen := time.Now()
 	_ = s.channel.SetDeadline(frozen.Add(s.plan.FreezeTimeout))
-	moved, parts, err := s.plan.State.save(fdstream.Over(s.channel), s.parts, func() error {
+	moved, parts, err := state.save(fdstream.Over(s.channel), s.parts, func() error {
 		failed = s.commit()
 		outcome.Pause = time.Since(frozen)
 		return failed
@@ -124,10 +129,25 @@ func (s *Successor) awaitReady(ctx context.Context) error {
 		return s.abandon(err, "before it was ready", s.plan.ReadyTimeout)
 	}
 	s.PID, s.Version, s.parts = ready.PID, ready.Version, s.plan.State.known(ready.Parts)
+	s.precopy = s.offer.Precopy && ready.Precopy
 	if s.offer.Detached && s.PID > 1 {
 		s.main, _ = os.FindProcess(s.PID) // It cannot fail on Unix.
 	}
 	return nil
+}
+
+// sendPrecopy has the freeze's time limit, since a link that closes meanwhile
+// stays open for its other end until the new process lets go of its sockets.
+func (s *Successor) sendPrecopy() (State, error) {
+	if !s.precopy {
+		return s.plan.State, nil
+	}
+	_ = s.channel.SetDeadline(time.Now().Add(s.plan.FreezeTimeout))
+	state, err := s.plan.State.sendPrecopy(fdstream.Over(s.channel))
+	if err != nil {
+		err = s.abandon(err, "while it was sent the connections", s.plan.FreezeTimeout)
+	}
+	return state, err
 }
 
 func (s *Successor) commit() error {

@@ -12,6 +12,10 @@
 // rename one or change its meaning. Every release reads every earlier version;
 // testdata holds a sample of each. No field may be a map, since gob allocates
 // one at whatever size the stream claims.
+//
+// Processes that have agreed on a pre-copy exchange three such streams: the steady
+// links, while traffic flows; their [Progress] at the freeze; and then a snapshot
+// of all else. A pre-copied link without progress has ended, or is in that snapshot.
 package handoff
 
 import (
@@ -27,6 +31,17 @@ type Snapshot struct {
 	Counters    []Counters
 	Backends    []Backend
 	Connections []Connection
+	// Progress is in the order of the pre-copy.
+	Progress []Progress
+}
+
+// Progress holds the fields of a [Connection] that change while it is steady.
+// It is flat, as gob takes longer over arrays and traffic stands still meanwhile.
+type Progress struct {
+	ID, FromPeer, FromBackend uint64
+	Silence                   time.Duration
+	Activity                  string
+	UpdateRate                int32
 }
 
 // Counters are one route's totals.
@@ -76,6 +91,8 @@ type Pair struct {
 	Silence time.Duration
 	// DeadlineIn is zero if the connection's stage has no deadline.
 	DeadlineIn time.Duration
+	// Discarded counts the bytes that came for a side after it had broken.
+	Discarded uint64
 }
 
 // Connection is one passthrough connection, at any stage.
@@ -101,14 +118,14 @@ type Connection struct {
 	UpdateRate int32
 
 	// sockets travel beside the payload, the peer's first.
-	sockets []int
+	sockets [2]int
 }
 
-// Sockets returns the connection's descriptors, the peer's first.
-func (c *Connection) Sockets() []int { return c.sockets }
+// Sockets returns the peer's descriptor and, if the pair is forwarding, the backend's.
+func (c *Connection) Sockets() [2]int { return c.sockets }
 
 // SetSockets gives the connection its descriptors.
-func (c *Connection) SetSockets(sockets []int) { c.sockets = sockets }
+func (c *Connection) SetSockets(sockets [2]int) { c.sockets = sockets }
 
 func (c *Connection) socketCount() int {
 	if c.Pair.Forwarding {

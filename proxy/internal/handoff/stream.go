@@ -18,6 +18,7 @@ const (
 	frameHeaderSize  = 6
 	maxFrameCounters = 4096
 	maxFrameBackends = 4096
+	maxFrameProgress = 1024
 	// A frame is closed once it has batchBytes pending. A connection has at
 	// most about a megabyte each way, so maxFrameSize is never reached.
 	batchBytes   = 1 << 20
@@ -40,6 +41,11 @@ func Write(stream fdstream.Stream, snapshot Snapshot) error {
 	}
 	for backends := range slices.Chunk(snapshot.Backends, maxFrameBackends) {
 		if err := writeBatch(stream, &payload, Snapshot{Backends: backends}); err != nil {
+			return err
+		}
+	}
+	for progress := range slices.Chunk(snapshot.Progress, maxFrameProgress) {
+		if err := writeBatch(stream, &payload, Snapshot{Progress: progress}); err != nil {
 			return err
 		}
 	}
@@ -69,7 +75,8 @@ func writeBatch(stream fdstream.Stream, payload *bytes.Buffer, batch Snapshot) e
 	}
 	var sockets []int
 	for i := range batch.Connections {
-		sockets = append(sockets, batch.Connections[i].sockets...)
+		c := &batch.Connections[i]
+		sockets = append(sockets, c.sockets[:c.socketCount()]...)
 	}
 	header := binary.BigEndian.AppendUint32(nil, uint32(payload.Len()))
 	if err := stream.WriteSockets(binary.BigEndian.AppendUint16(header, uint16(len(sockets))), sockets); err != nil {
@@ -87,7 +94,9 @@ func Read(stream fdstream.Stream) (Snapshot, error) {
 	}
 	var whole Snapshot
 	var received []int
-	var connections [][]Connection // Joined once, as growing a slice this large is slow.
+	// These are joined once, as growing a slice this large is slow.
+	var connections [][]Connection
+	var progress [][]Progress
 	var payload bytes.Buffer
 	for {
 		batch, sockets, err := readBatch(stream, &payload)
@@ -99,13 +108,13 @@ func Read(stream fdstream.Stream) (Snapshot, error) {
 			return Snapshot{}, err
 		}
 		if batch == nil {
-			whole.Connections = slices.Concat(connections...)
+			whole.Connections, whole.Progress = slices.Concat(connections...), slices.Concat(progress...)
 			return whole, nil
 		}
 		whole.LastID = max(whole.LastID, batch.LastID)
 		whole.Counters = append(whole.Counters, batch.Counters...)
 		whole.Backends = append(whole.Backends, batch.Backends...)
-		connections = append(connections, batch.Connections)
+		connections, progress = append(connections, batch.Connections), append(progress, batch.Progress)
 	}
 }
 
@@ -160,7 +169,7 @@ func shareOut(sockets []int, connections []Connection) error {
 		if n > len(sockets) {
 			return fmt.Errorf("connection %d came without its descriptors", c.ID)
 		}
-		c.sockets, sockets = sockets[:n:n], sockets[n:]
+		sockets = sockets[copy(c.sockets[:n], sockets):]
 	}
 	if len(sockets) > 0 {
 		return errors.New("a frame has more descriptors than its connections use")

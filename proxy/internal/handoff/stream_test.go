@@ -54,18 +54,18 @@ func version1() Snapshot {
 			{
 				ID: 70, StartedUnixNano: 1_700_000_000_000_000_000, Peer: addr("[2001:db8::9]:4000"), Dialed: addr("203.0.113.7:443"),
 				BackendLocal: addr("10.0.0.2:50000"), SNI: "Mesh.example.com", Route: "mesh.example.com", Backend: "hop:27199",
-				Bytes: [2]uint64{305, 4}, DoomedFor: time.Second, sockets: []int{1, 2},
+				Bytes: [2]uint64{305, 4}, DoomedFor: time.Second, sockets: [2]int{1, 2},
 				Pair: Pair{
 					Forwarding: true, Pending: [2][]byte{[]byte("up"), []byte("down")}, Uncounted: 1,
 					Finished: [2]bool{false, true}, Broken: [2]bool{true, false}, Ending: 2, Silence: 3 * time.Second,
 				},
 			},
 			{
-				ID: 71, Peer: addr("198.51.100.9:1"), Route: "*", HeldFor: 2 * time.Second, sockets: []int{3},
+				ID: 71, Peer: addr("198.51.100.9:1"), Route: "*", HeldFor: 2 * time.Second, sockets: [2]int{3},
 				Pair: Pair{Paused: true, Pending: [2][]byte{[]byte("hello")}, DeadlineIn: 28 * time.Second},
 			},
 			{
-				ID: 72, Peer: addr("10.0.0.9:1"), AwaitsProxyHeader: true, Plaintext: true, sockets: []int{4},
+				ID: 72, Peer: addr("10.0.0.9:1"), AwaitsProxyHeader: true, Plaintext: true, sockets: [2]int{4},
 				TrustForwardedFrom: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")},
 				Pair:               Pair{Pending: [2][]byte{[]byte("PROX")}, DeadlineIn: time.Second},
 			},
@@ -89,9 +89,9 @@ func TestTheStoredSampleOfVersion1StillReads(t *testing.T) {
 }
 
 func TestLargeSnapshotsSpanFrames(t *testing.T) {
-	want := Snapshot{Counters: make([]Counters, maxFrameCounters+1)}
+	want := Snapshot{Counters: make([]Counters, maxFrameCounters+1), Progress: make([]Progress, maxFrameProgress+1)}
 	for i := range 300 {
-		c := Connection{ID: uint64(i), sockets: []int{i + 1}}
+		c := Connection{ID: uint64(i), sockets: [2]int{i + 1}}
 		if i >= 280 {
 			c.Pair.Pending[peer] = make([]byte, 1<<20)
 		}
@@ -155,7 +155,7 @@ func FuzzRead(f *testing.F) {
 		snapshot, err := Read(link)
 		kept := 0
 		for _, c := range snapshot.Connections {
-			kept += len(c.Sockets())
+			kept += c.socketCount()
 		}
 		if kept+link.closed != link.given {
 			t.Fatalf("of %d descriptors, %d were kept and %d closed (%v)", link.given, kept, link.closed, err)
