@@ -151,7 +151,7 @@ func (c *segments) write() {
 		sending, c.unsent = c.unsent, sending[:0]
 		c.mu.Unlock()
 		tunnel.Signal(c.room)
-		if _, err := c.secure.Write(sending); err != nil {
+		if err := c.wire.writeRecords(c.secure, sending); err != nil {
 			// The reader may yet find an alert or a goodbye that says why.
 			select {
 			case <-c.ctx.Done():

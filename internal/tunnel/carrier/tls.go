@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"sync"
 	"sync/atomic"
 
 	"github.com/meshgate/meshgate/internal/handshake"
@@ -22,6 +23,39 @@ type wire struct {
 	reads  atomic.Uint64
 	// onRead is set before the connection's reader starts.
 	onRead func()
+
+	// mu is needed as TLS may answer a key update while it is read.
+	mu sync.Mutex
+	// corked gathers the records of one call of writeRecords.
+	corked *bytes.Buffer
+}
+
+var corkBuffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+
+func (w *wire) Write(p []byte) (int, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.corked != nil {
+		return w.corked.Write(p)
+	}
+	return w.Conn.Write(p)
+}
+
+// writeRecords makes one system call for all of p, where TLS would make one for each record.
+func (w *wire) writeRecords(secure io.Writer, p []byte) error {
+	records := corkBuffers.Get().(*bytes.Buffer)
+	defer corkBuffers.Put(records)
+	records.Reset()
+	w.mu.Lock()
+	w.corked = records
+	w.mu.Unlock()
+	_, err := secure.Write(p)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.corked = nil; err == nil {
+		_, err = records.WriteTo(w.Conn)
+	}
+	return err
 }
 
 func (w *wire) Read(p []byte) (int, error) {
