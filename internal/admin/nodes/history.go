@@ -18,8 +18,8 @@ const (
 	// Receptor's dials are at least 5 s and at most 20 s apart. Those closer than
 	// roundTime are one round, as are the connections of one run of the doctor.
 	roundTime, longestRedial = 4 * time.Second, 25 * time.Second
-	// roundsBesideLink tells a second machine that keeps dialling from a run or two of the doctor.
-	roundsBesideLink = 3
+	// steadyRounds tells a machine that keeps dialling from a scan, or a run or two of the doctor.
+	steadyRounds = 3
 	// keptDrops is enough to tell flapping at an address that five nodes share.
 	keptDrops = 16
 	// maxText bounds each piece of a peer's text that is kept.
@@ -40,8 +40,9 @@ type history struct {
 	// Proven means that it gave an ID, or kept a link going. A scanner can seem to
 	// join by stalling in its handshake, but can do neither.
 	Proven bool `json:"proven,omitempty"`
-	// Seen is when it last had a connection, and Heard when it last had a working link.
+	// Seen is when it last had a connection. Its last working link ran from Began to Heard.
 	Seen  time.Time `json:"seen"`
+	Began time.Time `json:"began,omitzero"`
 	Heard time.Time `json:"heard,omitzero"`
 	// Lost counts the links that ended and have yet to be replaced, the first at LostSince.
 	Lost       uint64    `json:"lost,omitempty"`
@@ -59,23 +60,55 @@ type history struct {
 	Failures     int           `json:"failures,omitempty"`
 	FailingSince time.Time     `json:"failing_since,omitzero"`
 	FailedAfter  time.Duration `json:"failed_after,omitempty"`
-	// Rounds counts those that came at Receptor's pace, the last at RoundBegan.
-	Rounds     int       `json:"rounds,omitempty"`
-	RoundBegan time.Time `json:"round_began,omitzero"`
+	// pace is that of the failed dials.
+	pace
+	// Strays is the pace of connections that may not be Receptor's, and Stray says that the last failure was one.
+	Strays pace `json:"strays,omitzero"`
+	Stray  bool `json:"stray,omitempty"`
 
 	CertificateExpires time.Time `json:"certificate_expires,omitzero"`
+}
+
+// pace counts the rounds of dials that came as Receptor's do, the last at RoundBegan.
+type pace struct {
+	Rounds     int       `json:"rounds,omitempty"`
+	RoundBegan time.Time `json:"round_began,omitzero"`
+}
+
+func (p *pace) add(now time.Time) {
+	if since := now.Sub(p.RoundBegan); since > roundTime+longestRedial {
+		*p = pace{1, now}
+	} else if since >= roundTime {
+		*p = pace{p.Rounds + 1, now}
+	}
+}
+
+// worked reports whether a connection that has ended was a link.
+func worked(event *record.Event) bool {
+	return event.Kind == record.Closed && event.Conn.State == stateOpen && event.Conn.BytesToPeer > 0 && !event.Cause.HungUpEarly()
+}
+
+// stray reports whether a connection ended as any other program's would.
+func stray(event *record.Event) bool {
+	if identity(event.Conn.Node, event.Conn.Site) != "" {
+		return false
+	}
+	switch proxy.Reason(event.Reason) {
+	case proxy.ReasonBadHello, proxy.ReasonHelloTimeout, proxy.ReasonNoRoute, proxy.ReasonBadCertificate, proxy.ReasonProtocolError:
+		return true
+	default:
+		return event.Conn.Route == "" || event.Kind == record.Closed && event.Conn.State == stateHello
+	}
 }
 
 // with returns the history as it is after the end of one more connection.
 func (h history) with(event *record.Event) *history {
 	conn := &event.Conn
 	opened := event.Kind == record.Closed && conn.State == stateOpen
-	if opened {
-		h.countLoss(event)
-	}
 	switch {
-	case opened && conn.BytesToPeer > 0 && !event.Cause.HungUpEarly():
-		h.Joined, h.Heard, h.Failures = true, event.Time.Add(-event.Silence), 0
+	case worked(event):
+		h.countLoss(event)
+		h.Joined, h.Began, h.Heard, h.Failures = true, conn.Started, event.Time.Add(-event.Silence), 0
 		h.Proven = h.Proven || h.ID != "" || keptTalking(event.Time.Sub(conn.Started), conn.PeerSilence)
 		if !byOperator(event.Reason) {
 			h.Drops = append(slices.Clone(h.Drops[max(len(h.Drops)-keptDrops+1, 0):]), event.Time)
@@ -83,13 +116,10 @@ func (h history) with(event *record.Event) *history {
 	case byOperator(event.Reason):
 	default:
 		if h.Failures == 0 || event.Time.Sub(h.Closed) > retryWindow {
-			h.Failures, h.FailingSince = 0, event.Time
+			h.Failures, h.FailingSince, h.pace = 0, event.Time, pace{}
 		}
-		if h.Failures == 0 || event.Time.Sub(h.Closed) > longestRedial {
-			h.Rounds, h.RoundBegan = 1, event.Time
-		} else if event.Time.Sub(h.RoundBegan) >= roundTime {
-			h.Rounds, h.RoundBegan = h.Rounds+1, event.Time
-		}
+		h.add(event.Time)
+		h.Stray = stray(event)
 		if h.Failures, h.FailedAfter = h.Failures+1, 0; opened {
 			h.FailedAfter = event.Time.Sub(conn.Started)
 		}
@@ -116,17 +146,30 @@ func (h *history) countLoss(event *record.Event) {
 	}
 }
 
-// failing needs more proof where a run of the doctor would look the same, and
-// more again where a link works.
+// failing needs more proof where a probe or a run of the doctor would look the
+// same, and more again where a link works.
 func (h *history) failing(hasLink bool, now time.Time) bool {
-	if hasLink && h.Cause.HungUpEarly() {
-		return h.Failures > 0 && h.Rounds >= roundsBesideLink && now.Sub(h.Closed) <= longestRedial
+	switch {
+	case hasLink && h.Stray:
+		return false
+	case hasLink && h.Cause.HungUpEarly():
+		return h.Failures > 0 && h.Rounds >= steadyRounds && now.Sub(h.Closed) <= longestRedial
 	}
 	needed := 1
-	if hasLink || h.Cause == record.PeerHungUpEarly {
+	if hasLink || h.Cause.HungUpEarly() {
 		needed++
 	}
 	return h.Failures >= needed && now.Sub(h.Closed) <= retryWindow
+}
+
+// movedTo reports whether the node at this address has come back in a link with an ID, as
+// when it takes to the tunnel. One whose last link overlapped this node's is a neighbour.
+func (h *history) movedTo(named *history, started time.Time) bool {
+	left := h.Heard.Add(-replacedWithin)
+	if h.Failures > 0 {
+		left = h.Closed
+	}
+	return h.Joined && started.After(left) && started.After(h.Began) && !named.Heard.After(h.Began)
 }
 
 // proves reports whether a link has outlived those that failed before it.

@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	stateOpen, stateHeld = "open", "held"
+	stateHello, stateHeld, stateOpen = "hello", "held", "open"
 	// strayDials is how often a stranger must miss every route to be listed. Scanners try once.
 	strayDials = 3
 )
@@ -32,7 +32,7 @@ type row struct {
 // List returns every node, given the gateway's live connections.
 func (r *Registry) List(links []proxy.ConnInfo) List {
 	now := time.Now()
-	expected, histories := r.snapshot(now)
+	expected, histories := r.snapshot(links, now)
 	rows := make(map[key]*row, max(len(histories), len(links)))
 	var none history
 	rowOf := func(k key) *row {
@@ -86,14 +86,15 @@ func (r *row) add(link *proxy.ConnInfo, now time.Time) {
 	if r.Links == 0 {
 		r.Address, r.Route = link.Peer.Addr().String(), link.Route
 	}
-	if link.State == stateOpen && link.Started.After(r.history.LostSince) {
+	works := r.history.proves(link.Started, now)
+	if works && link.State == stateOpen && link.Started.After(r.history.LostSince) {
 		r.replacements++
 	}
 	if silent, _ := record.Silent(link.PeerSilence, link.BackendSilence); link.State == stateHeld || silent != "" {
 		r.stuck = link
 		return
 	}
-	if !r.history.proves(link.Started, now) {
+	if !works {
 		return
 	}
 	if r.Links++; r.Links == 1 || link.Started.Before(r.Since) {
@@ -123,7 +124,9 @@ func (r *row) judge(expectedSince, now time.Time) Node {
 	case h.failing(r.Links > 0, now) && h.Closed.After(r.newest):
 		r.State, r.Since, r.Failures = Failing, h.FailingSince, h.Failures
 	case r.Links > 0:
-		r.State, r.Claims = Connected, ""
+		if r.State, r.Claims = Connected, ""; h.Failures > 0 && h.FailingSince.After(r.newest) { // The doctor's, or a probe's.
+			r.LastReason, r.LastCause, r.LastDetail = "", "", ""
+		}
 	case r.stuck != nil && r.stuck.State == stateHeld:
 		r.State, r.Since, r.LastCause, r.LastDetail = Failing, r.stuck.Started, record.Cause(proxy.ReasonNoBackend), "held until a backend is up"
 	case r.stuck != nil:
@@ -132,7 +135,7 @@ func (r *row) judge(expectedSince, now time.Time) Node {
 		if cause != record.PeerSilent {
 			r.State = Failing
 		}
-	case h.Failures > 0:
+	case h.Failures > 1:
 		r.State, r.Since = Absent, h.Closed
 	default:
 		r.State, r.Since = Absent, cmp.Or(h.Heard, h.Closed, expectedSince)

@@ -23,9 +23,17 @@ func Merge(lists []List) List {
 		}
 	}
 	nodes := make([]Node, 0, len(views))
+	arrived := map[string]time.Time{} // when a node with an ID last made its first link from each address
 	for _, view := range views {
-		nodes = append(nodes, mergeViews(view))
+		n := mergeViews(view)
+		if nodes = append(nodes, n); !n.ByAddress && n.Links > 0 && n.Reconnects == 0 && n.Since.After(arrived[n.Address]) {
+			arrived[n.Address] = n.Since
+		}
 	}
+	// A node that left passthrough on one gateway may have come by the tunnel to another.
+	nodes = slices.DeleteFunc(nodes, func(n Node) bool {
+		return n.ByAddress && !n.Expected && n.State == Absent && arrived[n.Address].After(n.Since.Add(-replacedWithin))
+	})
 	return newList(nodes, gateways, now)
 }
 

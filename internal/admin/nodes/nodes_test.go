@@ -127,18 +127,19 @@ func TestANodesLife(t *testing.T) {
 		}
 
 		g.visit("10.0.0.7", "", 0, proxy.ReasonBackendClosed)
-		g.want("berlin failing 0/1 backend_hung_up_early")
+		g.visit("10.0.0.7", "", 0, proxy.ReasonBackendClosed)
+		g.want("berlin failing 0/0 backend_hung_up_early")
 		g.open("10.0.0.7", "")
-		g.want("berlin failing 0/2 backend_hung_up_early") // It has yet to outlive the last.
+		g.want("berlin failing 0/0 backend_hung_up_early") // It has yet to outlive the last.
 		time.Sleep(2 * time.Second)
-		g.want("berlin connected 1/2 backend_hung_up_early")
+		g.want("berlin connected 1/1 backend_hung_up_early")
 
 		for range 2 {
 			time.Sleep(time.Minute)
 			g.close(proxy.ReasonPeerReset)
 			g.open("10.0.0.7", "")
 		}
-		wantNote(t, g.want("berlin connected 1/4").Nodes[0], "lost 3 links")
+		wantNote(t, g.want("berlin connected 1/3").Nodes[0], "lost 3 links")
 		if time.Sleep(flapWindow); g.list().Counts.Flapping != 0 {
 			t.Error("it still flaps")
 		}
@@ -152,10 +153,10 @@ func TestFailingNeedsDialsThatGoOn(t *testing.T) {
 		g.want("10.0.0.1 absent 0/0 peer_hung_up_early")
 		g.visit("10.0.0.1", "", 0, proxy.ReasonPeerClosed)
 		g.open("10.0.0.2", "").State = stateHeld
-		g.want("10.0.0.1 failing 0/1 peer_hung_up_early", "10.0.0.2 failing 0/0 no_backend")
+		g.want("10.0.0.1 failing 0/0 peer_hung_up_early", "10.0.0.2 failing 0/0 no_backend")
 		g.close(proxy.ReasonShutdown)
 		time.Sleep(retryWindow + time.Second)
-		g.want("10.0.0.1 absent 0/1 peer_hung_up_early", "10.0.0.2 absent 0/0")
+		g.want("10.0.0.1 absent 0/0 peer_hung_up_early", "10.0.0.2 absent 0/0")
 		time.Sleep(time.Hour)
 		g.want()
 	})
@@ -170,7 +171,7 @@ func TestTheDoctorDoesNotMakeAConnectedNodeFail(t *testing.T) {
 			time.Sleep(pause)
 			g.visit("10.0.0.1", "exec", 0, proxy.ReasonPeerClosed)
 			g.visit("10.0.0.1", "exec", 0, proxy.ReasonBackendClosed)
-			if n := g.list().Nodes[0]; n.State != want {
+			if n := g.list().Nodes[0]; n.State != want || n.Reconnects != 0 || want == Connected && n.LastCause != "" {
 				t.Fatalf("got %+v, want %s", n, want)
 			}
 		}
@@ -181,6 +182,67 @@ func TestTheDoctorDoesNotMakeAConnectedNodeFail(t *testing.T) {
 		if time.Sleep(longestRedial + time.Second); g.list().Nodes[0].State != Connected {
 			t.Error("it still fails")
 		}
+	})
+}
+
+func TestProbesSayNothingOfANode(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := newGateway(t, from("berlin", "10.0.0.1/32"))
+		plainHTTP := func() { g.end(proxy.ConnInfo{Peer: netip.MustParseAddrPort("10.0.0.1:1")}, proxy.ReasonNotTLS) }
+		g.open("10.0.0.1", "")
+		for range 10 { // a health check
+			time.Sleep(10 * time.Second)
+			plainHTTP()
+			g.want("berlin connected 1/0")
+		}
+		g.live[0].PeerSilence = 22 * time.Second
+		g.close(proxy.ReasonBackendClosed)
+		time.Sleep(time.Minute)
+		for _, reason := range []proxy.Reason{proxy.ReasonBadHello, proxy.ReasonNoRoute, proxy.ReasonBadCertificate, proxy.ReasonProtocolError} { // a scan
+			plainHTTP()
+			g.visit("10.0.0.1", "", 0, reason)
+			g.want("berlin absent 0/0 peer_silent")
+		}
+		g.visit("10.0.0.1", "", 0, proxy.ReasonBackendClosed) // HTTPS without a certificate
+		g.want("berlin absent 0/0 backend_hung_up_early")
+
+		time.Sleep(time.Hour)
+		for range 3 { // Receptor, with ws:// for wss://
+			time.Sleep(5 * time.Second)
+			plainHTTP()
+		}
+		g.want("berlin failing 0/0")
+		g.open("10.0.0.1", "")
+		g.want("berlin connected 1/1")
+	})
+}
+
+func TestANodeThatGainsAnIDLeavesNoAbsentAddress(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := newGateway(t)
+		g.visit("10.0.0.1", "", time.Minute, proxy.ReasonPeerClosed)
+		g.open("10.0.0.1", "").Site = "exec"
+		g.want("exec connected 1/0")
+
+		// This one's link ends before anyone has asked.
+		g.visit("10.0.0.2", "", time.Minute, proxy.ReasonPeerClosed)
+		g.visit("10.0.0.2", "brief", time.Minute, proxy.ReasonPeerClosed)
+		g.want("brief absent 0/0", "exec connected 1/0")
+
+		// Two links at once were two nodes, and only one is back.
+		g = newGateway(t)
+		g.open("10.0.0.3", "neighbour")
+		g.visit("10.0.0.3", "", time.Minute, proxy.ReasonPeerReset)
+		g.close(proxy.ReasonPeerReset)
+		g.open("10.0.0.3", "neighbour")
+		g.want("10.0.0.3 absent 0/0", "neighbour connected 1/1")
+		wantRows(t, Merge([]List{g.list()}), "10.0.0.3 absent 0/0", "neighbour connected 1/1")
+
+		replica := newGateway(t)
+		g = newGateway(t)
+		g.visit("10.0.0.4", "", time.Minute, proxy.ReasonPeerClosed)
+		replica.open("10.0.0.4", "moved")
+		wantRows(t, Merge([]List{g.list(), replica.list()}), "moved connected 1/0")
 	})
 }
 
@@ -228,7 +290,7 @@ func TestScannersPushOutNoNode(t *testing.T) {
 		}
 		g.end(proxy.ConnInfo{Peer: netip.MustParseAddrPort("10.0.0.4:1")}, proxy.ReasonNotTLS)
 		g.end(proxy.ConnInfo{Peer: netip.MustParseAddrPort("10.0.0.5:1"), SNI: "www"}, proxy.ReasonNoRoute)
-		g.want("berlin failing 0/0", "10.0.0.2 absent 0/0", "10.0.0.3 failing 0/1 backend_hung_up_early")
+		g.want("berlin failing 0/0", "10.0.0.2 absent 0/0", "10.0.0.3 failing 0/0 backend_hung_up_early")
 
 		for i := range 2 * tiers[seenOnce].size {
 			g.end(conn(fmt.Sprintf("2001:db8::%x", i), ""), proxy.ReasonBackendClosed)
@@ -238,7 +300,7 @@ func TestScannersPushOutNoNode(t *testing.T) {
 			t.Errorf("%d are kept", len(list.Nodes))
 		}
 		wantRows(t, list.Narrow(func(*Node) bool { return true }, 3),
-			"berlin failing 0/0", "10.0.0.2 absent 0/0", "10.0.0.3 failing 0/1 backend_hung_up_early")
+			"berlin failing 0/0", "10.0.0.2 absent 0/0", "10.0.0.3 failing 0/0 backend_hung_up_early")
 	})
 }
 
@@ -288,6 +350,7 @@ func TestANodeIsAbsentOnlyIfNoReplicaHasIt(t *testing.T) {
 		b.open("10.0.0.1", "moved")
 		b.visit("10.0.0.2", "gone", time.Minute, proxy.ReasonPeerReset)
 		left := time.Now()
+		a.visit("10.0.0.3", "", 0, proxy.ReasonBackendClosed)
 		a.visit("10.0.0.3", "", 0, proxy.ReasonBackendClosed)
 		b.visit("10.0.0.4", "", 0, proxy.ReasonNoBackend)
 		a.open("10.0.0.4", "")

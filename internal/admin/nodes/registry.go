@@ -5,6 +5,7 @@ import (
 	"container/list"
 	"encoding/json"
 	"maps"
+	"net/netip"
 	"slices"
 	"sync"
 	"time"
@@ -71,6 +72,9 @@ func (r *Registry) Observe(event record.Event) {
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if worked(&event) {
+		r.forgetMoved(id, conn.Peer.Addr(), conn.Started)
+	}
 	for _, k := range r.expected.owners(id, conn.Peer.Addr()) {
 		var before history
 		if known := r.entries[k]; known != nil {
@@ -78,8 +82,31 @@ func (r *Registry) Observe(event record.Event) {
 		} else if anonymous && !r.expected.has(k) {
 			continue
 		}
+		// Other programs share a node's address, so their connections count only once they come as Receptor's do.
+		if (before.Joined || r.expected.has(k)) && stray(&event) {
+			if before.Strays.add(event.Time); before.Strays.Rounds < steadyRounds {
+				r.put(k, &before)
+				continue
+			}
+		}
 		before.ID, before.Claims = id, claims
 		r.put(k, before.with(&event))
+	}
+}
+
+// forgetMoved drops the entry of an address whose node now has a link with an ID. It needs mu.
+func (r *Registry) forgetMoved(id string, address netip.Addr, started time.Time) {
+	old := r.entries[key{address: address.Unmap().WithZone("")}]
+	if id == "" || old == nil {
+		return
+	}
+	named := &history{}
+	if known := r.entries[key{name: id}]; known != nil {
+		named = known.history
+	}
+	if old.history.movedTo(named, started) {
+		r.queues[old.tier].Remove(old.place)
+		delete(r.entries, old.key)
 	}
 }
 
@@ -167,6 +194,9 @@ func (r *Registry) refile(histories []*history) {
 	r.entries, r.queues = make(map[key]*entry, len(histories)), [configured]list.List{}
 	slices.SortFunc(histories, func(a, b *history) int { return a.Seen.Compare(b.Seen) })
 	for _, h := range histories {
+		if h.Seen.IsZero() { // Only strays have come, so it does not say whose it is.
+			continue
+		}
 		for _, k := range r.expected.owners(h.ID, h.Address) {
 			r.put(k, h)
 		}
@@ -183,7 +213,7 @@ type saved struct {
 // links, since those that cannot move end without the next process seeing them.
 func (r *Registry) Save(links []proxy.ConnInfo) ([]byte, error) {
 	now := time.Now()
-	expected, histories := r.snapshot(now)
+	expected, histories := r.snapshot(links, now)
 	for i := range links {
 		link := &links[i]
 		if link.State != stateOpen || link.BytesToPeer == 0 || link.NotMesh {
@@ -192,7 +222,7 @@ func (r *Registry) Save(links []proxy.ConnInfo) ([]byte, error) {
 		id := identity(link.Node, link.Site)
 		for _, k := range expected.owners(id, link.Peer.Addr()) {
 			if h := *cmp.Or(histories[k], &history{}); h.proves(link.Started, now) {
-				h.ID, h.Address, h.Route, h.Joined, h.Seen, h.Heard = id, link.Peer.Addr(), link.Route, true, now, now
+				h.ID, h.Address, h.Route, h.Joined, h.Seen, h.Began, h.Heard = id, link.Peer.Addr(), link.Route, true, now, link.Started, now
 				h.Proven = h.Proven || id != "" || keptTalking(now.Sub(link.Started), link.PeerSilence)
 				histories[k] = &h
 			}
@@ -222,8 +252,13 @@ func (r *Registry) Load(data []byte) error {
 	return nil
 }
 
-func (r *Registry) snapshot(now time.Time) (*expected, map[key]*history) {
+func (r *Registry) snapshot(links []proxy.ConnInfo, now time.Time) (*expected, map[key]*history) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	for i := range links {
+		if link := &links[i]; link.State == stateOpen && link.BytesToPeer > 0 && !link.NotMesh {
+			r.forgetMoved(identity(link.Node, link.Site), link.Peer.Addr(), link.Started)
+		}
+	}
 	return r.expected, r.histories(now)
 }
