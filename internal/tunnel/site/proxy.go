@@ -71,11 +71,7 @@ func dialThrough(ctx context.Context, proxy *url.URL, target string, dial dialFu
 	case "http":
 		err = connect(conn, proxy.User, target)
 	default:
-		// The library's own connection would hide half-closes, so it only talks on ours.
-		var dialer socks.Dialer
-		if dialer, err = socks.FromURL(proxy, dialFunc(func(context.Context, string, string) (net.Conn, error) { return socket, nil })); err == nil {
-			_, err = dialer.Dial("tcp", target)
-		}
+		err = connectSOCKS(socket, proxy, target)
 	}
 	if !unwatch() {
 		err = errors.New("it did not answer")
@@ -86,6 +82,22 @@ func dialThrough(ctx context.Context, proxy *url.URL, target string, dial dialFu
 		return nil, fmt.Errorf("the proxy %s: %s", proxy.Host, err.Error())
 	}
 	return conn, nil
+}
+
+func connectSOCKS(conn net.Conn, proxy *url.URL, target string) error {
+	// The library's own connection would hide half-closes, so it only talks on ours.
+	dialer, err := socks.FromURL(proxy, dialFunc(func(context.Context, string, string) (net.Conn, error) { return conn, nil }))
+	if err == nil {
+		_, err = dialer.Dial("tcp", target)
+	}
+	switch { // The library tells these apart only in words.
+	case err == nil:
+	case proxy.User == nil && strings.HasSuffix(err.Error(), "no acceptable authentication methods"):
+		return errors.New("it wants credentials; put USER:PASSWORD@ before its host")
+	case strings.HasSuffix(err.Error(), "authentication failed"):
+		return errors.New("it refused the credentials")
+	}
+	return err
 }
 
 func connect(conn net.Conn, user *url.Userinfo, target string) error {
@@ -103,7 +115,7 @@ func connect(conn net.Conn, user *url.Userinfo, target string) error {
 	case err != nil:
 		return err
 	case response.StatusCode == http.StatusProxyAuthRequired && user == nil:
-		return errors.New("it wants credentials (407); give them as http://USER:PASSWORD@HOST:PORT")
+		return errors.New("it wants credentials (407); put USER:PASSWORD@ before its host")
 	case response.StatusCode == http.StatusProxyAuthRequired:
 		return errors.New("it refused the credentials (407)")
 	case response.StatusCode/100 != 2:
