@@ -329,7 +329,9 @@ func (c *connection) finish(why *CloseError) {
 	case strings.HasSuffix(why.Detail, transferCut):
 		level = slog.LevelWarn
 	}
-	c.server.record.Ended(c.counters, level, record.Event{Kind: kind, Conn: record.Conn(c.info()), Reason: string(why.Reason), Detail: why.Detail})
+	c.server.record.Ended(c.counters, level, record.Event{
+		Kind: kind, Conn: record.Conn(c.info()), Reason: string(why.Reason), Detail: why.Detail, LinkLost: c.linkLost(),
+	})
 	c.release()
 }
 

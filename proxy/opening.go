@@ -28,7 +28,7 @@ func (c *connection) begin() {
 // A real peer finishes within a round trip, so it is never among the oldest.
 func (s *Server) shedOpening() {
 	admitted, _ := s.gate.Usage()
-	bound := s.descriptors.Opening(admitted)
+	bound := s.sockets().Opening(admitted)
 	// Those whose handshake is queued go last, but leave an eighth for new arrivals.
 	shed(s.queued.Shed(limit.Size{Count: bound.Count - max(bound.Count/8, 1), Bytes: bound.Bytes - bound.Bytes/8}))
 	queued := s.queued.Size()

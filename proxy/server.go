@@ -69,6 +69,7 @@ type Server struct {
 	backends *backend.Pool
 	tunnels  tunnels
 	gate     limit.Gate
+	applied  appliedLimits
 	// opening holds the clients that have yet to finish a hello, queued those of
 	// them whose handshake waits for its turn, and held those who wait for a backend.
 	opening, queued, held limit.Queue[*connection]
@@ -172,26 +173,13 @@ func (s *Server) Apply(config Config) error {
 
 // install puts a valid configuration's routes, timeouts and limits in force.
 func (s *Server) install(config Config) {
-	total := cmp.Or(config.Limits.MaxConnections, s.descriptors.Connections)
-	if total > s.descriptors.Connections {
-		if previous := s.table.Load(); previous.limits.MaxConnections != total {
-			s.log.Warn("max_connections does not fit the limit on open files, so a lower one applies",
-				"max_connections", total, "applied", s.descriptors.Connections,
-				"fix", "raise the hard limit on open files (ulimit -n, LimitNOFILE) to over twice max_connections")
-		}
-		total = s.descriptors.Connections
-	}
-	s.gate.SetRules(limit.Rules{
-		Total:        total,
-		PerSource:    config.Limits.MaxConnectionsPerSource,
-		NewPerSource: config.Limits.NewConnectionsPerSource,
-	})
 	s.memory.SetLimit(config.Limits.MaxBufferMemory)
 	silence := pump.Timeouts{Idle: config.Timeouts.Idle, HalfClose: config.Timeouts.HalfClose, Unresponsive: config.Timeouts.Unresponsive}
 	s.eachEngine(func(engine pump.Engine) { engine.SetTimeouts(silence) })
 	table := compile(config, s.backends)
 	s.record.SetRoutes(func(host string) bool { return table.byHost[host] != nil })
 	s.table.Store(table)
+	s.applyLimits()
 }
 
 func (s *Server) eachEngine(do func(pump.Engine)) {

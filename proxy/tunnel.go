@@ -44,6 +44,12 @@ func (t *tunnels) SetGateway(gateway tunnelapi.Gateway) {
 	} else {
 		t.gateway.Store(&gateway)
 	}
+	t.server.applyLimits()
+}
+
+func (t *tunnels) MaxSockets() int {
+	admitted, _ := t.server.gate.Usage()
+	return t.server.descriptors.WithTunnel().Tunnel(admitted)
 }
 
 func (t *tunnels) Refusing() bool { return t.server.refusing.Load() }
@@ -134,6 +140,14 @@ func (c *connection) linkFailure() error {
 		return origin.Failure
 	}
 	return nil
+}
+
+// linkLost reports that the tunnel gave a link up for want of a carrier.
+func (c *connection) linkLost() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	origin := c.origin()
+	return origin != nil && origin.Lost
 }
 
 // takeCarrier gives the tunnel's gateway a socket whose hello asks for it, and reports whether it did.

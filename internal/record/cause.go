@@ -1,6 +1,7 @@
 package record
 
 import (
+	"cmp"
 	"strings"
 	"time"
 )
@@ -69,12 +70,16 @@ func (e *Event) diagnose() {
 	}
 	byPeer := e.Reason == "peer_closed" || e.Reason == "peer_reset"
 	byBackend := e.Reason == "backend_closed" || e.Reason == "backend_reset"
+	if e.LinkLost && byPeer { // The hop's bytes had nowhere to go, so its silence says nothing.
+		e.Cause, e.Silence = PeerSilent, cmp.Or(conn.PeerSilence, conn.Waiting)
+		return
+	}
 	if conn.State != "open" || !byPeer && !byBackend {
 		return
 	}
 	early := e.Time.Sub(conn.Started) < handshakeTime+handshakeTrips*conn.RTT && conn.BytesToBackend+conn.BytesToPeer < handshakeBytes
-	// A reset that the kernel made up, for want of an answer, is no hanging up.
-	timedOut := strings.Contains(e.Detail, "timed out")
+	// A reset that the kernel or a tunnel made up, for want of an answer, is no hanging up.
+	timedOut := strings.Contains(e.Detail, "timed out") || strings.Contains(e.Detail, "no answer")
 	switch e.Cause, e.Silence = Silent(conn.PeerSilence, conn.BackendSilence); {
 	case e.Cause != "":
 	case byBackend != timedOut && conn.PeerSilence >= silentAfter:

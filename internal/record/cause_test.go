@@ -24,6 +24,7 @@ func TestCausesClaimOnlyWhatWasSeen(t *testing.T) {
 		{"and says nothing as it does", "backend_reset", "", link(time.Hour, 25*s, 22*s), PeerSilent},
 		{"the node gives up on a frozen hop", "peer_closed", "", link(time.Hour, 0, 21*s), BackendSilent},
 		{"the node stops acknowledging", "peer_reset", "connection timed out", link(time.Hour, 50*s, 45*s), PeerSilent},
+		{"a tunnel that cannot resume does", "peer_reset", "the tunnel was lost: no answer over UDP", link(time.Hour, 50*s, 45*s), PeerSilent},
 		{"the hop does", "backend_reset", "connection timed out", link(time.Hour, 45*s, 50*s), BackendSilent},
 		{"the hop restarts between heartbeats", "backend_closed", "", link(time.Hour, 10*s, 0), ""},
 		{"an operator closes a silent link", "disconnected", "", link(time.Hour, 23*s, 0), ""},
@@ -37,6 +38,15 @@ func TestCausesClaimOnlyWhatWasSeen(t *testing.T) {
 		event := Event{Conn: test.conn, Time: now, Reason: test.reason, Detail: test.detail}
 		if event.diagnose(); event.Cause != test.want {
 			t.Errorf("%s: got %q, want %q", test.name, event.Cause, test.want)
+		}
+	}
+}
+
+func TestALostLinkIsThePeersSilence(t *testing.T) {
+	for _, silence := range []time.Duration{0, time.Minute} {
+		event := Event{Reason: "peer_reset", LinkLost: true, Conn: Conn{State: "open", PeerSilence: silence, BackendSilence: silence, Waiting: time.Second}}
+		if event.diagnose(); event.Cause != PeerSilent || event.Silence != max(silence, time.Second) {
+			t.Errorf("after %s: got %q for %s", silence, event.Cause, event.Silence)
 		}
 	}
 }

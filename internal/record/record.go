@@ -61,6 +61,8 @@ type Event struct {
 	Time time.Time
 	// Reason is a proxy.Reason. Detail may quote a peer.
 	Reason, Detail string
+	// LinkLost says that no carrier came for a resumable link.
+	LinkLost bool
 	// The record fills these in. Silence is how long the side that Cause names was silent.
 	Cause   Cause
 	Silence time.Duration

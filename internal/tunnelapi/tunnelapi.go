@@ -33,6 +33,8 @@ type Origin struct {
 	Backlog int
 	// Failure is why the link was given up, or nil.
 	Failure error
+	// Lost says that it was given up for want of a carrier.
+	Lost bool
 }
 
 // Source is one link. Origin must not call the proxy.
@@ -54,6 +56,8 @@ type Gateway interface {
 type Proxy interface {
 	// SetGateway says who takes TLS carriers. With nil, they are routed like any peer.
 	SetGateway(Gateway)
+	// MaxSockets is the gateway's share of the descriptors, for carriers and its ends of links.
+	MaxSockets() int
 	// ServeLink takes over the socket of a link.
 	ServeLink(socket *net.TCPConn, source Source)
 	// Allows reports whether the route of a link allows it to go on from an address.

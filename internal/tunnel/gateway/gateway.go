@@ -49,6 +49,8 @@ type Gateway struct {
 	engine      *pump.Portable
 	registry    registry
 	buffers     carrier.BufferCheck
+	// sockets counts the TLS carriers and this side's ends of links.
+	sockets atomic.Int64
 
 	// ctx ends when the gateway closes, and running is what must end with it.
 	ctx     context.Context
@@ -115,9 +117,17 @@ func (g *Gateway) Listen(conn *net.UDPConn) (err error) {
 
 // ServeCarrier implements [tunnelapi.Gateway].
 func (g *Gateway) ServeCarrier(socket net.Conn, opening []byte, peer netip.AddrPort) {
-	if !g.registry.whileOpen(func() { g.running.Go(func() { g.server.ServeTLS(g.ctx, g.engine.Wrap(socket), opening, peer) }) }) {
-		socket.Close()
+	serve := func() {
+		defer g.sockets.Add(-1)
+		g.server.ServeTLS(g.ctx, g.engine.Wrap(socket), opening, peer)
 	}
+	if g.sockets.Add(1) > int64(g.Proxy.MaxSockets()) {
+		g.Refused(carrier.TLS, peer, "", errNoSockets)
+	} else if g.registry.whileOpen(func() { g.running.Go(serve) }) {
+		return
+	}
+	g.sockets.Add(-1)
+	socket.Close()
 }
 
 // watch acts on what no event reports.
@@ -217,7 +227,7 @@ func (g *Gateway) Refused(kind carrier.Kind, peer netip.AddrPort, site string, c
 	if carrier.IsCertificateError(cause) {
 		result = resultBadCertificate
 	}
-	for _, limit := range []error{carrier.ErrTooManyHandshakes, handshake.ErrFull, handshake.ErrEvicted, errTooManyTunnels, errGatewayFull} {
+	for _, limit := range []error{carrier.ErrTooManyHandshakes, handshake.ErrFull, handshake.ErrEvicted, errTooManyTunnels, errGatewayFull, errNoSockets} {
 		if errors.Is(cause, limit) {
 			result = resultOverLimit
 		}

@@ -4,6 +4,7 @@ import (
 	"os"
 	"syscall"
 
+	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/internal/tunnel/link"
 )
 
@@ -16,7 +17,7 @@ func (g *Gateway) Save() (data []byte, sockets []syscall.Conn, done func(moved b
 	for i, l := range held {
 		links[i] = l.Link
 	}
-	data, sockets, thaw, err := link.Save(links, func(i int) route {
+	data, sockets, thaw, err := link.Save(links, new(pump.Tally), func(i int) route {
 		origin := held[i].Origin()
 		return route{origin.Site, origin.Transport, origin.Peer, origin.Local}
 	})
@@ -35,7 +36,7 @@ func (g *Gateway) Save() (data []byte, sockets []syscall.Conn, done func(moved b
 // Load rebuilds the links that another process saved, and does no I/O until done
 // has committed them.
 func (g *Gateway) Load(data []byte, files []*os.File) (done func(committed bool), err error) {
-	links, err := link.Load(data, files, func(r route) link.Options { return g.linkOptions(g.registry.site(r.Site)) })
+	links, err := link.Load(data, files, new([2]uint64), func(r route) link.Options { return g.linkOptions(g.registry.site(r.Site)) })
 	if err != nil {
 		return nil, err
 	}

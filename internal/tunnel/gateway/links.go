@@ -72,6 +72,7 @@ func (l *heldLink) Origin() tunnelapi.Origin {
 	}
 	if !status.Moved {
 		origin.Failure = status.Failure
+		origin.Lost = errors.Is(status.Failure, link.ErrExpired) || errors.Is(status.Failure, errEvicted) || errors.Is(status.Failure, errUnreachable)
 	}
 	if !status.DetachedAt.IsZero() {
 		origin.Waiting = time.Since(status.DetachedAt)
@@ -154,6 +155,10 @@ func (t *inbound) answer(request resume.Request, stream *carrier.LinkStream) res
 
 func (t *inbound) openLink(id resume.ID) (*heldLink, error) {
 	g := t.gateway
+	// The last eighth is kept for the carriers of the links that are open.
+	if limit := int64(g.Proxy.MaxSockets()); g.sockets.Load() >= limit-limit/8 {
+		return nil, errNoSockets
+	}
 	err := t.site.quota.Add()
 	if err != nil && g.evictAbandoned(t.site) {
 		err = t.site.quota.Add()
@@ -187,11 +192,13 @@ func (g *Gateway) run(l *heldLink, socket *net.TCPConn) {
 	var near, far pump.Stream
 	if socket != nil {
 		near, far = l.Bind(socket, g.engine.Wrap(socket), nil)
+		g.sockets.Add(1)
 	}
 	g.running.Go(func() {
 		var outcome pump.Outcome
 		if socket != nil {
 			outcome = g.engine.Join(g.ctx, near, far, nil, &pump.Tally{})
+			g.sockets.Add(-1)
 		}
 		l.Close()
 		l.Wait()
@@ -201,7 +208,7 @@ func (g *Gateway) run(l *heldLink, socket *net.TCPConn) {
 		if status := l.Status(); status.Failure != nil && !status.Moved {
 			g.metrics.lostLinks.Inc()
 			g.Record.Warn("link lost", "link_lost", slog.String("site", l.site.name), slog.String("peer", l.Origin().Peer.String()),
-				slog.Uint64("bytes_dropped", outcome.Dropped+uint64(status.Unacked)), slog.String("detail", status.Failure.Error()))
+				slog.Uint64("bytes_dropped", outcome.Dropped+status.DroppedBefore+uint64(status.Unacked)), slog.String("detail", status.Failure.Error()))
 		}
 	})
 }

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"net"
@@ -25,6 +26,7 @@ const (
 
 var (
 	errGatewayFull    = fmt.Errorf("the gateway is at its limit of %d tunnels", maxTunnels)
+	errNoSockets      = errors.New("the tunnel has used its share of the limit on open files")
 	errTooManyTunnels = fmt.Errorf("the site is at its limit of %d tunnels; give each site a certificate of its own", maxTunnelsPerSite)
 )
 

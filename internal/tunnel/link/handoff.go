@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/internal/tunnel/resume"
 )
 
@@ -28,6 +29,8 @@ var errMoved = errors.New("the link has moved to another process")
 type handOff[T any] struct {
 	Version int         `json:"version"`
 	Links   []stored[T] `json:"links"`
+	// Totals are the owner's bytes, by the side that sent them.
+	Totals [2]uint64 `json:"totals,omitzero"`
 }
 
 type stored[T any] struct {
@@ -37,13 +40,15 @@ type stored[T any] struct {
 	// HasSocket says that the next of the descriptors is this link's.
 	HasSocket   bool `json:"has_socket,omitempty"`
 	SocketReset bool `json:"socket_reset,omitempty"`
-	About       T    `json:"about"`
+	// Discarded counts the bytes that the pump dropped: the socket's, and the other end's.
+	Discarded [2]uint64 `json:"discarded,omitzero"`
+	About     T         `json:"about"`
 }
 
 // Save freezes the links, and returns their state with what their owner says of
-// each, and their sockets. Done lets them go, or lets them carry on here. The
-// links lose their streams either way, so that nothing more is acknowledged.
-func Save[T any](links []*Link, about func(index int) T) (data []byte, sockets []syscall.Conn, done func(moved bool), err error) {
+// each and its totals, and their sockets. Done lets them go, or lets them carry on
+// here. The links lose their streams either way, so that nothing more is acknowledged.
+func Save[T any](links []*Link, totals *pump.Tally, about func(index int) T) (data []byte, sockets []syscall.Conn, done func(moved bool), err error) {
 	for _, l := range links {
 		l.freeze()
 	}
@@ -67,13 +72,14 @@ func Save[T any](links []*Link, about func(index int) T) (data []byte, sockets [
 			continue
 		}
 		all.Links = append(all.Links, stored[T]{
-			snapshot.Progress, uint64(len(snapshot.Unacked)), uint64(len(snapshot.Unread)), s != nil, s != nil && s.wasReset, about(i),
+			snapshot.Progress, uint64(len(snapshot.Unacked)), uint64(len(snapshot.Unread)), s != nil, s != nil && s.wasReset, l.discarded(), about(i),
 		})
 		pieces = append(pieces, snapshot.Unacked, snapshot.Unread)
 		if s != nil {
 			sockets = append(sockets, s.raw)
 		}
 	}
+	all.Totals = [2]uint64{totals[pump.Peer].Load(), totals[pump.Backend].Load()}
 	if pieces[0], err = json.Marshal(all); err != nil {
 		done(false)
 		return nil, nil, nil, err
@@ -107,6 +113,17 @@ func (l *Link) snapshot() (snapshot *resume.Snapshot, open *socket, settled bool
 	return new(l.state.Snapshot()), open, true
 }
 
+// discarded counts, for a link at rest, what the pump has dropped of the socket's bytes and of the other end's.
+func (l *Link) discarded() [2]uint64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	fromSocket := l.discardedBefore[0]
+	if l.socket != nil {
+		fromSocket += uint64(l.socket.unwritten)
+	}
+	return [2]uint64{fromSocket, l.state.Consumed() - l.delivered}
+}
+
 func (l *Link) thaw(moved bool) {
 	l.mu.Lock()
 	if l.moved = moved && l.state.Failure() == nil; l.moved {
@@ -136,7 +153,7 @@ type Loaded[T any] struct {
 }
 
 // Load rebuilds what [Save] returned, and closes the files.
-func Load[T any](data []byte, files []*os.File, options func(T) Options) (links []Loaded[T], err error) {
+func Load[T any](data []byte, files []*os.File, totals *[2]uint64, options func(T) Options) (links []Loaded[T], err error) {
 	defer func(all []*os.File) {
 		for _, file := range all {
 			file.Close()
@@ -154,6 +171,7 @@ func Load[T any](data []byte, files []*os.File, options func(T) Options) (links 
 	if all.Version != handOffVersion {
 		return nil, fmt.Errorf("they are in format %d, and this release reads format %d", all.Version, handOffVersion)
 	}
+	*totals = all.Totals
 	for _, from := range all.Links {
 		if from.Unacked > uint64(len(rest)) || from.Unread > uint64(len(rest))-from.Unacked {
 			return links, errors.New("their bytes are cut short")
@@ -167,6 +185,7 @@ func Load[T any](data []byte, files []*os.File, options func(T) Options) (links 
 			return links, errors.New("one has no socket")
 		}
 		loaded := Loaded[T]{Link: build(state, options(from.About)), ID: from.ID, About: from.About}
+		loaded.discardedBefore, loaded.delivered = from.Discarded, state.Consumed()-min(from.Discarded[1], state.Consumed())
 		if from.HasSocket {
 			if loaded.Socket, err = tcpConn(files[0]); err != nil {
 				return links, err

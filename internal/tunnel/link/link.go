@@ -75,6 +75,8 @@ type Link struct {
 	delivered     uint64
 	writeDeadline time.Time
 	resetOnClose  bool
+	// discardedBefore is [Link.discarded] of earlier processes.
+	discardedBefore [2]uint64
 
 	socket *socket
 	// thawed is not nil while the link is frozen, and is closed when that ends.
@@ -309,6 +311,8 @@ type Status struct {
 	DetachedAt time.Time
 	// Written bytes came from the socket, and Delivered ones went to it.
 	Written, Delivered uint64
+	// DroppedBefore counts the bytes that the pumps of earlier processes dropped.
+	DroppedBefore uint64
 	// Unacked bytes have yet to reach the other end, and Unread ones the socket.
 	Unacked, Unread int
 	Failure         error
@@ -329,6 +333,7 @@ func (l *Link) Status() Status {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	s := Status{Resumes: max(l.state.Streams, 1) - 1, Unacked: l.state.Unacked(), Unread: l.state.Unread(), Failure: l.state.Failure(), Moved: l.moved}
+	s.DroppedBefore = l.discardedBefore[0] + l.discardedBefore[1]
 	if s.Written, s.Delivered = l.state.Written(), l.delivered; l.attached == nil {
 		s.DetachedAt = l.detachedAt
 	}

@@ -121,7 +121,7 @@ func TestBytesCrossCutsOutagesAndFreezes(t *testing.T) {
 				p.stream.Close()
 				time.Sleep(resumeWait - time.Second)
 			case 1:
-				_, _, done, err := Save(p.links[random.IntN(2):][:1], func(int) bool { return true })
+				_, _, done, err := Save(p.links[random.IntN(2):][:1], new(pump.Tally), func(int) bool { return true })
 				must.Succeed(t, err)
 				done(false)
 			}
@@ -189,11 +189,32 @@ func TestAPanicEndsOnlyItsLink(t *testing.T) {
 	})
 }
 
+func TestDroppedBytesAreStillCountedAfterAMove(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newPair(t, budget.New(0))
+		p.transfer(0, 100)()
+		_, _ = p.apps[0].Write([]byte("never read"))
+		time.Sleep(time.Second)
+		p.apps[1].Close()
+		time.Sleep(time.Minute)
+		p.links[1].Close()
+		for l, moves := p.links[1], 0; moves < 2; moves++ {
+			data, _, done, err := Save([]*Link{l}, new(pump.Tally), func(int) bool { return true })
+			must.Succeed(t, err)
+			done(true)
+			l = must.Get(Load(data, nil, new([2]uint64), func(bool) Options { return l.options }))[0].Link
+			if status := l.Status(); status.Delivered != 100 || status.DroppedBefore != 10 {
+				t.Fatalf("got %+v", status)
+			}
+		}
+	})
+}
+
 // Every later release must read this.
 func TestFormatOneIsRead(t *testing.T) {
 	const sample = `{"version":1,"links":[{"id":[1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16],"epoch":5,"streams":3,"acked":100,"received":7,` +
 		`"end":2,"peer_end":1,"closed":2,"close_seen":true,"unacked":4,"unread":2,"about":"site"}]}` + "\nlastxy"
-	links, err := Load([]byte(sample), nil, func(string) Options { return Options{Quota: tunnel.NewQuota(budget.New(0))} })
+	links, err := Load([]byte(sample), nil, new([2]uint64), func(string) Options { return Options{Quota: tunnel.NewQuota(budget.New(0))} })
 	must.Succeed(t, err)
 	want := resume.Snapshot{Unacked: []byte("last"), Unread: []byte("xy"), Progress: resume.Progress{
 		ID: resume.ID{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16}, Epoch: 5, Streams: 3, Acked: 100, Received: 7,
@@ -208,7 +229,7 @@ func FuzzLoad(f *testing.F) {
 	f.Add([]byte(`{"version":1,"links":[{"received":3,"unread":3,"closed":1,"end":1,"about":"site"}]}` + "\nabc"))
 	f.Add([]byte(`{"version":1,"links":[{"has_socket":true}]}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		links, err := Load(data, nil, func(string) Options { return Options{Quota: tunnel.NewQuota(budget.New(0))} })
+		links, err := Load(data, nil, new([2]uint64), func(string) Options { return Options{Quota: tunnel.NewQuota(budget.New(0))} })
 		for _, l := range links {
 			if err != nil || l.state.Closed == 0 || l.state.Consumed() > l.state.Received {
 				t.Fatalf("%v, with a link that has %+v and no socket", err, l.state.Progress)

@@ -103,7 +103,7 @@ func (s *Site) join(ctx, disconnected context.Context, c *connection, early []by
 			s.metrics.lostLinks.Inc()
 			outcome.Detail = status.Failure
 		}
-		outcome.Dropped += uint64(status.Unacked)
+		outcome.Dropped += status.DroppedBefore + uint64(status.Unacked)
 	}
 	toGateway, toPeer := c.counts()
 	attrs = append(attrs, slog.String("transport", *c.transport.Load()),

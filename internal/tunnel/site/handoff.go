@@ -34,7 +34,7 @@ func (s *Site) Save() (data []byte, sockets []syscall.Conn, done func(moved bool
 	for i, c := range moving {
 		links[i] = c.link
 	}
-	data, sockets, thaw, err := link.Save(links, func(i int) saved {
+	data, sockets, thaw, err := link.Save(links, &s.metrics.bytes, func(i int) saved {
 		c := moving[i]
 		c.mu.Lock()
 		defer c.mu.Unlock()
@@ -56,7 +56,8 @@ func (s *Site) Save() (data []byte, sockets []syscall.Conn, done func(moved bool
 
 // Load rebuilds the links that another process saved. Once committed, they wait for [Site.Serve].
 func (s *Site) Load(data []byte, files []*os.File) (done func(committed bool), err error) {
-	links, err := link.Load(data, files, func(saved) link.Options { return s.linkOptions() })
+	var totals [2]uint64
+	links, err := link.Load(data, files, &totals, func(saved) link.Options { return s.linkOptions() })
 	if err != nil {
 		return nil, err
 	}
@@ -64,6 +65,9 @@ func (s *Site) Load(data []byte, files []*os.File) (done func(committed bool), e
 		if !committed {
 			link.Discard(links)
 			return
+		}
+		for from, n := range totals {
+			s.metrics.bytes[from].Add(n)
 		}
 		for _, l := range links {
 			s.inherit(l)

@@ -397,6 +397,9 @@ func TestLinksCrossUpgradesOfBothEnds(t *testing.T) {
 			if c := site.snapshot()[0]; c.id != 1 || c.link.Status().Written < 6*512<<10 || c.link.Status().Resumes < 6 {
 				t.Errorf("link %d has %+v", c.id, c.link.Status())
 			}
+			if totals := site.Stats().Routes[0]; totals.BytesToBackend < 5*512<<10 || totals.BytesToPeer < 8<<20+5*512<<10 {
+				t.Errorf("the totals are %+v", totals)
+			}
 		})
 	}
 }

@@ -166,6 +166,7 @@ func (r *rig) ServeLink(socket *net.TCPConn, link tunnelapi.Source) {
 }
 
 func (r *rig) SetGateway(tunnelapi.Gateway)   {}
+func (r *rig) MaxSockets() int                { return 1 << 20 }
 func (r *rig) Allows(string, netip.Addr) bool { return !r.denying.Load() }
 func (r *rig) Refusing() bool                 { return r.refusing.Load() }
 

@@ -25,7 +25,8 @@ type Budget struct {
 	Probes, Lookups int
 	// Connections is how many connections, of two descriptors each, fit.
 	Connections int
-	sockets     int
+	// sockets is for the proxy, and tunnel for the tunnel's gateway.
+	sockets, tunnel int
 }
 
 // NewBudget divides limit descriptors, for an engine that wants the given number of loops.
@@ -35,12 +36,26 @@ func NewBudget(limit, loops int) Budget {
 	probes, lookups := min(max(limit/32, 2), maxProbes), min(max(limit/128, 1), maxLookups)
 	scrapes := min(max(limit/32, 8), 64) // What the metrics port keeps open.
 	sockets := max(limit-fixedDescriptors-scrapes-descriptorsPerLoop*loops-2*pipes-probes-descriptorsPerLookup*lookups, limit/3)
-	openingFloor := min(max(sockets/32, 2), 1024)
-	return Budget{
-		Loops: loops, Pipes: pipes, Probes: probes, Lookups: lookups,
-		Connections: max((sockets-openingFloor)/2, 1), sockets: sockets,
-	}
+	return Budget{Loops: loops, Pipes: pipes, Probes: probes, Lookups: lookups, Connections: connectionsIn(sockets), sockets: sockets}
 }
+
+func connectionsIn(sockets int) int {
+	openingFloor := min(max(sockets/32, 2), 1024)
+	return max((sockets-openingFloor)/2, 1)
+}
+
+// WithTunnel sets aside two more descriptors for each connection: the other end of
+// a link's socket, and its carrier. An eighth of all is for carriers without a link.
+func (b Budget) WithTunnel() Budget {
+	b.tunnel = b.sockets * 9 / 16
+	b.sockets -= b.tunnel
+	b.Connections = connectionsIn(b.sockets)
+	return b
+}
+
+// Tunnel bounds the sockets of the tunnel's gateway. Connections that were let in
+// before there was one may still be using its share.
+func (b Budget) Tunnel(admitted int) int { return b.tunnel - 2*max(admitted-b.Connections, 0) }
 
 // Opening bounds the clients that have yet to finish a hello. They may borrow
 // what admitted connections do not use, as they are shed when those need it.

@@ -66,5 +66,9 @@ func TestABudgetFitsItsLimit(t *testing.T) {
 		if budget.Connections < atLeast || used > limit {
 			t.Errorf("%d descriptors give %+v, which uses %d", limit, budget, used)
 		}
+		shared := budget.WithTunnel()
+		if n := shared.Connections; n < atLeast*2/5 || shared.Tunnel(n) <= 2*n || 2*budget.Connections+shared.Tunnel(budget.Connections) > budget.sockets {
+			t.Errorf("%d descriptors give %+v with a tunnel", limit, shared)
+		}
 	}
 }

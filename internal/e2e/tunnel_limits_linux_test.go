@@ -1,0 +1,69 @@
+package e2e
+
+import (
+	"crypto/tls"
+	"fmt"
+	"io"
+	"net"
+	"strings"
+	"testing"
+
+	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/internal/testkit/must"
+	"github.com/meshgate/meshgate/internal/tunnelapi"
+)
+
+// startWith starts a gateway that has more settings, and a site on the tls carrier.
+func (r *tunnelRig) startWith(settings string, prefix ...string) {
+	routes := fmt.Sprintf("[{host: mesh.test, backends: [%q]}]", r.hop.Addr)
+	r.gateway = testkit.StartGatewayWith(r.t, testkit.GatewayOptions{Config: tunnelConfig(r.t, r.ca, r.address, routes) + settings, Prefix: prefix})
+	r.site = testkit.Start(r.t, append(tunnelConnectArgs(r.t, r.address, r.node), "--listen", r.listen, "--transport", "tls", "--control-socket", r.dir+"/site.sock")...)
+	tunnelWaitLog(r.t, r.site, "ready", 1)
+}
+
+func TestATunnelsGatewayRefusesBeforeItRunsOutOfDescriptors(t *testing.T) {
+	r := newTunnelRig(t)
+	r.startWith("limits: {max_connections: 80}\n", testkit.Program(t, "prlimit"), "--nofile=256")
+	var links []*testkit.Link
+	for i := range 80 {
+		peer := r.peer()
+		peer.Cert = r.ca.Node(fmt.Sprint("exec", i))
+		link, err := peer.Dial()
+		if err != nil {
+			break
+		}
+		defer link.Close()
+		links = append(links, link)
+	}
+	if limit := int(r.gateway.Metric("meshgate_connections_limit")); len(links) != limit || limit < 32 || limit > 256/4 {
+		t.Fatalf("%d links got in, under a limit of %d", len(links), limit)
+	}
+	r.gateway.WaitLog("max_connections does not fit the limit on open files, so a lower one applies")
+
+	// Each of these carriers takes a descriptor, and has no link.
+	for i := 0; i < 256 && len(r.gateway.Logs("tunnel refused", "reason", "over_limit")) == 0; i++ {
+		config := r.ca.Node(fmt.Sprint("site", i)).ClientConfig("gateway")
+		config.NextProtos, config.InsecureSkipVerify = []string{tunnelapi.ALPN}, true
+		if carrier, err := tls.DialWithDialer(&net.Dialer{Timeout: testkit.Patience}, "tcp", r.address, config); err == nil {
+			defer carrier.Close()
+		}
+	}
+	r.gateway.WaitLog("tunnel refused", "reason", "over_limit")
+	for _, link := range links {
+		must.Succeed(t, link.Echo(100))
+	}
+	if log := r.gateway.Process.Log(); strings.Contains(log, "too many open files") {
+		t.Error(log)
+	}
+}
+
+func TestALostLinkIsNotBlamedOnTheHop(t *testing.T) {
+	r := newTunnelRig(t)
+	r.startWith("timeouts: {resume: 1s}\n")
+	link := r.echo(r.peer())
+	r.site.Kill()
+	_, _ = io.Copy(io.Discard, link.Conn)
+	if line := r.gateway.WaitLog("connection closed", "site", "exec"); line.Text("cause") != "peer_silent" || !strings.Contains(line.Text("detail"), "no carrier came") {
+		t.Error(line)
+	}
+}
