@@ -14,9 +14,8 @@ type Config struct {
 	// Timeouts is [DefaultTimeouts] when it is the zero value.
 	Timeouts Timeouts
 	Limits   Limits
-	// RoutesPending says that more routes are expected. Meanwhile a peer that
-	// matches none, or only a passthrough "*", is held for up to BackendWait.
-	RoutesPending bool
+	// routesPending is set by [hiddenServer.WithRoutesPending].
+	routesPending bool
 }
 
 // Listener is one TCP address that peers dial.

@@ -34,6 +34,13 @@ func (h hiddenServer) Accepting() bool { return !h.server.refusing.Load() }
 // for when the next one cannot start until this one has gone.
 func (h hiddenServer) KeepAccepting() { h.server.keepAccepting.Store(true) }
 
+// WithRoutesPending returns config with a note of whether more routes are expected.
+// Meanwhile a peer that matches none, or only a passthrough "*", is held for up to BackendWait.
+func (hiddenServer) WithRoutesPending(config Config, pending bool) Config {
+	config.routesPending = pending
+	return config
+}
+
 // hiddenConn is a [Conn] with the methods that are not public, which make it a [pump.Stream].
 type hiddenConn struct{ *Conn }
 

@@ -50,7 +50,7 @@ func TestAStalledTransferOpensThePortAgainAndLosesNothing(t *testing.T) {
 
 func TestActivityAndTheWaitForARouteCrossAHandOff(t *testing.T) {
 	g, h := startTuned(t), newHop(t)
-	g.config.RoutesPending = true
+	g.config = hidden.Of(g).WithRoutesPending(g.config, true)
 	g.apply(routeTo(meshName, h.addr))
 	g.link(meshName, h)
 	_, busy := g.link(meshName, h)

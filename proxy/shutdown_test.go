@@ -25,7 +25,7 @@ func TestALinkFromATunnelIsRefusedOnceTheServerHasStoppedAccepting(t *testing.T)
 
 func TestPeersThatWaitedForTheirRouteGoOnWithAllTheirBytes(t *testing.T) {
 	onBothEngines(t, func(t *testing.T, g *gateway) {
-		g.config.RoutesPending = true
+		g.config = hidden.Of(g).WithRoutesPending(g.config, true)
 		g.apply()
 		peer, unknown, impatient := g.greet(meshName), g.greet("unknown"), g.greet(meshName)
 		g.waitHeld(3)
@@ -33,7 +33,7 @@ func TestPeersThatWaitedForTheirRouteGoOnWithAllTheirBytes(t *testing.T) {
 		impatient.Close()
 		g.closed(proxy.ReasonPeerClosed).expect(t, "detail", "gave up")
 
-		g.config.RoutesPending = false
+		g.config = hidden.Of(g).WithRoutesPending(g.config, false)
 		backend := g.serve().acceptHello(meshName)
 		expect(t, backend, []byte("early"))
 		converse(t, peer, backend)
