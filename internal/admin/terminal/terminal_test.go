@@ -104,11 +104,12 @@ func wantOnlyText(t *testing.T, output string) {
 func FuzzPeersTextStaysText(f *testing.F) {
 	f.Add(statustest.HostileText)
 	f.Add("exec-7")
+	f.Add("") // An empty detail has no line.
 	f.Fuzz(func(t *testing.T, text string) {
 		s := must.Get(status.Read(statustest.WithText(text), "", status.Filter{}))
 		table, plain := rendered(t, WriteText, s), rendered(t, WriteText, must.Get(status.Read(statustest.WithText("x"), "", status.Filter{})))
 		wantOnlyText(t, table)
-		if strings.Count(table, "\n") != strings.Count(plain, "\n") {
+		if strings.Count(table, "\n") > strings.Count(plain, "\n") {
 			t.Errorf("the text made lines of its own:\n%s", table)
 		}
 		var rows bytes.Buffer
