@@ -12,10 +12,8 @@ type Outcome struct {
 	Ending Ending
 	// Detail is the error behind a reset, and may be nil.
 	Detail error
-	// Delivered counts bytes by the side that sent them. Dropped counts those
-	// that came from one side and never reached the other.
-	Delivered [2]uint64
-	Dropped   uint64
+	// Dropped counts the bytes that came from one side and never reached the other.
+	Dropped uint64
 }
 
 // Join forwards between two open connections until the pair ends or ctx does,
@@ -40,7 +38,6 @@ func (e *Portable) Join(ctx context.Context, peer, backend net.Conn, early []byt
 		j.Dropped = p.Abort()
 		p.Close(nil)
 	})
-	j.Delivered = [2]uint64{j.own[Peer].Load(), j.own[Backend].Load()}
 	return j.Outcome
 }
 

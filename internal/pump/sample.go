@@ -9,9 +9,8 @@ type Sample struct {
 	// Held counts the bytes that were read from the socket and wait in the engine.
 	Held      int
 	RoundTrip time.Duration
-	// SinceData and SinceAck are the times since the other end last sent bytes,
-	// and last acknowledged anything.
-	SinceData, SinceAck time.Duration
+	// SinceData is the time since the other end last sent bytes.
+	SinceData time.Duration
 	// Retransmitted is part of Sent. Both count segments toward the other end.
 	Sent, Retransmitted uint32
 }

@@ -18,7 +18,6 @@ func sampleSocket(fd int) Sample {
 		Queues:        socketQueues(uintptr(fd)),
 		RoundTrip:     time.Duration(info.Rtt) * time.Microsecond,
 		SinceData:     time.Duration(info.Last_data_recv) * time.Millisecond,
-		SinceAck:      time.Duration(info.Last_ack_recv) * time.Millisecond,
 		Sent:          info.Data_segs_out,
 		Retransmitted: info.Total_retrans,
 	}
