@@ -183,6 +183,20 @@ func TestSIGTERMFailsReadinessThenDrains(t *testing.T) {
 	}
 }
 
+func TestKeepAcceptingStaysReadyThroughTheDrain(t *testing.T) {
+	t.Parallel()
+	gateway := testkit.StartGatewayWith(t, testkit.GatewayOptions{Args: append(serveEchoRoute(t), "--keep-accepting"), Config: "timeouts: {drain: 10m}"})
+	first := serveOpen(t, gateway.Addr(), serveHost)
+	gateway.Signal(syscall.SIGTERM)
+	gateway.WaitLog("shutting down; a second signal stops at once")
+	time.Sleep(3 * time.Second) // Without the flag, the port has closed by now.
+	if status, _ := gateway.Get("/readyz"); status != http.StatusOK {
+		t.Errorf("/readyz is %d during the drain", status)
+	}
+	servePing(t, serveOpen(t, gateway.Addr(), serveHost))
+	servePing(t, first)
+}
+
 func TestTheDrainEndsAtItsTimeoutOrASecondSignal(t *testing.T) {
 	t.Parallel()
 	for drain, signals := range map[string][]os.Signal{
