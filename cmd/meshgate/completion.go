@@ -103,6 +103,8 @@ func (c command) operandChoices() []string {
 	return strings.Split(c.operands, "|")
 }
 
+func (c command) takesFiles() bool { return strings.Contains(c.operands, "FILE") }
+
 // shellQuote suits all three shells, for a text without backslashes.
 func shellQuote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
 
@@ -132,7 +134,11 @@ _meshgate() {
 				fmt.Fprintf(w, "\t'%s --%s') words='%s' ;;\n", name, o.name, strings.Join(o.choices, " "))
 			}
 		}
-		fmt.Fprintf(w, "\t'%s '*) words='%s' ;;\n", name, strings.Join(words, " "))
+		files := ""
+		if c.takesFiles() {
+			files = "; [[ $cur == -* ]] || kind=file"
+		}
+		fmt.Fprintf(w, "\t'%s '*) words='%s'%s ;;\n", name, strings.Join(words, " "), files)
 	}
 	fmt.Fprint(w, `	esac
 	if [[ $kind ]]; then
@@ -185,6 +191,8 @@ func writeZsh(w io.Writer) {
 		}
 		if choices := c.operandChoices(); choices != nil {
 			fmt.Fprintf(w, " '1:operand:(%s)'", strings.Join(choices, " "))
+		} else if c.takesFiles() {
+			fmt.Fprint(w, " '*:FILE:_files'")
 		} else if c.operands != "" {
 			fmt.Fprintf(w, " %s", shellQuote("*:"+escape(c.operands)+": "))
 		}
@@ -215,6 +223,8 @@ complete -c meshgate -f
 		fmt.Fprintf(w, "complete -c meshgate -n %s -a %s -d %s\n", wantsCommand, name, shellQuote(c.summary))
 		if choices := c.operandChoices(); choices != nil {
 			fmt.Fprintf(w, "%s -a '%s'\n", prefix, strings.Join(choices, " "))
+		} else if c.takesFiles() {
+			fmt.Fprintf(w, "%s -F\n", prefix)
 		}
 		for _, o := range c.options() {
 			value := ""

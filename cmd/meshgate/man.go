@@ -67,7 +67,7 @@ meshgate \- a gateway into an Ansible Receptor mesh
 	fmt.Fprint(w, `.SH ENVIRONMENT
 Every flag can be set in the environment: \fB\-\-some\-flag\fR is \fBMESHGATE_SOME_FLAG\fR.
 .SH EXIT STATUS
-0 for success, 1 for a failure at run time, and 2 for bad usage or configuration.
+0 for success, 1 for a failure at run time, 2 for bad usage or configuration, and 75 when the process ends for a restart.
 .SH FILES
 .TP
 .I /etc/meshgate/meshgate.yaml

@@ -62,6 +62,10 @@ func TestCompletionInRealShells(t *testing.T) {
 				"meshgate status --peer ":            "",
 				"meshgate check --config gatew":      "gateway.yaml",
 				"meshgate check --base-dir gate":     "gates",
+				"meshgate nodes --merge gatew":       "gateway.yaml",
+				"meshgate nodes --mer":               "--merge",
+				"meshgate doctor wss://a:1 --js":     "--json",
+				"meshgate disconnect 7 --con":        "--control-socket",
 				"meshgate completion f":              "fish",
 				"meshgate connect --all-namespaces-": "",
 			} {
