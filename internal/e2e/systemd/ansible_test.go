@@ -11,6 +11,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -56,9 +57,13 @@ func newFleet(t *testing.T, nodes int) *fleet {
 	zone := fmt.Sprintf(".:53 {\n bind %s\n hosts /dev/null {\n  %[1]s %s\n }\n}\n", gatewayAddress, meshName)
 	testkit.Start(t, testkit.Program(t, "coredns"), "-conf", testkit.WriteFile(t, f.dir, "Corefile", zone))
 
-	files := testkit.CertFiles(t, ca.Node("gateway", meshName))
+	// As in the collection's README, the files are named from the inventory's folder.
+	leaf := ca.Node("gateway", meshName)
+	testkit.WriteFile(t, f.dir, "mesh.crt", string(leaf.CertPEM))
+	testkit.WriteFile(t, f.dir, "mesh.key", string(leaf.KeyPEM))
+	must.Succeed(t, os.Symlink(packageFile(""), filepath.Join(f.dir, "dist")))
 	maps.Copy(f.hosts["gateway"], variables{
-		"meshgate_gateway_files": variables{"gateway.crt": files.Cert, "gateway.key": files.Key, "ca.crt": files.CA},
+		"meshgate_gateway_files": variables{"gateway.crt": "mesh.crt", "gateway.key": "mesh.key", "ca.crt": testkit.CertFiles(t, leaf).CA},
 		"meshgate_gateway_nodes": "{{ groups.meshgate_sites }}",
 		"meshgate_gateway_config": variables{
 			"routes":   []variables{{"host": meshName, "backends": hop}},
@@ -66,7 +71,7 @@ func newFleet(t *testing.T, nodes int) *fleet {
 			"timeouts": variables{"drain": "1s"},
 		},
 	})
-	f.set("meshgate_package", packageFile("current.deb"))
+	f.set("meshgate_package", "dist/current.deb")
 	return f
 }
 
@@ -175,6 +180,41 @@ func TestAnsibleTakesALiveNodeIntoTheTunnelAndOut(t *testing.T) {
 	node.upload()()
 }
 
+func TestAnsibleTakesOverASiteEndOfTheFirstRelease(t *testing.T) {
+	f := newFleet(t, 1)
+	if f == nil {
+		return
+	}
+	node, site := f.nodes[0], "--limit=meshgate_sites"
+	f.play(true, "--limit=meshgate_gateways")
+	node.write("/etc/default/meshgate-connect", fmt.Sprintf(`MESHGATE_GATEWAY=%s
+MESHGATE_SERVER_NAME=%s
+MESHGATE_LISTEN=127.0.0.1:443
+MESHGATE_CA=/etc/receptor/tls/ca/mesh-CA.crt
+MESHGATE_CERT=/etc/receptor/tls/%[3]s.crt
+MESHGATE_KEY=/etc/receptor/tls/%[3]s.key
+`, gatewayAddress, meshName, node.id))
+	node.run("dpkg --install /share/released.deb; usermod -aG awx meshgate; systemctl enable --now meshgate-connect")
+	node.run("echo '127.0.0.1 " + meshName + "' >>/etc/hosts")
+
+	// That release must be stopped to be replaced, and a mistake is no reason to stop it.
+	const mainPID = "systemctl show --value --property MainPID meshgate-connect"
+	old := node.run(mainPID)
+	f.hosts[node.id]["meshgate_site_flags"] = variables{"transport": "pigeon"}
+	f.fail("pigeon", site)
+	if now := node.run(mainPID); now != old {
+		t.Fatalf("process %s took the place of %s", now, old)
+	}
+
+	delete(f.hosts[node.id], "meshgate_site_flags")
+	f.play(true, site)
+	node.join()
+	node.awaitTunnel(f.gateway)
+	if entries := node.run("grep -c " + meshName + " /etc/hosts"); entries != "1" || !node.serves("v0.0.2") {
+		t.Errorf("%s hosts entries, and the status is %s", entries, node.run("meshgate status"))
+	}
+}
+
 func TestAnsibleChangesAGatewayWithoutCuttingALink(t *testing.T) {
 	b := boot(t)
 	if b == nil {
@@ -202,16 +242,36 @@ func TestAnsibleChangesAGatewayWithoutCuttingALink(t *testing.T) {
 	defer taken.Close()
 	config["listeners"] = []string{":443", taken.Addr().String()}
 	c.fail("The change was undone")
+	delete(config, "listeners")
+	// A restart that failed would cut the link.
+	host["meshgate_gateway_flags"] = variables{"metrics_listen": taken.Addr().String()}
+	c.fail("could not listen on " + taken.Addr().String())
+	host["meshgate_gateway_flags"] = variables{"metric_listen": 9090}
+	c.fail("has no flag metric_listen")
+	host["meshgate_gateway_nodes"] = "typo"
+	c.fail("not in the inventory: typo")
 	b.wantState(installed)
 
-	delete(config, "listeners")
+	// YAML or Ansible could take each of these names for something else.
+	odd := []string{"no", "null", "0123", "1e3", "a,b", "*x #y", "Exec", "exec"}
+	c.groups["others"] = map[string]variables{}
+	for _, name := range odd {
+		c.groups["others"][name] = variables{"routable_hostname": ""}
+	}
+	host["meshgate_gateway_nodes"], config["nodes"] = odd, "by-hand"
 	host["meshgate_package"], host["meshgate_checksum"] = packageFile("next.rpm"), ""
-	host["meshgate_gateway_flags"] = variables{"metrics_listen": "127.0.0.1:9090", "status_page": true}
+	host["meshgate_gateway_flags"] = variables{"metrics_listen": "127.0.0.1:9090", "status_page": true, "listen": []string{":443"}}
 	c.play(true)
 	if status, _ := testkit.Get(t, "http://127.0.0.1:9090/"); status != http.StatusOK || !b.serves("v0.0.3") {
 		t.Errorf("the status page answers %d, from %s", status, b.run("meshgate version"))
 	}
 	echo.Ping(t, conn)
+	nodes := b.run("meshgate nodes --json")
+	for _, name := range append(odd, "by-hand") {
+		if !strings.Contains(nodes, `"name": "`+name+`"`) {
+			t.Errorf("%q is not among the nodes: %s", name, nodes)
+		}
+	}
 
 	conn.Close()
 	host["meshgate_state"] = "absent"

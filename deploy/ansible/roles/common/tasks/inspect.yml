@@ -21,7 +21,7 @@
 
     - name: Copy the package
       ansible.builtin.copy:
-        src: "{{ meshgate_package }}"
+        src: "{{ meshgate_package | meshgate.meshgate.beside(inventory_dir | default('')) }}"
         dest: "{{ _meshgate_temp.path }}/{{ meshgate_package | basename }}"
         mode: "0600"
       diff: false

@@ -1,7 +1,7 @@
 - name: Apply the configuration
   block:
     - name: Write the keys and certificates
-      ansible.builtin.copy: {src: "{{ item.value }}", dest: "/etc/meshgate/{{ item.key }}", owner: root, group: meshgate, mode: "0640"}
+      ansible.builtin.copy: {src: "{{ _meshgate_gateway_source }}", dest: "/etc/meshgate/{{ item.key }}", owner: root, group: meshgate, mode: "0640"}
       loop: "{{ meshgate_gateway_files | dict2items }}"
       diff: false
       register: _meshgate_files

@@ -12,7 +12,7 @@
       changed_when: false
 
     - name: Put the keys and certificates in the draft
-      ansible.builtin.copy: {src: "{{ item.value }}", dest: "{{ _meshgate_temp.path }}/draft/{{ item.key }}", mode: "0600"}
+      ansible.builtin.copy: {src: "{{ _meshgate_gateway_source }}", dest: "{{ _meshgate_temp.path }}/draft/{{ item.key }}", mode: "0600"}
       loop: "{{ meshgate_gateway_files | dict2items }}"
       changed_when: false
 

@@ -22,24 +22,35 @@
       loop_control: {label: "{{ item.dest }}"}
       register: _meshgate_site_files
 
-    # The first entry for a name wins.
+    # The first entry for a name wins. One that was added by hand is taken over, so that a removal leaves none.
     - name: Lead the mesh's name to the site end
       ansible.builtin.lineinfile:
         path: /etc/hosts
         line: "127.0.0.1 {{ _meshgate_site_name }} {{ _meshgate_site_mark }}"
-        regexp: "{{ _meshgate_site_mark }}$"
+        regexp: '{{ _meshgate_site_mark }}$|^127\.0\.0\.1\s+{{ _meshgate_site_name | regex_escape }}\s*$'
         insertbefore: BOF
       register: _meshgate_site_hosts
 
     - ansible.builtin.import_tasks: wait.yml
-      when: _meshgate.running and not _meshgate.stale and (_meshgate_site_files is changed or _meshgate_site_hosts is changed)
+      when: _meshgate.running and not _meshgate.stale and _meshgate_site_changed
+
+    # This cuts the link, so it comes after all that can be checked.
+    - name: Stop a site end that cannot be upgraded
+      when: _meshgate_site_first_release
+      block:
+        - name: Wait until Receptor has no upload
+          meshgate.meshgate.receptor_link: {socket: "{{ _meshgate_site_receptor_socket }}", timeout: "{{ meshgate_site_wait }}"}
+
+        - name: Stop the old site end
+          ansible.builtin.systemd: {name: meshgate-connect, state: stopped}
 
     - name: Start or restart the site end
       ansible.builtin.systemd:
         name: meshgate-connect
         enabled: true
         daemon_reload: "{{ _meshgate_site_files is changed }}"
-        state: "{{ 'restarted' if _meshgate_site_files is changed or _meshgate_site_hosts is changed else 'started' }}"
+        state: "{{ 'restarted' if _meshgate_site_changed else 'started' }}"
+      register: _meshgate_site_start
       when: _meshgate.installed | length > 0 or not ansible_check_mode
 
     # Before the doctor, whose own connections would count.
@@ -52,7 +63,7 @@
       ansible.builtin.command:
         argv: [/usr/bin/meshgate, doctor, --receptor-config, "{{ meshgate_site_receptor_config }}"]
       changed_when: false
-      when: _meshgate_site_files is changed or _meshgate_site_hosts is changed
+      when: _meshgate_site_changed
 
   rescue:
     - name: Go back to the files as they were
@@ -62,7 +73,7 @@
         rm -f /etc/default/meshgate-connect {{ _meshgate_site_drop_in }}
         tar -C / -xf {{ _meshgate_temp.path | quote }}/before.tar --overwrite
         systemctl daemon-reload
-        {{ 'systemctl restart meshgate-connect' if _meshgate.running else '' }}
+        {{ 'systemctl restart meshgate-connect' if _meshgate.running and _meshgate_site_start is defined else '' }}
       changed_when: true
       when: not ansible_check_mode
 

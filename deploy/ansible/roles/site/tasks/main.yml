@@ -2,12 +2,15 @@
   when: meshgate_state == 'present'
   vars:
     _meshgate_unit: meshgate-connect
+    _meshgate_given_flags: "{{ meshgate_site_flags }}"
   block:
     - ansible.builtin.import_tasks: node.yml
     - ansible.builtin.import_role: {name: meshgate.meshgate.common, tasks_from: inspect}
     - ansible.builtin.import_tasks: wait.yml
       when: _meshgate.stale
     - ansible.builtin.import_role: {name: meshgate.meshgate.common, tasks_from: install}
+      vars:
+        _meshgate_in_place: "{{ not _meshgate_site_first_release }}"
 
     - name: Check the flags and the node's certificates
       ansible.builtin.command: /usr/bin/meshgate connect --check
@@ -16,6 +19,7 @@
       changed_when: false
       when: _meshgate_usable
 
+    - ansible.builtin.import_role: {name: meshgate.meshgate.common, tasks_from: flags}
     - ansible.builtin.import_tasks: apply.yml
   always:
     - ansible.builtin.import_role: {name: meshgate.meshgate.common, tasks_from: clean}

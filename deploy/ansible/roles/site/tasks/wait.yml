@@ -5,13 +5,3 @@
   changed_when: false
   failed_when: _meshgate_site_wait.rc not in [0, 1]
   when: _meshgate.controlled and meshgate_site_wait | int > 0
-
-# The first release has no control socket, and cannot hand its links over.
-- name: Stop a site end that cannot be upgraded
-  when: _meshgate.stale and not _meshgate.controlled
-  block:
-    - name: Wait until Receptor has no upload
-      meshgate.meshgate.receptor_link: {socket: "{{ _meshgate_site_receptor_socket }}", timeout: "{{ meshgate_site_wait }}"}
-
-    - name: Stop the old site end
-      ansible.builtin.systemd: {name: meshgate-connect, state: stopped}

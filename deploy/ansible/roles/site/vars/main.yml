@@ -2,6 +2,9 @@ _meshgate_site_socket: /run/meshgate-connect/control.sock
 _meshgate_site_drop_in: /etc/systemd/system/meshgate-connect.service.d/ansible.conf
 _meshgate_site_mark: "# meshgate connect"
 _meshgate_site_flags: "{{ {'receptor_config': meshgate_site_receptor_config} | combine(meshgate_site_flags) }}"
+_meshgate_site_changed: "{{ _meshgate_site_files is changed or _meshgate_site_hosts is changed }}"
+# It has no control socket, and cannot hand its links over.
+_meshgate_site_first_release: "{{ _meshgate.stale and not _meshgate.controlled }}"
 
 # Receptor's config is a list of entries such as "- ws-peer: {...}" and "- local-only".
 _meshgate_site_entries: "{{ _meshgate_site_config.content | b64decode | from_yaml | select('mapping') | map('dict2items') | flatten }}"
