@@ -106,6 +106,8 @@ type rig struct {
 	// serving is who takes TLS carriers. Without one, they get the hop's answer.
 	serving           atomic.Pointer[gateway.Gateway]
 	refusing, denying atomic.Bool
+	// passthrough says that some site has no tunnel, and may so bring a connection without bytes.
+	passthrough atomic.Bool
 }
 
 func newRig(t *testing.T) *rig {
@@ -194,6 +196,8 @@ func (r *rig) route(conn *net.TCPConn) {
 	first := make([]byte, 2)
 	n, _ := io.ReadFull(conn, first) // What fails here fails again for the test.
 	switch g := r.serving.Load(); {
+	case n == 0 && !r.passthrough.Load(): // A surplus dial that the site gave up before its hello.
+		conn.Close()
 	case first[1] != 3:
 		r.ServeConn(&replayed{conn, io.MultiReader(bytes.NewReader(first[:n]), conn)}, transportTCP, "")
 	case g != nil:
@@ -241,6 +245,9 @@ func (r *rig) newSite(transport string, leaf *pki.Leaf, change ...func(*Options)
 	options := Options{Gateway: r.path.Address, Proxy: "none", Transport: strings.TrimPrefix(transport, "plain "), CA: files.CA, Cert: files.Cert, Key: files.Key}
 	for _, apply := range change {
 		apply(&options)
+	}
+	if transport == transportTCP {
+		r.passthrough.Store(true)
 	}
 	log, logger := newJournal(r.t)
 	site, err := New(options, r.store, logger)
