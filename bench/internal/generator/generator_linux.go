@@ -197,8 +197,9 @@ func send(fd int, data []byte) (int, error) {
 }
 
 // discard takes bytes without copying them, and returns zero if there are none.
+// It takes them all: a queue left to grow would slow the run by a random amount.
 func discard(fd int) (int, error) {
-	n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd), 0, 1<<20, unix.MSG_TRUNC, 0, 0)
+	n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd), 0, 1<<30, unix.MSG_TRUNC, 0, 0)
 	if errno == 0 && n == 0 {
 		return 0, io.EOF
 	}
