@@ -47,11 +47,21 @@ func (s mover) Save(stream fdstream.Stream, commit func() error) (moved int, err
 	if err := s.canSave(); err != nil {
 		return 0, err
 	}
-	pairs, thaw, err := s.tuned.Freeze()
+	var all []*connection
+	var whole []handoff.Connection
+	if s.precopy == nil {
+		whole = make([]handoff.Connection, 0, len(s.snapshot())) // Growing it is slow.
+	}
+	thaw, err := s.tuned.Freeze(func(pair pump.Frozen) {
+		c := pair.Owner.(*connection)
+		if all = append(all, c); s.precopy == nil || !s.precopy.noteProgress(c, &pair.State) {
+			whole = append(whole, c.export(pair))
+		}
+	})
 	if err != nil {
 		return 0, err
 	}
-	if err = s.write(stream, pairs); err == nil {
+	if err = s.write(stream, whole); err == nil {
 		err = commit()
 	}
 	if err != nil {
@@ -60,11 +70,11 @@ func (s mover) Save(stream fdstream.Stream, commit func() error) (moved int, err
 	}
 	s.handedOff = true
 	s.closeListeners()
-	for _, pair := range pairs {
-		pair.Owner.(*connection).release()
+	for _, c := range all {
+		c.release()
 	}
 	thaw(true)
-	return len(pairs), nil
+	return len(all), nil
 }
 
 func (s mover) canSave() error {
@@ -77,22 +87,13 @@ func (s mover) canSave() error {
 	return nil
 }
 
-func (s mover) write(stream fdstream.Stream, pairs []pump.Frozen) (err error) {
+func (s mover) write(stream fdstream.Stream, whole []handoff.Connection) error {
 	if s.precopy != nil {
-		if pairs, err = s.sendProgress(stream, pairs); err != nil {
+		if err := s.precopy.progress.Send(stream); err != nil {
 			return err
 		}
 	}
-	snapshot := handoff.Snapshot{
-		LastID:      s.lastID.Load(),
-		Counters:    s.exportCounters(),
-		Backends:    s.backends.Export(),
-		Connections: make([]handoff.Connection, len(pairs)),
-	}
-	for i, pair := range pairs {
-		snapshot.Connections[i] = pair.Owner.(*connection).export(pair)
-	}
-	return handoff.Write(stream, snapshot)
+	return handoff.Write(stream, handoff.Snapshot{LastID: s.lastID.Load(), Counters: s.exportCounters(), Backends: s.backends.Export(), Connections: whole})
 }
 
 // TakeOver receives what [Server.HandOff] writes to socket, and returns how many

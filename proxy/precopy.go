@@ -12,8 +12,11 @@ import (
 
 // precopy is what a mover knows after the steady links have gone ahead of the freeze.
 type precopy struct {
+	// number marks the old process's links that were sent.
+	number uint32
 	// received holds the new process's copies, in the order in which they came.
 	received []*connection
+	progress *handoff.ProgressList
 }
 
 // SendPrecopy implements [fdstream.Precopier].
@@ -37,7 +40,7 @@ func (s mover) SendPrecopy(stream fdstream.Stream) (fdstream.Mover, error) {
 		return true
 	})
 	defer sent()
-	return mover{s.Server, &precopy{}}, handoff.Write(stream, handoff.Snapshot{Connections: links})
+	return mover{s.Server, &precopy{number: s.precopies, progress: handoff.NewProgressList(len(links))}}, handoff.Write(stream, handoff.Snapshot{Connections: links})
 }
 
 // ReceivePrecopy implements [fdstream.Precopier].
@@ -52,53 +55,50 @@ func (s mover) ReceivePrecopy(stream fdstream.Stream) (fdstream.Mover, error) {
 		return nil, fmt.Errorf("reading the pre-copy: %w", err)
 	}
 	received, err := s.adopt(snapshot.Connections)
-	return mover{s.Server, &precopy{received}}, err
+	return mover{s.Server, &precopy{received: received, progress: handoff.NewProgressList(len(received))}}, err
 }
 
-// sendProgress says how far the pre-copied links have got. It returns the pairs
-// that must be sent whole: those that are new, or are no longer steady.
-func (s mover) sendProgress(stream fdstream.Stream, pairs []pump.Frozen) (rest []pump.Frozen, err error) {
-	all := make([]handoff.Progress, 0, len(pairs))
-	for i := range pairs {
-		pair, c := &pairs[i], pairs[i].Owner.(*connection)
-		c.mu.Lock()
-		if c.precopy == s.precopies && pair.State.Steady() && c.drainFor(byConfig) == nil {
-			moved := c.moved()
-			all = append(all, handoff.Progress{
-				ID: c.id, FromPeer: moved.Up, FromBackend: moved.Down,
-				Silence: pair.State.Silence, Activity: c.activity(), UpdateRate: c.meter.Updates(),
-			})
-		} else {
-			rest = append(rest, *pair)
-		}
-		c.mu.Unlock()
+// noteProgress reports false for a link that must be sent whole: one that is new, or no longer steady.
+func (p *precopy) noteProgress(c *connection, state *pump.State) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.precopy != p.number || !state.Steady() || c.drainFor(byConfig) != nil {
+		return false
 	}
-	return rest, handoff.Write(stream, handoff.Snapshot{Progress: all})
+	p.progress.Add(handoff.Progress{ID: c.id, Bytes: loadTally(&c.tally), Silence: state.Silence, UpdateRate: c.meter.Updates(), Activity: c.activity()})
+	return true
 }
 
 // receiveProgress brings the copies up to date, and lets go of those that have no
 // progress. That comes first, so that no link has its descriptors here twice.
 func (s mover) receiveProgress(stream fdstream.Stream) (kept int, err error) {
-	snapshot, err := handoff.Read(stream)
-	if err != nil {
+	list := s.precopy.progress
+	if err := list.Receive(stream); err != nil {
 		return 0, err
 	}
 	for _, c := range s.precopy.received {
-		if kept == len(snapshot.Progress) || snapshot.Progress[kept].ID != c.id {
-			c.release()
-			s.tuned.Disown(c.pair)
+		if kept < list.Len() && c.catchUp(list.At(kept)) {
+			kept++
 			continue
 		}
-		progress := &snapshot.Progress[kept]
-		kept++
-		s.tuned.SetSilence(c.pair, progress.Silence)
-		c.mu.Lock()
-		storeTally(&c.tally, [2]uint64{progress.FromPeer, progress.FromBackend})
-		c.meter = activity.Resume(c.moved(), progress.Activity, progress.UpdateRate)
-		c.mu.Unlock()
+		c.release()
+		s.tuned.Disown(c.pair)
 	}
-	if kept < len(snapshot.Progress) {
+	if kept < list.Len() {
 		return 0, errors.New("it has the progress of a link that was not pre-copied")
 	}
 	return kept, nil
+}
+
+// catchUp reports false if the progress is another link's.
+func (c *connection) catchUp(progress handoff.Progress) bool {
+	if progress.ID != c.id {
+		return false
+	}
+	c.server.tuned.SetSilence(c.pair, progress.Silence)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	storeTally(&c.tally, progress.Bytes)
+	c.meter = activity.Resume(c.moved(), progress.Activity, progress.UpdateRate)
+	return true
 }

@@ -10,9 +10,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func (e *tuned) Freeze() ([]Frozen, func(moved bool), error) {
+func (e *tuned) Freeze(visit func(Frozen)) (func(moved bool), error) {
 	if !e.started.Load() {
-		return nil, nil, errors.New("the engine has not started")
+		return nil, errors.New("the engine has not started")
 	}
 	e.frozen.Store(true)
 	var parked sync.WaitGroup
@@ -38,11 +38,6 @@ func (e *tuned) Freeze() ([]Frozen, func(moved bool), error) {
 		e.frozen.Store(false)
 	}
 
-	var load int32
-	for _, l := range e.loops {
-		load += l.load.Load()
-	}
-	frozen := make([]Frozen, 0, load)
 	for _, l := range e.loops {
 		l.now = clock()
 		l.runMailbox() // Another loop may have sent it a socket since it parked.
@@ -51,24 +46,14 @@ func (e *tuned) Freeze() ([]Frozen, func(moved bool), error) {
 			if p == nil || p.phase == refusing {
 				continue
 			}
-			snapshot, err := p.freeze()
-			if err != nil {
+			if err := errors.Join(p.emptyPipe(&p.legs[Peer]), p.emptyPipe(&p.legs[Backend])); err != nil {
 				thaw(false)
-				return nil, nil, err
+				return nil, err
 			}
-			frozen = append(frozen, snapshot)
+			visit(p.describe())
 		}
 	}
-	return frozen, thaw, nil
-}
-
-func (p *pair) freeze() (Frozen, error) {
-	for side := range p.legs {
-		if err := p.emptyPipe(&p.legs[side]); err != nil {
-			return Frozen{}, err
-		}
-	}
-	return p.describe(), nil
+	return thaw, nil
 }
 
 // describe leaves a dial in progress behind: nothing has been sent on it, so the

@@ -31,9 +31,9 @@ type Movable interface {
 	// Serve makes a pair of a socket that was accepted elsewhere, and takes it
 	// over even if it fails. The acceptor hears of it on the pair's turn.
 	Serve(*net.TCPConn, Acceptor) error
-	// Freeze stops all I/O and returns the pairs. The caller has every pair's
+	// Freeze stops all I/O and shows each pair to visit. The caller has every pair's
 	// turn until it calls thaw; with moved set, thaw lets the pairs go unharmed.
-	Freeze() (pairs []Frozen, thaw func(moved bool), err error)
+	Freeze(visit func(Frozen)) (thaw func(moved bool), err error)
 	// Adopt rebuilds the pairs that another process froze, and asks own for the
 	// owner of each. It takes their sockets over even if it fails, and does no I/O
 	// on them. Call it only before Start, until which the caller has every turn.

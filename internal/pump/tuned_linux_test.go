@@ -92,7 +92,7 @@ func TestPingNoticesAStuckLoopButNotAFrozenOne(t *testing.T) {
 	}
 	close(stuck)
 	must.Succeed(t, r.engine.Ping(t.Context()))
-	_, thaw, err := engine.Freeze()
+	thaw, err := engine.Freeze(func(Frozen) {})
 	must.Succeed(t, errors.Join(err, ping()))
 	thaw(false)
 }

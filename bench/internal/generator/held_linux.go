@@ -53,9 +53,10 @@ func (h Held) LongestPause(event func() error) (time.Duration, error) {
 	done := make(chan error, 1)
 	go func() { done <- event() }()
 	var longest time.Duration
-	for {
+	// Bytes that went only one way would be gathered, as an idle mesh's updates are.
+	for toHop := true; ; toHop = !toHop {
 		began := time.Now()
-		if err := h.pass(probed, true); err != nil {
+		if err := h.pass(probed, toHop); err != nil {
 			return 0, errors.Join(err, <-done)
 		}
 		longest = max(longest, time.Since(began))

@@ -13,9 +13,9 @@
 // testdata holds a sample of each. No field may be a map, since gob allocates
 // one at whatever size the stream claims.
 //
-// Processes that have agreed on a pre-copy exchange three such streams: the steady
-// links, while traffic flows; their [Progress] at the freeze; and then a snapshot
-// of all else. A pre-copied link without progress has ended, or is in that snapshot.
+// Processes that have agreed on a pre-copy send a stream of the steady links while
+// traffic flows. At the freeze they send a [ProgressList], and then a snapshot of
+// all else. A pre-copied link without progress has ended, or is in that snapshot.
 package handoff
 
 import (
@@ -31,17 +31,6 @@ type Snapshot struct {
 	Counters    []Counters
 	Backends    []Backend
 	Connections []Connection
-	// Progress is in the order of the pre-copy.
-	Progress []Progress
-}
-
-// Progress holds the fields of a [Connection] that change while it is steady.
-// It is flat, as gob takes longer over arrays and traffic stands still meanwhile.
-type Progress struct {
-	ID, FromPeer, FromBackend uint64
-	Silence                   time.Duration
-	Activity                  string
-	UpdateRate                int32
 }
 
 // Counters are one route's totals.

@@ -18,7 +18,6 @@ const (
 	frameHeaderSize  = 6
 	maxFrameCounters = 4096
 	maxFrameBackends = 4096
-	maxFrameProgress = 1024
 	// A frame is closed once it has batchBytes pending. A connection has at
 	// most about a megabyte each way, so maxFrameSize is never reached.
 	batchBytes   = 1 << 20
@@ -41,11 +40,6 @@ func Write(stream fdstream.Stream, snapshot Snapshot) error {
 	}
 	for backends := range slices.Chunk(snapshot.Backends, maxFrameBackends) {
 		if err := writeBatch(stream, &payload, Snapshot{Backends: backends}); err != nil {
-			return err
-		}
-	}
-	for progress := range slices.Chunk(snapshot.Progress, maxFrameProgress) {
-		if err := writeBatch(stream, &payload, Snapshot{Progress: progress}); err != nil {
 			return err
 		}
 	}
@@ -94,9 +88,7 @@ func Read(stream fdstream.Stream) (Snapshot, error) {
 	}
 	var whole Snapshot
 	var received []int
-	// These are joined once, as growing a slice this large is slow.
-	var connections [][]Connection
-	var progress [][]Progress
+	var connections [][]Connection // Joined once, as growing a slice this large is slow.
 	var payload bytes.Buffer
 	for {
 		batch, sockets, err := readBatch(stream, &payload)
@@ -108,13 +100,13 @@ func Read(stream fdstream.Stream) (Snapshot, error) {
 			return Snapshot{}, err
 		}
 		if batch == nil {
-			whole.Connections, whole.Progress = slices.Concat(connections...), slices.Concat(progress...)
+			whole.Connections = slices.Concat(connections...)
 			return whole, nil
 		}
 		whole.LastID = max(whole.LastID, batch.LastID)
 		whole.Counters = append(whole.Counters, batch.Counters...)
 		whole.Backends = append(whole.Backends, batch.Backends...)
-		connections, progress = append(connections, batch.Connections), append(progress, batch.Progress)
+		connections = append(connections, batch.Connections)
 	}
 }
 

@@ -89,7 +89,7 @@ func TestTheStoredSampleOfVersion1StillReads(t *testing.T) {
 }
 
 func TestLargeSnapshotsSpanFrames(t *testing.T) {
-	want := Snapshot{Counters: make([]Counters, maxFrameCounters+1), Progress: make([]Progress, maxFrameProgress+1)}
+	want := Snapshot{Counters: make([]Counters, maxFrameCounters+1)}
 	for i := range 300 {
 		c := Connection{ID: uint64(i), sockets: [2]int{i + 1}}
 		if i >= 280 {
