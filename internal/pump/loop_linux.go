@@ -310,7 +310,7 @@ func (l *loop) close() {
 	l.closed = true
 	l.mu.Unlock()
 	l.runMailbox() // Closes the sockets that were on their way here.
-	l.pipes.closeIdle()
+	l.pipes.closeOldest(len(l.pipes.idle))
 	l.poller.close()
 	closeFD(int(l.gatherer.epoll))
 }

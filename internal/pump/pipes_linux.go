@@ -1,6 +1,7 @@
 package pump
 
 import (
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -24,8 +25,10 @@ type pipe struct {
 
 // pipePool lends empty pipes to one loop's flows while their bytes are in flight.
 type pipePool struct {
-	budget  *atomic.Int32
-	idle    []*pipe
+	budget *atomic.Int32
+	idle   []*pipe
+	// unused counts the pipes at the bottom of idle that nobody has needed since the last trim.
+	unused  int
 	trimAt  instant
 	retryAt instant
 }
@@ -34,7 +37,7 @@ type pipePool struct {
 func (pool *pipePool) borrow(now instant) *pipe {
 	if last := len(pool.idle) - 1; last >= 0 {
 		p := pool.idle[last]
-		pool.idle = pool.idle[:last]
+		pool.idle, pool.unused = pool.idle[:last], min(pool.unused, last)
 		return p
 	}
 	if now < pool.retryAt {
@@ -61,21 +64,27 @@ func (pool *pipePool) giveBack(p *pipe, now instant) {
 		pool.destroy(p)
 		return
 	}
-	pool.idle = append(pool.idle, p)
-	pool.trimAt = now + pipeRest
-}
-
-func (pool *pipePool) trim(now instant) {
-	if pool.trimAt != 0 && now >= pool.trimAt {
-		pool.closeIdle()
+	if pool.idle = append(pool.idle, p); pool.trimAt == 0 {
+		pool.trimAt, pool.unused = now+pipeRest, len(pool.idle)
 	}
 }
 
-func (pool *pipePool) closeIdle() {
-	for _, p := range pool.idle {
+// trim lets go of a burst's pipes even while some flow goes on using one.
+func (pool *pipePool) trim(now instant) {
+	if pool.trimAt == 0 || now < pool.trimAt {
+		return
+	}
+	pool.closeOldest(pool.unused)
+	if pool.unused, pool.trimAt = len(pool.idle), 0; pool.unused > 0 {
+		pool.trimAt = now + pipeRest
+	}
+}
+
+func (pool *pipePool) closeOldest(n int) {
+	for _, p := range pool.idle[:n] {
 		pool.destroy(p)
 	}
-	pool.idle, pool.trimAt = nil, 0
+	pool.idle = slices.Delete(pool.idle, 0, n)
 }
 
 func (pool *pipePool) destroy(p *pipe) {
