@@ -8,7 +8,7 @@ import (
 )
 
 // maxIdleRelayLinks keeps the handshakes of the memory workload to some seconds.
-const maxIdleRelayLinks = 2000
+const maxIdleRelayLinks = 1000
 
 // relayBench sets the relay beside proxies that terminate mutual TLS on both legs.
 type relayBench struct {
