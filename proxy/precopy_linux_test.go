@@ -81,6 +81,19 @@ func TestWhatHappensAfterThePrecopyCrossesToo(t *testing.T) {
 	}
 }
 
+func TestAResetDoesNotWaitForTheSuccessorToLetGo(t *testing.T) {
+	g := startTuned(t)
+	h := g.serve()
+	first, firstHop := g.link(meshName, h)
+	second, secondHop := g.link(meshName, h)
+	finish := g.precopy(t)
+	reset(first)
+	expectReset(t, firstHop)
+	reset(secondHop)
+	expectReset(t, second)
+	finish(nil).waitConnections(0)
+}
+
 // hookedStream runs a function before its first write.
 type hookedStream struct {
 	fdstream.Stream

@@ -24,6 +24,10 @@ type pair struct {
 	slot       int32
 	queued     bool
 	lent       bool // its descriptors are on their way to another process
+	// copied outlasts lent: another process may hold the sockets too.
+	copied bool
+	// disconnects marks the copied sockets that are to be reset.
+	disconnects [2]bool
 }
 
 // leg is one socket, and the bytes on their way from it to the other.
@@ -87,6 +91,9 @@ func (p *pair) token(side Side) int32 { return p.slot<<1 | int32(side) }
 func (p *pair) closeLeg(side Side) {
 	leg := &p.legs[side]
 	if leg.tag != 0 {
+		if p.disconnects[side] {
+			disconnect(leg.fd)
+		}
 		p.closeSocket(leg.fd)
 	}
 	leg.tag = 0
@@ -333,6 +340,7 @@ func (p *pair) abort(b *backlogs) uint64 {
 	for side := range sides {
 		if reset[side] {
 			resetOnClose(p.legs[side].fd)
+			p.disconnects[side] = p.copied
 		}
 	}
 	return dropped

@@ -33,6 +33,7 @@ func (l *loop) lend(from int, offer func(Frozen) bool) bool {
 		}
 		if frozen := p.describe(); frozen.State.Steady() {
 			p.lent = offer(frozen)
+			p.copied = p.copied || p.lent
 		}
 	}
 	return to < len(l.slots)
