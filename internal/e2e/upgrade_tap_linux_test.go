@@ -5,6 +5,8 @@ import (
 	"os"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 const upgradeTapVariable = "E2E_UPGRADE_TAP"
@@ -13,14 +15,16 @@ const upgradeTapVariable = "E2E_UPGRADE_TAP"
 type upgradeFault string
 
 const (
-	upgradeKillAtOffer  upgradeFault = "kill once it has the offer"
-	upgradeKillAtReady  upgradeFault = "kill once it is ready"
-	upgradeKillInState  upgradeFault = "kill amid the connections"
-	upgradeHangInState  upgradeFault = "hang amid the connections"
-	upgradeKillAtAck    upgradeFault = "kill as it acknowledges"
-	upgradeHangAtAck    upgradeFault = "hang as it acknowledges"
-	upgradeKillAtCommit upgradeFault = "kill with the commit on its way"
-	upgradeKillOldAtAck upgradeFault = "kill the old process at the acknowledgement"
+	upgradeKillAtOffer   upgradeFault = "kill once it has the offer"
+	upgradeKillAtReady   upgradeFault = "kill once it is ready"
+	upgradeKillInPrecopy upgradeFault = "kill with the pre-copy in hand"
+	upgradeHangInPrecopy upgradeFault = "hang with the pre-copy in hand"
+	upgradeKillInState   upgradeFault = "kill amid the connections"
+	upgradeHangInState   upgradeFault = "hang amid the connections"
+	upgradeKillAtAck     upgradeFault = "kill as it acknowledges"
+	upgradeHangAtAck     upgradeFault = "hang as it acknowledges"
+	upgradeKillAtCommit  upgradeFault = "kill with the commit on its way"
+	upgradeKillOldAtAck  upgradeFault = "kill the old process at the acknowledgement"
 )
 
 // The test binary plays the tap: the gateway starts it as its successor, and
@@ -55,38 +59,40 @@ func upgradeTap(fault upgradeFault, argv []string) {
 	at(upgradeKillAtOffer, "")
 	upgradeTapForward(successor, old)
 	at(upgradeKillAtReady, "")
-	for carried := false; !carried; {
-		carried = upgradeTapForward(old, successor)
-	}
-	at(upgradeKillInState, upgradeHangInState)
+	upgradeTapForwardUntilAnswered(old, successor)
+	at(upgradeKillInPrecopy, upgradeHangInPrecopy)
+	upgradeTapForward(successor, old)
+	upgradeTapForwardUntilAnswered(old, successor) // The parts.
+	upgradeTapForward(successor, old)
 
-	commit := make(chan struct{})
-	acknowledged := make(chan struct{})
-	go func() {
-		for {
-			upgradeTapAwait(old)
-			select {
-			case <-acknowledged:
-				close(commit)
-				return
-			default:
-				upgradeTapForward(old, successor)
-			}
-		}
-	}()
-	if !upgradeTapAwait(successor) {
-		log.Fatal("tap: the new process gave up")
-	}
-	close(acknowledged)
+	upgradeTapForward(old, successor)
+	at(upgradeKillInState, upgradeHangInState)
+	upgradeTapForwardUntilAnswered(old, successor)
 	at(upgradeKillAtAck, upgradeHangAtAck)
 	if fault == upgradeKillOldAtAck {
 		upgradeTapCheck(syscall.Kill(os.Getppid(), syscall.SIGKILL))
-		<-commit // The link closes as it dies.
+		upgradeTapAwait(old) // The link closes as it dies.
 		os.Exit(0)
 	}
 	upgradeTapForward(successor, old)
-	<-commit
+	upgradeTapAwait(old)
 	at(upgradeKillAtCommit, "")
+}
+
+// upgradeTapForwardUntilAnswered leaves the answer unread.
+func upgradeTapForwardUntilAnswered(old, successor int) {
+	for {
+		ends := []unix.PollFd{{Fd: int32(old), Events: unix.POLLIN}, {Fd: int32(successor), Events: unix.POLLIN}}
+		_, _ = unix.Poll(ends, -1) // An interrupted one reports nothing.
+		switch {
+		case ends[1].Revents != 0 && !upgradeTapAwait(successor):
+			log.Fatal("tap: the new process gave up")
+		case ends[1].Revents != 0:
+			return
+		case ends[0].Revents != 0:
+			upgradeTapForward(old, successor)
+		}
+	}
 }
 
 // upgradeTapAwait waits for something to read, and reports whether it is data.
@@ -99,8 +105,8 @@ func upgradeTapAwait(fd int) bool {
 	}
 }
 
-// upgradeTapForward passes on one read, and reports whether it held descriptors.
-func upgradeTapForward(from, to int) bool {
+// upgradeTapForward passes on one read.
+func upgradeTapForward(from, to int) {
 	data, control := make([]byte, 64<<10), make([]byte, syscall.CmsgSpace(253*4))
 	n, controlSize, _, _, err := syscall.Recvmsg(from, data, control, 0)
 	upgradeTapCheck(err)
@@ -116,7 +122,6 @@ func upgradeTapForward(from, to int) bool {
 	}
 	upgradeTapSend(to, data[:header], nil)
 	upgradeTapSend(to, data[header:n], control[:controlSize])
-	return controlSize > 0
 }
 
 func upgradeTapSend(to int, data, rights []byte) {
