@@ -81,12 +81,17 @@ func TestWhatHappensAfterThePrecopyCrossesToo(t *testing.T) {
 	}
 }
 
-func TestAResetDoesNotWaitForTheSuccessorToLetGo(t *testing.T) {
+func TestNoEndWaitsForTheSuccessorToLetGo(t *testing.T) {
 	g := startTuned(t)
 	h := g.serve()
 	first, firstHop := g.link(meshName, h)
 	second, secondHop := g.link(meshName, h)
+	third, thirdHop := g.link(meshName, h)
 	finish := g.precopy(t)
+	_ = third.CloseWrite()
+	expectEOF(t, thirdHop)
+	_ = thirdHop.CloseWrite()
+	expectEOF(t, third)
 	reset(first)
 	expectReset(t, firstHop)
 	reset(secondHop)

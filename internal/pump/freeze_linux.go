@@ -112,6 +112,7 @@ func (p *pair) releaseMoved() {
 			p.loop.gatherer.remove(p.legs[side].fd)
 		}
 	}
+	p.copied = false // Its sockets must not be shut down.
 	p.release()
 }
 

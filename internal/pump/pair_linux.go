@@ -91,10 +91,7 @@ func (p *pair) token(side Side) int32 { return p.slot<<1 | int32(side) }
 func (p *pair) closeLeg(side Side) {
 	leg := &p.legs[side]
 	if leg.tag != 0 {
-		if p.disconnects[side] {
-			disconnect(leg.fd)
-		}
-		p.closeSocket(leg.fd)
+		p.closeSocket(side)
 	}
 	leg.tag = 0
 	p.dropHeld(leg)
@@ -352,8 +349,8 @@ func (p *pair) end(dropped uint64) {
 	p.release()
 }
 
-// release closes the descriptors and nothing more, so a socket that another
-// process also holds is unharmed.
+// release closes the descriptors. Unless the pair was copied from here, it does
+// nothing more, so a socket that another process also holds is unharmed.
 func (p *pair) release() {
 	switch p.phase {
 	case closed:

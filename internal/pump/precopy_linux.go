@@ -2,6 +2,8 @@ package pump
 
 import (
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // A pre-copy gives a steady pair's sockets to the next process while this one
@@ -51,8 +53,16 @@ func (l *loop) endLending() {
 	l.unclosed = nil
 }
 
-// closeSocket keeps a lent descriptor's number from going to another socket before it is sent.
-func (p *pair) closeSocket(fd int) {
+// closeSocket ends a copied socket by hand, since a close sends nothing while
+// another process holds it too. A lent descriptor stays open, or its number
+// could go to another socket before it is sent.
+func (p *pair) closeSocket(side Side) {
+	fd := p.legs[side].fd
+	if p.disconnects[side] {
+		disconnect(fd)
+	} else if p.copied {
+		shutdown(fd, unix.SHUT_WR)
+	}
 	if p.lent {
 		p.loop.unclosed = append(p.loop.unclosed, fd)
 	} else {
