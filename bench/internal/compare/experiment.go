@@ -30,6 +30,8 @@ type experiment struct {
 	setUp func() (tearDown func(), err error)
 	// fresh gives each measurement a new process.
 	fresh bool
+	// lastBuilds leaves out all but the last build of each product, which is that of any --peer.
+	lastBuilds bool
 	// measure returns a value for each figure, or NaN where one does not apply.
 	measure func(*instance) ([]float64, error)
 	// measureAll, in its place, measures every entrant at once.
@@ -56,7 +58,7 @@ func (l *lab) tabulate(title string, products []string, experiments ...experimen
 		if len(l.only) > 0 && !slices.Contains(l.only, e.name) {
 			continue
 		}
-		e.entrants = l.forEachBuild(e.entrants)
+		e.entrants = l.forEachBuild(e.entrants, e.lastBuilds)
 		subject := 0
 		for i, en := range e.entrants {
 			if slices.Index(products, en.product) > slices.Index(products, e.entrants[subject].product) {
@@ -81,9 +83,13 @@ func (l *lab) tabulate(title string, products []string, experiments ...experimen
 	return t, nil
 }
 
-func (l *lab) forEachBuild(entrants []entrant) (all []entrant) {
+func (l *lab) forEachBuild(entrants []entrant, onlyLast bool) (all []entrant) {
 	for _, en := range entrants {
-		for _, en.build = range l.buildsOf(en.product) {
+		builds := l.buildsOf(en.product)
+		if onlyLast {
+			builds = builds[max(len(builds)-1, 0):]
+		}
+		for _, en.build = range builds {
 			if en.needs == "" || en.build.has(en.needs) {
 				all = append(all, en)
 			}

@@ -71,12 +71,13 @@ func liveJob(l *lab, receptor string) experiment {
 }
 
 // idleMesh deals one mesh's nodes out among the proxies, which so carry the
-// same bursts at the same time.
+// same bursts at the same time. More builds would leave each fewer links, and
+// so change the workload.
 func idleMesh(l *lab, receptor string) experiment {
 	b := newLiveBench(l, receptor)
 	var links []int
 	return experiment{
-		name: "mesh", entrants: b.entrants(), placement: unpinned, setUp: b.setUp,
+		name: "mesh", entrants: b.entrants(), placement: unpinned, setUp: b.setUp, lastBuilds: true,
 		figures: []figure{{fmt.Sprintf("A live idle mesh of %d nodes: CPU µs a second for each link", meshNodes), false, 1}},
 		measureAll: func(proxies []*instance) (_ [][]float64, err error) {
 			if links == nil {
