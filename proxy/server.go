@@ -21,6 +21,7 @@ import (
 	"github.com/meshgate/meshgate/internal/hidden"
 	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/internal/record"
+	"github.com/meshgate/meshgate/internal/timeout"
 	"github.com/meshgate/meshgate/proxy/internal/backend"
 	"github.com/meshgate/meshgate/proxy/internal/limit"
 )
@@ -203,21 +204,18 @@ func (s *Server) Start() {
 
 // maintain does what no event prompts.
 func (s *Server) maintain() {
-	ticker := time.NewTicker(activity.Interval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-s.ctx.Done():
-			return
-		case now := <-ticker.C:
-			s.record.Prune(now)
-			for _, c := range s.snapshot() {
-				c.sample()
-				c.watch()
-				c.followAddress()
-			}
-		}
+	every := timeout.Every
+	if s.tuned == nil { // This engine wakes Go's threads anyway, and can run on fake time.
+		every = timeout.EveryByTicker
 	}
+	every(s.ctx, activity.Interval, func(now time.Time) {
+		s.record.Prune(now)
+		for _, c := range s.snapshot() {
+			c.sample()
+			c.watch()
+			c.followAddress()
+		}
+	})
 }
 
 // Ping returns nil once every event loop has answered, or else ctx's cause.

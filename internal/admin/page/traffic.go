@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/meshgate/meshgate/internal/admin/report"
+	"github.com/meshgate/meshgate/internal/timeout"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -47,13 +48,9 @@ type trafficHistory struct {
 
 // Sample records the traffic for the plot until ctx ends.
 func (p *Page) Sample(ctx context.Context) {
-	for ticks := time.Tick(sampleInterval); ctx.Err() == nil; {
-		p.traffic.record(time.Now(), p.gateway.Stats().Routes)
-		select {
-		case <-ticks:
-		case <-ctx.Done():
-		}
-	}
+	sample := func(now time.Time) { p.traffic.record(now, p.gateway.Stats().Routes) }
+	sample(time.Now())
+	timeout.Every(ctx, sampleInterval, sample)
 }
 
 // record compares route by route, as the sum falls when a route is removed.
