@@ -10,8 +10,8 @@ import (
 // Nobody waits for those messages, and waking for each is most of their cost.
 //
 // So the socket of a flow that trickles and gets no answers is watched by a
-// second epoll instance. Its first message is passed on at once. The loop then
-// ignores that instance for gatherTime, and takes all that has come in one go.
+// second epoll instance. At its first message the loop ignores that instance
+// for gatherTime, and then takes all that has come in one go.
 // A single byte the other way ends this for the link, so a job waits only for its
 // first packet. A close or a reset is never delayed.
 const (
@@ -23,7 +23,7 @@ const (
 	trickleWindows             = 2
 	// gatherChunk is how many flows are read between two looks at the other sockets.
 	gatherChunk = 32
-	// A wait that gathers nothing is only a delay, so the next is put off, up to this long.
+	// A wait that gathers one message is only a delay, so the next is put off, up to this long.
 	longestGatherPause = 2 * time.Second
 )
 
@@ -68,11 +68,21 @@ type gatherer struct {
 	due instant
 	// left bounds the flows still to be read now that it is due.
 	left int
-	// firstBytes is what the read before the wait brought, and bytes what has come since.
-	firstBytes, bytes int
-	pause             time.Duration
-	pausedUntil       instant
-	events            [gatherChunk]unix.EpollEvent
+	// reads counts those since the wait began, where one of several messages counts as two.
+	reads int
+	// smallest is the least that a read has brought, and so stands for one message.
+	smallest    int
+	pause       time.Duration
+	pausedUntil instant
+	events      [gatherChunk]unix.EpollEvent
+}
+
+func (g *gatherer) noteRead(n int) {
+	if g.reads++; g.smallest == 0 || n < g.smallest {
+		g.smallest = n
+	} else if n >= 2*g.smallest {
+		g.reads++
+	}
 }
 
 func (p *pair) considerGathering(from Side, n int) {
@@ -80,7 +90,7 @@ func (p *pair) considerGathering(from Side, n int) {
 	other.trickle.answered(now)
 	p.setGathered(from.other(), false)
 	if p.legs[from].trickle.gathered {
-		p.loop.gatherer.bytes += n
+		p.loop.gatherer.noteRead(n)
 	}
 	p.setGathered(from, p.legs[from].trickle.observe(n, now))
 }
@@ -108,14 +118,16 @@ func (l *loop) readGathered() bool {
 	return len(events) == gatherChunk
 }
 
-// beginGathering passes on the first messages after a silence, and waits for more.
+// beginGathering reads nothing unless waits are paused, since the first send
+// after a silence finds the caches cold and costs as much as ten others.
 func (l *loop) beginGathering() {
 	g := &l.gatherer
-	g.bytes = 0
-	if l.readGathered(); g.bytes > 0 && l.now >= g.pausedUntil {
-		g.due, g.left, g.firstBytes, g.bytes = l.now+gatherTime, len(l.slots), g.bytes, 0
-		l.poller.change(int(g.epoll), 0, gatherToken, 0)
+	if l.now < g.pausedUntil {
+		l.readGathered()
+		return
 	}
+	g.due, g.left, g.reads = l.now+gatherTime, len(l.slots), 0
+	l.poller.change(int(g.epoll), 0, gatherToken, 0)
 }
 
 // endGathering runs in each round from when the wait is due until all is read.
@@ -124,7 +136,7 @@ func (l *loop) endGathering() {
 	if g.left -= gatherChunk; l.readGathered() && g.left > 0 {
 		return
 	}
-	if g.pause = min(2*g.pause+gatherTime, longestGatherPause); g.bytes > g.firstBytes {
+	if g.pause = min(2*g.pause+gatherTime, longestGatherPause); g.reads > 1 {
 		g.pause = 0
 	}
 	g.due, g.pausedUntil = 0, l.now+g.pause-gatherTime
