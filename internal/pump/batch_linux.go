@@ -17,7 +17,8 @@ import (
 // at once: one half travels while the other gathers. To see whether it would
 // send more, the mark is lifted for one wait, ever more rarely.
 const (
-	flushInterval = 4 * time.Millisecond
+	// flushInterval would save a quarter of a job's CPU at 4 ms, but the job then runs slower.
+	flushInterval = 2 * time.Millisecond
 	// A flow streams if it is read streamReads times within streamTime, with clearly fewer
 	// reads the other way. A conversation has about as many, and is never delayed.
 	streamReads, streamTime = 8, 4 * time.Millisecond
@@ -86,7 +87,7 @@ func (b *batch) noteRead(from Side, n int, now instant) bool {
 		return false
 	}
 	b.lifted, b.due = now >= b.liftAt, now+flushInterval
-	if now-other.readAt < flushInterval {
+	if now-other.readAt < flushInterval/2 {
 		return false
 	}
 	other.readAt = now
@@ -100,7 +101,7 @@ func (b *batch) lower(now instant) {
 // beginFlush forgets a little of each window, since one that has shrunk is why the timer is needed.
 func (b *batch) beginFlush(now instant) {
 	for side := range sides {
-		b.flows[side].window -= b.flows[side].window / 6
+		b.flows[side].window -= b.flows[side].window / 12
 		b.flows[side].readAt = now
 	}
 	b.flushed = 0
