@@ -119,7 +119,7 @@ func (l *loop) readGathered() bool {
 }
 
 // beginGathering reads nothing unless waits are paused, since the first send
-// after a silence finds the caches cold and costs as much as ten others.
+// after a silence finds the caches cold, and once for each burst is enough.
 func (l *loop) beginGathering() {
 	g := &l.gatherer
 	if l.now < g.pausedUntil {
