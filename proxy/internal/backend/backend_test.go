@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"runtime"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -16,7 +17,11 @@ import (
 	"github.com/meshgate/meshgate/internal/testkit"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	// The race detector crashes if two threads fire one bubble's timers at once (golang/go#78156).
+	runtime.GOMAXPROCS(1)
+	goleak.VerifyTestMain(m)
+}
 
 // nameServer answers every A query on loopback as it is told.
 type nameServer struct {
