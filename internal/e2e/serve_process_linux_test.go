@@ -28,11 +28,12 @@ func serveEchoRoute(t *testing.T) []string {
 	return []string{"--route", serveHost + "=" + serveEcho(t, "127.0.0.1:0")}
 }
 
-// serveDescriptors counts a process's descriptors, less the pool of pipes.
+// serveDescriptors counts a process's descriptors, less the pool of pipes, and the
+// tickers' timers, which it may open just after it is ready.
 func serveDescriptors(pid int) (count int) {
 	paths, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
 	for _, path := range paths {
-		if target, err := os.Readlink(path); err == nil && !strings.HasPrefix(target, "pipe:") {
+		if target, err := os.Readlink(path); err == nil && !strings.HasPrefix(target, "pipe:") && target != "anon_inode:[timerfd]" {
 			count++
 		}
 	}
