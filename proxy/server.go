@@ -70,7 +70,6 @@ type Server struct {
 	backends *backend.Pool
 	tunnels  tunnels
 	gate     limit.Gate
-	applied  appliedLimits
 	// opening holds the clients that have yet to finish a hello, queued those of
 	// them whose handshake waits for its turn, and held those who wait for a backend.
 	opening, queued, held limit.Queue[*connection]
@@ -174,13 +173,13 @@ func (s *Server) Apply(config Config) error {
 
 // install puts a valid configuration's routes, timeouts and limits in force.
 func (s *Server) install(config Config) {
+	s.applyLimits(config.Limits)
 	s.memory.SetLimit(config.Limits.MaxBufferMemory)
 	silence := pump.Timeouts{Idle: config.Timeouts.Idle, HalfClose: config.Timeouts.HalfClose, Unresponsive: config.Timeouts.Unresponsive}
 	s.eachEngine(func(engine pump.Engine) { engine.SetTimeouts(silence) })
 	table := compile(config, s.backends)
 	s.record.SetRoutes(func(host string) bool { return table.byHost[host] != nil })
 	s.table.Store(table)
-	s.applyLimits()
 }
 
 func (s *Server) eachEngine(do func(pump.Engine)) {

@@ -44,12 +44,11 @@ func (t *tunnels) SetGateway(gateway tunnelapi.Gateway) {
 	} else {
 		t.gateway.Store(&gateway)
 	}
-	t.server.applyLimits()
 }
 
 func (t *tunnels) MaxSockets() int {
 	admitted, _ := t.server.gate.Usage()
-	return t.server.descriptors.WithTunnel().Tunnel(admitted)
+	return t.server.descriptors.Tunnel(admitted)
 }
 
 func (t *tunnels) Refusing() bool { return t.server.refusing.Load() }

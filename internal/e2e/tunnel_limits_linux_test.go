@@ -35,10 +35,11 @@ func TestATunnelsGatewayRefusesBeforeItRunsOutOfDescriptors(t *testing.T) {
 		defer link.Close()
 		links = append(links, link)
 	}
-	if limit := int(r.gateway.Metric("meshgate_connections_limit")); len(links) != limit || limit < 32 || limit > 256/4 {
+	// Those that need only two descriptors must not lose room to a tunnel that is not in use.
+	if limit := int(r.gateway.Metric("meshgate_connections_limit")); limit != 80 || len(links) < 32 || len(links) > 256/3 {
 		t.Fatalf("%d links got in, under a limit of %d", len(links), limit)
 	}
-	r.gateway.WaitLog("max_connections does not fit the limit on open files, so a lower one applies")
+	r.gateway.WaitLog("connection closed", "reason", "over_limit")
 
 	// Each of these carriers takes a descriptor, and has no link.
 	for i := 0; i < 256 && len(r.gateway.Logs("tunnel refused", "reason", "over_limit")) == 0; i++ {

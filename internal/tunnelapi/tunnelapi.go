@@ -48,6 +48,8 @@ type Source interface {
 type Gateway interface {
 	// ServeCarrier takes over a socket whose hello, in opening, has [ALPN].
 	ServeCarrier(socket net.Conn, opening []byte, peer netip.AddrPort)
+	// Sockets counts its carriers and its ends of links.
+	Sockets() int
 	// Find returns the link with a key, or nil.
 	Find(key string) Source
 }
@@ -56,7 +58,7 @@ type Gateway interface {
 type Proxy interface {
 	// SetGateway says who takes TLS carriers. With nil, they are routed like any peer.
 	SetGateway(Gateway)
-	// MaxSockets is the gateway's share of the descriptors, for carriers and its ends of links.
+	// MaxSockets is how many the gateway may have now.
 	MaxSockets() int
 	// ServeLink takes over the socket of a link.
 	ServeLink(socket *net.TCPConn, source Source)

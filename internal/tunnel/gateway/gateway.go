@@ -130,6 +130,9 @@ func (g *Gateway) ServeCarrier(socket net.Conn, opening []byte, peer netip.AddrP
 	socket.Close()
 }
 
+// Sockets implements [tunnelapi.Gateway].
+func (g *Gateway) Sockets() int { return int(g.sockets.Load()) }
+
 // watch acts on what no event reports.
 func (g *Gateway) watch() {
 	ticker := time.NewTicker(watchInterval)

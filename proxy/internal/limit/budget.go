@@ -25,8 +25,7 @@ type Budget struct {
 	Probes, Lookups int
 	// Connections is how many connections, of two descriptors each, fit.
 	Connections int
-	// sockets is for the proxy, and tunnel for the tunnel's gateway.
-	sockets, tunnel int
+	sockets     int
 }
 
 // NewBudget divides limit descriptors, for an engine that wants the given number of loops.
@@ -44,18 +43,18 @@ func connectionsIn(sockets int) int {
 	return max((sockets-openingFloor)/2, 1)
 }
 
-// WithTunnel sets aside two more descriptors for each connection: the other end of
-// a link's socket, and its carrier. An eighth of all is for carriers without a link.
-func (b Budget) WithTunnel() Budget {
-	b.tunnel = b.sockets * 9 / 16
-	b.sockets -= b.tunnel
-	b.Connections = connectionsIn(b.sockets)
+// Tunnel bounds the sockets of the tunnel's gateway: its carriers and its ends of
+// links. They may have what admitted connections do not, up to a share that
+// fits two for each link and some carriers without one.
+func (b Budget) Tunnel(admitted int) int { return min(b.sockets*9/16, 2*(b.Connections-admitted)) }
+
+// Beside is the budget that a tunnel with that many sockets leaves. A quarter more
+// is kept for it, since a link that resumes needs a new carrier before the old one goes.
+func (b Budget) Beside(tunnel int) Budget {
+	b.sockets -= tunnel
+	b.Connections -= (tunnel + tunnel/4 + 1) / 2
 	return b
 }
-
-// Tunnel bounds the sockets of the tunnel's gateway. Connections that were let in
-// before there was one may still be using its share.
-func (b Budget) Tunnel(admitted int) int { return b.tunnel - 2*max(admitted-b.Connections, 0) }
 
 // Opening bounds the clients that have yet to finish a hello. They may borrow
 // what admitted connections do not use, as they are shed when those need it.

@@ -4,6 +4,7 @@ package limit
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"net/netip"
 	"sync"
@@ -17,6 +18,8 @@ const maxRateSources = 1 << 16
 // Rules are the limits in force. Zero means none, except for Total.
 type Rules struct {
 	Total, PerSource, NewPerSource int
+	// Fits, if set, returns how many connections the descriptors have room for now.
+	Fits func() int
 }
 
 // source is an IPv4 address or an IPv6 /64, as one machine can own a whole /64.
@@ -108,6 +111,9 @@ func (g *Gate) Release(addr netip.Addr) {
 func (g *Gate) checkLimits(from source) error {
 	if g.admitted >= g.rules.Total {
 		return fmt.Errorf("the gateway is at max_connections (%d)", g.rules.Total)
+	}
+	if g.rules.Fits != nil && g.admitted >= g.rules.Fits() {
+		return errors.New("the gateway and its tunnel are at the limit on open files; raise it (ulimit -n, LimitNOFILE)")
 	}
 	if g.rules.PerSource > 0 && int(g.bySource[from]) >= g.rules.PerSource {
 		return fmt.Errorf("the source is at max_connections_per_source (%d)", g.rules.PerSource)

@@ -66,9 +66,12 @@ func TestABudgetFitsItsLimit(t *testing.T) {
 		if budget.Connections < atLeast || used > limit {
 			t.Errorf("%d descriptors give %+v, which uses %d", limit, budget, used)
 		}
-		shared := budget.WithTunnel()
-		if n := shared.Connections; n < atLeast*2/5 || shared.Tunnel(n) <= 2*n || 2*budget.Connections+shared.Tunnel(budget.Connections) > budget.sockets {
-			t.Errorf("%d descriptors give %+v with a tunnel", limit, shared)
+		links := 0 // Each has a carrier of its own.
+		for links < budget.Beside(2*links).Connections {
+			links++
+		}
+		if budget.Beside(0) != budget || links < atLeast*2/5 || budget.Tunnel(links) <= 2*links || 2*links+budget.Tunnel(links) > budget.sockets {
+			t.Errorf("%+v fits %d resumable links, and %d sockets of the tunnel", budget, links, budget.Tunnel(links))
 		}
 	}
 }
