@@ -114,7 +114,8 @@ func (s *soak) setUpAndRun(ctx context.Context) (err error) {
 // and also needs two descriptors for each connection.
 func (s *soak) checkRoom(ctx context.Context) error {
 	limit, err := s.gateway.sumMetric(ctx, "meshgate_connections_limit")
-	if needed := s.peers + 2*s.streams + 2*s.extras() + s.stalledReaders() + max(s.relayPeers, s.largeSenders()) + probes; err == nil && int(limit) < needed {
+	round := s.extras() + s.stalledReaders() + s.largeSenders() // These have gone before the relay storm.
+	if needed := s.peers + 2*s.streams + s.extras() + max(round, s.relayPeers) + probes; err == nil && int(limit) < needed {
 		err = fmt.Errorf("it needs %d connections and the descriptor limit allows %.0f; raise `ulimit -Hn` or lower --peers", needed, limit)
 	}
 	return err
