@@ -54,6 +54,9 @@ type feed struct {
 	// Owned by the goroutine in run.
 	reported     verdict
 	missingSince time.Time
+	// answered says that the kind has been read, or found not to be there for us.
+	answered      bool
+	unreachableAt time.Time
 }
 
 func (f *feed) String() string {
@@ -146,6 +149,7 @@ func (f *feed) listOnce(ctx context.Context) error {
 // settle records why a watch ended, and returns how long to wait for the next.
 // Objects stay while they cannot be read, and their restrictions with them.
 func (f *feed) settle(ctx context.Context, listed bool, err error) time.Duration {
+	f.answered = f.answered || listed
 	if err == nil {
 		f.mark(stale)
 		return retryInterval
@@ -160,9 +164,15 @@ func (f *feed) settle(ctx context.Context, listed bool, err error) time.Duration
 		f.forget()
 	}
 	if outcome == unreachable {
+		f.unreachableAt = time.Now()
+	}
+	// A server that has just come back may deny a kind until its caches fill. To
+	// believe that at the first sync would refuse the peers that wait for its routes.
+	if outcome == unreachable || !f.answered && time.Since(f.unreachableAt) < forgetAfter {
 		f.mark(stale)
 		return retryInterval
 	}
+	f.answered = true
 	if !listed { // With leave to list but not to watch, polling keeps the store current.
 		f.mark(unavailable)
 	}
