@@ -136,8 +136,8 @@ func (s *Successor) awaitReady(ctx context.Context) error {
 	return nil
 }
 
-// sendPrecopy has the freeze's time limit, since a link that closes meanwhile
-// stays open for its other end until the new process lets go of its sockets.
+// sendPrecopy has the freeze's time limit, since reloads wait for it, and the
+// sockets of links that end meanwhile stay in the new process.
 func (s *Successor) sendPrecopy() (State, error) {
 	if !s.precopy {
 		return s.plan.State, nil

@@ -35,12 +35,11 @@ func NewBudget(limit, loops int) Budget {
 	probes, lookups := min(max(limit/32, 2), maxProbes), min(max(limit/128, 1), maxLookups)
 	scrapes := min(max(limit/32, 8), 64) // What the metrics port keeps open.
 	sockets := max(limit-fixedDescriptors-scrapes-descriptorsPerLoop*loops-2*pipes-probes-descriptorsPerLookup*lookups, limit/3)
-	return Budget{Loops: loops, Pipes: pipes, Probes: probes, Lookups: lookups, Connections: connectionsIn(sockets), sockets: sockets}
-}
-
-func connectionsIn(sockets int) int {
 	openingFloor := min(max(sockets/32, 2), 1024)
-	return max((sockets-openingFloor)/2, 1)
+	return Budget{
+		Loops: loops, Pipes: pipes, Probes: probes, Lookups: lookups,
+		Connections: max((sockets-openingFloor)/2, 1), sockets: sockets,
+	}
 }
 
 // Tunnel bounds the sockets of the tunnel's gateway: its carriers and its ends of
