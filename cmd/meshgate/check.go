@@ -13,8 +13,8 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/meshgate/meshgate/internal/app"
 	"github.com/meshgate/meshgate/internal/config"
+	"github.com/meshgate/meshgate/internal/daemon"
 )
 
 func init() {
@@ -40,7 +40,7 @@ meshgate check --kubernetes --kubeconfig ~/.kube/config --namespace awx --json`,
 				set.Visit(func(flag *pflag.Flag) { given = append(given, flag.Name) })
 				given = slices.DeleteFunc(given, func(name string) bool { return name == "json" || name == "no-service" })
 				if *noService {
-					settings, err := app.Check(ctx, flags)
+					settings, err := daemon.Check(ctx, flags)
 					return printCheck(settings, err, *asJSON)
 				}
 				settings, err := checkForService(ctx, flags, given)
@@ -52,12 +52,12 @@ meshgate check --kubernetes --kubeconfig ~/.kube/config --namespace awx --json`,
 
 // checkForService checks the installed service's own configuration, unless the flags given describe another.
 func checkForService(ctx context.Context, flags *config.Flags, given []string) (*config.Settings, error) {
-	service, err := app.InstalledService(ctx)
+	service, err := daemon.InstalledService(ctx)
 	if err != nil && len(given) == 0 {
 		return nil, badUsage(fmt.Errorf("%w\nRun it with sudo, or give --config", err))
 	}
 	if service == nil {
-		return app.Check(ctx, flags)
+		return daemon.Check(ctx, flags)
 	}
 	set := pflag.NewFlagSet("", pflag.ContinueOnError)
 	set.SetOutput(io.Discard)
@@ -78,16 +78,16 @@ func checkForService(ctx context.Context, flags *config.Flags, given []string) (
 		}
 		flags = serviceFlags
 	}
-	settings, err := app.Check(ctx, flags)
+	settings, err := daemon.Check(ctx, flags)
 	if err != nil {
 		return nil, err
 	}
-	return settings, app.CheckAccess(service, flags, settings, own)
+	return settings, daemon.CheckAccess(service, flags, settings, own)
 }
 
 func printCheck(settings *config.Settings, err error, asJSON bool) error {
 	switch {
-	case errors.As(err, new(app.ConfigError)):
+	case errors.As(err, new(daemon.ConfigError)):
 		return badUsage(err)
 	case err != nil:
 		return err

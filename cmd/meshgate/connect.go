@@ -14,9 +14,9 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/meshgate/meshgate/internal/app"
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/container"
+	"github.com/meshgate/meshgate/internal/daemon"
 	"github.com/meshgate/meshgate/internal/doctor"
 	"github.com/meshgate/meshgate/internal/logging"
 )
@@ -43,7 +43,7 @@ meshgate connect --gateway gateway.example.com:443 --ca mesh-ca.crt --cert node.
 }
 
 func bindConnect(flags *pflag.FlagSet) action {
-	var o app.SiteOptions
+	var o daemon.SiteOptions
 	flags.StringVar(&o.Site.Gateway, "gateway", "", "dial the gateway at `HOST:PORT`, over UDP and TCP, or each of a list with commas")
 	flags.StringVar(&o.Listen, "listen", "127.0.0.1:27199", "accept local peers on `ADDR`")
 	receptorConfig := flags.String("receptor-config", "", "take the gateway, the port to listen on and the certificates from the peer in `FILE`")
@@ -78,16 +78,16 @@ func bindConnect(flags *pflag.FlagSet) action {
 			}
 		}
 		if *check {
-			return appError(app.CheckSite(o))
+			return appError(daemon.CheckSite(o))
 		}
 		container.LimitHeap()
 		o.Version = buildVersion()
-		return appError(app.RunSite(o))
+		return appError(daemon.RunSite(o))
 	}
 }
 
 // followReceptor fills in what the flags left out, from the peer that is to use the tunnel.
-func followReceptor(ctx context.Context, o *app.SiteOptions, path string, listenGiven bool) error {
+func followReceptor(ctx context.Context, o *daemon.SiteOptions, path string, listenGiven bool) error {
 	node, err := doctor.ReadNodeConfig(path)
 	if errors.Is(err, fs.ErrPermission) {
 		return fmt.Errorf("%w; run this with sudo, or give the unit SupplementaryGroups= with the file's group", err)

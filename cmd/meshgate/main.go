@@ -13,8 +13,8 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/meshgate/meshgate/internal/app"
 	"github.com/meshgate/meshgate/internal/config"
+	"github.com/meshgate/meshgate/internal/daemon"
 	"github.com/meshgate/meshgate/internal/logging"
 )
 
@@ -66,7 +66,7 @@ func badUsage(err error) error { return usageError{err} }
 
 func main() {
 	err := dispatch(os.Args[1:])
-	if err != nil && !errors.Is(err, errReported) && !errors.Is(err, app.ErrRestart) {
+	if err != nil && !errors.Is(err, errReported) && !errors.Is(err, daemon.ErrRestart) {
 		logging.PrintError("meshgate: " + err.Error())
 	}
 	os.Exit(exitCode(err))
@@ -78,7 +78,7 @@ func exitCode(err error) int {
 		return exitSuccess
 	case errors.As(err, new(usageError)):
 		return exitUsage
-	case errors.Is(err, app.ErrRestart):
+	case errors.Is(err, daemon.ErrRestart):
 		return exitRestart
 	default:
 		return exitFailure

@@ -10,9 +10,9 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"github.com/meshgate/meshgate/internal/admin/nodes"
 	"github.com/meshgate/meshgate/internal/admin/status"
 	"github.com/meshgate/meshgate/internal/admin/terminal"
+	"github.com/meshgate/meshgate/internal/nodes"
 )
 
 // maxMergeBytes leaves room for a hundred replicas of 10,000 nodes.

@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/meshgate/meshgate/internal/app"
 	"github.com/meshgate/meshgate/internal/config"
+	"github.com/meshgate/meshgate/internal/daemon"
 	"github.com/meshgate/meshgate/internal/doctor"
 )
 
@@ -40,8 +40,8 @@ func probe(ctx context.Context, flags *config.Flags, operands []string, timeout 
 	if err != nil {
 		return badUsage(err)
 	}
-	settings, err := app.Check(ctx, flags)
-	if errors.As(err, new(app.ConfigError)) {
+	settings, err := daemon.Check(ctx, flags)
+	if errors.As(err, new(daemon.ConfigError)) {
 		return badUsage(err)
 	} else if err != nil {
 		return err

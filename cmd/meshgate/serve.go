@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/meshgate/meshgate/internal/app"
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/container"
+	"github.com/meshgate/meshgate/internal/daemon"
 	"github.com/meshgate/meshgate/internal/logging"
 )
 
@@ -54,15 +54,15 @@ func serve(flags *config.Flags) error {
 	workers := runtime.GOMAXPROCS(0)
 	runtime.GOMAXPROCS(2 * workers)
 
-	return appError(app.Run(app.Options{Flags: flags, Log: log, Version: buildVersion(), Workers: workers}))
+	return appError(daemon.Run(daemon.Options{Flags: flags, Log: log, Version: buildVersion(), Workers: workers}))
 }
 
 // appError gives a failure of package app its exit code.
 func appError(err error) error {
 	switch {
-	case errors.As(err, new(app.ConfigError)):
+	case errors.As(err, new(daemon.ConfigError)):
 		return badUsage(err)
-	case errors.Is(err, app.ErrLogged):
+	case errors.Is(err, daemon.ErrLogged):
 		return errReported
 	default:
 		return err

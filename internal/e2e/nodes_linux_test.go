@@ -16,7 +16,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/admin/nodes"
+	"github.com/meshgate/meshgate/internal/nodes"
 	"github.com/meshgate/meshgate/internal/pki"
 	"github.com/meshgate/meshgate/internal/record"
 	"github.com/meshgate/meshgate/internal/testkit"

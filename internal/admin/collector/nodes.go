@@ -3,7 +3,7 @@ package collector
 import (
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/meshgate/meshgate/internal/admin/nodes"
+	"github.com/meshgate/meshgate/internal/nodes"
 )
 
 func nodeDesc(name, help string) *prometheus.Desc {

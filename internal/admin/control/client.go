@@ -13,8 +13,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/meshgate/meshgate/internal/admin/nodes"
 	"github.com/meshgate/meshgate/internal/admin/status"
+	"github.com/meshgate/meshgate/internal/nodes"
 )
 
 // maxReplyBytes leaves room for the status of over a million connections.

@@ -16,8 +16,8 @@ import (
 
 	"golang.org/x/net/netutil"
 
-	"github.com/meshgate/meshgate/internal/admin/nodes"
 	"github.com/meshgate/meshgate/internal/admin/status"
+	"github.com/meshgate/meshgate/internal/nodes"
 	"github.com/meshgate/meshgate/proxy"
 )
 

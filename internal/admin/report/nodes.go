@@ -6,8 +6,8 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/admin/nodes"
 	"github.com/meshgate/meshgate/internal/admin/status"
+	"github.com/meshgate/meshgate/internal/nodes"
 )
 
 // Nodes is a list of nodes made ready to show.

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/meshgate/meshgate/internal/activity"
-	"github.com/meshgate/meshgate/internal/admin/nodes"
+	"github.com/meshgate/meshgate/internal/nodes"
 	"github.com/meshgate/meshgate/proxy"
 )
 

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/admin/nodes"
+	"github.com/meshgate/meshgate/internal/nodes"
 	"github.com/meshgate/meshgate/proxy"
 )
 

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/meshgate/meshgate/internal/admin/advice"
-	"github.com/meshgate/meshgate/internal/admin/nodes"
+	"github.com/meshgate/meshgate/internal/nodes"
 	"github.com/meshgate/meshgate/proxy"
 )
 

@@ -14,9 +14,9 @@ import (
 
 	"golang.org/x/text/width"
 
-	"github.com/meshgate/meshgate/internal/admin/nodes"
 	"github.com/meshgate/meshgate/internal/admin/report"
 	"github.com/meshgate/meshgate/internal/admin/status"
+	"github.com/meshgate/meshgate/internal/nodes"
 )
 
 // maxColumnWidth keeps one peer's long name from widening every row.

@@ -1,6 +1,0 @@
-package app
-
-import "os"
-
-// Windows has no SIGUSR1 or SIGUSR2.
-var upgradeSignal, restartSignal os.Signal

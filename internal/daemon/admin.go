@@ -1,0 +1,158 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/meshgate/meshgate/internal/admin/collector"
+	"github.com/meshgate/meshgate/internal/admin/control"
+	"github.com/meshgate/meshgate/internal/admin/page"
+	"github.com/meshgate/meshgate/internal/admin/web"
+	"github.com/meshgate/meshgate/internal/hidden"
+	"github.com/meshgate/meshgate/internal/sockets"
+	"github.com/meshgate/meshgate/metrics"
+)
+
+// lastRepliesTimeout is how long an exit waits for answers in flight.
+const lastRepliesTimeout = 5 * time.Second
+
+// adminServers is the metrics listener and the control socket. Either may be absent.
+type adminServers struct {
+	exporter                     *metrics.Exporter
+	webListener, controlListener net.Listener
+	web                          *web.Server
+	control                      *control.Server
+	observed                     *observed
+	// page is nil unless it was asked for.
+	page *page.Page
+}
+
+func (g *gateway) exportMetrics() error {
+	g.admin.observed = newObserved(g.signals.stop, g.proxy, g.inherited.Predecessor)
+	if g.flags.StatusPage {
+		g.admin.page = page.New(g.admin.observed, g.options.Version)
+	}
+	g.admin.exporter = metrics.NewExporter(metrics.Options{
+		Stats:   g.proxy.Stats,
+		Version: g.options.Version,
+		Healthy: g.checkLoops,
+		Ready: func() bool {
+			return g.ready.Load() && (g.signals.stop.Err() == nil || g.restarting.Load() || g.flags.KeepAccepting && hidden.Of(g.proxy).Accepting())
+		},
+		CertificateExpiries: g.certs.Expiries,
+	})
+	hasTunnel := func() bool { return g.tunnels.gateway.Load() != nil }
+	return errors.Join(g.admin.exporter.Register(collector.New(hidden.Of(g.proxy).Record, g.admin.observed, hasTunnel, g.options.Log.Dropped)), g.admin.exporter.Register(&g.tunnels))
+}
+
+func (p *process) bindAdmin(listenControl func(path string) (*net.UnixListener, error)) error {
+	if address := p.flags.MetricsListen; address != "" {
+		listener, err := p.sockets.Listener(sockets.Metrics, address)
+		if listener == nil && err == nil {
+			listener, err = net.Listen("tcp", address)
+		}
+		if err != nil {
+			return withBindAdvice(fmt.Errorf("--metrics-listen: %w", err), "--metrics-listen :9090", p.executable)
+		}
+		p.admin.webListener = listener
+		p.sockets.Add(sockets.Metrics, address, listener.(syscall.Conn))
+	}
+
+	listener, err := p.inheritedControl()
+	if listener == nil && err == nil {
+		listener, err = listenControl(p.flags.ControlSocket)
+	}
+	switch {
+	case err == nil:
+		p.admin.controlListener = listener
+		p.sockets.Add(sockets.Control, p.flags.ControlSocket, listener.(syscall.Conn))
+	case p.flags.ControlSocket == "":
+		p.log.Warn("there is no control socket, so status, disconnect, reload and upgrade cannot reach this process; signals still work", "error", err)
+	default:
+		return err
+	}
+	return nil
+}
+
+// inheritedControl passes over a socket whose file is gone, as when /tmp has
+// been cleaned, so that mending it takes an upgrade and not a restart.
+func (p *process) inheritedControl() (net.Listener, error) {
+	listener, err := p.sockets.Listener(sockets.Control, p.flags.ControlSocket)
+	if listener == nil {
+		return nil, err
+	}
+	if _, err := os.Lstat(listener.Addr().String()); errors.Is(err, fs.ErrNotExist) {
+		return nil, listener.Close()
+	}
+	return listener, nil
+}
+
+func (g *gateway) serveAdmin() {
+	if g.admin.webListener != nil {
+		g.admin.web = web.Serve(g.admin.webListener, web.Options{
+			Metrics:      g.admin.exporter,
+			Page:         g.admin.page,
+			MaySendProxy: g.admin.observed.maySendProxy,
+			Logger:       g.log,
+		})
+	}
+	if g.admin.controlListener != nil {
+		successor := control.Client{Socket: g.admin.controlListener.Addr().String()}
+		reload := func() (string, error) { return g.reload("command") }
+		g.admin.control = control.Serve(g.admin.controlListener, control.Options{
+			Gateway: g.admin.observed,
+			Version: g.options.Version,
+			Reload:  func() (string, error) { return g.submit(reload, successor.Reload) },
+			Upgrade: func() (string, error) { return g.submit(g.upgrade, successor.Upgrade) },
+		})
+	}
+}
+
+// submit runs a client's request in its turn. One that was waiting behind an
+// upgrade is forwarded to the new process.
+func (p *process) submit(do func() (string, error), forward func(context.Context) (string, error)) (message string, err error) {
+	done := make(chan struct{})
+	request := func() {
+		defer close(done)
+		message, err = do()
+	}
+	select {
+	case p.requests <- request:
+		<-done
+		return message, err
+	case <-p.serving.Done():
+	}
+	if p.replaced.Load() {
+		return forward(p.signals.abort)
+	}
+	return "", errStopping
+}
+
+// stopAccepting leaves both sockets to the new process.
+func (a *adminServers) stopAccepting(ctx context.Context) {
+	if a.controlListener != nil {
+		a.controlListener.Close()
+	}
+	if a.web != nil {
+		_ = a.web.Shutdown(ctx) // It bounds its own wait.
+		a.web = nil
+	}
+}
+
+func (a *adminServers) close(ctx context.Context, timeout time.Duration) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	if a.control != nil {
+		_ = a.control.Shutdown(ctx) // A client that is cut off says so itself.
+	}
+	a.stopAccepting(ctx)
+	if a.webListener != nil {
+		a.webListener.Close()
+	}
+}

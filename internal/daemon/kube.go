@@ -1,0 +1,89 @@
+package daemon
+
+import (
+	"log/slog"
+	"time"
+
+	"github.com/meshgate/meshgate/internal/config"
+	"github.com/meshgate/meshgate/internal/kube"
+)
+
+// cluster is the routes that come from Kubernetes. Its zero value is off.
+type cluster struct {
+	// updates holds only the latest set of routes.
+	updates chan []config.ClusterRoute
+	routes  []config.ClusterRoute
+	synced  bool
+}
+
+func clusterOptions(flags *config.Flags, log *slog.Logger) kube.Options {
+	return kube.Options{
+		Kubeconfig:     flags.Kubeconfig,
+		Namespaces:     flags.Namespaces,
+		AllNamespaces:  flags.AllNamespaces,
+		IngressClasses: flags.IngressClasses,
+		PublishService: flags.PublishService,
+		Logger:         log,
+	}
+}
+
+func (g *gateway) watchCluster() error {
+	if !g.flags.Kubernetes {
+		return nil
+	}
+	source, err := kube.New(clusterOptions(g.flags, g.log))
+	if err != nil {
+		return ConfigError{err}
+	}
+	updates := make(chan []config.ClusterRoute, 1)
+	g.cluster.updates = updates
+	g.background.Go(func() {
+		source.Run(g.running, func(routes []config.ClusterRoute) {
+			select {
+			case <-updates:
+			default:
+			}
+			updates <- routes
+		})
+	})
+	return nil
+}
+
+func (g *gateway) routesLoaded() bool { return !g.flags.Kubernetes || g.cluster.synced }
+
+// awaitCluster waits for the cluster's first routes, or until the timeout, if there is one.
+func (g *gateway) awaitCluster(timeout <-chan time.Time) error {
+	if g.routesLoaded() {
+		return nil
+	}
+	select {
+	case routes := <-g.cluster.updates:
+		return g.applyCluster(routes)
+	case <-timeout:
+		g.log.Warn("the cluster has not answered yet; serving the other routes, holding peers that have none, and not ready until it does")
+		return nil
+	case <-g.signals.stop.Done():
+		return errStopping
+	}
+}
+
+func (g *gateway) updateCluster(routes []config.ClusterRoute) {
+	if err := g.applyCluster(routes); err != nil {
+		g.log.Error("the cluster's routes were refused; the last ones stay", "error", err)
+	} else if !g.ready.Load() && !g.ending() {
+		g.announceReady()
+	}
+}
+
+func (g *gateway) applyCluster(routes []config.ClusterRoute) error {
+	before := g.cluster
+	g.cluster.routes, g.cluster.synced = routes, true
+	merged, err := g.applyRoutes(g.settings, g.relays.handlers, routes)
+	if err != nil {
+		g.cluster = before
+		return err
+	}
+	g.warn(merged.Warnings)
+	g.log.Debug("applied the cluster's routes", "routes", len(routes))
+	return nil
+}

@@ -1,0 +1,108 @@
+package daemon
+
+import (
+	"context"
+	"log/slog"
+	"net/netip"
+	"os"
+	"slices"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/meshgate/meshgate/internal/admin/status"
+	"github.com/meshgate/meshgate/internal/config"
+	"github.com/meshgate/meshgate/internal/handover"
+	"github.com/meshgate/meshgate/internal/hidden"
+	"github.com/meshgate/meshgate/internal/nodes"
+	"github.com/meshgate/meshgate/proxy"
+)
+
+// observed is the gateway as status, the page and the metrics see it. Its methods
+// are safe for every goroutine.
+type observed struct {
+	*proxy.Server
+	// stop ends when the gateway is told to stop.
+	stop  context.Context
+	nodes *nodes.Registry
+	// predecessor is nil unless this process came from an upgrade.
+	predecessor *handover.Predecessor
+	// These follow the configuration. Only the goroutine of run stores them.
+	listeners atomic.Pointer[[]proxy.Listener]
+	config    atomic.Pointer[status.Config]
+}
+
+func newObserved(stop context.Context, server *proxy.Server, predecessor *handover.Predecessor) *observed {
+	o := &observed{Server: server, stop: stop, predecessor: predecessor, nodes: nodes.NewRegistry()}
+	hidden.Of(server).Record.Observe(o.nodes.Observe)
+	return o
+}
+
+// follow takes what it needs of a configuration that has been applied.
+func (o *observed) follow(file string, settings *config.Settings) {
+	o.nodes.Expect(settings.Nodes)
+	o.listeners.Store(&settings.Proxy.Listeners)
+	o.config.Store(&status.Config{File: file, SHA256: settings.FileSHA256, LoadedAt: time.Now()})
+}
+
+func (a *adminServers) observeReload(err error) {
+	a.exporter.ObserveReload(err)
+	if err != nil {
+		config := *a.observed.config.Load()
+		config.ReloadError, config.ReloadFailedAt = err.Error(), time.Now()
+		a.observed.config.Store(&config)
+	}
+}
+
+// Process implements [status.Source].
+func (o *observed) Process() status.Process {
+	process := status.Process{Draining: o.stop.Err() != nil, Config: *o.config.Load()}
+	if o.predecessor != nil {
+		select {
+		case <-o.predecessor.Drained():
+		default:
+			process.OldProcessDraining = true
+		}
+	}
+	return process
+}
+
+// Nodes implements [status.Source].
+func (o *observed) Nodes(live []proxy.ConnInfo) nodes.List { return o.nodes.List(live) }
+
+func (o *observed) maySendProxy(source netip.Addr) bool {
+	return slices.ContainsFunc(*o.listeners.Load(), func(listener proxy.Listener) bool {
+		return slices.ContainsFunc(listener.AcceptProxyFrom, func(network netip.Prefix) bool { return network.Contains(source) })
+	})
+}
+
+// parts is the history that moves to the next process.
+func (a *adminServers) parts(log *slog.Logger) []handover.Part {
+	saveNodes := func() ([]byte, error) { return a.observed.nodes.Save(a.observed.Connections()) }
+	parts := []handover.Part{historyPart(log, "nodes", saveNodes, a.observed.nodes.Load)}
+	if a.page != nil {
+		parts = append(parts, historyPart(log, "traffic", a.page.Save, a.page.Load))
+	}
+	return parts
+}
+
+// historyPart never fails a hand-over, since links matter more than their history.
+func historyPart(log *slog.Logger, name string, save func() ([]byte, error), load func([]byte) error) handover.Part {
+	lost := func(err error) {
+		if err != nil {
+			log.Warn("some history does not move to the new process", "part", name, "error", err)
+		}
+	}
+	return handover.Part{
+		Name: name,
+		Save: func() ([]byte, []syscall.Conn, func(bool), error) {
+			data, err := save()
+			lost(err)
+			return data, nil, nil, nil
+		},
+		Load: func(data []byte, _ []*os.File) (func(bool), error) {
+			lost(load(data))
+			return nil, nil
+		},
+	}
+}

@@ -1,0 +1,154 @@
+package daemon
+
+import (
+	"errors"
+	"os"
+	"time"
+
+	"github.com/meshgate/meshgate/internal/admin/control"
+	"github.com/meshgate/meshgate/internal/certs"
+	"github.com/meshgate/meshgate/internal/config"
+	"github.com/meshgate/meshgate/internal/filewatch"
+	"github.com/meshgate/meshgate/internal/handover"
+	"github.com/meshgate/meshgate/internal/hidden"
+	"github.com/meshgate/meshgate/proxy"
+)
+
+// firstSyncWait is how long peers wait in the listen queue for the cluster's
+// routes. After that the other routes must not depend on the API server.
+const firstSyncWait = 5 * time.Second
+
+const portableEngine = "portable"
+
+var errStopping = errors.New("the gateway is shutting down")
+
+// start brings the gateway up: by itself, in an upgrade, or after a restart.
+func (g *gateway) start() error {
+	if err := g.inherit(); err != nil {
+		return err
+	}
+	predecessor := g.inherited.Predecessor
+	if g.flags.Config != "" {
+		g.watchFile()
+	}
+	load := config.Load
+	if predecessor != nil {
+		load = config.Reload
+	}
+	settings, err := load(g.flags)
+	if err != nil {
+		return ConfigError{err}
+	}
+	if err := g.assemble(); err != nil {
+		return err
+	}
+	if err := g.bindAfterRestart(func() error { return g.apply(settings) }); err != nil {
+		return err
+	}
+	if err := g.bindAfterRestart(func() error { return g.bindAdmin(control.Listen) }); err != nil {
+		return err
+	}
+	g.sockets.CloseInherited()
+
+	if predecessor == nil {
+		err = g.startAlone()
+	} else {
+		err = g.takeOver(predecessor)
+	}
+	if err != nil {
+		return err
+	}
+	g.startListening()
+	g.feedWatchdog()
+	if g.routesLoaded() {
+		g.announceReady()
+	}
+	return nil
+}
+
+// startListening starts a tunnel that is new, and logs the sockets that have changed.
+func (g *gateway) startListening() {
+	if err := g.tunnels.start(); err != nil {
+		g.log.Error("the tunnel did not start", "error", err)
+	}
+	g.announceListeners()
+}
+
+// watchFile must come before the first read, so that no change is missed.
+func (g *gateway) watchFile() {
+	watcher := filewatch.New([]string{g.flags.Config}, g.log)
+	g.background.Go(func() {
+		err := watcher.Run(g.running, func() {
+			select {
+			case g.fileChanged <- struct{}{}:
+			default:
+			}
+		})
+		if err != nil {
+			g.log.Warn("the config file is not watched; reload with SIGHUP or meshgate reload", "error", err)
+		}
+	})
+}
+
+// assemble makes the parts that last as long as the process.
+func (g *gateway) assemble() (err error) {
+	g.certs = certs.NewStore(g.log)
+	g.relays = newRelays(g.certs)
+	g.proxy, err = proxy.New(proxy.Options{
+		Successor: g.flags.Successor,
+		Logger:    g.log,
+		Portable:  g.flags.Engine == portableEngine,
+		Workers:   g.options.Workers,
+		Listen:    g.inheritedListener,
+	})
+	if err != nil {
+		return err
+	}
+	if g.flags.KeepAccepting {
+		hidden.Of(g.proxy).KeepAccepting()
+	}
+	if err := g.exportMetrics(); err != nil {
+		return err
+	}
+	return g.watchCluster()
+}
+
+func (g *gateway) startAlone() error {
+	if err := writePIDFile(g.flags.PIDFile, os.Getpid()); err != nil {
+		return err
+	}
+	g.serveAdmin()
+	g.announceListeners()
+	if err := g.awaitCluster(time.After(firstSyncWait)); err != nil {
+		return err
+	}
+	return g.inherited.TakeOver(g.options.Version, g.state(), g.proxy.Start)
+}
+
+func (g *gateway) takeOver(predecessor *handover.Predecessor) error {
+	// Without the cluster's routes, their connections would begin to drain.
+	if err := g.awaitCluster(nil); err != nil {
+		return err
+	}
+	if err := g.inherited.TakeOver(g.options.Version, g.state(), g.proxy.Start); err != nil {
+		return err
+	}
+	g.ready.Store(true)
+	g.serveAdmin()
+	g.succeed(predecessor)
+	return nil
+}
+
+func (p *process) updatePIDFile(pid int) error {
+	err := writePIDFile(p.flags.PIDFile, pid)
+	if err != nil {
+		p.log.Error("the pid file does not name the new process", "error", err)
+	}
+	return err
+}
+
+func (g *gateway) announceReady() {
+	g.ready.Store(true)
+	g.log.Info("ready", "version", g.options.Version, "pid", os.Getpid(), "routes", g.routeCount)
+	g.notifyReady()
+}

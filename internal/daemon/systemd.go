@@ -1,0 +1,109 @@
+package daemon
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/coreos/go-systemd/v22/daemon"
+
+	"github.com/meshgate/meshgate/internal/admin/status"
+	"github.com/meshgate/meshgate/internal/systemd"
+)
+
+// loopTimeout is far above a busy loop's round, and below the chart's timeout for a probe.
+const loopTimeout = 3 * time.Second
+
+// stopMargin covers what a stop takes besides the drain.
+const stopMargin = 30 * time.Second
+
+var errLoopStuck = fmt.Errorf("an event loop has not answered for %s, so its links carry nothing", loopTimeout)
+
+// checkLoops is the gateway's health, for the watchdog and for /healthz.
+func (g *gateway) checkLoops(ctx context.Context) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, loopTimeout, errLoopStuck)
+	defer cancel()
+	return g.proxy.Ping(ctx)
+}
+
+// notify does nothing unless a service manager has set NOTIFY_SOCKET.
+func (p *process) notify(state string) {
+	if _, err := daemon.SdNotify(false, state); err != nil {
+		p.log.Warn("systemd was not notified", "state", state, "error", err)
+	}
+}
+
+func (g *gateway) notifyReady() {
+	g.notify(fmt.Sprintf("%s\nSTATUS=Serving %s", daemon.SdNotifyReady, status.Count(g.routeCount, "route")))
+}
+
+// notifyMainPID waits for systemd, so that any signal sent later goes to that process.
+func (p *process) notifyMainPID(pid int) {
+	if state := fmt.Sprintf("MAINPID=%d", pid); !systemd.InUnit() {
+		p.notify(state)
+	} else if err := systemd.Notify(state); err != nil {
+		p.log.Warn("systemd may not know of the new process", "error", err)
+	}
+}
+
+// extendStopTimeout keeps TimeoutStopSec from cutting a drain that was configured to be longer.
+func (g *gateway) extendStopTimeout() {
+	timeouts := g.settings.Proxy.Timeouts
+	g.notify(fmt.Sprintf("EXTEND_TIMEOUT_USEC=%d", (timeouts.Drain + timeouts.TransferDrain + stopMargin).Microseconds()))
+}
+
+// awaitPredecessor waits for the process that this one replaced to finish its
+// drain, because systemd kills the rest of a unit when its main process exits.
+func (p *process) awaitPredecessor(ctx context.Context) {
+	if old := p.inherited.Predecessor; old != nil && systemd.Supervised() {
+		select {
+		case <-old.Drained():
+		case <-ctx.Done():
+		}
+	}
+}
+
+// becomeChildOfSystemd upgrades once more after an upgrade from the first release,
+// which starts the new process as its own child; see [upgrade.Plan.Detach].
+func (g *gateway) becomeChildOfSystemd() {
+	if old := g.inherited.Predecessor; old != nil && !old.Detached() && systemd.InUnit() {
+		_, _ = g.upgrade() // It logs its own outcome.
+	}
+}
+
+func (g *gateway) notifyReloading() {
+	g.notify(daemon.SdNotifyReloading + "\n" + daemon.SdNotifyMonotonicUsec())
+}
+
+// feedWatchdog reports to systemd for as long as the proxy answers, through a
+// drain too, until the process exits or is replaced.
+func (g *gateway) feedWatchdog() {
+	interval, err := daemon.SdWatchdogEnabled(false)
+	if err != nil {
+		g.log.Warn("the watchdog's settings are not valid", "error", err)
+	}
+	// A successor has another ID. Without the variable it takes the watchdog for its own.
+	os.Unsetenv("WATCHDOG_PID")
+	if interval == 0 {
+		os.Unsetenv("WATCHDOG_USEC")
+		return
+	}
+	g.background.Go(func() {
+		ticker := time.NewTicker(max(interval/3, time.Millisecond))
+		defer ticker.Stop()
+		for !g.replaced.Load() {
+			g.proxy.Stats() // It hangs if one of the proxy's locks is never released.
+			if err := g.checkLoops(context.Background()); err != nil {
+				g.log.Error("systemd's watchdog is not fed", "error", err)
+			} else {
+				g.notify(daemon.SdNotifyWatchdog)
+			}
+			select {
+			case <-ticker.C:
+			case <-g.running.Done():
+				return
+			}
+		}
+	})
+}

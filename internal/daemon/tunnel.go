@@ -1,0 +1,135 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/meshgate/meshgate/internal/config"
+	"github.com/meshgate/meshgate/internal/hidden"
+	"github.com/meshgate/meshgate/internal/sockets"
+	tunnel "github.com/meshgate/meshgate/internal/tunnel/gateway"
+)
+
+// tunnels is the gateway end of the tunnel, which a reload can turn on,
+// turn off or move. Its zero value is off.
+type tunnels struct {
+	gateway atomic.Pointer[tunnel.Gateway] // scrapes read it
+	socket  *net.UDPConn
+	started bool
+}
+
+// change is a step that has been prepared and can no longer fail.
+type change struct{ commit, abandon func() }
+
+func (g *gateway) prepareTunnel(settings *config.Settings) (change, error) {
+	t, next, nothing := &g.tunnels, settings.Tunnel, func() {}
+	if g.settings != nil && g.ending() {
+		return change{commit: nothing, abandon: nothing}, nil
+	}
+	if next == nil {
+		return change{commit: t.close, abandon: nothing}, nil
+	}
+	gateway := t.gateway.Load()
+	unmoved := t.socket != nil && next.Address == g.settings.Tunnel.Address
+	if gateway == nil {
+		gateway = tunnel.New(tunnel.Options{
+			Store: g.certs, Proxy: hidden.Of(g.proxy).Tunnels, ServeConn: g.proxy.ServeConn,
+			Record: hidden.Of(g.proxy).Record, Memory: hidden.Of(g.proxy).Memory, Log: g.log,
+		})
+	}
+	commit, err := gateway.Prepare(settings)
+	if err != nil {
+		return change{}, ConfigError{err}
+	}
+	if unmoved {
+		return change{commit: commit, abandon: nothing}, nil
+	}
+	socket, err := g.bindTunnel(next.Address)
+	if err != nil {
+		return change{}, withBindAdvice(fmt.Errorf("tunnel: %w", err), `address: ":8443" under tunnel`, g.executable)
+	}
+	return change{
+		commit: func() {
+			commit()
+			t.gateway.Store(gateway)
+			t.socket, t.started = socket, false
+			gateway.Proxy.SetGateway(gateway)
+			g.sockets.Add(sockets.Tunnel, next.Address, socket)
+		},
+		abandon: func() { socket.Close() },
+	}, nil
+}
+
+func (g *gateway) bindTunnel(address string) (*net.UDPConn, error) {
+	if socket, err := g.sockets.UDP(address); socket != nil || err != nil {
+		return socket, err
+	}
+	resolved, err := net.ResolveUDPAddr("udp", address)
+	if err != nil {
+		return nil, err
+	}
+	socket, err := net.ListenUDP("udp", resolved)
+	if errors.Is(err, syscall.EADDRINUSE) && g.tunnelOwnsPort(resolved.Port) {
+		// Closing it first would cut its sites off for a reload that may yet fail.
+		return sockets.ListenUDPOver(g.tunnels.socket, address)
+	}
+	return socket, err
+}
+
+// tunnelOwnsPort is false for a socket of systemd's, which would stay bound.
+func (g *gateway) tunnelOwnsPort(port int) bool {
+	running := g.tunnels.socket
+	return running != nil && running.LocalAddr().(*net.UDPAddr).Port == port &&
+		len(g.sockets.Matching("udp", g.settings.Tunnel.Address)) == 0
+}
+
+// start is apart from commit because, in an upgrade, two processes must never
+// read the socket at once.
+func (t *tunnels) start() error {
+	gateway := t.gateway.Load()
+	if t.socket == nil || t.started {
+		return nil
+	}
+	if err := gateway.Listen(t.socket); err != nil {
+		t.socket = nil // The next reload tries again.
+		return err
+	}
+	t.started = true
+	return nil
+}
+
+// drain gives links the rest of a drain for the bytes that the proxy has finished with.
+func (t *tunnels) drain(ctx context.Context, began time.Time) {
+	if gateway := t.gateway.Load(); gateway != nil {
+		gateway.Drain(ctx, began)
+	}
+}
+
+func (t *tunnels) close() {
+	gateway := t.gateway.Swap(nil)
+	if gateway != nil {
+		_ = gateway.Close() // The sites that were not told find out by themselves.
+		// Only now, since until then a carrier would be routed to the hop.
+		gateway.Proxy.SetGateway(nil)
+	}
+	if t.socket != nil && !t.started {
+		t.socket.Close()
+	}
+	t.socket, t.started = nil, false
+}
+
+// Describe names no metric, which tells the registry that they come and go.
+func (*tunnels) Describe(chan<- *prometheus.Desc) {}
+
+func (t *tunnels) Collect(metrics chan<- prometheus.Metric) {
+	if gateway := t.gateway.Load(); gateway != nil {
+		gateway.Collector().Collect(metrics)
+	}
+}

@@ -1,0 +1,93 @@
+package daemon
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/meshgate/meshgate/internal/admin/status"
+	"github.com/meshgate/meshgate/internal/handover"
+	"github.com/meshgate/meshgate/internal/hidden"
+	"github.com/meshgate/meshgate/internal/sockets"
+)
+
+const (
+	readyTimeout = 10 * time.Second
+	// clusterReadyTimeout also covers the first sync with the API server.
+	clusterReadyTimeout = 40 * time.Second
+	// freezeTimeout is well under the 21 s of silence at which Receptor drops a link.
+	freezeTimeout = 5 * time.Second
+)
+
+func (g *gateway) upgrade() (string, error) {
+	successor, outcome, err := g.handOver(g.startSuccessor)
+	if err != nil {
+		return "", err
+	}
+	pidFileErr := g.giveWayTo(successor)
+
+	var relayed, tunnelled int
+	for _, conn := range g.proxy.Connections() {
+		if conn.Transport == "tcp" || conn.Resumable {
+			relayed++
+		} else {
+			tunnelled++
+		}
+	}
+	g.tunnels.close()
+	successor.Release()
+
+	var note string
+	if relayed+tunnelled > 0 {
+		note = fmt.Sprintf("\n%s and %s cannot move: the old process closes them, and their peers will redial",
+			status.Count(relayed, "relay connection"), status.Count(tunnelled, "tunnel connection"))
+	}
+	return g.reportUpgrade(outcome, note, pidFileErr, slog.Int("relay", relayed), slog.Int("tunnel", tunnelled))
+}
+
+func (g *gateway) upgradePossible() error {
+	if g.flags.Engine == portableEngine {
+		return errors.New("the portable engine cannot hand connections over; restart meshgate instead")
+	}
+	return g.replaceable()
+}
+
+func (g *gateway) startSuccessor() (*handover.Successor, error) {
+	if err := g.upgradePossible(); err != nil {
+		return nil, err
+	}
+	listening, release, err := g.listeningSockets()
+	defer release()
+	if err != nil {
+		return nil, err
+	}
+	plan := g.plan(listening, g.state())
+	if g.flags.Kubernetes {
+		plan.ReadyTimeout = clusterReadyTimeout
+	}
+	return handover.Start(plan)
+}
+
+// state is what moves to the next process, in an upgrade and in a restart.
+func (g *gateway) state() handover.State {
+	state := handover.State{Parts: g.admin.parts(g.log), Connections: hidden.Of(g.proxy).Mover}
+	if gateway := g.tunnels.gateway.Load(); gateway != nil {
+		state.Parts = append(state.Parts, handover.Part{Name: "tunnel", Save: gateway.Save, Load: gateway.Load})
+	}
+	return state
+}
+
+// listeningSockets returns what the next process must be given, valid until release.
+func (g *gateway) listeningSockets() (listening []sockets.Socket, release func(), err error) {
+	// The engine keeps its listeners to itself, so the registry gets duplicates.
+	files, err := g.proxy.ListenerFiles()
+	for address, file := range files {
+		g.sockets.Add(sockets.Proxy, address, file)
+	}
+	return g.sockets.All(), func() {
+		for _, file := range files {
+			file.Close()
+		}
+	}, err
+}

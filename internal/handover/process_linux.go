@@ -1,0 +1,114 @@
+package handover
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// Possible says why this process cannot be replaced, or returns nil.
+func Possible() error {
+	if os.Getpid() == 1 {
+		return errors.New("meshgate runs as PID 1, so its container would stop when this process exits; replace the container instead")
+	}
+	if wrappedByInit() {
+		return errors.New("PID 1 only waits for meshgate, so its container would stop when this process exits; replace the container instead")
+	}
+	return nil
+}
+
+// wrappedByInit knows "docker run --init", tini and the like by their command
+// line, which ends with ours. An init that merely adopted this process stays.
+func wrappedByInit() bool {
+	commandLine, err := os.ReadFile("/proc/1/cmdline")
+	return err == nil && os.Getppid() == 1 && strings.HasSuffix(string(commandLine), "\x00"+strings.Join(os.Args, "\x00")+"\x00")
+}
+
+// spawn does without os/exec, which may switch the files that it passes to
+// blocking mode, and with them the listeners that this process still serves.
+func (s *Successor) spawn() error {
+	pair, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return os.NewSyscallError("socketpair", err)
+	}
+	defer syscall.Close(pair[1])
+	if s.channel, err = openChannel(pair[0]); err != nil {
+		return err
+	}
+	s.offer = message{Step: stepOffer, Protocol: protocolVersion, Executable: s.plan.Executable, ProcessGroup: syscall.Getpgrp()}
+	s.offer.Parts, s.offer.Precopy, s.offer.Detached = s.plan.State.names(), s.plan.State.canPrecopy(), s.plan.Detach
+	argv := append([]string{s.plan.Executable}, s.plan.Args...)
+	if s.plan.Detach {
+		if err := unix.Access(s.plan.Executable, unix.X_OK); err != nil {
+			s.channel.Close()
+			return err
+		}
+		// Until it is killed, after the commit, the shell passes on how the new process ended.
+		argv = append([]string{"/bin/sh", "-c", `"$0" "$@"; exit`}, argv...)
+	}
+	files := []uintptr{0, 1, 2, channelFD: uintptr(pair[1])}
+	for _, socket := range s.plan.Sockets {
+		files = append(files, uintptr(socket.FD))
+		socket.FD = len(files) - 1
+		s.offer.Sockets = append(s.offer.Sockets, socket)
+	}
+	pid, err := syscall.ForkExec(argv[0], argv, &syscall.ProcAttr{
+		Env:   append(os.Environ(), channelVariable+"="+strconv.Itoa(channelFD)),
+		Files: files,
+		// In a group of its own, it can be killed with whatever it has started.
+		Sys: &syscall.SysProcAttr{Setpgid: true},
+	})
+	if err != nil {
+		s.channel.Close()
+		return err
+	}
+	s.process, _ = os.FindProcess(pid) // It cannot fail on Unix.
+	return nil
+}
+
+func killGroup(leader int) { _ = syscall.Kill(-leader, syscall.SIGKILL) }
+
+// joinGroup returns to the process group that a supervisor may signal.
+func joinGroup(group int) {
+	if group > 0 {
+		_ = syscall.Setpgid(0, group)
+	}
+}
+
+func inheritedChannel() (*net.UnixConn, error) {
+	value, set := os.LookupEnv(channelVariable)
+	if !set {
+		return nil, nil
+	}
+	os.Unsetenv(channelVariable)
+	fd, err := strconv.Atoi(value)
+	if err == nil {
+		_, err = syscall.Getsockname(fd)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s is set, but not by an upgrade: %w", channelVariable, err)
+	}
+	return openChannel(fd)
+}
+
+// openChannel takes ownership of fd.
+func openChannel(fd int) (*net.UnixConn, error) {
+	file := os.NewFile(uintptr(fd), "upgrade channel")
+	defer file.Close()
+	conn, err := net.FileConn(file)
+	if err != nil {
+		return nil, err
+	}
+	channel, ok := conn.(*net.UnixConn)
+	if !ok {
+		conn.Close()
+		return nil, fmt.Errorf("descriptor %d is not a Unix socket", fd)
+	}
+	return channel, nil
+}

@@ -1,0 +1,204 @@
+package handover
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"slices"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/meshgate/meshgate/internal/fdstream"
+	"github.com/meshgate/meshgate/internal/hidden"
+	"github.com/meshgate/meshgate/internal/testkit/must"
+	"github.com/meshgate/meshgate/proxy"
+)
+
+// fakePart notes what it was given, and how the hand-over ended.
+type fakePart struct {
+	data     []byte
+	conns    []syscall.Conn
+	files    int
+	refusal  error
+	outcomes []bool
+}
+
+func (p *fakePart) named(name string) Part {
+	done := func(outcome bool) { p.outcomes = append(p.outcomes, outcome) }
+	return Part{
+		Name: name,
+		Save: func() ([]byte, []syscall.Conn, func(bool), error) { return p.data, p.conns, done, nil },
+		Load: func(data []byte, files []*os.File) (func(bool), error) {
+			if p.refusal != nil {
+				return nil, p.refusal
+			}
+			p.data, p.files = data, len(files)
+			for _, file := range files {
+				file.Close()
+			}
+			return done, nil
+		},
+	}
+}
+
+// handOver runs both ends of an upgrade in this process.
+func handOver(t *testing.T, from, to State) (oldErr, newErr error) {
+	pair := must.Get(syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0))
+	s := &Successor{
+		plan:    Plan{State: from, ReadyTimeout: time.Minute, FreezeTimeout: time.Minute},
+		offer:   message{Step: stepOffer, Protocol: protocolVersion, Parts: from.names(), Precopy: from.canPrecopy()},
+		channel: must.Get(openChannel(pair[0])),
+		exited:  make(chan struct{}),
+	}
+	defer s.Close()
+	close(s.exited) // There is no process to kill.
+	ended := make(chan error)
+	go func() {
+		p := must.Get(readOffer(must.Get(openChannel(pair[1]))))
+		defer p.channel.Close()
+		_, err := p.takeOver("1.2.3", to, func() {})
+		if err != nil {
+			p.Refuse(err)
+		}
+		ended <- err
+	}()
+	_, oldErr = s.HandOver(t.Context())
+	return oldErr, <-ended
+}
+
+func TestOnlyPartsThatBothProcessesKnowMove(t *testing.T) {
+	sent := &fakePart{data: bytes.Repeat([]byte("state"), 1<<20), conns: slices.Repeat([]syscall.Conn{os.Stdin}, 2*fdstream.MaxSockets+1)}
+	got, older, newer := &fakePart{}, &fakePart{}, &fakePart{}
+	oldErr, newErr := handOver(t,
+		State{Parts: []Part{older.named("older"), sent.named("both")}, Connections: &fakeProxy{}},
+		State{Parts: []Part{got.named("both"), newer.named("newer")}, Connections: &fakeProxy{}})
+	must.Succeed(t, errors.Join(oldErr, newErr))
+	if !bytes.Equal(got.data, sent.data) || got.files != len(sent.conns) {
+		t.Errorf("got %d bytes and %d descriptors", len(got.data), got.files)
+	}
+	if outcomes := fmt.Sprint(sent.outcomes, got.outcomes, older.outcomes, newer.outcomes); outcomes != "[true] [true] [] []" {
+		t.Errorf("the parts were told %s", outcomes)
+	}
+}
+
+// precopyingProxy notes whether it took part in a pre-copy.
+type precopyingProxy struct {
+	fakeProxy
+	precopied bool
+	refusal   error
+}
+
+func (p *precopyingProxy) SendPrecopy(channel fdstream.Stream) (fdstream.Mover, error) {
+	p.precopied = true
+	_, err := channel.Write([]byte("steady links"))
+	return &p.fakeProxy, err
+}
+
+func (p *precopyingProxy) ReceivePrecopy(channel fdstream.Stream) (fdstream.Mover, error) {
+	p.precopied = true
+	return &p.fakeProxy, errors.Join(expect(channel, "steady links"), p.refusal)
+}
+
+func TestThereIsAPrecopyOnlyIfBothProcessesCanMakeOne(t *testing.T) {
+	from, to := &precopyingProxy{}, &precopyingProxy{}
+	move := func(from, to fdstream.Mover) {
+		sent, got := &fakePart{data: []byte("part")}, &fakePart{}
+		must.Succeed(t, errors.Join(handOver(t, State{Parts: []Part{sent.named("a")}, Connections: from}, State{Parts: []Part{got.named("a")}, Connections: to})))
+	}
+	move(from, &fakeProxy{})
+	if move(&fakeProxy{}, to); from.precopied || to.precopied {
+		t.Fatal("the first release was made to take part")
+	}
+	if move(from, to); !from.precopied || !to.precopied {
+		t.Error("there was no pre-copy")
+	}
+}
+
+func TestAPrecopyThatIsRefusedCallsTheUpgradeOffBeforeAnythingStops(t *testing.T) {
+	part := &fakePart{}
+	oldErr, _ := handOver(t,
+		State{Parts: []Part{part.named("a")}, Connections: &precopyingProxy{}},
+		State{Parts: []Part{new(fakePart).named("a")}, Connections: &precopyingProxy{refusal: errors.New("too many")}})
+	if fmt.Sprint(oldErr) != "the new process refused: too many" || len(part.outcomes) > 0 {
+		t.Errorf("the old process got %v, and its part was told %v", oldErr, part.outcomes)
+	}
+}
+
+func TestAPartThatIsRefusedCallsTheUpgradeOff(t *testing.T) {
+	first, second, loaded, refusing := &fakePart{}, &fakePart{}, &fakePart{}, &fakePart{refusal: errors.New("too new")}
+	oldErr, newErr := handOver(t,
+		State{Parts: []Part{first.named("a"), second.named("b")}},
+		State{Parts: []Part{loaded.named("a"), refusing.named("b")}})
+	if newErr == nil || fmt.Sprint(oldErr) != "the new process refused: the state of b: too new" {
+		t.Errorf("the old process got %v, and the new one %v", oldErr, newErr)
+	}
+	if outcomes := fmt.Sprint(first.outcomes, second.outcomes, loaded.outcomes); outcomes != "[false] [false] [false]" {
+		t.Errorf("the parts were told %s", outcomes)
+	}
+}
+
+// restartWith loads a spool that has a descriptor attached at one offset.
+func restartWith(t *testing.T, data []byte, offset int, state State) (peer net.Conn, err error) {
+	pair := must.Get(syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0))
+	peer = must.Get(openChannel(pair[0]))
+	t.Cleanup(func() { peer.Close() })
+	spool, packed := must.Get(fdstream.NewSpool()), -1
+	must.Get(spool.Write(data[:offset]))
+	must.Succeed(t, spool.WriteSockets(data[offset:], pair[1:]))
+	must.Succeed(t, spool.Pack(func(fd int) (err error) {
+		packed, err = syscall.Dup(fd)
+		return err
+	}))
+	spool.Close()
+	syscall.Close(pair[1])
+
+	r, listening, err := unpack(packed, time.Hour)
+	for _, socket := range listening {
+		syscall.Close(socket.FD)
+	}
+	if err != nil {
+		return peer, err
+	}
+	starts := 0
+	if _, err = r.load(state, func() { starts++ }); starts != 1 {
+		t.Errorf("started %d times after %v", starts, err)
+	}
+	return peer, err
+}
+
+// What a restart stores, up to its first batch of descriptors. Later releases must read it.
+var storedPart = frame(`{"step":"offer","protocol":1,"parts":["part"]}`) + frame(`{"step":"part","name":"part","size":4,"descriptors":1}`) + "blob"
+
+func TestAStoredPartIsLoadedOrPassedOver(t *testing.T) {
+	part := &fakePart{}
+	for _, state := range []State{{Parts: []Part{part.named("part")}}, {}} {
+		if _, err := restartWith(t, []byte(storedPart+"batch:"), len(storedPart), state); err != nil {
+			t.Error(err)
+		}
+	}
+	if string(part.data) != "blob" || part.files != 1 || !slices.Equal(part.outcomes, []bool{true}) {
+		t.Errorf("got %+v", part)
+	}
+}
+
+// Whatever was stored, the gateway starts, and no descriptor is left without an owner.
+func FuzzRestartLeavesNoPeerHanging(f *testing.F) {
+	handOff := must.Get(os.ReadFile("../../proxy/internal/handoff/testdata/version1.bin"))
+	listener := frame(`{"step":"offer","protocol":1,"sockets":[{"role":"proxy","address":":443","fd":4}]}`)
+	f.Add([]byte(storedPart+"batch:MGHO\x00\x01\x00\x00\x00\x00\x00\x00"), uint16(len(storedPart)))
+	f.Add(append([]byte(listener+"batch:"), handOff...), uint16(len(listener)))
+	f.Add([]byte("{}"), uint16(0))
+	f.Fuzz(func(t *testing.T, data []byte, offset uint16) {
+		server := must.Get(proxy.New(proxy.Options{Workers: 1}))
+		peer, _ := restartWith(t, data, min(int(offset), len(data)), State{Parts: []Part{new(fakePart).named("part")}, Connections: hidden.Of(server).Mover})
+		must.Succeed(t, server.Close())
+		_ = peer.SetReadDeadline(time.Now().Add(time.Minute))
+		if _, err := io.ReadAll(peer); errors.Is(err, os.ErrDeadlineExceeded) {
+			t.Error("the descriptor is still open")
+		}
+	})
+}

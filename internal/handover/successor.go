@@ -1,0 +1,220 @@
+package handover
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/meshgate/meshgate/internal/fdstream"
+	"github.com/meshgate/meshgate/internal/sockets"
+)
+
+// Plan says what to start, and how long to wait for it.
+type Plan struct {
+	Executable string
+	Args       []string
+	// Sockets need stay open only until [Start] returns.
+	Sockets []sockets.Socket
+	State   State
+	// Detach leaves the new process as systemd's child, and not this one's. systemd
+	// neither waits for another's child in a stop nor notices its crash.
+	Detach bool
+	// ReadyTimeout bounds the new process's start-up, while traffic still flows.
+	ReadyTimeout time.Duration
+	// FreezeTimeout bounds the transfer, while traffic waits.
+	FreezeTimeout time.Duration
+}
+
+// Successor is the new process, as the old one sees it.
+type Successor struct {
+	// PID and Version are known once [Successor.HandOver] has succeeded.
+	PID     int
+	Version string
+
+	plan    Plan
+	offer   message
+	channel *net.UnixConn
+	parts   []string
+	precopy bool
+	// process is this one's child. With Detach it is a shell, and main is the new process.
+	process, main *os.Process
+	committed     atomic.Bool
+	exited        chan struct{}
+	state         *os.ProcessState // set once exited is closed
+}
+
+// Outcome is what a hand-over achieved.
+type Outcome struct {
+	Moved int
+	// Pause runs from the freeze until the new process moves bytes.
+	Pause time.Duration
+}
+
+// Start starts the new process. Follow it with [Successor.HandOver].
+func Start(plan Plan) (*Successor, error) {
+	s := &Successor{plan: plan, exited: make(chan struct{})}
+	if err := s.spawn(); err != nil {
+		return nil, fmt.Errorf("cannot start %s: %w", plan.Executable, err)
+	}
+	s.main = s.process
+	go func() {
+		defer close(s.exited)
+		if s.state, _ = s.process.Wait(); s.committed.Load() {
+			return
+		}
+		// A wrapper script's children may hold the other end of the channel open.
+		killGroup(s.process.Pid)
+		_ = s.channel.CloseRead()
+		_ = s.channel.CloseWrite()
+	}()
+	return s, nil
+}
+
+// HandOver moves the state to the new process. After an error that
+// process is gone and this one serves as before. After success, call
+// [Successor.Release]. The context can abandon it until the freeze.
+func (s *Successor) HandOver(ctx context.Context) (Outcome, error) {
+	if err := s.awaitReady(ctx); err != nil {
+		return Outcome{}, err
+	}
+	state, err := s.sendPrecopy()
+	if err != nil {
+		return Outcome{}, err
+	}
+	var outcome Outcome
+	var failed error
+	frozen := time.Now()
+	_ = s.channel.SetDeadline(frozen.Add(s.plan.FreezeTimeout))
+	moved, parts, err := state.save(fdstream.Over(s.channel), s.parts, func() error {
+		failed = s.commit()
+		outcome.Pause = time.Since(frozen)
+		return failed
+	})
+	defer func() { parts.done(s.committed.Load()) }()
+	switch {
+	case failed != nil:
+		return Outcome{}, failed
+	case err != nil:
+		// The proxy has thawed already. That is safe: with part of the state
+		// and the channel still open, the new process touches no socket.
+		return Outcome{}, s.abandon(err, "while it was sent the connections", s.plan.FreezeTimeout)
+	}
+	s.committed.Store(true)
+	if s.main != s.process {
+		_ = s.process.Kill() // The kernel gives an orphan to systemd.
+		<-s.exited
+	}
+	outcome.Moved = moved
+	return outcome, nil
+}
+
+func (s *Successor) awaitReady(ctx context.Context) error {
+	_ = s.channel.SetDeadline(time.Now().Add(s.plan.ReadyTimeout))
+	stop := context.AfterFunc(ctx, s.kill)
+	err := send(s.channel, s.offer)
+	var ready message
+	if err == nil {
+		ready, err = receive(s.channel, stepReady)
+	}
+	if !stop() {
+		err = context.Cause(ctx)
+	}
+	if err != nil {
+		return s.abandon(err, "before it was ready", s.plan.ReadyTimeout)
+	}
+	s.PID, s.Version, s.parts = ready.PID, ready.Version, s.plan.State.known(ready.Parts)
+	s.precopy = s.offer.Precopy && ready.Precopy
+	if s.offer.Detached && s.PID > 1 {
+		s.main, _ = os.FindProcess(s.PID) // It cannot fail on Unix.
+	}
+	return nil
+}
+
+// sendPrecopy has the freeze's time limit, since reloads wait for it, and the
+// sockets of links that end meanwhile stay in the new process.
+func (s *Successor) sendPrecopy() (State, error) {
+	if !s.precopy {
+		return s.plan.State, nil
+	}
+	_ = s.channel.SetDeadline(time.Now().Add(s.plan.FreezeTimeout))
+	state, err := s.plan.State.sendPrecopy(fdstream.Over(s.channel))
+	if err != nil {
+		err = s.abandon(err, "while it was sent the connections", s.plan.FreezeTimeout)
+	}
+	return state, err
+}
+
+func (s *Successor) commit() error {
+	_, err := receive(s.channel, stepAck)
+	if err == nil {
+		_ = s.channel.SetDeadline(time.Now().Add(s.plan.FreezeTimeout))
+		err = send(s.channel, message{Step: stepCommit})
+	}
+	if err != nil {
+		return s.abandon(err, "before it took the connections", s.plan.FreezeTimeout)
+	}
+	// Going back now can break the streams that it has touched, which TLS
+	// notices. Going on without it would break them all and close the port.
+	if _, err := receive(s.channel, stepServing); err != nil {
+		return s.abandon(err, "as it began to serve, so some peers may have to redial", s.plan.FreezeTimeout)
+	}
+	return nil
+}
+
+// kill takes the group first. A wrapper's child that saw its parent die could
+// take that for the end of the old process, and carry on.
+func (s *Successor) kill() {
+	select {
+	case <-s.exited: // Its ID may be another's by now.
+	default:
+		killGroup(s.process.Pid)
+		_ = s.main.Kill() // It leaves the group just before it serves.
+	}
+}
+
+// abandon kills and reaps the new process, and explains what went wrong.
+func (s *Successor) abandon(cause error, when string, timeout time.Duration) error {
+	s.kill()
+	<-s.exited
+	defer s.channel.Close()
+	var reason refusal
+	if !errors.As(cause, &reason) {
+		// A write fails first if the process said why it gave up and then exited.
+		_ = s.channel.SetDeadline(time.Time{})
+		_, last := receive(s.channel, stepFailed)
+		errors.As(last, &reason)
+	}
+	switch {
+	case reason != "":
+		return fmt.Errorf("the new process refused: %w", reason)
+	case errors.Is(cause, os.ErrDeadlineExceeded):
+		return fmt.Errorf("the new process hung for %s %s, and was killed", timeout, when)
+	case hungUp(cause):
+		return fmt.Errorf("the new process ended (%s) %s", s.state, when)
+	default:
+		return fmt.Errorf("the new process was stopped %s: %w", when, cause)
+	}
+}
+
+// Release tells the new process that this one has stopped using every socket.
+func (s *Successor) Release() {
+	_ = s.channel.SetDeadline(time.Now().Add(s.plan.FreezeTimeout))
+	_ = send(s.channel, message{Step: stepReleased}) // Closing the channel says the same.
+}
+
+// Close tells the new process that this one has no links left.
+func (s *Successor) Close() { s.channel.Close() }
+
+// Signal passes on a signal that was meant for whichever process serves.
+func (s *Successor) Signal(signal os.Signal) error { return s.main.Signal(signal) }
+
+func hungUp(err error) bool {
+	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||
+		errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET)
+}

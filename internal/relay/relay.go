@@ -1,0 +1,65 @@
+// Package relay terminates a Receptor node's WebSocket, checks which node it
+// is, and forwards its messages to a hop over wss, ws, tls or tcp.
+//
+// # Flow
+//
+// The proxy hands a routed connection to route.ServeConn (route.go), and from there:
+//
+//  1. open.go runs the peer's TLS, in the turns of the handshake queue, and reads
+//     its upgrade request. backend.go dials a hop, and only then is the peer answered.
+//  2. session.go starts a flow (flow.go) for each direction. A flow reads a batch
+//     from one side (side.go), decodes and filters its messages, and writes them to the other.
+//  3. The peer's first route update is its claim to a node ID (identity.go). The
+//     registry applies the node rules, and claim.go deals with an older session of that node.
+//  4. The first close, fault or order from the server is the session's ending
+//     (ending.go). Each flow passes it on, and closing.go closes each socket once
+//     its reader has everything, or resets it if bytes are lost.
+//
+// # Ownership
+//
+// A session has two goroutines, one for each flow, and a third while it closes.
+// A flow owns the reading half of its source: the decoder, the buffers and the
+// budget lease. Any goroutine may write to a side, end a session, or sample a
+// side's progress. A panic in any of them ends that session alone.
+//
+// # Locks
+//
+// The order is registry.mu, then session.endMu, and neither is held across a
+// read or a write. Apart from those, side.mu is held for a whole write, and under
+// it wire.mu and then wire.failureMu. So ending a session never waits for a slow reader.
+package relay
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/meshgate/meshgate/internal/certs"
+	"github.com/meshgate/meshgate/internal/config"
+	"github.com/meshgate/meshgate/proxy"
+)
+
+// Relay holds what relay routes share, and what outlives a reload.
+type Relay struct {
+	store    *certs.Store
+	registry *registry
+}
+
+// New returns a relay with no routes.
+func New(store *certs.Store) *Relay {
+	return &Relay{store: store, registry: newRegistry()}
+}
+
+// Prepare returns a handler for each route, by canonical host. Call commit once
+// the server has them: it closes the connections that their rules do not allow.
+func (r *Relay) Prepare(routes map[string]config.Relay) (handlers map[string]proxy.Handler, commit func(), err error) {
+	handlers = make(map[string]proxy.Handler, len(routes))
+	for _, host := range slices.Sorted(maps.Keys(routes)) {
+		route, err := newRoute(host, routes[host], r.store, r.registry)
+		if err != nil {
+			return nil, nil, fmt.Errorf("relay route %s: %w", host, err)
+		}
+		handlers[host] = route
+	}
+	return handlers, r.registry.enforce, nil
+}

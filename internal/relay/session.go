@@ -1,0 +1,249 @@
+package relay
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/gobwas/ws"
+
+	"github.com/meshgate/meshgate/internal/hidden"
+	"github.com/meshgate/meshgate/internal/receptor"
+	"github.com/meshgate/meshgate/internal/timeout"
+	"github.com/meshgate/meshgate/proxy"
+)
+
+// session is an open link between a peer and a hop.
+type session struct {
+	route *route
+	conn  *proxy.Conn
+	peer  *side
+	hop   *hop
+
+	toHop, toPeer flow
+	// who belongs to the toHop flow. The registry keeps a copy of its own.
+	who        identity
+	claimTimer *timeout.Timer
+	// greetingTimer belongs to the toPeer flow, and is nil once the hop has spoken.
+	greetingTimer *timeout.Timer
+
+	// running ends when the flows must stop forwarding.
+	running context.Context
+	stop    context.CancelFunc
+	// ending is set once, under endMu, before ended is closed.
+	endMu  sync.Mutex
+	ending *ending
+	ended  chan struct{}
+	// abrupt is set by any ending that cannot wait for slow readers, first or not.
+	abrupt   atomic.Bool
+	panicked atomic.Pointer[proxy.CloseError]
+
+	closing     sync.Once
+	closingWake chan struct{}
+	// released is closed once the hop has let go of the link, or had time to,
+	// and closed once both sockets are.
+	released, closed chan struct{}
+}
+
+func newSession(r *route, conn *proxy.Conn, who identity, peer *side, hop *hop) *session {
+	s := &session{
+		route: r, conn: conn, who: who, peer: peer, hop: hop,
+		ended: make(chan struct{}), closingWake: make(chan struct{}, 1), released: make(chan struct{}), closed: make(chan struct{}),
+	}
+	s.running, s.stop = context.WithCancel(context.Background())
+	memory := hidden.Of(conn).Memory()
+	s.toHop = flow{from: peer, to: hop.side, filter: s.filterPeer, broken: s.startClosing, lease: memory.Lease()}
+	s.toPeer = flow{from: hop.side, to: peer, filter: s.filterHop, broken: s.startClosing, lease: memory.Lease()}
+	// However else the sockets come to be closed, as by a crash, the streams have been cut short.
+	_, _ = peer.socket.SetLinger(0), hop.socket.SetLinger(0)
+	return s
+}
+
+func (s *session) run(ctx context.Context) error {
+	defer s.stop()
+	timeouts := s.conn.Timeouts()
+	s.claimTimer = timeout.AfterFunc(timeouts.Hello, s.safely(func() {
+		s.end(refusal(proxy.ReasonHelloTimeout, ws.StatusPolicyViolation, "no route update within %v of the upgrade", timeouts.Hello))
+	}))
+	defer s.claimTimer.Stop()
+	if s.hop.unheard {
+		s.greetingTimer = timeout.AfterFunc(timeouts.BackendReply, s.safely(s.hopSilent))
+		defer s.greetingTimer.Stop()
+	}
+	defer context.AfterFunc(ctx, s.safely(func() {
+		cause := serverCause(ctx)
+		s.end(goingAway(cause.Reason, cause.Detail))
+	}))()
+	defer s.route.registry.remove(s)
+	if !s.route.registry.add(s) {
+		s.hop.early, s.hop.wire.unread = nil, nil // A peer denied while it was held gets no greeting.
+	}
+
+	go func() {
+		defer close(s.released)
+		s.safely(func() { s.forward(&s.toPeer) })()
+	}()
+	s.safely(func() { s.forward(&s.toHop) })()
+	<-s.released
+	s.startClosing()
+	<-s.closed
+	hidden.Of(s.conn).CountDropped(int(s.peer.dropped.Load() + s.hop.dropped.Load()))
+	if bug := s.panicked.Load(); bug != nil {
+		return bug
+	}
+	return &s.ending.CloseError
+}
+
+// safely returns a task in which a panic ends this session alone, with resets.
+func (s *session) safely(task func()) func() {
+	return func() {
+		defer recoverAs(func(bug *proxy.CloseError) {
+			s.panicked.CompareAndSwap(nil, bug)
+			s.stop()
+			for _, side := range []*side{s.peer, s.hop.side} {
+				side.cut.Store(true)
+				side.closed.Store(true)
+				_ = side.socket.Close()
+			}
+		})
+		task()
+	}
+}
+
+func (s *session) goSafely(task func()) { go s.safely(task)() }
+
+// recoverAs, when deferred, turns a panic into the reason to log.
+func recoverAs(report func(*proxy.CloseError)) {
+	if cause := recover(); cause != nil {
+		report(&proxy.CloseError{Reason: proxy.ReasonInternalError, Detail: fmt.Sprintf("panic: %v\n%s", cause, debug.Stack())})
+	}
+}
+
+// forward runs one direction to its end, and passes that end on.
+func (s *session) forward(f *flow) {
+	defer f.lease.Release()
+	err := f.run(s.running)
+	own := endingOf(f.from, err)
+	hopLeft := f == &s.toPeer && (own.Reason == hopRole.closed || own.Reason == hopRole.reset) && !s.hasEnded()
+	if hopLeft && s.greetingTimer != nil {
+		s.hopSilent() // A ws-listener tires of waiting for a request before the timer fires.
+	}
+	s.end(own)
+
+	first := s.ending
+	status := first.toHop
+	if f.to == s.peer {
+		status = first.toPeer
+	}
+	if answer, ok := errors.AsType[*closeReceived](err); ok && first.manner == orderly {
+		status = answer.closeStatus
+	}
+	last := f.to.framing.encode(nil, message{op: ws.OpClose, payload: status.payload()})
+	unforwarded := f.unforwarded(err)
+	// Without close frames, only a reset can tell a hop that the peer did not finish.
+	// A replaced peer has nothing more to say, and the hop's answer to a FIN is awaited.
+	unfinished := len(last) == 0 && own.manner != orderly && first.Reason != proxy.ReasonReplaced
+	if unforwarded || unfinished || f.from.failedMidStream(err) {
+		f.to.cut.Store(true)
+	}
+	if f.midFrame || unforwarded && !first.refused {
+		last = nil // A close frame would pass for the end of a whole stream.
+	}
+	f.to.finish(last)
+	s.wakeClosing()
+
+	s.endMu.Lock()
+	f.from.readUntil(time.Time{})
+	f.from.discarding = true
+	s.endMu.Unlock()
+	f.discard(s.running, err)
+	s.wakeClosing()
+}
+
+func (s *session) wakeClosing() {
+	select {
+	case s.closingWake <- struct{}{}:
+	default:
+	}
+}
+
+// end begins to end the session. The first ending gives the reason, but a later
+// one that is abrupt still cuts the wait for slow readers. It never blocks.
+func (s *session) end(e *ending) {
+	s.endMu.Lock()
+	defer s.endMu.Unlock()
+	first := !s.hasEnded()
+	if first {
+		s.ending = e
+		close(s.ended)
+	}
+	if e.manner == abrupt {
+		s.abrupt.Store(true)
+	}
+	if s.running.Err() == nil && (e.manner == abrupt || e.manner == failed && first) {
+		s.stop()
+		for _, side := range []*side{s.peer, s.hop.side} {
+			if !side.discarding {
+				side.readUntil(longAgo)
+				side.unreadAtEnd.Store(side.socket.Queues().Unread > 0)
+			}
+		}
+	}
+	s.startClosing()
+}
+
+// startClosing is also called when a write fails. The session then ends once
+// the opposite flow has passed on the broken side's last messages, or stalls.
+func (s *session) startClosing() {
+	s.closing.Do(func() {
+		go func() {
+			defer close(s.closed)
+			s.safely(func() { s.closeWhenDelivered(s.conn.Timeouts().HalfClose) })()
+		}()
+	})
+}
+
+func (s *session) hasEnded() bool {
+	select {
+	case <-s.ended:
+		return true
+	default:
+		return false
+	}
+}
+
+// filterPeer holds everything back until the peer has said, truly, who it is.
+func (s *session) filterPeer(payload []byte) (forward bool, err error) {
+	if !receptor.TypeRouteUpdate.Is(payload) && s.who.claimed {
+		return true, nil
+	}
+	who, err := s.who.afterMessage(payload)
+	switch {
+	case err != nil || s.who.claimed:
+		return err == nil, err
+	case !who.claimed:
+		// Where anyone may be any node, there is nothing to wait for.
+		return !who.verified && !s.route.rules.namesNodes(), nil
+	}
+	s.who = who
+	s.claimTimer.Stop()
+	s.conn.SetNode(who.node)
+	return true, s.claimNode()
+}
+
+func (s *session) filterHop([]byte) (forward bool, err error) {
+	if s.greetingTimer != nil {
+		s.greetingTimer.Stop()
+		s.greetingTimer = nil
+	}
+	return true, nil
+}
+
+func (s *session) hopSilent() {
+	s.hop.backend.silent.Store(s.hop.address, true)
+	s.end(goingAway(proxy.ReasonBackendSilent, "no greeting from "+s.hop.address+"; check that backend_protocol matches its listener"))
+}
