@@ -10,8 +10,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"github.com/meshgate/meshgate/internal/admin/status"
-	"github.com/meshgate/meshgate/internal/admin/terminal"
+	"github.com/meshgate/meshgate/internal/admin"
 	"github.com/meshgate/meshgate/internal/nodes"
 )
 
@@ -37,7 +36,7 @@ for host in gw1 gw2; do ssh $host sudo meshgate nodes --json; done | meshgate no
 }
 
 func bindNodes(flags *pflag.FlagSet) action {
-	var filter status.Filter
+	var filter admin.Filter
 	flags.StringVar(&filter.Node, "node", "", "only this name, or a `PATTERN` such as 'exec-*'")
 	flags.StringVar(&filter.Peer, "peer", "", "only nodes at this `ADDR`: an IP or a CIDR range")
 	flags.StringVar(&filter.Route, "route", "", "only nodes of the route with this `HOST`")
@@ -76,9 +75,9 @@ func bindNodes(flags *pflag.FlagSet) action {
 			return err
 		}
 		if *asJSON {
-			return terminal.WriteJSON(os.Stdout, &list)
+			return admin.WriteJSON(os.Stdout, &list)
 		}
-		return terminal.WriteNodes(os.Stdout, &list)
+		return admin.WriteNodes(os.Stdout, &list)
 	}
 }
 

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/meshgate/meshgate/internal/admin/control"
+	"github.com/meshgate/meshgate/internal/admin"
 )
 
 func init() {
@@ -18,12 +18,12 @@ It is all or nothing: after a failure the gateway serves as before, and the exit
 		examples: `
 meshgate reload
 meshgate reload --control-socket /run/meshgate/control.sock`,
-		bind: askGateway(control.Client.Reload),
+		bind: askGateway(admin.Client.Reload),
 	})
 }
 
 // askGateway makes a command of a request whose answer is a message to print.
-func askGateway(request func(control.Client, context.Context) (string, error)) func(*pflag.FlagSet) action {
+func askGateway(request func(admin.Client, context.Context) (string, error)) func(*pflag.FlagSet) action {
 	return func(flags *pflag.FlagSet) action {
 		client := bindControlClient(flags)
 		return func(ctx context.Context, _ []string) error {

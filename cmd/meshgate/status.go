@@ -9,9 +9,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/meshgate/meshgate/internal/admin/control"
-	"github.com/meshgate/meshgate/internal/admin/status"
-	"github.com/meshgate/meshgate/internal/admin/terminal"
+	"github.com/meshgate/meshgate/internal/admin"
 )
 
 // queryTimeout bounds the requests that a healthy gateway answers at once.
@@ -34,7 +32,7 @@ meshgate status --json | jq '.connections[].peer'`,
 }
 
 func bindStatus(flags *pflag.FlagSet) action {
-	var filter status.Filter
+	var filter admin.Filter
 	flags.StringVar(&filter.Route, "route", "", "only the route with this `HOST`")
 	flags.StringVar(&filter.SNI, "sni", "", "only this SNI, or a `PATTERN` such as '*.example.com'")
 	flags.StringVar(&filter.Node, "node", "", "only this node ID, or a `PATTERN` such as 'exec-*'")
@@ -59,13 +57,13 @@ func bindStatus(flags *pflag.FlagSet) action {
 			return err
 		}
 		if *asJSON {
-			return terminal.WriteJSON(os.Stdout, answer)
+			return admin.WriteJSON(os.Stdout, answer)
 		}
-		return terminal.WriteText(os.Stdout, answer)
+		return admin.WriteText(os.Stdout, answer)
 	}
 }
 
-func checkFilter(filter *status.Filter) error {
+func checkFilter(filter *admin.Filter) error {
 	// Beside a gateway, MESHGATE_ROUTE holds its HOST=BACKEND and is no filter.
 	if strings.Contains(filter.Route, "=") && filter.Route == strings.TrimSpace(os.Getenv("MESHGATE_ROUTE")) {
 		filter.Route = ""
@@ -77,8 +75,8 @@ func checkFilter(filter *status.Filter) error {
 }
 
 // bindControlClient declares --control-socket for a command that talks to a gateway.
-func bindControlClient(flags *pflag.FlagSet) *control.Client {
-	client := new(control.Client)
+func bindControlClient(flags *pflag.FlagSet) *admin.Client {
+	client := new(admin.Client)
 	flags.StringVar(&client.Socket, "control-socket", "",
 		"use the control socket at `PATH` (default this user's, then the systemd service's)")
 	return client

@@ -1,6 +1,6 @@
 package main
 
-import "github.com/meshgate/meshgate/internal/admin/control"
+import "github.com/meshgate/meshgate/internal/admin"
 
 func init() {
 	register(command{
@@ -13,6 +13,6 @@ After a failure the old process serves as before, and the exit code is 1.`,
 		examples: `
 sudo install meshgate /usr/bin/ && sudo meshgate upgrade
 meshgate upgrade --control-socket /run/meshgate/control.sock`,
-		bind: askGateway(control.Client.Upgrade),
+		bind: askGateway(admin.Client.Upgrade),
 	})
 }

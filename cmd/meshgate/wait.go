@@ -11,9 +11,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/meshgate/meshgate/internal/activity"
-	"github.com/meshgate/meshgate/internal/admin/control"
-	"github.com/meshgate/meshgate/internal/admin/report"
-	"github.com/meshgate/meshgate/internal/admin/status"
+	"github.com/meshgate/meshgate/internal/admin"
 )
 
 const (
@@ -50,7 +48,7 @@ func bindWait(flags *pflag.FlagSet) action {
 			case err != nil && !answered:
 				return err
 			// A gateway that has finished its drain has no links.
-			case err == nil && len(busy.Connections) == 0 && !busy.OldProcessDraining, errors.Is(err, control.ErrNoGateway):
+			case err == nil && len(busy.Connections) == 0 && !busy.OldProcessDraining, errors.Is(err, admin.ErrNoGateway):
 				_, err := fmt.Println("no link is transferring")
 				return err
 			case time.Now().Before(deadline): // An upgrade can cut one request short.
@@ -68,26 +66,26 @@ func bindWait(flags *pflag.FlagSet) action {
 	}
 }
 
-func transfers(ctx context.Context, client control.Client) (*status.Status, error) {
+func transfers(ctx context.Context, client admin.Client) (*admin.Status, error) {
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
-	busy, err := client.Status(ctx, status.Filter{Activity: activity.Transfer, Limit: mostNamed})
+	busy, err := client.Status(ctx, admin.Filter{Activity: activity.Transfer, Limit: mostNamed})
 	// A release that knows no activity ignores the filter.
 	if err == nil && len(busy.Connections) > 0 && busy.Connections[0].Activity == "" {
-		return nil, fmt.Errorf("the running gateway (%s) cannot tell which links are transferring; upgrade it first", report.Printable(busy.Version))
+		return nil, fmt.Errorf("the running gateway (%s) cannot tell which links are transferring; upgrade it first", admin.Printable(busy.Version))
 	}
 	return busy, err
 }
 
-func stillTransferring(busy *status.Status, waited time.Duration) error {
+func stillTransferring(busy *admin.Status, waited time.Duration) error {
 	lines := []string{fmt.Sprintf("still transferring after %s:", waited)}
 	for _, conn := range busy.Connections {
 		who := conn.Peer
 		if name := cmp.Or(conn.Node, conn.Site); name != "" {
-			who = report.Printable(name) + " at " + who
+			who = admin.Printable(name) + " at " + who
 		}
 		lines = append(lines, fmt.Sprintf("  connection %d, %s, route %s: %s to the peer, %s to the hop",
-			conn.ID, who, report.Printable(conn.Route), report.Rate(conn.RateToPeer), report.Rate(conn.RateToBackend)))
+			conn.ID, who, admin.Printable(conn.Route), admin.Rate(conn.RateToPeer), admin.Rate(conn.RateToBackend)))
 	}
 	if busy.Omitted > 0 {
 		lines = append(lines, fmt.Sprintf("  and %d more; see 'meshgate status --activity transfer'", busy.Omitted))

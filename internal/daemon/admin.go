@@ -10,10 +10,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/admin/collector"
-	"github.com/meshgate/meshgate/internal/admin/control"
-	"github.com/meshgate/meshgate/internal/admin/page"
-	"github.com/meshgate/meshgate/internal/admin/web"
+	"github.com/meshgate/meshgate/internal/admin"
 	"github.com/meshgate/meshgate/internal/hidden"
 	"github.com/meshgate/meshgate/internal/sockets"
 	"github.com/meshgate/meshgate/metrics"
@@ -26,17 +23,17 @@ const lastRepliesTimeout = 5 * time.Second
 type adminServers struct {
 	exporter                     *metrics.Exporter
 	webListener, controlListener net.Listener
-	web                          *web.Server
-	control                      *control.Server
+	web                          *admin.WebServer
+	control                      *admin.ControlServer
 	observed                     *observed
 	// page is nil unless it was asked for.
-	page *page.Page
+	page *admin.Page
 }
 
 func (g *gateway) exportMetrics() error {
 	g.admin.observed = newObserved(g.signals.stop, g.proxy, g.inherited.Predecessor)
 	if g.flags.StatusPage {
-		g.admin.page = page.New(g.admin.observed, g.options.Version)
+		g.admin.page = admin.NewPage(g.admin.observed, g.options.Version)
 	}
 	g.admin.exporter = metrics.NewExporter(metrics.Options{
 		Stats:   g.proxy.Stats,
@@ -48,7 +45,7 @@ func (g *gateway) exportMetrics() error {
 		CertificateExpiries: g.certs.Expiries,
 	})
 	hasTunnel := func() bool { return g.tunnels.gateway.Load() != nil }
-	return errors.Join(g.admin.exporter.Register(collector.New(hidden.Of(g.proxy).Record, g.admin.observed, hasTunnel, g.options.Log.Dropped)), g.admin.exporter.Register(&g.tunnels))
+	return errors.Join(g.admin.exporter.Register(admin.NewCollector(hidden.Of(g.proxy).Record, g.admin.observed, hasTunnel, g.options.Log.Dropped)), g.admin.exporter.Register(&g.tunnels))
 }
 
 func (p *process) bindAdmin(listenControl func(path string) (*net.UnixListener, error)) error {
@@ -95,7 +92,7 @@ func (p *process) inheritedControl() (net.Listener, error) {
 
 func (g *gateway) serveAdmin() {
 	if g.admin.webListener != nil {
-		g.admin.web = web.Serve(g.admin.webListener, web.Options{
+		g.admin.web = admin.ServeWeb(g.admin.webListener, admin.WebOptions{
 			Metrics:      g.admin.exporter,
 			Page:         g.admin.page,
 			MaySendProxy: g.admin.observed.maySendProxy,
@@ -103,9 +100,9 @@ func (g *gateway) serveAdmin() {
 		})
 	}
 	if g.admin.controlListener != nil {
-		successor := control.Client{Socket: g.admin.controlListener.Addr().String()}
+		successor := admin.Client{Socket: g.admin.controlListener.Addr().String()}
 		reload := func() (string, error) { return g.reload("command") }
-		g.admin.control = control.Serve(g.admin.controlListener, control.Options{
+		g.admin.control = admin.ServeControl(g.admin.controlListener, admin.ControlOptions{
 			Gateway: g.admin.observed,
 			Version: g.options.Version,
 			Reload:  func() (string, error) { return g.submit(reload, successor.Reload) },

@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/admin/status"
+	"github.com/meshgate/meshgate/internal/admin"
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/handover"
 	"github.com/meshgate/meshgate/internal/hidden"
@@ -29,7 +29,7 @@ type observed struct {
 	predecessor *handover.Predecessor
 	// These follow the configuration. Only the goroutine of run stores them.
 	listeners atomic.Pointer[[]proxy.Listener]
-	config    atomic.Pointer[status.Config]
+	config    atomic.Pointer[admin.Config]
 }
 
 func newObserved(stop context.Context, server *proxy.Server, predecessor *handover.Predecessor) *observed {
@@ -42,7 +42,7 @@ func newObserved(stop context.Context, server *proxy.Server, predecessor *handov
 func (o *observed) follow(file string, settings *config.Settings) {
 	o.nodes.Expect(settings.Nodes)
 	o.listeners.Store(&settings.Proxy.Listeners)
-	o.config.Store(&status.Config{File: file, SHA256: settings.FileSHA256, LoadedAt: time.Now()})
+	o.config.Store(&admin.Config{File: file, SHA256: settings.FileSHA256, LoadedAt: time.Now()})
 }
 
 func (a *adminServers) observeReload(err error) {
@@ -54,9 +54,9 @@ func (a *adminServers) observeReload(err error) {
 	}
 }
 
-// Process implements [status.Source].
-func (o *observed) Process() status.Process {
-	process := status.Process{Draining: o.stop.Err() != nil, Config: *o.config.Load()}
+// Process implements [admin.Source].
+func (o *observed) Process() admin.Process {
+	process := admin.Process{Draining: o.stop.Err() != nil, Config: *o.config.Load()}
 	if o.predecessor != nil {
 		select {
 		case <-o.predecessor.Drained():
@@ -67,7 +67,7 @@ func (o *observed) Process() status.Process {
 	return process
 }
 
-// Nodes implements [status.Source].
+// Nodes implements [admin.Source].
 func (o *observed) Nodes(live []proxy.ConnInfo) nodes.List { return o.nodes.List(live) }
 
 func (o *observed) maySendProxy(source netip.Addr) bool {

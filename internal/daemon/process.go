@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/admin/status"
+	"github.com/meshgate/meshgate/internal/admin"
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/handover"
 	"github.com/meshgate/meshgate/internal/sockets"
@@ -135,7 +135,7 @@ func (p *process) reportUpgrade(outcome handover.Outcome, note string, pidFileEr
 	attrs := []slog.Attr{slog.Int("pid", next.PID), slog.String("version", next.Version), slog.Int("moved", outcome.Moved)}
 	p.log.LogAttrs(context.Background(), slog.LevelInfo, "upgraded", append(append(attrs, stayed...), slog.Duration("pause", pause))...)
 	message := fmt.Sprintf("upgraded to meshgate %s, process %d: moved %s, paused %s%s",
-		next.Version, next.PID, status.Count(outcome.Moved, "connection"), pause, note)
+		next.Version, next.PID, admin.Count(outcome.Moved, "connection"), pause, note)
 	if pidFileErr != nil {
 		return "", fmt.Errorf("%s\nbut the pid file does not name the new process: %w", message, pidFileErr)
 	}

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/meshgate/meshgate/internal/admin/status"
+	"github.com/meshgate/meshgate/internal/admin"
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/hidden"
 	"github.com/meshgate/meshgate/proxy"
@@ -35,7 +35,7 @@ func (g *gateway) reload(trigger string) (string, error) {
 	}
 	g.log.Info("reloaded", "trigger", trigger, "routes", g.routeCount)
 
-	lines := []string{fmt.Sprintf("reloaded: %s on %s", status.Count(g.routeCount, "route"), status.Count(len(g.proxy.Addrs()), "listener"))}
+	lines := []string{fmt.Sprintf("reloaded: %s on %s", admin.Count(g.routeCount, "route"), admin.Count(len(g.proxy.Addrs()), "listener"))}
 	for _, warning := range g.warnings {
 		lines = append(lines, "warning: "+warning)
 	}
@@ -101,7 +101,7 @@ func (g *gateway) applyRoutes(settings *config.Settings, handlers map[string]pro
 // warn logs those of the warnings in force that are new.
 func (g *gateway) warn(warnings []string) {
 	if more := len(warnings) - maxWarnings; more > 0 {
-		warnings = append(warnings[:maxWarnings:maxWarnings], fmt.Sprintf("%s; meshgate check lists them", status.Count(more, "more warning")))
+		warnings = append(warnings[:maxWarnings:maxWarnings], fmt.Sprintf("%s; meshgate check lists them", admin.Count(more, "more warning")))
 	}
 	for _, warning := range warnings {
 		if !slices.Contains(g.warnings, warning) {

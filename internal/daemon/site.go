@@ -11,9 +11,7 @@ import (
 
 	"github.com/coreos/go-systemd/v22/daemon"
 
-	"github.com/meshgate/meshgate/internal/admin/control"
-	"github.com/meshgate/meshgate/internal/admin/status"
-	"github.com/meshgate/meshgate/internal/admin/web"
+	"github.com/meshgate/meshgate/internal/admin"
 	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/handover"
@@ -99,7 +97,7 @@ func (s *siteProcess) start() (err error) {
 	if err := s.bindAfterRestart(s.bind); err != nil {
 		return err
 	}
-	if err := s.bindAfterRestart(func() error { return s.bindAdmin(control.ListenForSite) }); err != nil {
+	if err := s.bindAfterRestart(func() error { return s.bindAdmin(admin.ListenSiteControl) }); err != nil {
 		return err
 	}
 	s.sockets.CloseInherited()
@@ -163,12 +161,12 @@ func (s *siteProcess) serve() {
 	}()
 	s.log.Info("listening", "address", s.listener.Addr().String(), "protocol", "tls")
 	if s.admin.webListener != nil {
-		s.admin.web = web.Serve(s.admin.webListener, web.Options{Metrics: s.admin.exporter, Logger: s.log})
+		s.admin.web = admin.ServeWeb(s.admin.webListener, admin.WebOptions{Metrics: s.admin.exporter, Logger: s.log})
 		s.log.Info("listening", "address", s.admin.webListener.Addr().String(), "protocol", "metrics")
 	}
 	if s.admin.controlListener != nil {
-		successor := control.Client{Socket: s.admin.controlListener.Addr().String()}
-		s.admin.control = control.Serve(s.admin.controlListener, control.Options{
+		successor := admin.Client{Socket: s.admin.controlListener.Addr().String()}
+		s.admin.control = admin.ServeControl(s.admin.controlListener, admin.ControlOptions{
 			Gateway: s, Version: s.options.Version,
 			Reload: func() (string, error) {
 				return "", errors.New("meshgate connect has nothing to reload: its certificates reload by themselves, and its flags need a restart")
@@ -178,9 +176,9 @@ func (s *siteProcess) serve() {
 	}
 }
 
-// Process implements [status.Source].
-func (s *siteProcess) Process() status.Process {
-	process := status.Process{Draining: s.signals.stop.Err() != nil, Config: status.Config{LoadedAt: s.started}}
+// Process implements [admin.Source].
+func (s *siteProcess) Process() admin.Process {
+	process := admin.Process{Draining: s.signals.stop.Err() != nil, Config: admin.Config{LoadedAt: s.started}}
 	if old := s.inherited.Predecessor; old != nil {
 		select {
 		case <-old.Drained():
@@ -191,7 +189,7 @@ func (s *siteProcess) Process() status.Process {
 	return process
 }
 
-// Nodes implements [status.Source]. Only a gateway follows nodes.
+// Nodes implements [admin.Source]. Only a gateway follows nodes.
 func (*siteProcess) Nodes([]proxy.ConnInfo) nodes.List { return nodes.List{} }
 
 func (s *siteProcess) state() handover.State {
@@ -210,7 +208,7 @@ func (s *siteProcess) upgrade() (string, error) {
 
 	stayed, note := s.Stats().Admitted, ""
 	if outcome.Moved = max(before-stayed, 0); stayed > 0 {
-		note = fmt.Sprintf("\n%s cannot resume, and so cannot move: the old process closes them once none is transferring, and their peers will redial", status.Count(stayed, "connection"))
+		note = fmt.Sprintf("\n%s cannot resume, and so cannot move: the old process closes them once none is transferring, and their peers will redial", admin.Count(stayed, "connection"))
 	}
 	return s.reportUpgrade(outcome, note, pidFileErr, slog.Int("stayed", stayed))
 }

@@ -5,7 +5,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/admin/control"
+	"github.com/meshgate/meshgate/internal/admin"
 	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/filewatch"
@@ -45,7 +45,7 @@ func (g *gateway) start() error {
 	if err := g.bindAfterRestart(func() error { return g.apply(settings) }); err != nil {
 		return err
 	}
-	if err := g.bindAfterRestart(func() error { return g.bindAdmin(control.Listen) }); err != nil {
+	if err := g.bindAfterRestart(func() error { return g.bindAdmin(admin.ListenControl) }); err != nil {
 		return err
 	}
 	g.sockets.CloseInherited()

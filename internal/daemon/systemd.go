@@ -8,7 +8,7 @@ import (
 
 	"github.com/coreos/go-systemd/v22/daemon"
 
-	"github.com/meshgate/meshgate/internal/admin/status"
+	"github.com/meshgate/meshgate/internal/admin"
 	"github.com/meshgate/meshgate/internal/systemd"
 )
 
@@ -35,7 +35,7 @@ func (p *process) notify(state string) {
 }
 
 func (g *gateway) notifyReady() {
-	g.notify(fmt.Sprintf("%s\nSTATUS=Serving %s", daemon.SdNotifyReady, status.Count(g.routeCount, "route")))
+	g.notify(fmt.Sprintf("%s\nSTATUS=Serving %s", daemon.SdNotifyReady, admin.Count(g.routeCount, "route")))
 }
 
 // notifyMainPID waits for systemd, so that any signal sent later goes to that process.

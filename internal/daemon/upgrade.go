@@ -6,7 +6,7 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/admin/status"
+	"github.com/meshgate/meshgate/internal/admin"
 	"github.com/meshgate/meshgate/internal/handover"
 	"github.com/meshgate/meshgate/internal/hidden"
 	"github.com/meshgate/meshgate/internal/sockets"
@@ -41,7 +41,7 @@ func (g *gateway) upgrade() (string, error) {
 	var note string
 	if relayed+tunnelled > 0 {
 		note = fmt.Sprintf("\n%s and %s cannot move: the old process closes them, and their peers will redial",
-			status.Count(relayed, "relay connection"), status.Count(tunnelled, "tunnel connection"))
+			admin.Count(relayed, "relay connection"), admin.Count(tunnelled, "tunnel connection"))
 	}
 	return g.reportUpgrade(outcome, note, pidFileErr, slog.Int("relay", relayed), slog.Int("tunnel", tunnelled))
 }

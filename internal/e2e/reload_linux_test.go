@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/meshgate/meshgate/internal/admin/control"
+	"github.com/meshgate/meshgate/internal/admin"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 )
@@ -57,7 +57,7 @@ func Test100ReloadsLoseNothingAndLeakNothing(t *testing.T) {
 			hosts = append(hosts, fmt.Sprintf("h%d-%d.example.com", i, j))
 		}
 		gateway.WriteConfig(reloadListeners([]string{address, extra}[:1+i%2]...) + reloadRoutes(backend, hosts...))
-		if message, err := (control.Client{Socket: gateway.ControlSocket}).Reload(t.Context()); !strings.Contains(message, "201 routes") {
+		if message, err := (admin.Client{Socket: gateway.ControlSocket}).Reload(t.Context()); !strings.Contains(message, "201 routes") {
 			t.Fatalf("reload %d: %q, %v", i, message, err)
 		}
 	}

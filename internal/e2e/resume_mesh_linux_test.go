@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/admin/status"
+	"github.com/meshgate/meshgate/internal/admin"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/mesh"
 	"github.com/meshgate/meshgate/internal/testkit/must"
@@ -100,8 +100,8 @@ func TestARealUploadOutlivesEverythingBetweenTheSiteAndTheHop(t *testing.T) {
 	upgradeSite := upgradableSite(t, append(tunnelConnectArgs(t, udp.Address, m.CA.Node("exec")), "--listen", listen)...)
 	node := m.Join(mesh.NodeOptions{Peer: fmt.Sprintf("wss://localhost:%d", testkit.Port(t, listen))})
 
-	link := func() status.Connection {
-		var answer status.Status
+	link := func() admin.Connection {
+		var answer admin.Status
 		result := gateway.Control("status", "--json")
 		must.Succeed(t, json.Unmarshal([]byte(result.Stdout), &answer))
 		for _, c := range answer.Connections {
@@ -110,7 +110,7 @@ func TestARealUploadOutlivesEverythingBetweenTheSiteAndTheHop(t *testing.T) {
 			}
 		}
 		t.Fatalf("the link is gone: %v", result)
-		return status.Connection{}
+		return admin.Connection{}
 	}
 	testkit.Eventually(t, "the link to be on QUIC", func() bool { return link().Transport == "quic" })
 	upload := startSteadyUpload(t, m, node)

@@ -13,14 +13,14 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/meshgate/meshgate/internal/admin/status"
+	"github.com/meshgate/meshgate/internal/admin"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
-type liveConnection = status.Connection
+type liveConnection = admin.Connection
 
-func statusOf(t *testing.T, gateway *testkit.Gateway, filters ...string) (status status.Status) {
+func statusOf(t *testing.T, gateway *testkit.Gateway, filters ...string) (status admin.Status) {
 	t.Helper()
 	result := gateway.Control(append([]string{"status", "--json"}, filters...)...)
 	if err := json.Unmarshal([]byte(result.Stdout), &status); err != nil || result.Code != 0 {

@@ -22,7 +22,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/admin/status"
+	"github.com/meshgate/meshgate/internal/admin"
 	"github.com/meshgate/meshgate/internal/pki"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/process"
@@ -312,9 +312,9 @@ func TestTunnelComesBackAfterTheGatewayCrashes(t *testing.T) {
 	r.echo(r.peer())
 }
 
-func onlyConnection(t *testing.T, result testkit.Result) status.Connection {
+func onlyConnection(t *testing.T, result testkit.Result) admin.Connection {
 	t.Helper()
-	var answer status.Status
+	var answer admin.Status
 	if err := json.Unmarshal([]byte(result.Stdout), &answer); err != nil || len(answer.Connections) != 1 {
 		t.Fatalf("%v: %v", err, result)
 	}

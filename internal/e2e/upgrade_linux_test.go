@@ -15,8 +15,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/admin/control"
-	"github.com/meshgate/meshgate/internal/admin/status"
+	"github.com/meshgate/meshgate/internal/admin"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/internal/testkit/process"
@@ -53,9 +52,9 @@ func upgradeExpectOneProcess(t *testing.T, gateway *testkit.Gateway) {
 	})
 }
 
-func upgradeStatus(t *testing.T, gateway *testkit.Gateway) *status.Status {
+func upgradeStatus(t *testing.T, gateway *testkit.Gateway) *admin.Status {
 	t.Helper()
-	status, err := control.Client{Socket: gateway.ControlSocket}.Status(t.Context(), status.Filter{})
+	status, err := admin.Client{Socket: gateway.ControlSocket}.Status(t.Context(), admin.Filter{})
 	must.Succeed(t, err)
 	return status
 }
@@ -196,7 +195,7 @@ func TestConcurrentReloadsAndUpgradesTakeTurns(t *testing.T) {
 	t.Parallel()
 	gateway := testkit.StartGateway(t, serveEchoRoute(t)...)
 	conn := serveOpen(t, gateway.Addr(), serveHost)
-	client := control.Client{Socket: gateway.ControlSocket}
+	client := admin.Client{Socket: gateway.ControlSocket}
 	var requests sync.WaitGroup
 	for i := range 6 {
 		requests.Go(func() {

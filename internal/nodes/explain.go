@@ -6,7 +6,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/admin/advice"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -43,15 +42,15 @@ func (n *Node) explain(now time.Time) (note, fix string) {
 	switch {
 	case !n.Trouble:
 	case n.lacksLinks() && n.Failures == 0:
-		fix = advice.SharedAddress
+		fix = fixSharedAddress
 	case n.State == Failing:
-		fix = cmp.Or(advice.ForCause(n.LastCause), advice.ForRefusal(proxy.Reason(n.LastCause)), advice.ForRefusal(proxy.Reason(n.LastReason)))
+		fix = cmp.Or(fixForCause(n.LastCause), FixForRefusal(proxy.Reason(n.LastCause)), FixForRefusal(proxy.Reason(n.LastReason)))
 	case n.Flapping:
-		fix = advice.Flapping
+		fix = fixFlapping
 	case n.State == Absent:
-		fix = cmp.Or(advice.ForCause(n.LastCause), advice.Absent)
+		fix = cmp.Or(fixForCause(n.LastCause), fixAbsent)
 	default:
-		fix = advice.Expiring
+		fix = fixExpiring
 	}
 	return strings.Join(notes, "; "), fix
 }

@@ -9,8 +9,7 @@ import (
 
 	"github.com/meshgate/meshgate/bench/internal/generator"
 	"github.com/meshgate/meshgate/bench/internal/rig"
-	"github.com/meshgate/meshgate/internal/admin/control"
-	"github.com/meshgate/meshgate/internal/admin/status"
+	"github.com/meshgate/meshgate/internal/admin"
 	"github.com/meshgate/meshgate/internal/testkit/process"
 )
 
@@ -69,7 +68,7 @@ func medianHandOver(fds []int) (float64, error) {
 
 // timeUpgrades returns each pause in milliseconds, as a peer sees it, and ends the gateway.
 func timeUpgrades(ctx context.Context, gateway *instance, links generator.Held) (pauses []float64, err error) {
-	client, pid := control.Client{Socket: gateway.controlSocket()}, gateway.process.PID()
+	client, pid := admin.Client{Socket: gateway.controlSocket()}, gateway.process.PID()
 	defer func() { _ = gateway.process.SignalDescendant(pid, os.Kill) }() // It may be gone already.
 	upgrade := func() error {
 		// Left halfway, an upgrade would leave a process whose ID is not known here.
@@ -81,7 +80,7 @@ func timeUpgrades(ctx context.Context, gateway *instance, links generator.Held) 
 		for process.Alive(pid) && ctx.Err() == nil {
 			time.Sleep(5 * time.Millisecond)
 		}
-		successor, err := client.Status(ctx, status.Filter{Limit: 1})
+		successor, err := client.Status(ctx, admin.Filter{Limit: 1})
 		if err == nil {
 			pid = successor.PID
 		}

@@ -12,8 +12,7 @@ import (
 	"strings"
 
 	"github.com/meshgate/meshgate/bench/internal/rig"
-	"github.com/meshgate/meshgate/internal/admin/control"
-	"github.com/meshgate/meshgate/internal/admin/status"
+	"github.com/meshgate/meshgate/internal/admin"
 	"github.com/meshgate/meshgate/internal/testkit/ports"
 	"github.com/meshgate/meshgate/internal/testkit/process"
 )
@@ -25,7 +24,7 @@ type gateway struct {
 	manager         *manager
 	listen, metrics *ports.Reservation
 	routes, backend string
-	control         control.Client
+	control         admin.Client
 	first           *process.Process
 	// pid is the serving process, which each upgrade changes.
 	pid     int
@@ -43,7 +42,7 @@ func (s *soak) startGateway(ctx context.Context, group *cgroup) (*gateway, error
 	relay, err := relayRoute(s.ca, dir, s.relayed.Address())
 	tunnel, tunnelErr := tunnelBlock(s.ca, dir)
 	g := &gateway{
-		dir: dir, control: control.Client{Socket: filepath.Join(dir, "control.sock")},
+		dir: dir, control: admin.Client{Socket: filepath.Join(dir, "control.sock")},
 		backend: s.steady.Address(),
 		routes:  tunnel + "timeouts: {drain: 2s}\nroutes:\n" + route(steadyHost, s.steady.Address()) + route(restartingHost, s.restarting.Address()) + relay,
 	}
@@ -154,7 +153,7 @@ func (g *gateway) addRoute(ctx context.Context, host string) error {
 	if _, err := g.control.Reload(ctx); err != nil {
 		return fmt.Errorf("reload: %w", err)
 	}
-	status, err := g.control.Status(ctx, status.Filter{Route: host})
+	status, err := g.control.Status(ctx, admin.Filter{Route: host})
 	if err == nil && len(status.Routes) != 1 {
 		err = fmt.Errorf("a reload did not add the route %s", host)
 	}
@@ -171,7 +170,7 @@ func (g *gateway) upgrade(ctx context.Context) error {
 	if err := await(ctx, "the old process to exit", func() bool { return !process.Alive(g.pid) }); err != nil {
 		return err
 	}
-	status, err := g.control.Status(ctx, status.Filter{Limit: 1})
+	status, err := g.control.Status(ctx, admin.Filter{Limit: 1})
 	if err != nil {
 		return err
 	}

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/meshgate/meshgate/internal/admin/status"
+	"github.com/meshgate/meshgate/internal/admin"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/kubetest"
 )
@@ -110,7 +110,7 @@ func testMovedEndpoint(t *testing.T, cluster *kubetest.Cluster) {
 		}
 		dialed <- err
 	}()
-	s.awaitRoute(hostOf("hop"), func(r status.Route) bool { return r.Held == 1 })
+	s.awaitRoute(hostOf("hop"), func(r admin.Route) bool { return r.Held == 1 })
 
 	s.apply(endpointSlice("hop", replacement.Addr, true))
 	if err := <-dialed; err != nil {

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/admin/status"
+	"github.com/meshgate/meshgate/internal/admin"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/kubetest"
 )
@@ -43,7 +43,7 @@ func BenchmarkSync1000(b *testing.B) {
 
 		started := time.Now()
 		s.apply(namedMeshIngress("extra", "none"))
-		s.awaitRoute(hostOf("extra"), func(status.Route) bool { return true })
+		s.awaitRoute(hostOf("extra"), func(admin.Route) bool { return true })
 		slowestChange = max(slowestChange, time.Since(started))
 		cluster.Delete(b, s.namespace, namedMeshIngress("extra", "none"))
 

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/meshgate/meshgate/internal/admin/status"
+	"github.com/meshgate/meshgate/internal/admin"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/kubetest"
 	"github.com/meshgate/meshgate/internal/testkit/process"
@@ -126,7 +126,7 @@ func (s *site) peerFrom(source, host string) testkit.Peer {
 // connect waits until a route comes from exactly these objects, and uses it.
 func (s *site) connect(name string, kinds ...string) *testkit.Link {
 	s.t.Helper()
-	s.awaitRoute(hostOf(name), func(r status.Route) bool {
+	s.awaitRoute(hostOf(name), func(r admin.Route) bool {
 		return strings.Count(r.Source, "/") == len(kinds) &&
 			!slices.ContainsFunc(kinds, func(kind string) bool { return !strings.Contains(r.Source, kind+" "+s.namespace+"/"+name) })
 	})
@@ -142,9 +142,9 @@ func (s *site) echo(link *testkit.Link) {
 	}
 }
 
-func (s *site) routes() []status.Route {
+func (s *site) routes() []admin.Route {
 	s.t.Helper()
-	var status status.Status
+	var status admin.Status
 	result := s.gateway.Control("status", "--json")
 	if err := json.Unmarshal([]byte(result.Stdout), &status); err != nil {
 		s.t.Fatalf("%v: %v", err, result)
@@ -152,17 +152,17 @@ func (s *site) routes() []status.Route {
 	return status.Routes
 }
 
-func (s *site) awaitRoute(host string, matches func(status.Route) bool) {
+func (s *site) awaitRoute(host string, matches func(admin.Route) bool) {
 	s.t.Helper()
 	testkit.Eventually(s.t, "the route for "+host, func() bool {
-		return slices.ContainsFunc(s.routes(), func(r status.Route) bool { return r.Host == host && matches(r) })
+		return slices.ContainsFunc(s.routes(), func(r admin.Route) bool { return r.Host == host && matches(r) })
 	})
 }
 
 func (s *site) awaitBackends(host string, want ...string) {
 	s.t.Helper()
-	s.awaitRoute(host, func(r status.Route) bool {
-		return slices.EqualFunc(r.Backends, want, func(b status.Backend, address string) bool { return b.Address == address })
+	s.awaitRoute(host, func(r admin.Route) bool {
+		return slices.EqualFunc(r.Backends, want, func(b admin.Backend, address string) bool { return b.Address == address })
 	})
 }
 

@@ -3,7 +3,7 @@ package site
 import (
 	"testing"
 
-	"github.com/meshgate/meshgate/internal/admin/advice"
+	"github.com/meshgate/meshgate/internal/nodes"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
 	"github.com/meshgate/meshgate/proxy"
 )
@@ -17,7 +17,7 @@ func TestAGatewayWithAnIdleTunnelHasAnswered(t *testing.T) {
 
 func TestEachRefusalHasAFix(t *testing.T) {
 	for _, reason := range []proxy.Reason{refusedBadRequest, refusedOverLimit, refusedBadCertificate, refusedNoGateway, refusedByGateway} {
-		if advice.ForRefusal(reason) == "" {
+		if nodes.FixForRefusal(reason) == "" {
 			t.Errorf("%s has none", reason)
 		}
 	}

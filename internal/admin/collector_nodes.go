@@ -1,0 +1,71 @@
+package admin
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/meshgate/meshgate/internal/nodes"
+)
+
+func nodeDesc(name, help string) *prometheus.Desc {
+	return prometheus.NewDesc("meshgate_node_"+name, help, []string{"node"}, nil)
+}
+
+var (
+	nodesDesc = prometheus.NewDesc("meshgate_nodes", "Nodes that are expected or have been seen.", []string{"state"}, nil)
+	// Alerts on these need no list of nodes in the configuration.
+	unlistedDesc = prometheus.NewDesc("meshgate_nodes_unlisted",
+		"Nodes in trouble that the configuration does not name.", []string{"trouble"}, nil)
+
+	upDesc         = nodeDesc("up", "1 while a configured node has a working link to this gateway, otherwise 0.")
+	failingDesc    = nodeDesc("failing", "1 while a configured node dials and does not get a working link, otherwise 0.")
+	linksDesc      = nodeDesc("links", "Working links of a configured node, or of all that share its address.")
+	neededDesc     = nodeDesc("links_expected", "Configured nodes that share the address of this one, itself included.")
+	dropsDesc      = nodeDesc("recent_drops", "Working links that a configured node has lost in the last 10 minutes.")
+	reconnectsDesc = nodeDesc("reconnects_total", "Links of a configured node that took the place of a lost one.")
+	rttDesc        = nodeDesc("rtt_seconds", "The round trip to a configured node.")
+	lossDesc       = nodeDesc("loss_ratio", "The share of packets that are lost on the way to a configured node.")
+	expiryDesc     = nodeDesc("certificate_expiry_timestamp_seconds", "When a configured node's certificate expires, where it is seen.")
+)
+
+// collectNodes labels only with configured names, since a peer chooses any other.
+func collectNodes(out chan<- prometheus.Metric, list nodes.List) {
+	gauge := func(desc *prometheus.Desc, value float64, label string) {
+		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, label)
+	}
+	gauge(nodesDesc, float64(list.Counts.Connected), string(nodes.Connected))
+	gauge(nodesDesc, float64(list.Counts.Absent), string(nodes.Absent))
+	gauge(nodesDesc, float64(list.Counts.Failing), string(nodes.Failing))
+	var failing, flapping float64
+	for i := range list.Nodes {
+		node := &list.Nodes[i]
+		if !node.Expected {
+			failing, flapping = failing+oneIf(node.Persists()), flapping+oneIf(node.Flapping)
+			continue
+		}
+		gauge(upDesc, oneIf(node.Links > 0), node.Name)
+		gauge(failingDesc, oneIf(node.State == nodes.Failing && (node.Links == 0 || node.Failures > 0)), node.Name)
+		// The others at its address may be on another replica, so alerts must add these up.
+		gauge(linksDesc, float64(node.Links), node.Name)
+		if node.NodesAtAddress > 1 {
+			gauge(neededDesc, float64(node.NodesAtAddress), node.Name)
+		}
+		gauge(dropsDesc, float64(node.RecentDrops), node.Name)
+		out <- prometheus.MustNewConstMetric(reconnectsDesc, prometheus.CounterValue, float64(node.Reconnects), node.Name)
+		if node.RTT != nil && node.Loss != nil {
+			gauge(rttDesc, *node.RTT, node.Name)
+			gauge(lossDesc, *node.Loss, node.Name)
+		}
+		if !node.CertificateExpires.IsZero() {
+			gauge(expiryDesc, float64(node.CertificateExpires.Unix()), node.Name)
+		}
+	}
+	gauge(unlistedDesc, failing, "failing")
+	gauge(unlistedDesc, flapping, "flapping")
+}
+
+func oneIf(condition bool) float64 {
+	if condition {
+		return 1
+	}
+	return 0
+}

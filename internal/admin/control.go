@@ -1,0 +1,168 @@
+package admin
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/net/netutil"
+
+	"github.com/meshgate/meshgate/internal/nodes"
+	"github.com/meshgate/meshgate/proxy"
+)
+
+const (
+	maxControlClients = 32
+	maxRequestBytes   = 16 << 10
+	acceptRetryDelay  = 100 * time.Millisecond
+)
+
+// A connection to the control socket carries one request and one reply, each a
+// line of JSON. After an upgrade the two ends may differ in version, so fields
+// can be added but never changed.
+type request struct {
+	Command string `json:"command"`
+	ID      uint64 `json:"id,omitempty"`
+	Filter  Filter `json:"filter,omitzero"`
+}
+
+type reply struct {
+	Error   string      `json:"error,omitempty"`
+	Message string      `json:"message,omitempty"`
+	Status  *Status     `json:"status,omitempty"`
+	Nodes   *nodes.List `json:"nodes,omitempty"`
+}
+
+const (
+	commandStatus     = "status"
+	commandNodes      = "nodes"
+	commandDisconnect = "disconnect"
+	commandReload     = "reload"
+	commandUpgrade    = "upgrade"
+)
+
+// Gateway is what the control socket needs of a [proxy.Server].
+type Gateway interface {
+	Source
+	Disconnect(id uint64) bool
+}
+
+// ControlOptions connects the control socket to the gateway.
+type ControlOptions struct {
+	Gateway Gateway
+	Version string
+	// Reload and Upgrade return once the outcome is known, with a line for the
+	// operator. They may be called concurrently.
+	Reload, Upgrade func() (message string, err error)
+}
+
+// ControlServer serves the control socket.
+type ControlServer struct {
+	options  ControlOptions
+	listener net.Listener
+	// abort ends the connections that outstay a Shutdown.
+	abort context.CancelFunc
+	done  chan struct{}
+}
+
+// ServeControl starts to answer on listener, which it owns from here on.
+func ServeControl(listener net.Listener, options ControlOptions) *ControlServer {
+	ctx, abort := context.WithCancel(context.Background())
+	s := &ControlServer{options: options, listener: listener, abort: abort, done: make(chan struct{})}
+	go s.accept(ctx)
+	return s
+}
+
+// Shutdown stops accepting, and waits until the requests already accepted have
+// been answered or ctx ends. It removes the socket's file unless another
+// process listens there, as the new one does after an upgrade.
+func (s *ControlServer) Shutdown(ctx context.Context) error {
+	defer s.abort()
+	if s.listener.Close() == nil {
+		path := s.listener.Addr().String()
+		unlock := lockDirectory(filepath.Dir(path))
+		_ = removeStale(path) // A file that stays is harmless: the next ListenControl replaces it.
+		unlock()
+	}
+	select {
+	case <-s.done:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (s *ControlServer) accept(ctx context.Context) {
+	var clients sync.WaitGroup
+	defer close(s.done)
+	defer clients.Wait()
+	listener := netutil.LimitListener(s.listener, maxControlClients) // Further clients wait in the listen queue.
+	for {
+		conn, err := listener.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		if err != nil { // Out of descriptors, most likely.
+			time.Sleep(acceptRetryDelay)
+			continue
+		}
+		clients.Go(func() {
+			defer conn.Close()
+			defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+			s.serve(conn)
+		})
+	}
+}
+
+func (s *ControlServer) serve(conn net.Conn) {
+	_ = conn.SetReadDeadline(time.Now().Add(requestTimeout))
+	var asked request
+	var answer reply
+	if err := json.NewDecoder(io.LimitReader(conn, maxRequestBytes)).Decode(&asked); err != nil {
+		answer.Error = fmt.Sprintf("a request is one JSON object of at most %d bytes: %v", maxRequestBytes, err)
+	} else if answer, err = s.execute(asked); err != nil {
+		answer = reply{Error: err.Error()}
+	}
+	_ = conn.SetWriteDeadline(time.Now().Add(replyTimeout))
+	_ = json.NewEncoder(conn).Encode(answer) // A client that has left needs no answer.
+}
+
+func (s *ControlServer) execute(asked request) (answer reply, err error) {
+	switch asked.Command {
+	case commandStatus:
+		answer.Status, err = ReadStatus(s.options.Gateway, s.options.Version, asked.Filter)
+	case commandNodes:
+		answer.Nodes = new(s.options.Gateway.Nodes(s.options.Gateway.Connections()))
+	case commandDisconnect:
+		err = disconnect(s.options.Gateway, asked.ID)
+	case commandReload:
+		answer.Message, err = s.options.Reload()
+	case commandUpgrade:
+		answer.Message, err = s.options.Upgrade()
+	default:
+		err = fmt.Errorf("meshgate %s has no command %.40q", s.options.Version, asked.Command)
+	}
+	return answer, err
+}
+
+// disconnect waits until the connection has gone, so that a script's next
+// status no longer lists it.
+func disconnect(gateway Gateway, id uint64) error {
+	if !gateway.Disconnect(id) {
+		return fmt.Errorf("no connection has the ID %d; meshgate status lists the live ones", id)
+	}
+	for wait := time.Millisecond; wait < requestTimeout; wait *= 2 {
+		time.Sleep(wait)
+		if !slices.ContainsFunc(gateway.Connections(), func(conn proxy.ConnInfo) bool { return conn.ID == id }) {
+			return nil
+		}
+	}
+	return fmt.Errorf("connection %d was told to close, but is still there", id)
+}

@@ -1,0 +1,5 @@
+package admin
+
+import "math"
+
+func descriptorLimit() int { return math.MaxInt32 }

@@ -1,0 +1,65 @@
+package admin
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+)
+
+// maxCellBytes is above the longest valid host name, and any message of ours.
+const maxCellBytes = 400
+
+// Printable makes any text safe for one cell of a table. Control characters,
+// direction overrides and invalid bytes become escapes as in Go source.
+func Printable(text string) string {
+	if text == "" {
+		return "-"
+	}
+	var out strings.Builder
+	for text != "" {
+		if out.Len() >= maxCellBytes {
+			return out.String() + "..."
+		}
+		r, size := utf8.DecodeRuneInString(text)
+		if strconv.IsPrint(r) && (r != utf8.RuneError || size > 1) {
+			out.WriteString(text[:size])
+		} else {
+			quoted := strconv.QuoteToASCII(text[:size])
+			out.WriteString(quoted[1 : len(quoted)-1])
+		}
+		text = text[size:]
+	}
+	return out.String()
+}
+
+// formatBytes writes a count in binary units.
+func formatBytes(count uint64) string {
+	if count < 1024 {
+		return strconv.FormatUint(count, 10) + " B"
+	}
+	value, prefixes := float64(count)/1024, "KMGTPE"
+	for value >= 1023.95 {
+		value, prefixes = value/1024, prefixes[1:]
+	}
+	return fmt.Sprintf("%.1f %ciB", value, prefixes[0])
+}
+
+// formatAge keeps the two largest units.
+func formatAge(age time.Duration) string {
+	const minute, hour, day = 60, 60 * 60, 24 * 60 * 60
+	switch seconds := max(0, int64(age.Seconds())); {
+	case seconds < minute:
+		return fmt.Sprintf("%ds", seconds)
+	case seconds < hour:
+		return fmt.Sprintf("%dm%02ds", seconds/minute, seconds%minute)
+	case seconds < day:
+		return fmt.Sprintf("%dh%02dm", seconds/hour, seconds%hour/minute)
+	default:
+		return fmt.Sprintf("%dd%02dh", seconds/day, seconds%day/hour)
+	}
+}
+
+// Rate writes a count of bytes a second.
+func Rate(count uint64) string { return formatBytes(count) + "/s" }

@@ -1,0 +1,109 @@
+package admin
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/meshgate/meshgate/internal/nodes"
+	"github.com/meshgate/meshgate/proxy"
+)
+
+// Process is what the program around a proxy knows of itself.
+type Process struct {
+	// OldProcessDraining is true while the process that an upgrade replaced still
+	// has links, which are not among the connections.
+	OldProcessDraining bool `json:"old_process_draining"`
+	// Draining is true once it has been told to stop.
+	Draining bool   `json:"draining"`
+	Config   Config `json:"config"`
+}
+
+// Config says which configuration is in force.
+type Config struct {
+	// File and SHA256, which is of the file's bytes, are empty without a file.
+	File     string    `json:"file"`
+	SHA256   string    `json:"sha256"`
+	LoadedAt time.Time `json:"loaded_at"`
+	// ReloadError is empty unless the last reload failed.
+	ReloadError    string    `json:"reload_error,omitempty"`
+	ReloadFailedAt time.Time `json:"reload_failed_at,omitzero"`
+}
+
+const (
+	// nearLimit is the same share as the alert's.
+	nearLimit = 0.8
+	// namedInProblem bounds the examples in one problem.
+	namedInProblem = 3
+)
+
+// problems lists what is wrong, the gravest first. No filter narrows it.
+func problems(process Process, stats proxy.Stats, list nodes.List) []string {
+	found := []string{}
+	add := func(holds bool, format string, args ...any) {
+		if holds {
+			found = append(found, fmt.Sprintf(format, args...))
+		}
+	}
+	add(process.Draining, "the gateway is draining, and will exit")
+	add(process.Config.ReloadError != "", "the last reload failed, so the old configuration still runs")
+
+	var held int
+	var empty, down []string
+	backends := map[string]bool{}
+	for _, route := range stats.Routes {
+		if route.NotMesh {
+			continue
+		}
+		if held += route.Held; len(route.Backends) == 0 && !route.Removed {
+			empty = append(empty, route.Host)
+		}
+		for _, backend := range route.Backends {
+			if !backend.Up && !backends[backend.Address] {
+				down = append(down, backend.Address)
+			}
+			backends[backend.Address] = true
+		}
+	}
+	add(len(down) > 0, "%d of %s %s down (%s)", len(down), Count(len(backends), "backend"), verb(len(down), "is", "are"), examples(down))
+	add(len(empty) > 0, "%s %s no backend (%s)", Count(len(empty), "route"), verb(len(empty), "has", "have"), examples(empty))
+	add(held > 0, "%s %s held", Count(held, "peer"), verb(held, "is", "are"))
+	for _, kind := range []struct {
+		word  string
+		holds func(*nodes.Node) bool
+	}{
+		{"failing", func(node *nodes.Node) bool { return node.State == nodes.Failing }},
+		{"absent", func(node *nodes.Node) bool { return node.State == nodes.Absent && node.Trouble && !node.Flapping }},
+		{"flapping", func(node *nodes.Node) bool { return node.State != nodes.Failing && node.Flapping }},
+		{"near certificate expiry", func(node *nodes.Node) bool { return node.State == nodes.Connected && node.Trouble && !node.Flapping }},
+	} {
+		n := 0
+		for i := 0; i < len(list.Nodes) && list.Nodes[i].Trouble; i++ {
+			if kind.holds(&list.Nodes[i]) {
+				n++
+			}
+		}
+		add(n > 0, "%s %s %s", Count(n, "node"), verb(n, "is", "are"), kind.word)
+	}
+	add(stats.MaxConnections > 0 && float64(stats.Admitted) > nearLimit*float64(stats.MaxConnections),
+		"%d of %d connections are in use", stats.Admitted, stats.MaxConnections)
+	return found
+}
+
+// Count writes a number with its noun, as in "2 routes".
+func Count(n int, noun string) string { return fmt.Sprintf("%d %s", n, verb(n, noun, noun+"s")) }
+
+func verb(n int, singular, plural string) string {
+	if n == 1 {
+		return singular
+	}
+	return plural
+}
+
+// examples lists the first few names.
+func examples(names []string) string {
+	if len(names) > namedInProblem {
+		return strings.Join(names[:namedInProblem], ", ") + ", ..."
+	}
+	return strings.Join(names, ", ")
+}

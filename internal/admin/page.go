@@ -1,0 +1,111 @@
+package admin
+
+import (
+	"bytes"
+	"crypto/sha256"
+	_ "embed" // for the page, its style and its script
+	"encoding/base64"
+	"html/template"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+)
+
+// maxRows bounds each table.
+const maxRows = 200
+
+var (
+	//go:embed page.html
+	pageSource string
+	//go:embed page.css
+	styleSource string
+	//go:embed page.js
+	scriptSource string
+
+	// A browser hashes them after turning CRLF, as in a Windows checkout, into LF.
+	style  = strings.ReplaceAll(styleSource, "\r\n", "\n")
+	script = strings.ReplaceAll(scriptSource, "\r\n", "\n")
+
+	pageTemplate = sync.OnceValue(func() *template.Template {
+		return template.Must(template.New("page").Parse(pageSource))
+	})
+	// policy allows the page's own style and script, and requests to itself.
+	policy = sync.OnceValue(func() string {
+		return "default-src 'none'; style-src " + hashSource(style) + "; script-src " + hashSource(script) +
+			"; connect-src 'self'; require-trusted-types-for 'script'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
+	})
+)
+
+func hashSource(text string) string {
+	digest := sha256.Sum256([]byte(text))
+	return "'sha256-" + base64.StdEncoding.EncodeToString(digest[:]) + "'"
+}
+
+// Page is the handler of the status page.
+type Page struct {
+	gateway Source
+	version string
+	traffic trafficHistory
+}
+
+// NewPage returns the page of a gateway. Its plot is empty without [Page.Sample].
+func NewPage(gateway Source, version string) *Page {
+	return &Page{gateway: gateway, version: version}
+}
+
+type view struct {
+	Report report
+	Plot   plot
+	Style  template.CSS
+	Script template.JS
+	Time   string
+	// Matches counts what Search found. It is empty without a valid search.
+	Search, Matches, SearchError string
+	// Live is false while the viewer has paused the page.
+	Live bool
+}
+
+func (p *Page) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	header := w.Header()
+	header.Set("Content-Security-Policy", policy())
+	header.Set("X-Content-Type-Options", "nosniff")
+	header.Set("Referrer-Policy", "no-referrer")
+	header.Set("Cache-Control", "no-store")
+
+	query, code := r.URL.Query(), http.StatusOK
+	v := view{Search: strings.TrimSpace(query.Get("search")), Live: !query.Has("paused"), Style: template.CSS(style), Script: template.JS(script)}
+	filter, err := ParseQuery(v.Search)
+	if err != nil {
+		filter, code = Filter{}, http.StatusBadRequest
+		v.SearchError, v.Live = Printable(err.Error()), false
+	}
+	page, err := p.render(v, filter)
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusInternalServerError)
+		return
+	}
+	header.Set("Content-Type", "text/html; charset=utf-8")
+	w.WriteHeader(code)
+	_, _ = w.Write(page)
+}
+
+func (p *Page) render(v view, filter Filter) ([]byte, error) {
+	s, err := ReadStatus(p.gateway, p.version, filter.TroubleFirst(maxRows))
+	if err != nil {
+		return nil, err
+	}
+	v.Report, v.Plot, v.Time = newReport(s), p.traffic.plot(s.Time), s.Time.UTC().Format(time.TimeOnly+" MST")
+	v.Report.Routes.TroubleFirst(maxRows)
+	v.Report.Backends.TroubleFirst(maxRows)
+	if v.Search != "" && v.SearchError == "" {
+		var refusals int
+		for _, group := range s.Refusals {
+			refusals += len(group.Recent)
+		}
+		v.Matches = Count(s.Nodes.Matched, "node") + ", " + Count(len(s.Connections)+s.Omitted, "connection") + " and " + Count(refusals, "refused peer")
+	}
+	var page bytes.Buffer
+	err = pageTemplate().Execute(&page, v)
+	return page.Bytes(), err
+}

@@ -1,0 +1,154 @@
+package admin
+
+import (
+	"fmt"
+	"net"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// report is a Status made ready to show.
+type report struct {
+	// Health is one line. It starts with the Problems, if there are any.
+	Health               string
+	Problems             int
+	ReloadError, Summary string
+	// Facts are further lines of the summary.
+	Facts                         []string
+	Nodes                         nodeReport
+	Routes, Backends, Connections *table
+	Refusals                      []refusalReport
+}
+
+// refusalReport is the recent refusals that share a reason.
+type refusalReport struct {
+	Reason, Fix string
+	Total       uint64
+	Recent      *table
+}
+
+// newReport lays out a status.
+func newReport(s *Status) report {
+	r := report{
+		Summary: fmt.Sprintf("version %s, pid %d, %d of %d connections in use, %d opening",
+			Printable(s.Version), s.PID, s.Admitted, s.MaxConnections, s.Opening),
+		Nodes:       newNodeReport(&s.Nodes),
+		Routes:      routeTable(s.Routes),
+		Backends:    backendTable(s.Routes, s.Time),
+		Connections: connectionTable(s.Connections),
+		Health:      health(s), Problems: len(s.Problems),
+	}
+	r.Connections.Omitted = s.Omitted
+	if s.MaxBufferMemory > 0 {
+		r.Facts = append(r.Facts, fmt.Sprintf("%s of %s of buffer memory in use", formatBytes(uint64(s.BufferMemory)), formatBytes(uint64(s.MaxBufferMemory))))
+	}
+	if config := s.Config; config.File != "" {
+		r.Facts = append(r.Facts, fmt.Sprintf("config %s, sha256 %.12s, loaded %s ago", Printable(config.File), Printable(config.SHA256), formatAge(s.Time.Sub(config.LoadedAt))))
+	}
+	if config := s.Config; config.ReloadError != "" {
+		r.ReloadError = fmt.Sprintf("The reload of %s ago failed: %s", formatAge(s.Time.Sub(config.ReloadFailedAt)), Printable(config.ReloadError))
+	}
+	for _, group := range s.Refusals {
+		r.Refusals = append(r.Refusals, refusalReport{
+			Reason: Printable(string(group.Reason)), Fix: Printable(group.Fix), Total: group.Total,
+			Recent: refusalTable(group.Recent, s.Time),
+		})
+	}
+	return r
+}
+
+func health(s *Status) string {
+	if len(s.Problems) == 0 {
+		return "Healthy: " + Count(s.Nodes.Counts.Connected, "node") + " connected, and no backend is down."
+	}
+	problems := make([]string, len(s.Problems))
+	for i, problem := range s.Problems {
+		problems[i] = Printable(problem)
+	}
+	return "Trouble: " + strings.Join(problems, "; ") + "."
+}
+
+func routeTable(routes []Route) *table {
+	t := newTable(text("Host"), text("Mode"), text("Source"),
+		number("Active"), number("Held"), number("To backend"), number("To peer"))
+	for _, route := range routes {
+		mode := route.Mode
+		if route.Draining {
+			mode += ", draining"
+		}
+		t.add(route.Host, route.Held > 0, route.Host, mode, route.Source, strconv.Itoa(route.Active), strconv.Itoa(route.Held),
+			formatBytes(route.BytesToBackend), formatBytes(route.BytesToPeer))
+	}
+	return t
+}
+
+func backendTable(routes []Route, now time.Time) *table {
+	t := newTable(text("Backend"), text("Route"), text("Health"), text("Answered"), number("Active"), prose("Error"))
+	for _, route := range routes {
+		if len(route.Backends) == 0 && !route.Draining {
+			t.add(route.Host, true, "", route.Host, "down", "", "0", "the route has no backend")
+		}
+		for _, backend := range route.Backends {
+			health, answered, problem := "up", "", ""
+			if !backend.LastAnswered.IsZero() {
+				answered = formatAge(now.Sub(backend.LastAnswered)) + " ago"
+			} else if backend.Active == 0 {
+				health = "not tried yet"
+			}
+			if !backend.Up {
+				health, problem = "down", backend.Error
+			}
+			t.add(route.Host+" "+backend.Address, !backend.Up, backend.Address, route.Host, health, answered, strconv.Itoa(backend.Active), problem)
+		}
+	}
+	return t.hideIfEmpty("Answered", "Error")
+}
+
+func connectionTable(connections []Connection) *table {
+	t := newTable(text("ID"), text("Peer"), text("SNI"), text("Node"), text("Site"), text("State"), text("Activity"), number("Age"),
+		number("To backend"), number("To peer"), text("Backend"), text("Hop sees"))
+	for _, conn := range connections {
+		age := time.Duration(conn.Duration * float64(time.Second))
+		id := strconv.FormatUint(conn.ID, 10)
+		t.add(id, conn.State == "held", id, conn.Peer, conn.SNI, conn.Node, tunnelText(conn.Transport+resumeText(&conn), conn.Site), conn.State, conn.Activity,
+			formatAge(age), withRate(conn.BytesToBackend, conn.RateToBackend), withRate(conn.BytesToPeer, conn.RateToPeer), conn.Backend, conn.BackendLocal)
+	}
+	return t.hideIfEmpty("Site", "Activity")
+}
+
+func withRate(total, rate uint64) string {
+	if rate == 0 {
+		return formatBytes(total)
+	}
+	return formatBytes(total) + " (" + Rate(rate) + ")"
+}
+
+func refusalTable(refusals []Refusal, now time.Time) *table {
+	t := newTable(text("Last"), number("Times"), text("Peer"), text("SNI"), text("Node"), text("Site"), prose("Detail"))
+	for _, refusal := range refusals {
+		source, _, _ := net.SplitHostPort(refusal.Peer)
+		t.add(source+" "+refusal.SNI+" "+refusal.Node+" "+refusal.Site, false,
+			formatAge(now.Sub(refusal.Time))+" ago", strconv.FormatUint(max(refusal.Count, 1), 10), refusal.Peer, refusal.SNI, refusal.Node,
+			tunnelText(refusal.Transport, refusal.Site), refusal.Detail)
+	}
+	return t.hideIfEmpty("Node", "Site", "Detail")
+}
+
+// tunnelText is empty for a connection that came through no tunnel.
+func resumeText(conn *Connection) (text string) {
+	if conn.Resumes != nil && *conn.Resumes > 0 {
+		text = fmt.Sprintf(", resumed %d×", *conn.Resumes)
+	}
+	if conn.Waiting > 0 {
+		text += fmt.Sprintf(", waiting %.0fs", conn.Waiting)
+	}
+	return text
+}
+
+func tunnelText(transport, site string) string {
+	if site == "" {
+		return ""
+	}
+	return site + " (" + transport + ")"
+}

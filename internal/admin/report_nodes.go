@@ -1,0 +1,70 @@
+package admin
+
+import (
+	"cmp"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/meshgate/meshgate/internal/nodes"
+)
+
+// nodeReport is a list of nodes made ready to show.
+type nodeReport struct {
+	Summary string
+	Table   *table
+	// Fixes has each fix once, in the order of the rows.
+	Fixes []nodeFix
+}
+
+// nodeFix is what to do about the nodes that For names.
+type nodeFix struct{ For, Text string }
+
+// newNodeReport lays out a list of nodes.
+func newNodeReport(list *nodes.List) nodeReport {
+	t := newTable(text("Node"), text("State"), number("For"), text("Address"), number("Links"), number("Reconnects"), text("Activity"),
+		number("RTT"), number("Loss"), text("Expires"), text("Last cause"), prose("Note"))
+	var fixes []string
+	names := map[string][]string{}
+	for i := range list.Nodes {
+		node := &list.Nodes[i]
+		state, rtt, loss, expires := string(node.State), "", "", ""
+		if node.Flapping {
+			state += ", flapping"
+		}
+		if node.RTT != nil {
+			rtt = fmt.Sprintf("%.1f ms", *node.RTT*1000)
+		}
+		if node.Loss != nil {
+			loss = fmt.Sprintf("%.1f%%", *node.Loss*100)
+		}
+		if !node.CertificateExpires.IsZero() {
+			expires = node.CertificateExpires.UTC().Format(time.DateOnly)
+		}
+		t.add(node.Name, node.Trouble, node.Name, state, formatAge(list.Time.Sub(node.Since)), node.Address, strconv.Itoa(node.Links),
+			strconv.FormatUint(node.Reconnects, 10), node.Activity, rtt, loss, expires, cmp.Or(string(node.LastCause), node.LastReason), node.Note)
+		if node.Fix != "" {
+			if names[node.Fix] = append(names[node.Fix], node.Name); len(names[node.Fix]) == 1 {
+				fixes = append(fixes, node.Fix)
+			}
+		}
+	}
+	t.Omitted = list.Matched - len(list.Nodes)
+	r := nodeReport{Summary: nodeSummary(list), Table: t.hideIfEmpty("Expires", "Note")}
+	for _, fix := range fixes {
+		r.Fixes = append(r.Fixes, nodeFix{For: Printable(examples(names[fix])), Text: Printable(fix)})
+	}
+	return r
+}
+
+func nodeSummary(list *nodes.List) string {
+	counts := list.Counts
+	summary := fmt.Sprintf("%d connected, %d failing, %d absent", counts.Connected, counts.Failing, counts.Absent)
+	if counts.Flapping > 0 {
+		summary += fmt.Sprintf("; %d flapping", counts.Flapping)
+	}
+	if list.Gateways > 1 {
+		summary += fmt.Sprintf(", over %d gateways", list.Gateways)
+	}
+	return summary
+}

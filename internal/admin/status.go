@@ -1,0 +1,241 @@
+package admin
+
+import (
+	"os"
+	"slices"
+	"time"
+
+	"github.com/meshgate/meshgate/internal/nodes"
+	"github.com/meshgate/meshgate/proxy"
+)
+
+// maxTroubledNodes bounds those in a status; `meshgate nodes` lists all.
+const maxTroubledNodes = 20
+
+// Source is the read-only side of a [proxy.Server], and of the program around it.
+type Source interface {
+	Stats() proxy.Stats
+	Connections() []proxy.ConnInfo
+	Process() Process
+	// Nodes is given what Connections has just returned.
+	Nodes(live []proxy.ConnInfo) nodes.List
+}
+
+// Status is a gateway's state at one moment. Its JSON form is what
+// `meshgate status --json` prints. It holds peers' text unescaped.
+type Status struct {
+	// Problems says what is wrong, the gravest first, whatever the filter.
+	Problems []string `json:"problems"`
+	Process
+	Version string    `json:"version"`
+	PID     int       `json:"pid"`
+	Time    time.Time `json:"time"`
+	// Admitted counts against MaxConnections; Opening clients do not yet.
+	Admitted       int `json:"admitted"`
+	MaxConnections int `json:"max_connections"`
+	Opening        int `json:"opening"`
+	// BufferMemory is the part of MaxBufferMemory that is in use, in bytes.
+	BufferMemory    int64 `json:"buffer_memory"`
+	MaxBufferMemory int64 `json:"max_buffer_memory"`
+
+	// Nodes lists only those in trouble, except on the status page.
+	Nodes       nodes.List   `json:"node_summary"`
+	Routes      []Route      `json:"routes"`
+	Connections []Connection `json:"connections"`
+	// Omitted counts the connections that matched the filter beyond its limit.
+	Omitted  int            `json:"connections_omitted"`
+	Refusals []RefusalGroup `json:"refusals"`
+}
+
+// Route is one route with its backends.
+type Route struct {
+	Host   string `json:"host"`
+	Source string `json:"source"`
+	// Mode is "passthrough" or "relay".
+	Mode string `json:"mode"`
+	// Draining is true for a removed route that still has connections.
+	Draining       bool      `json:"draining"`
+	Active         int       `json:"active"`
+	Held           int       `json:"held"`
+	BytesToBackend uint64    `json:"bytes_to_backend"`
+	BytesToPeer    uint64    `json:"bytes_to_peer"`
+	Backends       []Backend `json:"backends"`
+}
+
+// Backend is one backend of a route.
+type Backend struct {
+	Address string `json:"address"`
+	Up      bool   `json:"up"`
+	Active  int    `json:"active"`
+	Error   string `json:"error,omitempty"`
+	// LastAnswered is zero until it has sent this process a byte.
+	LastAnswered time.Time `json:"last_answered,omitzero"`
+}
+
+// Connection has the keys of the "connection closed" log line, less its reason.
+type Connection struct {
+	ID             uint64 `json:"id"`
+	Peer           string `json:"peer"`
+	SNI            string `json:"sni"`
+	Route          string `json:"route"`
+	Backend        string `json:"backend"`
+	BackendLocal   string `json:"backend_local"`
+	Node           string `json:"node"`
+	BytesToBackend uint64 `json:"bytes_to_backend"`
+	BytesToPeer    uint64 `json:"bytes_to_peer"`
+	// Duration is the connection's age in seconds.
+	Duration  float64 `json:"duration"`
+	State     string  `json:"state"`
+	Transport string  `json:"transport"`
+	Site      string  `json:"site,omitempty"`
+	// Resumes counts a tunnelled link's changes of carrier, and is absent if it cannot resume.
+	Resumes *uint64 `json:"resumes,omitempty"`
+	// Waiting is how many seconds it has been without a carrier that answers.
+	Waiting float64 `json:"waiting,omitempty"`
+	// Activity is idle, job or transfer. The rates are in bytes a second.
+	Activity      string `json:"activity"`
+	RateToBackend uint64 `json:"rate_to_backend"`
+	RateToPeer    uint64 `json:"rate_to_peer"`
+}
+
+// RefusalGroup is the recent refusals that share a reason.
+type RefusalGroup struct {
+	Reason proxy.Reason `json:"reason"`
+	// Total counts all refusals for this reason, whatever the filter.
+	Total uint64 `json:"total"`
+	Fix   string `json:"fix"`
+	// Recent is newest first.
+	Recent []Refusal `json:"recent"`
+}
+
+// Refusal is the last time that one source was turned away under one name.
+type Refusal struct {
+	Count     uint64    `json:"count"`
+	Time      time.Time `json:"time"`
+	Peer      string    `json:"peer"`
+	SNI       string    `json:"sni"`
+	Route     string    `json:"route"`
+	Node      string    `json:"node"`
+	Transport string    `json:"transport"`
+	Site      string    `json:"site,omitempty"`
+	Detail    string    `json:"detail"`
+}
+
+// ReadStatus returns the state of gateway, narrowed by filter.
+func ReadStatus(gateway Source, version string, filter Filter) (*Status, error) {
+	wanted, err := filter.compile()
+	if err != nil {
+		return nil, err
+	}
+	process, stats, connections := gateway.Process(), gateway.Stats(), gateway.Connections()
+	list := gateway.Nodes(connections)
+	status := &Status{
+		Problems: problems(process, stats, list), Process: process,
+		Version: version, PID: os.Getpid(), Time: time.Now(),
+		Admitted: stats.Admitted, MaxConnections: stats.MaxConnections, Opening: stats.Opening,
+		BufferMemory: stats.BufferMemory, MaxBufferMemory: stats.MaxBufferMemory,
+		Routes: []Route{}, Connections: []Connection{}, Refusals: groupRefusals(stats, wanted),
+	}
+	for _, route := range stats.Routes {
+		drained := route.Removed && route.Active == 0 // Only metrics still need it.
+		if !drained && (wanted.route == "" || wanted.route == route.Host) {
+			status.Routes = append(status.Routes, describeRoute(route))
+		}
+	}
+	if filter.troubleFirst {
+		connections = heldFirst(connections)
+		status.Nodes = list.Narrow(wanted.matchesNode, filter.Limit)
+	} else {
+		status.Nodes = list.Narrow(func(node *nodes.Node) bool { return node.Trouble && wanted.matchesNode(node) }, maxTroubledNodes)
+	}
+	for i := range connections {
+		switch conn := &connections[i]; {
+		case !wanted.matches(conn):
+		case filter.Limit > 0 && len(status.Connections) == filter.Limit:
+			status.Omitted++
+		default:
+			status.Connections = append(status.Connections, describeConnection(conn, status.Time))
+		}
+	}
+	return status, nil
+}
+
+func heldFirst(connections []proxy.ConnInfo) []proxy.ConnInfo {
+	var held []proxy.ConnInfo
+	others := slices.DeleteFunc(connections, func(conn proxy.ConnInfo) bool {
+		if conn.State == "held" {
+			held = append(held, conn)
+		}
+		return conn.State == "held"
+	})
+	return append(held, others...)
+}
+
+func describeRoute(stats proxy.RouteStats) Route {
+	route := Route{
+		Host: stats.Host, Source: stats.Source, Mode: "passthrough", Draining: stats.Removed,
+		Active: stats.Active, Held: stats.Held, BytesToBackend: stats.BytesToBackend, BytesToPeer: stats.BytesToPeer,
+		Backends: make([]Backend, len(stats.Backends)),
+	}
+	if stats.Terminated {
+		route.Mode = "relay"
+	}
+	for i, backend := range stats.Backends {
+		route.Backends[i] = Backend{Address: backend.Address, Up: backend.Up, Active: backend.Active, Error: backend.LastError, LastAnswered: backend.LastAnswered}
+	}
+	return route
+}
+
+func describeConnection(conn *proxy.ConnInfo, now time.Time) Connection {
+	return Connection{
+		ID: conn.ID, Peer: addressText(conn.Peer), SNI: conn.SNI, Route: conn.Route,
+		Backend: conn.Backend, BackendLocal: addressText(conn.BackendLocal), Node: conn.Node,
+		BytesToBackend: conn.BytesToBackend, BytesToPeer: conn.BytesToPeer,
+		Duration: float64(now.Sub(conn.Started).Milliseconds()) / 1000,
+		State:    conn.State, Transport: conn.Transport, Site: conn.Site,
+		Resumes: resumes(conn), Waiting: conn.Waiting.Round(time.Millisecond).Seconds(),
+		Activity: conn.Activity, RateToBackend: conn.RateToBackend, RateToPeer: conn.RateToPeer,
+	}
+}
+
+func resumes(conn *proxy.ConnInfo) *uint64 {
+	if !conn.Resumable {
+		return nil
+	}
+	return new(conn.Resumes)
+}
+
+// groupRefusals puts the reason that occurred last first.
+func groupRefusals(stats proxy.Stats, wanted *matcher) []RefusalGroup {
+	refusals := slices.SortedStableFunc(slices.Values(stats.Refusals),
+		func(a, b proxy.Refusal) int { return b.Time.Compare(a.Time) })
+	groups, listed := []RefusalGroup{}, map[proxy.Reason]uint64{}
+	for _, refusal := range refusals {
+		if !wanted.matches(&refusal.ConnInfo) {
+			continue
+		}
+		reason := refusal.CloseError.Reason
+		i := slices.IndexFunc(groups, func(group RefusalGroup) bool { return group.Reason == reason })
+		if i < 0 {
+			i = len(groups)
+			groups = append(groups, RefusalGroup{Reason: reason, Total: totalClosed(stats, reason), Fix: nodes.FixForRefusal(reason)})
+		}
+		groups[i].Recent = append(groups[i].Recent, Refusal{
+			Time: refusal.Time, Peer: addressText(refusal.Peer), SNI: refusal.SNI,
+			Route: refusal.Route, Node: refusal.Node, Transport: refusal.Transport, Site: refusal.Site,
+			Detail: refusal.CloseError.Detail, Count: max(refusal.Count, 1),
+		})
+		// The counters of a removed route go with it, but its refusals stay.
+		listed[reason] += max(refusal.Count, 1)
+		groups[i].Total = max(groups[i].Total, listed[reason])
+	}
+	return groups
+}
+
+func totalClosed(stats proxy.Stats, reason proxy.Reason) uint64 {
+	total := stats.Unrouted[reason]
+	for _, route := range stats.Routes {
+		total += route.Closed[reason]
+	}
+	return total
+}

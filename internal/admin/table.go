@@ -1,0 +1,68 @@
+package admin
+
+import "slices"
+
+// table is the form that the terminal and the page share. Every cell has been
+// through Printable.
+type table struct {
+	Columns []column
+	Rows    []row
+	// Omitted counts the rows that were left out.
+	Omitted int
+}
+
+// column is a heading. Numeric columns align right, and Prose may wrap.
+type column struct {
+	Title          string
+	Numeric, Prose bool
+}
+
+// row has a cell for each column.
+type row struct {
+	// Key tells the row from the others, and stays while its cells change.
+	Key   string
+	Cells []string
+	// Troubled marks a row that the operator should look at.
+	Troubled bool
+}
+
+func text(title string) column   { return column{Title: title} }
+func prose(title string) column  { return column{Title: title, Prose: true} }
+func number(title string) column { return column{Title: title, Numeric: true} }
+
+func newTable(columns ...column) *table { return &table{Columns: columns} }
+
+func (t *table) add(key string, troubled bool, cells ...string) {
+	for i, cell := range cells {
+		cells[i] = Printable(cell)
+	}
+	t.Rows = append(t.Rows, row{Key: Printable(key), Cells: cells, Troubled: troubled})
+}
+
+// hideIfEmpty drops the named columns where no row has a value.
+func (t *table) hideIfEmpty(titles ...string) *table {
+	for i := len(t.Columns) - 1; i >= 0; i-- {
+		used := slices.ContainsFunc(t.Rows, func(r row) bool { return r.Cells[i] != Printable("") })
+		if used || !slices.Contains(titles, t.Columns[i].Title) {
+			continue
+		}
+		t.Columns = slices.Delete(t.Columns, i, i+1)
+		for j := range t.Rows {
+			t.Rows[j].Cells = slices.Delete(t.Rows[j].Cells, i, i+1)
+		}
+	}
+	return t
+}
+
+// TroubleFirst reorders the rows, and keeps at most limit of them.
+func (t *table) TroubleFirst(limit int) {
+	rows := make([]row, 0, min(limit, len(t.Rows)))
+	for _, troubled := range []bool{true, false} {
+		for _, row := range t.Rows {
+			if row.Troubled == troubled && len(rows) < limit {
+				rows = append(rows, row)
+			}
+		}
+	}
+	t.Rows, t.Omitted = rows, t.Omitted+len(t.Rows)-len(rows)
+}

@@ -1,0 +1,148 @@
+package admin
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf16"
+	"unicode/utf8"
+
+	"golang.org/x/text/width"
+
+	"github.com/meshgate/meshgate/internal/nodes"
+)
+
+// maxColumnWidth keeps one peer's long name from widening every row.
+const maxColumnWidth = 80
+
+// WriteText writes the status as aligned tables that are safe for a terminal.
+func WriteText(w io.Writer, s *Status) error {
+	r := newReport(s)
+	var out bytes.Buffer
+	if r.Problems > 0 {
+		fmt.Fprintln(&out, strings.TrimSpace(r.Health+"\n"+r.ReloadError)+"\n")
+	}
+	fmt.Fprintf(&out, "meshgate %s\n\nRoutes\n", strings.Join(append([]string{r.Summary}, r.Facts...), "\n"))
+	writeTable(&out, r.Routes, "  ")
+	out.WriteString("\nBackends\n")
+	writeTable(&out, r.Backends, "  ")
+	if s.Nodes.Gateways > 0 { // An older gateway, or the site end of a tunnel, knows no nodes.
+		fmt.Fprintf(&out, "\nNodes: %s\n", r.Nodes.Summary)
+	}
+	if len(r.Nodes.Table.Rows) > 0 {
+		r.Nodes.Table.Omitted = 0 // The summary counts those.
+		writeNodes(&out, r.Nodes, "  ")
+	}
+	out.WriteString("\nConnections\n")
+	writeTable(&out, r.Connections, "  ")
+	out.WriteString("\nRecent refusals\n")
+	if len(r.Refusals) == 0 {
+		out.WriteString("  none\n")
+	}
+	for i, group := range r.Refusals {
+		if i > 0 {
+			out.WriteByte('\n')
+		}
+		fmt.Fprintf(&out, "  %s, %d in all\n    Fix: %s\n", group.Reason, group.Total, group.Fix)
+		writeTable(&out, group.Recent, "    ")
+	}
+	_, err := out.WriteTo(w)
+	return err
+}
+
+// WriteNodes writes a list of nodes as a table, and then the fixes.
+func WriteNodes(w io.Writer, list *nodes.List) error {
+	r := newNodeReport(list)
+	out := bytes.NewBufferString("Nodes: " + r.Summary + "\n\n")
+	writeNodes(out, r, "")
+	_, err := out.WriteTo(w)
+	return err
+}
+
+func writeNodes(out *bytes.Buffer, r nodeReport, indent string) {
+	writeTable(out, r.Table, indent)
+	if len(r.Fixes) > 0 {
+		out.WriteByte('\n')
+	}
+	for _, fix := range r.Fixes {
+		fmt.Fprintf(out, "%sFix for %s: %s\n", indent, fix.For, fix.Text)
+	}
+}
+
+// WriteJSON writes a status or a list of nodes as JSON. It escapes the characters that
+// encoding/json lets through but a terminal would act on, such as U+009B.
+func WriteJSON[T Status | nodes.List](w io.Writer, value *T) error {
+	encoded, err := json.MarshalIndent(value, "", "  ")
+	if err != nil {
+		return err
+	}
+	out := make([]byte, 0, len(encoded)+1)
+	for _, r := range string(encoded) {
+		if r == '\n' || strconv.IsPrint(r) {
+			out = utf8.AppendRune(out, r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			out = fmt.Appendf(out, `\u%04x`, unit)
+		}
+	}
+	_, err = w.Write(append(out, '\n'))
+	return err
+}
+
+func writeTable(out *bytes.Buffer, t *table, indent string) {
+	if len(t.Rows) == 0 {
+		out.WriteString(indent + "none\n")
+		return
+	}
+	var heading row
+	for _, column := range t.Columns {
+		heading.Cells = append(heading.Cells, strings.ToUpper(column.Title))
+	}
+	rows := append([]row{heading}, t.Rows...)
+	widths := make([]int, len(t.Columns))
+	for _, r := range rows {
+		for i, cell := range r.Cells {
+			if cells := displayWidth(cell); cells <= maxColumnWidth {
+				widths[i] = max(widths[i], cells)
+			}
+		}
+	}
+	for _, r := range rows {
+		out.WriteString(indent)
+		for i, cell := range r.Cells {
+			padding := strings.Repeat(" ", max(0, widths[i]-displayWidth(cell)))
+			if t.Columns[i].Numeric {
+				cell, padding = padding+cell, ""
+			}
+			out.WriteString(cell)
+			if i < len(r.Cells)-1 {
+				out.WriteString(padding + "  ")
+			}
+		}
+		out.WriteByte('\n')
+	}
+	if t.Omitted > 0 {
+		fmt.Fprintf(out, "%sand %d more\n", indent, t.Omitted)
+	}
+}
+
+// displayWidth counts terminal cells, which text/tabwriter does not: East Asian
+// characters take two, and combining marks none.
+func displayWidth(text string) int {
+	cells := 0
+	for _, r := range text {
+		if r < utf8.RuneSelf {
+			cells++
+		} else if kind := width.LookupRune(r).Kind(); kind == width.EastAsianWide || kind == width.EastAsianFullwidth {
+			cells += 2
+		} else if !unicode.Is(unicode.Mn, r) {
+			cells++
+		}
+	}
+	return cells
+}

@@ -1,5 +1,0 @@
-package web
-
-import "math"
-
-func descriptorLimit() int { return math.MaxInt32 }

@@ -1,0 +1,109 @@
+package admin
+
+import (
+	"net"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+)
+
+const (
+	maxClients, minClients = 64, 8
+	// leastStay gives a new client time to be read, and so also paces a flood of connections.
+	leastStay = 20 * time.Millisecond
+	// Requests on one connection are paced, as even /healthz costs something.
+	requestsPerSecond, requestBurst = 20, 100
+)
+
+// clientLimit is the part of a process's descriptors that the proxy leaves for HTTP.
+func clientLimit(descriptors int) int { return min(max(descriptors/32, minClients), maxClients) }
+
+// clientSet bounds the descriptors that HTTP takes from peers. At the limit it
+// drops an old client instead of refusing the new one, so that idle
+// connections cannot lock out a liveness probe and get the gateway killed.
+type clientSet struct {
+	limit int
+	open  sync.WaitGroup
+
+	mu      sync.Mutex
+	clients []*client // the longest in its present state first
+}
+
+type client struct {
+	conn     net.Conn
+	busy     bool
+	since    time.Time
+	requests *rate.Limiter
+}
+
+// track is called by the accept loop for a new client, and afterwards by that
+// client's goroutine, so each of its waits holds up just what it should.
+func (s *clientSet) track(conn net.Conn, state http.ConnState) {
+	switch state {
+	case http.StateNew:
+		s.open.Add(1)
+		for wait := s.admit(conn); wait > 0; wait = s.admit(conn) {
+			time.Sleep(wait)
+		}
+	case http.StateActive, http.StateIdle:
+		time.Sleep(s.update(conn, state))
+	case http.StateClosed, http.StateHijacked:
+		s.update(conn, state)
+		s.open.Done()
+	}
+}
+
+// admit adds conn, or else says how long to wait for room.
+func (s *clientSet) admit(conn net.Conn) time.Duration {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.clients) == s.limit {
+		oldest := s.nextToDrop()
+		if wait := leastStay - time.Since(s.clients[oldest].since); wait > 0 {
+			return wait
+		}
+		_ = s.clients[oldest].conn.Close()
+		s.clients = slices.Delete(s.clients, oldest, oldest+1)
+	}
+	s.clients = append(s.clients, &client{conn: conn, since: time.Now(), requests: rate.NewLimiter(requestsPerSecond, requestBurst)})
+	return 0
+}
+
+// nextToDrop prefers an idle client, unless there are so few that the oldest of
+// them could be a probe whose request is on its way.
+func (s *clientSet) nextToDrop() int {
+	idle, oldest := 0, 0
+	for i, c := range slices.Backward(s.clients) {
+		if !c.busy {
+			idle, oldest = idle+1, i
+		}
+	}
+	if idle < s.limit/2 {
+		return 0
+	}
+	return oldest
+}
+
+// update returns how long the client must wait before its next request.
+func (s *clientSet) update(conn net.Conn, state http.ConnState) time.Duration {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	i := slices.IndexFunc(s.clients, func(c *client) bool { return c.conn == conn })
+	if i < 0 {
+		return 0
+	}
+	c := s.clients[i]
+	s.clients = slices.Delete(s.clients, i, i+1)
+	if state != http.StateActive && state != http.StateIdle {
+		return 0
+	}
+	c.busy, c.since = state == http.StateActive, time.Now()
+	s.clients = append(s.clients, c)
+	if c.busy {
+		return 0
+	}
+	return c.requests.Reserve().Delay()
+}
