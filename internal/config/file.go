@@ -73,6 +73,7 @@ func parseFile(path, base string, data []byte) (*Settings, error) {
 	r.readTunnel(top.get("tunnel"))
 	r.readTimeouts(top.get("timeouts"))
 	r.readLimits(top.get("limits"))
+	r.readAWX(top.get("awx"))
 	r.readNodes(top.get("nodes"))
 	if r.gaveUp() {
 		r.errs = append(r.errs, position{file: path}.errorf("stopped after %d errors", maxErrors))

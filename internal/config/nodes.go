@@ -18,7 +18,7 @@ type Node struct {
 	From []netip.Prefix `json:"from,omitempty"`
 }
 
-// readNodes needs the routes and the tunnel to have been read.
+// readNodes needs the routes, the tunnel and the awx block to have been read.
 func (r *fileReader) readNodes(v value) {
 	lines := map[string]int{}
 	for _, entry := range v.entries(maxListSize) {
@@ -55,7 +55,7 @@ func (r *fileReader) addNode(node Node, at value, lines map[string]int) {
 	case taken:
 		at.failf("duplicate node: %s is already on line %d; list all of its addresses under one \"from\"", quote(node.Name), first)
 	case len(node.From) > 0:
-	case len(r.settings.Relays) == 0 && r.settings.Tunnel == nil:
+	case len(r.settings.Relays) == 0 && r.settings.Tunnel == nil && r.settings.AWX == nil:
 		at.warnf(`%s will always be absent: passthrough cannot see a node's ID, so give its address under "from"`, quote(node.Name))
 	case strings.ContainsAny(node.Name, "*?["):
 		at.warnf("%s is taken as one node's ID, not as a pattern; list each node", quote(node.Name))

@@ -59,6 +59,7 @@ func TestReferenceHasEveryKeyWithItsDefault(t *testing.T) {
 		timeoutsSchema: {"timeouts: {%s}", ""},
 		limitsSchema:   {"limits: {%s}", ""},
 		nodeSchema:     {"nodes: [{%s}]", "name: a, "},
+		awxSchema:      {"awx: {%s}", "url: a, token_file: relay.key, "},
 	}
 	path := configPath(t)
 	for _, s := range schemas[1:] {

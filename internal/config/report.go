@@ -22,6 +22,7 @@ type report struct {
 	Timeouts  map[string]string `json:"timeouts"`
 	Limits    map[string]int64  `json:"limits"`
 	Nodes     []Node            `json:"nodes,omitempty"`
+	AWX       *awxReport        `json:"awx,omitempty"`
 	Warnings  []string          `json:"warnings"`
 }
 
@@ -49,6 +50,7 @@ func (s *Settings) report() report {
 		Routes: make([]routeReport, 0, len(s.Proxy.Routes)),
 		Tunnel: s.Tunnel,
 		Nodes:  s.Nodes,
+		AWX:    s.AWX.report(),
 		Timeouts: map[string]string{
 			"hello": timeouts.Hello.String(), "dial": timeouts.Dial.String(),
 			"backend_wait": timeouts.BackendWait.String(), "backend_reply": timeouts.BackendReply.String(),

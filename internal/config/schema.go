@@ -17,7 +17,7 @@ type schema struct {
 
 var (
 	topSchema = &schema{"", "at the top level",
-		[]string{"listeners", "routes", "tunnel", "timeouts", "limits", "nodes"}}
+		[]string{"listeners", "routes", "tunnel", "timeouts", "limits", "nodes", "awx"}}
 	listenerSchema = &schema{"listeners[]", `in an entry of "listeners"`,
 		[]string{"address", "protocol", "accept_proxy_from", "trust_forwarded_from"}}
 	routeSchema = &schema{"routes[]", `in an entry of "routes"`,
@@ -35,8 +35,10 @@ var (
 		[]string{"max_connections", "max_connections_per_source", "new_connections_per_source", "max_buffer_memory"}}
 	nodeSchema = &schema{"nodes[]", `in an entry of "nodes"`,
 		[]string{"name", "from"}}
+	awxSchema = &schema{"awx", `under "awx"`,
+		[]string{"url", "token_file", "ca", "interval", "hops"}}
 
-	schemas = []*schema{topSchema, listenerSchema, routeSchema, relaySchema, tunnelSchema, timeoutsSchema, limitsSchema, nodeSchema}
+	schemas = []*schema{topSchema, listenerSchema, routeSchema, relaySchema, tunnelSchema, timeoutsSchema, limitsSchema, nodeSchema, awxSchema}
 )
 
 // homesOf says where a key may stand.

@@ -28,6 +28,8 @@ type Settings struct {
 	Resume time.Duration
 	// Nodes are those that should be connected.
 	Nodes []Node
+	// AWX is nil unless AWX is to be read.
+	AWX *AWX
 	// FileSHA256 is the digest of the config file as it was read, in hex.
 	FileSHA256 string
 	// Warnings names what is valid but probably not what the operator wants.
