@@ -11,42 +11,42 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/daemon"
 )
 
-func init() {
-	register(command{
-		name:    "check",
-		summary: "Validate the configuration and print the effective routes",
-		about: `Take the flags of serve, validate the configuration with its certificates, and print the
+func checkCommand() *cobra.Command {
+	return define(&cobra.Command{
+		Use:   "check",
+		Short: "Validate the configuration and print the effective routes",
+		Long: `Take the flags of serve, validate the configuration with its certificates, and print the
 listeners and routes that would be served. It binds nothing, so it is safe beside a running
 gateway. The exit code is 2 for a mistake, and 0 for a valid configuration, even with warnings.
 
 Where meshgate.service is installed, check without flags takes the service's flags and variables.
 Run by root, it also tries every key and certificate as the service's user.`,
-		examples: `
+		Example: `
 sudo meshgate check
 meshgate check --config draft.yaml
 meshgate check --kubernetes --kubeconfig ~/.kube/config --namespace awx --json`,
-		bind: func(set *pflag.FlagSet) action {
-			asJSON := set.Bool("json", false, "print every setting and warning as JSON")
-			noService := set.Bool("no-service", false, "take no account of this machine's meshgate.service")
-			flags := config.BindFlags(set)
-			return func(ctx context.Context, _ []string) error {
-				var given []string
-				set.Visit(func(flag *pflag.Flag) { given = append(given, flag.Name) })
-				given = slices.DeleteFunc(given, func(name string) bool { return name == "json" || name == "no-service" })
-				if *noService {
-					settings, err := daemon.Check(ctx, flags)
-					return printCheck(settings, err, *asJSON)
-				}
-				settings, err := checkForService(ctx, flags, given)
+	}, func(set *pflag.FlagSet) action {
+		asJSON := set.Bool("json", false, "print every setting and warning as JSON")
+		noService := set.Bool("no-service", false, "take no account of this machine's meshgate.service")
+		flags := config.BindFlags(set)
+		return func(ctx context.Context, _ []string) error {
+			var given []string
+			set.Visit(func(flag *pflag.Flag) { given = append(given, flag.Name) })
+			given = slices.DeleteFunc(given, func(name string) bool { return name == "json" || name == "no-service" })
+			if *noService {
+				settings, err := daemon.Check(ctx, flags)
 				return printCheck(settings, err, *asJSON)
 			}
-		},
+			settings, err := checkForService(ctx, flags, given)
+			return printCheck(settings, err, *asJSON)
+		}
 	})
 }
 

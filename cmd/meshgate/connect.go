@@ -12,6 +12,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/meshgate/meshgate/internal/config"
@@ -24,22 +25,21 @@ import (
 // hostsTimeout is ample for the hosts file, which is all that the look-up of a peer's name is after.
 const hostsTimeout = 500 * time.Millisecond
 
-func init() {
-	register(command{
-		name:    "connect",
-		summary: "Run the site end of the tunnel",
-		about: `Carry a site's Receptor peers to the gateway over QUIC or TLS, so that their links
+func connectCommand() *cobra.Command {
+	return define(&cobra.Command{
+		Use:   "connect",
+		Short: "Run the site end of the tunnel",
+		Long: `Carry a site's Receptor peers to the gateway over QUIC or TLS, so that their links
 outlive anything between the two. Peers dial --listen with TLS, or with HTTP CONNECT.
 
 SIGUSR2 hands the links to the binary now on disk, as meshgate upgrade does.`,
-		examples: `
+		Example: `
 # On a node from AWX's bundle, with a hosts entry that sends the mesh's name to 127.0.0.1
 meshgate connect --receptor-config /etc/receptor/receptor.conf
 
 meshgate connect --gateway gateway.example.com:443 --ca mesh-ca.crt --cert node.crt --key node.key`,
-		ownsSignals: true,
-		bind:        bindConnect,
-	})
+		Annotations: map[string]string{ownsSignals: "true"},
+	}, bindConnect)
 }
 
 func bindConnect(flags *pflag.FlagSet) action {

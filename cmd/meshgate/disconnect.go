@@ -6,21 +6,20 @@ import (
 	"fmt"
 	"strconv"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 )
 
-func init() {
-	register(command{
-		name:     "disconnect",
-		operands: "ID",
-		summary:  "Close one connection",
-		about: `Close one connection, by its ID in 'meshgate status'.
+func disconnectCommand() *cobra.Command {
+	return define(&cobra.Command{
+		Use:   "disconnect ID",
+		Short: "Close one connection",
+		Long: `Close one connection, by its ID in 'meshgate status'.
 A job that is uploading over it fails, and the peer is free to redial.`,
-		examples: `
+		Example: `
 meshgate status --peer 203.0.113.7
 meshgate disconnect 42`,
-		bind: bindDisconnect,
-	})
+	}, bindDisconnect)
 }
 
 func bindDisconnect(flags *pflag.FlagSet) action {

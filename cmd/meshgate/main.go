@@ -5,12 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/signal"
 	"strings"
 	"syscall"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/meshgate/meshgate/internal/config"
@@ -25,37 +25,116 @@ const (
 	// exitRestart is EX_TEMPFAIL. The unit counts it as a success, and starts the service again.
 	exitRestart = 75
 
-	defaultCommand = "serve"
+	// ownsSignals is the annotation that keeps SIGINT and SIGTERM from cancelling a command's context.
+	ownsSignals = "ownsSignals"
 )
 
-// command is one subcommand. Its own file registers it from init.
-type command struct {
-	name string
-	// operands is how the usage line shows the arguments after the flags, such
-	// as "URL". Without it, the command is given none.
-	operands string
-	// summary is the command's line in the list of commands.
-	summary string
-	// about opens the command's own help, in place of the summary.
-	about string
-	// examples are shell lines, which the help indents.
-	examples string
-	// ownsSignals keeps SIGINT and SIGTERM from cancelling the context.
-	ownsSignals bool
-	// bind declares the flags and returns what to run once they are parsed.
-	bind func(flags *pflag.FlagSet) action
+const helpFooter = `
+Every flag can be set in the environment: --some-flag is MESHGATE_SOME_FLAG.
+Exit codes: 0 success, 1 failure at run time, 2 bad usage or configuration.
+`
+
+func main() {
+	cmd, err := rootCommand().ExecuteC()
+	if err != nil && !errors.As(err, new(actionError)) {
+		err = badUsage(fmt.Errorf("%s\nSee '%s --help'", strings.TrimSpace(err.Error()), cmd.CommandPath()))
+	}
+	if err != nil && !errors.Is(err, errReported) && !errors.Is(err, daemon.ErrRestart) {
+		logging.PrintError("meshgate: " + err.Error())
+	}
+	os.Exit(exitCode(err))
+}
+
+func rootCommand() *cobra.Command {
+	// Without a command, meshgate serves.
+	root := serveCommand()
+	root.Use, root.Args = "meshgate", nil
+	root.Short = "A gateway into an Ansible Receptor mesh"
+	root.Long = "meshgate is a gateway into an Ansible Receptor mesh. Without a command, it runs serve."
+	root.SilenceErrors, root.SilenceUsage = true, true
+	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
+	root.SetUsageTemplate(strings.ReplaceAll(root.UsageTemplate(), ".FlagUsages", ".FlagUsagesWrapped 100") + helpFooter)
+
+	root.Version = describeBuild()
+	root.SetVersionTemplate("{{.Version}}\n")
+	root.Flags().Bool("version", false, "print the version") // Cobra's own would also take -v.
+
+	cobra.EnableCommandSorting = false
+	root.AddCommand(
+		serveCommand(),
+		connectCommand(),
+		checkCommand(),
+		statusCommand(),
+		nodesCommand(),
+		reloadCommand(),
+		upgradeCommand(),
+		waitCommand(),
+		disconnectCommand(),
+		doctorCommand(),
+		probeCommand(),
+		initSidecarCommand(),
+		demoCommand(),
+		versionCommand(),
+		completionCommand(root),
+		manCommand(root),
+	)
+
+	// Left alone, cobra exits 0 when asked for help on a command that does not exist.
+	root.InitDefaultHelpCmd()
+	help, _, _ := root.Find([]string{"help"})
+	help.Args = func(_ *cobra.Command, names []string) error {
+		_, _, err := root.Find(names)
+		return err
+	}
+	return root
 }
 
 // action runs a command. An error is printed, and the exit code is 1 unless
 // it comes from [badUsage].
 type action func(ctx context.Context, operands []string) error
 
-var commands = map[string]command{}
+// define completes cmd. bind declares its flags, and returns what to run once the
+// command line and the environment have set them. It takes operands only if cmd.Use shows some.
+func define(cmd *cobra.Command, bind func(*pflag.FlagSet) action) *cobra.Command {
+	cmd.Example = "  " + strings.ReplaceAll(strings.TrimSpace(cmd.Example), "\n", "\n  ")
+	if cmd.Use == cmd.Name() {
+		cmd.Args = noOperands
+	}
+	cmd.Flags().SortFlags = false
+	act := bind(cmd.Flags())
+	completeFlagValues(cmd)
 
-func register(c command) { commands[c.name] = c }
+	cmd.PreRunE = func(*cobra.Command, []string) error { return config.ApplyEnv(cmd.Flags()) }
+	cmd.RunE = func(_ *cobra.Command, operands []string) error {
+		ctx := cmd.Context()
+		if cmd.Annotations[ownsSignals] == "" {
+			var stop context.CancelFunc
+			ctx, stop = signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+			defer stop()
+			context.AfterFunc(ctx, stop) // A second signal then ends the process.
+		}
+		if err := act(ctx, operands); err != nil {
+			return actionError{err}
+		}
+		return nil
+	}
+	return cmd
+}
+
+func noOperands(cmd *cobra.Command, operands []string) error {
+	if len(operands) > 0 {
+		return fmt.Errorf("%s takes no argument, but got %.100q", cmd.Name(), operands[0])
+	}
+	return nil
+}
 
 // errReported exits 1 silently: the command has already said what went wrong.
 var errReported = errors.New("failure already reported")
+
+// actionError tells a command's own failure from cobra's refusal of the command line.
+type actionError struct{ error }
+
+func (e actionError) Unwrap() error { return e.error }
 
 type usageError struct{ error }
 
@@ -63,14 +142,6 @@ func (e usageError) Unwrap() error { return e.error }
 
 // badUsage marks err as bad usage or configuration, which exits 2.
 func badUsage(err error) error { return usageError{err} }
-
-func main() {
-	err := dispatch(os.Args[1:])
-	if err != nil && !errors.Is(err, errReported) && !errors.Is(err, daemon.ErrRestart) {
-		logging.PrintError("meshgate: " + err.Error())
-	}
-	os.Exit(exitCode(err))
-}
 
 func exitCode(err error) int {
 	switch {
@@ -83,70 +154,4 @@ func exitCode(err error) int {
 	default:
 		return exitFailure
 	}
-}
-
-func dispatch(args []string) error {
-	name, named := defaultCommand, len(args) > 0 && !strings.HasPrefix(args[0], "-")
-	switch {
-	case named:
-		name, args = args[0], args[1:]
-	case len(args) == 1 && args[0] == "--version":
-		name, args = "version", nil
-	}
-	if name == "help" {
-		if len(args) == 0 || args[0] == "help" || strings.HasPrefix(args[0], "-") {
-			printOverview(os.Stdout)
-			return nil
-		}
-		name, args = args[0], []string{"--help"}
-	}
-	c, known := commands[name]
-	if !known {
-		return badUsage(fmt.Errorf("unknown command %.100q; the commands are %s", name, strings.Join(commandNames(), ", ")))
-	}
-	err := c.run(args)
-	if !errors.Is(err, pflag.ErrHelp) {
-		return err
-	}
-	if named {
-		c.printHelp(os.Stdout)
-	} else {
-		printOverview(os.Stdout)
-	}
-	return nil
-}
-
-func (c command) flags() (*pflag.FlagSet, action) {
-	flags := pflag.NewFlagSet(c.name, pflag.ContinueOnError)
-	flags.SetOutput(io.Discard)
-	flags.SortFlags = false
-	return flags, c.bind(flags)
-}
-
-func (c command) run(args []string) error {
-	flags, act := c.flags()
-	if err := flags.Parse(args); err != nil {
-		return badUsage(fmt.Errorf("%w\nSee 'meshgate %s --help'", err, c.name))
-	}
-	if c.operands == "" && flags.NArg() > 0 {
-		return badUsage(c.strayOperand(flags.Arg(0)))
-	}
-	if err := config.ApplyEnv(flags); err != nil {
-		return badUsage(err)
-	}
-	ctx := context.Background()
-	if !c.ownsSignals {
-		var stop context.CancelFunc
-		ctx, stop = signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
-		defer stop()
-		context.AfterFunc(ctx, stop) // A second signal then ends the process.
-	}
-	return act(ctx, flags.Args())
-}
-
-func (c command) strayOperand(operand string) error {
-	if _, isCommand := commands[operand]; isCommand && c.name == defaultCommand {
-		return fmt.Errorf("the command goes before its flags: meshgate %s [flags]", operand)
-	}
-	return fmt.Errorf("%s takes no argument, but got %.100q\nSee 'meshgate %[1]s --help'", c.name, operand)
 }

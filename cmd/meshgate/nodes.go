@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -17,22 +18,21 @@ import (
 // maxMergeBytes leaves room for a hundred replicas of 10,000 nodes.
 const maxMergeBytes = 1 << 30
 
-func init() {
-	register(command{
-		name:     "nodes",
-		operands: "[FILE...]",
-		summary:  "Show each node that is expected or has been seen, trouble first",
-		about: `Show each node that is expected or has been seen, trouble first: its state and since
+func nodesCommand() *cobra.Command {
+	return define(&cobra.Command{
+		Use:               "nodes [FILE...]",
+		Short:             "Show each node that is expected or has been seen, trouble first",
+		ValidArgsFunction: cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault),
+		Long: `Show each node that is expected or has been seen, trouble first: its state and since
 when, and why it was last lost. Passthrough cannot see a node's ID, so it goes by the
 source address, or by the name that "nodes" in the config file gives to that address.
 With --merge, read what 'meshgate nodes --json' printed on several gateways, from the
 files or from standard input, and show them as one.`,
-		examples: `
+		Example: `
 meshgate nodes --trouble
 meshgate nodes --node 'exec-*' --state absent
 for host in gw1 gw2; do ssh $host sudo meshgate nodes --json; done | meshgate nodes --merge`,
-		bind: bindNodes,
-	})
+	}, bindNodes)
 }
 
 func bindNodes(flags *pflag.FlagSet) action {

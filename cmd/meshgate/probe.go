@@ -7,6 +7,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/meshgate/meshgate/internal/config"
@@ -14,21 +15,19 @@ import (
 	"github.com/meshgate/meshgate/internal/doctor"
 )
 
-func init() {
-	register(command{
-		name:     "probe",
-		operands: "ADDRESS",
-		summary:  "Check that each route of a running gateway leads to its hop",
-		about: `Take the flags of serve, dial each route's name through the gateway at ADDRESS, and check that
+func probeCommand() *cobra.Command {
+	return define(&cobra.Command{
+		Use:   "probe ADDRESS",
+		Short: "Check that each route of a running gateway leads to its hop",
+		Long: `Take the flags of serve, dial each route's name through the gateway at ADDRESS, and check that
 a certificate for that name answers. It needs no certificate of its own; helm test runs it.`,
-		examples: `
+		Example: `
 meshgate probe 127.0.0.1:443 --config /etc/meshgate/meshgate.yaml
 meshgate probe 203.0.113.7:443 --kubernetes --namespace awx`,
-		bind: func(set *pflag.FlagSet) action {
-			timeout := set.Duration("timeout", doctor.DefaultTimeout, "try each route for up to `DURATION`")
-			flags := config.BindFlags(set)
-			return func(ctx context.Context, operands []string) error { return probe(ctx, flags, operands, *timeout) }
-		},
+	}, func(set *pflag.FlagSet) action {
+		timeout := set.Duration("timeout", doctor.DefaultTimeout, "try each route for up to `DURATION`")
+		flags := config.BindFlags(set)
+		return func(ctx context.Context, operands []string) error { return probe(ctx, flags, operands, *timeout) }
 	})
 }
 

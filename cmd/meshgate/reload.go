@@ -4,22 +4,22 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/meshgate/meshgate/internal/admin"
 )
 
-func init() {
-	register(command{
-		name:    "reload",
-		summary: "Have the running gateway read its configuration again",
-		about: `Have the running gateway read its configuration again, and wait for the outcome.
+func reloadCommand() *cobra.Command {
+	return define(&cobra.Command{
+		Use:   "reload",
+		Short: "Have the running gateway read its configuration again",
+		Long: `Have the running gateway read its configuration again, and wait for the outcome.
 It is all or nothing: after a failure the gateway serves as before, and the exit code is 1.`,
-		examples: `
+		Example: `
 meshgate reload
 meshgate reload --control-socket /run/meshgate/control.sock`,
-		bind: askGateway(admin.Client.Reload),
-	})
+	}, askGateway(admin.Client.Reload))
 }
 
 // askGateway makes a command of a request whose answer is a message to print.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"runtime"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/meshgate/meshgate/internal/config"
@@ -13,16 +14,16 @@ import (
 	"github.com/meshgate/meshgate/internal/logging"
 )
 
-func init() {
-	register(command{
-		name:    "serve",
-		summary: "Run the gateway (the default command)",
-		about: `Run the gateway: accept Receptor peers, and send each to the hop that its SNI names.
+func serveCommand() *cobra.Command {
+	return define(&cobra.Command{
+		Use:   "serve",
+		Short: "Run the gateway (the default command)",
+		Long: `Run the gateway: accept Receptor peers, and send each to the hop that its SNI names.
 With no route, config file or cluster, everything goes to 127.0.0.1:27199.
 
 SIGHUP reloads the configuration, and SIGUSR2 hands every connection to the binary
 now on disk. SIGTERM and Ctrl-C drain and exit; a second signal stops at once.`,
-		examples: `
+		Example: `
 # One hop, on port 443
 meshgate --route mesh.example.com=hop:27199
 
@@ -33,11 +34,10 @@ meshgate --listen :8443 --route mesh.example.com=hop-a,hop-b --route 203.0.113.7
 # Routes from a file that is reloaded when it changes, or from the cluster
 meshgate --config /etc/meshgate/meshgate.yaml
 meshgate --kubernetes --namespace awx`,
-		ownsSignals: true,
-		bind: func(set *pflag.FlagSet) action {
-			flags := config.BindFlags(set)
-			return func(context.Context, []string) error { return serve(flags) }
-		},
+		Annotations: map[string]string{ownsSignals: "true"},
+	}, func(set *pflag.FlagSet) action {
+		flags := config.BindFlags(set)
+		return func(context.Context, []string) error { return serve(flags) }
 	})
 }
 

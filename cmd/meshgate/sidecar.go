@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/meshgate/meshgate/internal/pki"
@@ -21,20 +22,19 @@ routes:
 tunnel: {address: ":8443", cert: tunnel.crt, key: tunnel.key, client_ca: tunnel-ca.crt}
 `
 
-func init() {
-	register(command{
-		name:    "init-sidecar",
-		summary: "Write the certificate and config of a sidecar that holds resumable links",
-		about: `Issue a server certificate for the mesh's name from the mesh CA, and write it in a folder with
+func initSidecarCommand() *cobra.Command {
+	return define(&cobra.Command{
+		Use:   "init-sidecar",
+		Short: "Write the certificate and config of a sidecar that holds resumable links",
+		Long: `Issue a server certificate for the mesh's name from the mesh CA, and write it in a folder with
 meshgate.yaml. It runs as an init container, so that the sidecar itself never has the CA's key.`,
-		examples: `meshgate init-sidecar --host mesh.example.com --ca ca/tls.crt --ca-key ca/tls.key --folder /etc/meshgate`,
-		bind: func(set *pflag.FlagSet) action {
-			hosts := set.StringSlice("host", nil, "put `NAME`, which sites dial, in the certificate; repeatable")
-			ca := set.String("ca", "", "read the mesh CA's certificate from `FILE`")
-			key := set.String("ca-key", "", "read its key from `FILE`")
-			folder := set.String("folder", "", "write the files in `FOLDER`")
-			return func(context.Context, []string) error { return initSidecar(*hosts, *ca, *key, *folder) }
-		},
+		Example: `meshgate init-sidecar --host mesh.example.com --ca ca/tls.crt --ca-key ca/tls.key --folder /etc/meshgate`,
+	}, func(set *pflag.FlagSet) action {
+		hosts := set.StringSlice("host", nil, "put `NAME`, which sites dial, in the certificate; repeatable")
+		ca := set.String("ca", "", "read the mesh CA's certificate from `FILE`")
+		key := set.String("ca-key", "", "read its key from `FILE`")
+		folder := set.String("folder", "", "write the files in `FOLDER`")
+		return func(context.Context, []string) error { return initSidecar(*hosts, *ca, *key, *folder) }
 	})
 }
 

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/meshgate/meshgate/internal/admin"
@@ -15,20 +16,19 @@ import (
 // queryTimeout bounds the requests that a healthy gateway answers at once.
 const queryTimeout = 15 * time.Second
 
-func init() {
-	register(command{
-		name:    "status",
-		summary: "Show routes, backends, live connections and recent refusals",
-		about: `Show a running gateway's routes, backends, live connections and recent refusals.
+func statusCommand() *cobra.Command {
+	return define(&cobra.Command{
+		Use:   "status",
+		Short: "Show routes, backends, live connections and recent refusals",
+		Long: `Show a running gateway's routes, backends, live connections and recent refusals.
 Filters narrow the connections and the refusals; all of those given must match.`,
-		examples: `
+		Example: `
 meshgate status
 meshgate status --route mesh.example.com --state held
 meshgate status --activity transfer               # who would lose a job to a cut?
 meshgate status --backend-local 10.42.0.9:51234   # who is this, in the hop's log?
 meshgate status --json | jq '.connections[].peer'`,
-		bind: bindStatus,
-	})
+	}, bindStatus)
 }
 
 func bindStatus(flags *pflag.FlagSet) action {

@@ -7,25 +7,28 @@ import (
 	"runtime"
 	"runtime/debug"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 )
 
 // A release sets these with -ldflags "-X main.version=... -X main.commit=...".
 var version, commit string
 
-func init() {
-	register(command{
-		name:     "version",
-		summary:  "Print the version, the commit and the Go version",
-		examples: "meshgate version",
-		bind: func(*pflag.FlagSet) action {
-			return func(context.Context, []string) error {
-				_, err := fmt.Printf("meshgate %s (commit %s, %s, %s/%s)\n",
-					buildVersion(), buildCommit(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
-				return err
-			}
-		},
+func versionCommand() *cobra.Command {
+	return define(&cobra.Command{
+		Use:     "version",
+		Short:   "Print the version, the commit and the Go version",
+		Example: "meshgate version",
+	}, func(*pflag.FlagSet) action {
+		return func(context.Context, []string) error {
+			_, err := fmt.Println(describeBuild())
+			return err
+		}
 	})
+}
+
+func describeBuild() string {
+	return fmt.Sprintf("meshgate %s (commit %s, %s, %s/%s)", buildVersion(), buildCommit(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
 }
 
 func buildVersion() string {

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/meshgate/meshgate/internal/activity"
@@ -20,18 +21,17 @@ const (
 	mostNamed = 50
 )
 
-func init() {
-	register(command{
-		name:    "wait",
-		summary: "Wait until no link is transferring",
-		about: `Wait until no link is transferring, which is when a cut would fail no job.
+func waitCommand() *cobra.Command {
+	return define(&cobra.Command{
+		Use:   "wait",
+		Short: "Wait until no link is transferring",
+		Long: `Wait until no link is transferring, which is when a cut would fail no job.
 At the timeout it names the links that still are, and the exit code is 1.
 It does not keep a new job from starting afterwards.`,
-		examples: `
+		Example: `
 meshgate wait --timeout 10m && reboot
 meshgate wait --timeout 0   # look once`,
-		bind: bindWait,
-	})
+	}, bindWait)
 }
 
 func bindWait(flags *pflag.FlagSet) action {

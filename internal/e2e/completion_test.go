@@ -15,11 +15,15 @@ import (
 
 // Each script loads the completion from ./_meshgate, and prints what its shell offers for the line in $LINE.
 var completers = map[string]string{
-	"bash": `source ./_meshgate
+	"bash": `source /usr/share/bash-completion/bash_completion; source ./_meshgate
+compopt() { :; } # Bash allows it only in its line editor.
+COMP_LINE=$LINE COMP_POINT=${#LINE} COMP_TYPE=37
 read -ra COMP_WORDS <<<"${LINE//=/ = }"
 [[ $LINE == *" " ]] && COMP_WORDS+=("")
 COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
-_meshgate
+__start_meshgate
+# With no offer and no refusal, bash itself offers the files.
+[[ ${#COMPREPLY[@]} == 0 && $(meshgate __complete ${LINE#meshgate} 2>/dev/null) == :0 ]] && COMPREPLY=($(compgen -f "${LINE##* }"))
 printf '%s\n' "${COMPREPLY[@]}"`,
 	"fish": `source ./_meshgate; complete --do-complete $LINE | string replace -r '\t.*' '' | string replace -r '^--.*=' ''`,
 	// Zsh completes only in its line editor, so this types the line into a terminal.
@@ -45,6 +49,10 @@ func TestCompletionInRealShells(t *testing.T) {
 		t.Run(shell, func(t *testing.T) {
 			t.Parallel()
 			program, dir := testkit.Program(t, shell), t.TempDir()
+			if _, err := os.Stat("/usr/share/bash-completion/bash_completion"); shell == "bash" && err != nil {
+				t.Skip("bash-completion is not installed")
+			}
+			path := "PATH=" + filepath.Dir(testkit.Binary(t)) + string(os.PathListSeparator) + os.Getenv("PATH")
 			testkit.WriteFile(t, dir, "_meshgate", testkit.Run(t, "completion", shell).Stdout)
 			testkit.WriteFile(t, dir, "gateway.yaml", "")
 			must.Succeed(t, os.Mkdir(filepath.Join(dir, "gates"), 0o755))
@@ -69,8 +77,11 @@ func TestCompletionInRealShells(t *testing.T) {
 				"meshgate completion f":              "fish",
 				"meshgate connect --all-namespaces-": "",
 			} {
+				if shell == "fish" && want == "gates" {
+					want = "gates gateway.yaml" // Cobra's script for fish cannot offer folders alone.
+				}
 				os.Remove(filepath.Join(dir, "offered"))
-				cmd := process.Command([]string{program, "-c", script}, []string{"LINE=" + line, "HOME=" + dir, "TERM=xterm"})
+				cmd := process.Command([]string{program, "-c", script}, []string{"LINE=" + line, "HOME=" + dir, "TERM=xterm", path})
 				cmd.Dir = dir
 				result := testkit.RunCommand(t, cmd)
 				// Zsh and fish also offer near misses, and mark a folder or a flag that takes a value.

@@ -27,6 +27,9 @@ func TestEveryCommandHasHelpWithExamplesAndIsDocumented(t *testing.T) {
 	}
 	for line := range strings.Lines(list) {
 		name := strings.Fields(line)[0]
+		if name == "help" {
+			continue
+		}
 		help := testkit.Run(t, name, "--help")
 		if help.Code != 0 || help.Stderr != "" || !strings.Contains(help.Stdout, "Examples:") {
 			t.Errorf("%s --help: %s", name, help)
@@ -41,15 +44,15 @@ func TestEveryCommandHasHelpWithExamplesAndIsDocumented(t *testing.T) {
 func TestBadUsageExits2AndNamesTheCause(t *testing.T) {
 	t.Parallel()
 	for args, want := range map[string]string{
-		"--rout a=b":                 "--rout",
-		"serve --listen":             "--listen",
-		"--listen 127.0.0.1:99999":   "--listen",
-		"--route mesh.example.com":   "--route",
-		"--log-level loud":           "--log-level",
-		"--config /no/such/file":     "/no/such/file",
-		"srve":                       `"srve"`,
-		"version now":                `"now"`,
-		"--control-socket x upgrade": "the command goes before its flags",
+		"--rout a=b":               "--rout",
+		"serve --listen":           "--listen",
+		"--listen 127.0.0.1:99999": "--listen",
+		"--route mesh.example.com": "--route",
+		"--log-level loud":         "--log-level",
+		"--config /no/such/file":   "/no/such/file",
+		"srve":                     `"srve"`,
+		"version now":              `"now"`,
+		"help srve":                `"srve"`,
 	} {
 		result := testkit.Run(t, strings.Fields(args)...)
 		if result.Code != 2 || result.Stdout != "" || !strings.Contains(result.Stderr, want) {
@@ -74,6 +77,7 @@ func TestControlCommandsExit1WithoutAGateway(t *testing.T) {
 	socket := filepath.Join(testkit.ShortDir(t), "absent.sock")
 	for _, command := range []string{"reload", "upgrade"} {
 		serveExpect(t, testkit.RunEnv(t, []string{"MESHGATE_CONTROL_SOCKET=" + socket}, command), 1, socket)
+		serveExpect(t, testkit.Run(t, "--control-socket", socket, command), 1, socket)
 	}
 }
 

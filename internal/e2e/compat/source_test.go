@@ -49,7 +49,8 @@ func commandFacts(t *testing.T, v version) facts {
 	for _, command := range commandLine.FindAllStringSubmatch(succeed(t, v.run(t, "help")), -1) {
 		name := command[1]
 		found.addf("there is a command %s", name)
-		_, flags, _ := strings.Cut(succeed(t, v.run(t, name, "--help")), "Flags of "+name+":\n")
+		help := strings.Replace(succeed(t, v.run(t, name, "--help")), "Flags of "+name, "Flags", 1)
+		_, flags, _ := strings.Cut(help, "Flags:\n")
 		flags, _, _ = strings.Cut(flags, "\n\n")
 		for _, usage := range flagStart.Split(flags, -1)[1:] {
 			flag := flagLine.FindStringSubmatch(" -" + usage)
