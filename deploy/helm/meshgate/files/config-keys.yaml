@@ -10,6 +10,7 @@ blocks:
     timeouts: block
     limits: block
     nodes: blocks
+    awx: block
   listeners[]:
     address: address required
     protocol: listener_protocol
@@ -59,6 +60,12 @@ blocks:
   nodes[]:
     name: text required
     from: network list
+  awx:
+    url: text required
+    token_file: path required
+    ca: path
+    interval: long_duration
+    hops: text list
 
 # A value must match `pattern` whole, in any letter case, and must not match `except`. No pattern may refuse what
 # meshgate takes. PORT, OCTET, IPV4, IPV6 and NAME stand for the parts at the end.
