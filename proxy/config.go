@@ -14,8 +14,9 @@ type Config struct {
 	// Timeouts is [DefaultTimeouts] when it is the zero value.
 	Timeouts Timeouts
 	Limits   Limits
-	// routesPending is set by [hiddenServer.WithRoutesPending].
-	routesPending bool
+	// RoutesPending says that more routes are expected. Meanwhile a peer that matches
+	// none, or only a passthrough "*", is held for up to BackendWait.
+	RoutesPending bool
 }
 
 // Listener is one TCP address that peers dial.

@@ -14,7 +14,6 @@ import (
 
 	"github.com/meshgate/meshgate/internal/activity"
 	"github.com/meshgate/meshgate/internal/pump"
-	"github.com/meshgate/meshgate/internal/record"
 	"github.com/meshgate/meshgate/proxy/internal/backend"
 	"github.com/meshgate/meshgate/proxy/internal/limit"
 	"github.com/meshgate/meshgate/tlsutil"
@@ -45,7 +44,7 @@ type connection struct {
 	tally pump.Tally
 
 	// These belong to the turn. counters is set once, with the first route.
-	counters *record.Counters
+	counters *routeCounters
 	setup    *setup
 	// precopy is the number of the last pre-copy that it was in.
 	precopy uint32
@@ -147,7 +146,7 @@ func (c *connection) setOpen(backendLocal netip.AddrPort) {
 	c.mu.Lock()
 	c.stage, c.backendLocal = stageOpen, backendLocal
 	c.mu.Unlock()
-	c.server.record.Opened(func() record.Conn { return record.Conn(c.info()) })
+	c.server.record.Opened(c.info)
 }
 
 // currentRoute returns the connection's route, and why the configuration no
@@ -318,19 +317,19 @@ func (c *connection) backendSilent(b *backend.Backend) *CloseError {
 
 // finish accounts for the connection's end.
 func (c *connection) finish(why *CloseError) {
-	kind, level := record.Closed, slog.LevelInfo
+	kind, level := Closed, slog.LevelInfo
 	switch {
 	case why.Reason == ReasonProbe:
 		level = slog.LevelDebug
 	case why.Reason == ReasonInternalError:
 		level = slog.LevelError
 	case why.Reason.Refusal():
-		kind, level = record.Refused, slog.LevelWarn
+		kind, level = Refused, slog.LevelWarn
 	case strings.HasSuffix(why.Detail, transferCut):
 		level = slog.LevelWarn
 	}
-	c.server.record.Ended(c.counters, level, record.Event{
-		Kind: kind, Conn: record.Conn(c.info()), Reason: string(why.Reason), Detail: why.Detail, LinkLost: c.linkLost(),
+	c.server.record.Ended(c.counters, level, Event{
+		Kind: kind, Conn: c.info(), Reason: string(why.Reason), Detail: why.Detail, LinkLost: c.linkLost(),
 	})
 	c.release()
 }

@@ -6,7 +6,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/record"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
@@ -40,7 +39,7 @@ func TestARemovedRoutesCountersStayForTheRetention(t *testing.T) {
 	server, apply := serverWithRoutes(t)
 	apply("back", "busy", "gone")
 	for _, host := range []string{"back", "busy", "gone"} {
-		server.record.Ended(server.record.Route(host), slog.LevelInfo, record.Event{Kind: record.Closed, Reason: string(ReasonPeerClosed)})
+		server.record.Ended(server.record.Route(host), slog.LevelInfo, Event{Kind: Closed, Reason: string(ReasonPeerClosed)})
 	}
 	server.record.Route("busy").Active.Add(1)
 	apply()
@@ -58,6 +57,6 @@ func TestARemovedRoutesCountersStayForTheRetention(t *testing.T) {
 			t.Errorf("after %s the statistics have %q, not %q", after, got, want)
 		}
 	}
-	expect(record.Retention/2, "back:1 busy:1 gone:1 late:0 ")
-	expect(2*record.Retention, "back:1 busy:1 ")
+	expect(retention/2, "back:1 busy:1 gone:1 late:0 ")
+	expect(2*retention, "back:1 busy:1 ")
 }

@@ -24,7 +24,7 @@
 //     admits the peer against the limits.
 //  2. search.go dials the route's backends in turn. While none is up, it holds the peer.
 //  3. connection.go has the engine forward, and hears from it of the end. Every
-//     end goes through connection.finish, which reports it to internal/record.
+//     end goes through connection.finish, which reports it to the [Record].
 //  4. drain.go closes a connection at a deadline, when its route has gone or the
 //     server stops, and waits for one that activity.go finds transferring.
 //

@@ -5,9 +5,6 @@ import (
 	"strings"
 	"testing"
 	"time"
-
-	"github.com/meshgate/meshgate/internal/hidden"
-	"github.com/meshgate/meshgate/internal/record"
 )
 
 const (
@@ -27,13 +24,13 @@ func TestEveryDrainSparesATransferUntilItIsQuietOrTimeRunsOut(t *testing.T) {
 			brief.upload(time.Minute)
 			endless.upload(time.Hour)
 			began := time.Now()
-			if start(s); hidden.Of(s).Accepting() != (reason == ReasonRouteRemoved) {
-				t.Errorf("for %s, accepting is %t", reason, hidden.Of(s).Accepting())
+			if start(s); s.Accepting() != (reason == ReasonRouteRemoved) {
+				t.Errorf("for %s, accepting is %t", reason, s.Accepting())
 			}
 			time.Sleep(drainTime - time.Millisecond)
 			late.upload(10 * time.Second)
 
-			for _, spared := range []record.Event{
+			for _, spared := range []Event{
 				idle.expectEnd(reason, began, drainTime, drainTime+time.Second),
 				late.expectEnd(reason, began, 35*time.Second, 35*time.Second+slack),
 				brief.expectEnd(reason, began, time.Minute, time.Minute+slack),
@@ -97,7 +94,7 @@ func TestIdleLinksCloseAtAnEvenPace(t *testing.T) {
 
 func (s *fakeServer) expectAccepting(want bool, after time.Duration) {
 	s.t.Helper()
-	if time.Sleep(after); hidden.Of(s).Accepting() != want {
+	if time.Sleep(after); s.Accepting() != want {
 		s.t.Fatalf("accepting is %t", !want)
 	}
 }
@@ -135,7 +132,7 @@ func TestALoneGatewayStopsInTimeWhateverIsTransferring(t *testing.T) {
 
 func TestKeepAcceptingLastsUntilLinksClose(t *testing.T) {
 	onFakeTime(t, Options{}, func(_ *testing.T, s *fakeServer) {
-		hidden.Of(s).KeepAccepting()
+		s.KeepAccepting()
 		first, began := s.connect(), time.Now()
 		s.shutDown()
 		s.expectAccepting(true, drainTime-time.Second)

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/meshgate/meshgate/internal/pump"
-	"github.com/meshgate/meshgate/internal/record"
 	"github.com/meshgate/meshgate/internal/testkit/clienthello"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 )
@@ -51,7 +50,7 @@ func onFakeTime(t *testing.T, options Options, test func(*testing.T, *fakeServer
 			conn, _ := net.Pipe()
 			return conn, nil
 		}
-		server.record.Observe(func(event record.Event) {
+		server.record.Observe(func(event Event) {
 			s.ends.Store(event.Conn.ID, event)
 		})
 		s.apply(Route{Host: fakeHost, Backends: []string{fakeBackend}})
@@ -165,13 +164,13 @@ func (p *fakePair) upload(length time.Duration) {
 }
 
 // expectEnd waits for the connection's end, which must come within a span from began.
-func (p *fakePair) expectEnd(reason Reason, began time.Time, earliest, latest time.Duration) record.Event {
+func (p *fakePair) expectEnd(reason Reason, began time.Time, earliest, latest time.Duration) Event {
 	t := p.server.t
 	t.Helper()
 	time.Sleep(time.Until(began.Add(latest)))
 	synctest.Wait()
 	ended, _ := p.server.ends.Load(p.conn.id)
-	event, ok := ended.(record.Event)
+	event, ok := ended.(Event)
 	if took := event.Time.Sub(began); !ok || event.Reason != string(reason) || took < earliest || took > latest {
 		t.Fatalf("connection %d ended (%t) as %q after %s, want %q from %s to %s", p.conn.id, ok, event.Reason, took, reason, earliest, latest)
 	}

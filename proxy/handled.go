@@ -11,10 +11,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/handshake"
-	"github.com/meshgate/meshgate/internal/hidden"
+	"github.com/meshgate/meshgate/internal/resource"
+
 	"github.com/meshgate/meshgate/internal/pump"
-	"github.com/meshgate/meshgate/internal/timeout"
 )
 
 // handlerGrace is how long a handler has to close both sides in good order once it is told to stop.
@@ -26,7 +25,6 @@ const handlerGrace = time.Second
 // The server counts the bytes written to it and to its backend, and enforces
 // the hello and idle timeouts.
 type Conn struct {
-	connHolder
 	meteredConn
 	// unread is what the server read to find the route.
 	unread []byte
@@ -39,7 +37,7 @@ type Conn struct {
 
 	mu      sync.Mutex
 	backend pump.Stream
-	timer   *timeout.Timer
+	timer   *resource.Timer
 	closed  bool
 	// queuedFor is the time spent in the handshake queue before queuedSince, which is zero outside it.
 	queuedFor   time.Duration
@@ -183,7 +181,6 @@ func (c *connection) handOver(handler Handler, opening []byte) {
 		return
 	}
 	conn := &Conn{meteredConn: meter(socket, c, pump.Backend, new(atomic.Int64)), unread: unread}
-	conn.connHolder = hidden.Hold(hiddenConn{conn})
 	c.mu.Lock()
 	c.extra.conn = conn
 	c.mu.Unlock()
@@ -193,9 +190,9 @@ func (c *connection) handOver(handler Handler, opening []byte) {
 func (c *Conn) serve(ctx context.Context, cancel context.CancelCauseFunc, handler Handler) {
 	// If the hello itself was read late, the handshake still gets a moment.
 	timeouts, age := c.Timeouts(), time.Since(c.owner.started)
-	c.watchAgain(min(max(timeouts.Hello-age, timeout.Grace(age-timeouts.Hello)), timeouts.Idle))
+	c.watchAgain(min(max(timeouts.Hello-age, resource.Grace(age-timeouts.Hello)), timeouts.Idle))
 	stopWatching := context.AfterFunc(ctx, func() {
-		timeout.AfterFunc(handlerGrace, func() {
+		resource.AfterFunc(handlerGrace, func() {
 			c.abort(false)
 			c.closeSockets()
 		})
@@ -223,7 +220,7 @@ func (c *Conn) callHandler(ctx context.Context, handler Handler) (err error) {
 			err = &CloseError{ReasonInternalError, fmt.Sprintf("panic: %v\n%s", cause, debug.Stack())}
 		}
 	}()
-	return handler.ServeConn(handshake.Observe(ctx, queueObserver{c}), c)
+	return handler.ServeConn(resource.Observe(ctx, queueObserver{c}), c)
 }
 
 // abort makes the close that follows reset the sockets if that cuts a stream
@@ -231,7 +228,7 @@ func (c *Conn) callHandler(ctx context.Context, handler Handler) (err error) {
 func (c *Conn) abort(always bool) {
 	queues := c.queues()
 	dropped := queues.Unsent + queues.Unread
-	if hidden.Of(c).CountDropped(dropped); dropped > 0 || always {
+	if c.CountDropped(dropped); dropped > 0 || always {
 		for _, socket := range c.sockets() {
 			_ = socket.SetLinger(0) // It fails only on a socket that is closed already.
 		}
@@ -304,7 +301,7 @@ func (c *Conn) watchAgain(wait time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !c.closed {
-		c.timer = timeout.AfterFunc(wait, c.watchSilence)
+		c.timer = resource.AfterFunc(wait, c.watchSilence)
 	}
 }
 
@@ -317,4 +314,24 @@ func (c *Conn) closeSockets() {
 	if c.backend != nil {
 		c.backend.Close()
 	}
+}
+
+// Queues returns the bytes that wait in the peer's socket.
+func (c *Conn) Queues() pump.Queues { return c.socket.Queues() }
+
+// Err reports a reset of the peer's socket, even while it is not being read.
+func (c *Conn) Err() error { return c.socket.Err() }
+
+// Memory returns the server's budget.
+func (c *Conn) Memory() *resource.Budget { return c.owner.server.memory }
+
+// CountDropped adds to the bytes that the log gives as dropped when the connection ends.
+func (c *Conn) CountDropped(n int) { c.owner.noteDropped(uint64(max(n, 0))) }
+
+// SetCertificateExpiry says when the peer's certificate expires, or did. Give it
+// only for one that a trusted CA has signed.
+func (c *Conn) SetCertificateExpiry(expiry time.Time) {
+	c.owner.mu.Lock()
+	defer c.owner.mu.Unlock()
+	c.owner.extra.certificateExpires = expiry
 }

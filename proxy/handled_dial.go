@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/meshgate/meshgate/internal/pump"
-	"github.com/meshgate/meshgate/internal/timeout"
+	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/proxy/internal/backend"
 )
 
@@ -71,7 +71,7 @@ func (c *Conn) greet(ctx context.Context, b *backend.Backend, dialed net.Conn, h
 	socket := c.owner.server.streams.Wrap(dialed)
 	c.setBackend(socket)
 	// Not a deadline on the socket, which would pass even if the reply is there to be read.
-	ctx, cancel := timeout.Context(ctx, c.Timeouts().BackendReply)
+	ctx, cancel := resource.WithTimeout(ctx, c.Timeouts().BackendReply)
 	defer cancel()
 	stop := context.AfterFunc(ctx, func() { _ = socket.SetDeadline(time.Now()) })
 
@@ -199,7 +199,7 @@ func (d *callDriver) Do(task func()) {
 
 func (d *callDriver) SetDeadline(in time.Duration) {
 	d.stopDeadline()
-	d.deadline, d.stopDeadline = timeout.Context(d.ctx, in)
+	d.deadline, d.stopDeadline = resource.WithTimeout(d.ctx, in)
 }
 
 func (d *callDriver) Dial(addr netip.AddrPort) error {
@@ -224,3 +224,9 @@ func (d *callDriver) CancelDial() {
 	d.cancelDial()
 	d.dialed = nil
 }
+
+// backendConn is the [pump.Stream] that [Conn.DialBackend] returns.
+type backendConn struct{ meteredConn }
+
+func (b *backendConn) Queues() pump.Queues { return b.socket.Queues() }
+func (b *backendConn) Err() error          { return b.socket.Err() }

@@ -20,7 +20,7 @@ const (
 // against a peer: its hello timeout stands still, and silent clients are shed first.
 type queueObserver struct{ *Conn }
 
-// Queued implements [handshake.Observer].
+// Queued implements [resource.Observer].
 func (c queueObserver) Queued() {
 	c.mu.Lock()
 	c.queuedSince = time.Now()
@@ -33,7 +33,7 @@ func (c queueObserver) Queued() {
 	}
 }
 
-// Resumed implements [handshake.Observer].
+// Resumed implements [resource.Observer].
 func (c queueObserver) Resumed() error {
 	c.mu.Lock()
 	c.queuedFor, c.queuedSince = c.queuedFor+time.Since(c.queuedSince), time.Time{}

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/handshake"
+	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/proxy"
 )
@@ -16,7 +16,7 @@ import (
 func takeEveryTurn() (release func()) {
 	ctx, cancel := context.WithTimeout(context.Background(), 200*time.Millisecond)
 	defer cancel()
-	h, err := handshake.Shared().Dial(ctx)
+	h, err := resource.Handshakes().Dial(ctx)
 	if err != nil {
 		return func() {}
 	}
@@ -29,7 +29,7 @@ func TestTimeInTheHandshakeQueueIsNotThePeers(t *testing.T) {
 	g, h := newGateway(t, proxy.Options{Workers: 1}), newHop(t)
 	g.config.Timeouts.Hello = time.Second
 	g.apply(handledRoute(handlerFunc(func(ctx context.Context, conn *proxy.Conn) error {
-		queued, err := handshake.Shared().Accept(ctx, conn.Info().Peer.Addr())
+		queued, err := resource.Handshakes().Accept(ctx, conn.Info().Peer.Addr())
 		if queued.End(); err != nil {
 			return err
 		}

@@ -10,8 +10,6 @@ import (
 	"github.com/meshgate/meshgate/internal/activity"
 	"github.com/meshgate/meshgate/internal/fdstream"
 	"github.com/meshgate/meshgate/internal/pump"
-	"github.com/meshgate/meshgate/internal/record"
-	"github.com/meshgate/meshgate/internal/tunnelapi"
 	"github.com/meshgate/meshgate/proxy/internal/backend"
 	"github.com/meshgate/meshgate/proxy/internal/handoff"
 )
@@ -208,7 +206,7 @@ func (s *Server) restore(pair pump.Pair, saved *handoff.Connection) *connection 
 		c.extras().dialed = saved.Dialed
 	}
 	if saved.LinkKey != "" {
-		c.becomeLink(&resumable{key: saved.LinkKey, origin: tunnelapi.Origin{Peer: saved.Peer, Transport: saved.Transport, Site: saved.Site}})
+		c.becomeLink(&resumable{key: saved.LinkKey, origin: Origin{Peer: saved.Peer, Transport: saved.Transport, Site: saved.Site}})
 	}
 	if saved.Route == "" {
 		c.setup.awaitsProxyHeader, c.setup.trustForwardedFrom = saved.AwaitsProxyHeader, saved.TrustForwardedFrom
@@ -280,7 +278,7 @@ func (s *Server) exportCounters() (exported []handoff.Counters) {
 
 func (s *Server) restoreCounters(all []handoff.Counters) {
 	for _, saved := range all {
-		totals := record.Totals{Closed: map[string]uint64{}, DialTime: saved.DialTime}
+		totals := routeTotals{Closed: map[string]uint64{}, DialTime: saved.DialTime}
 		copy(totals.Dials[:], saved.DialBuckets)
 		for _, closes := range saved.Closed {
 			totals.Closed[closes.Reason] += closes.Count

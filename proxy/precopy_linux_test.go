@@ -9,13 +9,12 @@ import (
 	"time"
 
 	"github.com/meshgate/meshgate/internal/fdstream"
-	"github.com/meshgate/meshgate/internal/hidden"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/proxy"
 )
 
-func precopier(g *gateway) fdstream.Precopier { return hidden.Of(g.Server).Mover.(fdstream.Precopier) }
+func precopier(g *gateway) fdstream.Precopier { return g.Server.Mover().(fdstream.Precopier) }
 
 // precopy sends g's steady links to a successor, and returns the rest of the hand-off.
 func (g *gateway) precopy(t *testing.T) (finish func(verdict error) *gateway) {

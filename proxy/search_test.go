@@ -26,7 +26,7 @@ func TestASearchFailsOverAtTheDialTimeoutAndHoldsForBackendWait(t *testing.T) {
 
 func TestPeersWaitForRoutesThatAreExpected(t *testing.T) {
 	onFakeTime(t, Options{}, func(t *testing.T, s *fakeServer) {
-		s.config.routesPending = true
+		s.config.RoutesPending = true
 		s.apply()
 		s.connect().expectEnd(ReasonNoRoute, time.Now(), 30*time.Second, 30*time.Second)
 
@@ -43,7 +43,7 @@ func TestPeersWaitForRoutesThatAreExpected(t *testing.T) {
 
 		s.apply()
 		began, refused := time.Now(), s.connect()
-		s.config.routesPending = false
+		s.config.RoutesPending = false
 		s.apply()
 		refused.expectEnd(ReasonNoRoute, began, 0, 0)
 	})

@@ -17,11 +17,9 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/meshgate/meshgate/internal/activity"
-	"github.com/meshgate/meshgate/internal/budget"
-	"github.com/meshgate/meshgate/internal/hidden"
+	"github.com/meshgate/meshgate/internal/fdstream"
 	"github.com/meshgate/meshgate/internal/pump"
-	"github.com/meshgate/meshgate/internal/record"
-	"github.com/meshgate/meshgate/internal/timeout"
+	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/proxy/internal/backend"
 	"github.com/meshgate/meshgate/proxy/internal/limit"
 )
@@ -49,11 +47,10 @@ type Options struct {
 // Server is a gateway. Its methods are safe for concurrent use.
 type Server struct {
 	// These never change after New.
-	serverHolder
 	options     Options
 	log         *slog.Logger
 	descriptors limit.Budget
-	memory      *budget.Budget
+	memory      *resource.Budget
 	// engine runs accepted sockets, and streams what is given to ServeConn.
 	// Without a tuned engine they are the same.
 	engine  pump.Engine
@@ -73,12 +70,12 @@ type Server struct {
 	// opening holds the clients that have yet to finish a hello, queued those of
 	// them whose handshake waits for its turn, and held those who wait for a backend.
 	opening, queued, held limit.Queue[*connection]
-	record                *record.Record
+	record                *Record
 	acceptWarnings        rate.Sometimes
 	// refusing says that the listeners have closed, and keepingLinks that a
 	// shutdown closes no link while another is transferring.
 	refusing, keepingLinks atomic.Bool
-	// keepAccepting is set by [hiddenServer.KeepAccepting].
+	// keepAccepting is set by [Server.KeepAccepting].
 	keepAccepting atomic.Bool
 
 	// control serialises changes of configuration and of stage. The package
@@ -108,7 +105,7 @@ var errStopping = errors.New("the server is shutting down")
 // [Server.Shutdown] or [Server.Close].
 func New(options Options) (*Server, error) {
 	workers := cmp.Or(max(options.Workers, 0), runtime.GOMAXPROCS(0))
-	memory := budget.New(0)
+	memory := resource.NewBudget(0)
 	s := &Server{
 		memory:      memory,
 		options:     options,
@@ -126,8 +123,7 @@ func New(options Options) (*Server, error) {
 	if s.engine = s.streams; s.tuned != nil {
 		s.engine = s.tuned
 	}
-	s.record = record.New(s.log)
-	s.serverHolder = hidden.Hold(hiddenServer{server: s, Record: s.record, Memory: memory, Tunnels: &s.tunnels, Mover: mover{Server: s}})
+	s.record = NewRecord(s.log)
 	s.tunnels.server, s.acceptWarnings.Interval = s, 10*time.Second
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.backends = backend.NewPool(backend.Options{
@@ -203,9 +199,9 @@ func (s *Server) Start() {
 
 // maintain does what no event prompts.
 func (s *Server) maintain() {
-	every := timeout.Every
+	every := resource.Every
 	if s.tuned == nil { // This engine wakes Go's threads anyway, and can run on fake time.
-		every = timeout.EveryByTicker
+		every = resource.EveryByTicker
 	}
 	every(s.ctx, activity.Interval, func(now time.Time) {
 		s.record.Prune(now)
@@ -216,6 +212,26 @@ func (s *Server) maintain() {
 		}
 	})
 }
+
+// Record returns the account of the server's connections.
+func (s *Server) Record() *Record { return s.record }
+
+// Memory returns the budget that the large buffers of all its connections share.
+func (s *Server) Memory() *resource.Budget { return s.memory }
+
+// Tunnels returns the server as the gateway's end of a tunnel sees it.
+func (s *Server) Tunnels() Tunnels { return &s.tunnels }
+
+// Mover returns the server as a hand-off sees it.
+func (s *Server) Mover() fdstream.Mover { return mover{Server: s} }
+
+// Accepting reports whether the server takes new connections. It stops in a
+// shutdown or a hand-off.
+func (s *Server) Accepting() bool { return !s.refusing.Load() }
+
+// KeepAccepting makes a server without a successor accept during the drain too,
+// for when the next one cannot start until this one has gone.
+func (s *Server) KeepAccepting() { s.keepAccepting.Store(true) }
 
 // Ping returns nil once every event loop has answered, or else ctx's cause.
 func (s *Server) Ping(ctx context.Context) (err error) {
@@ -234,8 +250,8 @@ func (s *Server) Ping(ctx context.Context) (err error) {
 // Once the server has stopped accepting, conn is reset.
 func (s *Server) ServeConn(conn net.Conn, transport, site string) {
 	if s.refusing.Load() {
-		refused := record.Conn{Peer: pump.AddrPort(conn.RemoteAddr()), Transport: transport, Site: site, Started: time.Now()}
-		s.record.Ended(nil, slog.LevelInfo, record.Event{Kind: record.Refused, Conn: refused, Reason: string(ReasonShutdown), Detail: "the gateway has stopped accepting"})
+		refused := ConnInfo{Peer: pump.AddrPort(conn.RemoteAddr()), Transport: transport, Site: site, Started: time.Now()}
+		s.record.Ended(nil, slog.LevelInfo, Event{Kind: Refused, Conn: refused, Reason: string(ReasonShutdown), Detail: "the gateway has stopped accepting"})
 		stream := s.streams.Wrap(conn)
 		_ = stream.SetLinger(0) // Without it, the peer still sees the close.
 		stream.Close()

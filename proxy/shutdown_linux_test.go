@@ -6,7 +6,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/hidden"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/proxy"
@@ -26,7 +25,7 @@ func TestAStalledTransferOpensThePortAgainAndLosesNothing(t *testing.T) {
 				peer, backend := g.link(meshName, h)
 				done := make(chan error, 1)
 				go func() { done <- g.Shutdown(context.Background()) }()
-				testkit.Eventually(t, "it to stop accepting", func() bool { return !hidden.Of(g).Accepting() })
+				testkit.Eventually(t, "it to stop accepting", func() bool { return !g.Accepting() })
 
 				sent := fill(t, backend)
 				testkit.Eventually(t, "it to listen again", func() bool { return len(g.Addrs()) == 1 })
@@ -50,7 +49,7 @@ func TestAStalledTransferOpensThePortAgainAndLosesNothing(t *testing.T) {
 
 func TestActivityAndTheWaitForARouteCrossAHandOff(t *testing.T) {
 	g, h := startTuned(t), newHop(t)
-	g.config = hidden.Of(g).WithRoutesPending(g.config, true)
+	g.config.RoutesPending = true
 	g.apply(routeTo(meshName, h.addr))
 	g.link(meshName, h)
 	_, busy := g.link(meshName, h)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"testing"
 
-	"github.com/meshgate/meshgate/internal/hidden"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/proxy"
 	"github.com/meshgate/meshgate/tlsutil"
@@ -15,7 +14,7 @@ func TestALinkFromATunnelIsRefusedOnceTheServerHasStoppedAccepting(t *testing.T)
 		h, tunnel := g.serve(), newHop(t)
 		g.link(meshName, h)
 		go func() { _ = g.Shutdown(context.Background()) }()
-		testkit.Eventually(t, "it to stop accepting", func() bool { return !hidden.Of(g).Accepting() })
+		testkit.Eventually(t, "it to stop accepting", func() bool { return !g.Accepting() })
 		peer := dial(t, tunnel.addr)
 		g.ServeConn(tunnel.accept(), "quic", "site-1")
 		expectReset(t, peer)
@@ -25,7 +24,7 @@ func TestALinkFromATunnelIsRefusedOnceTheServerHasStoppedAccepting(t *testing.T)
 
 func TestPeersThatWaitedForTheirRouteGoOnWithAllTheirBytes(t *testing.T) {
 	onBothEngines(t, func(t *testing.T, g *gateway) {
-		g.config = hidden.Of(g).WithRoutesPending(g.config, true)
+		g.config.RoutesPending = true
 		g.apply()
 		peer, unknown, impatient := g.greet(meshName), g.greet("unknown"), g.greet(meshName)
 		g.waitHeld(3)
@@ -33,7 +32,7 @@ func TestPeersThatWaitedForTheirRouteGoOnWithAllTheirBytes(t *testing.T) {
 		impatient.Close()
 		g.closed(proxy.ReasonPeerClosed).expect(t, "detail", "gave up")
 
-		g.config = hidden.Of(g).WithRoutesPending(g.config, false)
+		g.config.RoutesPending = false
 		backend := g.serve().acceptHello(meshName)
 		expect(t, backend, []byte("early"))
 		converse(t, peer, backend)

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/meshgate/meshgate/internal/pump"
-	"github.com/meshgate/meshgate/internal/record"
 )
 
 // Stats is a snapshot of a server's routes and counters.
@@ -131,11 +130,9 @@ func (s *Server) Stats() Stats {
 	stats := Stats{Unrouted: routeStats(s.record.Route("")).Closed, Opening: s.opening.Size().Count + s.queued.Size().Count}
 	stats.Admitted, stats.MaxConnections = s.gate.Usage()
 	stats.BufferMemory, stats.MaxBufferMemory = s.memory.Usage()
-	for _, event := range s.record.Refusals() {
-		stats.Refusals = append(stats.Refusals, Refusal{ConnInfo(event.Conn), CloseError{Reason(event.Reason), event.Detail}, event.Time, event.Count})
-	}
+	stats.Refusals = s.record.Refusals()
 	table, used := s.table.Load(), s.record.Used()
-	var untouched record.Counters
+	var untouched routeCounters
 	for host, r := range table.byHost {
 		entry := routeStats(cmp.Or(used[host], &untouched))
 		entry.Host, entry.Source, entry.Terminated, entry.Backends = host, r.Source, r.Handler != nil, r.backendStats()
@@ -153,18 +150,18 @@ func (s *Server) Stats() Stats {
 	return stats
 }
 
-func routeStats(counters *record.Counters) RouteStats {
+func routeStats(counters *routeCounters) RouteStats {
 	totals := counters.Totals()
 	stats := RouteStats{
 		Active:         int(counters.Active.Load()),
 		Held:           int(counters.Held.Load()),
 		BytesToBackend: counters.Bytes[pump.Peer].Load(),
 		BytesToPeer:    counters.Bytes[pump.Backend].Load(),
-		Dials:          Histogram{Sum: totals.DialTime.Seconds(), Buckets: make(map[float64]uint64, len(record.DialBounds))},
+		Dials:          Histogram{Sum: totals.DialTime.Seconds(), Buckets: make(map[float64]uint64, len(dialBounds))},
 	}
 	for i, n := range totals.Dials {
-		if stats.Dials.Count += n; i < len(record.DialBounds) {
-			stats.Dials.Buckets[record.DialBounds[i].Seconds()] = stats.Dials.Count
+		if stats.Dials.Count += n; i < len(dialBounds) {
+			stats.Dials.Buckets[dialBounds[i].Seconds()] = stats.Dials.Count
 		}
 	}
 	if len(totals.Closed) > 0 {

@@ -43,7 +43,7 @@ func compile(config Config, pool *backend.Pool) *table {
 	t := &table{
 		timeouts: config.Timeouts,
 		limits:   config.Limits,
-		pending:  config.routesPending,
+		pending:  config.RoutesPending,
 		byHost:   make(map[string]*route, len(config.Routes)),
 		byAddr:   map[netip.Addr]*route{},
 		bySuffix: map[string]*route{},

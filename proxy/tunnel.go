@@ -11,18 +11,74 @@ import (
 	"time"
 
 	"github.com/meshgate/meshgate/internal/pump"
-	"github.com/meshgate/meshgate/internal/tunnelapi"
 )
+
+// CarrierALPN marks a ClientHello as that of the tunnel's TLS carrier.
+const CarrierALPN = "meshgate-tunnel/2"
+
+// Origin says where a link comes from at one moment.
+type Origin struct {
+	// Peer and Local are the addresses of its newest tunnel.
+	Peer, Local     netip.AddrPort
+	Transport, Site string
+	Resumes         uint64
+	RoundTrip       time.Duration
+	// Loss is the share of packets lost in the worse direction.
+	Loss float64
+	// CertificateExpires is of the site's certificate, or zero while the link has no tunnel.
+	CertificateExpires time.Time
+	// Waiting is how long it has been without a tunnel that answers.
+	Waiting time.Duration
+	// Backlog counts the bytes that wait in the link, in both directions.
+	Backlog int
+	// Failure is why the link was given up, or nil.
+	Failure error
+	// Lost says that it was given up for want of a carrier.
+	Lost bool
+}
+
+// Link is a resumable link. It reaches the proxy as one end of a TCP connection on
+// loopback, so it is pumped, drained and moved in an upgrade like any other socket.
+// What that socket cannot say, the proxy asks of Origin, which must not call the proxy.
+type Link interface {
+	// Key names the link in this process and in those that take over from it.
+	Key() string
+	Origin() Origin
+}
+
+// TunnelEnd is the tunnel's gateway, as the proxy sees it. Its methods do not block.
+type TunnelEnd interface {
+	// ServeCarrier takes over a socket whose hello, in opening, has [CarrierALPN].
+	ServeCarrier(socket net.Conn, opening []byte, peer netip.AddrPort)
+	// Sockets counts its carriers and its ends of links.
+	Sockets() int
+	// Find returns the link with a key, or nil.
+	Find(key string) Link
+}
+
+// Tunnels is the proxy, as the tunnel's gateway sees it.
+type Tunnels interface {
+	// SetGateway says who takes TLS carriers. With nil, they are routed like any peer.
+	SetGateway(TunnelEnd)
+	// MaxSockets is how many the gateway may have now.
+	MaxSockets() int
+	// ServeLink takes over the socket of a link.
+	ServeLink(socket *net.TCPConn, source Link)
+	// Allows reports whether the route of a link allows it to go on from an address.
+	Allows(key string, from netip.Addr) bool
+	// Refusing reports that a drain is turning new peers away.
+	Refusing() bool
+}
 
 // carrierALPN is the entry of the TLS carrier in a hello's list of protocols. A
 // search for it is enough: no host name can hold it, and a peer that puts it
 // elsewhere only meets the tunnel's handshake, as it could have anyway.
-var carrierALPN = append([]byte{byte(len(tunnelapi.ALPN))}, tunnelapi.ALPN...)
+var carrierALPN = append([]byte{byte(len(CarrierALPN))}, CarrierALPN...)
 
-// tunnels is the server's [tunnelapi.Proxy].
+// tunnels is the server's [Tunnels].
 type tunnels struct {
 	server  *Server
-	gateway atomic.Pointer[tunnelapi.Gateway]
+	gateway atomic.Pointer[TunnelEnd]
 	// links holds the connections that are resumable links, by key.
 	links sync.Map
 	count atomic.Int64
@@ -34,11 +90,11 @@ type tunnels struct {
 type resumable struct {
 	key string
 	// source is nil after a hand-off, until the gateway has the link too.
-	source tunnelapi.Source
-	origin tunnelapi.Origin
+	source Link
+	origin Origin
 }
 
-func (t *tunnels) SetGateway(gateway tunnelapi.Gateway) {
+func (t *tunnels) SetGateway(gateway TunnelEnd) {
 	if gateway == nil {
 		t.gateway.Store(nil)
 	} else {
@@ -65,7 +121,7 @@ func (t *tunnels) Allows(key string, from netip.Addr) bool {
 	return c.route == nil || from == c.peer.Addr() || c.route.allows(from)
 }
 
-func (t *tunnels) ServeLink(socket *net.TCPConn, source tunnelapi.Source) {
+func (t *tunnels) ServeLink(socket *net.TCPConn, source Link) {
 	acceptor := linkAcceptor{t.server, source}
 	if t.server.tuned == nil {
 		t.server.streams.Serve(socket, acceptor.Accepted)
@@ -76,7 +132,7 @@ func (t *tunnels) ServeLink(socket *net.TCPConn, source tunnelapi.Source) {
 
 type linkAcceptor struct {
 	server *Server
-	source tunnelapi.Source
+	source Link
 }
 
 func (a linkAcceptor) Accepted(pair pump.Pair, _ netip.AddrPort) pump.Owner {
@@ -108,7 +164,7 @@ func (c *connection) forgetLink() {
 }
 
 // origin returns where a resumable link now comes from, and nil for any other connection. It needs mu.
-func (c *connection) origin() *tunnelapi.Origin {
+func (c *connection) origin() *Origin {
 	if c.extra == nil || c.extra.link == nil {
 		return nil
 	}

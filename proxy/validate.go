@@ -10,8 +10,8 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/budget"
 	"github.com/meshgate/meshgate/internal/pump"
+	"github.com/meshgate/meshgate/internal/resource"
 )
 
 // Validate returns the error that [Server.Apply] would, short of binding anything.
@@ -31,7 +31,7 @@ func (c Config) canonical() (Config, error) {
 	if c.Timeouts.Unresponsive = cmp.Or(c.Timeouts.Unresponsive, pump.DefaultUnresponsive); c.Timeouts.Unresponsive < time.Second {
 		return Config{}, errors.New("the unresponsive timeout must be at least 1s")
 	}
-	if size := c.Limits.MaxBufferMemory; size != 0 && (size < budget.MinLimit || size > budget.MaxLimit) {
+	if size := c.Limits.MaxBufferMemory; size != 0 && (size < resource.MinBudget || size > resource.MaxBudget) {
 		return Config{}, errors.New("max_buffer_memory must be from 1MiB to 1TiB")
 	}
 	if l := c.Limits; min(l.MaxConnections, l.MaxConnectionsPerSource, l.NewConnectionsPerSource) < 0 {

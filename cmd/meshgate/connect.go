@@ -16,10 +16,10 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/meshgate/meshgate/internal/config"
-	"github.com/meshgate/meshgate/internal/container"
 	"github.com/meshgate/meshgate/internal/daemon"
 	"github.com/meshgate/meshgate/internal/doctor"
 	"github.com/meshgate/meshgate/internal/logging"
+	"github.com/meshgate/meshgate/internal/resource"
 )
 
 // hostsTimeout is ample for the hosts file, which is all that the look-up of a peer's name is after.
@@ -80,7 +80,7 @@ func bindConnect(flags *pflag.FlagSet) action {
 		if *check {
 			return appError(daemon.CheckSite(o))
 		}
-		container.LimitHeap()
+		resource.LimitHeap()
 		o.Version = buildVersion()
 		return appError(daemon.RunSite(o))
 	}

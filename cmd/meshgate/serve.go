@@ -9,9 +9,9 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/meshgate/meshgate/internal/config"
-	"github.com/meshgate/meshgate/internal/container"
 	"github.com/meshgate/meshgate/internal/daemon"
 	"github.com/meshgate/meshgate/internal/logging"
+	"github.com/meshgate/meshgate/internal/resource"
 )
 
 func serveCommand() *cobra.Command {
@@ -48,7 +48,7 @@ func serve(flags *config.Flags) error {
 	}
 	defer log.Close()
 
-	container.LimitHeap()
+	resource.LimitHeap()
 	// An event loop keeps its processor while it waits in the kernel, so the
 	// rest of the program needs as many again.
 	workers := runtime.GOMAXPROCS(0)

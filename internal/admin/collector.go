@@ -5,8 +5,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/meshgate/meshgate/internal/handshake"
-	"github.com/meshgate/meshgate/internal/record"
+	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -24,15 +23,15 @@ var (
 )
 
 // NewCollector returns the collector of a gateway. It counts from the events that follow.
-func NewCollector(events *record.Record, gateway Source, hasTunnel func() bool, droppedLines func() uint64) prometheus.CollectorFunc {
+func NewCollector(events *proxy.Record, gateway Source, hasTunnel func() bool, droppedLines func() uint64) prometheus.CollectorFunc {
 	var droppedBytes atomic.Uint64
-	events.Observe(func(event record.Event) {
+	events.Observe(func(event proxy.Event) {
 		if event.Conn.BytesDropped > 0 {
 			droppedBytes.Add(event.Conn.BytesDropped)
 		}
 	})
 	return func(out chan<- prometheus.Metric) {
-		waiting, underWay := handshake.Shared().Usage()
+		waiting, underWay := resource.Handshakes().Usage()
 		out <- prometheus.MustNewConstMetric(handshakesDesc, prometheus.GaugeValue, float64(waiting), "waiting")
 		out <- prometheus.MustNewConstMetric(handshakesDesc, prometheus.GaugeValue, float64(underWay), "under_way")
 		out <- prometheus.MustNewConstMetric(bytesDroppedDesc, prometheus.CounterValue, float64(droppedBytes.Load()))

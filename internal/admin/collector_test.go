@@ -8,20 +8,20 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/meshgate/meshgate/internal/handshake"
-	"github.com/meshgate/meshgate/internal/record"
+	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/metrics"
+	"github.com/meshgate/meshgate/proxy"
 )
 
 func TestWhatIsCounted(t *testing.T) {
-	events := record.New(slog.New(slog.DiscardHandler))
+	events := proxy.NewRecord(slog.New(slog.DiscardHandler))
 	exporter := metrics.NewExporter(metrics.Options{})
 	must.Succeed(t, exporter.Register(NewCollector(events, sampleGateway(), func() bool { return false }, func() uint64 { return 0 })))
 	for _, dropped := range []uint64{1000, 0, 24} {
-		events.Ended(nil, slog.LevelInfo, record.Event{Kind: record.Closed, Conn: record.Conn{BytesDropped: dropped}})
+		events.Ended(nil, slog.LevelInfo, proxy.Event{Kind: proxy.Closed, Conn: proxy.ConnInfo{BytesDropped: dropped}})
 	}
-	defer must.Get(handshake.Shared().Accept(t.Context(), netip.Addr{})).End()
+	defer must.Get(resource.Handshakes().Accept(t.Context(), netip.Addr{})).End()
 
 	answer := httptest.NewRecorder()
 	exporter.ServeHTTP(answer, httptest.NewRequest(http.MethodGet, "/metrics", nil))

@@ -11,7 +11,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/timeout"
+	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -49,7 +49,7 @@ type trafficHistory struct {
 func (p *Page) Sample(ctx context.Context) {
 	sample := func(now time.Time) { p.traffic.record(now, p.gateway.Stats().Routes) }
 	sample(time.Now())
-	timeout.Every(ctx, sampleInterval, sample)
+	resource.Every(ctx, sampleInterval, sample)
 }
 
 // record compares route by route, as the sum falls when a route is removed.

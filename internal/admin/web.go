@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/container"
+	"github.com/meshgate/meshgate/internal/resource"
 )
 
 const (
@@ -53,7 +53,7 @@ func ServeWeb(listener net.Listener, options WebOptions) *WebServer {
 	ctx, stop := context.WithCancel(context.Background())
 	web := &WebServer{listener: listener, stop: stop, clients: clientSet{limit: clientLimit(descriptorLimit())}}
 	// Half of the clients may wait in the queue, which leaves the others to probes.
-	queue := newQueue(ctx, web.clients.limit/2, min(cmp.Or(container.Own().CPU, 1), 1), container.CPUTime)
+	queue := newQueue(ctx, web.clients.limit/2, min(cmp.Or(resource.OwnLimits().CPU, 1), 1), resource.CPUTime)
 	mux := http.NewServeMux()
 	mux.Handle("GET /", options.Metrics)
 	mux.Handle("GET /metrics", queue.wrap(options.Metrics))

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/budget"
+	"github.com/meshgate/meshgate/internal/resource"
 )
 
 const (
@@ -116,10 +116,10 @@ func ParseMemory(text string) (int64, error) {
 		size *= math.Pow(1024, float64(1+strings.Index("kmgt", unit)))
 	} else if unit != "" {
 		size *= math.Pow(1000, float64(1+strings.Index("kmgt", unit)))
-	} else if size > 0 && size < budget.MinLimit {
+	} else if size > 0 && size < resource.MinBudget {
 		return 0, fmt.Errorf("%s needs a unit, as in %gMiB", quote(text), size)
 	}
-	if size != 0 && (size < budget.MinLimit || size > budget.MaxLimit) {
+	if size != 0 && (size < resource.MinBudget || size > resource.MaxBudget) {
 		return 0, fmt.Errorf("%s is not from 1MiB to 1TiB", quote(text))
 	}
 	return int64(size), nil

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/meshgate/meshgate/internal/admin"
-	"github.com/meshgate/meshgate/internal/hidden"
 	"github.com/meshgate/meshgate/internal/sockets"
 	"github.com/meshgate/meshgate/metrics"
 )
@@ -40,12 +39,12 @@ func (g *gateway) exportMetrics() error {
 		Version: g.options.Version,
 		Healthy: g.checkLoops,
 		Ready: func() bool {
-			return g.ready.Load() && (g.signals.stop.Err() == nil || g.restarting.Load() || g.flags.KeepAccepting && hidden.Of(g.proxy).Accepting())
+			return g.ready.Load() && (g.signals.stop.Err() == nil || g.restarting.Load() || g.flags.KeepAccepting && g.proxy.Accepting())
 		},
 		CertificateExpiries: g.certs.Expiries,
 	})
 	hasTunnel := func() bool { return g.tunnels.gateway.Load() != nil }
-	return errors.Join(g.admin.exporter.Register(admin.NewCollector(hidden.Of(g.proxy).Record, g.admin.observed, hasTunnel, g.options.Log.Dropped)), g.admin.exporter.Register(&g.tunnels))
+	return errors.Join(g.admin.exporter.Register(admin.NewCollector(g.proxy.Record(), g.admin.observed, hasTunnel, g.options.Log.Dropped)), g.admin.exporter.Register(&g.tunnels))
 }
 
 func (p *process) bindAdmin(listenControl func(path string) (*net.UnixListener, error)) error {

@@ -13,7 +13,6 @@ import (
 	"github.com/meshgate/meshgate/internal/admin"
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/handover"
-	"github.com/meshgate/meshgate/internal/hidden"
 	"github.com/meshgate/meshgate/internal/nodes"
 	"github.com/meshgate/meshgate/proxy"
 )
@@ -34,7 +33,7 @@ type observed struct {
 
 func newObserved(stop context.Context, server *proxy.Server, predecessor *handover.Predecessor) *observed {
 	o := &observed{Server: server, stop: stop, predecessor: predecessor, nodes: nodes.NewRegistry()}
-	hidden.Of(server).Record.Observe(o.nodes.Observe)
+	server.Record().Observe(o.nodes.Observe)
 	return o
 }
 

@@ -9,7 +9,6 @@ import (
 
 	"github.com/meshgate/meshgate/internal/admin"
 	"github.com/meshgate/meshgate/internal/config"
-	"github.com/meshgate/meshgate/internal/hidden"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -77,7 +76,7 @@ func (g *gateway) apply(settings *config.Settings) error {
 // applyRoutes gives the proxy the routes of every source.
 func (g *gateway) applyRoutes(settings *config.Settings, handlers map[string]proxy.Handler, cluster []config.ClusterRoute) (*config.Settings, error) {
 	merged := settings.WithClusterRoutes(cluster)
-	merged.Proxy = hidden.Of(g.proxy).WithRoutesPending(merged.Proxy, !g.routesLoaded())
+	merged.Proxy.RoutesPending = !g.routesLoaded()
 	for i, route := range merged.Proxy.Routes {
 		merged.Proxy.Routes[i].Handler = handlers[route.Host]
 	}

@@ -10,7 +10,6 @@ import (
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/filewatch"
 	"github.com/meshgate/meshgate/internal/handover"
-	"github.com/meshgate/meshgate/internal/hidden"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -105,7 +104,7 @@ func (g *gateway) assemble() (err error) {
 		return err
 	}
 	if g.flags.KeepAccepting {
-		hidden.Of(g.proxy).KeepAccepting()
+		g.proxy.KeepAccepting()
 	}
 	if err := g.exportMetrics(); err != nil {
 		return err

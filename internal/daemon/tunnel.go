@@ -12,7 +12,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/meshgate/meshgate/internal/config"
-	"github.com/meshgate/meshgate/internal/hidden"
 	"github.com/meshgate/meshgate/internal/sockets"
 	tunnel "github.com/meshgate/meshgate/internal/tunnel/gateway"
 )
@@ -40,8 +39,8 @@ func (g *gateway) prepareTunnel(settings *config.Settings) (change, error) {
 	unmoved := t.socket != nil && next.Address == g.settings.Tunnel.Address
 	if gateway == nil {
 		gateway = tunnel.New(tunnel.Options{
-			Store: g.certs, Proxy: hidden.Of(g.proxy).Tunnels, ServeConn: g.proxy.ServeConn,
-			Record: hidden.Of(g.proxy).Record, Memory: hidden.Of(g.proxy).Memory, Log: g.log,
+			Store: g.certs, Proxy: g.proxy.Tunnels(), ServeConn: g.proxy.ServeConn,
+			Record: g.proxy.Record(), Memory: g.proxy.Memory(), Log: g.log,
 		})
 	}
 	commit, err := gateway.Prepare(settings)

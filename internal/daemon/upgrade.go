@@ -8,7 +8,6 @@ import (
 
 	"github.com/meshgate/meshgate/internal/admin"
 	"github.com/meshgate/meshgate/internal/handover"
-	"github.com/meshgate/meshgate/internal/hidden"
 	"github.com/meshgate/meshgate/internal/sockets"
 )
 
@@ -71,7 +70,7 @@ func (g *gateway) startSuccessor() (*handover.Successor, error) {
 
 // state is what moves to the next process, in an upgrade and in a restart.
 func (g *gateway) state() handover.State {
-	state := handover.State{Parts: g.admin.parts(g.log), Connections: hidden.Of(g.proxy).Mover}
+	state := handover.State{Parts: g.admin.parts(g.log), Connections: g.proxy.Mover()}
 	if gateway := g.tunnels.gateway.Load(); gateway != nil {
 		state.Parts = append(state.Parts, handover.Part{Name: "tunnel", Save: gateway.Save, Load: gateway.Load})
 	}

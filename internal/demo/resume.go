@@ -12,7 +12,6 @@ import (
 
 	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/config"
-	"github.com/meshgate/meshgate/internal/hidden"
 	"github.com/meshgate/meshgate/internal/tunnel/gateway"
 	"github.com/meshgate/meshgate/internal/tunnel/site"
 	"github.com/meshgate/meshgate/proxy"
@@ -86,8 +85,8 @@ func (d *demo) acceptTunnels() (*gateway.Gateway, error) {
 		return nil, err
 	}
 	tunnels := gateway.New(gateway.Options{
-		Store: store, Proxy: hidden.Of(d.gateway).Tunnels, ServeConn: d.gateway.ServeConn,
-		Record: hidden.Of(d.gateway).Record, Memory: hidden.Of(d.gateway).Memory, Log: silent,
+		Store: store, Proxy: d.gateway.Tunnels(), ServeConn: d.gateway.ServeConn,
+		Record: d.gateway.Record(), Memory: d.gateway.Memory(), Log: silent,
 	})
 	commit, err := tunnels.Prepare(&config.Settings{
 		Proxy: proxy.Config{Timeouts: proxy.DefaultTimeouts()}, Resume: timeLimit,

@@ -13,7 +13,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/alert"
 	"github.com/meshgate/meshgate/tlsutil"
 )
 
@@ -186,7 +185,7 @@ func (p *probe) judgeAcceptance(leaf *x509.Certificate) (v verdict, refused bool
 	case p.certRequest.SupportsCertificate(p.client) != nil && len(p.certRequest.AcceptableCAs) > 0:
 		return fail("The hop does not trust the client certificate's CA %s: it accepts only %s.",
 			nameOf(leaf.Issuer), caNames(p.certRequest.AcceptableCAs)).withFix(fixCA), true
-	case p.alerted(alert.CertificateExpired):
+	case p.alerted(tlsutil.AlertCertificateExpired):
 		return fail("The hop says that the client certificate or its CA has expired, though by this machine's clock the certificate %s.", expiry(leaf)).
 			withFix("Set both machines' clocks right, and check the dates of the CA in the hop's clientcas."), true
 	case len(leaf.ExtKeyUsage) > 0 && !slices.Contains(leaf.ExtKeyUsage, x509.ExtKeyUsageClientAuth) && !slices.Contains(leaf.ExtKeyUsage, x509.ExtKeyUsageAny):

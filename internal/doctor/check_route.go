@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/alert"
+	"github.com/meshgate/meshgate/tlsutil"
 )
 
 // promptClose separates an ingress that hung up from one that gave up waiting.
@@ -45,18 +45,18 @@ func (p *probe) judgeRoute() verdict {
 
 func (p *probe) judgeRefusal() verdict {
 	switch {
-	case p.alerted(alert.UnrecognizedName):
+	case p.alerted(tlsutil.AlertUnrecognizedName):
 		return p.noRoute("it sent the TLS alert unrecognized_name")
-	case p.alerted(alert.AccessDenied):
+	case p.alerted(tlsutil.AlertAccessDenied):
 		return fail("The ingress does not allow this machine's source address (TLS alert access_denied).").
 			withFix("Add the address that the gateway logs as the peer to the route's allow_from.")
-	case p.alerted(alert.InternalError) && p.siteEnd:
+	case p.alerted(tlsutil.AlertInternalError) && p.siteEnd:
 		return fail("The site end of a tunnel turned the connection away: the tunnel cannot be opened, or else the hop is down (TLS alert internal_error).").
 			withFix(fixSiteEnd)
-	case p.alerted(alert.InternalError):
+	case p.alerted(tlsutil.AlertInternalError):
 		return fail("The ingress has no backend for %s: the hop is down, or else a connection limit is reached (TLS alert internal_error).", p.target.host()).
 			withFix(fixHopDown)
-	case p.alerted(alert.ProtocolVersion, alert.HandshakeFailure):
+	case p.alerted(tlsutil.AlertProtocolVersion, tlsutil.AlertHandshakeFailure):
 		return fail("The server shares no TLS version or cipher with this node (%v).", p.err).
 			withFix("Give both ends the same mintls13, and pass TLS through to the hop.")
 	default:

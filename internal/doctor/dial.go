@@ -17,7 +17,7 @@ import (
 
 	socks "golang.org/x/net/proxy"
 
-	"github.com/meshgate/meshgate/internal/alert"
+	"github.com/meshgate/meshgate/tlsutil"
 )
 
 const (
@@ -112,7 +112,7 @@ func (p *probe) needsIdentity() bool {
 	if p.stopped == stageHello {
 		_, answered := p.notTLS()
 		// The site end of a tunnel sends this alert too, for causes of its own.
-		return !answered && (!p.alerted() || p.alerted(alert.InternalError) && p.isOnThisMachine())
+		return !answered && (!p.alerted() || p.alerted(tlsutil.AlertInternalError) && p.isOnThisMachine())
 	}
 	return p.chain != nil && (p.timedOut() || p.certRequest == nil && !p.certificateIsHops())
 }

@@ -12,7 +12,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/alert"
 	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/receptor"
 	"github.com/meshgate/meshgate/tlsutil"
@@ -197,7 +196,7 @@ func (p *probe) timedOut() bool {
 
 // alerted reports whether the other end stopped the probe with one of these
 // TLS alerts, or with any if none is given.
-func (p *probe) alerted(alerts ...tls.AlertError) bool {
-	code, ok := alert.Received(p.err)
+func (p *probe) alerted(alerts ...tlsutil.Alert) bool {
+	code, ok := tlsutil.ReceivedAlert(p.err)
 	return ok && (len(alerts) == 0 || slices.Contains(alerts, code))
 }

@@ -14,9 +14,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/alert"
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/proxy"
+	"github.com/meshgate/meshgate/tlsutil"
 )
 
 const (
@@ -83,7 +83,7 @@ func (p routeProbe) try(ctx context.Context) (string, error) {
 		return p.dialHop(ctx, "the relay has no TLS")
 	}
 	cert, err := p.certificate(ctx)
-	if code, _ := alert.Received(err); code == alert.AccessDenied && len(p.route.AllowFrom) > 0 {
+	if code, _ := tlsutil.ReceivedAlert(err); code == tlsutil.AlertAccessDenied && len(p.route.AllowFrom) > 0 {
 		return p.dialHop(ctx, "the route's allow list does not admit this address")
 	}
 	if err != nil {

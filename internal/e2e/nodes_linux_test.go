@@ -18,11 +18,11 @@ import (
 
 	"github.com/meshgate/meshgate/internal/nodes"
 	"github.com/meshgate/meshgate/internal/pki"
-	"github.com/meshgate/meshgate/internal/record"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/mesh"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/internal/testkit/process"
+	"github.com/meshgate/meshgate/proxy"
 )
 
 func nodesOf(t *testing.T, gateway *testkit.Gateway, filters ...string) map[string]nodes.Node {
@@ -149,7 +149,7 @@ func TestATunnelsNodesAreKnownByTheirCertificates(t *testing.T) {
 		r.start("quic", "")
 		testkit.Eventually(t, "the node to be failing", func() bool {
 			n := nodesOf(t, r.gateway)["exec"]
-			return n.State == nodes.Failing && n.LastCause == record.CertificateExpired
+			return n.State == nodes.Failing && n.LastCause == proxy.CauseCertificateExpired
 		})
 	})
 	t.Run("foreign", func(t *testing.T) {
@@ -221,7 +221,7 @@ func testEachKindOfNode(t *testing.T, relayed bool) {
 
 	failing := func(n nodes.Node) bool { return n.State == nodes.Failing && n.Failures > 1 && n.Fix != "" }
 	await("frozen", "silent", func(n nodes.Node) bool {
-		return n.State == nodes.Absent && n.LastCause == record.PeerSilent && n.LastReason != ""
+		return n.State == nodes.Absent && n.LastCause == proxy.CausePeerSilent && n.LastReason != ""
 	})
 	await("healthy", "healthy", func(n nodes.Node) bool {
 		return n.State == nodes.Connected && !n.Trouble && n.Reconnects == 0 && n.RTT != nil && n.CertificateExpires.IsZero() != relayed
@@ -231,7 +231,7 @@ func testEachKindOfNode(t *testing.T, relayed bool) {
 	})
 	await("flapping", "flapping", func(n nodes.Node) bool { return n.State == nodes.Connected && n.Flapping && n.Reconnects >= 3 })
 	await("expired", "failing", func(n nodes.Node) bool {
-		return failing(n) && (relayed && n.LastCause == record.CertificateExpired || !relayed && n.LastCause == record.BackendHungUpEarly)
+		return failing(n) && (relayed && n.LastCause == proxy.CauseCertificateExpired || !relayed && n.LastCause == proxy.CauseBackendHungUpEarly)
 	})
 	await("duplicate", "failing", func(n nodes.Node) bool {
 		return failing(n) && (relayed && n.Claims == "healthy" && n.LastReason == "duplicate_node" || !relayed && n.LastCause.HungUpEarly())

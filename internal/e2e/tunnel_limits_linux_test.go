@@ -10,7 +10,7 @@ import (
 
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/must"
-	"github.com/meshgate/meshgate/internal/tunnelapi"
+	"github.com/meshgate/meshgate/proxy"
 )
 
 // startWith starts a gateway that has more settings, and a site on the tls carrier.
@@ -44,7 +44,7 @@ func TestATunnelsGatewayRefusesBeforeItRunsOutOfDescriptors(t *testing.T) {
 	// Each of these carriers takes a descriptor, and has no link.
 	for i := 0; i < 256 && len(r.gateway.Logs("tunnel refused", "reason", "over_limit")) == 0; i++ {
 		config := r.ca.Node(fmt.Sprint("site", i)).ClientConfig("gateway")
-		config.NextProtos, config.InsecureSkipVerify = []string{tunnelapi.ALPN}, true
+		config.NextProtos, config.InsecureSkipVerify = []string{proxy.CarrierALPN}, true
 		if carrier, err := tls.DialWithDialer(&net.Dialer{Timeout: testkit.Patience}, "tcp", r.address, config); err == nil {
 			defer carrier.Close()
 		}

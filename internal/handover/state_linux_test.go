@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/meshgate/meshgate/internal/fdstream"
-	"github.com/meshgate/meshgate/internal/hidden"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/proxy"
 )
@@ -194,7 +193,7 @@ func FuzzRestartLeavesNoPeerHanging(f *testing.F) {
 	f.Add([]byte("{}"), uint16(0))
 	f.Fuzz(func(t *testing.T, data []byte, offset uint16) {
 		server := must.Get(proxy.New(proxy.Options{Workers: 1}))
-		peer, _ := restartWith(t, data, min(int(offset), len(data)), State{Parts: []Part{new(fakePart).named("part")}, Connections: hidden.Of(server).Mover})
+		peer, _ := restartWith(t, data, min(int(offset), len(data)), State{Parts: []Part{new(fakePart).named("part")}, Connections: server.Mover()})
 		must.Succeed(t, server.Close())
 		_ = peer.SetReadDeadline(time.Now().Add(time.Minute))
 		if _, err := io.ReadAll(peer); errors.Is(err, os.ErrDeadlineExceeded) {

@@ -3,7 +3,6 @@ package nodes
 import (
 	"cmp"
 
-	"github.com/meshgate/meshgate/internal/record"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -33,12 +32,12 @@ var siteFixes = map[proxy.Reason]string{
 }
 
 // causeFixes lists what is likely, since a cause is only what the gateway saw.
-var causeFixes = map[record.Cause]string{
-	record.PeerSilent:         "The node stopped sending: it may be frozen or powered off, or a firewall or NAT dropped the flow. Look at the node, not the hop.",
-	record.BackendSilent:      "The hop stopped sending: it may be frozen or starved of CPU, or the path to it dropped the flow.",
-	record.PeerHungUpEarly:    "The node hangs up at once. Likely it refuses the hop's certificate (another CA, a wrong name or date), or one of them refuses the other's ID. Run meshgate doctor on the node.",
-	record.BackendHungUpEarly: "The hop hangs up at once. Likely the node's certificate has expired or is from another CA, or its ID is a duplicate or not in allowedpeers. The hop's log says which.",
-	record.CertificateExpired: "Renew the node's certificate, and restart the Receptor that uses it.",
+var causeFixes = map[proxy.Cause]string{
+	proxy.CausePeerSilent:         "The node stopped sending: it may be frozen or powered off, or a firewall or NAT dropped the flow. Look at the node, not the hop.",
+	proxy.CauseBackendSilent:      "The hop stopped sending: it may be frozen or starved of CPU, or the path to it dropped the flow.",
+	proxy.CausePeerHungUpEarly:    "The node hangs up at once. Likely it refuses the hop's certificate (another CA, a wrong name or date), or one of them refuses the other's ID. Run meshgate doctor on the node.",
+	proxy.CauseBackendHungUpEarly: "The hop hangs up at once. Likely the node's certificate has expired or is from another CA, or its ID is a duplicate or not in allowedpeers. The hop's log says which.",
+	proxy.CauseCertificateExpired: "Renew the node's certificate, and restart the Receptor that uses it.",
 }
 
 // The advice for trouble that has no reason or cause of its own.
@@ -55,4 +54,4 @@ func FixForRefusal(reason proxy.Reason) string {
 }
 
 // fixForCause is empty if there is no cause.
-func fixForCause(cause record.Cause) string { return causeFixes[cause] }
+func fixForCause(cause proxy.Cause) string { return causeFixes[cause] }

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/record"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -51,10 +50,10 @@ type history struct {
 	// Drops holds when working links ended, oldest first.
 	Drops []time.Time `json:"drops,omitempty"`
 
-	Closed time.Time    `json:"closed,omitzero"`
-	Reason string       `json:"reason,omitempty"`
-	Cause  record.Cause `json:"cause,omitempty"`
-	Detail string       `json:"detail,omitempty"`
+	Closed time.Time   `json:"closed,omitzero"`
+	Reason string      `json:"reason,omitempty"`
+	Cause  proxy.Cause `json:"cause,omitempty"`
+	Detail string      `json:"detail,omitempty"`
 	// Failures counts the failed dials in a row since FailingSince. The last
 	// took FailedAfter, if it got as far as a backend.
 	Failures     int           `json:"failures,omitempty"`
@@ -84,12 +83,12 @@ func (p *pace) add(now time.Time) {
 }
 
 // worked reports whether a connection that has ended was a link.
-func worked(event *record.Event) bool {
-	return event.Kind == record.Closed && event.Conn.State == stateOpen && event.Conn.BytesToPeer > 0 && !event.Cause.HungUpEarly()
+func worked(event *proxy.Event) bool {
+	return event.Kind == proxy.Closed && event.Conn.State == stateOpen && event.Conn.BytesToPeer > 0 && !event.Cause.HungUpEarly()
 }
 
 // stray reports whether a connection ended as any other program's would.
-func stray(event *record.Event) bool {
+func stray(event *proxy.Event) bool {
 	if identity(event.Conn.Node, event.Conn.Site) != "" {
 		return false
 	}
@@ -97,14 +96,14 @@ func stray(event *record.Event) bool {
 	case proxy.ReasonBadHello, proxy.ReasonHelloTimeout, proxy.ReasonNoRoute, proxy.ReasonBadCertificate, proxy.ReasonProtocolError:
 		return true
 	default:
-		return event.Conn.Route == "" || event.Kind == record.Closed && event.Conn.State == stateHello
+		return event.Conn.Route == "" || event.Kind == proxy.Closed && event.Conn.State == stateHello
 	}
 }
 
 // with returns the history as it is after the end of one more connection.
-func (h history) with(event *record.Event) *history {
+func (h history) with(event *proxy.Event) *history {
 	conn := &event.Conn
-	opened := event.Kind == record.Closed && conn.State == stateOpen
+	opened := event.Kind == proxy.Closed && conn.State == stateOpen
 	switch {
 	case worked(event):
 		h.countLoss(event)
@@ -134,7 +133,7 @@ func (h history) with(event *record.Event) *history {
 
 // countLoss counts a link as a reconnect if it took the place of a lost one. That
 // is settled only now so that opening a link costs nothing.
-func (h *history) countLoss(event *record.Event) {
+func (h *history) countLoss(event *proxy.Event) {
 	if h.Lost > 0 && event.Conn.Started.After(h.LostSince) {
 		h.Lost, h.Reconnects = h.Lost-1, h.Reconnects+1
 	}

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/record"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -90,7 +89,7 @@ func (r *row) add(link *proxy.ConnInfo, now time.Time) {
 	if works && link.State == stateOpen && link.Started.After(r.history.LostSince) {
 		r.replacements++
 	}
-	if silent, _ := record.Silent(link.PeerSilence, link.BackendSilence); link.State == stateHeld || silent != "" {
+	if silent, _ := proxy.SilentSide(link.PeerSilence, link.BackendSilence); link.State == stateHeld || silent != "" {
 		r.stuck = link
 		return
 	}
@@ -128,11 +127,11 @@ func (r *row) judge(expectedSince, now time.Time) Node {
 			r.LastReason, r.LastCause, r.LastDetail = "", "", ""
 		}
 	case r.stuck != nil && r.stuck.State == stateHeld:
-		r.State, r.Since, r.LastCause, r.LastDetail = Failing, r.stuck.Started, record.Cause(proxy.ReasonNoBackend), "held until a backend is up"
+		r.State, r.Since, r.LastCause, r.LastDetail = Failing, r.stuck.Started, proxy.Cause(proxy.ReasonNoBackend), "held until a backend is up"
 	case r.stuck != nil:
-		cause, silence := record.Silent(r.stuck.PeerSilence, r.stuck.BackendSilence)
+		cause, silence := proxy.SilentSide(r.stuck.PeerSilence, r.stuck.BackendSilence)
 		r.State, r.Since, r.LastCause, r.LastDetail, r.Joined = Absent, now.Add(-silence), cause, cause.Describe(silence), true
-		if cause != record.PeerSilent {
+		if cause != proxy.CausePeerSilent {
 			r.State = Failing
 		}
 	case h.Failures > 1:

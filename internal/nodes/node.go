@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/record"
+	"github.com/meshgate/meshgate/proxy"
 )
 
 // State says whether a node is here.
@@ -49,10 +49,10 @@ type Node struct {
 	Reconnects uint64 `json:"reconnects"`
 	// LastReason, LastCause and LastDetail are from the last connection to end,
 	// at LastClosed, unless a live one shows a cause.
-	LastReason string       `json:"last_reason"`
-	LastCause  record.Cause `json:"last_cause"`
-	LastDetail string       `json:"last_detail,omitempty"`
-	LastClosed time.Time    `json:"last_closed,omitzero"`
+	LastReason string      `json:"last_reason"`
+	LastCause  proxy.Cause `json:"last_cause"`
+	LastDetail string      `json:"last_detail,omitempty"`
+	LastClosed time.Time   `json:"last_closed,omitzero"`
 	// Activity, RTT and Loss are the highest among its links. RTT is in seconds.
 	// Each is empty or nil where it is not known.
 	Activity           string    `json:"activity"`

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/meshgate/meshgate/internal/config"
-	"github.com/meshgate/meshgate/internal/record"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/proxy"
 )
@@ -22,13 +21,13 @@ import (
 type gateway struct {
 	t *testing.T
 	*Registry
-	events *record.Record
+	events *proxy.Record
 	live   []proxy.ConnInfo
 	lastID uint64
 }
 
 func newGateway(t *testing.T, expected ...config.Node) *gateway {
-	g := &gateway{t: t, Registry: NewRegistry(), events: record.New(slog.New(slog.DiscardHandler))}
+	g := &gateway{t: t, Registry: NewRegistry(), events: proxy.NewRecord(slog.New(slog.DiscardHandler))}
 	g.Expect(expected)
 	g.events.Observe(g.Observe)
 	t.Cleanup(g.events.Flush)
@@ -65,11 +64,11 @@ func (g *gateway) closeAt(i int, reason proxy.Reason) {
 }
 
 func (g *gateway) end(conn proxy.ConnInfo, reason proxy.Reason) {
-	kind := record.Closed
+	kind := proxy.Closed
 	if reason.Refusal() {
-		kind = record.Refused
+		kind = proxy.Refused
 	}
-	g.events.Ended(nil, slog.LevelInfo, record.Event{Kind: kind, Conn: record.Conn(conn), Reason: string(reason)})
+	g.events.Ended(nil, slog.LevelInfo, proxy.Event{Kind: kind, Conn: conn, Reason: string(reason)})
 }
 
 func (g *gateway) visit(address, id string, stay time.Duration, reason proxy.Reason) {
@@ -401,7 +400,7 @@ func BenchmarkListOf10000Nodes(b *testing.B) {
 	registry, live := NewRegistry(), make([]proxy.ConnInfo, 10_000)
 	for i := range live {
 		live[i] = conn(fmt.Sprintf("2001:db8::%x", i), "")
-		registry.Observe(record.Event{Kind: record.Closed, Conn: record.Conn(live[i]), Time: time.Now()})
+		registry.Observe(proxy.Event{Kind: proxy.Closed, Conn: proxy.ConnInfo(live[i]), Time: time.Now()})
 	}
 	for b.Loop() {
 		registry.List(live)
@@ -410,7 +409,7 @@ func BenchmarkListOf10000Nodes(b *testing.B) {
 
 func BenchmarkObserveAClose(b *testing.B) {
 	registry := NewRegistry()
-	event := record.Event{Kind: record.Closed, Conn: record.Conn(conn("10.0.0.1", "")), Time: time.Now(), Cause: record.PeerHungUpEarly}
+	event := proxy.Event{Kind: proxy.Closed, Conn: proxy.ConnInfo(conn("10.0.0.1", "")), Time: time.Now(), Cause: proxy.CausePeerHungUpEarly}
 	for b.Loop() {
 		registry.Observe(event)
 	}

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/meshgate/meshgate/internal/config"
-	"github.com/meshgate/meshgate/internal/record"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -57,8 +56,8 @@ func NewRegistry() *Registry {
 	return &Registry{expected: &expected{}, entries: map[key]*entry{}}
 }
 
-// Observe takes note of an event; see [record.Record.Observe].
-func (r *Registry) Observe(event record.Event) {
+// Observe takes note of an event; see [proxy.Record.Observe].
+func (r *Registry) Observe(event proxy.Event) {
 	conn := &event.Conn
 	if event.Reason == string(proxy.ReasonProbe) || conn.NotMesh {
 		return
@@ -114,10 +113,10 @@ func identity(node, site string) string { return clip(cmp.Or(node, site)) }
 
 // ownsID is false for a peer that must not spoil the row of the node that it
 // names: one that has not proved the ID, or a second machine with it.
-func ownsID(event *record.Event) bool {
+func ownsID(event *proxy.Event) bool {
 	switch proxy.Reason(event.Reason) {
 	case proxy.ReasonBadCertificate:
-		return event.Cause == record.CertificateExpired
+		return event.Cause == proxy.CauseCertificateExpired
 	case proxy.ReasonNodeMismatch, proxy.ReasonDuplicateNode:
 		return false
 	default:

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/meshgate/meshgate/internal/budget"
+	"github.com/meshgate/meshgate/internal/resource"
 )
 
 // The kernel's own tuning of socket buffers is what makes a distant path fast,
@@ -52,7 +52,7 @@ var kernel = sync.OnceValue(func() (k struct {
 
 // buffers keeps one socket's kernel buffers within the budget.
 type buffers struct {
-	memory        *budget.Budget
+	memory        *resource.Budget
 	receive, send direction
 	// move is how much a flow toward this socket may hold; zero means nothing.
 	move int32
@@ -62,11 +62,11 @@ type buffers struct {
 }
 
 type direction struct {
-	budget.Lease
+	resource.Lease
 	reviewedAt, busyAt instant
 }
 
-func newBuffers(fd int, memory *budget.Budget) buffers {
+func newBuffers(fd int, memory *resource.Budget) buffers {
 	return buffers{
 		memory: memory, receive: direction{Lease: memory.Lease()}, send: direction{Lease: memory.Lease()},
 		// The process before this one may have shrunk it. The kernel still knows the flow's record.

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/meshgate/meshgate/internal/budget"
+	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
@@ -154,7 +154,7 @@ func testShrinking(t *testing.T, tight bool) {
 	var u *upkeep
 	stream.control(func(fd uintptr) {
 		if kernel().canUnpin {
-			u = newUpkeep(int(fd), budget.New(256<<20))
+			u = newUpkeep(int(fd), resource.NewBudget(256<<20))
 			u.growReceive(int(fd), 4<<20)
 		}
 	})
@@ -196,8 +196,8 @@ func TestAShrunkenBufferOffersAWholeSegmentAndGrowsInTheNextProcess(t *testing.T
 	near, far := connected(t)
 	go func() { _, _ = far.Write(noise) }()
 	must.Get(io.ReadFull(near, make([]byte, len(noise))))
-	stream, full := newSocketStream(near), budget.New(budget.MinLimit)
-	new(full.Lease()).Force(budget.MinLimit)
+	stream, full := newSocketStream(near), resource.NewBudget(resource.MinBudget)
+	new(full.Lease()).Force(resource.MinBudget)
 	stream.control(func(fd uintptr) { newUpkeep(int(fd), full).reviewReceive(int(fd), time.Hour) })
 	for _, size := range []int{600, 1265, 4 << 10} {
 		for range 512 {
@@ -211,7 +211,7 @@ func TestAShrunkenBufferOffersAWholeSegmentAndGrowsInTheNextProcess(t *testing.T
 		})
 	}
 	stream.control(func(fd uintptr) {
-		u := newUpkeep(int(fd), budget.New(1<<30))
+		u := newUpkeep(int(fd), resource.NewBudget(1<<30))
 		u.receive.noteTraffic(moveSize, time.Hour)
 		u.reviewReceive(int(fd), time.Hour)
 		if size, record := option(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUF), int(tcpInfo(int(fd)).Rcv_space); size < min(record, 1<<20) {

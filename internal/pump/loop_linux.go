@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/meshgate/meshgate/internal/timeout"
+	"github.com/meshgate/meshgate/internal/resource"
 )
 
 // loop runs its pairs on one goroutine. Being on that goroutine is having
@@ -166,8 +166,8 @@ func (l *loop) runTimers() {
 // inGrace holds back timers that are due only because the process was stopped or
 // starved, so that what came meanwhile is read first.
 func (l *loop) inGrace() bool {
-	if l.graceUntil == 0 || l.now-l.graceUntil > timeout.MaxGrace {
-		l.graceUntil = l.now + timeout.Grace(l.now-l.timers[0].checkAt)
+	if l.graceUntil == 0 || l.now-l.graceUntil > resource.MaxGrace {
+		l.graceUntil = l.now + resource.Grace(l.now-l.timers[0].checkAt)
 	}
 	if l.now >= l.graceUntil {
 		l.graceUntil = 0

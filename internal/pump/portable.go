@@ -10,14 +10,14 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/budget"
+	"github.com/meshgate/meshgate/internal/resource"
 )
 
 // Portable is the engine that runs anywhere and over any [net.Conn], at the
 // cost of two goroutines and two buffers for each pair.
 type Portable struct {
 	timeouts  atomic.Pointer[Timeouts]
-	memory    *budget.Budget
+	memory    *resource.Budget
 	lingering atomic.Int32
 	started   chan struct{}
 	stopped   chan struct{}
@@ -28,7 +28,7 @@ type Portable struct {
 }
 
 // NewPortable returns an engine that waits for Start.
-func NewPortable(memory *budget.Budget) *Portable {
+func NewPortable(memory *resource.Budget) *Portable {
 	e := &Portable{
 		memory:  memory,
 		started: make(chan struct{}),

@@ -11,7 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/timeout"
+	"github.com/meshgate/meshgate/internal/resource"
 )
 
 // streamPair is the portable engine's pair. Holding mu is having its turn.
@@ -32,7 +32,7 @@ type streamPair struct {
 	pending    []byte
 	uncounted  int
 	cancelDial context.CancelFunc
-	timer      *timeout.Timer
+	timer      *resource.Timer
 	// eofPending says that a side's EOF waits for the result of a write to it.
 	eofPending [2]bool
 }
@@ -71,7 +71,7 @@ func (p *streamPair) arm() {
 
 func (p *streamPair) checkIn(wait time.Duration) {
 	if p.timer == nil {
-		p.timer = timeout.AfterFunc(wait, func() { p.onTurn(p.check) })
+		p.timer = resource.AfterFunc(wait, func() { p.onTurn(p.check) })
 	} else {
 		p.timer.Reset(wait)
 	}

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/budget"
+	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
@@ -59,8 +59,8 @@ func (c *racingPeer) Close() error {
 
 func TestAnEOFDuringAWriteIsAFINOnlyIfTheWriteSawNoReset(t *testing.T) {
 	for failure, wantFIN := range map[error]bool{syscall.ECONNRESET: false, os.ErrDeadlineExceeded: true} {
-		engine := NewPortable(budget.New(0))
-		r := newRig(t, func(*budget.Budget) (Engine, error) { return engine, nil })
+		engine := NewPortable(resource.NewBudget(0))
+		r := newRig(t, func(*resource.Budget) (Engine, error) { return engine, nil })
 		unused, _ := net.Pipe()
 		engine.Serve(&racingPeer{Conn: unused, failure: failure, writing: make(chan struct{}), hurried: make(chan struct{})}, r.Accepted)
 		backend := must.Get(r.backend.AcceptTCP())
@@ -75,7 +75,7 @@ func TestAnEOFDuringAWriteIsAFINOnlyIfTheWriteSawNoReset(t *testing.T) {
 }
 
 func TestAResetIsNamedEvenIfAWriteFirstGetsEPIPE(t *testing.T) {
-	p := &streamPair{engine: NewPortable(budget.New(0))}
+	p := &streamPair{engine: NewPortable(resource.NewBudget(0))}
 	p.noteBroken(Peer, syscall.EPIPE, clock())
 	p.sourceEnded(Peer, syscall.ECONNRESET)
 	if p.ending != PeerReset {

@@ -16,7 +16,7 @@ import (
 	"go.uber.org/goleak"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/meshgate/meshgate/internal/budget"
+	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
@@ -27,7 +27,7 @@ const patience = time.Minute
 // rig is an engine that joins every peer to one backend after its first bytes.
 type rig struct {
 	engine  Engine
-	memory  *budget.Budget
+	memory  *resource.Budget
 	front   string
 	backend *net.TCPListener
 	total   Tally
@@ -35,17 +35,17 @@ type rig struct {
 	latest atomic.Pointer[joiner]
 }
 
-type newEngine func(*budget.Budget) (Engine, error)
+type newEngine func(*resource.Budget) (Engine, error)
 
 func tunedEngine(loops, pipes int) newEngine {
-	return func(memory *budget.Budget) (Engine, error) { return NewTuned(loops, pipes, memory) }
+	return func(memory *resource.Budget) (Engine, error) { return NewTuned(loops, pipes, memory) }
 }
 
-func portableEngine(memory *budget.Budget) (Engine, error) { return NewPortable(memory), nil }
+func portableEngine(memory *resource.Budget) (Engine, error) { return NewPortable(memory), nil }
 
 // withNoRoom uses the budget up before the engine sees it.
 func withNoRoom(engine newEngine) newEngine {
-	return func(memory *budget.Budget) (Engine, error) {
+	return func(memory *resource.Budget) (Engine, error) {
 		_, limit := memory.Usage()
 		new(memory.Lease()).Force(limit)
 		return engine(memory)
@@ -63,7 +63,7 @@ func engines() map[string]newEngine {
 
 func newRig(t testing.TB, newEngine newEngine) *rig {
 	front := must.Get(ListenTCP("127.0.0.1:0"))
-	r := &rig{memory: budget.New(256 << 20), front: front.Addr().String()}
+	r := &rig{memory: resource.NewBudget(256 << 20), front: front.Addr().String()}
 	r.engine = must.Get(newEngine(r.memory))
 	r.backend = must.Get(ListenTCP("127.0.0.1:0")).(*net.TCPListener)
 	listener := must.Get(r.engine.Listen(front, r))

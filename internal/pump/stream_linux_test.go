@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/budget"
+	"github.com/meshgate/meshgate/internal/resource"
 )
 
 func connected(t *testing.T) (near, far *net.TCPConn) {
@@ -36,10 +36,10 @@ func TestCarriesMoreThanTheSocketHolds(t *testing.T) {
 	rand.Read(sent)
 	written := make(chan error)
 	go func() {
-		_, err := NewPortable(budget.New(0)).Wrap(near).Write(sent)
+		_, err := NewPortable(resource.NewBudget(0)).Wrap(near).Write(sent)
 		written <- errors.Join(err, near.Close())
 	}()
-	receiver := NewPortable(budget.New(0)).Wrap(far)
+	receiver := NewPortable(resource.NewBudget(0)).Wrap(far)
 	waitErr := receiver.WaitRead()
 	got, readErr := io.ReadAll(receiver)
 	if err := errors.Join(waitErr, readErr, <-written); err != nil || !bytes.Equal(got, sent) {
@@ -49,7 +49,7 @@ func TestCarriesMoreThanTheSocketHolds(t *testing.T) {
 
 func TestReportsDeadlinesAndResets(t *testing.T) {
 	near, far := connected(t)
-	socket := NewPortable(budget.New(0)).Wrap(near)
+	socket := NewPortable(resource.NewBudget(0)).Wrap(near)
 	_ = near.SetReadDeadline(time.Now().Add(time.Millisecond))
 	if err := socket.WaitRead(); !errors.Is(err, os.ErrDeadlineExceeded) {
 		t.Errorf("got %v, want a timeout", err)

@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/budget"
+	"github.com/meshgate/meshgate/internal/resource"
 )
 
 // calmLoad is few enough links for one core to carry all their jobs at once.
@@ -24,7 +24,7 @@ type tuned struct {
 	unresponsive atomic.Int64
 
 	// The loops share these limits.
-	memory    *budget.Budget
+	memory    *resource.Budget
 	pipesLeft atomic.Int32
 	lingering atomic.Int32
 
@@ -34,7 +34,7 @@ type tuned struct {
 
 // NewTuned returns an engine with the given number of loops, which waits for
 // Start. At most maxPipes pipes, of two descriptors each, are open at once.
-func NewTuned(loops, maxPipes int, memory *budget.Budget) (Movable, error) {
+func NewTuned(loops, maxPipes int, memory *resource.Budget) (Movable, error) {
 	e := &tuned{memory: memory}
 	e.unresponsive.Store(int64(DefaultUnresponsive))
 	e.pipesLeft.Store(int32(maxPipes))

@@ -5,7 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/meshgate/meshgate/internal/budget"
+	"github.com/meshgate/meshgate/internal/resource"
 )
 
 // upkeep is the state of a socket that has been busy or backed up.
@@ -14,7 +14,7 @@ type upkeep struct {
 	liveness
 }
 
-func newUpkeep(fd int, memory *budget.Budget) *upkeep {
+func newUpkeep(fd int, memory *resource.Budget) *upkeep {
 	return &upkeep{buffers: newBuffers(fd, memory)}
 }
 

@@ -15,13 +15,13 @@ import (
 
 	"github.com/gobwas/ws"
 
-	"github.com/meshgate/meshgate/internal/alert"
 	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/config"
-	"github.com/meshgate/meshgate/internal/handshake"
 	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/internal/receptor"
+	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/proxy"
+	"github.com/meshgate/meshgate/tlsutil"
 )
 
 // greetingWait is how long a peer's upgrade waits for a tcp-listener's greeting.
@@ -106,7 +106,7 @@ func (b *backend) handshake(ctx context.Context, h *hop, conn *proxy.Conn, reque
 	origin := url.URL{Scheme: "http", Host: net.JoinHostPort(host, port)}
 	if b.secure {
 		origin.Scheme = "https"
-		queued, err := handshake.Shared().Dial(ctx)
+		queued, err := resource.Handshakes().Dial(ctx)
 		if err != nil {
 			return err
 		}
@@ -172,8 +172,8 @@ func handshakeError(address string, err error) error {
 	fault := err.Error()
 	if _, ok := errors.AsType[tls.RecordHeaderError](err); ok {
 		fault = "it does not speak TLS; set backend_protocol to ws or tcp"
-	} else if code, ok := alert.Received(err); ok {
-		fault = "it refused the relay's handshake or certificate: " + code.Error()
+	} else if code, ok := tlsutil.ReceivedAlert(err); ok {
+		fault = "it refused the relay's handshake or certificate: " + code.String()
 	} else if hopRole.lost(err).Reason == hopRole.closed {
 		fault = "it closed the connection during the handshake; check backend_protocol"
 	}

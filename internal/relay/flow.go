@@ -8,7 +8,7 @@ import (
 
 	"github.com/gobwas/ws"
 
-	"github.com/meshgate/meshgate/internal/budget"
+	"github.com/meshgate/meshgate/internal/resource"
 )
 
 // flow moves the messages of one direction. It reads nothing more until it has
@@ -21,7 +21,7 @@ type flow struct {
 	broken func()
 
 	// lease pays for the buffer of a large message, and awaitsMemory is true while the flow waits for it.
-	lease        budget.Lease
+	lease        resource.Lease
 	awaitsMemory atomic.Bool
 
 	input  []byte

@@ -15,8 +15,8 @@ import (
 
 	"github.com/gobwas/ws"
 
-	"github.com/meshgate/meshgate/internal/handshake"
 	"github.com/meshgate/meshgate/internal/pump"
+	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 )
@@ -63,7 +63,7 @@ func securedSides(t *testing.T) (client, server *side) {
 	serverConfig.SessionTicketsDisabled = true
 	done := make(chan error)
 	secure := func(s *side, conn *tls.Conn) error {
-		queued, err := handshake.Shared().Dial(t.Context())
+		queued, err := resource.Handshakes().Dial(t.Context())
 		return errors.Join(err, s.secure(queued, conn))
 	}
 	go func() { done <- secure(server, tls.Server(server.wire, serverConfig)) }()

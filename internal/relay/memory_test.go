@@ -5,8 +5,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/meshgate/meshgate/internal/budget"
-	"github.com/meshgate/meshgate/internal/hidden"
+	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 )
@@ -38,7 +37,7 @@ func TestLargeMessagesWaitForTheBudgetAndSmallOnesDoNot(t *testing.T) {
 		}
 		return starved >= peers-limit/maxMessage
 	})
-	if used, _ := hidden.Of(g.server).Memory.Usage(); used > limit+maxMessage || used < maxMessage {
+	if used, _ := g.server.Memory().Usage(); used > limit+maxMessage || used < maxMessage {
 		t.Errorf("%d bytes are in use", used)
 	}
 	must.Succeed(t, bystander.Send(small))
@@ -61,7 +60,7 @@ func TestLargeMessagesWaitForTheBudgetAndSmallOnesDoNot(t *testing.T) {
 func TestLargeEchoesCannotDeadlock(t *testing.T) {
 	t.Parallel()
 	g := startGateway(t, "wss", echoing)
-	g.limits.MaxBufferMemory = budget.MinLimit
+	g.limits.MaxBufferMemory = resource.MinBudget
 	g.apply()
 	large := testkit.DataMessage(maxMessage)
 	var all sync.WaitGroup
@@ -84,5 +83,5 @@ func TestLargeEchoesCannotDeadlock(t *testing.T) {
 		})
 	}
 	all.Wait()
-	testkit.Eventually(t, "the memory to be given back", func() bool { used, _ := hidden.Of(g.server).Memory.Usage(); return used == 0 })
+	testkit.Eventually(t, "the memory to be given back", func() bool { used, _ := g.server.Memory().Usage(); return used == 0 })
 }

@@ -10,10 +10,8 @@ import (
 
 	"github.com/gobwas/ws"
 
-	"github.com/meshgate/meshgate/internal/alert"
 	"github.com/meshgate/meshgate/internal/certs"
-	"github.com/meshgate/meshgate/internal/handshake"
-	"github.com/meshgate/meshgate/internal/hidden"
+	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/proxy"
 	"github.com/meshgate/meshgate/tlsutil"
 )
@@ -28,7 +26,7 @@ const refusalTime = time.Second
 type opening struct {
 	*route
 	conn    *proxy.Conn
-	queued  *handshake.Handshake // nil without TLS
+	queued  *resource.Handshake // nil without TLS
 	peer    *side
 	who     identity
 	request *http.Request
@@ -36,8 +34,8 @@ type opening struct {
 
 // open takes a peer up to the answer to its upgrade request. That answer waits
 // for a hop: Receptor waits for it for ever, but for a greeting only ten seconds.
-func (r *route) open(ctx context.Context, conn *proxy.Conn, queued *handshake.Handshake) (*session, error) {
-	o := &opening{route: r, conn: conn, queued: queued, peer: newSide(hidden.Of(conn), peerRole)}
+func (r *route) open(ctx context.Context, conn *proxy.Conn, queued *resource.Handshake) (*session, error) {
+	o := &opening{route: r, conn: conn, queued: queued, peer: newSide(conn, peerRole)}
 	interrupted := make(chan struct{})
 	stop := context.AfterFunc(ctx, func() {
 		_ = conn.SetDeadline(longAgo)
@@ -117,7 +115,7 @@ func (o *opening) handshake() error {
 		return &rejection{http.StatusForbidden, proxy.CloseError{Reason: proxy.ReasonBadCertificate, Detail: err.Error()}}
 	}
 	o.who = identity{verified: true, certified: ids}
-	hidden.Of(o.conn).SetCertificateExpiry(o.peer.tls.ConnectionState().PeerCertificates[0].NotAfter)
+	o.conn.SetCertificateExpiry(o.peer.tls.ConnectionState().PeerCertificates[0].NotAfter)
 	if len(ids) > 0 {
 		o.conn.SetNode(ids[0]) // until the claim says which of them it is
 	}
@@ -128,7 +126,7 @@ func (o *opening) handshakeFailure(err error) *proxy.CloseError {
 	failure := &proxy.CloseError{Reason: proxy.ReasonBadCertificate, Detail: err.Error()}
 	unverified, isUnverified := errors.AsType[*tls.CertificateVerificationError](err)
 	opErr, isOpErr := errors.AsType[*net.OpError](err)
-	code, alerted := alert.Received(err)
+	code, alerted := tlsutil.ReceivedAlert(err)
 	switch lost := peerRole.lost(err); {
 	case o.server.Pair == nil:
 		return &proxy.CloseError{Reason: proxy.ReasonNoRoute, Detail: "the relay route has no cert, so it serves only ws listeners"}
@@ -139,7 +137,7 @@ func (o *opening) handshakeFailure(err error) *proxy.CloseError {
 		o.nameExpired(unverified)
 		failure.Detail = "the certificate of " + clip(unverified.UnverifiedCertificates[0].Subject.String()) + ": " + unverified.Err.Error()
 	case alerted:
-		failure.Detail = "the peer does not accept the relay's certificate: " + code.Error()
+		failure.Detail = "the peer does not accept the relay's certificate: " + code.String()
 	case lost.Reason == proxy.ReasonPeerClosed, isOpErr && opErr.Op != "local error":
 		return lost
 	default:
@@ -157,7 +155,7 @@ func (o *opening) nameExpired(unverified *tls.CertificateVerificationError) {
 	}
 	if ids, _ := tlsutil.NodeIDs(leaf); len(ids) > 0 {
 		o.conn.SetNode(ids[0])
-		hidden.Of(o.conn).SetCertificateExpiry(leaf.NotAfter)
+		o.conn.SetCertificateExpiry(leaf.NotAfter)
 	}
 }
 

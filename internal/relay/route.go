@@ -9,7 +9,7 @@ import (
 
 	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/config"
-	"github.com/meshgate/meshgate/internal/handshake"
+	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -43,12 +43,12 @@ func newRoute(host string, cfg config.Relay, store *certs.Store, registry *regis
 func (r *route) ServeConn(ctx context.Context, conn *proxy.Conn) error {
 	var (
 		s       *session
-		first   *handshake.Handshake
+		first   *resource.Handshake
 		err     error
 		opening sync.WaitGroup
 	)
 	if !conn.Plaintext() {
-		if first, err = handshake.Shared().Accept(ctx, conn.Info().Peer.Addr()); err != nil {
+		if first, err = resource.Handshakes().Accept(ctx, conn.Info().Peer.Addr()); err != nil {
 			return cmp.Or(overloaded(err), peerRole.lost(err))
 		}
 		defer first.End()
@@ -67,7 +67,7 @@ func (r *route) ServeConn(ctx context.Context, conn *proxy.Conn) error {
 
 // overloaded returns the reason to log if err is the handshake queue's refusal.
 func overloaded(err error) *proxy.CloseError {
-	if errors.Is(err, handshake.ErrFull) || errors.Is(err, handshake.ErrEvicted) {
+	if errors.Is(err, resource.ErrFull) || errors.Is(err, resource.ErrEvicted) {
 		return &proxy.CloseError{Reason: proxy.ReasonOverLimit, Detail: err.Error()}
 	}
 	return nil

@@ -11,9 +11,8 @@ import (
 
 	"github.com/gobwas/ws"
 
-	"github.com/meshgate/meshgate/internal/hidden"
 	"github.com/meshgate/meshgate/internal/receptor"
-	"github.com/meshgate/meshgate/internal/timeout"
+	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -27,9 +26,9 @@ type session struct {
 	toHop, toPeer flow
 	// who belongs to the toHop flow. The registry keeps a copy of its own.
 	who        identity
-	claimTimer *timeout.Timer
+	claimTimer *resource.Timer
 	// greetingTimer belongs to the toPeer flow, and is nil once the hop has spoken.
-	greetingTimer *timeout.Timer
+	greetingTimer *resource.Timer
 
 	// running ends when the flows must stop forwarding.
 	running context.Context
@@ -55,7 +54,7 @@ func newSession(r *route, conn *proxy.Conn, who identity, peer *side, hop *hop) 
 		ended: make(chan struct{}), closingWake: make(chan struct{}, 1), released: make(chan struct{}), closed: make(chan struct{}),
 	}
 	s.running, s.stop = context.WithCancel(context.Background())
-	memory := hidden.Of(conn).Memory()
+	memory := conn.Memory()
 	s.toHop = flow{from: peer, to: hop.side, filter: s.filterPeer, broken: s.startClosing, lease: memory.Lease()}
 	s.toPeer = flow{from: hop.side, to: peer, filter: s.filterHop, broken: s.startClosing, lease: memory.Lease()}
 	// However else the sockets come to be closed, as by a crash, the streams have been cut short.
@@ -66,12 +65,12 @@ func newSession(r *route, conn *proxy.Conn, who identity, peer *side, hop *hop) 
 func (s *session) run(ctx context.Context) error {
 	defer s.stop()
 	timeouts := s.conn.Timeouts()
-	s.claimTimer = timeout.AfterFunc(timeouts.Hello, s.safely(func() {
+	s.claimTimer = resource.AfterFunc(timeouts.Hello, s.safely(func() {
 		s.end(refusal(proxy.ReasonHelloTimeout, ws.StatusPolicyViolation, "no route update within %v of the upgrade", timeouts.Hello))
 	}))
 	defer s.claimTimer.Stop()
 	if s.hop.unheard {
-		s.greetingTimer = timeout.AfterFunc(timeouts.BackendReply, s.safely(s.hopSilent))
+		s.greetingTimer = resource.AfterFunc(timeouts.BackendReply, s.safely(s.hopSilent))
 		defer s.greetingTimer.Stop()
 	}
 	defer context.AfterFunc(ctx, s.safely(func() {
@@ -91,7 +90,7 @@ func (s *session) run(ctx context.Context) error {
 	<-s.released
 	s.startClosing()
 	<-s.closed
-	hidden.Of(s.conn).CountDropped(int(s.peer.dropped.Load() + s.hop.dropped.Load()))
+	s.conn.CountDropped(int(s.peer.dropped.Load() + s.hop.dropped.Load()))
 	if bug := s.panicked.Load(); bug != nil {
 		return bug
 	}

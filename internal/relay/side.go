@@ -11,8 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/handshake"
 	"github.com/meshgate/meshgate/internal/pump"
+	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -86,7 +86,7 @@ func newSide(socket pump.Stream, role role) *side {
 }
 
 // secure runs the handshake of conn, which must be made on the side's wire, in the turns of h.
-func (s *side) secure(h *handshake.Handshake, conn *tls.Conn) error {
+func (s *side) secure(h *resource.Handshake, conn *tls.Conn) error {
 	// A handshake that waits for its turn must not hold a buffer of a batch's size.
 	s.wire.standbyOnly = true
 	defer func() { s.wire.Conn, s.wire.standbyOnly, s.wire.standby = s.socket, false, nil }()

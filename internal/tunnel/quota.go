@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/budget"
+	"github.com/meshgate/meshgate/internal/resource"
 )
 
 const (
@@ -31,7 +31,7 @@ var ErrTooManyStreams = fmt.Errorf("the site is at its limit of %d tunnelled con
 
 // Quota is what one site may hold.
 type Quota struct {
-	memory  *budget.Budget
+	memory  *resource.Budget
 	streams atomic.Int64
 
 	mu   sync.Mutex
@@ -39,7 +39,7 @@ type Quota struct {
 }
 
 // NewQuota returns a quota whose loans come out of memory.
-func NewQuota(memory *budget.Budget) *Quota { return &Quota{memory: memory} }
+func NewQuota(memory *resource.Budget) *Quota { return &Quota{memory: memory} }
 
 // Add counts one more connection, unless the site is at its limit.
 func (q *Quota) Add() error {
@@ -62,7 +62,7 @@ func (q *Quota) Streams() int { return int(q.streams.Load()) }
 // Loan is what one buffer holds beyond [OwnWindow]. One goroutine at a time may use it.
 type Loan struct {
 	quota *Quota
-	lease budget.Lease
+	lease resource.Lease
 }
 
 // Loan returns an empty loan.

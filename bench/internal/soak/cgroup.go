@@ -11,7 +11,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/container"
+	"github.com/meshgate/meshgate/internal/resource"
 )
 
 // cgroup is a memory control group for the gateway and its successors alone.
@@ -34,7 +34,7 @@ type memoryUse struct {
 // newCgroup makes the group inside parent, or else inside this process's own.
 func newCgroup(parent string, limit int64) (*cgroup, error) {
 	if parent == "" {
-		if parent = container.Group(os.DirFS("/"), "memory"); parent == "" {
+		if parent = resource.ControlGroup(os.DirFS("/"), "memory"); parent == "" {
 			return nil, errors.New("--memory-limit: this machine has no memory control groups")
 		}
 	}

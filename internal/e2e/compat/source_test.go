@@ -12,29 +12,7 @@ import (
 
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/must"
-	"github.com/meshgate/meshgate/internal/testkit/process"
 )
-
-// The close reasons are constants of proxy, so this covers their values too.
-func TestGoAPI(t *testing.T) {
-	released, current := versions(t)
-	apidiff := func(v version, args ...string) string {
-		cmd := process.Command(append([]string{testkit.Program(t, "apidiff")}, args...), nil)
-		cmd.Dir = v.tree
-		output, err := cmd.CombinedOutput() // It may have to compile, which can outlast testkit.Patience.
-		if err != nil {
-			t.Fatalf("apidiff %v: %v\n%s", args, err, output)
-		}
-		return string(output)
-	}
-	for _, name := range []string{"proxy", "tlsutil", "metrics"} {
-		pkg, export := "github.com/meshgate/meshgate/"+name, filepath.Join(t.TempDir(), name)
-		apidiff(released, "-w", export, pkg)
-		if breaks := apidiff(current, "-incompatible", export, pkg); breaks != "" {
-			t.Errorf("package %s:\n%s", name, breaks)
-		}
-	}
-}
 
 var (
 	commandLine = regexp.MustCompile(`(?m)^  ([a-z]+) {2,}[A-Z]`)

@@ -28,10 +28,8 @@ var layers = [][]string{
 	{"internal/certs", "internal/config", "internal/fakehop"},
 	{"internal/filewatch", "internal/logging", "internal/pki", "internal/receptor", "internal/sockets", "internal/systemd", "internal/yamltree"},
 	{"proxy"},
-	{"internal/record"},
 	{"internal/pump"},
-	{"internal/activity", "internal/budget", "internal/handshake", "internal/tunnelapi", "internal/timeout"},
-	{"internal/alert", "internal/container", "internal/fdstream", "internal/hidden"},
+	{"internal/activity", "internal/fdstream", "internal/resource"},
 	{"tlsutil"},
 }
 

@@ -18,9 +18,9 @@ import (
 	"github.com/quic-go/quic-go"
 	"go.uber.org/goleak"
 
-	"github.com/meshgate/meshgate/internal/budget"
 	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/pki"
+	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/internal/testkit/udppath"
@@ -78,7 +78,7 @@ func (r *rig) Timeouts() Timeouts                          { return Timeouts{Unr
 func (r *rig) Retried()                                    { r.retries.Add(1) }
 
 func (r *rig) Serve(t *Inbound) {
-	t.Run(tunnel.NewQuota(budget.New(0)), r)
+	t.Run(tunnel.NewQuota(resource.NewBudget(0)), r)
 }
 
 func (r *rig) Check(bool)                    {}
@@ -87,7 +87,7 @@ func (r *rig) ServePlain(s *Stream, _ error) { r.streams <- s }
 
 func (r *rig) dial() *Outbound {
 	t, err := DialQUIC(r.t.Context(), netip.MustParseAddrPort(r.path.Address), DialOptions{
-		Credentials: r.load(r.ca.Node("exec")), ServerName: "gateway", Quota: tunnel.NewQuota(budget.New(0)), OnChange: func() {},
+		Credentials: r.load(r.ca.Node("exec")), ServerName: "gateway", Quota: tunnel.NewQuota(resource.NewBudget(0)), OnChange: func() {},
 	})
 	must.Succeed(r.t, err)
 	r.t.Cleanup(t.Discard)

@@ -8,7 +8,7 @@ import (
 
 	"github.com/quic-go/quic-go"
 
-	"github.com/meshgate/meshgate/internal/alert"
+	"github.com/meshgate/meshgate/tlsutil"
 )
 
 // ErrNoAnswer is the failure of a dial that nothing answered.
@@ -20,17 +20,17 @@ var (
 )
 
 // handshakeAlert returns the TLS alert that ended a handshake, or zero.
-func handshakeAlert(err error) (code tls.AlertError, remote bool) {
+func handshakeAlert(err error) (code tlsutil.Alert, remote bool) {
 	if failure, ok := errors.AsType[*quic.TransportError](err); ok && failure.ErrorCode.IsCryptoError() {
-		return tls.AlertError(failure.ErrorCode & 0xff), failure.Remote
+		return tlsutil.Alert(failure.ErrorCode & 0xff), failure.Remote
 	}
-	return alert.Received(err)
+	return tlsutil.ReceivedAlert(err)
 }
 
 // IsCertificateError reports whether one end would not trust the other.
 func IsCertificateError(err error) bool {
 	switch code, _ := handshakeAlert(err); code {
-	case alert.BadCertificate, alert.UnsupportedCertificate, alert.CertificateExpired, alert.UnknownCA, alert.CertificateRequired:
+	case tlsutil.AlertBadCertificate, tlsutil.AlertUnsupportedCertificate, tlsutil.AlertCertificateExpired, tlsutil.AlertUnknownCA, tlsutil.AlertCertificateRequired:
 		return true
 	default:
 		return errors.As(err, new(*tls.CertificateVerificationError))
@@ -40,7 +40,7 @@ func IsCertificateError(err error) bool {
 // IsNoTunnel reports that something answered a dial, but not as a tunnel's gateway.
 func IsNoTunnel(err error) bool {
 	switch code, _ := handshakeAlert(err); code {
-	case alert.HandshakeFailure, alert.ProtocolVersion, alert.UnrecognizedName, alert.NoApplicationProtocol:
+	case tlsutil.AlertHandshakeFailure, tlsutil.AlertProtocolVersion, tlsutil.AlertUnrecognizedName, tlsutil.AlertNoApplicationProtocol:
 		return true
 	default:
 		return errors.Is(err, errNoALPN)
@@ -56,7 +56,7 @@ func Describe(err error) string {
 	case isUntrusted:
 		return "the other end's certificate is not trusted: " + untrusted.Err.Error()
 	case IsCertificateError(err) && remote:
-		return "the other end refused this end's certificate: " + code.Error()
+		return "the other end refused this end's certificate: " + code.String()
 	case IsNoTunnel(err):
 		return "the other end does not speak the tunnel's protocol"
 	case isClosed && closed.ErrorCode == CodeClosed:

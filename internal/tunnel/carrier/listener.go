@@ -13,9 +13,8 @@ import (
 	"github.com/quic-go/quic-go"
 
 	"github.com/meshgate/meshgate/internal/certs"
-	"github.com/meshgate/meshgate/internal/handshake"
 	"github.com/meshgate/meshgate/internal/pump"
-	"github.com/meshgate/meshgate/internal/timeout"
+	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/internal/tunnel"
 )
 
@@ -71,7 +70,7 @@ func (s *Server) Listen(conn *net.UDPConn) (l *Listener, err error) {
 		SessionTicketsDisabled: true,
 		GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 			credentials := s.acceptor.Credentials()
-			pair, err := handshake.Shared().AcceptQUIC(hello.Context(), pump.AddrPort(hello.Conn.RemoteAddr()).Addr(), credentials.Pair.Current())
+			pair, err := resource.Handshakes().AcceptQUIC(hello.Context(), pump.AddrPort(hello.Conn.RemoteAddr()).Addr(), credentials.Pair.Current())
 			return gatewayTLS(credentials, quicALPN, pair), err
 		},
 	}, config)
@@ -120,7 +119,7 @@ func (l *Listener) accept(ctx context.Context) {
 
 func (l *Listener) serve(ctx context.Context, conn *quic.Conn) {
 	defer tunnel.Contain(l.log, func(cause error) { _ = conn.CloseWithError(codeProtocolError, cause.Error()) })
-	ctx, cancel := timeout.Context(ctx, HandshakeTimeout)
+	ctx, cancel := resource.WithTimeout(ctx, HandshakeTimeout)
 	defer cancel()
 	control, err := conn.AcceptStream(ctx)
 	if err != nil {

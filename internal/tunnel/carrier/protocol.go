@@ -13,7 +13,7 @@ import (
 
 	"github.com/quic-go/quic-go"
 
-	"github.com/meshgate/meshgate/internal/tunnelapi"
+	"github.com/meshgate/meshgate/proxy"
 )
 
 // Kind names a carrier in flags, logs, metrics and status.
@@ -28,7 +28,7 @@ const (
 // An ALPN changes whenever one end could not talk to the other's old version.
 const (
 	quicALPN = "meshgate-tunnel/1"
-	tlsALPN  = tunnelapi.ALPN
+	tlsALPN  = proxy.CarrierALPN
 )
 
 const (

@@ -10,8 +10,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/meshgate/meshgate/internal/handshake"
-	"github.com/meshgate/meshgate/internal/timeout"
+	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/internal/tunnel"
 )
 
@@ -110,9 +109,9 @@ func (s *Server) shake(ctx context.Context, w *wire, from netip.Addr) (secure *t
 		return nil, err
 	}
 	defer leave()
-	ctx, cancel := timeout.Context(ctx, HandshakeTimeout) // By then the site has dialled again.
+	ctx, cancel := resource.WithTimeout(ctx, HandshakeTimeout) // By then the site has dialled again.
 	defer cancel()
-	turn, err := handshake.Shared().Accept(ctx, from)
+	turn, err := resource.Handshakes().Accept(ctx, from)
 	if err != nil {
 		return nil, err
 	}

@@ -6,13 +6,13 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/meshgate/meshgate/internal/budget"
+	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/internal/tunnel"
 )
 
 func TestCreditStaysWithinQUICsWindows(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		memory := budget.New(0)
+		memory := resource.NewBudget(0)
 		shared := tunnel.NewQuota(memory)
 		windows := make([]window, rapid.IntRange(1, 100).Draw(t, "streams"))
 		now := time.Now()
@@ -42,7 +42,7 @@ func TestCreditStaysWithinQUICsWindows(t *testing.T) {
 }
 
 func TestABusyStreamBorrowsAndASlowOneGivesBack(t *testing.T) {
-	memory := budget.New(0)
+	memory := resource.NewBudget(0)
 	shared := tunnel.NewQuota(memory)
 	w, now := newWindow(shared), time.Now()
 	drain := func(pause time.Duration) {
@@ -61,7 +61,7 @@ func TestABusyStreamBorrowsAndASlowOneGivesBack(t *testing.T) {
 	}
 }
 
-func lent(memory *budget.Budget) int64 {
+func lent(memory *resource.Budget) int64 {
 	used, _ := memory.Usage()
 	return used
 }

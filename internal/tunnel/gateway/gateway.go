@@ -14,14 +14,11 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/meshgate/meshgate/internal/budget"
 	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/config"
-	"github.com/meshgate/meshgate/internal/handshake"
 	"github.com/meshgate/meshgate/internal/pump"
-	"github.com/meshgate/meshgate/internal/record"
+	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
-	"github.com/meshgate/meshgate/internal/tunnelapi"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -30,11 +27,11 @@ const watchInterval = 250 * time.Millisecond
 // Options is what a gateway uses for as long as it lives.
 type Options struct {
 	Store *certs.Store
-	Proxy tunnelapi.Proxy
+	Proxy proxy.Tunnels
 	// ServeConn takes over a plain stream, as [proxy.Server.ServeConn] does.
 	ServeConn func(conn net.Conn, transport, site string)
-	Record    *record.Record
-	Memory    *budget.Budget
+	Record    *proxy.Record
+	Memory    *resource.Budget
 	Log       *slog.Logger
 }
 
@@ -115,7 +112,7 @@ func (g *Gateway) Listen(conn *net.UDPConn) (err error) {
 	return nil
 }
 
-// ServeCarrier implements [tunnelapi.Gateway].
+// ServeCarrier implements [proxy.TunnelEnd].
 func (g *Gateway) ServeCarrier(socket net.Conn, opening []byte, peer netip.AddrPort) {
 	serve := func() {
 		defer g.sockets.Add(-1)
@@ -130,7 +127,7 @@ func (g *Gateway) ServeCarrier(socket net.Conn, opening []byte, peer netip.AddrP
 	socket.Close()
 }
 
-// Sockets implements [tunnelapi.Gateway].
+// Sockets implements [proxy.TunnelEnd].
 func (g *Gateway) Sockets() int { return int(g.sockets.Load()) }
 
 // watch acts on what no event reports.
@@ -230,14 +227,14 @@ func (g *Gateway) Refused(kind carrier.Kind, peer netip.AddrPort, site string, c
 	if carrier.IsCertificateError(cause) {
 		result = resultBadCertificate
 	}
-	for _, limit := range []error{carrier.ErrTooManyHandshakes, handshake.ErrFull, handshake.ErrEvicted, errTooManyTunnels, errGatewayFull, errNoSockets} {
+	for _, limit := range []error{carrier.ErrTooManyHandshakes, resource.ErrFull, resource.ErrEvicted, errTooManyTunnels, errGatewayFull, errNoSockets} {
 		if errors.Is(cause, limit) {
 			result = resultOverLimit
 		}
 	}
 	g.metrics.handshakes.WithLabelValues(result).Inc()
 	if result != resultFailed { // Scanners fail too, and so do a site's surplus dials.
-		refused := record.Conn{Peer: peer, Transport: kind, Site: site}
+		refused := proxy.ConnInfo{Peer: peer, Transport: kind, Site: site}
 		if result == resultBadCertificate {
 			if leaf := certs.Outdated(cause, g.Credentials().CA.Current()); leaf != nil {
 				refused.CertificateExpires = leaf.NotAfter

@@ -5,7 +5,6 @@ import (
 	"net/netip"
 	"testing"
 
-	"github.com/meshgate/meshgate/internal/hidden"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
 	"github.com/meshgate/meshgate/proxy"
@@ -16,7 +15,7 @@ func TestEveryRefusalIsCountedWithTheProxys(t *testing.T) {
 	server, err := proxy.New(proxy.Options{})
 	must.Succeed(t, err)
 	defer server.Close()
-	g := New(Options{Record: hidden.Of(server).Record, Log: log})
+	g := New(Options{Record: server.Record(), Log: log})
 	peer := netip.MustParseAddrPort("127.0.0.1:1")
 	g.Refused(carrier.QUIC, peer, "stranger", errGatewayFull)
 	for range 20 {

@@ -9,9 +9,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/record"
 	"github.com/meshgate/meshgate/internal/tunnel"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
+	"github.com/meshgate/meshgate/proxy"
 )
 
 // inbound is one site's tunnel, at the gateway.
@@ -108,6 +108,6 @@ func (t *inbound) refuseStream(cause error) {
 }
 
 func (t *inbound) refuse(message, reason, detail string) {
-	t.gateway.Record.Refuse(record.Conn{Peer: t.Remote(), Transport: t.Kind(), Site: t.site.name}, reason, detail)
+	t.gateway.Record.Refuse(proxy.ConnInfo{Peer: t.Remote(), Transport: t.Kind(), Site: t.site.name}, reason, detail)
 	t.gateway.Record.Warn(message, reason, slog.String("peer", t.Remote().String()), slog.String("site", t.site.name), slog.String("detail", detail))
 }

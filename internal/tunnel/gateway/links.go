@@ -12,11 +12,11 @@ import (
 	"time"
 
 	"github.com/meshgate/meshgate/internal/pump"
-	"github.com/meshgate/meshgate/internal/timeout"
+	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
 	"github.com/meshgate/meshgate/internal/tunnel/link"
 	"github.com/meshgate/meshgate/internal/tunnel/resume"
-	"github.com/meshgate/meshgate/internal/tunnelapi"
+	"github.com/meshgate/meshgate/proxy"
 )
 
 const (
@@ -61,12 +61,12 @@ func linkKey(site string, id resume.ID) string { return hex.EncodeToString(id[:]
 
 func (l *heldLink) Key() string { return l.key }
 
-func (l *heldLink) Origin() tunnelapi.Origin {
+func (l *heldLink) Origin() proxy.Origin {
 	l.mu.Lock()
 	t, r := l.tunnel, l.route
 	l.mu.Unlock()
 	status := l.Status()
-	origin := tunnelapi.Origin{
+	origin := proxy.Origin{
 		Peer: r.Peer, Local: r.Local, Transport: r.Transport, Site: r.Site,
 		Resumes: status.Resumes, Backlog: status.Backlog(),
 	}
@@ -94,8 +94,8 @@ func (l *heldLink) setTunnel(t *inbound) {
 	l.tunnel, l.route = t, route{t.site.name, t.Kind(), t.Remote(), t.Local()}
 }
 
-// Find implements [tunnelapi.Gateway].
-func (g *Gateway) Find(key string) tunnelapi.Source {
+// Find implements [proxy.TunnelEnd].
+func (g *Gateway) Find(key string) proxy.Link {
 	if l := g.registry.link(key); l != nil {
 		return l
 	}
@@ -104,7 +104,7 @@ func (g *Gateway) Find(key string) tunnelapi.Source {
 
 // ServeLink implements [carrier.Handler].
 func (t *inbound) ServeLink(stream *carrier.LinkStream) {
-	limit := timeout.AfterFunc(carrier.HandshakeTimeout, func() { stream.Close() })
+	limit := resource.AfterFunc(carrier.HandshakeTimeout, func() { stream.Close() })
 	defer limit.Stop()
 	request, err := resume.ReadRequest(stream)
 	if err == nil {
@@ -277,7 +277,7 @@ func loopbackPair(ctx context.Context) (a, b *net.TCPConn, err error) {
 			return nil, nil, err
 		}
 	}
-	ctx, cancel := timeout.Context(ctx, carrier.HandshakeTimeout)
+	ctx, cancel := resource.WithTimeout(ctx, carrier.HandshakeTimeout)
 	defer cancel()
 	context.AfterFunc(ctx, func() { listener.Close() })
 	dialled, err := pump.DialTCP(ctx, pump.AddrPort(listener.Addr()))

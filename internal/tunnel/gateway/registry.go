@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/budget"
+	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/internal/tunnel"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
 )
@@ -32,7 +32,7 @@ var (
 
 // registry holds the gateway's tunnels and links by the name of their site.
 type registry struct {
-	memory *budget.Budget
+	memory *resource.Budget
 
 	mu          sync.Mutex
 	sites       map[string]*siteEntry

@@ -18,7 +18,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/timeout"
+	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/internal/tunnel"
 	"github.com/meshgate/meshgate/internal/tunnel/resume"
 )
@@ -59,7 +59,7 @@ type Link struct {
 	state    *resume.State
 	attached *attachment
 	// expiry runs while there is no stream, which has been so since detachedAt.
-	expiry     *timeout.Timer
+	expiry     *resource.Timer
 	detachedAt time.Time
 
 	window tunnel.Window
@@ -221,7 +221,7 @@ func (l *Link) detach() {
 	l.closeStream()
 	l.state.Detach()
 	if l.detachedAt = time.Now(); l.expiry == nil {
-		l.expiry = timeout.AfterFunc(l.options.Wait(), l.expire)
+		l.expiry = resource.AfterFunc(l.options.Wait(), l.expire)
 	} else {
 		l.expiry.Reset(l.options.Wait())
 	}

@@ -16,8 +16,8 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/meshgate/meshgate/internal/budget"
 	"github.com/meshgate/meshgate/internal/pump"
+	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/internal/tunnel"
 	"github.com/meshgate/meshgate/internal/tunnel/resume"
@@ -50,14 +50,14 @@ func (p pipe) Write(b []byte) (int, error) {
 // pair is both ends of a link, each joined to a connection that the test holds.
 type pair struct {
 	t      *testing.T
-	memory *budget.Budget
+	memory *resource.Budget
 	links  [2]*Link
 	apps   [2]net.Conn
 	stream pipe
 }
 
-func newPair(t *testing.T, memory *budget.Budget) *pair {
-	p, engine := &pair{t: t, memory: memory}, pump.NewPortable(budget.New(0))
+func newPair(t *testing.T, memory *resource.Budget) *pair {
+	p, engine := &pair{t: t, memory: memory}, pump.NewPortable(resource.NewBudget(0))
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	for i := range p.links {
@@ -112,7 +112,7 @@ func (p *pair) leased() int64 {
 
 func TestBytesCrossCutsOutagesAndFreezes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p, random := newPair(t, budget.New(0)), rand.New(rand.NewPCG(1, 2))
+		p, random := newPair(t, resource.NewBudget(0)), rand.New(rand.NewPCG(1, 2))
 		up, down := p.transfer(0, 8<<20), p.transfer(1, 8<<20)
 		for range 40 {
 			time.Sleep(time.Duration(2+random.IntN(5)) * time.Millisecond)
@@ -137,7 +137,7 @@ func TestBytesCrossCutsOutagesAndFreezes(t *testing.T) {
 
 func TestALinkWaitsOnlySoLong(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p := newPair(t, budget.New(0))
+		p := newPair(t, resource.NewBudget(0))
 		p.transfer(0, 100)()
 		p.stream.Close()
 		cut := time.Now()
@@ -151,7 +151,7 @@ func TestALinkWaitsOnlySoLong(t *testing.T) {
 
 func TestAnIdleLinkGivesItsMemoryBack(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p := newPair(t, budget.New(0))
+		p := newPair(t, resource.NewBudget(0))
 		if p.transfer(0, 16<<20)(); p.leased() < tunnel.MaxLoan {
 			t.Errorf("a busy link has only %d bytes", p.leased())
 		}
@@ -164,14 +164,14 @@ func TestAnIdleLinkGivesItsMemoryBack(t *testing.T) {
 
 func TestStalledLinksStayWithinTheBudgetAndStarveNoOne(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		memory := budget.New(budget.MinLimit)
+		memory := resource.NewBudget(resource.MinBudget)
 		for range 30 {
 			p := newPair(t, memory)
 			p.transfer(0, 1<<20)()
 			go func() { _, _ = p.apps[0].Write(make([]byte, 8<<20)) }()
 			time.Sleep(100 * time.Millisecond)
 			p.transfer(1, 100_000)() // The other direction is not held up.
-			if p.leased() > budget.MinLimit {
+			if p.leased() > resource.MinBudget {
 				t.Fatalf("%d bytes are leased", p.leased())
 			}
 		}
@@ -180,7 +180,7 @@ func TestStalledLinksStayWithinTheBudgetAndStarveNoOne(t *testing.T) {
 
 func TestAPanicEndsOnlyItsLink(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p, other := newPair(t, budget.New(0)), newPair(t, budget.New(0))
+		p, other := newPair(t, resource.NewBudget(0)), newPair(t, resource.NewBudget(0))
 		p.connect(func() { panic("broken") })
 		if <-p.links[1].Over(); p.links[1].Status().Failure == nil {
 			t.Error("the link did not fail")
@@ -191,7 +191,7 @@ func TestAPanicEndsOnlyItsLink(t *testing.T) {
 
 func TestDroppedBytesAreStillCountedAfterAMove(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p := newPair(t, budget.New(0))
+		p := newPair(t, resource.NewBudget(0))
 		p.transfer(0, 100)()
 		_, _ = p.apps[0].Write([]byte("never read"))
 		time.Sleep(time.Second)
@@ -214,7 +214,7 @@ func TestDroppedBytesAreStillCountedAfterAMove(t *testing.T) {
 func TestFormatOneIsRead(t *testing.T) {
 	const sample = `{"version":1,"links":[{"id":[1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16],"epoch":5,"streams":3,"acked":100,"received":7,` +
 		`"end":2,"peer_end":1,"closed":2,"close_seen":true,"unacked":4,"unread":2,"about":"site"}]}` + "\nlastxy"
-	links, err := Load([]byte(sample), nil, new([2]uint64), func(string) Options { return Options{Quota: tunnel.NewQuota(budget.New(0))} })
+	links, err := Load([]byte(sample), nil, new([2]uint64), func(string) Options { return Options{Quota: tunnel.NewQuota(resource.NewBudget(0))} })
 	must.Succeed(t, err)
 	want := resume.Snapshot{Unacked: []byte("last"), Unread: []byte("xy"), Progress: resume.Progress{
 		ID: resume.ID{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16}, Epoch: 5, Streams: 3, Acked: 100, Received: 7,
@@ -229,7 +229,7 @@ func FuzzLoad(f *testing.F) {
 	f.Add([]byte(`{"version":1,"links":[{"received":3,"unread":3,"closed":1,"end":1,"about":"site"}]}` + "\nabc"))
 	f.Add([]byte(`{"version":1,"links":[{"has_socket":true}]}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		links, err := Load(data, nil, new([2]uint64), func(string) Options { return Options{Quota: tunnel.NewQuota(budget.New(0))} })
+		links, err := Load(data, nil, new([2]uint64), func(string) Options { return Options{Quota: tunnel.NewQuota(resource.NewBudget(0))} })
 		for _, l := range links {
 			if err != nil || l.state.Closed == 0 || l.state.Consumed() > l.state.Received {
 				t.Fatalf("%v, with a link that has %+v and no socket", err, l.state.Progress)

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/timeout"
+	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
 )
 
@@ -132,7 +132,7 @@ func (d *dialer) dialWhileWanted(ctx context.Context) {
 }
 
 func (d *dialer) dial(ctx context.Context, turn int) (a attempt) {
-	ctx, cancel := timeout.Context(ctx, carrier.HandshakeTimeout)
+	ctx, cancel := resource.WithTimeout(ctx, carrier.HandshakeTimeout)
 	defer cancel()
 	a.turn, a.address = turn, d.network.gateways[d.network.gatewayOf(turn)].String()
 	options := d.options

@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/budget"
 	"github.com/meshgate/meshgate/internal/pki"
+	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/internal/tunnel"
@@ -79,7 +79,7 @@ func (r *rig) dialBare(gateway netip.AddrPort, node string, resumable bool) (*ca
 	loaded, err := r.store.Credentials(files.Cert, files.Key, files.CA)
 	must.Succeed(r.t, err)
 	dialled, err := carrier.DialQUIC(r.t.Context(), gateway, carrier.DialOptions{
-		Credentials: loaded, ServerName: "gateway", Quota: tunnel.NewQuota(budget.New(0)), Resume: resumable, OnChange: func() {},
+		Credentials: loaded, ServerName: "gateway", Quota: tunnel.NewQuota(resource.NewBudget(0)), Resume: resumable, OnChange: func() {},
 	})
 	if err == nil {
 		r.t.Cleanup(dialled.Discard)

@@ -13,9 +13,9 @@ import (
 	"time"
 
 	"github.com/meshgate/meshgate/internal/pump"
-	"github.com/meshgate/meshgate/internal/record"
 	"github.com/meshgate/meshgate/internal/tunnel"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
+	"github.com/meshgate/meshgate/proxy"
 	"github.com/meshgate/meshgate/tlsutil"
 )
 
@@ -135,7 +135,7 @@ func sendLastWords(peer *net.TCPConn, words []byte) {
 
 func (s *Site) report(peer netip.AddrPort, target, reason, detail string) {
 	s.metrics.refused.WithLabelValues(reason).Inc()
-	s.record.Refuse(record.Conn{Peer: peer, SNI: fmt.Sprintf("%.300s", target)}, reason, detail)
+	s.record.Refuse(proxy.ConnInfo{Peer: peer, SNI: fmt.Sprintf("%.300s", target)}, reason, detail)
 	s.record.Warn("connection refused", reason, append(peerAttrs(peer, target), slog.String("detail", detail))...)
 }
 

@@ -21,17 +21,15 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/meshgate/meshgate/internal/budget"
 	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/pki"
 	"github.com/meshgate/meshgate/internal/pump"
-	"github.com/meshgate/meshgate/internal/record"
+	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/internal/testkit/udppath"
 	"github.com/meshgate/meshgate/internal/tunnel/gateway"
-	"github.com/meshgate/meshgate/internal/tunnelapi"
 	"github.com/meshgate/meshgate/proxy"
 	"github.com/meshgate/meshgate/tlsutil"
 )
@@ -87,7 +85,7 @@ type arrival struct {
 	duplex
 	transport, site string
 	// link is nil unless the connection can resume.
-	link tunnelapi.Source
+	link proxy.Link
 }
 
 // rig is a gateway behind a path that tests can spoil. The test itself plays the proxy.
@@ -95,7 +93,7 @@ type rig struct {
 	t        *testing.T
 	ca       *testkit.CA
 	settings config.Settings
-	memory   *budget.Budget
+	memory   *resource.Budget
 	store    *certs.Store
 	log      *journal
 	logger   *slog.Logger
@@ -121,7 +119,7 @@ func newLoneRig(t *testing.T) *rig {
 	r := &rig{t: t, ca: testkit.NewCA(t, "mesh"), store: certs.NewStore(nil), arrivals: make(chan arrival, maxPeers)}
 	t.Cleanup(r.store.Close)
 	r.log, r.logger = newJournal(t)
-	r.memory, r.settings = budget.New(0), config.Settings{Proxy: proxy.Config{Timeouts: proxy.DefaultTimeouts()}, Resume: time.Minute}
+	r.memory, r.settings = resource.NewBudget(0), config.Settings{Proxy: proxy.Config{Timeouts: proxy.DefaultTimeouts()}, Resume: time.Minute}
 	r.useCertificate(r.ca.Node("gateway", "127.0.0.1", "gateway.test"))
 	r.path = udppath.New(t)
 	r.startGateway()
@@ -142,7 +140,7 @@ func (r *rig) reload(leaf *pki.Leaf) {
 
 // startGateway starts a new gateway, and leads the path to it.
 func (r *rig) startGateway(before ...func(*gateway.Gateway)) {
-	g := gateway.New(gateway.Options{Store: r.store, Proxy: r, ServeConn: r.ServeConn, Record: record.New(r.logger), Memory: r.memory, Log: r.logger})
+	g := gateway.New(gateway.Options{Store: r.store, Proxy: r, ServeConn: r.ServeConn, Record: proxy.NewRecord(r.logger), Memory: r.memory, Log: r.logger})
 	commit, err := g.Prepare(&r.settings)
 	must.Succeed(r.t, err)
 	commit()
@@ -163,11 +161,11 @@ func (r *rig) ServeConn(conn net.Conn, transport, site string) {
 	r.arrivals <- arrival{conn.(duplex), transport, site, nil}
 }
 
-func (r *rig) ServeLink(socket *net.TCPConn, link tunnelapi.Source) {
+func (r *rig) ServeLink(socket *net.TCPConn, link proxy.Link) {
 	r.arrivals <- arrival{socket, link.Origin().Transport, link.Origin().Site, link}
 }
 
-func (r *rig) SetGateway(tunnelapi.Gateway)   {}
+func (r *rig) SetGateway(proxy.TunnelEnd)     {}
 func (r *rig) MaxSockets() int                { return 1 << 20 }
 func (r *rig) Allows(string, netip.Addr) bool { return !r.denying.Load() }
 func (r *rig) Refusing() bool                 { return r.refusing.Load() }

@@ -15,12 +15,12 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/meshgate/meshgate/internal/budget"
 	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/pump"
-	"github.com/meshgate/meshgate/internal/record"
+	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/internal/tunnel"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
+	"github.com/meshgate/meshgate/proxy"
 	"github.com/meshgate/meshgate/tlsutil"
 )
 
@@ -56,10 +56,10 @@ type Site struct {
 	transport string
 	hold      time.Duration
 	uplink    *uplink
-	memory    *budget.Budget
+	memory    *resource.Budget
 	engine    *pump.Portable
 	log       *slog.Logger
-	record    *record.Record
+	record    *proxy.Record
 	metrics   *siteMetrics
 	// peers counts the local connections, of which held wait for the gateway.
 	peers, held atomic.Int64
@@ -108,10 +108,10 @@ func New(options Options, store *certs.Store, log *slog.Logger) (*Site, error) {
 	}
 
 	s := &Site{
-		transport: options.Transport, hold: defaultHold, memory: budget.New(options.MaxBufferMemory),
+		transport: options.Transport, hold: defaultHold, memory: resource.NewBudget(options.MaxBufferMemory),
 		log: log.With("gateway", strings.Join(names, ",")), connections: map[uint64]*connection{},
 	}
-	s.record, s.engine, s.metrics = record.New(s.log), pump.NewPortable(s.memory), newSiteMetrics(s)
+	s.record, s.engine, s.metrics = proxy.NewRecord(s.log), pump.NewPortable(s.memory), newSiteMetrics(s)
 	// The gateway's timeouts end a silent connection, so the site's are only a last resort.
 	s.engine.SetTimeouts(pump.Timeouts{Idle: 365 * 24 * time.Hour, HalfClose: time.Hour, Unresponsive: cmp.Or(options.Unresponsive, pump.DefaultUnresponsive)})
 	s.uplink = &uplink{

@@ -117,10 +117,7 @@ func (s *Site) Stats() proxy.Stats {
 		Host: onlyRoute, Source: "connect", Active: active, Held: int(s.held.Load()), Backends: s.uplink.describeGateways(),
 		BytesToBackend: s.metrics.bytes[pump.Peer].Load(), BytesToPeer: s.metrics.bytes[pump.Backend].Load(),
 	}}
-	for _, event := range s.record.Refusals() {
-		why := proxy.CloseError{Reason: proxy.Reason(event.Reason), Detail: event.Detail}
-		stats.Refusals = append(stats.Refusals, proxy.Refusal{ConnInfo: proxy.ConnInfo(event.Conn), CloseError: why, Time: event.Time, Count: event.Count})
-	}
+	stats.Refusals = s.record.Refusals()
 	return stats
 }
 

@@ -8,7 +8,7 @@ import (
 	"net"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/timeout"
+	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/internal/tunnel"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
 	"github.com/meshgate/meshgate/internal/tunnel/link"
@@ -56,7 +56,7 @@ func (w way) close() {
 func (s *Site) reachGateway(ctx context.Context) (way, error) {
 	s.held.Add(1)
 	defer s.held.Add(-1)
-	ctx, cancel := timeout.Context(ctx, s.hold)
+	ctx, cancel := resource.WithTimeout(ctx, s.hold)
 	defer cancel()
 	switch s.transport {
 	case transportTCP:

@@ -1,0 +1,13 @@
+//go:build !linux
+
+package resource
+
+import (
+	"context"
+	"time"
+)
+
+// Every calls do once in each interval, until ctx ends. It skips the calls that it is too late for.
+func Every(ctx context.Context, interval time.Duration, do func(now time.Time)) {
+	EveryByTicker(ctx, interval, do)
+}

@@ -1,0 +1,138 @@
+package proxy
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/meshgate/meshgate/internal/pump"
+)
+
+// dialBounds are the upper bounds of the buckets of [routeTotals.Dials]. They are
+// part of the hand-off format, which carries a count for each.
+var dialBounds = [...]time.Duration{
+	250 * time.Microsecond, time.Millisecond, 2500 * time.Microsecond, 10 * time.Millisecond,
+	25 * time.Millisecond, 100 * time.Millisecond, 250 * time.Millisecond, time.Second, 5 * time.Second,
+}
+
+// routeCounters are one host's, whichever version of its route made them.
+type routeCounters struct {
+	Active, Held atomic.Int64
+	Bytes        pump.Tally
+
+	mu     sync.Mutex
+	totals routeTotals
+}
+
+// routeTotals are the counters that change once for a connection.
+type routeTotals struct {
+	// Closed counts ends by their reason.
+	Closed map[string]uint64
+	// Dials has one more bucket than dialBounds, for what is above them all.
+	Dials    [len(dialBounds) + 1]uint64
+	DialTime time.Duration
+}
+
+func (c *routeCounters) countClosed(reason string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.totals.Closed == nil {
+		c.totals.Closed = map[string]uint64{}
+	}
+	c.totals.Closed[reason]++
+}
+
+// CountDial counts a dial that succeeded.
+func (c *routeCounters) CountDial(took time.Duration) {
+	bucket, _ := slices.BinarySearch(dialBounds[:], took)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.totals.Dials[bucket]++
+	c.totals.DialTime += took
+}
+
+// Totals returns a copy.
+func (c *routeCounters) Totals() routeTotals {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	totals := c.totals
+	totals.Closed = maps.Clone(totals.Closed)
+	return totals
+}
+
+// SetTotals takes over the totals of an earlier process.
+func (c *routeCounters) SetTotals(totals routeTotals) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.totals = totals
+}
+
+// retention is how long a removed route's counters stay after its last
+// connection, so that a scrape sees how they ended.
+const retention = 5 * time.Minute
+
+// countersByRoute holds the counters of the routes that a peer has used. The others have
+// none, so that routes which come and go leave nothing behind.
+type countersByRoute struct {
+	unrouted routeCounters
+
+	mu         sync.Mutex
+	configured func(host string) bool
+	byHost     map[string]*routeCounters
+	// removed holds when each route that is not configured was last in use.
+	removed map[string]time.Time
+}
+
+// Route returns a host's counters, or for "" those of connections without a route.
+func (r *countersByRoute) Route(host string) *routeCounters {
+	if host == "" {
+		return &r.unrouted
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.byHost[host] == nil {
+		r.byHost[host] = &routeCounters{}
+	}
+	if !r.configured(host) {
+		r.removed[host] = time.Now()
+	}
+	return r.byHost[host]
+}
+
+// SetRoutes starts the retention of the routes that are no longer configured,
+// and ends that of those which are back. It must come before they serve a peer.
+func (r *countersByRoute) SetRoutes(configured func(host string) bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.configured = configured
+	for host := range r.byHost {
+		if configured(host) {
+			delete(r.removed, host)
+		} else if _, known := r.removed[host]; !known {
+			r.removed[host] = time.Now()
+		}
+	}
+}
+
+// Prune forgets the removed routes that nothing has used for a while.
+func (r *countersByRoute) Prune(now time.Time) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for host, lastUsed := range r.removed {
+		if r.byHost[host].Active.Load() > 0 {
+			r.removed[host] = now
+		} else if now.Sub(lastUsed) > retention {
+			delete(r.removed, host)
+			delete(r.byHost, host)
+		}
+	}
+}
+
+// Used returns the counters of each route that has some, by host.
+func (r *countersByRoute) Used() map[string]*routeCounters {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return maps.Clone(r.byHost)
+}

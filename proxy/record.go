@@ -1,0 +1,107 @@
+package proxy
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+)
+
+// Kind says how a connection ended.
+type Kind uint8
+
+const (
+	// Closed means that it ended, whether or not it had opened.
+	Closed Kind = iota
+	// Refused means that it was turned away.
+	Refused
+)
+
+// Event is the end of a connection.
+type Event struct {
+	Kind Kind
+	Conn ConnInfo
+	Time time.Time
+	// Reason is one of [Reason]. Detail may quote a peer.
+	Reason, Detail string
+	// LinkLost says that no carrier came for a resumable link.
+	LinkLost bool
+	// The record fills these in. Silence is how long the side that Cause names was silent.
+	Cause   Cause
+	Silence time.Duration
+}
+
+// Record is the one account of what happened to connections: which opened, which
+// closed and why, and which were refused. The log, status and the metrics all
+// read it, so they cannot disagree.
+//
+// Whoever ends a connection reports it once, as an [Event]. No method blocks, so
+// an event loop may call any of them, and its locks come last in every order.
+type Record struct {
+	countersByRoute
+	refusals recentRefusals
+	lines    limitedLog
+
+	mu        sync.RWMutex
+	observers []func(Event)
+}
+
+// NewRecord returns an empty record. Call [Record.Flush] when it is done with.
+func NewRecord(log *slog.Logger) *Record {
+	return &Record{
+		countersByRoute: countersByRoute{byHost: map[string]*routeCounters{}, removed: map[string]time.Time{}},
+		lines:           limitedLog{log: log, byReason: map[string]*allowance{}},
+	}
+}
+
+// Observe has observer called for each later end, on the data path and from
+// many goroutines at once. It must neither block nor call the proxy.
+func (r *Record) Observe(observer func(Event)) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.observers = append(r.observers, observer)
+}
+
+// Opened writes the line of a connection that has reached its backend. It calls
+// describe only if the log's level shows the line.
+func (r *Record) Opened(describe func() ConnInfo) {
+	if ctx := context.Background(); r.lines.log.Enabled(ctx, slog.LevelInfo) {
+		r.lines.log.LogAttrs(ctx, slog.LevelInfo, "connection opened", identify(new(describe()))...)
+	}
+}
+
+// Ended records the end of one of the proxy's connections, and writes its line
+// at level. Route is nil if it never had one.
+func (r *Record) Ended(route *routeCounters, level slog.Level, event Event) {
+	event = r.add(route, event)
+	if event.Kind != Refused || r.lines.allow(event.Reason) {
+		logClose(r.lines.log, level, event)
+	}
+}
+
+// Refuse records a refusal that the proxy never saw, such as a tunnel's. It
+// counts as a connection without a route. Its line, if any, is for [Record.Warn].
+func (r *Record) Refuse(conn ConnInfo, reason, detail string) {
+	r.add(nil, Event{Kind: Refused, Conn: conn, Reason: reason, Detail: detail})
+}
+
+func (r *Record) add(route *routeCounters, event Event) Event {
+	if event.Time = time.Now(); route == nil {
+		route = &r.unrouted
+	}
+	event.diagnose()
+	route.countClosed(event.Reason)
+	if event.Kind == Refused {
+		r.refusals.add(event)
+	}
+	r.publish(event)
+	return event
+}
+
+func (r *Record) publish(event Event) {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	for _, observer := range r.observers {
+		observer(event)
+	}
+}

@@ -1,0 +1,137 @@
+package proxy
+
+import (
+	"context"
+	"log/slog"
+	"net/netip"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+)
+
+const (
+	// Each reason has its own allowance, so that a flood of one hides no other.
+	linesBurst, linesPerSecond = 50, 2
+	// summaryDelay is how long lines are left out before their number is logged.
+	summaryDelay = time.Second
+)
+
+// limitedLog bounds the lines that strangers can cause.
+type limitedLog struct {
+	log *slog.Logger
+
+	mu       sync.Mutex
+	byReason map[string]*allowance
+	summary  *time.Timer // nil unless lines have been left out
+}
+
+type allowance struct {
+	lines    *rate.Limiter
+	unlogged int
+}
+
+func (l *limitedLog) allow(reason string) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.byReason[reason] == nil {
+		l.byReason[reason] = &allowance{lines: rate.NewLimiter(linesPerSecond, linesBurst)}
+	}
+	if l.byReason[reason].lines.Allow() {
+		return true
+	}
+	if l.byReason[reason].unlogged++; l.summary == nil {
+		l.summary = time.AfterFunc(summaryDelay, l.summarise)
+	}
+	return false
+}
+
+func (l *limitedLog) summarise() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.summary == nil {
+		return
+	}
+	l.summary.Stop()
+	l.summary = nil
+	for reason, allowance := range l.byReason {
+		if allowance.unlogged > 0 {
+			l.log.Warn("refusals not logged", "reason", reason, "count", allowance.unlogged)
+			allowance.unlogged = 0
+		}
+	}
+}
+
+// Warn writes a line, with its reason, unless that reason has had too many of
+// late. Reasons must come from a fixed set.
+func (r *Record) Warn(message, reason string, attrs ...slog.Attr) {
+	if r.lines.allow(reason) {
+		r.lines.log.LogAttrs(context.Background(), slog.LevelWarn, message, append(attrs, slog.String("reason", reason))...)
+	}
+}
+
+// Info is [Record.Warn] for what is no fault. The reason only picks the allowance.
+func (r *Record) Info(message, reason string, attrs ...slog.Attr) {
+	if r.lines.allow(reason) {
+		r.lines.log.LogAttrs(context.Background(), slog.LevelInfo, message, attrs...)
+	}
+}
+
+// Flush logs at once how many lines have been left out.
+func (r *Record) Flush() { r.lines.summarise() }
+
+func logClose(log *slog.Logger, level slog.Level, event Event) {
+	if !log.Enabled(context.Background(), level) {
+		return
+	}
+	conn := &event.Conn
+	attrs := identify(conn)
+	if conn.Resumable {
+		attrs = append(attrs, slog.Uint64("resumes", conn.Resumes))
+	}
+	attrs = append(attrs,
+		slog.Uint64("bytes_to_backend", conn.BytesToBackend),
+		slog.Uint64("bytes_to_peer", conn.BytesToPeer),
+		slog.Duration("duration", event.Time.Sub(conn.Started).Round(time.Microsecond)),
+		slog.String("reason", event.Reason),
+	)
+	if conn.BytesDropped > 0 {
+		attrs = append(attrs, slog.Uint64("bytes_dropped", conn.BytesDropped))
+	}
+	attrs = appendIfSet(attrs, "cause", string(event.Cause))
+	detail := event.Detail
+	if event.Silence > 0 {
+		attrs, detail = append(attrs, slog.Duration("silent_for", event.Silence.Round(time.Second))), event.Explain()
+	}
+	attrs = appendIfSet(attrs, "detail", detail)
+	log.LogAttrs(context.Background(), level, "connection closed", attrs...)
+}
+
+// identify returns the fields that the lines of an opening and a close share.
+func identify(conn *ConnInfo) []slog.Attr {
+	attrs := append(make([]slog.Attr, 0, 16),
+		slog.Uint64("id", conn.ID),
+		slog.String("peer", addrText(conn.Peer)),
+		slog.String("sni", conn.SNI),
+		slog.String("route", conn.Route),
+		slog.String("backend", conn.Backend),
+		slog.String("backend_local", addrText(conn.BackendLocal)),
+	)
+	attrs = appendIfSet(attrs, "node", conn.Node)
+	attrs = append(attrs, slog.String("transport", conn.Transport))
+	return appendIfSet(attrs, "site", conn.Site)
+}
+
+func appendIfSet(attrs []slog.Attr, key, value string) []slog.Attr {
+	if value == "" {
+		return attrs
+	}
+	return append(attrs, slog.String(key, value))
+}
+
+func addrText(addr netip.AddrPort) string {
+	if !addr.IsValid() {
+		return ""
+	}
+	return addr.String()
+}
