@@ -1,6 +1,7 @@
 package testkit
 
 import (
+	"cmp"
 	"testing"
 
 	"github.com/meshgate/meshgate/internal/testkit/mesh"
@@ -20,7 +21,7 @@ type Mesh struct {
 func StartMesh(t testing.TB, options mesh.Options) *Mesh {
 	t.Helper()
 	Slow(t)
-	options.Receptor = Program(t, "receptor")
+	options.Receptor = Program(t, cmp.Or(options.Receptor, "receptor"))
 	started, err := mesh.Start(options)
 	must.Succeed(t, err)
 	t.Cleanup(func() {
@@ -32,6 +33,21 @@ func StartMesh(t testing.TB, options mesh.Options) *Mesh {
 		}
 	})
 	return &Mesh{Mesh: started, CA: &CA{CA: started.CA, t: t}, t: t}
+}
+
+// StartAWXMesh is StartMesh with nodes that run playbooks. It also needs ansible-runner.
+func StartAWXMesh(t testing.TB, options mesh.Options) *Mesh {
+	t.Helper()
+	options.Runner = Program(t, "ansible-runner")
+	return StartMesh(t, options)
+}
+
+// Transmit packs a playbook for [mesh.Node.RunPlaybook].
+func (m *Mesh) Transmit(playbook mesh.Playbook) *mesh.Payload {
+	m.t.Helper()
+	payload, err := m.Mesh.Transmit(playbook)
+	must.Succeed(m.t, err)
+	return payload
 }
 
 // StartNode starts a node, which may or may not get into the mesh.

@@ -55,7 +55,7 @@ func Program(t testing.TB, name string) string {
 	if path, err := exec.LookPath(filepath.Join("/usr/sbin", name)); err == nil {
 		return path
 	}
-	if os.Getenv("MESHGATE_TEST_REQUIRE_PROGRAMS") == "1" && name != "receptor" {
+	if os.Getenv("MESHGATE_TEST_REQUIRE_PROGRAMS") == "1" {
 		t.Fatalf("%s is required but is not on PATH", name)
 	}
 	t.Skipf("skipped: %s is not on PATH", name)

@@ -61,6 +61,24 @@ func (s *session) expect(prefix string) (string, error) {
 	return line, nil
 }
 
+// submit creates a unit of work, whose input is then written to the session.
+func (s *session) submit(on *Node, fields string) (unit string, err error) {
+	const created = "Work unit created with ID "
+	request := fmt.Sprintf(`{"command":"work","subcommand":"submit","node":%q,"tlsclient":"client",%s}`, on.ID, fields)
+	reply, err := s.ask(request, created)
+	unit, _, _ = strings.Cut(strings.TrimPrefix(reply, created), ".")
+	return unit, err
+}
+
+// endInput returns once the unit has started, or waits for its node.
+func (s *session) endInput() error {
+	if err := s.conn.CloseWrite(); err != nil {
+		return err
+	}
+	_, err := s.expect("{")
+	return err
+}
+
 // Ping sends one ping from the control node.
 func (m *Mesh) Ping(node string) error { return m.ping(node, patience) }
 

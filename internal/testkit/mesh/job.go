@@ -9,7 +9,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 )
 
@@ -68,14 +67,11 @@ func submit(node *Node, open func() (*session, error)) (*Job, error) {
 	if err != nil {
 		return nil, err
 	}
-	const created = "Work unit created with ID "
-	request := fmt.Sprintf(`{"command":"work","subcommand":"submit","node":%q,"worktype":"echo","tlsclient":"client"}`, node.ID)
-	reply, err := upload.ask(request, created)
+	unit, err := upload.submit(node, `"worktype":"echo"`)
 	if err != nil {
 		upload.conn.Close()
 		return nil, err
 	}
-	unit, _, _ := strings.Cut(strings.TrimPrefix(reply, created), ".")
 	return &Job{open: open, upload: upload, node: node, unit: unit, written: sha256.New()}, nil
 }
 
@@ -115,10 +111,7 @@ func (j *Job) Received() int64 {
 // Finish ends the upload, reads the job's output, and compares the checksums.
 func (j *Job) Finish() error {
 	defer j.Close()
-	if err := j.upload.conn.CloseWrite(); err != nil {
-		return err
-	}
-	if _, err := j.upload.expect("{"); err != nil {
+	if err := j.upload.endInput(); err != nil {
 		return err
 	}
 	results, err := j.open()

@@ -36,6 +36,8 @@ const (
 type Options struct {
 	// Receptor is the path of the program.
 	Receptor string
+	// Runner is the path of ansible-runner. With it, nodes take work as AWX gives it.
+	Runner string
 	// CA defaults to a new one.
 	CA *pki.CA
 	// Listeners are the hop's, besides the WSS one that it always has.
@@ -53,8 +55,8 @@ type Mesh struct {
 	// Nodes lists every node that was started, those two included.
 	Nodes []*Node
 
-	receptor, dir string
-	listeners     map[Protocol]*ports.Reservation
+	receptor, runner, dir string
+	listeners             map[Protocol]*ports.Reservation
 }
 
 // Start returns once the hop listens and the control node has reached it.
@@ -63,7 +65,8 @@ func Start(options Options) (*Mesh, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &Mesh{CA: options.CA, receptor: options.Receptor, dir: dir, listeners: make(map[Protocol]*ports.Reservation)}
+	m := &Mesh{CA: options.CA, receptor: options.Receptor, runner: options.Runner, dir: dir}
+	m.listeners = make(map[Protocol]*ports.Reservation)
 	if err := m.start(options); err != nil {
 		m.Close()
 		return nil, err
@@ -74,6 +77,11 @@ func Start(options Options) (*Mesh, error) {
 func (m *Mesh) start(options Options) (err error) {
 	if m.CA == nil {
 		if m.CA, err = pki.NewCA("mesh CA"); err != nil {
+			return err
+		}
+	}
+	if m.runner != "" {
+		if err := m.writeSigningKeys(); err != nil {
 			return err
 		}
 	}

@@ -62,6 +62,11 @@ func (m *Mesh) StartNode(options NodeOptions) (node *Node, err error) {
 			return nil, err
 		}
 	}
+	if m.runner != "" {
+		options.Config += fmt.Sprintf(runnerConfig, m.dir, m.runner)
+		// Ansible keeps its own files under the home directory.
+		node.env = append(slices.Clone(node.env), "HOME="+node.dir)
+	}
 	if err := node.writeFiles(options); err != nil {
 		return nil, err
 	}
