@@ -13,6 +13,7 @@ import (
 
 	"github.com/meshgate/meshgate/internal/activity"
 	"github.com/meshgate/meshgate/internal/admin"
+	"github.com/meshgate/meshgate/internal/logging"
 )
 
 const (
@@ -72,7 +73,7 @@ func transfers(ctx context.Context, client admin.Client) (*admin.Status, error) 
 	busy, err := client.Status(ctx, admin.Filter{Activity: activity.Transfer, Limit: mostNamed})
 	// A release that knows no activity ignores the filter.
 	if err == nil && len(busy.Connections) > 0 && busy.Connections[0].Activity == "" {
-		return nil, fmt.Errorf("the running gateway (%s) cannot tell which links are transferring; upgrade it first", admin.Printable(busy.Version))
+		return nil, fmt.Errorf("the running gateway (%s) cannot tell which links are transferring; upgrade it first", logging.Printable(busy.Version))
 	}
 	return busy, err
 }
@@ -82,10 +83,10 @@ func stillTransferring(busy *admin.Status, waited time.Duration) error {
 	for _, conn := range busy.Connections {
 		who := conn.Peer
 		if name := cmp.Or(conn.Node, conn.Site); name != "" {
-			who = admin.Printable(name) + " at " + who
+			who = logging.Printable(name) + " at " + who
 		}
 		lines = append(lines, fmt.Sprintf("  connection %d, %s, route %s: %s to the peer, %s to the hop",
-			conn.ID, who, admin.Printable(conn.Route), admin.Rate(conn.RateToPeer), admin.Rate(conn.RateToBackend)))
+			conn.ID, who, logging.Printable(conn.Route), admin.Rate(conn.RateToPeer), admin.Rate(conn.RateToBackend)))
 	}
 	if busy.Omitted > 0 {
 		lines = append(lines, fmt.Sprintf("  and %d more; see 'meshgate status --activity transfer'", busy.Omitted))

@@ -3,35 +3,28 @@ package admin
 import (
 	"fmt"
 	"strconv"
-	"strings"
 	"time"
 	"unicode/utf8"
+
+	"github.com/meshgate/meshgate/internal/logging"
 )
 
-// maxCellBytes is above the longest valid host name, and any message of ours.
-const maxCellBytes = 400
+const (
+	// maxCellLength is above the longest valid host name, and any message of ours.
+	maxCellLength = 400
+	emptyCell     = "-"
+)
 
-// Printable makes any text safe for one cell of a table. Control characters,
-// direction overrides and invalid bytes become escapes as in Go source.
-func Printable(text string) string {
-	if text == "" {
-		return "-"
+// cell makes any text fit and safe for one cell of a table.
+func cell(text string) string {
+	switch {
+	case text == "":
+		return emptyCell
+	case utf8.RuneCountInString(text) > maxCellLength:
+		return logging.Printable(fmt.Sprintf("%.*s...", maxCellLength, text))
+	default:
+		return logging.Printable(text)
 	}
-	var out strings.Builder
-	for text != "" {
-		if out.Len() >= maxCellBytes {
-			return out.String() + "..."
-		}
-		r, size := utf8.DecodeRuneInString(text)
-		if strconv.IsPrint(r) && (r != utf8.RuneError || size > 1) {
-			out.WriteString(text[:size])
-		} else {
-			quoted := strconv.QuoteToASCII(text[:size])
-			out.WriteString(quoted[1 : len(quoted)-1])
-		}
-		text = text[size:]
-	}
-	return out.String()
 }
 
 // formatBytes writes a count in binary units.

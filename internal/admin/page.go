@@ -2,6 +2,7 @@ package admin
 
 import (
 	"bytes"
+	"context"
 	"crypto/sha256"
 	_ "embed" // for the page, its style and its script
 	"encoding/base64"
@@ -47,11 +48,13 @@ type Page struct {
 	gateway Source
 	version string
 	traffic trafficHistory
+	// rendering has one place, so that many viewers take no more than one core from the links.
+	rendering chan struct{}
 }
 
 // NewPage returns the page of a gateway. Its plot is empty without [Page.Sample].
 func NewPage(gateway Source, version string) *Page {
-	return &Page{gateway: gateway, version: version}
+	return &Page{gateway: gateway, version: version, rendering: make(chan struct{}, 1)}
 }
 
 type view struct {
@@ -78,9 +81,9 @@ func (p *Page) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	filter, err := ParseQuery(v.Search)
 	if err != nil {
 		filter, code = Filter{}, http.StatusBadRequest
-		v.SearchError, v.Live = Printable(err.Error()), false
+		v.SearchError, v.Live = cell(err.Error()), false
 	}
-	page, err := p.render(v, filter)
+	page, err := p.render(r.Context(), v, filter)
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 		return
@@ -90,7 +93,13 @@ func (p *Page) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	_, _ = w.Write(page)
 }
 
-func (p *Page) render(v view, filter Filter) ([]byte, error) {
+func (p *Page) render(ctx context.Context, v view, filter Filter) ([]byte, error) {
+	select {
+	case p.rendering <- struct{}{}:
+		defer func() { <-p.rendering }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
 	s, err := ReadStatus(p.gateway, p.version, filter.TroubleFirst(maxRows))
 	if err != nil {
 		return nil, err

@@ -32,7 +32,7 @@ type refusalReport struct {
 func newReport(s *Status) report {
 	r := report{
 		Summary: fmt.Sprintf("version %s, pid %d, %d of %d connections in use, %d opening",
-			Printable(s.Version), s.PID, s.Admitted, s.MaxConnections, s.Opening),
+			cell(s.Version), s.PID, s.Admitted, s.MaxConnections, s.Opening),
 		Nodes:       newNodeReport(&s.Nodes),
 		Routes:      routeTable(s.Routes),
 		Backends:    backendTable(s.Routes, s.Time),
@@ -44,14 +44,14 @@ func newReport(s *Status) report {
 		r.Facts = append(r.Facts, fmt.Sprintf("%s of %s of buffer memory in use", formatBytes(uint64(s.BufferMemory)), formatBytes(uint64(s.MaxBufferMemory))))
 	}
 	if config := s.Config; config.File != "" {
-		r.Facts = append(r.Facts, fmt.Sprintf("config %s, sha256 %.12s, loaded %s ago", Printable(config.File), Printable(config.SHA256), formatAge(s.Time.Sub(config.LoadedAt))))
+		r.Facts = append(r.Facts, fmt.Sprintf("config %s, sha256 %.12s, loaded %s ago", cell(config.File), cell(config.SHA256), formatAge(s.Time.Sub(config.LoadedAt))))
 	}
 	if config := s.Config; config.ReloadError != "" {
-		r.ReloadError = fmt.Sprintf("The reload of %s ago failed: %s", formatAge(s.Time.Sub(config.ReloadFailedAt)), Printable(config.ReloadError))
+		r.ReloadError = fmt.Sprintf("The reload of %s ago failed: %s", formatAge(s.Time.Sub(config.ReloadFailedAt)), cell(config.ReloadError))
 	}
 	for _, group := range s.Refusals {
 		r.Refusals = append(r.Refusals, refusalReport{
-			Reason: Printable(string(group.Reason)), Fix: Printable(group.Fix), Total: group.Total,
+			Reason: cell(string(group.Reason)), Fix: cell(group.Fix), Total: group.Total,
 			Recent: refusalTable(group.Recent, s.Time),
 		})
 	}
@@ -64,7 +64,7 @@ func health(s *Status) string {
 	}
 	problems := make([]string, len(s.Problems))
 	for i, problem := range s.Problems {
-		problems[i] = Printable(problem)
+		problems[i] = cell(problem)
 	}
 	return "Trouble: " + strings.Join(problems, "; ") + "."
 }

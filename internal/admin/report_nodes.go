@@ -52,7 +52,7 @@ func newNodeReport(list *nodes.List) nodeReport {
 	t.Omitted = list.Matched - len(list.Nodes)
 	r := nodeReport{Summary: nodeSummary(list), Table: t.hideIfEmpty("Expires", "Note")}
 	for _, fix := range fixes {
-		r.Fixes = append(r.Fixes, nodeFix{For: Printable(examples(names[fix])), Text: Printable(fix)})
+		r.Fixes = append(r.Fixes, nodeFix{For: cell(examples(names[fix])), Text: cell(fix)})
 	}
 	return r
 }

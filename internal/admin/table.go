@@ -3,7 +3,7 @@ package admin
 import "slices"
 
 // table is the form that the terminal and the page share. Every cell has been
-// through Printable.
+// through [cell].
 type table struct {
 	Columns []column
 	Rows    []row
@@ -33,16 +33,16 @@ func number(title string) column { return column{Title: title, Numeric: true} }
 func newTable(columns ...column) *table { return &table{Columns: columns} }
 
 func (t *table) add(key string, troubled bool, cells ...string) {
-	for i, cell := range cells {
-		cells[i] = Printable(cell)
+	for i, text := range cells {
+		cells[i] = cell(text)
 	}
-	t.Rows = append(t.Rows, row{Key: Printable(key), Cells: cells, Troubled: troubled})
+	t.Rows = append(t.Rows, row{Key: cell(key), Cells: cells, Troubled: troubled})
 }
 
 // hideIfEmpty drops the named columns where no row has a value.
 func (t *table) hideIfEmpty(titles ...string) *table {
 	for i := len(t.Columns) - 1; i >= 0; i-- {
-		used := slices.ContainsFunc(t.Rows, func(r row) bool { return r.Cells[i] != Printable("") })
+		used := slices.ContainsFunc(t.Rows, func(r row) bool { return r.Cells[i] != emptyCell })
 		if used || !slices.Contains(titles, t.Columns[i].Title) {
 			continue
 		}

@@ -5,14 +5,13 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"strconv"
 	"strings"
 	"unicode"
-	"unicode/utf16"
 	"unicode/utf8"
 
 	"golang.org/x/text/width"
 
+	"github.com/meshgate/meshgate/internal/logging"
 	"github.com/meshgate/meshgate/internal/nodes"
 )
 
@@ -80,17 +79,7 @@ func WriteJSON[T Status | nodes.List](w io.Writer, value *T) error {
 	if err != nil {
 		return err
 	}
-	out := make([]byte, 0, len(encoded)+1)
-	for _, r := range string(encoded) {
-		if r == '\n' || strconv.IsPrint(r) {
-			out = utf8.AppendRune(out, r)
-			continue
-		}
-		for _, unit := range utf16.AppendRune(nil, r) {
-			out = fmt.Appendf(out, `\u%04x`, unit)
-		}
-	}
-	_, err = w.Write(append(out, '\n'))
+	_, err = w.Write(append(logging.PrintableJSON(encoded), '\n'))
 	return err
 }
 

@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/resource"
+	"github.com/pires/go-proxyproto"
 )
 
 const (
@@ -45,20 +45,14 @@ type WebServer struct {
 	running  sync.WaitGroup
 }
 
-// connKey finds a request's connection in its context.
-type connKey struct{}
-
 // ServeWeb starts to answer on listener, which it owns from here on.
 func ServeWeb(listener net.Listener, options WebOptions) *WebServer {
 	ctx, stop := context.WithCancel(context.Background())
 	web := &WebServer{listener: listener, stop: stop, clients: clientSet{limit: clientLimit(descriptorLimit())}}
-	// Half of the clients may wait in the queue, which leaves the others to probes.
-	queue := newQueue(ctx, web.clients.limit/2, min(cmp.Or(resource.OwnLimits().CPU, 1), 1), resource.CPUTime)
 	mux := http.NewServeMux()
 	mux.Handle("GET /", options.Metrics)
-	mux.Handle("GET /metrics", queue.wrap(options.Metrics))
 	if options.Page != nil {
-		mux.Handle("GET /{$}", queue.wrap(options.Page))
+		mux.Handle("GET /{$}", options.Page)
 		web.running.Go(func() { options.Page.Sample(ctx) })
 	}
 	logger := cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
@@ -69,17 +63,27 @@ func ServeWeb(listener net.Listener, options WebOptions) *WebServer {
 		IdleTimeout:    idleTimeout,
 		MaxHeaderBytes: maxHeaderBytes,
 		ConnState:      web.clients.track,
-		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
-			return context.WithValue(ctx, connKey{}, conn)
-		},
-		ErrorLog: slog.NewLogLogger(logger.Handler(), slog.LevelWarn),
+		ErrorLog:       slog.NewLogLogger(logger.Handler(), slog.LevelWarn),
 	}
 	web.running.Go(func() {
-		if err := web.server.Serve(clientListener{listener, options.MaySendProxy}); ctx.Err() == nil {
+		if err := web.server.Serve(skipProxyHeaders(listener, options.MaySendProxy)); ctx.Err() == nil {
 			logger.Error("the metrics listener failed", "error", err)
 		}
 	})
 	return web
+}
+
+// skipProxyHeaders lets a load balancer put a PROXY header before its health checks,
+// as it does before peers. Nothing here needs the addresses in it.
+func skipProxyHeaders(listener net.Listener, maySend func(netip.Addr) bool) net.Listener {
+	policy := func(conn proxyproto.ConnPolicyOptions) (proxyproto.Policy, error) {
+		source, ok := conn.Upstream.(*net.TCPAddr)
+		if ok && maySend != nil && maySend(source.AddrPort().Addr().Unmap().WithZone("")) {
+			return proxyproto.IGNORE, nil
+		}
+		return proxyproto.SKIP, nil
+	}
+	return &proxyproto.Listener{Listener: listener, ConnPolicy: policy, ReadHeaderTimeout: requestTimeout}
 }
 
 // Shutdown stops accepting and gives the requests already accepted a moment to

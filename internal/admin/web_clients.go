@@ -6,16 +6,12 @@ import (
 	"slices"
 	"sync"
 	"time"
-
-	"golang.org/x/time/rate"
 )
 
 const (
 	maxClients, minClients = 64, 8
 	// leastStay gives a new client time to be read, and so also paces a flood of connections.
 	leastStay = 20 * time.Millisecond
-	// Requests on one connection are paced, as even /healthz costs something.
-	requestsPerSecond, requestBurst = 20, 100
 )
 
 // clientLimit is the part of a process's descriptors that the proxy leaves for HTTP.
@@ -29,18 +25,16 @@ type clientSet struct {
 	open  sync.WaitGroup
 
 	mu      sync.Mutex
-	clients []*client // the longest in its present state first
+	clients []client // the longest in its present state first
 }
 
 type client struct {
-	conn     net.Conn
-	busy     bool
-	since    time.Time
-	requests *rate.Limiter
+	conn  net.Conn
+	busy  bool
+	since time.Time
 }
 
-// track is called by the accept loop for a new client, and afterwards by that
-// client's goroutine, so each of its waits holds up just what it should.
+// track is called by the accept loop for a new client, and afterwards by that client's goroutine.
 func (s *clientSet) track(conn net.Conn, state http.ConnState) {
 	switch state {
 	case http.StateNew:
@@ -49,7 +43,7 @@ func (s *clientSet) track(conn net.Conn, state http.ConnState) {
 			time.Sleep(wait)
 		}
 	case http.StateActive, http.StateIdle:
-		time.Sleep(s.update(conn, state))
+		s.update(conn, state)
 	case http.StateClosed, http.StateHijacked:
 		s.update(conn, state)
 		s.open.Done()
@@ -68,7 +62,7 @@ func (s *clientSet) admit(conn net.Conn) time.Duration {
 		_ = s.clients[oldest].conn.Close()
 		s.clients = slices.Delete(s.clients, oldest, oldest+1)
 	}
-	s.clients = append(s.clients, &client{conn: conn, since: time.Now(), requests: rate.NewLimiter(requestsPerSecond, requestBurst)})
+	s.clients = append(s.clients, client{conn: conn, since: time.Now()})
 	return 0
 }
 
@@ -78,7 +72,8 @@ func (s *clientSet) nextToDrop() int {
 	idle, oldest := 0, 0
 	for i, c := range slices.Backward(s.clients) {
 		if !c.busy {
-			idle, oldest = idle+1, i
+			idle++
+			oldest = i
 		}
 	}
 	if idle < s.limit/2 {
@@ -87,23 +82,16 @@ func (s *clientSet) nextToDrop() int {
 	return oldest
 }
 
-// update returns how long the client must wait before its next request.
-func (s *clientSet) update(conn net.Conn, state http.ConnState) time.Duration {
+// update moves a client to the back of the list, or takes it off once it has gone.
+func (s *clientSet) update(conn net.Conn, state http.ConnState) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	i := slices.IndexFunc(s.clients, func(c *client) bool { return c.conn == conn })
+	i := slices.IndexFunc(s.clients, func(c client) bool { return c.conn == conn })
 	if i < 0 {
-		return 0
+		return
 	}
-	c := s.clients[i]
 	s.clients = slices.Delete(s.clients, i, i+1)
-	if state != http.StateActive && state != http.StateIdle {
-		return 0
+	if state == http.StateActive || state == http.StateIdle {
+		s.clients = append(s.clients, client{conn: conn, busy: state == http.StateActive, since: time.Now()})
 	}
-	c.busy, c.since = state == http.StateActive, time.Now()
-	s.clients = append(s.clients, c)
-	if c.busy {
-		return 0
-	}
-	return c.requests.Reserve().Delay()
 }

@@ -17,6 +17,8 @@ import (
 	"time"
 
 	"golang.org/x/net/http/httpproxy"
+
+	"github.com/meshgate/meshgate/internal/logging"
 )
 
 // DefaultTimeout outlasts a gateway's default backend_reply, after which a
@@ -127,8 +129,8 @@ type verdict struct {
 
 func (v verdict) step(peer string, c check, took time.Duration) Step {
 	step := Step{
-		Peer: printable(peer), Name: c.name, Result: v.result, Detail: printable(v.detail), Fix: printable(v.fix),
-		Warning: printable(v.warning), Expires: v.expires, Seconds: took.Round(time.Microsecond).Seconds(), title: c.title,
+		Peer: logging.Printable(peer), Name: c.name, Result: v.result, Detail: logging.Printable(v.detail), Fix: logging.Printable(v.fix),
+		Warning: logging.Printable(v.warning), Expires: v.expires, Seconds: took.Round(time.Microsecond).Seconds(), title: c.title,
 	}
 	if v.clockOffset != nil {
 		step.ClockOffset = new(v.clockOffset.Seconds())

@@ -21,6 +21,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 	"golang.org/x/net/http/httpguts"
+
+	"github.com/meshgate/meshgate/internal/logging"
 )
 
 // A real node's file has a few kilobytes and a few peers.
@@ -54,7 +56,7 @@ func ReadNodeConfig(path string) (*NodeConfig, error) {
 	}
 	config, err := parseNodeConfig(text, path)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %s", path, printable(err.Error()))
+		return nil, fmt.Errorf("%s: %s", path, logging.Printable(err.Error()))
 	}
 	return config, nil
 }

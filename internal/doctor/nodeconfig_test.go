@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
+	"github.com/meshgate/meshgate/internal/logging"
 	"github.com/meshgate/meshgate/internal/testkit"
 )
 
@@ -178,7 +179,7 @@ func FuzzAnswer(f *testing.F) {
 	f.Add(testkit.RouteUpdate("hop"))
 	f.Fuzz(func(t *testing.T, received []byte) {
 		a := readAnswer(received)
-		if len(a.explanation) > maxExplanation || printable(a.saying()) != a.saying() {
+		if len(a.explanation) > maxExplanation || logging.Printable(a.saying()) != a.saying() {
 			t.Errorf("unsafe explanation %q", a.saying())
 		}
 		greeting, err := decodeGreeting(bytes.NewReader(received))

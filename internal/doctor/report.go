@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"strconv"
 	"strings"
 	"time"
 )
@@ -119,20 +118,6 @@ func formatSeconds(seconds float64) string {
 		return fmt.Sprintf("%.1f ms", seconds*1000)
 	}
 	return fmt.Sprintf("%.1f s", seconds)
-}
-
-// printable escapes whatever a terminal would act on. Errors and certificates
-// carry text that the other end chose.
-func printable(text string) string {
-	var out strings.Builder
-	for _, r := range text {
-		if strconv.IsPrint(r) {
-			out.WriteRune(r)
-		} else {
-			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
-	}
-	return out.String()
 }
 
 // list quotes the first few of a peer's names.

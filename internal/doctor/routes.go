@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/meshgate/meshgate/internal/config"
+	"github.com/meshgate/meshgate/internal/logging"
 	"github.com/meshgate/meshgate/proxy"
 	"github.com/meshgate/meshgate/tlsutil"
 )
@@ -48,7 +49,7 @@ func ProbeRoutes(ctx context.Context, address string, settings *config.Settings,
 			if err != nil {
 				detail = err.Error()
 			}
-			results[i] = RouteResult{Host: route.Host, Detail: printable(detail), OK: err == nil}
+			results[i] = RouteResult{Host: route.Host, Detail: logging.Printable(detail), OK: err == nil}
 		})
 	}
 	probes.Wait()

@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/meshgate/meshgate/internal/logging"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -66,7 +67,7 @@ func ParseURL(text string) (*url.URL, error) {
 	u, err := url.Parse(text)
 	if err != nil {
 		// The error itself would repeat the URL, with any password.
-		return nil, fmt.Errorf("the URL is malformed (%.200s); write it as wss://host:port", printable(errors.Unwrap(err).Error()))
+		return nil, fmt.Errorf("the URL is malformed (%.200s); write it as wss://host:port", logging.Printable(errors.Unwrap(err).Error()))
 	}
 	if u.User != nil {
 		return nil, errors.New("the URL has a user name, which Receptor does not accept; write it as wss://host:port")

@@ -3,30 +3,52 @@ package logging
 import (
 	"fmt"
 	"slices"
-	"unicode"
+	"strconv"
 	"unicode/utf16"
 	"unicode/utf8"
 )
 
 const del = 0x7f
 
-// escapeControls escapes what slog lets through although a terminal acts on
-// it: DEL, the C1 controls, and format characters such as the bidirectional
-// overrides. They occur only inside strings, so JSON keeps its meaning.
-func escapeControls(lines []byte) []byte {
-	first := slices.IndexFunc(lines, func(b byte) bool { return b >= del })
-	if first < 0 {
+// Printable makes any text safe for one line of a terminal. Control characters,
+// direction overrides and invalid bytes become escapes as in Go source.
+func Printable(text string) string {
+	return string(escape(text, func(out []byte, character string) []byte {
+		quoted := strconv.QuoteToASCII(character)
+		return append(out, quoted[1:len(quoted)-1]...)
+	}))
+}
+
+// PrintableJSON is [Printable] for lines of JSON or of the log. Their encoders let
+// through DEL, the C1 controls and format characters, although a terminal acts on
+// them. Those occur only inside strings, so the lines keep their meaning.
+func PrintableJSON(lines []byte) []byte {
+	if !slices.ContainsFunc(lines, func(b byte) bool { return b >= del }) {
 		return lines
 	}
-	escaped := append(make([]byte, 0, len(lines)+64), lines[:first]...)
-	for _, r := range string(lines[first:]) {
-		if r < del || unicode.IsPrint(r) {
-			escaped = utf8.AppendRune(escaped, r)
-			continue
+	return escape(string(lines), func(out []byte, character string) []byte {
+		if character == "\n" {
+			return append(out, '\n')
 		}
-		for _, unit := range utf16.AppendRune(nil, r) {
-			escaped = fmt.Appendf(escaped, `\u%04x`, unit)
+		for _, unit := range utf16.Encode([]rune(character)) {
+			out = fmt.Appendf(out, `\u%04x`, unit)
 		}
+		return out
+	})
+}
+
+// escape has spell append each character that is not printable, and each invalid byte.
+func escape(text string, spell func(out []byte, character string) []byte) []byte {
+	out := make([]byte, 0, len(text))
+	for text != "" {
+		r, size := utf8.DecodeRuneInString(text)
+		invalid := r == utf8.RuneError && size == 1
+		if invalid || !strconv.IsPrint(r) {
+			out = spell(out, text[:size])
+		} else {
+			out = append(out, text[:size]...)
+		}
+		text = text[size:]
 	}
-	return escaped
+	return out
 }

@@ -70,7 +70,7 @@ func (q *queue) run() {
 		closed := q.closed
 		q.mu.Unlock()
 
-		delivered := q.deliver(escapeControls(batch))
+		delivered := q.deliver(PrintableJSON(batch))
 
 		q.mu.Lock()
 		q.writing = 0
