@@ -29,7 +29,7 @@ func connectCommand() *cobra.Command {
 	return define(&cobra.Command{
 		Use:   "connect",
 		Short: "Run the site end of the tunnel",
-		Long: `Carry a site's Receptor peers to the gateway over QUIC or TLS, so that their links
+		Long: `Carry a site's Receptor peers to the gateway over TLS or QUIC, so that their links
 outlive anything between the two. Peers dial --listen with TLS, or with HTTP CONNECT.
 
 SIGUSR2 hands the links to the binary now on disk, as meshgate upgrade does.`,
@@ -51,7 +51,7 @@ func bindConnect(flags *pflag.FlagSet) action {
 	flags.StringVar(&o.Site.Cert, "cert", "", "show the node's certificate in `FILE`")
 	flags.StringVar(&o.Site.Key, "key", "", "read the certificate's key from `FILE`")
 	flags.StringVar(&o.Site.ServerName, "server-name", "", "send `NAME` as the SNI, and expect it in the gateway's certificate (default the gateway's host)")
-	flags.StringVar(&o.Site.Transport, "transport", "auto", "use `TRANSPORT`: quic, tls, tcp for plain passthrough, or auto to try them in that order")
+	flags.StringVar(&o.Site.Transport, "transport", "auto", "use `TRANSPORT`: tls, quic, tcp for plain passthrough, or auto to try them in that order")
 	flags.StringVar(&o.Site.Proxy, "proxy", "", "reach the gateway's TCP port through the proxy at `URL`, or none (default HTTPS_PROXY)")
 	flags.DurationVar(&o.Site.Unresponsive, "unresponsive", 0, "close a tunnel that has been silent for `DURATION` (default the gateway's timeouts.unresponsive)")
 	memory := flags.String("max-buffer-memory", "", "keep the links' large buffers within `SIZE` (default as for the gateway)")

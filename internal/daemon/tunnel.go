@@ -39,7 +39,7 @@ func (g *gateway) prepareTunnel(settings *config.Settings) (change, error) {
 	unmoved := t.socket != nil && next.Address == g.settings.Tunnel.Address
 	if gateway == nil {
 		gateway = tunnel.New(tunnel.Options{
-			Store: g.certs, Proxy: g.proxy.Tunnels(), ServeConn: g.proxy.ServeConn,
+			Store: g.certs, Proxy: g.proxy.Tunnels(),
 			Record: g.proxy.Record(), Memory: g.proxy.Memory(), Log: g.log,
 		})
 	}

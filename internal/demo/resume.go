@@ -85,7 +85,7 @@ func (d *demo) acceptTunnels() (*gateway.Gateway, error) {
 		return nil, err
 	}
 	tunnels := gateway.New(gateway.Options{
-		Store: store, Proxy: d.gateway.Tunnels(), ServeConn: d.gateway.ServeConn,
+		Store: store, Proxy: d.gateway.Tunnels(),
 		Record: d.gateway.Record(), Memory: d.gateway.Memory(), Log: silent,
 	})
 	commit, err := tunnels.Prepare(&config.Settings{

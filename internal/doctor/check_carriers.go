@@ -11,7 +11,6 @@ import (
 type Carrier struct {
 	Gateway, Carrier         string
 	Took                     time.Duration
-	Resumable                bool
 	Fault                    string
 	BadCertificate, NoTunnel bool
 }
@@ -34,11 +33,8 @@ func carrierSteps(carriers []Carrier) (steps []Step) {
 func (c Carrier) judge(title string) verdict {
 	v := fail("The %s does not open: %.300s.", title, c.Fault)
 	switch {
-	case c.Fault == "" && c.Resumable:
-		return pass("It opens, and links outlive it.")
 	case c.Fault == "":
-		return pass("It opens.").withWarning("The gateway does not resume links, so they end with their carrier.").
-			withFix("Upgrade the gateway, and leave its timeouts.resume above 0.")
+		return pass("It opens, and links outlive it.")
 	case c.BadCertificate:
 		return v.withFix("Sign the node's and the tunnel's certificates with the CA that the other end trusts, and give the name in the tunnel's as --server-name.")
 	case c.NoTunnel:

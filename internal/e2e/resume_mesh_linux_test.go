@@ -112,7 +112,7 @@ func TestARealUploadOutlivesEverythingBetweenTheSiteAndTheHop(t *testing.T) {
 		t.Fatalf("the link is gone: %v", result)
 		return admin.Connection{}
 	}
-	testkit.Eventually(t, "the link to be on QUIC", func() bool { return link().Transport == "quic" })
+	testkit.Eventually(t, "the link to be on TLS", func() bool { return link().Transport == "tls" })
 	upload := startSteadyUpload(t, m, node)
 	upload.awaitProgress(t, "its start")
 	survive := func(what, carrier string, disturb func()) {
@@ -127,7 +127,11 @@ func TestARealUploadOutlivesEverythingBetweenTheSiteAndTheHop(t *testing.T) {
 		t.Logf("%s: going on after %s", what, time.Since(began).Round(time.Millisecond))
 	}
 
-	survive("UDP being blocked", "tls", func() { udp.Spoil(udppath.Everything) })
+	survive("TCP being refused", "quic", func() { nginx.Kill() })
+	survive("UDP being blocked", "tls", func() {
+		nginx = startNGINX()
+		udp.Spoil(udppath.Everything)
+	})
 	for i := range 20 {
 		survive(fmt.Sprint("kill ", i+1), "tls", func() {
 			nginx.Kill()
@@ -147,7 +151,6 @@ func TestARealUploadOutlivesEverythingBetweenTheSiteAndTheHop(t *testing.T) {
 			}
 		})
 	}
-	survive("UDP's return", "quic", func() { udp.Spoil(nil) })
 
 	upload.finish(t)
 	t.Logf("%d bytes checked", upload.Received())

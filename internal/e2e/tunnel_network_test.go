@@ -187,7 +187,7 @@ func TestTunnelOnAPoorLinkAndBehindAFirewall(t *testing.T) {
 
 	site.Run("nft", "delete table ip wan")
 	const loss = "meta l4proto udp numgen inc mod 50 == 0 drop"
-	site.filter("oifname wan "+loss, "iifname wan "+loss)
+	site.filter("oifname wan meta l4proto tcp drop\n oifname wan "+loss, "iifname wan "+loss)
 	testkit.Eventually(t, "a connection over QUIC", func() bool { return carriedBy() == "quic" })
 }
 

@@ -14,15 +14,14 @@
 //	    and gives each to the proxy as a socket; see package tunnelapi.
 //
 // A link holds the peer's bytes and nothing else, so a site cannot name a
-// destination. With an end from before resumption, a plain [carrier.Stream]
-// takes the link's place. docs/tunnel-protocol.md gives the protocol.
+// destination. docs/tunnel-protocol.md gives the protocol.
 //
 // # Who owns what
 //
 // At each end, one goroutine for each link owns its socket and sees it to its
 // end; the link owns the stream that it is attached to. The uplink owns the
 // site's tunnels, and each of those its sockets. The gateway owns its UDP socket
-// and every tunnel. The proxy owns a plain stream once it has it.
+// and every tunnel.
 //
 // # Order of locks
 //
@@ -30,6 +29,6 @@
 //  2. siteEntry.opening.
 //  3. The proxy's connection.mu, or the site's.
 //  4. registry.mu, uplink.mu or Site.mu.
-//  5. Link.mu, or a plain Stream's writing and then its mu.
+//  5. Link.mu.
 //  6. Outbound.pingMu, then Tunnel.mu, then segments.mu; or Quota.mu.
 package tunnel

@@ -20,11 +20,9 @@ import (
 
 	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/pki"
-	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/internal/testkit/udppath"
-	"github.com/meshgate/meshgate/internal/tunnel"
 )
 
 func TestMain(m *testing.M) {
@@ -77,17 +75,13 @@ func (r *rig) Refused(Kind, netip.AddrPort, string, error) {}
 func (r *rig) Timeouts() Timeouts                          { return Timeouts{Unresponsive: time.Minute} }
 func (r *rig) Retried()                                    { r.retries.Add(1) }
 
-func (r *rig) Serve(t *Inbound) {
-	t.Run(tunnel.NewQuota(resource.NewBudget(0)), r)
-}
-
-func (r *rig) Check(bool)                    {}
-func (r *rig) ServeLink(s *LinkStream)       { s.Close() }
-func (r *rig) ServePlain(s *Stream, _ error) { r.streams <- s }
+func (r *rig) Serve(t *Inbound)    { t.Run(r) }
+func (r *rig) Check(bool)          {}
+func (r *rig) ServeLink(s *Stream) { r.streams <- s }
 
 func (r *rig) dial() *Outbound {
 	t, err := DialQUIC(r.t.Context(), netip.MustParseAddrPort(r.path.Address), DialOptions{
-		Credentials: r.load(r.ca.Node("exec")), ServerName: "gateway", Quota: tunnel.NewQuota(resource.NewBudget(0)), OnChange: func() {},
+		Credentials: r.load(r.ca.Node("exec")), ServerName: "gateway", OnChange: func() {},
 	})
 	must.Succeed(r.t, err)
 	r.t.Cleanup(t.Discard)
@@ -154,7 +148,7 @@ func TestTheSparePathsProbeMayReachAnotherReplica(t *testing.T) {
 	site := r.dial()
 	testkit.Eventually(t, "the probe", func() bool { return r.path.Ports() == 2 })
 	for range 50 {
-		must.Succeed(t, site.Confirm(t.Context()))
+		must.Succeed(t, site.confirm(t.Context()))
 	}
 }
 
@@ -227,8 +221,12 @@ func TestOnlyTheTunnelsProtocolIsSpokenAndNeverResumed(t *testing.T) {
 		control, err := conn.OpenStreamSync(t.Context())
 		must.Succeed(t, err)
 		// A kind from a later version is skipped.
-		say(t, control, string(message{kind: kindPing, value: 7}.appendTo(message{kind: 200}.appendTo(nil))))
-		expect(t, control, string(message{kind: kindPong, value: 7}.appendTo(nil)))
+		say(t, control, string(message{kindPing, featureResume, 7}.appendTo(message{kind: 200}.appendTo(nil))))
+		for answer := (message{}); answer != (message{kindPong, featureResume, 7}); {
+			var raw [messageSize]byte
+			must.Get(io.ReadFull(control, raw[:]))
+			answer = parseMessage(raw)
+		}
 		if state := conn.ConnectionState(); state.Used0RTT || state.TLS.DidResume {
 			t.Error("the session was resumed")
 		}
@@ -237,6 +235,18 @@ func TestOnlyTheTunnelsProtocolIsSpokenAndNeverResumed(t *testing.T) {
 		if closed, ok := errors.AsType[*quic.ApplicationError](err); !ok || closed.ErrorCode != codeProtocolError {
 			t.Errorf("after the control stream ended: %v", err)
 		}
+	}
+}
+
+func TestASiteThatCannotResumeIsToldToUpgrade(t *testing.T) {
+	r := newRig(t)
+	client := r.ca.Node("exec").ClientConfig("127.0.0.1")
+	client.NextProtos = []string{quicALPN}
+	conn := must.Get(quic.DialAddr(t.Context(), r.socket.LocalAddr().String(), client, nil))
+	control := must.Get(conn.OpenStreamSync(t.Context()))
+	say(t, control, string(message{kind: kindPing, value: 1}.appendTo(nil)))
+	if answer, err := io.ReadAll(control); len(answer) > 0 || !strings.Contains(Describe(err), "upgrade it") {
+		t.Errorf("got %q, %v", answer, err)
 	}
 }
 

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/meshgate/meshgate/internal/tunnel"
-	"github.com/meshgate/meshgate/tlsutil"
 )
 
 // maxLinkStreams leaves room above the site's limit, for the requests that are to be told of it.
@@ -31,31 +30,23 @@ type Inbound struct {
 type Handler interface {
 	// Check may retire the tunnel. It comes before each heartbeat's answer and each stream.
 	Check(isPing bool)
-	// ServePlain takes over a plain stream and returns at once, or hears why one was refused.
-	ServePlain(*Stream, error)
 	// ServeLink takes over a link's stream, in a goroutine of its own.
-	ServeLink(*LinkStream)
+	ServeLink(*Stream)
 }
 
 func (s *Server) inbound(conn connection, control io.ReadWriter, state tls.ConnectionState) *Inbound {
-	t := &Inbound{Tunnel: newTunnel(conn, control, nil), server: s, Chain: state.PeerCertificates}
-	t.resumable.Store(t.Kind() == TLS)
-	return t
+	return &Inbound{Tunnel: newTunnel(conn, control), server: s, Chain: state.PeerCertificates}
 }
 
 // Run serves the tunnel until it ends.
-func (t *Inbound) Run(quota *tunnel.Quota, handler Handler) {
-	t.quota = quota
+func (t *Inbound) Run(handler Handler) {
 	var serving sync.WaitGroup
 	defer serving.Wait()
 	serving.Go(func() { t.acceptStreams(handler, &serving) })
 	var told Timeouts
 	t.run(func(ping message) {
 		handler.Check(true)
-		if ping.subject&featureResume != 0 {
-			t.resumable.Store(true)
-		}
-		if timeouts := t.server.acceptor.Timeouts(); t.Resumable() && timeouts != told {
+		if timeouts := t.server.acceptor.Timeouts(); timeouts != told {
 			told = timeouts
 			t.send(message{kind: kindUnresponsive, value: uint64(told.Unresponsive)})
 			t.send(message{kind: kindResume, value: uint64(told.Resume)})
@@ -74,12 +65,8 @@ func (t *Inbound) ReportKeyChange() {
 }
 
 func (t *Inbound) pong() {
-	pong := message{kind: kindPong, value: t.lastPing.Load()}
-	if t.Resumable() {
-		pong.subject = featureResume
-	}
 	t.lastPong.Store(time.Now().UnixNano())
-	t.send(pong)
+	t.send(message{kind: kindPong, features: featureResume, value: t.lastPing.Load()})
 }
 
 // showLife answers bytes that arrive on a TLS carrier, as QUIC's own ACKs would.
@@ -97,23 +84,12 @@ func (t *Inbound) acceptStreams(handler Handler, serving *sync.WaitGroup) {
 		if err != nil {
 			return
 		}
-		if handler.Check(false); !t.Resumable() {
-			t.servePlain(handler, raw)
-		} else if s, err := t.adoptLink(raw); err == nil {
+		handler.Check(false)
+		if s, err := t.adopt(raw); err == nil {
 			serving.Go(func() {
 				defer tunnel.Contain(t.server.log, func(error) { s.Close() })
 				handler.ServeLink(s)
 			})
 		}
 	}
-}
-
-func (t *Inbound) servePlain(handler Handler, raw io.ReadWriteCloser) {
-	s, err := t.adopt(raw, tlsutil.AlertInternalError.Record())
-	defer tunnel.Contain(t.server.log, func(cause error) {
-		if s != nil {
-			s.cut(cause)
-		}
-	})
-	handler.ServePlain(s, err)
 }

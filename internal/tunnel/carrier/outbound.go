@@ -39,9 +39,6 @@ type DialOptions struct {
 	Credentials certs.Credentials
 	// ServerName is the name to expect in the gateway's certificate.
 	ServerName string
-	Quota      *tunnel.Quota
-	// Resume offers the gateway resumable links.
-	Resume bool
 	// Unresponsive is the silence that ends the tunnel. Zero leaves it to the gateway.
 	Unresponsive time.Duration
 	// OnChange is called whenever [Outbound.Usable] changes.
@@ -107,7 +104,7 @@ func DialQUIC(ctx context.Context, gateway netip.AddrPort, options DialOptions) 
 }
 
 func (t *Outbound) start(ctx context.Context, conn connection, control io.ReadWriter, release func()) (*Outbound, error) {
-	t.Tunnel, t.ended, t.pong = newTunnel(conn, control, t.options.Quota), make(chan struct{}), make(chan struct{})
+	t.Tunnel, t.ended, t.pong = newTunnel(conn, control), make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(t.ended)
 		var watching sync.WaitGroup
@@ -117,7 +114,7 @@ func (t *Outbound) start(ctx context.Context, conn connection, control io.ReadWr
 		release()
 	}()
 	// In TLS 1.3 the client finishes before its certificate has been checked.
-	if err := t.Confirm(ctx); err != nil {
+	if err := t.confirm(ctx); err != nil {
 		t.Discard()
 		return nil, err
 	}
@@ -150,20 +147,13 @@ func (t *Outbound) ping() uint64 {
 	defer t.pingMu.Unlock()
 	t.pinged++
 	t.lastPing = time.Now()
-	ping := message{kind: kindPing, value: t.pinged}
-	if t.options.Resume || t.Kind() == TLS {
-		ping.subject = featureResume
-	}
-	t.send(ping)
+	t.send(message{kind: kindPing, features: featureResume, value: t.pinged})
 	return t.pinged
 }
 
 func (t *Outbound) onPong(m message) {
 	t.pingMu.Lock()
 	defer t.pingMu.Unlock()
-	if t.ponged == 0 {
-		t.resumable.Store(m.subject&featureResume != 0 || t.Kind() == TLS)
-	}
 	if t.Kind() == TLS && m.value == t.pinged && t.ponged < t.pinged {
 		// It rises slowly, as a ping also waits behind data.
 		measured := time.Since(t.lastPing)
@@ -178,9 +168,8 @@ func (t *Outbound) onPong(m message) {
 	t.pong = make(chan struct{})
 }
 
-// Confirm proves that the gateway is there now. It costs the round trip that a
-// TCP handshake would, and keeps a new connection out of a dead tunnel.
-func (t *Outbound) Confirm(ctx context.Context) error {
+// confirm returns once the gateway has answered a new ping.
+func (t *Outbound) confirm(ctx context.Context) error {
 	asked := t.ping()
 	for {
 		t.pingMu.Lock()
@@ -213,32 +202,18 @@ func (t *Outbound) CloseAsReset() { t.Close(codeProtocolError, Describe(&quic.St
 // Suspect reports that the gateway has been silent for long enough to look for another way to it.
 func (t *Outbound) Suspect() bool { return t.suspect.Load() }
 
-// OpenStream opens a plain stream, in a tunnel that is not resumable.
+// OpenStream opens a stream for a link.
 func (t *Outbound) OpenStream() (*Stream, error) {
-	raw, err := t.open()
-	if err != nil {
-		return nil, err
-	}
-	return t.adopt(raw, nil)
-}
-
-// OpenLinkStream opens a stream in a resumable tunnel.
-func (t *Outbound) OpenLinkStream() (*LinkStream, error) {
-	raw, err := t.open()
-	if err != nil {
-		return nil, err
-	}
-	return t.adoptLink(raw)
-}
-
-func (t *Outbound) open() (io.ReadWriteCloser, error) {
 	waiting, cancel := context.WithTimeout(context.Background(), streamWait)
 	defer cancel()
 	raw, err := t.conn.open(waiting)
 	if errors.Is(err, context.DeadlineExceeded) {
 		return nil, tunnel.ErrTooManyStreams
 	}
-	return raw, err
+	if err != nil {
+		return nil, err
+	}
+	return t.adopt(raw)
 }
 
 // watch sends the heartbeats and acts on silence.
@@ -263,7 +238,8 @@ func (t *Outbound) watch() {
 		t.pingMu.Unlock()
 		silence := t.Silence()
 		outageOver := unanswered >= resendAfter && waiting && silence == 0
-		if unanswered += watchInterval; !waiting || silence == 0 {
+		unanswered += watchInterval
+		if !waiting || silence == 0 {
 			unanswered = 0
 		}
 		if unanswered > 0 && unanswered%resendAfter == 0 && t.spare != nil {
@@ -273,7 +249,8 @@ func (t *Outbound) watch() {
 			t.ping()
 			t.reportLoss()
 		}
-		if suspect := silence >= suspectAfter; t.suspect.Swap(suspect) != suspect {
+		suspect := silence >= suspectAfter
+		if t.suspect.Swap(suspect) != suspect {
 			t.options.OnChange()
 		}
 		if outageOver && t.spare != nil {
@@ -289,7 +266,7 @@ func (t *Outbound) watch() {
 func (t *Outbound) pingBurst() {
 	for range burstPings {
 		ctx, cancel := context.WithTimeout(t.conn.Context(), burstInterval)
-		err := t.Confirm(ctx)
+		err := t.confirm(ctx)
 		cancel()
 		if !errors.Is(err, context.DeadlineExceeded) {
 			return

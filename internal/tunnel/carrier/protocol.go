@@ -2,9 +2,8 @@
 // TLS on TCP (tls.go, segments.go). No other package imports quic-go.
 // docs/tunnel-protocol.md gives the protocol.
 //
-// A [Tunnel] is what both have in common: a control stream, and streams that
-// the site opens. Each is a [LinkStream] if both ends can resume links, and
-// otherwise a [Stream] that holds a peer's bytes and ends with its tunnel.
+// A [Tunnel] is what both have in common: a control stream, and a [Stream] for
+// each link, which the site opens.
 package carrier
 
 import (
@@ -59,20 +58,13 @@ const (
 	CodeOverLimit
 )
 
-// Why a stream was cancelled.
-const (
-	streamClosed quic.StreamErrorCode = iota
-	streamReset
-)
-
 type messageKind byte
 
 const (
 	// kindPing asks for a kindPong with the same value, or a later one.
 	kindPing messageKind = iota + 1
 	kindPong
-	// kindCredit lets the other end write a stream up to the offset in value.
-	kindCredit
+	_ // Kind 3 is not used.
 	// kindRetire says that the tunnel takes no more streams.
 	kindRetire
 	// kindDone says that the sender has retired and has closed its last stream.
@@ -88,29 +80,27 @@ const (
 	kindKeyChanged
 )
 
-// featureResume is the bit of a ping's and a pong's subject that says that the end can resume links.
+// featureResume says that an end can resume links. Both must set it in each ping and pong.
 const featureResume = 1
 
 // message is one entry of the control stream. Unknown kinds are ignored.
 type message struct {
-	kind messageKind
-	// subject is a stream, or the features in a ping or a pong.
-	subject uint64
-	value   uint64
+	kind            messageKind
+	features, value uint64
 }
 
 const messageSize = 1 + 8 + 8
 
 func (m message) appendTo(b []byte) []byte {
 	b = append(b, byte(m.kind))
-	b = binary.BigEndian.AppendUint64(b, m.subject)
+	b = binary.BigEndian.AppendUint64(b, m.features)
 	return binary.BigEndian.AppendUint64(b, m.value)
 }
 
 func parseMessage(b [messageSize]byte) message {
 	return message{
-		kind:    messageKind(b[0]),
-		subject: binary.BigEndian.Uint64(b[1:]),
-		value:   binary.BigEndian.Uint64(b[9:]),
+		kind:     messageKind(b[0]),
+		features: binary.BigEndian.Uint64(b[1:]),
+		value:    binary.BigEndian.Uint64(b[9:]),
 	}
 }

@@ -7,6 +7,16 @@ import (
 	"time"
 
 	"github.com/quic-go/quic-go"
+
+	"github.com/meshgate/meshgate/internal/tunnel"
+)
+
+// Each link has its own flow control. QUIC's windows lie above all that links
+// can be granted, and only ever stop an end that ignores its limits. quic-go
+// renews one only once a quarter of it has been read.
+const (
+	quicStreamWindow     = (tunnel.OwnWindow + tunnel.MaxLoan) * 11 / 8
+	quicConnectionWindow = (tunnel.OwnWindow*tunnel.MaxStreams + tunnel.PoolSize) * 11 / 8
 )
 
 func quicConfig(incomingStreams int64, idleTimeout time.Duration) *quic.Config {
@@ -17,8 +27,6 @@ func quicConfig(incomingStreams int64, idleTimeout time.Duration) *quic.Config {
 		DisablePathMTUDiscovery: true,
 		MaxIncomingStreams:      incomingStreams,
 		MaxIncomingUniStreams:   -1,
-		// A reset then waits for the bytes that were written before it.
-		EnableStreamResetPartialDelivery: true,
 
 		InitialStreamReceiveWindow:     quicStreamWindow,
 		MaxStreamReceiveWindow:         quicStreamWindow,
@@ -61,7 +69,7 @@ func (s *quicStream) Write(p []byte) (int, error) {
 
 func (s *quicStream) Close() error {
 	_ = s.SetWriteDeadline(time.Unix(1, 0)) // It cannot fail.
-	s.CancelRead(streamClosed)
+	s.CancelRead(0)
 	s.writing.Lock()
 	defer s.writing.Unlock()
 	return s.Stream.Close()

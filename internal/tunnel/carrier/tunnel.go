@@ -5,11 +5,9 @@ import (
 	"context"
 	"errors"
 	"io"
-	"maps"
 	"math"
 	"net"
 	"net/netip"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -47,39 +45,30 @@ type Timeouts struct {
 type Tunnel struct {
 	conn    connection
 	control io.ReadWriter
-	quota   *tunnel.Quota
 	// wake tells the writer that the outbox is not empty.
 	wake chan struct{}
 	// retired is closed once the tunnel takes no more streams.
-	retired   chan struct{}
-	resumable atomic.Bool
+	retired chan struct{}
 	// reported holds the newest value of each kind of message that gives a figure.
 	reported [kindKeyChanged + 1]atomic.Uint64
 
-	mu          sync.Mutex
-	streams     map[uint64]*Stream
-	linkStreams int
-	// outbox keeps the newest value of each message, which bounds it.
-	outbox       map[subject]uint64
+	mu      sync.Mutex
+	streams int
+	// outbox keeps the newest message of each kind, which bounds it.
+	outbox       map[messageKind]message
 	otherEndDone bool
 	// silence is how long received has stood at lastReceived.
 	lastReceived uint64
 	silence      time.Duration
 }
 
-type subject struct {
-	kind messageKind
-	of   uint64
-}
-
-func newTunnel(conn connection, control io.ReadWriter, q *tunnel.Quota) *Tunnel {
+func newTunnel(conn connection, control io.ReadWriter) *Tunnel {
 	if stream, ok := control.(*quic.Stream); ok {
 		stream.SetPriority(0, false)
 	}
 	return &Tunnel{
-		conn: conn, control: control, quota: q,
+		conn: conn, control: control, outbox: map[messageKind]message{},
 		wake: make(chan struct{}, 1), retired: make(chan struct{}),
-		streams: map[uint64]*Stream{}, outbox: map[subject]uint64{},
 	}
 }
 
@@ -101,14 +90,11 @@ func (t *Tunnel) readMessages(onPing func(message)) {
 		}
 		switch m := parseMessage(raw); m.kind {
 		case kindPing, kindPong:
-			onPing(m)
-		case kindCredit:
-			t.mu.Lock()
-			s := t.streams[m.subject]
-			t.mu.Unlock()
-			if s != nil {
-				s.addCredit(m.value)
+			if m.features&featureResume == 0 {
+				t.Close(codeProtocolError, "one end's meshgate is too old to resume links; upgrade it")
+				return
 			}
+			onPing(m)
 		case kindLoss, kindRoundTrip, kindUnresponsive, kindResume, kindKeyChanged:
 			t.reported[m.kind].Store(min(m.value, math.MaxInt64))
 		case kindRetire:
@@ -132,11 +118,11 @@ func (t *Tunnel) writeMessages() {
 		}
 		t.mu.Lock()
 		batch = batch[:0]
-		for about, value := range t.outbox {
-			batch = message{about.kind, about.of, value}.appendTo(batch)
+		for _, m := range t.outbox {
+			batch = m.appendTo(batch)
 		}
 		clear(t.outbox)
-		_, finished := t.finished()
+		finished := t.isDone() && t.otherEndDone
 		t.mu.Unlock()
 		if finished {
 			t.Close(CodeClosed, "")
@@ -149,15 +135,19 @@ func (t *Tunnel) writeMessages() {
 	}
 }
 
-// finished reports whether this end, and both ends, are done. It needs t.mu.
-func (t *Tunnel) finished() (done, bothDone bool) {
-	done = t.IsRetired() && len(t.streams)+t.linkStreams == 0
-	return done, done && t.otherEndDone
+// isDone reports that this end has retired, and has closed its last stream. It needs t.mu.
+func (t *Tunnel) isDone() bool { return t.IsRetired() && t.streams == 0 }
+
+// reportIfDone needs t.mu.
+func (t *Tunnel) reportIfDone() {
+	if t.isDone() {
+		t.post(message{kind: kindDone})
+	}
 }
 
 // post queues a message. It needs t.mu.
 func (t *Tunnel) post(m message) {
-	t.outbox[subject{m.kind, m.subject}] = m.value
+	t.outbox[m.kind] = m
 	tunnel.Signal(t.wake)
 }
 
@@ -174,9 +164,6 @@ func (t *Tunnel) Kind() Kind {
 	}
 	return TLS
 }
-
-// Resumable reports whether the tunnel's streams carry resumable links.
-func (t *Tunnel) Resumable() bool { return t.resumable.Load() }
 
 // RoundTrip is the smoothed round-trip time.
 func (t *Tunnel) RoundTrip() time.Duration {
@@ -196,7 +183,7 @@ func (t *Tunnel) Loss() (outward, inward float64) {
 
 // reportLoss tells the other end what it cannot measure itself.
 func (t *Tunnel) reportLoss() {
-	if outward, _ := t.Loss(); outward > 0 && t.Resumable() {
+	if outward, _ := t.Loss(); outward > 0 {
 		t.send(message{kind: kindLoss, value: uint64(outward * 1e6)})
 	}
 }
@@ -207,7 +194,8 @@ func (t *Tunnel) reportLoss() {
 func (t *Tunnel) Watch(interval, limit time.Duration) {
 	received := t.conn.received()
 	t.mu.Lock()
-	if t.silence += interval; received != t.lastReceived {
+	t.silence += interval
+	if received != t.lastReceived {
 		t.lastReceived, t.silence = received, 0
 	}
 	t.mu.Unlock()
@@ -227,74 +215,42 @@ func (t *Tunnel) Silence() time.Duration {
 func (t *Tunnel) Streams() int {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return len(t.streams) + t.linkStreams
+	return t.streams
 }
 
-// LinkStream carries a resumable link, which has its own flow control and always reads at once.
-type LinkStream struct {
+// Stream carries one link, which has its own flow control and always reads at once.
+type Stream struct {
 	io.ReadWriteCloser
 	tunnel *Tunnel
 	closed atomic.Bool
 }
 
 // RoundTrip is that of the stream's tunnel.
-func (s *LinkStream) RoundTrip() time.Duration { return s.tunnel.RoundTrip() }
+func (s *Stream) RoundTrip() time.Duration { return s.tunnel.RoundTrip() }
 
 // Close does not wait, and ends any Read or Write. What was written is still sent.
-func (s *LinkStream) Close() error {
+func (s *Stream) Close() error {
 	if s.closed.Swap(true) {
 		return nil
 	}
-	defer s.tunnel.forget(func() { s.tunnel.linkStreams-- })
-	return s.ReadWriteCloser.Close()
+	err := s.ReadWriteCloser.Close()
+	s.tunnel.mu.Lock()
+	defer s.tunnel.mu.Unlock()
+	s.tunnel.streams--
+	s.tunnel.reportIfDone()
+	return err
 }
 
-// adoptLink makes a stream part of the tunnel, or closes it.
-func (t *Tunnel) adoptLink(raw io.ReadWriteCloser) (*LinkStream, error) {
+// adopt makes a stream part of the tunnel, or closes it.
+func (t *Tunnel) adopt(raw io.ReadWriteCloser) (*Stream, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.IsRetired() {
 		raw.Close()
 		return nil, errRetired
 	}
-	t.linkStreams++
-	return &LinkStream{ReadWriteCloser: raw, tunnel: t}, nil
-}
-
-// adopt makes a plain stream part of the tunnel, or closes it after lastWords.
-func (t *Tunnel) adopt(raw io.ReadWriteCloser, lastWords []byte) (s *Stream, err error) {
-	stream := raw.(*quicStream).Stream // A TLS carrier is always resumable.
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if err = errRetired; !t.IsRetired() {
-		err = t.quota.Add()
-	}
-	if err != nil {
-		_ = stream.TryWriteAll(lastWords) // Without them, the peer still sees the close.
-		raw.Close()
-		return nil, err
-	}
-	s = &Stream{tunnel: t, quic: stream, wake: make(chan struct{}, 1), window: newWindow(t.quota), credit: tunnel.OwnWindow}
-	t.streams[uint64(stream.StreamID())] = s
-	return s, nil
-}
-
-func (t *Tunnel) forgetPlain(id uint64) {
-	t.quota.Remove()
-	t.forget(func() {
-		delete(t.streams, id)
-		delete(t.outbox, subject{kindCredit, id})
-	})
-}
-
-// forget calls remove under mu, and then sees whether that was the last stream.
-func (t *Tunnel) forget(remove func()) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	remove()
-	if done, _ := t.finished(); done {
-		t.post(message{kind: kindDone})
-	}
+	t.streams++
+	return &Stream{ReadWriteCloser: raw, tunnel: t}, nil
 }
 
 // IsRetired reports whether the tunnel takes no more streams.
@@ -315,21 +271,12 @@ func (t *Tunnel) Retire() {
 		close(t.retired)
 		t.post(message{kind: kindRetire})
 	}
-	if done, _ := t.finished(); done {
-		t.post(message{kind: kindDone})
-	}
+	t.reportIfDone()
 }
 
-// Shutdown closes every plain stream with cause, and then the tunnel, as soon as the other
-// end has read their last bytes or shutdownGrace has passed.
-func (t *Tunnel) Shutdown(cause error) {
+// Shutdown closes the tunnel as soon as both ends have closed their streams, or shutdownGrace has passed.
+func (t *Tunnel) Shutdown() {
 	t.Retire()
-	t.mu.Lock()
-	open := slices.Collect(maps.Values(t.streams))
-	t.mu.Unlock()
-	for _, s := range open {
-		s.cut(cause)
-	}
 	select {
 	case <-t.conn.Context().Done():
 	case <-time.After(shutdownGrace):

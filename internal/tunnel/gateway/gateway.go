@@ -26,13 +26,11 @@ const watchInterval = 250 * time.Millisecond
 
 // Options is what a gateway uses for as long as it lives.
 type Options struct {
-	Store *certs.Store
-	Proxy proxy.Tunnels
-	// ServeConn takes over a plain stream, as [proxy.Server.ServeConn] does.
-	ServeConn func(conn net.Conn, transport, site string)
-	Record    *proxy.Record
-	Memory    *resource.Budget
-	Log       *slog.Logger
+	Store  *certs.Store
+	Proxy  proxy.Tunnels
+	Record *proxy.Record
+	Memory *resource.Budget
+	Log    *slog.Logger
 }
 
 // Gateway is the end of the tunnel that sites dial.
@@ -198,15 +196,14 @@ func (g *Gateway) Close() error {
 }
 
 func (g *Gateway) shutdownTunnels(kind carrier.Kind) {
-	cause := &proxy.CloseError{Reason: proxy.ReasonShutdown, Detail: "the tunnel was closed"}
 	var closing sync.WaitGroup
 	for _, t := range g.registry.tunnels() {
 		switch {
 		case t.Kind() != kind:
-		case t.Resumable() && (!g.leaving.Load() || t.Streams() == 0 && !g.aborted.Load()): // Its links lose nothing by that.
+		case !g.leaving.Load(), t.isVacant() && !g.aborted.Load(): // Its links lose nothing by that.
 			closing.Go(func() { t.Close(carrier.CodeClosed, "") })
 		default:
-			closing.Go(func() { t.Shutdown(cause) })
+			closing.Go(t.Shutdown)
 		}
 	}
 	closing.Wait()

@@ -9,7 +9,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/tunnel"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
 	"github.com/meshgate/meshgate/proxy"
 )
@@ -45,20 +44,19 @@ func (g *Gateway) Serve(conn *carrier.Inbound) {
 	g.metrics.handshakes.WithLabelValues(resultAccepted).Inc()
 	g.Log.Info("tunnel opened", "site", site, "peer", t.address.String(), "transport", t.Kind())
 	started := time.Now()
-	t.Run(t.site.quota, t)
+	t.Run(t)
 	g.Log.Info("tunnel closed", "site", site, "peer", t.address.String(), "transport", t.Kind(),
 		"duration", time.Since(started).Round(time.Millisecond), "detail", carrier.Describe(t.Err()))
 }
 
 // isVacant reports that the tunnel has no links, and so that its site would lose nothing with it.
-func (t *inbound) isVacant() bool { return t.Resumable() && t.Streams() == 0 }
+func (t *inbound) isVacant() bool { return t.Streams() == 0 }
 
 func (t *inbound) isActive() bool {
 	return t.Err() == nil && !t.IsRetired() && !t.isVacant() && t.Silence() < silentAfter
 }
 
-// Check implements [carrier.Handler]. A site pings before it
-// opens a stream, so it hears in time that its tunnel has been retired.
+// Check implements [carrier.Handler].
 func (t *inbound) Check(isPing bool) {
 	defer t.retireIfUntrusted()
 	if !isPing {
@@ -91,20 +89,6 @@ func (t *inbound) retireIfUntrusted() {
 			t.expiry = issuer.NotAfter
 		}
 	}
-}
-
-// ServePlain implements [carrier.Handler].
-func (t *inbound) ServePlain(s *carrier.Stream, refusal error) {
-	if refusal == nil {
-		t.gateway.ServeConn(s, carrier.QUIC, t.site.name)
-	} else if errors.Is(refusal, tunnel.ErrTooManyStreams) {
-		t.refuseStream(refusal)
-	}
-}
-
-func (t *inbound) refuseStream(cause error) {
-	t.gateway.metrics.refusedStreams.Inc()
-	t.refuse("tunnelled connection refused", resultOverLimit, cause.Error())
 }
 
 func (t *inbound) refuse(message, reason, detail string) {

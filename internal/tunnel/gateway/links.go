@@ -103,7 +103,7 @@ func (g *Gateway) Find(key string) proxy.Link {
 }
 
 // ServeLink implements [carrier.Handler].
-func (t *inbound) ServeLink(stream *carrier.LinkStream) {
+func (t *inbound) ServeLink(stream *carrier.Stream) {
 	limit := resource.AfterFunc(carrier.HandshakeTimeout, func() { stream.Close() })
 	defer limit.Stop()
 	request, err := resume.ReadRequest(stream)
@@ -117,7 +117,7 @@ func (t *inbound) ServeLink(stream *carrier.LinkStream) {
 	stream.Close()
 }
 
-func (t *inbound) answer(request resume.Request, stream *carrier.LinkStream) resume.Answer {
+func (t *inbound) answer(request resume.Request, stream *carrier.Stream) resume.Answer {
 	g := t.gateway
 	g.handOff.RLock()
 	defer g.handOff.RUnlock()
@@ -135,7 +135,8 @@ func (t *inbound) answer(request resume.Request, stream *carrier.LinkStream) res
 	case l == nil:
 		var err error
 		if l, err = t.openLink(request.ID); err != nil {
-			t.refuseStream(err)
+			g.metrics.refusedStreams.Inc()
+			t.refuse("tunnelled connection refused", resultOverLimit, err.Error())
 			return resume.Full
 		}
 	case !g.Proxy.Allows(l.key, t.Remote().Addr()):

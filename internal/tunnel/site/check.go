@@ -12,8 +12,6 @@ import (
 type Check struct {
 	Gateway, Carrier string
 	Took             time.Duration
-	// Resumable is true if links on this carrier outlive it.
-	Resumable bool
 	// Fault is empty if the carrier opened. Otherwise the other two may say what kind it is.
 	Fault                    string
 	BadCertificate, NoTunnel bool
@@ -30,10 +28,9 @@ func (s *Site) CheckCarriers(ctx context.Context, listening netip.AddrPort) (che
 	for turn, gateway := range s.uplink.network.gateways {
 		for _, kind := range s.uplink.kinds {
 			began := time.Now()
-			a := (&dialer{uplink: s.uplink, kind: kind}).dial(ctx, turn)
+			a := s.uplink.dial(ctx, kind, turn)
 			check := Check{Gateway: gateway.String(), Carrier: kind, Took: time.Since(began)}
 			if a.err == nil {
-				check.Resumable = a.tunnel.Resumable()
 				a.tunnel.Discard()
 			} else {
 				check.Fault, check.BadCertificate, check.NoTunnel = carrier.Describe(a.err), carrier.IsCertificateError(a.err), carrier.IsNoTunnel(a.err)

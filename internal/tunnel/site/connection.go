@@ -119,7 +119,7 @@ func (s *Site) join(ctx, disconnected context.Context, c *connection, early []by
 }
 
 func (s *Site) linkOptions() link.Options {
-	return link.Options{Quota: s.uplink.options.Quota, Wait: s.uplink.resumeTimeout, Log: s.log}
+	return link.Options{Quota: s.uplink.quota, Wait: s.uplink.resumeTimeout, Log: s.log}
 }
 
 // keepLink finds the link its tunnels. Finish closes it, and waits for its end.

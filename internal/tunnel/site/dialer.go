@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
+	"net/netip"
 	"sync"
 	"time"
 
@@ -21,8 +23,10 @@ const (
 	firstRedial, urgentRedial, lastRedial = 400 * time.Millisecond, time.Second, 4 * time.Second
 	// noTunnelRedial spares the hop, which logs each attempt that is routed to it.
 	noTunnelRedial = time.Minute
-	// quicHeadStart is how long TLS holds back for QUIC.
-	quicHeadStart = 300 * time.Millisecond
+	// tlsHeadStart is how long QUIC holds back for TLS, which is the faster on a lossy path.
+	tlsHeadStart = 300 * time.Millisecond
+	// tlsLastChance is the least time that TLS gets once QUIC has shown that the gateway is there.
+	tlsLastChance = time.Second
 )
 
 func noAnswer(kind carrier.Kind) error {
@@ -45,26 +49,14 @@ type attempt struct {
 	err     error
 }
 
-// wanted needs mu. The best carrier is dialled until it is up, and the other only while nothing is.
-func (d *dialer) wanted() bool {
-	return d.searching > 0 || d.best(func(t *outbound) bool { return takesNewLinks(t) && (t.Kind() == d.kind || d.kind != d.kinds[0]) }) == nil
-}
-
 // demand also says how long this carrier should still hold back.
 func (d *dialer) demand() (wanted, urgent bool, holdBack time.Duration, changed <-chan struct{}) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	switch wanted = d.wanted(); {
-	case d.kind == carrier.QUIC && !wanted:
-		d.quicWantedAt = time.Time{}
-	case d.kind == carrier.QUIC && d.quicWantedAt.IsZero():
-		d.quicWantedAt = time.Now()
-	case d.kind != d.kinds[0] && d.quicWantedAt.IsZero():
-		holdBack = quicHeadStart
-	case d.kind != d.kinds[0]:
-		holdBack = quicHeadStart - time.Since(d.quicWantedAt)
+	if d.kind != d.kinds[0] {
+		holdBack = tlsHeadStart - time.Since(d.wantedAt)
 	}
-	return wanted, d.waiting > 0, holdBack, d.changed
+	return !d.wantedAt.IsZero(), d.waiting > 0, holdBack, d.changed
 }
 
 func (d *dialer) run(ctx context.Context) {
@@ -107,11 +99,12 @@ func (d *dialer) dialWhileWanted(ctx context.Context) {
 		}
 		select {
 		case <-time.After(max(holdBack, time.Until(d.lastAttempt.Add(gap)))):
-			go func(turn int) { results <- d.dial(dialling, turn) }(turn)
+			go func(turn int) { results <- d.dialBest(dialling, turn) }(turn)
 			turn, underWay, d.lastAttempt = turn+1, underWay+1, time.Now()
 			calmGap, urgentGap, backoff = backoff, min(backoff, urgentRedial), min(2*backoff, lastRedial)
 		case result := <-results:
-			switch underWay--; {
+			underWay--
+			switch {
 			case result.err == nil:
 				d.install(ctx, result)
 			case ctx.Err() != nil:
@@ -131,27 +124,53 @@ func (d *dialer) dialWhileWanted(ctx context.Context) {
 	}
 }
 
-func (d *dialer) dial(ctx context.Context, turn int) (a attempt) {
+// dialBest is dial, but gives up a QUIC tunnel for a TLS one if it can. After an
+// outage QUIC wins the race, having fewer round trips, and links stay where they land.
+func (d *dialer) dialBest(ctx context.Context, turn int) attempt {
+	first := d.dial(ctx, d.kind, turn)
+	d.mu.Lock()
+	// A link that is looking for its gateway may find it over either carrier.
+	settled := d.kind == d.kinds[0] || d.kind == d.lastKind || d.searching > 0
+	d.mu.Unlock()
+	if first.err != nil || settled {
+		return first
+	}
+	ctx, cancel := resource.WithTimeout(ctx, max(tlsLastChance, 4*first.tunnel.RoundTrip()))
+	defer cancel()
+	second := d.dial(ctx, d.kinds[0], turn)
+	if second.err != nil {
+		return first
+	}
+	first.tunnel.Discard()
+	return second
+}
+
+// dial makes one attempt, to the address whose turn it is.
+func (u *uplink) dial(ctx context.Context, kind carrier.Kind, turn int) attempt {
 	ctx, cancel := resource.WithTimeout(ctx, carrier.HandshakeTimeout)
 	defer cancel()
-	a.turn, a.address = turn, d.network.gateways[d.network.gatewayOf(turn)].String()
-	options := d.options
-	options.ServerName = d.network.gateways[d.network.gatewayOf(turn)].serverName
-	if d.kind == carrier.QUIC {
-		address, err := d.network.resolve(ctx, turn)
-		if a.err = err; err == nil {
+	gateway := u.network.gateways[u.network.gatewayOf(turn)]
+	a := attempt{turn: turn, address: gateway.String()}
+	options := u.options
+	options.ServerName = gateway.serverName
+	if kind == carrier.QUIC {
+		var address netip.AddrPort
+		address, a.err = u.network.resolve(ctx, turn)
+		if a.err == nil {
 			a.address = address.String()
 			a.tunnel, a.err = carrier.DialQUIC(ctx, address, options)
 		}
 	} else {
-		socket, err := d.network.dialTCP(ctx, turn)
-		if a.err = err; err == nil {
+		var socket net.Conn
+		socket, a.err = u.network.dialTCP(ctx, turn)
+		if a.err == nil {
 			a.address = socket.RemoteAddr().String()
-			a.tunnel, a.err = carrier.DialTLS(ctx, d.wrap(socket), options)
+			a.tunnel, a.err = carrier.DialTLS(ctx, u.wrap(socket), options)
 		}
 	}
-	if a.err != nil && ctx.Err() != nil && errors.Is(a.err, context.Cause(ctx)) || errors.Is(a.err, context.Canceled) {
-		a.err = noAnswer(d.kind)
+	ranOut := ctx.Err() != nil && errors.Is(a.err, context.Cause(ctx))
+	if ranOut || errors.Is(a.err, context.Canceled) {
+		a.err = noAnswer(kind)
 	}
 	return a
 }
@@ -163,11 +182,8 @@ func (d *dialer) install(ctx context.Context, a attempt) {
 			d.goodTurn = a.turn
 		}
 		d.tunnels = append(d.tunnels, t)
-		for key := range d.failures {
-			if key.kind == d.kind || d.kind == d.kinds[0] {
-				delete(d.failures, key)
-			}
-		}
+		d.lastKind = t.Kind()
+		clear(d.failures)
 	})
 	d.running.Go(func() { d.keep(ctx, t) })
 }

@@ -7,11 +7,11 @@ import (
 	"time"
 
 	"github.com/meshgate/meshgate/internal/pki"
-	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/internal/tunnel"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
+	"github.com/meshgate/meshgate/internal/tunnel/resume"
 	"github.com/meshgate/meshgate/tlsutil"
 )
 
@@ -74,12 +74,12 @@ func TestASiteWhoseCAIsDroppedKeepsItsLinksAndGetsNoMore(t *testing.T) {
 }
 
 // dialBare opens a tunnel with no Site to manage it.
-func (r *rig) dialBare(gateway netip.AddrPort, node string, resumable bool) (*carrier.Outbound, error) {
+func (r *rig) dialBare(gateway netip.AddrPort, node string) (*carrier.Outbound, error) {
 	files := testkit.CertFiles(r.t, r.ca.Node(node))
 	loaded, err := r.store.Credentials(files.Cert, files.Key, files.CA)
 	must.Succeed(r.t, err)
 	dialled, err := carrier.DialQUIC(r.t.Context(), gateway, carrier.DialOptions{
-		Credentials: loaded, ServerName: "gateway", Quota: tunnel.NewQuota(resource.NewBudget(0)), Resume: resumable, OnChange: func() {},
+		Credentials: loaded, ServerName: "gateway", OnChange: func() {},
 	})
 	if err == nil {
 		r.t.Cleanup(dialled.Discard)
@@ -87,39 +87,45 @@ func (r *rig) dialBare(gateway netip.AddrPort, node string, resumable bool) (*ca
 	return dialled, err
 }
 
+func openLink(t *testing.T, over *carrier.Outbound, want resume.Answer) {
+	t.Helper()
+	if _, answer := ask(t, over, resume.Request{Open: true, ID: resume.NewID(), Epoch: 1}); answer != want {
+		t.Fatalf("got %q, want %q", answer, want)
+	}
+}
+
 func TestLimitsHoldAcrossASitesTunnels(t *testing.T) {
 	r := newLoneRig(t)
 	const maxTunnelsPerSite = 4
 	var last *carrier.Outbound
 	for range maxTunnelsPerSite {
-		var err error
-		last, err = r.dialBare(r.direct(), "exec", false)
-		must.Succeed(t, err)
+		last = must.Get(r.dialBare(r.direct(), "exec"))
 		for range tunnel.MaxStreams / maxTunnelsPerSite {
-			raw, err := last.OpenStream()
-			must.Succeed(t, err)
-			say(t, raw, hello)
+			openLink(t, last, resume.Accepted)
 		}
 	}
-	if _, err := r.dialBare(r.direct(), "exec", false); err == nil || !strings.Contains(carrier.Describe(err), "limit of 4 tunnels") {
+	if _, err := r.dialBare(r.direct(), "exec"); err == nil || !strings.Contains(carrier.Describe(err), "limit of 4 tunnels") {
 		t.Errorf("one tunnel too many: %v", err)
 	}
-	testkit.Eventually(t, "the streams", func() bool { return len(r.arrivals) == tunnel.MaxStreams })
-	extra, err := last.OpenStream()
-	must.Succeed(t, err)
-	say(t, extra, hello)
-	expectEnd(t, extra, string(tlsutil.AlertInternalError.Record()), nil)
+	openLink(t, last, resume.Full)
 	r.log.wait(t, "limit of 2048")
 
 	// Another site is not affected.
-	neighbour, err := r.dialBare(r.direct(), "neighbour", false)
-	must.Succeed(t, err)
-	admitted, err := neighbour.OpenStream()
-	must.Succeed(t, err)
-	say(t, admitted, hello)
-	testkit.Eventually(t, "the neighbour's stream", func() bool { return len(r.arrivals) == tunnel.MaxStreams+1 })
-	for range len(r.arrivals) {
+	openLink(t, must.Get(r.dialBare(r.direct(), "neighbour")), resume.Accepted)
+	for range tunnel.MaxStreams + 1 {
 		r.accept().Close()
 	}
-	neighbour.Discard()
+}
+
+func TestRetiredTunnelsKeepTheirLinksAndLeaveRoomForMore(t *testing.T) {
+	r := newRig(t)
+	for range 6 {
+		old := must.Get(r.dialBare(r.direct(), "exec"))
+		openLink(t, old, resume.Accepted)
+		old.Retire()
+		r.accept()
+	}
+	if got := [3]float64{r.gauge("connections_active"), r.gauge("streams_active"), r.gauge("links_waiting")}; got != [3]float64{6, 6, 0} {
+		t.Errorf("the gateway counts %v", got)
+	}
 }

@@ -6,7 +6,6 @@ import (
 	"io"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/tunnel/carrier"
 	"github.com/meshgate/meshgate/internal/tunnel/link"
 	"github.com/meshgate/meshgate/internal/tunnel/resume"
 )
@@ -18,9 +17,6 @@ const (
 	unknownsNeeded = 3
 	// searchTime outlasts an outage of 10 s at the gateway that holds the link.
 	searchTime = 12 * time.Second
-	// A link that QUIC has failed soon after a move waits ever longer before it
-	// leaves TLS again, since some firewalls pass a flow's first packets only.
-	firstHoldDown, longestHoldDown = 2 * time.Second, 5 * time.Minute
 )
 
 var errFrozen = errors.New("the site is being upgraded")
@@ -32,7 +28,7 @@ func (u *uplink) ask(ctx context.Context, t *outbound, l *link.Link) (resume.Ans
 	if !ok {
 		return 0, errFrozen
 	}
-	stream, err := t.OpenLinkStream()
+	stream, err := t.OpenStream()
 	if err != nil {
 		return 0, err
 	}
@@ -60,17 +56,14 @@ func (u *uplink) ask(ctx context.Context, t *outbound, l *link.Link) (resume.Ans
 	return resume.Answer(answer[0]), err
 }
 
-// keeper keeps one link on the best tunnel that will have it.
+// keeper finds a link another tunnel whenever its own has closed or fallen silent.
 type keeper struct {
 	*uplink
 	link *link.Link
 	// onMove hears of each tunnel that the link moves to.
 	onMove func(*outbound)
-	// tunnel carries the link, or last did, and has since movedAt. It is nil after an upgrade.
-	tunnel  *outbound
-	movedAt time.Time
-	// holdDown is how long after movedAt a link on TLS stays there.
-	holdDown time.Duration
+	// tunnel carries the link, or last did. It is nil after an upgrade.
+	tunnel *outbound
 
 	// refusedBy holds the tunnels whose gateways will not have the link. The rest
 	// describes the search that began when one said so while the link was in need.
@@ -81,7 +74,7 @@ type keeper struct {
 }
 
 func (k *keeper) run(ctx context.Context) {
-	k.refusedBy, k.refusals, k.movedAt = map[*outbound]bool{}, map[int]int{}, time.Now()
+	k.refusedBy, k.refusals = map[*outbound]bool{}, map[int]int{}
 	var stopWaiting, stopSearching func()
 	defer func() { k.setCount(&stopWaiting, &k.waiting, false); k.setCount(&stopSearching, &k.searching, false) }()
 	for {
@@ -89,10 +82,9 @@ func (k *keeper) run(ctx context.Context) {
 		detached := !k.link.Status().DetachedAt.IsZero()
 		inNeed := detached || k.tunnel.Suspect()
 		if !inNeed {
-			k.searchBegan = time.Time{}
-			clear(k.refusals)
+			k.endSearch()
 		}
-		t, _ := k.pick(func(t *outbound) bool { return k.suits(t, detached, inNeed) })
+		t, _ := k.pick(func(t *outbound) bool { return inNeed && !k.refusedBy[t] && (detached || t != k.tunnel) })
 		other, _ := k.pick(func(*outbound) bool { return true })
 		k.setCount(&stopWaiting, &k.waiting, inNeed)
 		k.setCount(&stopSearching, &k.searching, inNeed && (t == nil && other != nil || !k.searchBegan.IsZero()))
@@ -108,11 +100,11 @@ func (k *keeper) run(ctx context.Context) {
 			return
 		case !detached && inNeed && k.tunnel.MissesResets() && k.searchIsOver():
 			k.tunnel.CloseAsReset()
-		case t != nil && k.offer(ctx, t, inNeed):
+		case t != nil && k.offer(ctx, t):
 			continue
 		case t != nil:
 			changed, again = nil, time.After(askAgain)
-		case inNeed || k.tunnel.Kind() != k.kinds[0] && time.Since(k.movedAt) < k.holdDown:
+		case inNeed:
 			again = time.After(time.Second)
 		}
 		select {
@@ -136,28 +128,16 @@ func (k *keeper) setCount(uncount *func(), counter *int, counted bool) {
 	}
 }
 
-func (k *keeper) suits(t *outbound, detached, inNeed bool) bool {
-	switch {
-	case k.refusedBy[t] || t == k.tunnel && !detached:
-		return false
-	case inNeed:
-		return true
-	default:
-		return t.Resumable() && t.Kind() == k.kinds[0] && k.tunnel.Kind() != k.kinds[0] && time.Since(k.movedAt) >= k.holdDown
-	}
-}
-
 // offer reports whether the tunnel gave a final answer.
-func (k *keeper) offer(ctx context.Context, t *outbound, inNeed bool) bool {
-	answer, err := resume.Unknown, error(nil) // A gateway from before resumption holds no links.
-	if t.Resumable() {
-		answer, err = k.ask(ctx, t, k.link)
-	}
+func (k *keeper) offer(ctx context.Context, t *outbound) bool {
+	answer, err := k.ask(ctx, t, k.link)
 	switch {
 	case err != nil || answer == resume.Later:
 		return false
 	case answer == resume.Accepted:
-		k.moveTo(t)
+		k.tunnel = t
+		k.endSearch()
+		k.onMove(t)
 		return true
 	}
 	for old := range k.refusedBy {
@@ -165,23 +145,17 @@ func (k *keeper) offer(ctx context.Context, t *outbound, inNeed bool) bool {
 			delete(k.refusedBy, old)
 		}
 	}
-	if k.refusedBy[t], k.lastRefusal = true, answer; inNeed {
-		if k.refusals[k.network.gatewayOf(t.turn)]++; k.searchBegan.IsZero() {
-			k.searchBegan = time.Now()
-		}
+	k.refusedBy[t], k.lastRefusal = true, answer
+	k.refusals[k.network.gatewayOf(t.turn)]++
+	if k.searchBegan.IsZero() {
+		k.searchBegan = time.Now()
 	}
 	return true
 }
 
-func (k *keeper) moveTo(t *outbound) {
-	if k.tunnel != nil && k.tunnel.Kind() == carrier.QUIC && t.Kind() == carrier.TLS {
-		if k.holdDown = min(max(2*k.holdDown, firstHoldDown), longestHoldDown); time.Since(k.movedAt) > time.Minute {
-			k.holdDown = 0
-		}
-	}
-	k.tunnel, k.movedAt, k.searchBegan = t, time.Now(), time.Time{}
+func (k *keeper) endSearch() {
+	k.searchBegan = time.Time{}
 	clear(k.refusals)
-	k.onMove(t)
 }
 
 func (k *keeper) searchIsOver() bool {

@@ -28,7 +28,11 @@ type flow struct {
 
 // newMiddle calls greet, which returns where to connect, with each new client.
 func newMiddle(t *testing.T, greet func(net.Conn) string) *middle {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	return newMiddleOn(t, "127.0.0.1:0", greet)
+}
+
+func newMiddleOn(t *testing.T, address string, greet func(net.Conn) string) *middle {
+	listener, err := net.Listen("tcp", address)
 	must.Succeed(t, err)
 	m := &middle{address: listener.Addr().String()}
 	m.chunk.Store(32 << 10)

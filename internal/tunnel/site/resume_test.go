@@ -149,37 +149,68 @@ func TestASlowCarrierIsNotTakenForDead(t *testing.T) {
 	}
 }
 
-func TestAutoMovesALiveLinkBetweenCarriers(t *testing.T) {
+func TestAutoTriesTLSFirstAndStaysOnACarrierThatWorks(t *testing.T) {
 	r := newRig(t)
 	r.listenTCP()
-	r.path.Spoil(udppath.Everything)
-	peer, far := r.startSite(transportAuto).connect()
-	for i, want := range []string{carrier.TLS, carrier.QUIC, carrier.TLS} {
-		if i > 0 {
-			during(t, peer, far, func() { r.path.Spoil(map[string]func(int) bool{carrier.TLS: udppath.Everything}[want]) })
+	site := r.startSite(transportAuto)
+	peer, far := site.connect()
+	cut := func(want string) {
+		t.Helper()
+		during(t, peer, far, func() { site.uplink.current().Close(carrier.CodeClosed, "") })
+		if got := far.link.Origin().Transport; got != want {
+			t.Fatalf("the link is on %s, not %s", got, want)
 		}
-		testkit.Eventually(t, "the link to be on "+want, func() bool { return far.link.Origin().Transport == want })
+	}
+	cut(carrier.TLS)
+	g := r.serving.Swap(nil)
+	cut(carrier.QUIC)
+
+	r.serving.Store(g)
+	resumes, tunnels := far.link.Origin().Resumes, testutil.ToFloat64(site.metrics.tunnels)
+	time.Sleep(2 * urgentRedial)
+	if far.link.Origin().Resumes != resumes || testutil.ToFloat64(site.metrics.tunnels) != tunnels {
+		t.Error("the site left a carrier that works")
 	}
 }
 
-func TestOutagesWithANewPeerAfterEachCutNoLink(t *testing.T) {
+func TestAutoTakesTLSEvenIfQUICAnswersFirst(t *testing.T) {
 	r := newRig(t)
-	var peers []net.Conn
-	var fars []arrival
-	// Each of these is what an outage left a site from before resumption with: a retired tunnel that holds a link.
-	for range 6 {
-		old, err := r.dialBare(r.direct(), "exec", false)
-		must.Succeed(t, err)
-		stream, err := old.OpenStream()
-		must.Succeed(t, err)
-		say(t, stream, hello)
-		peers, fars = append(peers, stream), append(fars, r.accept())
-		expect(t, fars[len(fars)-1], hello)
-		old.Retire()
-		must.Succeed(t, errors.Join(old.Confirm(t.Context()), old.Confirm(t.Context())))
+	gateway := r.listenTCPOn("127.0.0.1:0")
+	// Until QUIC has opened, TCP leads nowhere.
+	newMiddleOn(t, r.path.Address, func(net.Conn) string {
+		if r.counter("handshakes_total", "accepted") == 0 {
+			return ""
+		}
+		return gateway
+	})
+	if _, far := r.startSite(transportAuto).connect(); far.transport != carrier.TLS {
+		t.Errorf("the link is on %s", far.transport)
 	}
-	for i := range peers {
-		must.Succeed(t, exchange(peers[i], fars[i], 100))
+}
+
+func TestAutoTakesQUICWhereOnlyUDPLeadsToTheTunnel(t *testing.T) {
+	t.Parallel()
+	for name, prepare := range map[string]func(*testing.T, *rig){
+		"TCP is refused": func(*testing.T, *rig) {},
+		"TCP leads to the hop": func(_ *testing.T, r *rig) {
+			r.serving.Store(nil)
+			r.listenTCP()
+		},
+		"TCP is never answered": func(t *testing.T, r *rig) {
+			listener := must.Get(net.Listen("tcp", r.path.Address))
+			t.Cleanup(func() { listener.Close() })
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			prepare(t, r)
+			site := r.startSite(transportAuto)
+			peer, far := site.connect()
+			during(t, peer, far, func() { site.uplink.current().Close(carrier.CodeClosed, "") })
+			if got := far.link.Origin().Transport; got != carrier.QUIC {
+				t.Errorf("the link is on %s", got)
+			}
+		})
 	}
 }
 
@@ -272,9 +303,9 @@ func TestAllowListsApplyToAResume(t *testing.T) {
 	}
 }
 
-func ask(t *testing.T, over *carrier.Outbound, r resume.Request) (*carrier.LinkStream, resume.Answer) {
+func ask(t *testing.T, over *carrier.Outbound, r resume.Request) (*carrier.Stream, resume.Answer) {
 	t.Helper()
-	stream, err := over.OpenLinkStream()
+	stream, err := over.OpenStream()
 	must.Succeed(t, err)
 	say(t, stream, string(r.Append(nil)))
 	var answer [1]byte
@@ -288,7 +319,7 @@ func TestAnotherSiteCannotResumeOrEndALink(t *testing.T) {
 	site := r.startSite(carrier.QUIC)
 	peer, far := site.connect()
 	known, _ := site.snapshot()[0].link.Request()
-	stranger, err := r.dialBare(r.direct(), "stranger", true)
+	stranger, err := r.dialBare(r.direct(), "stranger")
 	must.Succeed(t, err)
 	if _, answer := ask(t, stranger, resume.Request{ID: known.ID, Epoch: 100}); answer != resume.Unknown {
 		t.Errorf("a resume: %v", answer)
@@ -309,9 +340,9 @@ func TestAnotherSiteCannotResumeOrEndALink(t *testing.T) {
 func TestAbandonedLinksGiveWay(t *testing.T) {
 	testkit.Slow(t)
 	r := newLoneRig(t)
-	careless, err := r.dialBare(r.direct(), "exec", true)
+	careless, err := r.dialBare(r.direct(), "exec")
 	must.Succeed(t, err)
-	var streams []*carrier.LinkStream
+	var streams []*carrier.Stream
 	open := func(want resume.Answer) {
 		t.Helper()
 		stream, answer := ask(t, careless, resume.Request{Open: true, ID: resume.NewID(), Epoch: 1})
@@ -440,12 +471,13 @@ func TestTheGatewaysUnresponsiveTimeoutHoldsAtBothEnds(t *testing.T) {
 	site := r.startSite(carrier.TLS).waitUp()
 	testkit.Eventually(t, "the site to be told", func() bool { return site.uplink.current().Timeouts().Unresponsive == 6*time.Second })
 
-	peer, far := r.startSite(plain).connect()
+	silenced := r.startSite(carrier.QUIC).waitUp()
 	r.path.Spoil(udppath.Everything)
 	began := time.Now()
-	expectEnd(t, peer, "", syscall.ECONNRESET)
-	if _, err := far.Read(make([]byte, 1)); err == nil || os.IsTimeout(err) || time.Since(began) > 29*time.Second {
-		t.Errorf("after %s: %v", time.Since(began), err)
+	silenced.journal.wait(t, "tunnel closed")
+	r.log.wait(t, "tunnel closed")
+	if time.Since(began) > 29*time.Second {
+		t.Errorf("it took %s", time.Since(began))
 	}
 }
 

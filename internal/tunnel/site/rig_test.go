@@ -73,7 +73,7 @@ func (j *journal) wait(t *testing.T, text string) {
 	testkit.Eventually(t, "the log to say "+text, func() bool { return strings.Contains(j.String(), text) })
 }
 
-// duplex is a TCP connection or a stream.
+// duplex is a TCP connection.
 type duplex interface {
 	net.Conn
 	CloseWrite() error
@@ -140,7 +140,7 @@ func (r *rig) reload(leaf *pki.Leaf) {
 
 // startGateway starts a new gateway, and leads the path to it.
 func (r *rig) startGateway(before ...func(*gateway.Gateway)) {
-	g := gateway.New(gateway.Options{Store: r.store, Proxy: r, ServeConn: r.ServeConn, Record: proxy.NewRecord(r.logger), Memory: r.memory, Log: r.logger})
+	g := gateway.New(gateway.Options{Store: r.store, Proxy: r, Record: proxy.NewRecord(r.logger), Memory: r.memory, Log: r.logger})
 	commit, err := g.Prepare(&r.settings)
 	must.Succeed(r.t, err)
 	commit()
@@ -156,10 +156,6 @@ func (r *rig) startGateway(before ...func(*gateway.Gateway)) {
 
 // direct is the gateway's address, past the path.
 func (r *rig) direct() netip.AddrPort { return pump.AddrPort(r.socket.LocalAddr()) }
-
-func (r *rig) ServeConn(conn net.Conn, transport, site string) {
-	r.arrivals <- arrival{conn.(duplex), transport, site, nil}
-}
 
 func (r *rig) ServeLink(socket *net.TCPConn, link proxy.Link) {
 	r.arrivals <- arrival{socket, link.Origin().Transport, link.Origin().Site, link}
@@ -197,7 +193,7 @@ func (r *rig) route(conn *net.TCPConn) {
 	case n == 0 && !r.passthrough.Load(): // A surplus dial that the site gave up before its hello.
 		conn.Close()
 	case first[1] != 3:
-		r.ServeConn(&replayed{conn, io.MultiReader(bytes.NewReader(first[:n]), conn)}, transportTCP, "")
+		r.arrivals <- arrival{duplex: &replayed{conn, io.MultiReader(bytes.NewReader(first[:n]), conn)}, transport: transportTCP}
 	case g != nil:
 		g.ServeCarrier(conn, first, pump.AddrPort(conn.RemoteAddr()))
 	default:
@@ -227,9 +223,6 @@ func (r *rig) accept() arrival {
 	}
 }
 
-// plain is the transport of a site from before resumption.
-const plain = "plain quic"
-
 type testSite struct {
 	*Site
 	rig     *rig
@@ -240,7 +233,7 @@ type testSite struct {
 
 func (r *rig) newSite(transport string, leaf *pki.Leaf, change ...func(*Options)) *testSite {
 	files := testkit.CertFiles(r.t, leaf)
-	options := Options{Gateway: r.path.Address, Proxy: "none", Transport: strings.TrimPrefix(transport, "plain "), CA: files.CA, Cert: files.Cert, Key: files.Key}
+	options := Options{Gateway: r.path.Address, Proxy: "none", Transport: transport, CA: files.CA, Cert: files.Cert, Key: files.Key}
 	for _, apply := range change {
 		apply(&options)
 	}
@@ -251,7 +244,6 @@ func (r *rig) newSite(transport string, leaf *pki.Leaf, change ...func(*Options)
 	site, err := New(options, r.store, logger)
 	must.Succeed(r.t, err)
 	site.uplink.network.nameservers = func() []netip.AddrPort { return nil }
-	site.uplink.options.Resume = transport != plain
 	return &testSite{Site: site, rig: r, address: "127.0.0.1:0", journal: log}
 }
 

@@ -90,7 +90,7 @@ func New(options Options, store *certs.Store, log *slog.Logger) (*Site, error) {
 		}
 	}
 	kinds, known := map[string][]carrier.Kind{
-		transportAuto: {carrier.QUIC, carrier.TLS}, carrier.QUIC: {carrier.QUIC}, carrier.TLS: {carrier.TLS}, transportTCP: nil,
+		transportAuto: {carrier.TLS, carrier.QUIC}, carrier.QUIC: {carrier.QUIC}, carrier.TLS: {carrier.TLS}, transportTCP: nil,
 	}[options.Transport]
 	var credentials certs.Credentials
 	switch {
@@ -116,8 +116,8 @@ func New(options Options, store *certs.Store, log *slog.Logger) (*Site, error) {
 	s.engine.SetTimeouts(pump.Timeouts{Idle: 365 * 24 * time.Hour, HalfClose: time.Hour, Unresponsive: cmp.Or(options.Unresponsive, pump.DefaultUnresponsive)})
 	s.uplink = &uplink{
 		network: &network{gateways: gateways, lookup: net.DefaultResolver.LookupNetIP, nameservers: systemNameservers},
-		options: carrier.DialOptions{Credentials: credentials, Quota: tunnel.NewQuota(s.memory), Resume: true, Unresponsive: options.Unresponsive},
-		kinds:   kinds, log: s.log, opened: s.metrics.tunnels.Inc, wrap: s.engine.Wrap,
+		options: carrier.DialOptions{Credentials: credentials, Unresponsive: options.Unresponsive},
+		quota:   tunnel.NewQuota(s.memory), kinds: kinds, log: s.log, opened: s.metrics.tunnels.Inc, wrap: s.engine.Wrap,
 		failures: map[attemptKey]failure{}, resume: defaultResume, changed: make(chan struct{}),
 	}
 	s.uplink.options.OnChange = s.uplink.announce

@@ -1,10 +1,8 @@
 package site
 
 import (
-	"errors"
 	"io"
 	"net"
-	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -12,21 +10,19 @@ import (
 	"testing"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
-	"github.com/meshgate/meshgate/proxy"
 	"github.com/meshgate/meshgate/tlsutil"
 )
 
 // ownWindow is what a stream may be sent before it has been read.
 const ownWindow = 16 << 10
 
-// eachTransport runs a test over each carrier, a plain stream and the fallback, which must behave alike.
+// eachTransport runs a test over each carrier and the fallback, which must behave alike.
 func eachTransport(t *testing.T, test func(t *testing.T, site *testSite)) {
 	t.Parallel()
-	for _, transport := range []string{carrier.QUIC, carrier.TLS, plain, transportTCP} {
+	for _, transport := range []string{carrier.QUIC, carrier.TLS, transportTCP} {
 		t.Run(transport, func(t *testing.T) {
 			r := newRig(t)
 			r.listenTCP()
@@ -43,9 +39,9 @@ func (s *testSite) waitIdle() {
 func TestBytesArriveWhole(t *testing.T) {
 	r := newLoneRig(t)
 	r.listenTCP()
-	for _, transport := range []string{carrier.QUIC, carrier.TLS, plain, transportTCP} {
+	for _, transport := range []string{carrier.QUIC, carrier.TLS, transportTCP} {
 		peer, far := r.startSite(transport).connect()
-		if !strings.HasSuffix(transport, far.transport) || transport != transportTCP && far.site != "exec" {
+		if transport != far.transport || transport != transportTCP && far.site != "exec" {
 			t.Errorf("marked %q from %q", far.transport, far.site)
 		}
 		must.Succeed(t, exchange(peer, far, 6<<20))
@@ -110,8 +106,8 @@ func TestASlowReaderThatStillTalksGetsEveryByte(t *testing.T) {
 		peer, far := site.connect()
 		download := randomText(3 << 20)
 		go func() {
-			if _, err := io.WriteString(far, download); err == nil && far.CloseWrite() == nil && far.transport != transportTCP && far.link == nil {
-				far.Close() // Only a stream delivers its last bytes after this, whatever it is sent.
+			if _, err := io.WriteString(far, download); err == nil {
+				_ = far.CloseWrite() // The reader misses the end if this fails.
 			}
 		}()
 		var got strings.Builder
@@ -144,40 +140,9 @@ func flood(t *testing.T, conn net.Conn) (written *atomic.Int64) {
 	return written
 }
 
-func TestAResetIsSeenWithoutReading(t *testing.T) {
-	site := newRig(t).startSite(plain)
-	// That is also how long a reset waits for a reader which takes nothing.
-	site.engine.SetTimeouts(pump.Timeouts{Idle: time.Hour, HalfClose: time.Second, Unresponsive: time.Minute})
-	peer, far := site.connect()
-	written := flood(t, peer)
-	testkit.Eventually(t, "the stream to stall", func() bool { return written.Load() > 2*ownWindow })
-	stream := far.duplex.(*carrier.Stream)
-	must.Succeed(t, stream.Err())
-	must.Succeed(t, peer.SetLinger(0))
-	must.Succeed(t, peer.Close())
-	testkit.Eventually(t, "the reset", func() bool { return errors.Is(stream.Err(), syscall.ECONNRESET) })
-}
-
-func TestDeadlinesAndCloseEndAStalledWrite(t *testing.T) {
-	_, far := newRig(t).startSite(plain).connect()
-	must.Succeed(t, far.SetDeadline(time.Now().Add(300*time.Millisecond)))
-	var err error
-	for block := make([]byte, 1<<20); err == nil; {
-		_, err = far.Write(block)
-	}
-	if _, readErr := far.Read(make([]byte, 1)); !errors.Is(err, os.ErrDeadlineExceeded) || !errors.Is(readErr, os.ErrDeadlineExceeded) {
-		t.Fatalf("Write: %v, Read: %v", err, readErr)
-	}
-	must.Succeed(t, far.SetDeadline(time.Time{}))
-	time.AfterFunc(100*time.Millisecond, func() { far.Close() })
-	if _, err := far.Write(make([]byte, 64<<20)); !errors.Is(err, net.ErrClosed) {
-		t.Fatalf("Write: %v", err)
-	}
-}
-
 func TestAThousandStreamsOfWhichMostAreStalled(t *testing.T) {
 	testkit.Slow(t)
-	for transport, many := range map[string]int{carrier.QUIC: 300, carrier.TLS: 200, plain: 1000} {
+	for transport, many := range map[string]int{carrier.QUIC: 300, carrier.TLS: 200} {
 		t.Run(transport, func(t *testing.T) { testStalledStreams(t, transport, many) })
 	}
 }
@@ -208,25 +173,4 @@ func testStalledStreams(t *testing.T, transport string, many int) {
 		must.Succeed(t, far.SetDeadline(time.Now().Add(testkit.Patience)))
 		expect(t, far, stalled)
 	}
-}
-
-// In mid-stream, a reset follows the last bytes, so that neither reader takes them for the whole.
-func TestClosingEitherEndDeliversTheLastBytes(t *testing.T) {
-	r := newRig(t)
-	site := r.startSite(plain)
-	peer, far := site.connect()
-	say(t, far, "goodbye")
-	must.Succeed(t, r.gateway.Close())
-	expectEnd(t, peer, "goodbye", syscall.ECONNRESET)
-	if _, err := far.Read(make([]byte, 1)); !errors.As(err, new(*proxy.CloseError)) {
-		t.Errorf("the proxy is told %v", err)
-	}
-
-	r.startGateway()
-	peer, far = site.connect()
-	must.Succeed(t, exchange(peer, far, 100))
-	site.stop()
-	expectEnd(t, far, "", syscall.ECONNRESET)
-	expectEnd(t, peer, "", syscall.ECONNRESET)
-	testkit.Eventually(t, "the gateway to drop the tunnel", func() bool { return r.gauge("connections_active") == 0 })
 }

@@ -27,7 +27,7 @@ const (
 	tcpRetry    = 250 * time.Millisecond
 )
 
-// way is how one peer reaches the gateway: a resumable link in a tunnel, or else a plain stream or TCP connection.
+// way is how one peer reaches the gateway: a resumable link in a tunnel, or else a TCP connection for passthrough.
 type way struct {
 	link   *link.Link
 	tunnel *outbound
@@ -94,9 +94,11 @@ func (s *Site) openTunnelled(ctx context.Context) (w way, err error) {
 				stopWaiting = u.count(&u.waiting)
 				defer stopWaiting()
 			}
-		} else if w, refusal = s.openIn(ctx, t, l); refusal == nil || errors.Is(refusal, tunnel.ErrTooManyStreams) {
-			return w, refusal
 		} else {
+			w, refusal = u.openIn(ctx, t, l)
+			if refusal == nil || errors.Is(refusal, tunnel.ErrTooManyStreams) {
+				return w, refusal
+			}
 			changed, again = nil, time.After(askAgain)
 		}
 		select {
@@ -116,30 +118,18 @@ type answerError struct{ resume.Answer }
 
 func (e answerError) Error() string { return e.String() }
 
-func (s *Site) openIn(ctx context.Context, t *outbound, l *link.Link) (way, error) {
-	if t.Resumable() {
-		switch answer, err := s.uplink.ask(ctx, t, l); {
-		case err != nil:
-			return way{}, err
-		case answer == resume.Accepted:
-			return way{link: l, tunnel: t}, nil
-		case answer == resume.Full:
-			return way{}, fmt.Errorf("the gateway has no room, or %w", tunnel.ErrTooManyStreams)
-		default:
-			return way{}, answerError{answer}
-		}
-	}
-	// A plain stream has no answer to wait for, and cannot leave a tunnel that turns out to be dead.
-	ctx, cancel := s.uplink.whileUsable(ctx, t)
-	defer cancel()
-	if err := t.Confirm(ctx); err != nil {
+func (u *uplink) openIn(ctx context.Context, t *outbound, l *link.Link) (way, error) {
+	answer, err := u.ask(ctx, t, l)
+	switch {
+	case err != nil:
 		return way{}, err
+	case answer == resume.Accepted:
+		return way{link: l, tunnel: t}, nil
+	case answer == resume.Full:
+		return way{}, fmt.Errorf("the gateway has no room, or %w", tunnel.ErrTooManyStreams)
+	default:
+		return way{}, answerError{answer}
 	}
-	stream, err := t.OpenStream()
-	if err != nil {
-		return way{}, err
-	}
-	return way{tunnel: t, conn: stream}, nil
 }
 
 // dialPassthrough tries one address after another, without waiting for the last, until one answers or ctx ends.

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/meshgate/meshgate/internal/pump"
+	"github.com/meshgate/meshgate/internal/tunnel"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
 )
 
@@ -26,6 +27,7 @@ const (
 type uplink struct {
 	network *network
 	options carrier.DialOptions
+	quota   *tunnel.Quota
 	// kinds are the carriers that may be used, the best first.
 	kinds  []carrier.Kind
 	log    *slog.Logger
@@ -43,9 +45,11 @@ type uplink struct {
 	waiting, searching int
 	// goodTurn is the turn, as [network.resolve] counts them, that last carried a link.
 	goodTurn int
-	// quicWantedAt is when the QUIC dialer began its present run of attempts, or zero.
-	quicWantedAt time.Time
-	resume       time.Duration
+	// lastKind is the carrier of the newest tunnel.
+	lastKind carrier.Kind
+	// wantedAt is since when the site has needed another tunnel, or zero while it does not.
+	wantedAt time.Time
+	resume   time.Duration
 	// changed is closed and replaced when any of the above, or a tunnel's use, changes.
 	changed chan struct{}
 }
@@ -75,13 +79,19 @@ func (u *uplink) update(change func()) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	change()
+	switch {
+	case u.searching == 0 && u.best(takesNewLinks) != nil:
+		u.wantedAt = time.Time{}
+	case u.wantedAt.IsZero():
+		u.wantedAt = time.Now()
+	}
 	close(u.changed)
 	u.changed = make(chan struct{})
 }
 
 func (u *uplink) announce() { u.update(func() {}) }
 
-// pick returns the best usable tunnel that suits, or nil: QUIC before TLS, and
+// pick returns the best usable tunnel that suits, or nil: TLS before QUIC, and
 // then the oldest, so that the choice is steady. Suits is called under mu.
 func (u *uplink) pick(suits func(*outbound) bool) (t *outbound, changed <-chan struct{}) {
 	u.mu.Lock()
@@ -146,7 +156,7 @@ func (u *uplink) foundNoTunnel(since time.Time) bool {
 	defer u.mu.Unlock()
 	for _, f := range u.failures {
 		if carrier.IsNoTunnel(f.err) && f.at.After(since) {
-			return !u.quicWantedAt.IsZero() && time.Since(u.quicWantedAt) >= quicChance
+			return !u.wantedAt.IsZero() && time.Since(u.wantedAt) >= quicChance
 		}
 	}
 	return false
@@ -173,6 +183,7 @@ func (u *uplink) whyDown() error {
 func (u *uplink) run(ctx context.Context) {
 	var running sync.WaitGroup
 	defer running.Wait()
+	u.announce() // The first tunnel is wanted from now.
 	for _, kind := range u.kinds {
 		running.Go(func() { (&dialer{uplink: u, kind: kind, running: &running}).run(ctx) })
 	}
@@ -199,12 +210,12 @@ func (u *uplink) prune() (surplus bool) {
 		return false // Any of them may yet come back.
 	}
 	for _, t := range others {
-		switch idle := t.Streams() == 0; {
-		case t == current:
-		case idle && t.Suspect():
+		switch {
+		case t == current || t.Streams() > 0:
+		case t.Suspect():
 			t.Close(carrier.CodeClosed, "")
-		case !t.Resumable() || idle && time.Since(t.opened) > surplusAfter:
-			t.Retire() // Plain streams stay in it, in case it comes back.
+		case time.Since(t.opened) > surplusAfter:
+			t.Retire()
 		}
 	}
 	return len(others) > 1
@@ -213,9 +224,9 @@ func (u *uplink) prune() (surplus bool) {
 // keep sees a new tunnel to its end.
 func (u *uplink) keep(ctx context.Context, t *outbound) {
 	u.opened()
-	u.log.Info("tunnel opened", "address", t.address, "transport", t.Kind(), "resumable", t.Resumable())
+	u.log.Info("tunnel opened", "address", t.address, "transport", t.Kind())
 	t.CheckBuffers(&u.buffers, u.log)
-	stop := context.AfterFunc(ctx, func() { t.Shutdown(net.ErrClosed) })
+	stop := context.AfterFunc(ctx, t.Shutdown)
 	defer stop()
 	t.Wait()
 	u.update(func() { u.tunnels = slices.DeleteFunc(u.tunnels, func(other *outbound) bool { return other == t }) })

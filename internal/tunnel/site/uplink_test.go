@@ -151,7 +151,7 @@ func TestAnIdleSiteLearnsOfACrashFromAStatelessReset(t *testing.T) {
 
 func TestASiteRedialsAGatewayThatCameBackWithAnotherKey(t *testing.T) {
 	r := newRig(t)
-	site := r.startSite(plain)
+	site := r.startSite(carrier.QUIC)
 	site.connect()
 	r.useCertificate(r.ca.Node("gateway", "127.0.0.1"))
 	r.startGateway()
