@@ -11,11 +11,11 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/meshgate/meshgate/internal/pki"
+	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/proxy"
 )
 
-// sidecarConfig names the files that [pki.Leaf.WriteFiles] puts beside it.
+// sidecarConfig names the files that [certs.Leaf.WriteFiles] puts beside it.
 const sidecarConfig = `listeners: [":8443"]
 routes:
   - {host: "*", backends: "127.0.0.1:27199"}
@@ -47,12 +47,12 @@ func initSidecar(hosts []string, caFile, keyFile, folder string) (err error) {
 			return badUsage(fmt.Errorf("--host: %w", err))
 		}
 	}
-	ca, err := pki.LoadCA(caFile, keyFile)
+	ca, err := certs.LoadCA(caFile, keyFile)
 	if err != nil {
 		return badUsage(fmt.Errorf("--ca and --ca-key: %w", err))
 	}
 	// Nothing renews it while the pod lives, so it lasts as long as the CA.
-	leaf, err := ca.Issue(pki.Request{CommonName: "meshgate-sidecar", Hosts: hosts, NotAfter: ca.Certificate.NotAfter, ServerOnly: true})
+	leaf, err := ca.Issue(certs.Request{CommonName: "meshgate-sidecar", Hosts: hosts, NotAfter: ca.Certificate.NotAfter, ServerOnly: true})
 	if err != nil {
 		return err
 	}
@@ -60,7 +60,7 @@ func initSidecar(hosts []string, caFile, keyFile, folder string) (err error) {
 		return err
 	}
 	// The file may hold several CAs, as in a rotation, and the hop trusts them all.
-	bundle, err := pki.ReadCertificates(caFile)
+	bundle, err := certs.ReadCertificates(caFile)
 	if err != nil {
 		return err
 	}

@@ -41,6 +41,19 @@ func ReadPool(caFile string) (*x509.CertPool, error) {
 	return poolOf(bundle), nil
 }
 
+// ReadCertificates returns the certificates of a file in plain PEM, without any key that it holds.
+func ReadCertificates(file string) ([]byte, error) {
+	bundle, err := readCertificates(file)
+	return certificatePEM(bundle...), err
+}
+
+func certificatePEM(bundle ...*x509.Certificate) (text []byte) {
+	for _, cert := range bundle {
+		text = append(text, pem.EncodeToMemory(&pem.Block{Type: pemCertificate, Bytes: cert.Raw})...)
+	}
+	return text
+}
+
 func poolOf(bundle []*x509.Certificate) *x509.CertPool {
 	pool := x509.NewCertPool()
 	for _, cert := range bundle {
@@ -54,11 +67,7 @@ func pairWithKey(chain []*x509.Certificate, certFile, keyFile string) (*tls.Cert
 	if err != nil {
 		return nil, err
 	}
-	var chainPEM []byte
-	for _, cert := range chain {
-		chainPEM = append(chainPEM, pem.EncodeToMemory(&pem.Block{Type: pemCertificate, Bytes: cert.Raw})...)
-	}
-	pair, err := tls.X509KeyPair(chainPEM, pem.EncodeToMemory(key))
+	pair, err := tls.X509KeyPair(certificatePEM(chain...), pem.EncodeToMemory(key))
 	if err != nil {
 		return nil, fmt.Errorf("%s and %s are not a certificate and its key: %w", certFile, keyFile, err)
 	}

@@ -11,8 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/meshgate/meshgate/internal/fakehop"
-	"github.com/meshgate/meshgate/internal/pki"
+	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -49,8 +48,8 @@ Then check the path from an execution node:
 
 type demo struct {
 	out     io.Writer
-	ca      *pki.CA
-	hop     *fakehop.Hop
+	ca      *certs.CA
+	hop     *Hop
 	gateway *proxy.Server
 	peers   []*peer
 }
@@ -87,7 +86,7 @@ func (d *demo) say(format string, args ...any) {
 }
 
 func (d *demo) start(context.Context) (err error) {
-	if d.ca, err = pki.NewCA("demo mesh CA"); err != nil {
+	if d.ca, err = certs.NewCA("demo mesh CA"); err != nil {
 		return err
 	}
 	if d.hop, err = startHop(d.ca); err != nil {

@@ -12,22 +12,21 @@ import (
 	"golang.org/x/net/websocket"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/meshgate/meshgate/internal/fakehop"
-	"github.com/meshgate/meshgate/internal/pki"
+	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/receptor"
 )
 
 const hopID = "hop"
 
 // startHop starts a hop that greets each peer and echoes its packets.
-func startHop(ca *pki.CA) (*fakehop.Hop, error) {
+func startHop(ca *certs.CA) (*Hop, error) {
 	cert, err := ca.Node(hopID, meshName)
 	if err != nil {
 		return nil, err
 	}
-	return fakehop.Start("127.0.0.1:0", cert.ServerConfig(), func(ws *websocket.Conn) {
-		if _, err := fakehop.Greet(ws, hopID); err == nil {
-			fakehop.Echo(ws, func(int) {})
+	return StartHop("127.0.0.1:0", cert.ServerConfig(), func(ws *websocket.Conn) {
+		if _, err := Greet(ws, hopID); err == nil {
+			Echo(ws, func(int) {})
 		}
 	})
 }
@@ -40,7 +39,7 @@ type peer struct {
 }
 
 // dialPeer asks for name at address. The link lasts no longer than ctx.
-func dialPeer(ctx context.Context, ca *pki.CA, id, name, address string) (*peer, error) {
+func dialPeer(ctx context.Context, ca *certs.CA, id, name, address string) (*peer, error) {
 	cert, err := ca.Node(id)
 	if err != nil {
 		return nil, err
@@ -57,7 +56,7 @@ func dialPeer(ctx context.Context, ca *pki.CA, id, name, address string) (*peer,
 	if p.ws, err = websocket.NewClient(config, p.conn); err != nil {
 		return nil, err
 	}
-	p.greeter, err = fakehop.Greet(p.ws, id)
+	p.greeter, err = Greet(p.ws, id)
 	return p, err
 }
 

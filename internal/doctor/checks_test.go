@@ -12,7 +12,7 @@ import (
 
 	"github.com/gorilla/websocket"
 
-	"github.com/meshgate/meshgate/internal/pki"
+	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/testkit"
 )
 
@@ -27,7 +27,7 @@ func answerAsHop(text string) func(*site) {
 // defaultSite is an ingress that answers with a built-in certificate.
 func defaultSite(issuer, subject, status string) func(*site) {
 	return func(s *site) {
-		cert := testkit.NewCA(s.t, issuer).Issue(pki.Request{CommonName: subject})
+		cert := testkit.NewCA(s.t, issuer).Issue(certs.Request{CommonName: subject})
 		config := &tls.Config{Certificates: []tls.Certificate{cert.TLS}}
 		s.Address = listen(s.t, config, reply("HTTP/1.1 "+status+"\r\nContent-Length: 0\r\n\r\n"))
 	}
@@ -62,7 +62,7 @@ func onTLS12(s *site) {
 func withoutFiles(s *site)  { s.CA, s.Cert, s.Key = "", "", "" }
 func fromConfig(s *site)    { s.fromConfig = true }
 func foreignClient(s *site) { s.use(testkit.NewCA(s.t, "other CA").Node("exec").Trusting(s.ca.CA)) }
-func withoutNodeID(s *site) { s.use(s.ca.Issue(pki.Request{CommonName: "exec"})) }
+func withoutNodeID(s *site) { s.use(s.ca.Issue(certs.Request{CommonName: "exec"})) }
 
 func all(changes ...func(*site)) func(*site) {
 	return func(s *site) {
@@ -125,7 +125,7 @@ func TestFindings(t *testing.T) {
 		}, "hop_certificate", Pass, `signed by "mesh CA"`},
 
 		"another's key": {func(s *site) { s.Key = testkit.CertFiles(s.t, s.hopCert).Key }, "client_certificate", Fail, "not a certificate and its key"},
-		"not yet valid": {func(s *site) { s.use(s.ca.Issue(pki.Request{NotBefore: time.Now().Add(day)})) },
+		"not yet valid": {func(s *site) { s.use(s.ca.Issue(certs.Request{NotBefore: time.Now().Add(day)})) },
 			"client_certificate", Fail, "not valid until"},
 		"foreign CA on TLS 1.2": {all(onTLS12, foreignClient), "client_certificate", Fail, `accepts only "mesh CA"`},
 		"foreign CA of the same name": {func(s *site) { s.use(testkit.NewCA(s.t, "mesh CA").Node("exec").Trusting(s.ca.CA)) },

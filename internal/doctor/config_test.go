@@ -22,7 +22,7 @@ import (
 
 	"github.com/gobwas/ws"
 
-	"github.com/meshgate/meshgate/internal/pki"
+	"github.com/meshgate/meshgate/internal/certs"
 
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/mesh"
@@ -235,9 +235,9 @@ func TestCertificatesNearTheirEnd(t *testing.T) {
 	t.Parallel()
 	end := time.Now().Add(2*day + time.Hour).Truncate(time.Second)
 	for name, shorten := range map[string]func(*site){
-		"client_certificate": func(s *site) { s.use(s.ca.Issue(pki.Request{NodeIDs: []string{"exec"}, NotAfter: end})) },
+		"client_certificate": func(s *site) { s.use(s.ca.Issue(certs.Request{NodeIDs: []string{"exec"}, NotAfter: end})) },
 		"hop_certificate": func(s *site) {
-			s.startHop(testkit.HopOptions{Cert: s.ca.Issue(pki.Request{NodeIDs: []string{"hop"}, Hosts: []string{meshName}, NotAfter: end})})
+			s.startHop(testkit.HopOptions{Cert: s.ca.Issue(certs.Request{NodeIDs: []string{"hop"}, Hosts: []string{meshName}, NotAfter: end})})
 		},
 	} {
 		s := newSite(t)
@@ -292,7 +292,7 @@ func TestAClockThatIsOff(t *testing.T) {
 		}
 	}
 	s := newSite(t)
-	s.hopCert = s.ca.Issue(pki.Request{NodeIDs: []string{"hop"}, Hosts: []string{meshName}, NotAfter: time.Now().Add(-day), NotBefore: time.Now().Add(-9 * day)})
+	s.hopCert = s.ca.Issue(certs.Request{NodeIDs: []string{"hop"}, Hosts: []string{meshName}, NotAfter: time.Now().Add(-day), NotBefore: time.Now().Add(-9 * day)})
 	s.hopWithClock(-3*day, false)
 	expect(t, s.run(), "hop_certificate", Fail, "only by that clock")
 }

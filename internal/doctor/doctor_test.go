@@ -15,7 +15,7 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/meshgate/meshgate/internal/pki"
+	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/testkit"
 )
 
@@ -37,7 +37,7 @@ type site struct {
 	Target
 	t       *testing.T
 	ca      *testkit.CA
-	hopCert *pki.Leaf
+	hopCert *certs.Leaf
 	options Options
 }
 
@@ -50,7 +50,7 @@ func newSite(t *testing.T) *site {
 	return s
 }
 
-func (s *site) use(cert *pki.Leaf) {
+func (s *site) use(cert *certs.Leaf) {
 	files := testkit.CertFiles(s.t, cert)
 	s.CA, s.Cert, s.Key = files.CA, files.Cert, files.Key
 }

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/meshgate/meshgate/internal/pki"
+	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/receptor"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/mesh"
@@ -21,7 +21,7 @@ func startRelayMesh(t *testing.T, front, back mesh.Protocol) (m *testkit.Mesh, g
 	}
 	m = testkit.StartMesh(t, options)
 	// As in the manual, the relay's own certificate has no node ID.
-	files := testkit.CertFiles(t, m.CA.Issue(pki.Request{CommonName: "relay", Hosts: []string{relayHost}}))
+	files := testkit.CertFiles(t, m.CA.Issue(certs.Request{CommonName: "relay", Hosts: []string{relayHost}}))
 	extra := fmt.Sprintf("backend_protocol: %s, allow_unauthenticated: %t", back, front == mesh.WS)
 	gateway = testkit.StartGatewayWith(t, testkit.GatewayOptions{Config: relayConfig(files, m.HopAddr(back), extra)})
 	address := gateway.Addr()

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/pki"
+	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/mesh"
 )
@@ -27,7 +27,7 @@ func TestTroubleshootingPageQuotesWhatReceptorLogs(t *testing.T) {
 	}
 	route := fmt.Sprintf("host: '*', backends: [%q]", hop)
 	open := through(route)
-	expired := m.CA.Issue(pki.Request{NodeIDs: []string{"exec"}, NotAfter: time.Now().Add(-time.Hour)})
+	expired := m.CA.Issue(certs.Request{NodeIDs: []string{"exec"}, NotAfter: time.Now().Add(-time.Hour)})
 
 	for _, test := range []struct {
 		node              mesh.NodeOptions

@@ -16,7 +16,7 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/meshgate/meshgate/internal/pki"
+	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
@@ -162,9 +162,9 @@ func TestPeersThatLeaveOrOverflowGetNoTurn(t *testing.T) {
 }
 
 func TestBothEndsOfTLSCanShareOneTurn(t *testing.T) {
-	ca, err := pki.NewCA("mesh")
+	ca, err := certs.NewCA("mesh")
 	must.Succeed(t, err)
-	leaf, err := ca.Issue(pki.Request{Hosts: []string{"hop"}})
+	leaf, err := ca.Issue(certs.Request{Hosts: []string{"hop"}})
 	must.Succeed(t, err)
 	for _, asQUIC := range []bool{false, true} {
 		q := oneAtATime()

@@ -14,7 +14,7 @@ import (
 
 	"github.com/gorilla/websocket"
 
-	"github.com/meshgate/meshgate/internal/pki"
+	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
@@ -25,7 +25,7 @@ type HopOptions struct {
 	Address string
 	// Cert turns mutual TLS on, and names the node, which is otherwise "hop".
 	// TLS, if set, is used in its place.
-	Cert *pki.Leaf
+	Cert *certs.Leaf
 	TLS  *tls.Config
 	// Framed makes it a tcp-listener and not a ws-listener.
 	Framed bool

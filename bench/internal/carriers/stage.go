@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/meshgate/meshgate/bench/internal/mirror"
-	"github.com/meshgate/meshgate/internal/pki"
+	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/testkit/mesh"
 	"github.com/meshgate/meshgate/internal/testkit/process"
 )
@@ -28,7 +28,7 @@ const (
 type Stage struct {
 	options Options
 	dir     string
-	files   pki.Files
+	files   certs.Files
 	backend *backend
 	mesh    *mesh.Mesh
 	gateway *process.Process
@@ -56,7 +56,7 @@ func Start(ctx context.Context, options Options) (*Stage, error) {
 }
 
 func (s *Stage) start(ctx context.Context) error {
-	ca, err := pki.NewCA("bench")
+	ca, err := certs.NewCA("bench")
 	if err != nil {
 		return err
 	}

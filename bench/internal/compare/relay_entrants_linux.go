@@ -5,11 +5,11 @@ import (
 	"os"
 
 	"github.com/meshgate/meshgate/bench/internal/wslinks"
-	"github.com/meshgate/meshgate/internal/pki"
+	"github.com/meshgate/meshgate/internal/certs"
 )
 
 // entrant gives a proxy a certificate from the mesh's CA, for both of its legs.
-func (b relayBench) entrant(product, setting string, prepare func(*instance, pki.Files) ([]string, error)) entrant {
+func (b relayBench) entrant(product, setting string, prepare func(*instance, certs.Files) ([]string, error)) entrant {
 	return entrant{product: product, setting: setting, start: func(program build) (*instance, error) {
 		in, err := b.launch(program, func(in *instance) ([]string, error) {
 			leaf, err := b.mesh.CA.Node("relay", wslinks.ServerName)
@@ -37,7 +37,7 @@ func (b relayBench) entrant(product, setting string, prepare func(*instance, pki
 }
 
 func (b relayBench) meshgate() entrant {
-	return b.entrant(meshgate, "defaults", func(in *instance, files pki.Files) ([]string, error) {
+	return b.entrant(meshgate, "defaults", func(in *instance, files certs.Files) ([]string, error) {
 		config, err := in.writeFile("meshgate.yaml", fmt.Sprintf(`routes:
   - host: %[1]s
     backends: ["%[2]s"]
@@ -52,7 +52,7 @@ func (b relayBench) meshgate() entrant {
 
 // nginx uses the stream module, which spares it the HTTP proxy's work and memory.
 func (b relayBench) nginx(bufferSize string) entrant {
-	en := b.entrant(nginx, "proxy_buffer_size "+bufferSize, func(in *instance, files pki.Files) ([]string, error) {
+	en := b.entrant(nginx, "proxy_buffer_size "+bufferSize, func(in *instance, files certs.Files) ([]string, error) {
 		return b.nginxCommand(in, fmt.Sprintf(`server {
     listen %[1]s ssl reuseport backlog=4096;
     ssl_protocols TLSv1.3;
@@ -76,7 +76,7 @@ func (b relayBench) nginx(bufferSize string) entrant {
 }
 
 func (b relayBench) traefik() entrant {
-	return b.entrant(traefik, "TCP router", func(in *instance, files pki.Files) ([]string, error) {
+	return b.entrant(traefik, "TCP router", func(in *instance, files certs.Files) ([]string, error) {
 		return b.traefikCommand(in, fmt.Sprintf(`tls:
   certificates: [{certFile: %[1]q, keyFile: %[2]q}]
   options:

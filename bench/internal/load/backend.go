@@ -10,13 +10,13 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/meshgate/meshgate/bench/internal/traffic"
-	"github.com/meshgate/meshgate/internal/pki"
+	"github.com/meshgate/meshgate/internal/certs"
 )
 
 type backendMode struct {
 	listen, certs string
 	duration      time.Duration
-	identity      *pki.Leaf
+	identity      *certs.Leaf
 }
 
 func (m *backendMode) bind(flags *pflag.FlagSet) {

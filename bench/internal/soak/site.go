@@ -7,13 +7,13 @@ import (
 	"strings"
 
 	"github.com/meshgate/meshgate/bench/internal/traffic"
-	"github.com/meshgate/meshgate/internal/pki"
+	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/testkit/ports"
 	"github.com/meshgate/meshgate/internal/testkit/process"
 )
 
 // tunnelBlock writes the tunnel's certificate in dir, and returns its part of the config.
-func tunnelBlock(ca *pki.CA, dir string) (string, error) {
+func tunnelBlock(ca *certs.CA, dir string) (string, error) {
 	leaf, err := ca.Node("gateway", "127.0.0.1")
 	if err != nil {
 		return "", err

@@ -14,8 +14,8 @@ import (
 
 	"golang.org/x/net/websocket"
 
-	"github.com/meshgate/meshgate/internal/fakehop"
-	"github.com/meshgate/meshgate/internal/pki"
+	"github.com/meshgate/meshgate/internal/certs"
+	"github.com/meshgate/meshgate/internal/demo"
 	"github.com/meshgate/meshgate/internal/receptor"
 )
 
@@ -26,11 +26,11 @@ const patience = 30 * time.Second
 
 // Mesh is a hop, and the peers that dial it through a proxy.
 type Mesh struct {
-	CA *pki.CA
+	CA *certs.CA
 	// Hop is the address for the proxy's backend.
 	Hop netip.AddrPort
 
-	hop      *fakehop.Hop
+	hop      *demo.Hop
 	accepted chan hopEnd
 	stop     context.CancelFunc
 	nodes    int
@@ -52,7 +52,7 @@ type Link struct {
 
 // Start starts the hop on a free loopback port.
 func Start() (*Mesh, error) {
-	ca, err := pki.NewCA("bench")
+	ca, err := certs.NewCA("bench")
 	if err != nil {
 		return nil, err
 	}
@@ -62,7 +62,7 @@ func Start() (*Mesh, error) {
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	m := &Mesh{CA: ca, accepted: make(chan hopEnd), stop: stop}
-	m.hop, err = fakehop.Start("127.0.0.1:0", leaf.ServerConfig(), func(ws *websocket.Conn) {
+	m.hop, err = demo.StartHop("127.0.0.1:0", leaf.ServerConfig(), func(ws *websocket.Conn) {
 		held, release := context.WithCancel(ctx)
 		defer release()
 		select {

@@ -25,8 +25,8 @@ var layers = [][]string{
 	{"internal/daemon", "internal/demo"},
 	{"internal/admin", "internal/doctor", "internal/kube", "internal/tunnel", "internal/handover", "internal/relay", "metrics"},
 	{"internal/nodes"},
-	{"internal/certs", "internal/config", "internal/fakehop"},
-	{"internal/filewatch", "internal/logging", "internal/pki", "internal/receptor", "internal/sockets", "internal/systemd", "internal/yamltree"},
+	{"internal/certs", "internal/config"},
+	{"internal/filewatch", "internal/logging", "internal/receptor", "internal/sockets", "internal/systemd", "internal/yamltree"},
 	{"proxy"},
 	{"internal/pump"},
 	{"internal/activity", "internal/fdstream", "internal/resource"},
@@ -38,7 +38,7 @@ var confined = map[string][]string{
 	"k8s.io":                       {"internal/kube", "internal/testkit/kubetest"},
 	"github.com/quic-go":           {"internal/tunnel/carrier"},
 	"github.com/gorilla/websocket": {"internal/testkit"},
-	"golang.org/x/net/websocket":   {"internal/demo", "internal/doctor", "internal/fakehop", "bench"},
+	"golang.org/x/net/websocket":   {"internal/demo", "internal/doctor", "bench"},
 	module + "internal/testkit":    {"internal/testkit", "bench"},
 }
 

@@ -19,7 +19,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/pki"
+	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/process"
 )
@@ -38,7 +38,7 @@ type Cluster struct {
 	token     string
 	etcdURL   string
 	address   string
-	keys      pki.Files
+	keys      certs.Files
 	apiServer *process.Process
 	client    *http.Client
 }

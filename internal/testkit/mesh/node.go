@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/meshgate/meshgate/internal/pki"
+	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/testkit/process"
 )
 
@@ -20,7 +20,7 @@ type NodeOptions struct {
 	// Peer is what the node dials: wss://, ws://, tls:// or tcp://, then host:port.
 	Peer string
 	// Cert defaults to the node's own from the mesh's CA. It may be another node's.
-	Cert *pki.Leaf
+	Cert *certs.Leaf
 	// ExtraHeader is a ws-peer's "name:value".
 	ExtraHeader string
 	// Env holds NAME=value settings, such as HTTPS_PROXY.
@@ -36,7 +36,7 @@ type Node struct {
 	ID string
 	// ConfigFile is its receptor.conf, and Files are its certificates.
 	ConfigFile string
-	Files      pki.Files
+	Files      certs.Files
 
 	dir       string
 	argv, env []string

@@ -19,7 +19,6 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/meshgate/meshgate/internal/certs"
-	"github.com/meshgate/meshgate/internal/pki"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/internal/testkit/udppath"
@@ -53,7 +52,7 @@ func newRig(t *testing.T) *rig {
 	return r
 }
 
-func (r *rig) load(leaf *pki.Leaf) certs.Credentials {
+func (r *rig) load(leaf *certs.Leaf) certs.Credentials {
 	files := testkit.CertFiles(r.t, leaf)
 	loaded, err := r.store.Credentials(files.Cert, files.Key, files.CA)
 	must.Succeed(r.t, err)

@@ -23,7 +23,6 @@ import (
 
 	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/config"
-	"github.com/meshgate/meshgate/internal/pki"
 	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/internal/testkit"
@@ -126,12 +125,12 @@ func newLoneRig(t *testing.T) *rig {
 	return r
 }
 
-func (r *rig) useCertificate(leaf *pki.Leaf) {
+func (r *rig) useCertificate(leaf *certs.Leaf) {
 	files := testkit.CertFiles(r.t, leaf)
 	r.settings.Tunnel = &config.Tunnel{Cert: files.Cert, Key: files.Key, ClientCA: files.CA}
 }
 
-func (r *rig) reload(leaf *pki.Leaf) {
+func (r *rig) reload(leaf *certs.Leaf) {
 	r.useCertificate(leaf)
 	commit, err := r.gateway.Prepare(&r.settings)
 	must.Succeed(r.t, err)
@@ -231,7 +230,7 @@ type testSite struct {
 	stop    func()
 }
 
-func (r *rig) newSite(transport string, leaf *pki.Leaf, change ...func(*Options)) *testSite {
+func (r *rig) newSite(transport string, leaf *certs.Leaf, change ...func(*Options)) *testSite {
 	files := testkit.CertFiles(r.t, leaf)
 	options := Options{Gateway: r.path.Address, Proxy: "none", Transport: transport, CA: files.CA, Cert: files.Cert, Key: files.Key}
 	for _, apply := range change {

@@ -1,6 +1,4 @@
-// Package fakehop stands in for a Receptor hop in the demo and the benchmarks.
-// The tests' stand-in, in testkit, shares no code with the product on purpose.
-package fakehop
+package demo
 
 import (
 	"context"
@@ -15,7 +13,8 @@ import (
 	"github.com/meshgate/meshgate/internal/receptor"
 )
 
-// Hop is a WebSocket listener over TLS.
+// Hop stands in for a Receptor hop, here and in the benchmarks: a WebSocket listener over TLS.
+// The tests' stand-in, in testkit, shares no code with the product on purpose.
 type Hop struct {
 	// Address is as bound.
 	Address string
@@ -25,8 +24,8 @@ type Hop struct {
 
 type socketKey struct{}
 
-// Start calls serve for each link, and closes the link when that returns.
-func Start(address string, config *tls.Config, serve func(*websocket.Conn)) (*Hop, error) {
+// StartHop calls serve for each link, and closes the link when that returns.
+func StartHop(address string, config *tls.Config, serve func(*websocket.Conn)) (*Hop, error) {
 	listener, err := tls.Listen("tcp", address, config)
 	if err != nil {
 		return nil, err
@@ -45,7 +44,11 @@ func Start(address string, config *tls.Config, serve func(*websocket.Conn)) (*Ho
 		}),
 	}
 	go func() { _ = server.Serve(listener) }() // It ends with Close.
-	return &Hop{listener.Addr().String(), func() { _, _ = server.Close(), listener.Close(); stop() }}, nil
+	return &Hop{Address: listener.Addr().String(), Close: func() {
+		server.Close()
+		listener.Close()
+		stop()
+	}}, nil
 }
 
 // Greet swaps the route updates that open a link, at either end, and returns the other node's ID.

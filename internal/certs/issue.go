@@ -1,10 +1,4 @@
-// Package pki mints throwaway certificates of the kind that a Receptor mesh
-// uses, for the demo, the benchmarks and the tests.
-//
-//	ca, err := pki.NewCA("mesh CA")
-//	hop, err := ca.Node("hop", "mesh.example.com", "127.0.0.1")
-//	listener, err := tls.Listen("tcp", "127.0.0.1:0", hop.ServerConfig())
-package pki
+package certs
 
 import (
 	"crypto"
@@ -65,16 +59,32 @@ func NewCA(name string) (*CA, error) {
 	return &CA{Certificate: cert, key: key}, nil
 }
 
+// LoadCA reads an authority from PEM files, such as those of an AWX mesh.
+func LoadCA(certFile, keyFile string) (*CA, error) {
+	pair, err := ReadKeyPair(certFile, keyFile)
+	if err != nil {
+		return nil, err
+	}
+	key, ok := pair.PrivateKey.(crypto.Signer)
+	if !ok || !pair.Leaf.IsCA {
+		return nil, fmt.Errorf("%s is not a certificate authority", certFile)
+	}
+	return &CA{Certificate: pair.Leaf, key: key}, nil
+}
+
 // Pool returns a pool that trusts this authority alone.
 func (ca *CA) Pool() *x509.CertPool {
-	pool := x509.NewCertPool()
-	pool.AddCert(ca.Certificate)
-	return pool
+	return poolOf([]*x509.Certificate{ca.Certificate})
 }
 
 // PEM returns the authority's certificate.
 func (ca *CA) PEM() []byte {
 	return certificatePEM(ca.Certificate)
+}
+
+// KeyPEM returns the authority's key, for [LoadCA] in another process.
+func (ca *CA) KeyPEM() ([]byte, error) {
+	return keyPEM(ca.key)
 }
 
 // Node issues the usual certificate of the node with this ID.
@@ -92,16 +102,16 @@ func (ca *CA) Issue(request Request) (*Leaf, error) {
 	if err != nil {
 		return nil, err
 	}
-	keyDER, err := x509.MarshalPKCS8PrivateKey(key)
+	encodedKey, err := keyPEM(key)
 	if err != nil {
-		return nil, fmt.Errorf("encode a key: %w", err)
+		return nil, err
 	}
 	return &Leaf{
 		CA:      ca,
 		NodeIDs: request.NodeIDs,
 		TLS:     tls.Certificate{Certificate: [][]byte{cert.Raw}, PrivateKey: key, Leaf: cert},
 		CertPEM: certificatePEM(cert),
-		KeyPEM:  pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}),
+		KeyPEM:  encodedKey,
 	}, nil
 }
 
@@ -160,6 +170,10 @@ func sign(template *x509.Certificate, issuer *CA, rsaBits int) (_ *x509.Certific
 	return cert, key, err
 }
 
-func certificatePEM(cert *x509.Certificate) []byte {
-	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert.Raw})
+func keyPEM(key crypto.Signer) ([]byte, error) {
+	der, err := x509.MarshalPKCS8PrivateKey(key)
+	if err != nil {
+		return nil, fmt.Errorf("encode a key: %w", err)
+	}
+	return pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}), nil
 }
