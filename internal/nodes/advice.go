@@ -43,7 +43,7 @@ var causeFixes = map[proxy.Cause]string{
 // The advice for trouble that has no reason or cause of its own.
 const (
 	fixAbsent        = "The node is not dialling, or cannot reach the gateway. Check that Receptor runs there, then run meshgate doctor on it."
-	fixFlapping      = "The node keeps losing its link. Look for a Receptor that restarts, a lossy path, or a NAT or firewall that drops flows."
+	fixFlapping      = "The node keeps losing its link. Look for a Receptor that restarts at either end, a lossy path, or a NAT or firewall that drops flows."
 	fixExpiring      = "Renew the node's certificate before it expires."
 	fixSharedAddress = "Check each node at this address; receptorctl status on the hop lists those that are here."
 )

@@ -25,6 +25,13 @@ const (
 	maxText = 255
 	// replacedWithin is how long before a link is replaced its successor may have begun.
 	replacedWithin = 15 * time.Second
+	// heartbeat is the longest that Receptor leaves a link quiet, with a second for rounding.
+	heartbeat = 11 * time.Second
+	// jobBytes is far more than a hop sends to a client that it has not let in.
+	jobBytes = 256 << 10
+
+	// causeNoBackend blames the backend where the connection's own cause does not.
+	causeNoBackend = proxy.Cause(proxy.ReasonNoBackend)
 )
 
 // history is what is remembered of one node. Its JSON form crosses upgrades, so
@@ -36,8 +43,7 @@ type history struct {
 	Route   string     `json:"route,omitempty"`
 	Claims  string     `json:"claims,omitempty"`
 	Joined  bool       `json:"joined,omitempty"`
-	// Proven means that it gave an ID, or kept a link going. A scanner can seem to
-	// join by stalling in its handshake, but can do neither.
+	// Proven follows provesNode. A scanner can seem to join by stalling in its handshake.
 	Proven bool `json:"proven,omitempty"`
 	// Seen is when it last had a connection. Its last working link ran from Began to Heard.
 	Seen  time.Time `json:"seen"`
@@ -50,10 +56,9 @@ type history struct {
 	// Drops holds when working links ended, oldest first.
 	Drops []time.Time `json:"drops,omitempty"`
 
-	Closed time.Time   `json:"closed,omitzero"`
-	Reason string      `json:"reason,omitempty"`
-	Cause  proxy.Cause `json:"cause,omitempty"`
-	Detail string      `json:"detail,omitempty"`
+	// ending is that of its last connection. While dials fail, BeforeFailures keeps the one before them.
+	ending
+	BeforeFailures ending `json:"before_failures,omitzero"`
 	// Failures counts the failed dials in a row since FailingSince. The last
 	// took FailedAfter, if it got as far as a backend.
 	Failures     int           `json:"failures,omitempty"`
@@ -66,6 +71,24 @@ type history struct {
 	Stray  bool `json:"stray,omitempty"`
 
 	CertificateExpires time.Time `json:"certificate_expires,omitzero"`
+}
+
+// ending says when and why a connection ended.
+type ending struct {
+	Closed time.Time   `json:"closed,omitzero"`
+	Reason string      `json:"reason,omitempty"`
+	Cause  proxy.Cause `json:"cause,omitempty"`
+	Detail string      `json:"detail,omitempty"`
+}
+
+func endingOf(event *proxy.Event) ending {
+	end := ending{Closed: event.Time, Reason: event.Reason, Cause: event.Cause, Detail: clip(event.Explain())}
+	// A hop answers a hello before it sees a certificate, so this says nothing of the node.
+	if closedByBackend(event) && event.Conn.State == stateOpen && event.Conn.BytesToPeer == 0 {
+		end.Cause = causeNoBackend
+		end.Detail = "the backend closed without sending a byte"
+	}
+	return end
 }
 
 // pace counts the rounds of dials that came as Receptor's do, the last at RoundBegan.
@@ -82,14 +105,19 @@ func (p *pace) add(now time.Time) {
 	}
 }
 
+// isLink reports whether a connection is open to a hop that has answered.
+func isLink(conn *proxy.ConnInfo) bool {
+	return conn.State == stateOpen && conn.BytesToPeer > 0 && !conn.NotMesh
+}
+
 // worked reports whether a connection that has ended was a link.
 func worked(event *proxy.Event) bool {
-	return event.Kind == proxy.Closed && event.Conn.State == stateOpen && event.Conn.BytesToPeer > 0 && !event.Cause.HungUpEarly()
+	return event.Kind == proxy.Closed && isLink(&event.Conn) && !event.Cause.HungUpEarly()
 }
 
 // stray reports whether a connection ended as any other program's would.
 func stray(event *proxy.Event) bool {
-	if identity(event.Conn.Node, event.Conn.Site) != "" {
+	if identity(&event.Conn) != "" {
 		return false
 	}
 	switch proxy.Reason(event.Reason) {
@@ -103,44 +131,100 @@ func stray(event *proxy.Event) bool {
 // with returns the history as it is after the end of one more connection.
 func (h history) with(event *proxy.Event) *history {
 	conn := &event.Conn
-	opened := event.Kind == proxy.Closed && conn.State == stateOpen
 	switch {
 	case worked(event):
 		h.countLoss(event)
-		h.Joined, h.Began, h.Heard, h.Failures = true, conn.Started, event.Time.Add(-event.Silence), 0
-		h.Proven = h.Proven || h.ID != "" || keptTalking(event.Time.Sub(conn.Started), conn.PeerSilence)
+		h.noteLink(conn, event.Time)
+		h.Heard = event.Time.Add(-event.Silence)
+		h.Failures = 0
+		h.BeforeFailures = ending{}
 		if !byOperator(event.Reason) {
-			h.Drops = append(slices.Clone(h.Drops[max(len(h.Drops)-keptDrops+1, 0):]), event.Time)
+			h.Drops = withDrop(h.Drops, event.Time)
 		}
-	case byOperator(event.Reason):
-	default:
-		if h.Failures == 0 || event.Time.Sub(h.Closed) > retryWindow {
-			h.Failures, h.FailingSince, h.pace = 0, event.Time, pace{}
-		}
-		h.add(event.Time)
-		h.Stray = stray(event)
-		if h.Failures, h.FailedAfter = h.Failures+1, 0; opened {
-			h.FailedAfter = event.Time.Sub(conn.Started)
-		}
+	case !byOperator(event.Reason):
+		h.countFailure(event)
 	}
-	h.Address, h.Route, h.Seen, h.Closed = conn.Peer.Addr(), cmp.Or(conn.Route, h.Route), event.Time, event.Time
-	h.Reason, h.Cause, h.Detail = event.Reason, event.Cause, clip(event.Explain())
-	if !conn.CertificateExpires.IsZero() {
-		h.CertificateExpires = conn.CertificateExpires
-	}
+	h.noteSeen(conn, event.Time)
+	h.ending = endingOf(event)
+	h.CertificateExpires = cmp.Or(conn.CertificateExpires, h.CertificateExpires)
 	return &h
+}
+
+func (h *history) noteSeen(conn *proxy.ConnInfo, now time.Time) {
+	h.Address = conn.Peer.Addr()
+	h.Route = cmp.Or(conn.Route, h.Route)
+	h.Seen = now
+}
+
+// noteLink takes note of a link that has worked until now.
+func (h *history) noteLink(link *proxy.ConnInfo, now time.Time) {
+	h.Joined = true
+	h.Proven = h.Proven || provesNode(link, now)
+	h.Began = link.Started
+	h.Heard = now
+}
+
+func (h *history) countFailure(event *proxy.Event) {
+	if h.Failures == 0 {
+		h.BeforeFailures = h.ending
+	}
+	if h.Failures == 0 || event.Time.Sub(h.Closed) > retryWindow {
+		h.Failures = 0
+		h.FailingSince = event.Time
+		h.pace = pace{}
+	}
+	h.add(event.Time)
+	h.Failures++
+	h.Stray = stray(event)
+	h.FailedAfter = 0
+	if event.Kind == proxy.Closed && event.Conn.State == stateOpen {
+		h.FailedAfter = event.Time.Sub(event.Conn.Started)
+	}
+}
+
+// onlyVisited reports whether the failed dials came beside a link that went on
+// working, and so were the doctor's or a probe's.
+func (h *history) onlyVisited(link *proxy.ConnInfo, now time.Time) bool {
+	heard := now.Add(-link.PeerSilence)
+	beside := link.Started.Before(h.Closed) && h.Closed.Sub(heard) <= heartbeat
+	return h.Failures > 0 && beside && isLink(link) && h.proves(link.Started, now) && !h.failing(true, now)
+}
+
+// withoutFailures returns the history as it was before the failed dials.
+func (h history) withoutFailures() *history {
+	h.ending = h.BeforeFailures
+	h.Failures = 0
+	h.Claims = ""
+	return &h
+}
+
+// withDrop returns a copy of the latest drops, with one more.
+func withDrop(drops []time.Time, drop time.Time) []time.Time {
+	return append(slices.Clone(drops[max(len(drops)-keptDrops+1, 0):]), drop)
+}
+
+func countRecent(drops []time.Time, now time.Time) (count int) {
+	for _, drop := range drops {
+		if now.Sub(drop) < flapWindow {
+			count++
+		}
+	}
+	return count
 }
 
 // countLoss counts a link as a reconnect if it took the place of a lost one. That
 // is settled only now so that opening a link costs nothing.
 func (h *history) countLoss(event *proxy.Event) {
 	if h.Lost > 0 && event.Conn.Started.After(h.LostSince) {
-		h.Lost, h.Reconnects = h.Lost-1, h.Reconnects+1
+		h.Lost--
+		h.Reconnects++
 	}
-	if h.Lost++; h.Lost > 1 {
+	h.Lost++
+	if h.Lost > 1 {
 		return
 	}
-	if h.LostSince = event.Time; event.Reason == string(proxy.ReasonReplaced) {
+	h.LostSince = event.Time
+	if proxy.Reason(event.Reason) == proxy.ReasonReplaced {
 		h.LostSince = event.Time.Add(-replacedWithin)
 	}
 }
@@ -177,8 +261,12 @@ func (h *history) proves(started, now time.Time) bool {
 		started.Before(h.FailingSince.Add(-h.FailedAfter))
 }
 
-// keptTalking reports whether a peer was still sending after two of Receptor's heartbeats.
-func keptTalking(age, silence time.Duration) bool { return age-silence >= 20*time.Second }
+// provesNode reports whether a link is more than a passing client's: it has an ID, its
+// peer was still sending after two of Receptor's heartbeats, or it has carried a job.
+func provesNode(link *proxy.ConnInfo, now time.Time) bool {
+	keptTalking := now.Sub(link.Started)-link.PeerSilence >= 20*time.Second
+	return identity(link) != "" || keptTalking || link.BytesToPeer >= jobBytes
+}
 
 // byOperator reports whether a link ended for a reason that says nothing of its node.
 func byOperator(reason string) bool {

@@ -26,6 +26,8 @@ type row struct {
 	replacements uint64
 	// stuck is a live connection that does not work.
 	stuck *proxy.ConnInfo
+	// visited says that the failed dials in its history were not its own.
+	visited bool
 }
 
 // List returns every node, given the gateway's live connections.
@@ -44,36 +46,67 @@ func (r *Registry) List(links []proxy.ConnInfo) List {
 		rowOf(key{name: name})
 	}
 	for k, h := range histories {
-		if h.Route != "" || h.ID != "" || h.Claims != "" || h.Failures >= strayDials {
+		if expected.has(k) || h.Route != "" || h.ID != "" || h.Claims != "" || h.Failures >= strayDials {
 			rowOf(k)
 		}
 	}
 	for i := range links {
-		if link := &links[i]; !link.NotMesh && (link.State == stateHeld || link.State == stateOpen && link.BytesToPeer > 0) {
-			id := identity(link.Node, link.Site)
-			owners := expected.owners(id, link.Peer.Addr())
-			for _, k := range owners {
-				row := rowOf(k)
-				row.ByAddress, row.NodesAtAddress = id == "", len(owners)
-				row.add(link, now)
-			}
+		if link := &links[i]; isLink(link) || link.State == stateHeld && !link.NotMesh {
+			rowOf(expected.owner(identity(link), link.Peer.Addr())).add(link, now)
 		}
 	}
-	nodes := make([]Node, 0, len(rows))
-	for k, row := range rows {
-		nodes = append(nodes, row.judge(expected.since[k.name], now))
+	drops := map[string]int{}
+	for address, hop := range r.hopHistories(now) {
+		drops[address] = countRecent(hop.Drops, now)
 	}
-	return newList(nodes, 1, now)
+	list := newList(judgeRows(rows, expected, now), 1, now)
+	list.Hops = listHops(drops)
+	list.expected = *expected
+	return list
+}
+
+// judgeRows makes a node of each row. The row of a shared network stands for each
+// of its nodes that has no link of its own.
+func judgeRows(rows map[key]*row, expected *expected, now time.Time) []Node {
+	nodes := make([]Node, 0, len(rows))
+	shares := map[string][]Node{}
+	for k, row := range rows {
+		if !k.network.IsValid() {
+			continue
+		}
+		awaited := slices.Clone(expected.byNetwork[k.network])
+		awaited = slices.DeleteFunc(awaited, func(name string) bool { return rows[key{name: name}].Links > 0 })
+		shared := row.judge(time.Time{}, now)
+		if shared.NodesAtAddress > 0 {
+			shared.NodesAtAddress = len(awaited)
+		} else { // With no connection to count them by, each node has its part of the drops.
+			shared.RecentDrops /= max(len(awaited), 1)
+		}
+		for _, name := range awaited {
+			shared.Name = name
+			shares[name] = append(shares[name], shared)
+		}
+	}
+	for k, row := range rows {
+		if k.network.IsValid() {
+			continue
+		}
+		node := row.judge(expected.since[k.name], now)
+		if views := shares[k.name]; views != nil {
+			node = mergeViews(slices.Insert(views, 0, node))
+		}
+		nodes = append(nodes, node)
+	}
+	return nodes
 }
 
 func newRow(k key, h *history, expected bool) *row {
 	r := &row{history: h, Node: Node{
-		Name: k.name, Route: h.Route, Expected: expected, Joined: h.Joined, Claims: h.Claims,
-		LastReason: h.Reason, LastCause: h.Cause, LastDetail: h.Detail, LastClosed: h.Closed,
-		CertificateExpires: h.CertificateExpires,
+		Name: k.name, Route: h.Route, Expected: expected, Proven: h.Proven, CertificateExpires: h.CertificateExpires,
 	}}
 	if h.Address.IsValid() {
-		r.Address, r.ByAddress = h.Address.String(), h.ID == ""
+		r.Address = h.Address.String()
+		r.ByAddress = h.ID == ""
 	}
 	if k.name == "" {
 		r.Name = k.address.String()
@@ -82,55 +115,66 @@ func newRow(k key, h *history, expected bool) *row {
 }
 
 func (r *row) add(link *proxy.ConnInfo, now time.Time) {
+	r.ByAddress = identity(link) == ""
+	r.NodesAtAddress = 1
+	r.visited = r.visited || r.history.onlyVisited(link, now)
 	if r.Links == 0 {
-		r.Address, r.Route = link.Peer.Addr().String(), link.Route
+		r.Address = link.Peer.Addr().String()
+		r.Route = link.Route
 	}
-	works := r.history.proves(link.Started, now)
-	if works && link.State == stateOpen && link.Started.After(r.history.LostSince) {
+	works := isLink(link) && r.history.proves(link.Started, now)
+	r.Proven = r.Proven || works && provesNode(link, now)
+	if works && link.Started.After(r.history.LostSince) {
 		r.replacements++
 	}
 	if silent, _ := proxy.SilentSide(link.PeerSilence, link.BackendSilence); link.State == stateHeld || silent != "" {
 		r.stuck = link
-		return
+	} else if works {
+		r.addWorking(link)
 	}
-	if !works {
-		return
-	}
-	if r.Links++; r.Links == 1 || link.Started.Before(r.Since) {
+}
+
+func (r *row) addWorking(link *proxy.ConnInfo) {
+	r.Links++
+	if r.Links == 1 || link.Started.Before(r.Since) {
 		r.Since = link.Started
 	}
 	if link.Started.After(r.newest) {
 		r.newest = link.Started
-		if !link.CertificateExpires.IsZero() {
-			r.CertificateExpires = link.CertificateExpires
-		}
+		r.CertificateExpires = cmp.Or(link.CertificateExpires, r.CertificateExpires)
 	}
 	r.Activity = busier(r.Activity, link.Activity)
 	if link.RTT > 0 {
-		r.RTT, r.Loss = higher(r.RTT, new(link.RTT.Seconds())), higher(r.Loss, &link.Loss)
+		r.RTT = higher(r.RTT, new(link.RTT.Seconds()))
+		r.Loss = higher(r.Loss, &link.Loss)
 	}
 }
 
 func (r *row) judge(expectedSince, now time.Time) Node {
 	h := r.history
-	r.Reconnects, r.Joined = h.Reconnects+min(h.Lost, r.replacements), h.Joined || r.Links > 0
-	for _, drop := range h.Drops {
-		if now.Sub(drop) < flapWindow {
-			r.RecentDrops++
-		}
+	if r.visited {
+		h = h.withoutFailures()
 	}
+	r.Claims = h.Claims
+	r.LastClosed, r.LastReason, r.LastCause, r.LastDetail = h.Closed, h.Reason, h.Cause, h.Detail
+	r.Reconnects = h.Reconnects + min(h.Lost, r.replacements)
+	r.Joined = h.Joined || r.Links > 0
+	r.RecentDrops = countRecent(h.Drops, now)
 	switch {
 	case h.failing(r.Links > 0, now) && h.Closed.After(r.newest):
-		r.State, r.Since, r.Failures = Failing, h.FailingSince, h.Failures
+		r.State, r.Since = Failing, h.FailingSince
+		r.Failures = h.Failures
 	case r.Links > 0:
-		if r.State, r.Claims = Connected, ""; h.Failures > 0 && h.FailingSince.After(r.newest) { // The doctor's, or a probe's.
-			r.LastReason, r.LastCause, r.LastDetail = "", "", ""
-		}
+		r.State = Connected
+		r.Claims = ""
 	case r.stuck != nil && r.stuck.State == stateHeld:
-		r.State, r.Since, r.LastCause, r.LastDetail = Failing, r.stuck.Started, proxy.Cause(proxy.ReasonNoBackend), "held until a backend is up"
+		r.State, r.Since = Failing, r.stuck.Started
+		r.LastCause, r.LastDetail = causeNoBackend, "held until a backend is up"
 	case r.stuck != nil:
 		cause, silence := proxy.SilentSide(r.stuck.PeerSilence, r.stuck.BackendSilence)
-		r.State, r.Since, r.LastCause, r.LastDetail, r.Joined = Absent, now.Add(-silence), cause, cause.Describe(silence), true
+		r.State, r.Since = Absent, now.Add(-silence)
+		r.LastCause, r.LastDetail = cause, cause.Describe(silence)
+		r.Joined = true
 		if cause != proxy.CausePeerSilent {
 			r.State = Failing
 		}

@@ -13,10 +13,14 @@ import (
 // node is absent only if none of them has it.
 func Merge(lists []List) List {
 	var now time.Time
-	gateways, views := 0, map[string][]Node{}
+	gateways, views, drops := 0, map[string][]Node{}, map[string]int{}
 	for _, list := range lists {
-		if gateways += list.Gateways; list.Time.After(now) {
+		gateways += list.Gateways
+		if list.Time.After(now) {
 			now = list.Time
+		}
+		for _, hop := range list.Hops { // Each gateway sees the same restarts.
+			drops[hop.Address] = max(drops[hop.Address], hop.RecentDrops)
 		}
 		for _, node := range list.Nodes {
 			views[node.Name] = append(views[node.Name], node)
@@ -34,7 +38,9 @@ func Merge(lists []List) List {
 	nodes = slices.DeleteFunc(nodes, func(n Node) bool {
 		return n.ByAddress && !n.Expected && n.State == Absent && arrived[n.Address].After(n.Since.Add(-replacedWithin))
 	})
-	return newList(nodes, gateways, now)
+	merged := newList(nodes, gateways, now)
+	merged.Hops = listHops(drops)
+	return merged
 }
 
 func mergeViews(views []Node) Node {
@@ -83,6 +89,7 @@ func (n *Node) absorb(other *Node) {
 	sum.Links, sum.Reconnects, sum.RecentDrops = n.Links+other.Links, n.Reconnects+other.Reconnects, n.RecentDrops+other.RecentDrops
 	sum.Activity, sum.RTT, sum.Loss = busier(n.Activity, other.Activity), higher(n.RTT, other.RTT), higher(n.Loss, other.Loss)
 	sum.Expected, sum.Joined, sum.NodesAtAddress = n.Expected || other.Expected, n.Joined || other.Joined, max(n.NodesAtAddress, other.NodesAtAddress)
+	sum.Proven = n.Proven || other.Proven
 	*n = sum
 }
 

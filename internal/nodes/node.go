@@ -4,6 +4,7 @@
 // A [Registry] remembers how each node's connections ended (history.go, registry.go), and puts
 // that together with the live ones when asked (list.go). A node is known by its ID
 // where the gateway can see one, and otherwise by its source address (expected.go).
+// Links that a hop drops together count against the hop (hops.go).
 package nodes
 
 import (
@@ -70,6 +71,8 @@ type Node struct {
 	Claims string `json:"claims,omitempty"`
 	// Joined means that it has had a working link.
 	Joined bool `json:"joined"`
+	// Proven means that it has given an ID or used a link, as no passing client does.
+	Proven bool `json:"proven"`
 	// Failures counts its failed dials in a row, and RecentDrops the working
 	// links that it has lost within flapWindow.
 	Failures    int `json:"failures"`
@@ -92,6 +95,10 @@ type List struct {
 	Matched int    `json:"matched"`
 	// Nodes has trouble first.
 	Nodes []Node `json:"nodes"`
+	Hops  []Hop  `json:"hops,omitempty"`
+
+	// expected is empty unless the list comes straight from a [Registry].
+	expected expected
 }
 
 // Counts has each node under its state. Flapping counts some again.
@@ -146,7 +153,7 @@ func (n *Node) conclude(now time.Time) {
 	if n.State == Connected && n.lacksLinks() {
 		n.State = Failing
 	}
-	n.Flapping = n.RecentDrops >= flapDrops*max(n.Links, 1)
+	n.Flapping = n.RecentDrops >= flapDrops*max(n.Links, n.NodesAtAddress, 1)
 	n.Trouble = n.State == Failing || n.Flapping || n.missed(now) || n.expiresSoon(now)
 	n.Note, n.Fix = n.explain(now)
 }
@@ -160,7 +167,7 @@ func (n *Node) Persists() bool {
 func (n *Node) lacksLinks() bool { return n.Links > 0 && n.Links < n.NodesAtAddress }
 
 func (n *Node) missed(now time.Time) bool {
-	return n.State == Absent && (n.Expected || n.Joined && now.Sub(n.Since) < missedFor)
+	return n.State == Absent && (n.Expected || n.Proven && now.Sub(n.Since) < missedFor)
 }
 
 func (n *Node) expiresSoon(now time.Time) bool {

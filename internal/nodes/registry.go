@@ -49,11 +49,12 @@ type Registry struct {
 	entries  map[key]*entry
 	// queues holds each tier's entries, the least recently seen first.
 	queues [configured]list.List
+	hops   map[string]hopHistory
 }
 
 // NewRegistry returns a registry that expects no one.
 func NewRegistry() *Registry {
-	return &Registry{expected: &expected{}, entries: map[key]*entry{}}
+	return &Registry{expected: &expected{}, entries: map[key]*entry{}, hops: map[string]hopHistory{}}
 }
 
 // Observe takes note of an event; see [proxy.Record.Observe].
@@ -62,7 +63,7 @@ func (r *Registry) Observe(event proxy.Event) {
 	if event.Reason == string(proxy.ReasonProbe) || conn.NotMesh {
 		return
 	}
-	id, claims := identity(conn.Node, conn.Site), ""
+	id, claims := identity(conn), ""
 	if !ownsID(&event) {
 		id, claims = "", id
 	}
@@ -74,28 +75,32 @@ func (r *Registry) Observe(event proxy.Event) {
 	if worked(&event) {
 		r.forgetMoved(id, conn.Peer.Addr(), conn.Started)
 	}
-	for _, k := range r.expected.owners(id, conn.Peer.Addr()) {
-		var before history
-		if known := r.entries[k]; known != nil {
-			before = *known.history
-		} else if anonymous && !r.expected.has(k) {
-			continue
+	k := r.expected.owner(id, conn.Peer.Addr())
+	var h history
+	if known := r.entries[k]; known != nil {
+		h = *known.history
+	} else if anonymous && !r.expected.has(k) {
+		return
+	}
+	// Other programs share a node's address, so their connections count only once they come as Receptor's do.
+	if (h.Joined || r.expected.has(k)) && stray(&event) {
+		h.Strays.add(event.Time)
+		if h.Strays.Rounds < steadyRounds {
+			r.put(k, &h)
+			return
 		}
-		// Other programs share a node's address, so their connections count only once they come as Receptor's do.
-		if (before.Joined || r.expected.has(k)) && stray(&event) {
-			if before.Strays.add(event.Time); before.Strays.Rounds < steadyRounds {
-				r.put(k, &before)
-				continue
-			}
-		}
-		before.ID, before.Claims = id, claims
-		r.put(k, before.with(&event))
+	}
+	h.ID = id
+	h.Claims = claims
+	r.put(k, h.with(&event))
+	if worked(&event) && droppedByHop(&event) {
+		r.blameHop(k, &event)
 	}
 }
 
 // forgetMoved drops the entry of an address whose node now has a link with an ID. It needs mu.
 func (r *Registry) forgetMoved(id string, address netip.Addr, started time.Time) {
-	old := r.entries[key{address: address.Unmap().WithZone("")}]
+	old := r.entries[addressKey(address)]
 	if id == "" || old == nil {
 		return
 	}
@@ -109,7 +114,7 @@ func (r *Registry) forgetMoved(id string, address netip.Addr, started time.Time)
 	}
 }
 
-func identity(node, site string) string { return clip(cmp.Or(node, site)) }
+func identity(conn *proxy.ConnInfo) string { return clip(cmp.Or(conn.Node, conn.Site)) }
 
 // ownsID is false for a peer that must not spoil the row of the node that it
 // names: one that has not proved the ID, or a second machine with it.
@@ -196,16 +201,15 @@ func (r *Registry) refile(histories []*history) {
 		if h.Seen.IsZero() { // Only strays have come, so it does not say whose it is.
 			continue
 		}
-		for _, k := range r.expected.owners(h.ID, h.Address) {
-			r.put(k, h)
-		}
+		r.put(r.expected.owner(h.ID, h.Address), h)
 	}
 }
 
 // saved is the registry as it crosses an upgrade. Fields can be added but never changed.
 type saved struct {
-	ExpectedSince map[string]time.Time `json:"expected_since"`
-	Histories     []history            `json:"histories"`
+	ExpectedSince map[string]time.Time  `json:"expected_since"`
+	Histories     []history             `json:"histories"`
+	Hops          map[string]hopHistory `json:"hops"`
 }
 
 // Save returns the registry's state for [Registry.Load]. It takes note of the live
@@ -215,19 +219,20 @@ func (r *Registry) Save(links []proxy.ConnInfo) ([]byte, error) {
 	expected, histories := r.snapshot(links, now)
 	for i := range links {
 		link := &links[i]
-		if link.State != stateOpen || link.BytesToPeer == 0 || link.NotMesh {
+		k := expected.owner(identity(link), link.Peer.Addr())
+		h := *cmp.Or(histories[k], &history{})
+		if !isLink(link) || !h.proves(link.Started, now) {
 			continue
 		}
-		id := identity(link.Node, link.Site)
-		for _, k := range expected.owners(id, link.Peer.Addr()) {
-			if h := *cmp.Or(histories[k], &history{}); h.proves(link.Started, now) {
-				h.ID, h.Address, h.Route, h.Joined, h.Seen, h.Began, h.Heard = id, link.Peer.Addr(), link.Route, true, now, link.Started, now
-				h.Proven = h.Proven || id != "" || keptTalking(now.Sub(link.Started), link.PeerSilence)
-				histories[k] = &h
-			}
+		if h.onlyVisited(link, now) {
+			h = *h.withoutFailures()
 		}
+		h.ID = identity(link)
+		h.noteSeen(link, now)
+		h.noteLink(link, now)
+		histories[k] = &h
 	}
-	state := saved{ExpectedSince: expected.since}
+	state := saved{ExpectedSince: expected.since, Hops: r.hopHistories(now)}
 	for _, h := range histories {
 		state.Histories = append(state.Histories, *h)
 	}
@@ -248,6 +253,7 @@ func (r *Registry) Load(data []byte) error {
 	defer r.mu.Unlock()
 	r.expected = newExpected(r.expected.nodes, state.ExpectedSince, time.Now())
 	r.refile(histories)
+	maps.Copy(r.hops, state.Hops)
 	return nil
 }
 
@@ -255,8 +261,8 @@ func (r *Registry) snapshot(links []proxy.ConnInfo, now time.Time) (*expected, m
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for i := range links {
-		if link := &links[i]; link.State == stateOpen && link.BytesToPeer > 0 && !link.NotMesh {
-			r.forgetMoved(identity(link.Node, link.Site), link.Peer.Addr(), link.Started)
+		if link := &links[i]; isLink(link) {
+			r.forgetMoved(identity(link), link.Peer.Addr(), link.Started)
 		}
 	}
 	return r.expected, r.histories(now)

@@ -1,0 +1,88 @@
+package nodes
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/meshgate/meshgate/proxy"
+)
+
+// outageTime is how far apart the links of a hop that has vanished may end, as each
+// node notices after a heartbeat of its own.
+const outageTime = 15 * time.Second
+
+// Hop is a backend that has lately dropped several links at once, as in a restart.
+// Those losses count against it, and not against the nodes.
+type Hop struct {
+	Address string `json:"address"`
+	// RecentDrops counts the times that it has done so within flapWindow.
+	RecentDrops int  `json:"recent_drops"`
+	Flapping    bool `json:"flapping"`
+}
+
+// hopHistory crosses upgrades as JSON, so fields can be added but never changed.
+type hopHistory struct {
+	Drops []time.Time `json:"drops"`
+	// What may be an outage began with the loss of first's link. A second loss confirms it.
+	began     time.Time
+	first     key
+	confirmed bool
+}
+
+// droppedByHop reports whether a link ended while its node was well.
+func droppedByHop(event *proxy.Event) bool {
+	hungUp := closedByBackend(event) && event.Cause != proxy.CausePeerSilent
+	return event.Conn.Backend != "" && (hungUp || event.Cause == proxy.CauseBackendSilent)
+}
+
+func closedByBackend(event *proxy.Event) bool {
+	reason := proxy.Reason(event.Reason)
+	return reason == proxy.ReasonBackendClosed || reason == proxy.ReasonBackendReset
+}
+
+// blameHop follows the loss of k's link, which its hop dropped. It needs mu.
+func (r *Registry) blameHop(k key, event *proxy.Event) {
+	hop := r.hops[event.Conn.Backend]
+	switch {
+	case event.Conn.Started.After(hop.began) || event.Time.Sub(hop.began) > outageTime:
+		hop = hopHistory{Drops: hop.Drops, began: event.Time, first: k}
+	case !hop.confirmed:
+		hop.confirmed = true
+		hop.Drops = withDrop(hop.Drops, hop.began)
+		r.excuse(hop.first, hop.began)
+		r.excuse(k, event.Time)
+	default:
+		r.excuse(k, event.Time)
+	}
+	r.hops[event.Conn.Backend] = hop
+}
+
+// excuse takes one drop out of a node's history. It needs mu.
+func (r *Registry) excuse(k key, drop time.Time) {
+	if e := r.entries[k]; e != nil {
+		h := *e.history
+		h.Drops = slices.DeleteFunc(slices.Clone(h.Drops), drop.Equal)
+		e.history = &h
+	}
+}
+
+// hopHistories forgets the hops that have been steady, and returns the rest.
+func (r *Registry) hopHistories(now time.Time) map[string]hopHistory {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	maps.DeleteFunc(r.hops, func(_ string, hop hopHistory) bool {
+		return countRecent(hop.Drops, now) == 0 && now.Sub(hop.began) > outageTime
+	})
+	return maps.Clone(r.hops)
+}
+
+// listHops takes the recent drops of each address.
+func listHops(drops map[string]int) (hops []Hop) {
+	for _, address := range slices.Sorted(maps.Keys(drops)) {
+		if count := drops[address]; count > 0 {
+			hops = append(hops, Hop{Address: address, RecentDrops: count, Flapping: count >= flapDrops})
+		}
+	}
+	return hops
+}
