@@ -30,7 +30,9 @@ func Merge(lists []List) List {
 	arrived := map[string]time.Time{} // when a node with an ID last made its first link from each address
 	for _, view := range views {
 		n := mergeViews(view)
-		if nodes = append(nodes, n); !n.ByAddress && n.Links > 0 && n.Reconnects == 0 && n.Since.After(arrived[n.Address]) {
+		nodes = append(nodes, n)
+		firstLink := !n.ByAddress && n.Links > 0 && n.Reconnects == 0
+		if firstLink && n.Since.After(arrived[n.Address]) {
 			arrived[n.Address] = n.Since
 		}
 	}
@@ -65,11 +67,16 @@ func mergeViews(views []Node) Node {
 		}
 	}
 	switch {
-	case failing != nil && (working == nil || working == failing || failing.LastClosed.After(working.Since) && failing.Failures > 1):
-		n.State, n.Since, n.Failures, n.Claims = Failing, failing.Since, failing.Failures, failing.Claims
+	case failing != nil && (working == nil || working == failing || failing.failedSince(working.Since)):
+		n.State, n.Since = Failing, failing.Since
+		n.Failures = failing.Failures
+		n.Claims = failing.Claims
 		n.LastReason, n.LastCause, n.LastDetail = failing.LastReason, failing.LastCause, failing.LastDetail
 	case working != nil:
-		n.State, n.Since, n.Failures, n.Claims, n.Address = Connected, working.Since, 0, "", working.Address
+		n.State, n.Since = Connected, working.Since
+		n.Failures = 0
+		n.Claims = ""
+		n.Address = working.Address
 		n.CertificateExpires = working.CertificateExpires
 	}
 	// A move from one gateway to another is a reconnect that neither has counted.
@@ -80,15 +87,25 @@ func mergeViews(views []Node) Node {
 	return n
 }
 
-// absorb adds another gateway's view, which has the later close, if any.
+func (n *Node) failedSince(t time.Time) bool { return n.Failures > 1 && n.LastClosed.After(t) }
+
+// absorb adds another view, which has the later close, if any.
 func (n *Node) absorb(other *Node) {
 	sum := *other
-	if seen := other.Joined || !other.LastClosed.IsZero(); !seen && other.State == Absent || n.State == Absent && n.Joined && n.Since.After(other.Since) {
+	unseenThere := other.State == Absent && !other.Joined && other.LastClosed.IsZero()
+	leftHereLast := n.State == Absent && n.Joined && n.Since.After(other.Since)
+	if unseenThere || leftHereLast {
 		sum = *n
 	}
-	sum.Links, sum.Reconnects, sum.RecentDrops = n.Links+other.Links, n.Reconnects+other.Reconnects, n.RecentDrops+other.RecentDrops
-	sum.Activity, sum.RTT, sum.Loss = busier(n.Activity, other.Activity), higher(n.RTT, other.RTT), higher(n.Loss, other.Loss)
-	sum.Expected, sum.Joined, sum.NodesAtAddress = n.Expected || other.Expected, n.Joined || other.Joined, max(n.NodesAtAddress, other.NodesAtAddress)
+	sum.Links = n.Links + other.Links
+	sum.Reconnects = n.Reconnects + other.Reconnects
+	sum.RecentDrops = n.RecentDrops + other.RecentDrops
+	sum.NodesAtAddress = max(n.NodesAtAddress, other.NodesAtAddress)
+	sum.Activity = busier(n.Activity, other.Activity)
+	sum.RTT = higher(n.RTT, other.RTT)
+	sum.Loss = higher(n.Loss, other.Loss)
+	sum.Expected = n.Expected || other.Expected
+	sum.Joined = n.Joined || other.Joined
 	sum.Proven = n.Proven || other.Proven
 	*n = sum
 }

@@ -127,10 +127,7 @@ func newList(nodes []Node, gateways int, now time.Time) List {
 		}
 	}
 	slices.SortFunc(nodes, func(a, b Node) int {
-		if order := cmp.Compare(a.rank(), b.rank()); order != 0 {
-			return order
-		}
-		return strings.Compare(a.Name, b.Name)
+		return cmp.Or(cmp.Compare(a.rank(), b.rank()), strings.Compare(a.Name, b.Name))
 	})
 	return list
 }
@@ -138,12 +135,15 @@ func newList(nodes []Node, gateways int, now time.Time) List {
 // Narrow keeps the first limit nodes that match, or all of them for a limit of zero.
 func (l List) Narrow(matches func(*Node) bool, limit int) List {
 	all := l.Nodes
-	l.Nodes, l.Matched = []Node{}, 0
+	l.Nodes = []Node{}
+	l.Matched = 0
 	for i := range all {
-		if matches(&all[i]) {
-			if l.Matched++; limit == 0 || l.Matched <= limit {
-				l.Nodes = append(l.Nodes, all[i])
-			}
+		if !matches(&all[i]) {
+			continue
+		}
+		l.Matched++
+		if limit == 0 || l.Matched <= limit {
+			l.Nodes = append(l.Nodes, all[i])
 		}
 	}
 	return l

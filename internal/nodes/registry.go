@@ -109,8 +109,7 @@ func (r *Registry) forgetMoved(id string, address netip.Addr, started time.Time)
 		named = known.history
 	}
 	if old.history.movedTo(named, started) {
-		r.queues[old.tier].Remove(old.place)
-		delete(r.entries, old.key)
+		r.forget(old)
 	}
 }
 
@@ -137,7 +136,8 @@ func (r *Registry) put(k key, h *history) {
 		r.entries[k] = e
 	}
 	before := e.tier
-	switch e.history = h; {
+	e.history = h
+	switch {
 	case r.expected.has(k):
 		e.tier = configured
 		return
@@ -156,9 +156,16 @@ func (r *Registry) put(k key, h *history) {
 	if e.place != nil {
 		r.queues[before].Remove(e.place)
 	}
-	if e.place = queue.PushBack(e); queue.Len() > tiers[e.tier].size {
-		delete(r.entries, queue.Remove(queue.Front()).(*entry).key)
+	e.place = queue.PushBack(e)
+	if queue.Len() > tiers[e.tier].size {
+		r.forget(queue.Front().Value.(*entry))
 	}
+}
+
+// forget needs mu.
+func (r *Registry) forget(e *entry) {
+	r.queues[e.tier].Remove(e.place)
+	delete(r.entries, e.key)
 }
 
 // Expect replaces the nodes that should be here. What is known of an address goes
@@ -181,8 +188,12 @@ func (r *Registry) Expect(nodes []config.Node) {
 // histories drops those that are too old, and returns the rest. It needs mu.
 func (r *Registry) histories(now time.Time) map[key]*history {
 	for t := range r.queues {
-		for queue := &r.queues[t]; queue.Len() > 0 && now.Sub(queue.Front().Value.(*entry).history.Seen) > tiers[t].lifetime; {
-			delete(r.entries, queue.Remove(queue.Front()).(*entry).key)
+		for queue := &r.queues[t]; queue.Len() > 0; {
+			oldest := queue.Front().Value.(*entry)
+			if now.Sub(oldest.history.Seen) <= tiers[t].lifetime {
+				break
+			}
+			r.forget(oldest)
 		}
 	}
 	all := make(map[key]*history, len(r.entries))
@@ -195,7 +206,8 @@ func (r *Registry) histories(now time.Time) map[key]*history {
 // refile replaces the entries, by the present configuration. Where two histories
 // now belong to one node, the later wins. It needs mu.
 func (r *Registry) refile(histories []*history) {
-	r.entries, r.queues = make(map[key]*entry, len(histories)), [configured]list.List{}
+	r.entries = make(map[key]*entry, len(histories))
+	r.queues = [configured]list.List{}
 	slices.SortFunc(histories, func(a, b *history) int { return a.Seen.Compare(b.Seen) })
 	for _, h := range histories {
 		if h.Seen.IsZero() { // Only strays have come, so it does not say whose it is.
