@@ -10,6 +10,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -34,6 +35,8 @@ type Options struct {
 	Healthy func(context.Context) error
 	// Ready answers /readyz. Nil means always ready.
 	Ready func() bool
+	// Obstacles gives the lines that a failing /readyz adds to say why. It may be nil.
+	Obstacles func() []string
 	// CertificateExpiries returns the expiry of each certificate in use, by file.
 	CertificateExpiries func() map[string]time.Time
 }
@@ -71,7 +74,11 @@ func NewExporter(options Options) *Exporter {
 	})
 	e.mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
 		if options.Ready != nil && !options.Ready() {
-			http.Error(w, "not ready", http.StatusServiceUnavailable)
+			lines := []string{"not ready"}
+			if options.Obstacles != nil {
+				lines = append(lines, options.Obstacles()...)
+			}
+			http.Error(w, strings.Join(lines, "\n"), http.StatusServiceUnavailable)
 			return
 		}
 		_, _ = fmt.Fprintln(w, "ready")

@@ -39,6 +39,9 @@ type Route struct {
 	// Host is a name, "*.suffix", an IP address (for peers that send no SNI)
 	// or "*". See [ParseHost].
 	Host string
+	// ExactAddress keeps a route for an IP address to the peers that dialled it. Without
+	// it, the only such route also takes the peers that send no SNI and match no address.
+	ExactAddress bool
 	// Backends are tried in order. See [ParseBackend]. With none, peers are
 	// held as they are while every backend is down.
 	Backends []string

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"bytes"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -21,7 +22,7 @@ type table struct {
 	bySuffix map[string]*route
 	// firstUser names a route of each backend, for the log.
 	firstUser map[*backend.Backend]string
-	// soleAddr is the IP route, if there is exactly one.
+	// soleAddr is the IP route without ExactAddress, if there is exactly one.
 	soleAddr, fallback *route
 }
 
@@ -62,8 +63,9 @@ func compile(config Config, pool *backend.Pool) *table {
 		}
 		t.add(r)
 	}
-	if len(t.byAddr) != 1 {
-		t.soleAddr = nil
+	inexact := slices.DeleteFunc(slices.Collect(maps.Values(t.byAddr)), func(r *route) bool { return r.ExactAddress })
+	if len(inexact) == 1 {
+		t.soleAddr = inexact[0]
 	}
 	return t
 }
@@ -81,7 +83,7 @@ func (t *table) add(r *route) {
 	case strings.HasPrefix(r.Host, wildcardPrefix):
 		t.bySuffix[r.Host[1:]] = r
 	case strings.Contains(r.Host, ":") || strings.Trim(r.Host, "0123456789.") == "":
-		t.byAddr[netip.MustParseAddr(r.Host)], t.soleAddr = r, r
+		t.byAddr[netip.MustParseAddr(r.Host)] = r
 	}
 }
 

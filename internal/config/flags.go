@@ -41,6 +41,7 @@ type Flags struct {
 	Namespaces     []string
 	AllNamespaces  bool
 	IngressClasses []string
+	SkipAPIGroups  []string
 	PublishService string
 }
 
@@ -66,6 +67,8 @@ func BindFlags(set *pflag.FlagSet) *Flags {
 	set.Var(&listFlag{items: &f.Namespaces, split: splitList}, "namespace", "watch namespace `NS`; repeatable (default the gateway's own)")
 	set.BoolVar(&f.AllNamespaces, "all-namespaces", false, "watch every namespace")
 	set.Var(&listFlag{items: &f.IngressClasses, split: splitList}, "ingress-class", "serve Ingresses of class `NAME`; repeatable")
+	set.Var(&listFlag{items: &f.SkipAPIGroups, split: splitList}, "skip-api-group",
+		"serve even if the kinds of `GROUP` may not be listed, and so without their allow lists; repeatable")
 	set.StringVar(&f.PublishService, "publish-service", "", "copy the address of Service `NS/NAME` into the status of served Ingresses")
 	return f
 }

@@ -10,6 +10,7 @@
 package config
 
 import (
+	"net"
 	"slices"
 	"time"
 
@@ -86,11 +87,14 @@ type ClusterRoute struct {
 }
 
 // WithClusterRoutes returns a copy of s with the cluster's routes added. For
-// one host, a route from a flag or the file wins.
+// one host, a route from a flag or the file wins. If they have a route for an
+// IP address, the cluster's take none of the peers that match no address.
 func (s *Settings) WithClusterRoutes(cluster []ClusterRoute) *Settings {
 	routes, services := make([]proxy.Route, len(cluster)), make(map[string][]string, len(cluster))
+	ownAddress := slices.ContainsFunc(s.Proxy.Routes, func(route proxy.Route) bool { return net.ParseIP(route.Host) != nil })
 	for i, route := range cluster {
 		routes[i], services[route.Host] = route.Route, route.Services
+		routes[i].ExactAddress = route.ExactAddress || ownAddress
 	}
 	for _, route := range s.Proxy.Routes {
 		delete(services, route.Host)

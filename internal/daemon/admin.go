@@ -41,6 +41,7 @@ func (g *gateway) exportMetrics() error {
 		Ready: func() bool {
 			return g.ready.Load() && (g.signals.stop.Err() == nil || g.restarting.Load() || g.flags.KeepAccepting && g.proxy.Accepting())
 		},
+		Obstacles:           g.cluster.forbidden,
 		CertificateExpiries: g.certs.Expiries,
 	})
 	hasTunnel := func() bool { return g.tunnels.gateway.Load() != nil }

@@ -10,6 +10,7 @@ import (
 
 // cluster is the routes that come from Kubernetes. Its zero value is off.
 type cluster struct {
+	source *kube.Source
 	// updates holds only the latest set of routes.
 	updates chan []config.ClusterRoute
 	routes  []config.ClusterRoute
@@ -22,6 +23,7 @@ func clusterOptions(flags *config.Flags, log *slog.Logger) kube.Options {
 		Namespaces:     flags.Namespaces,
 		AllNamespaces:  flags.AllNamespaces,
 		IngressClasses: flags.IngressClasses,
+		SkipGroups:     flags.SkipAPIGroups,
 		PublishService: flags.PublishService,
 		Logger:         log,
 	}
@@ -37,6 +39,7 @@ func (g *gateway) watchCluster() error {
 	}
 	updates := make(chan []config.ClusterRoute, 1)
 	g.cluster.updates = updates
+	g.cluster.source = source
 	g.background.Go(func() {
 		source.Run(g.running, func(routes []config.ClusterRoute) {
 			select {
@@ -47,6 +50,14 @@ func (g *gateway) watchCluster() error {
 		})
 	})
 	return nil
+}
+
+// forbidden says which kinds keep the routes back, and what to do about each.
+func (c *cluster) forbidden() []string {
+	if c.source == nil {
+		return nil
+	}
+	return c.source.Forbidden()
 }
 
 func (g *gateway) routesLoaded() bool { return !g.flags.Kubernetes || g.cluster.synced }
@@ -60,7 +71,7 @@ func (g *gateway) awaitCluster(timeout <-chan time.Time) error {
 	case routes := <-g.cluster.updates:
 		return g.applyCluster(routes)
 	case <-timeout:
-		g.log.Warn("the cluster has not answered yet; serving the other routes, holding peers that have none, and not ready until it does")
+		g.log.Warn("the cluster's routes are not known yet; serving the others, holding peers that have none, and not ready until they are")
 		return nil
 	case <-g.signals.stop.Done():
 		return errStopping
@@ -76,11 +87,11 @@ func (g *gateway) updateCluster(routes []config.ClusterRoute) {
 }
 
 func (g *gateway) applyCluster(routes []config.ClusterRoute) error {
-	before := g.cluster
+	routesBefore, syncedBefore := g.cluster.routes, g.cluster.synced
 	g.cluster.routes, g.cluster.synced = routes, true
 	merged, err := g.applyRoutes(g.settings, g.relays.handlers, routes)
 	if err != nil {
-		g.cluster = before
+		g.cluster.routes, g.cluster.synced = routesBefore, syncedBefore
 		return err
 	}
 	g.warn(merged.Warnings)

@@ -3,8 +3,11 @@ package kube
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
+	"fmt"
 	"log/slog"
+	"slices"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -38,7 +41,9 @@ type verdict string
 const (
 	readable    verdict = "kubernetes kind is being watched"
 	missing     verdict = "kubernetes kind is not installed; it is picked up when it appears"
-	forbidden   verdict = "kubernetes kind is forbidden; its objects and their restrictions go unseen until list and watch are granted"
+	forbidden   verdict = "kubernetes kind is forbidden; no new route is served from the cluster, as it may hold an allow list"
+	skipped     verdict = "kubernetes kind is forbidden and skipped; its objects and their restrictions go unseen"
+	polled      verdict = "kubernetes kind may be listed, but watching it is forbidden; it is polled"
 	unreachable verdict = "kubernetes API is unavailable; retrying, and keeping the last routes"
 )
 
@@ -50,6 +55,8 @@ type feed struct {
 	namespace string
 	selector  string
 	logger    *slog.Logger
+	// optional lets routes be served while the kind is forbidden.
+	optional bool
 
 	// Owned by the goroutine in run.
 	reported     verdict
@@ -61,6 +68,15 @@ type feed struct {
 
 func (f *feed) String() string {
 	return f.resource.GroupResource().String() + " in " + cmp.Or(f.namespace, "all namespaces")
+}
+
+// wayOut tells the operator what to do about a forbidden kind.
+func (f *feed) wayOut() string {
+	advice := fmt.Sprintf("listing %s is forbidden: grant list and watch on it", f)
+	if f.resource.Group == "" {
+		return advice
+	}
+	return advice + ", or serve without it and its allow lists with --skip-api-group " + f.resource.Group
 }
 
 func (f *feed) api() dynamic.ResourceInterface {
@@ -155,12 +171,16 @@ func (f *feed) settle(ctx context.Context, listed bool, err error) time.Duration
 		return retryInterval
 	}
 	outcome := f.classify(ctx, err)
+	if listed && (outcome == forbidden || outcome == skipped) {
+		outcome = polled
+	}
 	f.report(ctx, outcome, err)
-	if outcome != missing {
+	switch {
+	case outcome != missing:
 		f.missingSince = time.Time{}
-	} else if f.missingSince.IsZero() {
+	case f.missingSince.IsZero():
 		f.missingSince = time.Now()
-	} else if time.Since(f.missingSince) > forgetAfter {
+	case time.Since(f.missingSince) > forgetAfter:
 		f.forget()
 	}
 	if outcome == unreachable {
@@ -168,14 +188,18 @@ func (f *feed) settle(ctx context.Context, listed bool, err error) time.Duration
 	}
 	// A server that has just come back may deny a kind until its caches fill. To
 	// believe that at the first sync would refuse the peers that wait for its routes.
-	if outcome == unreachable || !f.answered && time.Since(f.unreachableAt) < forgetAfter {
+	doubted := !f.answered && time.Since(f.unreachableAt) < forgetAfter
+	switch {
+	case outcome == unreachable || doubted:
 		f.mark(stale)
 		return retryInterval
-	}
-	f.answered = true
-	if !listed { // With leave to list but not to watch, polling keeps the store current.
+	case outcome == forbidden:
+		f.mark(denied)
+		return pollInterval
+	case !listed:
 		f.mark(unavailable)
 	}
+	f.answered = true
 	return pollInterval
 }
 
@@ -188,14 +212,31 @@ func (f *feed) classify(ctx context.Context, err error) verdict {
 	}
 	// RBAC also forbids a kind that does not exist, and everything while the
 	// API server starts. Discovery tells the three apart.
-	switch err := f.client.raw.Get().AbsPath(groupPath(f.resource)).Timeout(requestTimeout).Do(ctx).Error(); {
-	case err == nil:
-		return forbidden
-	case apierrors.IsNotFound(err):
-		return missing
-	default:
+	installed, err := f.installed(ctx)
+	switch {
+	case err != nil:
 		return unreachable
+	case !installed:
+		return missing
+	case f.optional:
+		return skipped
+	default:
+		return forbidden
 	}
+}
+
+// installed looks for the kind itself, as its group may be there with other kinds alone.
+func (f *feed) installed(ctx context.Context) (bool, error) {
+	body, err := f.client.raw.Get().AbsPath(groupPath(f.resource)).Timeout(requestTimeout).DoRaw(ctx)
+	if apierrors.IsNotFound(err) {
+		return false, nil
+	}
+	if err != nil {
+		return false, err
+	}
+	var group metav1.APIResourceList
+	err = json.Unmarshal(body, &group)
+	return slices.ContainsFunc(group.APIResources, func(r metav1.APIResource) bool { return r.Name == f.resource.Resource }), err
 }
 
 // stillUnavailable asks again, without waiting for the next poll.
@@ -203,21 +244,27 @@ func (f *feed) stillUnavailable(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, pollInterval)
 	defer cancel()
 	_, err := f.listPage(ctx, metav1.ListOptions{Limit: 1})
-	return apierrors.IsNotFound(err) || apierrors.IsForbidden(err)
+	outcome := f.classify(ctx, err)
+	return outcome == missing || outcome == skipped
 }
 
 // report logs each change of verdict once.
 func (f *feed) report(ctx context.Context, outcome verdict, err error) {
 	// A kind that was absent before an outage is no news after it.
-	absent := f.reported == missing || f.reported == forbidden
+	absent := f.reported == missing || f.reported == forbidden || f.reported == skipped
 	if outcome == f.reported || outcome == unreachable && absent || ctx.Err() != nil {
 		return
 	}
 	f.reported = outcome
 	attrs := []slog.Attr{slog.String("kind", f.resource.GroupResource().String()), slog.String("namespace", cmp.Or(f.namespace, "*"))}
 	level := slog.LevelInfo
-	if outcome == forbidden || outcome == unreachable {
-		level, attrs = slog.LevelWarn, append(attrs, slog.String("error", err.Error()))
+	if outcome != readable && outcome != missing {
+		level = slog.LevelWarn
+		attrs = append(attrs, slog.String("error", err.Error()))
+	}
+	if outcome == forbidden {
+		level = slog.LevelError
+		attrs = append(attrs, slog.String("advice", f.wayOut()))
 	}
 	f.logger.LogAttrs(ctx, level, string(outcome), attrs...)
 }

@@ -125,6 +125,9 @@ func describe(routes []config.ClusterRoute) (lines []string) {
 		if len(r.AllowFrom) > 0 {
 			line += fmt.Sprint(" from ", r.AllowFrom)
 		}
+		if r.ExactAddress {
+			line += " exactly"
+		}
 		if r.SendProxy != 0 {
 			line += fmt.Sprint(" proxy ", r.SendProxy)
 		}

@@ -10,7 +10,7 @@ type laggards map[*feed]freshness
 
 func (l laggards) anyStale() bool {
 	for _, state := range l {
-		if state == stale {
+		if state.behind() {
 			return true
 		}
 	}
@@ -28,7 +28,7 @@ func (l laggards) staleCheck(ctx context.Context) func(namespace string) bool {
 			}
 			behind, asked := answers[f]
 			if !asked {
-				behind = state == stale || !f.stillUnavailable(ctx)
+				behind = state.behind() || !f.stillUnavailable(ctx)
 				answers[f] = behind
 			}
 			if behind {

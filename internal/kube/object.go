@@ -29,6 +29,7 @@ const (
 	reasonNoHost          = "NoHost"
 	reasonInvalidHost     = "InvalidHost"
 	reasonHostConflict    = "HostConflict"
+	reasonAddressConflict = "AddressConflict"
 	reasonUnenforceable   = "UnenforceableRestriction"
 	reasonUnsupported     = "Unsupported"
 	reasonBackendRefused  = "BackendRefused"

@@ -42,6 +42,8 @@ type Options struct {
 	AllNamespaces bool
 	// IngressClasses are served besides "meshgate", where an Ingress asks NGINX for passthrough.
 	IngressClasses []string
+	// SkipGroups are the API groups whose kinds, if they are forbidden, do not keep routes from being served.
+	SkipGroups []string
 	// PublishService, as namespace/name, has the address to put in the status of our Ingresses.
 	PublishService string
 	// Logger may be nil.
@@ -73,6 +75,10 @@ func New(options Options) (*Source, error) {
 		}
 		s.publish = objectName{namespace, name}
 	}
+	kinds := watchedKinds(options.IngressClasses)
+	if err := checkGroups(options.SkipGroups, kinds); err != nil {
+		return nil, err
+	}
 	captureKlog(s.logger)
 	var err error
 	if s.client, err = newClient(options.Kubeconfig); err != nil {
@@ -86,26 +92,52 @@ func New(options Options) (*Source, error) {
 		namespaces = []string{s.client.namespace}
 	}
 	for _, namespace := range namespaces {
-		for _, k := range watchedKinds(options.IngressClasses) {
-			s.addFeed(k, namespace, "")
+		for _, k := range kinds {
+			s.addFeed(k, namespace).optional = slices.Contains(options.SkipGroups, k.resource.Group)
 		}
 	}
 	if options.PublishService != "" && !options.AllNamespaces && !slices.Contains(namespaces, s.publish.namespace) {
-		s.addFeed(serviceKind, s.publish.namespace, fields.OneTermEqualSelector("metadata.name", s.publish.name).String())
+		f := s.addFeed(serviceKind, s.publish.namespace)
+		f.selector = fields.OneTermEqualSelector("metadata.name", s.publish.name).String()
+		f.optional = true // No route depends on it.
 	}
 	return s, nil
 }
 
-func (s *Source) addFeed(k kind, namespace, selector string) {
-	s.feeds = append(s.feeds, &feed{
-		kind: k, store: store{decode: k.decode, changed: s.changed},
-		client: s.client, namespace: namespace, selector: selector, logger: s.logger,
-	})
+func checkGroups(groups []string, kinds []kind) error {
+	var known []string
+	for _, k := range kinds {
+		if k.resource.Group != "" {
+			known = append(known, k.resource.Group)
+		}
+	}
+	for _, group := range groups {
+		if !slices.Contains(known, group) {
+			return fmt.Errorf("--skip-api-group %.100q: the groups that meshgate reads are %s", group, strings.Join(known, ", "))
+		}
+	}
+	return nil
+}
+
+func (s *Source) addFeed(k kind, namespace string) *feed {
+	f := &feed{kind: k, store: store{decode: k.decode, changed: s.changed}, client: s.client, namespace: namespace, logger: s.logger}
+	s.feeds = append(s.feeds, f)
+	return f
+}
+
+// Forbidden has a line of advice for each kind that keeps routes back because it may not be listed.
+func (s *Source) Forbidden() (advice []string) {
+	for _, f := range s.feeds {
+		if f.isDenied() {
+			advice = append(advice, f.wayOut())
+		}
+	}
+	return advice
 }
 
 // Run follows the cluster until ctx ends; it outlasts any failure of the API
 // server. It calls update with all routes, sorted by host: first when every
-// kind has been read or found unavailable, and then after each change. Call
+// kind has been read, found missing or skipped, and then after each change. Call
 // either Run or [Source.List], once.
 func (s *Source) Run(ctx context.Context, update func([]config.ClusterRoute)) {
 	defer s.client.close()
@@ -170,19 +202,26 @@ func (s *Source) snapshot() (*snapshot, laggards) {
 }
 
 // List reads the cluster once and writes nothing to it. The warnings are what
-// [Source.Run] would report in Events, the kinds that may not be read, and the
+// [Source.Run] would report in Events, the kinds that are skipped, and the
 // objects that lead to a hop and are not ours to serve.
 func (s *Source) List(ctx context.Context) (routes []config.ClusterRoute, warnings []string, err error) {
 	defer s.client.close()
 	for _, f := range s.feeds {
-		if err := f.listOnce(ctx); err != nil {
-			switch f.classify(ctx, err) {
-			case forbidden:
-				warnings = append(warnings, fmt.Sprintf("listing %s is forbidden: those objects and their restrictions go unseen", f))
-			case unreachable:
-				return nil, nil, fmt.Errorf("list %s: %w", f, err)
-			}
+		err := f.listOnce(ctx)
+		if err == nil {
+			continue
 		}
+		switch f.classify(ctx, err) {
+		case skipped:
+			warnings = append(warnings, fmt.Sprintf("listing %s is forbidden: those objects and their restrictions go unseen", f))
+		case forbidden:
+			f.mark(denied)
+		case unreachable:
+			return nil, nil, fmt.Errorf("list %s: %w", f, err)
+		}
+	}
+	if advice := s.Forbidden(); len(advice) > 0 {
+		return nil, nil, fmt.Errorf("no route is served from the cluster while a kind cannot be read:\n%s", strings.Join(advice, "\n"))
 	}
 	cluster, _ := s.snapshot()
 	table, notices := translate(cluster)

@@ -1,8 +1,10 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"net/http"
 	"net/http/httptest"
 	"path"
@@ -21,6 +23,8 @@ import (
 type scriptedAPI struct {
 	// ingressStatus gives the status of the nth list of Ingresses, from 0.
 	ingressStatus func(n int) int
+	// discovered is the one resource that the group of Ingresses has, if not they.
+	discovered string
 
 	mu    sync.Mutex
 	lists int
@@ -35,6 +39,9 @@ func (api *scriptedAPI) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	var item []byte
 	switch path.Base(r.URL.Path) {
+	case "v1":
+		fmt.Fprintf(w, `{"resources": [{"name": %q}]}`, cmp.Or(api.discovered, "ingresses"))
+		return
 	case "awxmeshingresses":
 		item = meshFor("a", "a.test").json(0)
 	case "ingresses":
@@ -50,11 +57,11 @@ func (api *scriptedAPI) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	fmt.Fprintf(w, `{"apiVersion": "v1", "kind": "List", "metadata": {"resourceVersion": "1"}, "items": [%s]}`, item)
 }
 
-func (api *scriptedAPI) start(t *testing.T) *Source {
+func (api *scriptedAPI) start(t *testing.T, skipGroups ...string) *Source {
 	t.Helper()
 	server := httptest.NewServer(api)
 	t.Cleanup(server.Close)
-	source, err := New(Options{Kubeconfig: testkit.WriteFile(t, t.TempDir(), "kubeconfig", fmt.Sprintf(`
+	source, err := New(Options{SkipGroups: skipGroups, Kubeconfig: testkit.WriteFile(t, t.TempDir(), "kubeconfig", fmt.Sprintf(`
 clusters: [{name: c, cluster: {server: %q}}]
 contexts: [{name: c, context: {cluster: c, namespace: awx}}]
 current-context: c`, server.URL))})
@@ -84,7 +91,7 @@ func firstUpdate(t *testing.T, source *Source) (routes []string) {
 func TestNoRouteIsServedBeforeItsRestrictionIsSeen(t *testing.T) {
 	for name, api := range map[string]*scriptedAPI{
 		"failing at first":   failing(http.StatusServiceUnavailable, 3),
-		"forbidden at first": failing(http.StatusForbidden, 1),
+		"forbidden at first": failing(http.StatusForbidden, 2),
 		"missing at first":   failing(http.StatusNotFound, 1),
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -96,13 +103,23 @@ func TestNoRouteIsServedBeforeItsRestrictionIsSeen(t *testing.T) {
 	}
 }
 
-func TestListWarnsOfForbiddenKindsAndFailsOnOthers(t *testing.T) {
-	routes, warnings, err := failing(http.StatusForbidden, 1).start(t).List(t.Context())
-	if err != nil || len(routes) != 1 || len(warnings) != 2 || !strings.Contains(warnings[0], "ingresses.networking.k8s.io in awx is forbidden") {
-		t.Errorf("with a forbidden kind: %v, %q, %v", routes, warnings, err)
+func TestAKindThatIsNotInstalledHoldsNothingBack(t *testing.T) {
+	api := failing(http.StatusForbidden, math.MaxInt)
+	api.discovered = "networkpolicies"
+	if got, want := firstUpdate(t, api.start(t)), []string{"a.test []"}; !slices.Equal(got, want) {
+		t.Errorf("the first routes are %q, want %q", got, want)
 	}
-	if routes, _, err = failing(http.StatusInternalServerError, 1).start(t).List(t.Context()); err == nil {
-		t.Errorf("a failed list gave the routes %v", routes)
+}
+
+func TestListWarnsOfSkippedKindsAndFailsOnOthers(t *testing.T) {
+	routes, warnings, err := failing(http.StatusForbidden, 1).start(t, "networking.k8s.io").List(t.Context())
+	if err != nil || len(routes) != 1 || len(warnings) != 2 || !strings.Contains(warnings[0], "ingresses.networking.k8s.io in awx is forbidden") {
+		t.Errorf("with a skipped kind: %v, %q, %v", routes, warnings, err)
+	}
+	for _, status := range []int{http.StatusForbidden, http.StatusInternalServerError} {
+		if routes, _, err = failing(status, 1).start(t, "traefik.io").List(t.Context()); err == nil {
+			t.Errorf("a list that failed with %d gave the routes %v", status, routes)
+		}
 	}
 }
 
@@ -128,6 +145,7 @@ func TestBadOptionsAreNamed(t *testing.T) {
 	for want, options := range map[string]Options{
 		"--namespace":       {Namespaces: []string{""}},
 		"--publish-service": {PublishService: "meshgate"},
+		"--skip-api-group":  {SkipGroups: []string{"traefik"}},
 		"--kubeconfig":      {Kubeconfig: empty},
 		"empty.missing":     {Kubeconfig: empty + ".missing"},
 	} {

@@ -15,9 +15,13 @@ const (
 	// stale: the cluster may hold objects that the store lacks.
 	stale freshness = iota
 	current
-	// unavailable: the kind is not installed, or we may not read it.
+	// unavailable: the kind is not installed, or it is forbidden and we were told to do without it.
 	unavailable
+	// denied is stale until the operator acts: the kind is installed, and we may not list it.
+	denied
 )
+
+func (f freshness) behind() bool { return f == stale || f == denied }
 
 // store keeps the objects of one feed in decoded form. It is a
 // cache.ReflectorStore, hence the untyped arguments.
@@ -89,6 +93,12 @@ func (s *store) mark(state freshness) {
 		s.state = state
 		s.changed.raise()
 	}
+}
+
+func (s *store) isDenied() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.state == denied
 }
 
 func (s *store) forget() {

@@ -84,9 +84,11 @@ type translation struct {
 	guards guards
 	routes table
 	// claims has the oldest claim to each host, served or kept shut by a restriction.
-	claims  map[string]claim
-	notices []notice
-	noticed map[notice]bool
+	claims map[string]claim
+	// firstAddress is the IP address that was claimed first. It takes the peers that match no address.
+	firstAddress string
+	notices      []notice
+	noticed      map[notice]bool
 	// routed has the Services that an object other than their mesh ingress routes to.
 	routed map[objectName]bool
 }
@@ -167,9 +169,27 @@ func (t *translation) reserve(o *object) {
 		}
 		for _, host := range r.hosts {
 			if _, taken := t.claims[host]; !taken {
-				t.claims[host] = claim{o, destinationOf(o, r.targets), r.prioritized}
+				t.grant(host, claim{o, destinationOf(o, r.targets), r.prioritized})
 			}
 		}
+	}
+}
+
+func (t *translation) grant(host string, wish claim) {
+	t.claims[host] = wish
+	if t.firstAddress == "" && isAddress(host) {
+		t.firstAddress = host
+	}
+}
+
+// yieldToFirstAddress keeps a later address from taking the first one's peers. A Service
+// or load balancer rewrites the address that was dialled, so most peers match none.
+func (t *translation) yieldToFirstAddress(o *object, wish *route) {
+	wish.ExactAddress = isAddress(wish.Host) && wish.Host != t.firstAddress
+	first := t.claims[t.firstAddress]
+	if wish.ExactAddress && !first.agrees(wish.destination) {
+		t.warn(o, reasonAddressConflict, "Peers that dial %s reach this hop only where meshgate sees that address, as with the PROXY protocol. "+
+			"Otherwise they go to %s of the older %s: have them dial a name", wish.Host, t.firstAddress, first.owner)
 	}
 }
 
@@ -178,7 +198,7 @@ func (t *translation) claim(host string, wish claim) bool {
 	oldest, taken := t.claims[host]
 	switch {
 	case !taken:
-		t.claims[host] = wish
+		t.grant(host, wish)
 	case !oldest.agrees(wish.destination):
 		var priority string
 		if oldest.prioritized || wish.prioritized {
@@ -203,6 +223,7 @@ func (t *translation) add(o *object, r rule, wish *route) {
 	case holder == nil:
 		wish.AllowFrom, wish.Source, wish.sources = limit.allow, o.String(), []*object{o}
 		t.routes[wish.Host] = wish
+		t.yieldToFirstAddress(o, wish)
 		if wish.ports != "" && len(wish.Backends) == 0 {
 			t.warn(o, reasonNoEndpoints, "Service %.200q has no ready pod: peers are held until it has one", wish.services)
 		}

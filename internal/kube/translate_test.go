@@ -73,6 +73,23 @@ func TestRoutesNameTheirServices(t *testing.T) {
 	}
 }
 
+func TestTheOldestAddressKeepsItsPeers(t *testing.T) {
+	older := meshWith("a", "external_hostname: 203.0.113.9, external_ipaddress: 203.0.113.9")
+	newer := meshWith("b", "external_hostname: 203.0.113.1, external_ipaddress: 203.0.113.1")
+	const first, second = "203.0.113.9 [10.0.0.1:7000]", "203.0.113.1 [10.0.0.2:7000] exactly"
+	runScenarios(t, map[string]scenario{
+		"a second hop": {given: given{older, newer}, routes: want{second, first}, events: want{"b AddressConflict"}},
+		"the oldest is kept shut": {
+			given: given{older.annotated(nginxAllow, "nonsense"), newer}, routes: want{second},
+			events: want{"a UnenforceableRestriction", "b AddressConflict"},
+		},
+		"the oldest is excluded": {given: given{newer.annotated(ignoreAnnotation, "true"), older}, routes: want{first}},
+		"two addresses of one hop": {
+			given: given{older.with("ipaddress: 203.0.113.9", "ipaddress: '2001:db8::9'")}, routes: want{"2001:db8::9 [10.0.0.1:7000] exactly", first},
+		},
+	})
+}
+
 func TestRestrictionsBindTheMeshIngress(t *testing.T) {
 	mesh := meshWith("a", "external_hostname: a.test, external_ipaddress: 203.0.113.7")
 	open := want{"203.0.113.7 [10.0.0.1:7000]", toA}

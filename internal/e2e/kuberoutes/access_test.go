@@ -1,6 +1,7 @@
 package kuberoutes
 
 import (
+	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -16,16 +17,47 @@ func (s *site) kindLogs(kind, phrase string) []testkit.LogLine {
 	})
 }
 
-func testForbiddenKind(t *testing.T, cluster *kubetest.Cluster) {
-	s := newSite(t, cluster, "forbidden")
-	rbac := s.chartRBAC()
+// forbidRoutes takes OpenShift's kind out of the Role, and returns the whole Role.
+func (s *site) forbidRoutes() (rbac string) {
+	rbac = s.chartRBAC()
 	s.apply(strings.Replace(rbac, "route.openshift.io", "none.test", 1))
 	s.awaitAccessToRoutes(false)
+	return rbac
+}
+
+func testForbiddenKind(t *testing.T, cluster *kubetest.Cluster) {
+	s := newSite(t, cluster, "forbidden")
+	rbac := s.forbidRoutes()
+	s.addHop("hop")
+	s.apply(namedMeshIngress("hop", "none"), annotated(route("hop"), "haproxy.router.openshift.io/ip_allowlist: 127.0.0.2"))
+	s.gateway = testkit.StartGatewayWith(t, testkit.GatewayOptions{Args: s.flags(), NoWait: true, Config: "timeouts: {backend_wait: 0s}"})
+	testkit.Eventually(t, "the warning", func() bool { return len(s.kindLogs("routes.route.openshift.io", "forbidden")) > 0 })
+	if link, err := s.peerFrom("127.0.0.3", hostOf("hop")).Dial(); err == nil {
+		link.Close()
+		t.Fatal("a stranger reached the hop")
+	}
+	const wayOut = "--skip-api-group route.openshift.io"
+	if code, body := s.gateway.Get("/readyz"); code != http.StatusServiceUnavailable || !strings.Contains(body, wayOut) {
+		t.Errorf("/readyz: %d %s", code, body)
+	}
+	if result := testkit.Run(t, append([]string{"check"}, s.flags()...)...); result.Code != 1 || !strings.Contains(result.Stderr, wayOut) {
+		t.Errorf("check: %v", result)
+	}
+
+	s.apply(rbac)
+	s.gateway.WaitReady()
+	s.awaitRefusal(s.peerFrom("127.0.0.3", hostOf("hop")), alertDenied)
+	s.echo(s.peerFrom("127.0.0.2", hostOf("hop")).Connect(t))
+}
+
+func testSkippedGroup(t *testing.T, cluster *kubetest.Cluster) {
+	s := newSite(t, cluster, "skipped")
+	rbac := s.forbidRoutes()
 	s.addHop("hop")
 	s.addHop("openshift")
 	s.apply(route("openshift"))
 	cluster.ApplyStatus(t, s.namespace, routeStatus("openshift"))
-	s.serve()
+	s.serve("--skip-api-group", "route.openshift.io")
 	s.apply(namedMeshIngress("hop", "none"))
 	s.connect("hop", mesh)
 	s.awaitRefusal(s.peer(hostOf("openshift")), alertNoRoute)
@@ -35,6 +67,28 @@ func testForbiddenKind(t *testing.T, cluster *kubetest.Cluster) {
 	if lines := s.kindLogs("routes.route.openshift.io", "forbidden"); len(lines) != 1 ||
 		!strings.EqualFold(lines[0].Text("level"), "warn") || !strings.Contains(lines[0].Text("msg"), "restrictions go unseen") {
 		t.Errorf("want one warning that says what the forbidden kind hides, got %v", lines)
+	}
+}
+
+func testSecondAddress(t *testing.T, cluster *kubetest.Cluster) {
+	s := newSite(t, cluster, "addresses")
+	first, second := s.addHop("first"), s.addHop("second")
+	s.apply(meshIngress("first", "external_ipaddress: 203.0.113.7, external_hostname: "+hostOf("first")))
+	s.serve()
+	s.apply(meshIngress("second", "external_ipaddress: 203.0.113.8, external_hostname: "+hostOf("second")))
+	s.awaitBackends("203.0.113.8", second.Addr)
+	s.echo(s.peer("127.0.0.1").Connect(t)) // No SNI, and an address that no route has.
+	if first.Links() != 1 {
+		t.Errorf("the older hop has had %d links", first.Links())
+	}
+	testkit.WantText(t, s.awaitWarnings(mesh, "second", "AddressConflict")[0].Message, "203.0.113.8", "addresses/first")
+
+	// An address from a flag or the file comes before any of the cluster's.
+	own := s.startPod("own", podB)
+	s.serve("--route", "203.0.113.9="+own.Addr)
+	s.echo(s.peer("127.0.0.1").Connect(t))
+	if own.Links() != 1 {
+		t.Errorf("the flag's hop has had %d links", own.Links())
 	}
 }
 

@@ -18,7 +18,7 @@ func TestLateCRDsAndAPIServerRestart(t *testing.T) {
 		return
 	}
 	s := newSite(t, cluster, "awx")
-	s.addHop("hop")
+	first := s.addHop("hop")
 	s.serve() // It is ready with none of the CRDs.
 
 	cluster.InstallCRDs(t, kubetest.MeshIngressCRD)
@@ -63,12 +63,27 @@ func TestLateCRDsAndAPIServerRestart(t *testing.T) {
 		replica.connect("hop", mesh)
 	}
 
+	// A kind that appears and may not be listed costs a running gateway none of its routes, but no host is added.
+	rbac := s.forbidRoutes()
+	cluster.InstallCRDs(t, kubetest.RouteCRD)
+	testkit.Eventually(t, "the warning", func() bool { return len(s.kindLogs("routes.route.openshift.io", "forbidden")) > 0 })
+	s.addHop("waiting")
+	s.apply(namedMeshIngress("waiting", "none"), endpointSlice("hop", first.Addr, true))
+	s.awaitBackends(hostOf("hop"), first.Addr)
+	s.connect("hop", mesh)
+	s.awaitRefusal(s.peer(hostOf("waiting")), alertNoRoute)
+	if status, body := s.gateway.Get("/readyz"); status != http.StatusOK {
+		t.Errorf("/readyz with a kind that has become forbidden: %d %s", status, body)
+	}
+	s.apply(rbac)
+	s.connect("waiting", mesh)
+
 	cluster.InstallCRDs(t, kubetest.TraefikCRD)
 	s.addHop("traefik")
 	s.apply(ingressRouteTCP("traefik", "traefik.io"))
 	s.connect("traefik", "IngressRouteTCP")
 	s.echo(link)
-	if lines := s.kindLogs("routes.route.openshift.io", ""); len(lines) != 1 {
+	if lines := s.kindLogs("ingressroutetcps.traefik.containo.us", ""); len(lines) != 1 {
 		t.Errorf("want one line about the missing kind, got %v", lines)
 	}
 }

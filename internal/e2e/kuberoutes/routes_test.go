@@ -31,6 +31,8 @@ func TestRoutes(t *testing.T) {
 		"restrictions":         testRestrictions,
 		"events":               testEvents,
 		"forbidden kind":       testForbiddenKind,
+		"skipped group":        testSkippedGroup,
+		"second address":       testSecondAddress,
 		"published address":    testPublishedAddress,
 		"check":                testCheck,
 		"reload and upgrade":   testReloadAndUpgrade,

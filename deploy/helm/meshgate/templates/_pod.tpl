@@ -138,6 +138,9 @@ volumeMounts:
 {{- range .Values.kubernetes.ingressClasses }}
 - --ingress-class={{ . }}
 {{- end }}
+{{- range (.Values.rbac | default dict).omitGroups }}
+- --skip-api-group={{ . }}
+{{- end }}
 {{- end }}
 {{- end -}}
 
