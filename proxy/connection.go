@@ -46,8 +46,6 @@ type connection struct {
 	// These belong to the turn. counters is set once, with the first route.
 	counters *routeCounters
 	setup    *setup
-	// precopy is the number of the last pre-copy that it was in.
-	precopy uint32
 
 	mu sync.Mutex
 	// The turn changes these under mu, and so may read them without it.

@@ -2,163 +2,90 @@ package proxy
 
 import (
 	"errors"
-	"fmt"
-	"net"
 	"slices"
 	"time"
 
 	"github.com/meshgate/meshgate/internal/activity"
-	"github.com/meshgate/meshgate/internal/fdstream"
+	"github.com/meshgate/meshgate/internal/handover"
 	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/proxy/internal/backend"
-	"github.com/meshgate/meshgate/proxy/internal/handoff"
 )
 
-var errImmovable = fmt.Errorf("only the tuned engine on Linux can move connections: %w", errors.ErrUnsupported)
-
-// mover is the hand-off for this module's packages. See [hiddenServer].
-type mover struct {
-	*Server
-	precopy *precopy // nil unless there was one
-}
-
-// HandOff moves every accepted passthrough connection, whatever its stage, and
-// the counters and backend health to a process that calls [Server.TakeOver] on
-// the other end of a Unix stream socket. It returns how many connections moved.
-//
-// Traffic stands still while HandOff writes to socket and calls commit, so give
-// it a deadline. Commit must wait until the other process has everything, and
-// then tell it to go on. If it fails, it must first make sure that the other
-// process never will; the server then carries on with nothing lost.
-//
-// On success the listeners are closed too. Connections with a [Handler] and
-// those from [Server.ServeConn] stay, until [Server.Shutdown].
-func (s *Server) HandOff(socket *net.UnixConn, commit func() error) (moved int, err error) {
-	return mover{Server: s}.Save(fdstream.Over(socket), commit)
-}
-
-// Save is [Server.HandOff] over any stream that carries descriptors, such as
-// one that rests in systemd's store until the next process starts.
-func (s mover) Save(stream fdstream.Stream, commit func() error) (moved int, err error) {
-	s.control.Lock()
-	defer s.control.Unlock()
-	if err := s.canSave(); err != nil {
-		return 0, err
-	}
-	var all []*connection
-	var whole []handoff.Connection
-	if s.precopy == nil {
-		whole = make([]handoff.Connection, 0, len(s.snapshot())) // Growing it is slow.
-	}
-	thaw, err := s.tuned.Freeze(func(pair pump.Frozen) {
-		c := pair.Owner.(*connection)
-		if all = append(all, c); s.precopy == nil || !s.precopy.noteProgress(c, &pair.State) {
-			whole = append(whole, c.export(pair))
-		}
-	})
-	if err != nil {
-		return 0, err
-	}
-	if err = s.write(stream, whole); err == nil {
-		err = commit()
-	}
-	if err != nil {
-		thaw(false)
-		return 0, err
-	}
-	s.handedOff = true
-	s.closeListeners()
-	for _, c := range all {
-		c.release()
-	}
-	thaw(true)
-	return len(all), nil
-}
-
-func (s mover) canSave() error {
-	switch {
-	case s.tuned == nil:
-		return errImmovable
-	case s.stage != serving || s.handedOff:
-		return errors.New("the server is not serving")
+// CanMove says why [Server.Freeze] and [Server.Restore] cannot work, or returns nil.
+func (s *Server) CanMove() error {
+	if s.tuned == nil {
+		return errors.New("the portable engine cannot hand connections over")
 	}
 	return nil
 }
 
-func (s mover) write(stream fdstream.Stream, whole []handoff.Connection) error {
-	if s.precopy != nil {
-		if err := s.precopy.progress.Send(stream); err != nil {
-			return err
-		}
-	}
-	return handoff.Write(stream, handoff.Snapshot{LastID: s.lastID.Load(), Counters: s.exportCounters(), Backends: s.backends.Export(), Connections: whole})
-}
-
-// TakeOver receives what [Server.HandOff] writes to socket, and returns how many
-// connections came. Call it after [Server.Apply] and before [Server.Start].
+// Freeze stops all traffic, and describes the counters, the backends' health and every
+// passthrough connection, whatever its stage, for another process's [Server.Restore].
 //
-// It does no I/O on the connections. Commit must tell the other process that
-// everything has arrived, and wait for its word. If TakeOver fails, call
-// [Server.Close], which leaves the connections unharmed in the other process.
-func (s *Server) TakeOver(socket *net.UnixConn, commit func() error) (int, error) {
-	return mover{Server: s}.Load(fdstream.Over(socket), commit)
+// If they have moved, thaw lets the connections go unharmed and closes the listeners.
+// Those with a [Handler] stay, until [Server.Shutdown]. If not, it must be certain that
+// the other process will never use them; the server then carries on with nothing lost.
+func (s *Server) Freeze() (snapshot handover.Snapshot, thaw func(moved bool), err error) {
+	if err := s.CanMove(); err != nil {
+		return snapshot, nil, err
+	}
+	s.control.Lock()
+	if s.stage != serving || s.handedOff {
+		s.control.Unlock()
+		return snapshot, nil, errors.New("the server is not serving")
+	}
+	var frozen []*connection
+	snapshot.Connections = make([]handover.Connection, 0, len(s.snapshot())) // Growing it is slow.
+	thawEngine, err := s.tuned.Freeze(func(pair pump.Frozen) {
+		c := pair.Owner.(*connection)
+		frozen = append(frozen, c)
+		snapshot.Connections = append(snapshot.Connections, c.export(pair))
+	})
+	if err != nil {
+		s.control.Unlock()
+		return snapshot, nil, err
+	}
+	snapshot.LastID, snapshot.Counters, snapshot.Backends = s.lastID.Load(), s.exportCounters(), s.backends.Export()
+	return snapshot, func(moved bool) {
+		defer s.control.Unlock()
+		if moved {
+			s.handedOff = true
+			s.closeListeners()
+			for _, c := range frozen {
+				c.release()
+			}
+		}
+		thawEngine(moved)
+	}, nil
 }
 
-// Load is [Server.TakeOver] for what Save wrote.
-func (s mover) Load(stream fdstream.Stream, commit func() error) (int, error) {
+// Restore rebuilds what another process's [Server.Freeze] described, and does no I/O on
+// the connections. Call it after [Server.Apply] and before [Server.Start]. To give up,
+// call [Server.Close], which leaves the connections unharmed in the other process.
+func (s *Server) Restore(snapshot handover.Snapshot) error {
+	if err := s.CanMove(); err != nil {
+		return err
+	}
 	s.control.Lock()
 	defer s.control.Unlock()
-	if err := s.canLoad(); err != nil {
-		return 0, err
-	}
-	var precopied int
-	if s.precopy != nil {
-		var err error
-		if precopied, err = s.receiveProgress(stream); err != nil {
-			return 0, fmt.Errorf("reading the hand-off: %w", err)
-		}
-	}
-	snapshot, err := handoff.Read(stream)
-	if err != nil {
-		return 0, fmt.Errorf("reading the hand-off: %w", err)
+	if s.stage != standingBy {
+		return errors.New("the server has already started")
 	}
 	s.lastID.Store(snapshot.LastID)
 	s.restoreCounters(snapshot.Counters)
 	s.backends.Restore(snapshot.Backends)
-	if _, err = s.adopt(snapshot.Connections); err == nil {
-		err = commit()
-	}
-	if err != nil {
-		return 0, err
-	}
-	return precopied + len(snapshot.Connections), nil
-}
-
-func (s mover) canLoad() error {
-	switch {
-	case s.tuned == nil:
-		return errImmovable
-	case s.stage != standingBy:
-		return errors.New("the server has already started")
-	}
-	return nil
-}
-
-func (s *Server) adopt(saved []handoff.Connection) ([]*connection, error) {
-	frozen, adopted := make([]pump.Frozen, len(saved)), make([]*connection, len(saved))
+	saved := snapshot.Connections
+	frozen := make([]pump.Frozen, len(saved))
 	for i := range saved {
 		frozen[i] = pump.Frozen{State: loadPair(&saved[i].Pair), Sockets: saved[i].Sockets()}
 	}
-	return adopted, s.tuned.Adopt(frozen, func(i int, pair pump.Pair) pump.Owner {
-		adopted[i] = s.restore(pair, &saved[i])
-		return adopted[i]
-	})
+	return s.tuned.Adopt(frozen, func(i int, pair pump.Pair) pump.Owner { return s.restore(pair, &saved[i]) })
 }
 
-func (c *connection) export(pair pump.Frozen) handoff.Connection {
+func (c *connection) export(pair pump.Frozen) handover.Connection {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	saved := handoff.Connection{
+	saved := handover.Connection{
 		ID:              c.id,
 		StartedUnixNano: c.started.UnixNano(),
 		Peer:            c.peer,
@@ -195,7 +122,7 @@ func (c *connection) export(pair pump.Frozen) handoff.Connection {
 
 // restore rebuilds a connection around an adopted pair. Limits do not apply:
 // it is already in.
-func (s *Server) restore(pair pump.Pair, saved *handoff.Connection) *connection {
+func (s *Server) restore(pair pump.Pair, saved *handover.Connection) *connection {
 	// Subtracting from now gives the start a monotonic reading again.
 	now := time.Now()
 	c := s.newConnection(pair, saved.ID, saved.Peer, now.Add(-now.Sub(time.Unix(0, saved.StartedUnixNano))))
@@ -221,7 +148,7 @@ func (s *Server) restore(pair pump.Pair, saved *handoff.Connection) *connection 
 	return c
 }
 
-func (c *connection) restoreRouted(saved *handoff.Connection, now time.Time) {
+func (c *connection) restoreRouted(saved *handover.Connection, now time.Time) {
 	s, table := c.server, c.server.table.Load()
 	r := table.byHost[saved.Route]
 	if r == nil {
@@ -262,21 +189,21 @@ func (s *Server) backendAt(r *route, address string) *backend.Backend {
 	return s.backends.Unlisted(address)
 }
 
-func (s *Server) exportCounters() (exported []handoff.Counters) {
+func (s *Server) exportCounters() (exported []handover.Counters) {
 	used := s.record.Used()
 	used[""] = s.record.Route("")
 	for host, counters := range used {
 		totals := counters.Totals()
-		saved := handoff.Counters{Host: host, Bytes: loadTally(&counters.Bytes), DialBuckets: totals.Dials[:], DialTime: totals.DialTime}
+		saved := handover.Counters{Host: host, Bytes: loadTally(&counters.Bytes), DialBuckets: totals.Dials[:], DialTime: totals.DialTime}
 		for reason, n := range totals.Closed {
-			saved.Closed = append(saved.Closed, handoff.Closes{Reason: reason, Count: n})
+			saved.Closed = append(saved.Closed, handover.Closes{Reason: reason, Count: n})
 		}
 		exported = append(exported, saved)
 	}
 	return exported
 }
 
-func (s *Server) restoreCounters(all []handoff.Counters) {
+func (s *Server) restoreCounters(all []handover.Counters) {
 	for _, saved := range all {
 		totals := routeTotals{Closed: map[string]uint64{}, DialTime: saved.DialTime}
 		copy(totals.Dials[:], saved.DialBuckets)
@@ -289,15 +216,15 @@ func (s *Server) restoreCounters(all []handoff.Counters) {
 	}
 }
 
-func savePair(p *pump.State) handoff.Pair {
-	return handoff.Pair{
+func savePair(p *pump.State) handover.Pair {
+	return handover.Pair{
 		Paused: p.Paused, Forwarding: p.Forwarding, Pending: p.Pending, Uncounted: p.Uncounted,
 		Finished: p.Finished, Broken: p.Broken, Ending: uint8(p.Ending), Silence: p.Silence, DeadlineIn: p.DeadlineIn,
 		Discarded: p.Discarded,
 	}
 }
 
-func loadPair(p *handoff.Pair) pump.State {
+func loadPair(p *handover.Pair) pump.State {
 	return pump.State{
 		Paused: p.Paused, Forwarding: p.Forwarding, Pending: p.Pending, Uncounted: p.Uncounted,
 		Finished: p.Finished, Broken: p.Broken, Ending: pump.Ending(p.Ending), Silence: p.Silence, DeadlineIn: p.DeadlineIn,

@@ -1,10 +1,10 @@
 package proxy_test
 
 import (
-	"errors"
+	"bytes"
 	"io"
+	"math/rand/v2"
 	"net"
-	"os"
 	"reflect"
 	"testing"
 	"time"
@@ -12,26 +12,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/proxy"
 )
-
-func unixPair(t *testing.T) (ends [2]*net.UnixConn) {
-	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		t.Fatal(err)
-	}
-	for i, fd := range fds {
-		file := os.NewFile(uintptr(fd), "link")
-		conn, err := net.FileConn(file)
-		if file.Close(); err != nil {
-			t.Fatal(err)
-		}
-		_ = conn.SetDeadline(time.Now().Add(patience))
-		t.Cleanup(func() { conn.Close() })
-		ends[i] = conn.(*net.UnixConn)
-	}
-	return ends
-}
 
 // successor returns a server that has g's listeners and configuration, and has not started.
 func (g *gateway) successor(t *testing.T) *gateway {
@@ -53,31 +36,24 @@ func (g *gateway) successor(t *testing.T) *gateway {
 func (g *gateway) handOff(t *testing.T, verdict error) *gateway {
 	t.Helper()
 	next := g.successor(t)
-	return g.moveTo(t, next, g.HandOff, next.TakeOver, verdict)
-}
-
-type moveFunc func(socket *net.UnixConn, commit func() error) (int, error)
-
-func (g *gateway) moveTo(t *testing.T, next *gateway, save, load moveFunc, verdict error) *gateway {
-	t.Helper()
-	link, received := unixPair(t), make(chan error, 1)
-	go func() {
-		_, err := load(link[1], func() error { return verdict })
-		received <- err
-	}()
-	_, err := save(link[0], func() error {
-		err := <-received
-		if err != nil {
-			next.Close()
+	snapshot, thaw, err := g.Freeze()
+	must.Succeed(t, err)
+	for i := range snapshot.Connections { // Each process has descriptors of its own.
+		conn := &snapshot.Connections[i]
+		sockets := conn.Sockets()
+		sockets[0] = must.Get(unix.FcntlInt(uintptr(sockets[0]), unix.F_DUPFD_CLOEXEC, 0))
+		if conn.Pair.Forwarding {
+			sockets[1] = must.Get(unix.FcntlInt(uintptr(sockets[1]), unix.F_DUPFD_CLOEXEC, 0))
 		}
-		return err
-	})
-	if !errors.Is(err, verdict) {
-		t.Fatalf("the hand-off gave %v", err)
+		conn.SetSockets(sockets)
 	}
+	must.Succeed(t, next.Restore(snapshot))
 	if verdict != nil {
+		next.Close()
+		thaw(false)
 		return g
 	}
+	thaw(true)
 	next.Start()
 	return next
 }
@@ -90,13 +66,6 @@ func startTuned(t *testing.T) *gateway {
 }
 
 func TestEveryStageSurvivesHandOffsAndRollbacks(t *testing.T) {
-	t.Run("whole", func(t *testing.T) { moveEveryStage(t, (*gateway).handOff) })
-	t.Run("pre-copied", func(t *testing.T) {
-		moveEveryStage(t, func(g *gateway, t *testing.T, verdict error) *gateway { return g.precopy(t)(verdict) })
-	})
-}
-
-func moveEveryStage(t *testing.T, handOff func(*gateway, *testing.T, error) *gateway) {
 	g, h, heldAddr := startTuned(t), newHop(t), testkit.FreeAddr(t)
 	g.config.Listeners = append(g.config.Listeners, proxy.Listener{Address: "127.0.0.1:0", AcceptProxyFrom: prefixes("127.0.0.0/8")})
 	g.apply(routeTo(meshName, h.addr), routeTo("held", heldAddr))
@@ -114,7 +83,7 @@ func moveEveryStage(t *testing.T, handOff func(*gateway, *testing.T, error) *gat
 
 	for _, verdict := range []error{io.ErrUnexpectedEOF, nil, nil, io.ErrUnexpectedEOF, nil} {
 		before, old := g.Connections(), g
-		if g = handOff(g, t, verdict); g != old {
+		if g = g.handOff(t, verdict); g != old {
 			if err := old.Shutdown(t.Context()); err != nil || len(old.log.find("connection closed", "", "")) > 0 {
 				t.Fatalf("the old server closed a connection (%v)", err)
 			}
@@ -157,19 +126,14 @@ func moveEveryStage(t *testing.T, handOff func(*gateway, *testing.T, error) *gat
 	}
 }
 
-func TestMoreConnectionsThanOneMessageHolds(t *testing.T) {
+func TestLinksOutliveTheServerThatHandedThemOff(t *testing.T) {
 	g := startTuned(t)
-	h := g.serve()
-	var links [][2]net.Conn
-	for range 130 {
-		peer, backend := g.link(meshName, h)
-		links = append(links, [2]net.Conn{peer, backend})
-	}
+	peer, backend := g.link(meshName, g.serve())
 	g.handOff(t, nil)
 	g.Close()
-	for _, link := range links {
-		converse(t, link[0], link[1])
-	}
+	converse(t, peer, backend)
+	down := fill(t, backend) // Its sockets were assumed to have room.
+	expect(t, peer, down)
 }
 
 func TestTheSuccessorsConfigurationApplies(t *testing.T) {
@@ -202,7 +166,7 @@ func TestHandledConnectionsStayAndCloseOverDrain(t *testing.T) {
 func TestThePortableEngineCannotHandOff(t *testing.T) {
 	g := newGateway(t, proxy.Options{Portable: true})
 	g.Start()
-	if _, err := g.HandOff(unixPair(t)[0], nil); !errors.Is(err, errors.ErrUnsupported) {
+	if _, _, err := g.Freeze(); err == nil {
 		t.Fatalf("got %v", err)
 	}
 }
@@ -222,4 +186,51 @@ func TestTheSuccessorKnowsWhichBackendsToAvoid(t *testing.T) {
 	next.link(meshName, good)
 	hopAt(t, downAddr)
 	testkit.Eventually(t, "a probe to find the backend", func() bool { return next.route(meshName).Backends[0].Up })
+}
+
+func TestStreamsCrossHandOffsWhole(t *testing.T) {
+	g := startTuned(t)
+	h, stop, done := g.serve(), make(chan struct{}), make(chan bool)
+	const links = 8
+	for seed := range uint64(links) {
+		from, to := g.link(meshName, h)
+		if seed%2 == 1 {
+			from, to = to, from
+		}
+		var sent bytes.Buffer
+		wrote := make(chan struct{})
+		go func() {
+			defer close(wrote)
+			defer from.Close()
+			sizes, content := rand.New(rand.NewPCG(seed, 0)), rand.NewChaCha8([32]byte{byte(seed)})
+			for {
+				select {
+				case <-stop:
+					return
+				case <-time.After(time.Millisecond):
+					_, _ = io.CopyN(io.MultiWriter(from, &sent), content, 1+sizes.Int64N(8<<(2*seed))) // A failure shows below.
+				}
+			}
+		}()
+		go func() {
+			got, err := io.ReadAll(to)
+			<-wrote
+			done <- err == nil && len(got) > 0 && bytes.Equal(got, sent.Bytes())
+		}()
+	}
+	for i := range 12 {
+		time.Sleep(5 * time.Millisecond)
+		if old := g; i%3 == 2 {
+			g.handOff(t, io.ErrUnexpectedEOF)
+		} else {
+			g = g.handOff(t, nil)
+			old.Close()
+		}
+	}
+	close(stop)
+	for range links {
+		if !<-done {
+			t.Error("a stream did not arrive whole")
+		}
+	}
 }

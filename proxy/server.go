@@ -17,7 +17,6 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/meshgate/meshgate/internal/activity"
-	"github.com/meshgate/meshgate/internal/fdstream"
 	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/proxy/internal/backend"
@@ -83,7 +82,6 @@ type Server struct {
 	control                    sync.Mutex
 	stage                      serverStage
 	handedOff                  bool
-	precopies                  uint32 // counts those that have been sent
 	listeners, closedListeners []*listener
 
 	registry    sync.Mutex
@@ -221,9 +219,6 @@ func (s *Server) Memory() *resource.Budget { return s.memory }
 
 // Tunnels returns the server as the gateway's end of a tunnel sees it.
 func (s *Server) Tunnels() Tunnels { return &s.tunnels }
-
-// Mover returns the server as a hand-off sees it.
-func (s *Server) Mover() fdstream.Mover { return mover{Server: s} }
 
 // Accepting reports whether the server takes new connections. It stops in a
 // shutdown or a hand-off.

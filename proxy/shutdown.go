@@ -22,7 +22,7 @@ const closePoll = 10 * time.Millisecond
 // is transferring, the server goes on accepting and keeps every link, and the
 // drain begins after that.
 //
-// After [Server.HandOff] it spreads the closes of the connections that stayed
+// After a hand-off it spreads the closes of the connections that stayed
 // over the drain timeout.
 func (s *Server) Shutdown(ctx context.Context) error {
 	s.control.Lock()

@@ -105,7 +105,7 @@ type ConnInfo struct {
 	Loss float64
 	// CertificateExpires is zero unless the gateway has seen the peer's certificate.
 	CertificateExpires time.Time
-	// Movable says that [Server.HandOff] would take the connection along.
+	// Movable says that an upgrade would take the connection along.
 	Movable bool
 	// Resumable says that it is a tunnelled link which outlives its carrier. It has
 	// done so Resumes times, and has now been Waiting this long for one that answers.

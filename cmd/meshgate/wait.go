@@ -70,12 +70,7 @@ func bindWait(flags *pflag.FlagSet) action {
 func transfers(ctx context.Context, client admin.Client) (*admin.Status, error) {
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
-	busy, err := client.Status(ctx, admin.Filter{Activity: activity.Transfer, Limit: mostNamed})
-	// A release that knows no activity ignores the filter.
-	if err == nil && len(busy.Connections) > 0 && busy.Connections[0].Activity == "" {
-		return nil, fmt.Errorf("the running gateway (%s) cannot tell which links are transferring; upgrade it first", logging.Printable(busy.Version))
-	}
-	return busy, err
+	return client.Status(ctx, admin.Filter{Activity: activity.Transfer, Limit: mostNamed})
 }
 
 func stillTransferring(busy *admin.Status, waited time.Duration) error {

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/meshgate/meshgate/internal/admin"
-	"github.com/meshgate/meshgate/internal/sockets"
+	"github.com/meshgate/meshgate/internal/handover"
 	"github.com/meshgate/meshgate/metrics"
 )
 
@@ -50,7 +50,7 @@ func (g *gateway) exportMetrics() error {
 
 func (p *process) bindAdmin(listenControl func(path string) (*net.UnixListener, error)) error {
 	if address := p.flags.MetricsListen; address != "" {
-		listener, err := p.sockets.Listener(sockets.Metrics, address)
+		listener, err := p.sockets.Listener(handover.RoleMetrics, address)
 		if listener == nil && err == nil {
 			listener, err = net.Listen("tcp", address)
 		}
@@ -58,7 +58,7 @@ func (p *process) bindAdmin(listenControl func(path string) (*net.UnixListener, 
 			return withBindAdvice(fmt.Errorf("--metrics-listen: %w", err), "--metrics-listen :9090", p.executable)
 		}
 		p.admin.webListener = listener
-		p.sockets.Add(sockets.Metrics, address, listener.(syscall.Conn))
+		p.sockets.Add(handover.RoleMetrics, address, listener.(syscall.Conn))
 	}
 
 	listener, err := p.inheritedControl()
@@ -68,7 +68,7 @@ func (p *process) bindAdmin(listenControl func(path string) (*net.UnixListener, 
 	switch {
 	case err == nil:
 		p.admin.controlListener = listener
-		p.sockets.Add(sockets.Control, p.flags.ControlSocket, listener.(syscall.Conn))
+		p.sockets.Add(handover.RoleControl, p.flags.ControlSocket, listener.(syscall.Conn))
 	case p.flags.ControlSocket == "":
 		p.log.Warn("there is no control socket, so status, disconnect, reload and upgrade cannot reach this process; signals still work", "error", err)
 	default:
@@ -80,7 +80,7 @@ func (p *process) bindAdmin(listenControl func(path string) (*net.UnixListener, 
 // inheritedControl passes over a socket whose file is gone, as when /tmp has
 // been cleaned, so that mending it takes an upgrade and not a restart.
 func (p *process) inheritedControl() (net.Listener, error) {
-	listener, err := p.sockets.Listener(sockets.Control, p.flags.ControlSocket)
+	listener, err := p.sockets.Listener(handover.RoleControl, p.flags.ControlSocket)
 	if listener == nil {
 		return nil, err
 	}

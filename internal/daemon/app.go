@@ -94,7 +94,6 @@ func (g *gateway) run() error {
 	case err != nil:
 		return g.failToStart(err)
 	}
-	g.becomeChildOfSystemd()
 	for !g.ending() {
 		g.handleEvent(g.signals.stop.Done())
 	}

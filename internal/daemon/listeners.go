@@ -11,7 +11,7 @@ import (
 	"syscall"
 
 	"github.com/meshgate/meshgate/internal/config"
-	"github.com/meshgate/meshgate/internal/sockets"
+	"github.com/meshgate/meshgate/internal/handover"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -21,7 +21,7 @@ const (
 )
 
 func (g *gateway) inheritedListener(address string) (net.Listener, error) {
-	return g.sockets.Listener(sockets.Proxy, address)
+	return g.sockets.Listener(handover.RoleProxy, address)
 }
 
 // useActivatedSockets replaces each listener by the sockets of systemd that

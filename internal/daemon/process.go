@@ -13,7 +13,6 @@ import (
 	"github.com/meshgate/meshgate/internal/admin"
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/handover"
-	"github.com/meshgate/meshgate/internal/sockets"
 	"github.com/meshgate/meshgate/internal/systemd"
 )
 
@@ -35,7 +34,7 @@ type process struct {
 	// The rest belongs to the goroutine of run.
 	executable string
 	inherited  *handover.Inheritance
-	sockets    *sockets.Set
+	sockets    *handover.Sockets
 	admin      adminServers
 	successor  *handover.Successor
 }
@@ -97,7 +96,7 @@ func (p *process) replaceable() error {
 	}
 }
 
-func (p *process) plan(listening []sockets.Socket, state handover.State) handover.Plan {
+func (p *process) plan(listening []handover.Socket, state handover.State) handover.Plan {
 	return handover.Plan{
 		Executable: p.executable, Args: os.Args[1:], Sockets: listening, State: state,
 		Detach: systemd.Supervised(), ReadyTimeout: readyTimeout, FreezeTimeout: freezeTimeout,
@@ -105,16 +104,14 @@ func (p *process) plan(listening []sockets.Socket, state handover.State) handove
 }
 
 // handOver starts the next process and passes everything to it. On an error this one keeps serving.
-func (p *process) handOver(start func() (*handover.Successor, error)) (successor *handover.Successor, outcome handover.Outcome, err error) {
+func (p *process) handOver(upgrade func() (*handover.Successor, error)) (*handover.Successor, error) {
 	p.log.Info("upgrading", "executable", p.executable)
-	if successor, err = start(); err == nil {
-		outcome, err = successor.HandOver(p.signals.stop)
-	}
+	successor, err := upgrade()
 	if err != nil {
 		p.log.Error("upgrade failed; this process keeps serving", "error", err)
-		return nil, outcome, fmt.Errorf("upgrade failed, and the running process keeps serving: %w", err)
+		return nil, fmt.Errorf("upgrade failed, and the running process keeps serving: %w", err)
 	}
-	return successor, outcome, nil
+	return successor, nil
 }
 
 // giveWayTo follows a hand-over. It fails only to write the pid file.
@@ -130,12 +127,12 @@ func (p *process) giveWayTo(successor *handover.Successor) error {
 
 // reportUpgrade follows giveWayTo. It logs the upgrade, and returns the answer for
 // whoever asked for it. The note and the counts tell of the connections that stayed.
-func (p *process) reportUpgrade(outcome handover.Outcome, note string, pidFileErr error, stayed ...slog.Attr) (string, error) {
-	next, pause := p.successor, outcome.Pause.Round(10*time.Microsecond)
-	attrs := []slog.Attr{slog.Int("pid", next.PID), slog.String("version", next.Version), slog.Int("moved", outcome.Moved)}
+func (p *process) reportUpgrade(note string, pidFileErr error, stayed ...slog.Attr) (string, error) {
+	next, pause := p.successor, p.successor.Pause.Round(10*time.Microsecond)
+	attrs := []slog.Attr{slog.Int("pid", next.PID), slog.String("version", next.Version), slog.Int("moved", next.Moved)}
 	p.log.LogAttrs(context.Background(), slog.LevelInfo, "upgraded", append(append(attrs, stayed...), slog.Duration("pause", pause))...)
 	message := fmt.Sprintf("upgraded to meshgate %s, process %d: moved %s, paused %s%s",
-		next.Version, next.PID, admin.Count(outcome.Moved, "connection"), pause, note)
+		next.Version, next.PID, admin.Count(next.Moved, "connection"), pause, note)
 	if pidFileErr != nil {
 		return "", fmt.Errorf("%s\nbut the pid file does not name the new process: %w", message, pidFileErr)
 	}

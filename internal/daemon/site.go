@@ -17,7 +17,6 @@ import (
 	"github.com/meshgate/meshgate/internal/handover"
 	"github.com/meshgate/meshgate/internal/logging"
 	"github.com/meshgate/meshgate/internal/nodes"
-	"github.com/meshgate/meshgate/internal/sockets"
 	"github.com/meshgate/meshgate/internal/tunnel/site"
 	"github.com/meshgate/meshgate/metrics"
 	"github.com/meshgate/meshgate/proxy"
@@ -139,7 +138,7 @@ func (s *siteProcess) bind() error {
 	if err := s.options.checkAddresses(); err != nil {
 		return err
 	}
-	listener, err := s.sockets.Listener(sockets.Proxy, s.options.Listen)
+	listener, err := s.sockets.Listener(handover.RoleProxy, s.options.Listen)
 	if listener == nil && err == nil {
 		listener, err = net.Listen("tcp", s.options.Listen)
 	}
@@ -147,7 +146,7 @@ func (s *siteProcess) bind() error {
 		return withBindAdvice(fmt.Errorf("--listen: %w", err), "--listen 127.0.0.1:27200", s.executable)
 	}
 	s.listener = listener.(*net.TCPListener)
-	s.sockets.Add(sockets.Proxy, s.options.Listen, s.listener)
+	s.sockets.Add(handover.RoleProxy, s.options.Listen, s.listener)
 	return nil
 }
 
@@ -198,7 +197,7 @@ func (s *siteProcess) state() handover.State {
 
 func (s *siteProcess) upgrade() (string, error) {
 	before := s.Stats().Admitted
-	successor, outcome, err := s.handOver(s.startSuccessor)
+	successor, err := s.handOver(s.startSuccessor)
 	if err != nil {
 		return "", err
 	}
@@ -207,17 +206,17 @@ func (s *siteProcess) upgrade() (string, error) {
 	successor.Release()
 
 	stayed, note := s.Stats().Admitted, ""
-	if outcome.Moved = max(before-stayed, 0); stayed > 0 {
+	if successor.Moved = max(before-stayed, 0); stayed > 0 {
 		note = fmt.Sprintf("\n%s cannot resume, and so cannot move: the old process closes them once none is transferring, and their peers will redial", admin.Count(stayed, "connection"))
 	}
-	return s.reportUpgrade(outcome, note, pidFileErr, slog.Int("stayed", stayed))
+	return s.reportUpgrade(note, pidFileErr, slog.Int("stayed", stayed))
 }
 
 func (s *siteProcess) startSuccessor() (*handover.Successor, error) {
 	if err := s.replaceable(); err != nil {
 		return nil, err
 	}
-	return handover.Start(s.plan(s.sockets.All(), s.state()))
+	return handover.Upgrade(s.signals.stop, s.plan(s.sockets.All(), s.state()))
 }
 
 // drain waits until none of the connections that cannot move is transferring.

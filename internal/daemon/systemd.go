@@ -64,14 +64,6 @@ func (p *process) awaitPredecessor(ctx context.Context) {
 	}
 }
 
-// becomeChildOfSystemd upgrades once more after an upgrade from the first release,
-// which starts the new process as its own child; see [upgrade.Plan.Detach].
-func (g *gateway) becomeChildOfSystemd() {
-	if old := g.inherited.Predecessor; old != nil && !old.Detached() && systemd.InUnit() {
-		_, _ = g.upgrade() // It logs its own outcome.
-	}
-}
-
 func (g *gateway) notifyReloading() {
 	g.notify(daemon.SdNotifyReloading + "\n" + daemon.SdNotifyMonotonicUsec())
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/meshgate/meshgate/internal/config"
-	"github.com/meshgate/meshgate/internal/sockets"
+	"github.com/meshgate/meshgate/internal/handover"
 	tunnel "github.com/meshgate/meshgate/internal/tunnel/gateway"
 )
 
@@ -60,7 +60,7 @@ func (g *gateway) prepareTunnel(settings *config.Settings) (change, error) {
 			t.gateway.Store(gateway)
 			t.socket, t.started = socket, false
 			gateway.Proxy.SetGateway(gateway)
-			g.sockets.Add(sockets.Tunnel, next.Address, socket)
+			g.sockets.Add(handover.RoleTunnel, next.Address, socket)
 		},
 		abandon: func() { socket.Close() },
 	}, nil
@@ -77,7 +77,7 @@ func (g *gateway) bindTunnel(address string) (*net.UDPConn, error) {
 	socket, err := net.ListenUDP("udp", resolved)
 	if errors.Is(err, syscall.EADDRINUSE) && g.tunnelOwnsPort(resolved.Port) {
 		// Closing it first would cut its sites off for a reload that may yet fail.
-		return sockets.ListenUDPOver(g.tunnels.socket, address)
+		return handover.ListenUDPOver(g.tunnels.socket, address)
 	}
 	return socket, err
 }

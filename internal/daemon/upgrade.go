@@ -1,14 +1,12 @@
 package daemon
 
 import (
-	"errors"
 	"fmt"
 	"log/slog"
 	"time"
 
 	"github.com/meshgate/meshgate/internal/admin"
 	"github.com/meshgate/meshgate/internal/handover"
-	"github.com/meshgate/meshgate/internal/sockets"
 )
 
 const (
@@ -20,7 +18,7 @@ const (
 )
 
 func (g *gateway) upgrade() (string, error) {
-	successor, outcome, err := g.handOver(g.startSuccessor)
+	successor, err := g.handOver(g.startSuccessor)
 	if err != nil {
 		return "", err
 	}
@@ -42,18 +40,11 @@ func (g *gateway) upgrade() (string, error) {
 		note = fmt.Sprintf("\n%s and %s cannot move: the old process closes them, and their peers will redial",
 			admin.Count(relayed, "relay connection"), admin.Count(tunnelled, "tunnel connection"))
 	}
-	return g.reportUpgrade(outcome, note, pidFileErr, slog.Int("relay", relayed), slog.Int("tunnel", tunnelled))
-}
-
-func (g *gateway) upgradePossible() error {
-	if g.flags.Engine == portableEngine {
-		return errors.New("the portable engine cannot hand connections over; restart meshgate instead")
-	}
-	return g.replaceable()
+	return g.reportUpgrade(note, pidFileErr, slog.Int("relay", relayed), slog.Int("tunnel", tunnelled))
 }
 
 func (g *gateway) startSuccessor() (*handover.Successor, error) {
-	if err := g.upgradePossible(); err != nil {
+	if err := g.replaceable(); err != nil {
 		return nil, err
 	}
 	listening, release, err := g.listeningSockets()
@@ -65,12 +56,12 @@ func (g *gateway) startSuccessor() (*handover.Successor, error) {
 	if g.flags.Kubernetes {
 		plan.ReadyTimeout = clusterReadyTimeout
 	}
-	return handover.Start(plan)
+	return handover.Upgrade(g.signals.stop, plan)
 }
 
 // state is what moves to the next process, in an upgrade and in a restart.
 func (g *gateway) state() handover.State {
-	state := handover.State{Parts: g.admin.parts(g.log), Connections: g.proxy.Mover()}
+	state := handover.State{Parts: g.admin.parts(g.log), Connections: g.proxy}
 	if gateway := g.tunnels.gateway.Load(); gateway != nil {
 		state.Parts = append(state.Parts, handover.Part{Name: "tunnel", Save: gateway.Save, Load: gateway.Load})
 	}
@@ -78,11 +69,11 @@ func (g *gateway) state() handover.State {
 }
 
 // listeningSockets returns what the next process must be given, valid until release.
-func (g *gateway) listeningSockets() (listening []sockets.Socket, release func(), err error) {
+func (g *gateway) listeningSockets() (listening []handover.Socket, release func(), err error) {
 	// The engine keeps its listeners to itself, so the registry gets duplicates.
 	files, err := g.proxy.ListenerFiles()
 	for address, file := range files {
-		g.sockets.Add(sockets.Proxy, address, file)
+		g.sockets.Add(handover.RoleProxy, address, file)
 	}
 	return g.sockets.All(), func() {
 		for _, file := range files {

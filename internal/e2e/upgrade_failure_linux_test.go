@@ -91,15 +91,13 @@ func upgradeInstallTap(t *testing.T, link string, fault upgradeFault) {
 func TestKillingTheNewProcessAtEachStepLosesNothing(t *testing.T) {
 	t.Parallel()
 	for fault, want := range map[upgradeFault]string{
-		upgradeKillAtOffer:   "before it was ready",
-		upgradeKillAtReady:   "connections",
-		upgradeKillInPrecopy: "connections",
-		upgradeHangInPrecopy: "hung",
-		upgradeKillInState:   "connections",
-		upgradeKillAtAck:     "before it took the connections",
-		upgradeHangInState:   "hung",
-		upgradeHangAtAck:     "hung",
-		upgradeKillAtCommit:  "as it began to serve",
+		upgradeKillAtOffer:  "before it was ready",
+		upgradeKillAtReady:  "connections",
+		upgradeKillInState:  "connections",
+		upgradeKillAtAck:    "before it took the connections",
+		upgradeHangInState:  "hung",
+		upgradeHangAtAck:    "hung",
+		upgradeKillAtCommit: "as it began to serve",
 	} {
 		t.Run(string(fault), func(t *testing.T) {
 			t.Parallel()

@@ -15,16 +15,14 @@ const upgradeTapVariable = "E2E_UPGRADE_TAP"
 type upgradeFault string
 
 const (
-	upgradeKillAtOffer   upgradeFault = "kill once it has the offer"
-	upgradeKillAtReady   upgradeFault = "kill once it is ready"
-	upgradeKillInPrecopy upgradeFault = "kill with the pre-copy in hand"
-	upgradeHangInPrecopy upgradeFault = "hang with the pre-copy in hand"
-	upgradeKillInState   upgradeFault = "kill amid the connections"
-	upgradeHangInState   upgradeFault = "hang amid the connections"
-	upgradeKillAtAck     upgradeFault = "kill as it acknowledges"
-	upgradeHangAtAck     upgradeFault = "hang as it acknowledges"
-	upgradeKillAtCommit  upgradeFault = "kill with the commit on its way"
-	upgradeKillOldAtAck  upgradeFault = "kill the old process at the acknowledgement"
+	upgradeKillAtOffer  upgradeFault = "kill once it has the offer"
+	upgradeKillAtReady  upgradeFault = "kill once it is ready"
+	upgradeKillInState  upgradeFault = "kill amid the connections"
+	upgradeHangInState  upgradeFault = "hang amid the connections"
+	upgradeKillAtAck    upgradeFault = "kill as it acknowledges"
+	upgradeHangAtAck    upgradeFault = "hang as it acknowledges"
+	upgradeKillAtCommit upgradeFault = "kill with the commit on its way"
+	upgradeKillOldAtAck upgradeFault = "kill the old process at the acknowledgement"
 )
 
 // The test binary plays the tap: the gateway starts it as its successor, and
@@ -59,11 +57,6 @@ func upgradeTap(fault upgradeFault, argv []string) {
 	at(upgradeKillAtOffer, "")
 	upgradeTapForward(successor, old)
 	at(upgradeKillAtReady, "")
-	upgradeTapForwardUntilAnswered(old, successor)
-	at(upgradeKillInPrecopy, upgradeHangInPrecopy)
-	upgradeTapForward(successor, old)
-	upgradeTapForwardUntilAnswered(old, successor) // The parts.
-	upgradeTapForward(successor, old)
 
 	upgradeTapForward(old, successor)
 	at(upgradeKillInState, upgradeHangInState)

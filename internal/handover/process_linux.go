@@ -2,9 +2,9 @@ package handover
 
 import (
 	"errors"
-	"fmt"
-	"net"
 	"os"
+	"os/exec"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"syscall"
@@ -42,7 +42,7 @@ func (s *Successor) spawn() error {
 		return err
 	}
 	s.offer = message{Step: stepOffer, Protocol: protocolVersion, Executable: s.plan.Executable, ProcessGroup: syscall.Getpgrp()}
-	s.offer.Parts, s.offer.Precopy, s.offer.Detached = s.plan.State.names(), s.plan.State.canPrecopy(), s.plan.Detach
+	s.offer.Parts, s.offer.Detached = s.plan.State.names(), s.plan.Detach
 	argv := append([]string{s.plan.Executable}, s.plan.Args...)
 	if s.plan.Detach {
 		if err := unix.Access(s.plan.Executable, unix.X_OK); err != nil {
@@ -81,34 +81,23 @@ func joinGroup(group int) {
 	}
 }
 
-func inheritedChannel() (*net.UnixConn, error) {
-	value, set := os.LookupEnv(channelVariable)
-	if !set {
-		return nil, nil
-	}
-	os.Unsetenv(channelVariable)
-	fd, err := strconv.Atoi(value)
-	if err == nil {
-		_, err = syscall.Getsockname(fd)
-	}
+// executable returns the path by which this process was started. Symbolic
+// links stay unresolved, so that swapping one installs a new release. Call it
+// at start, while the file is still the one that runs.
+func executable() (string, error) {
+	running, err := os.Executable()
 	if err != nil {
-		return nil, fmt.Errorf("%s is set, but not by an upgrade: %w", channelVariable, err)
+		return "", err
 	}
-	return openChannel(fd)
+	// Whoever starts a process can put anything in its first argument.
+	if named, err := exec.LookPath(os.Args[0]); err == nil && sameFile(named, running) {
+		return filepath.Abs(named)
+	}
+	return running, nil
 }
 
-// openChannel takes ownership of fd.
-func openChannel(fd int) (*net.UnixConn, error) {
-	file := os.NewFile(uintptr(fd), "upgrade channel")
-	defer file.Close()
-	conn, err := net.FileConn(file)
-	if err != nil {
-		return nil, err
-	}
-	channel, ok := conn.(*net.UnixConn)
-	if !ok {
-		conn.Close()
-		return nil, fmt.Errorf("descriptor %d is not a Unix socket", fd)
-	}
-	return channel, nil
+func sameFile(a, b string) bool {
+	infoA, errA := os.Stat(a)
+	infoB, errB := os.Stat(b)
+	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
 }

@@ -1,6 +1,7 @@
 // Package handover moves a process's sockets and [State] to the next process:
 // directly in an upgrade, and through systemd's descriptor store in a restart.
-// [Start] and [Store] are the two ways out, and [Inherit] is the one way in.
+// [Upgrade] (old.go) and [Store] are the two ways out, and [Inherit] (new.go) is
+// the one way in. state.go writes and reads what passes between them.
 //
 // # An upgrade
 //
@@ -10,11 +11,7 @@
 //	old                          new
 //	offer    (the sockets)   ->  loads its configuration
 //	                         <-  ready, or failed
-//	the steady links         ->  prepares them, without touching a socket
-//	                         <-  prepared
-//	the parts                ->  likewise
-//	                         <-  prepared
-//	freezes; the rest        ->  likewise
+//	freezes; the state       ->  rebuilds it, without touching a socket
 //	                         <-  ack, or failed
 //	commit                   ->  starts moving bytes
 //	                         <-  serving
@@ -23,8 +20,7 @@
 //	drains what could not move
 //	closes the channel       ->  knows that no old process has links
 //
-// The steady links go ahead, and "prepared" is said, only if both the offer and
-// ready name a pre-copy. It keeps the freeze short. The guarantees:
+// The guarantees:
 //
 //   - Until the commit, a failure of the new process loses nothing.
 //   - The old process thaws only after it has killed and reaped the new one, and
@@ -45,11 +41,11 @@ package handover
 import (
 	"encoding/binary"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
-
-	"github.com/meshgate/meshgate/internal/sockets"
+	"syscall"
 )
 
 const (
@@ -69,7 +65,6 @@ type step string
 const (
 	stepOffer    step = "offer"
 	stepReady    step = "ready"
-	stepPrepared step = "prepared"
 	stepPart     step = "part"
 	stepAck      step = "ack"
 	stepCommit   step = "commit"
@@ -83,17 +78,16 @@ type message struct {
 	Step step `json:"step"`
 
 	// In offer and ready.
-	Protocol int  `json:"protocol,omitempty"`
-	Precopy  bool `json:"precopy,omitempty"`
+	Protocol int `json:"protocol,omitempty"`
 
 	// Parts are those that the old process has, and in ready those that it is to send.
 	Parts []string `json:"parts,omitempty"`
 
 	// In offer. Detached promises that the new process is left as systemd's child.
-	Detached     bool             `json:"detached,omitempty"`
-	Executable   string           `json:"executable,omitempty"`
-	ProcessGroup int              `json:"process_group,omitempty"`
-	Sockets      []sockets.Socket `json:"sockets,omitempty"`
+	Detached     bool     `json:"detached,omitempty"`
+	Executable   string   `json:"executable,omitempty"`
+	ProcessGroup int      `json:"process_group,omitempty"`
+	Sockets      []Socket `json:"sockets,omitempty"`
 
 	// In ready.
 	PID     int    `json:"pid,omitempty"`
@@ -151,7 +145,13 @@ func receive(channel io.Reader, want step) (message, error) {
 	case m.Step != want:
 		return message{}, fmt.Errorf("expected the message %q, but got %.40q", want, m.Step)
 	case (want == stepOffer || want == stepReady) && m.Protocol != protocolVersion:
-		return message{}, fmt.Errorf("the other process speaks version %d of the upgrade protocol, and this one version %d", m.Protocol, protocolVersion)
+		return message{}, fmt.Errorf("the other process speaks version %d of the upgrade protocol, and this one version %d",
+			m.Protocol, protocolVersion)
 	}
 	return m, nil
+}
+
+func hungUp(err error) bool {
+	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||
+		errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET)
 }

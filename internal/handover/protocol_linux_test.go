@@ -16,14 +16,13 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/meshgate/meshgate/internal/fdstream"
-	"github.com/meshgate/meshgate/internal/sockets"
+	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
 // Version 1 of the protocol as it is on the wire. Released binaries speak it,
 // so these lines never change.
 const (
-	wireOffer    = `{"step":"offer","protocol":1,"executable":"%s","process_group":%d,"sockets":[{"role":"proxy","address":":443","fd":4},{"role":"metrics","address":":9090","fd":5},{"role":"control","address":"","fd":6},{"role":"tunnel","address":":443","fd":7},{"role":"activated","address":"[::]:8443","fd":8}]}`
+	wireOffer    = `{"step":"offer","protocol":1,"parts":["nodes"],"executable":"%s","process_group":%d,"sockets":[{"role":"proxy","address":":443","fd":4},{"role":"metrics","address":":9090","fd":5},{"role":"control","address":"","fd":6},{"role":"tunnel","address":":443","fd":7},{"role":"activated","address":"[::]:8443","fd":8}]}`
 	wireReady    = `{"step":"ready","protocol":1,"pid":%d,"version":"1.2.3"}`
 	wireAck      = `{"step":"ack"}`
 	wireCommit   = `{"step":"commit"}`
@@ -32,15 +31,16 @@ const (
 	wireFailed   = `{"step":"failed","error":"no such key"}`
 	wireVariable = "_MESHGATE_UPGRADE_FD=3"
 
-	state = "the connections"
+	// state is a snapshot without frames.
+	state = "MGHO\x00\x01\x00\x00\x00\x00\x00\x00"
 )
 
-var offered = []sockets.Socket{
-	{Role: sockets.Proxy, Address: ":443", FD: 4},
-	{Role: sockets.Metrics, Address: ":9090", FD: 5},
-	{Role: sockets.Control, FD: 6},
-	{Role: sockets.Tunnel, Address: ":443", FD: 7},
-	{Role: sockets.Activated, Address: "[::]:8443", FD: 8},
+var offered = []Socket{
+	{Role: RoleProxy, Address: ":443", FD: 4},
+	{Role: RoleMetrics, Address: ":9090", FD: 5},
+	{Role: RoleControl, FD: 6},
+	{Role: RoleTunnel, Address: ":443", FD: 7},
+	{Role: RoleActivated, Address: "[::]:8443", FD: 8},
 }
 
 func TestMain(m *testing.M) {
@@ -64,7 +64,7 @@ func expect(channel io.Reader, want string) error {
 
 // playSuccessor is a new process that knows only the wire.
 func playSuccessor(part string) int {
-	channel := os.NewFile(3, "channel")
+	channel := must.Get(openChannel(3))
 	group, _ := syscall.Getpgid(os.Getppid())
 	check := func(err error) {
 		if err != nil {
@@ -75,10 +75,14 @@ func playSuccessor(part string) int {
 	check(expect(channel, frame(fmt.Sprintf(wireOffer, os.Args[0], group))))
 	for _, line := range []struct{ name, hear, say string }{
 		{"ready", "", fmt.Sprintf(wireReady, os.Getpid())},
-		{"ack", state, wireAck},
+		{"ack", "", wireAck},
 		{"serving", frame(wireCommit), wireServing},
 	} {
 		check(expect(channel, line.hear))
+		if line.name == "ack" {
+			_, err := readSnapshot(channelStream(channel))
+			check(err)
+		}
 		switch part {
 		case "exit before " + line.name:
 			return 7
@@ -89,7 +93,7 @@ func playSuccessor(part string) int {
 		case "future before " + line.name:
 			line.say = `{"step":"ready","protocol":2}`
 		}
-		_, err := channel.WriteString(frame(line.say))
+		_, err := io.WriteString(channel, frame(line.say))
 		check(err)
 	}
 	check(expect(channel, frame(wireReleased)))
@@ -102,20 +106,12 @@ type fakeProxy struct {
 	thawedBesideNew bool
 }
 
-func (p *fakeProxy) Save(channel fdstream.Stream, commit func() error) (int, error) {
-	if _, err := io.WriteString(channel, state); err != nil {
-		return 0, err
-	}
-	err := commit()
-	p.thawedBesideNew = err != nil && syscall.Kill(p.pid, 0) == nil
-	return 5, err
-}
+func (*fakeProxy) CanMove() error         { return nil }
+func (*fakeProxy) Restore(Snapshot) error { return nil }
 
-func (*fakeProxy) Load(channel fdstream.Stream, commit func() error) (int, error) {
-	if err := expect(channel, state); err != nil {
-		return 0, err
-	}
-	return 5, commit()
+func (p *fakeProxy) Freeze() (Snapshot, func(bool), error) {
+	thaw := func(moved bool) { p.thawedBesideNew = !moved && syscall.Kill(p.pid, 0) == nil }
+	return Snapshot{Connections: slices.Repeat([]Connection{{sockets: [2]int{syscall.Stderr}}}, 5)}, thaw, nil
 }
 
 func startSuccessor(t *testing.T, part string, proxy *fakeProxy) *Successor {
@@ -124,7 +120,7 @@ func startSuccessor(t *testing.T, part string, proxy *fakeProxy) *Successor {
 	if err != nil {
 		t.Fatal(err)
 	}
-	plan := Plan{Executable: self, Args: []string{part}, State: State{Connections: proxy}, ReadyTimeout: time.Minute, FreezeTimeout: time.Minute}
+	plan := Plan{Executable: self, Args: []string{part}, State: State{Parts: []Part{{Name: "nodes"}}, Connections: proxy}, ReadyTimeout: time.Minute, FreezeTimeout: time.Minute}
 	if part == "hang before ready" {
 		plan.ReadyTimeout = 100 * time.Millisecond
 	} else if strings.HasPrefix(part, "hang") {
@@ -134,7 +130,7 @@ func startSuccessor(t *testing.T, part string, proxy *fakeProxy) *Successor {
 		socket.FD = syscall.Stderr
 		plan.Sockets = append(plan.Sockets, socket)
 	}
-	successor, err := Start(plan)
+	successor, err := start(plan)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -144,15 +140,15 @@ func startSuccessor(t *testing.T, part string, proxy *fakeProxy) *Successor {
 func TestOldProcessSpeaksVersion1(t *testing.T) {
 	t.Parallel()
 	successor := startSuccessor(t, "succeed", &fakeProxy{})
-	outcome, err := successor.HandOver(t.Context())
+	err := successor.handOver(t.Context())
 	if err != nil {
 		t.Fatal(err)
 	}
 	successor.Release()
 	successor.Close()
 	<-successor.exited
-	if outcome.Moved != 5 || outcome.Pause <= 0 || successor.Version != "1.2.3" || successor.PID != successor.state.Pid() || !successor.state.Success() {
-		t.Errorf("got %+v from version %q, process %d, %s", outcome, successor.Version, successor.PID, successor.state)
+	if successor.Moved != 5 || successor.Pause <= 0 || successor.Version != "1.2.3" || successor.PID != successor.state.Pid() || !successor.state.Success() {
+		t.Errorf("moved %d in %s to version %q, process %d, %s", successor.Moved, successor.Pause, successor.Version, successor.PID, successor.state)
 	}
 }
 
@@ -173,7 +169,7 @@ func TestAFailedSuccessorIsReapedBeforeTheThaw(t *testing.T) {
 			proxy := &fakeProxy{}
 			successor := startSuccessor(t, part, proxy)
 			proxy.pid = successor.process.Pid
-			_, err := successor.HandOver(t.Context())
+			err := successor.handOver(t.Context())
 			if err == nil || !strings.Contains(err.Error(), want) {
 				t.Errorf("got %v, want %q", err, want)
 			}
@@ -241,10 +237,14 @@ func TestNewProcessSpeaksVersion1(t *testing.T) {
 }
 
 func TestOffersOfOtherReleases(t *testing.T) {
-	if _, _, err := meet(t, `{"step":"offer","protocol":1,"added_later":true}`); err != nil {
+	if _, _, err := meet(t, `{"step":"offer","protocol":1,"parts":["nodes"],"precopy":true,"added_later":true}`); err != nil {
 		t.Errorf("an unknown field: %v", err)
 	}
-	old, _, err := meet(t, `{"step":"offer","protocol":2}`)
+	old, _, err := meet(t, `{"step":"offer","protocol":1}`)
+	if _, told := receive(old, stepReady); !errors.Is(err, errTooOld) || told == nil || !strings.Contains(told.Error(), "stop meshgate") {
+		t.Errorf("the offer of decc615: %v, and the old process heard %v", err, told)
+	}
+	old, _, err = meet(t, `{"step":"offer","protocol":2}`)
 	if _, told := receive(old, stepReady); err == nil || told == nil || !strings.Contains(told.Error(), "version 2") {
 		t.Errorf("an unknown version: %v, and the old process heard %v", err, told)
 	}

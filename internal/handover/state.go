@@ -8,11 +8,11 @@ import (
 	"os"
 	"slices"
 	"syscall"
-
-	"github.com/meshgate/meshgate/internal/fdstream"
 )
 
 const (
+	// maxSockets is the most descriptors that one write may carry. The kernel allows 253.
+	maxSockets = 250
 	// batchMarker is the bytes that each batch of descriptors is attached to.
 	batchMarker = "batch:"
 	// maxPartReserve is how far a part's stated size is believed before its bytes come.
@@ -23,15 +23,36 @@ const (
 // An upgrade and a restart write it alike: the parts, and then the connections.
 type State struct {
 	Parts []Part
-	// Connections is the proxy's share, and may be nil.
-	Connections fdstream.Mover
+	// Connections may be nil, if it is in both processes.
+	Connections Connections
+}
 
-	// prepared exchanges that message. It is nil unless there was a pre-copy.
-	prepared func() error
+// Connections is the proxy, as a hand-over sees it.
+type Connections interface {
+	// CanMove says why connections can neither leave nor arrive, or returns nil.
+	CanMove() error
+	// Freeze stops all traffic. Thaw then either lets the connections go unharmed,
+	// because they have moved, or carries on with nothing lost.
+	Freeze() (snapshot Snapshot, thaw func(moved bool), err error)
+	// Restore rebuilds the connections, and does no I/O on them.
+	Restore(Snapshot) error
+}
+
+// stream carries bytes and descriptors: over the channel to a process that is running,
+// or through a spool to one that has yet to start. What WriteSockets wrote must be
+// read by one ReadSockets of the same length.
+type stream interface {
+	io.ReadWriter
+	// WriteSockets writes data, which is not empty, with the descriptors attached. They stay open here.
+	WriteSockets(data []byte, sockets []int) error
+	// ReadSockets fills data, and returns the descriptors attached to it even if it fails.
+	ReadSockets(data []byte) ([]int, error)
+	// CloseSocket closes a descriptor that ReadSockets returned.
+	CloseSocket(int)
 }
 
 // Part is a named blob with the sockets that belong to it. It moves only if
-// both processes know its name, so an older release is never sent one.
+// both processes know its name.
 //
 // An error from either function fails the whole hand-over. Done may be nil.
 type Part struct {
@@ -42,6 +63,13 @@ type Part struct {
 	// Load owns the files unless it fails. It does no I/O on them until done says
 	// that they are this process's. If they are not, done only closes them.
 	Load func(data []byte, files []*os.File) (done func(committed bool), err error)
+}
+
+func (s State) canMove() error {
+	if s.Connections == nil {
+		return nil
+	}
+	return s.Connections.CanMove()
 }
 
 func (s State) names() (names []string) {
@@ -63,7 +91,7 @@ func (s State) part(name string) *Part {
 	return nil
 }
 
-// pending is the parts that wait to hear whether the hand-over went through.
+// pending is all that waits to hear whether the hand-over went through.
 type pending []func(bool)
 
 func (p pending) done(succeeded bool) {
@@ -74,49 +102,53 @@ func (p pending) done(succeeded bool) {
 	}
 }
 
-// save writes the named parts and the connections. Whether it fails or not, the
-// caller must tell the parts the outcome.
-func (s State) save(stream fdstream.Stream, names []string, commit func() error) (moved int, parts pending, err error) {
+// save freezes and writes the named parts, and then the connections, which it counts.
+// Whether it fails or not, the caller must tell what is frozen the outcome.
+func (s State) save(stream stream, names []string) (moved int, frozen pending, err error) {
 	for _, name := range names {
 		data, conns, done, err := s.part(name).Save()
 		if err == nil {
-			parts = append(parts, done)
+			frozen = append(frozen, done)
 			err = writePart(stream, name, data, conns)
 		}
 		if err != nil {
-			return 0, parts, fmt.Errorf("the state of %s: %w", name, err)
+			return 0, frozen, fmt.Errorf("the state of %s: %w", name, err)
 		}
 	}
-	if err := s.finishParts(); err != nil {
-		return 0, parts, err
-	}
 	if s.Connections == nil {
-		return 0, parts, commit()
+		return 0, frozen, nil
 	}
-	moved, err = s.Connections.Save(stream, commit)
-	return moved, parts, err
+	snapshot, thaw, err := s.Connections.Freeze()
+	if err != nil {
+		return 0, frozen, err
+	}
+	frozen = slices.Insert(frozen, 0, thaw) // First, as a part may need the proxy.
+	return len(snapshot.Connections), frozen, writeSnapshot(stream, snapshot)
 }
 
 // load reads what save wrote. It too leaves the outcome to its caller.
-func (s State) load(stream fdstream.Stream, names []string, commit func() error) (taken int, parts pending, err error) {
+func (s State) load(stream stream, names []string) (taken int, loaded pending, err error) {
+	if err := s.canMove(); err != nil {
+		return 0, nil, err
+	}
 	for _, name := range names {
 		done, err := s.loadPart(stream, name)
 		if err != nil {
-			return 0, parts, fmt.Errorf("the state of %.100s: %w", name, err)
+			return 0, loaded, fmt.Errorf("the state of %.100s: %w", name, err)
 		}
-		parts = append(parts, done)
-	}
-	if err := s.finishParts(); err != nil {
-		return 0, parts, err
+		loaded = append(loaded, done)
 	}
 	if s.Connections == nil {
-		return 0, parts, commit()
+		return 0, loaded, nil
 	}
-	taken, err = s.Connections.Load(stream, commit)
-	return taken, parts, err
+	snapshot, err := readSnapshot(stream)
+	if err != nil {
+		return 0, loaded, fmt.Errorf("reading the connections: %w", err)
+	}
+	return len(snapshot.Connections), loaded, s.Connections.Restore(snapshot)
 }
 
-func writePart(stream fdstream.Stream, name string, data []byte, conns []syscall.Conn) error {
+func writePart(stream stream, name string, data []byte, conns []syscall.Conn) error {
 	fds := make([]int, len(conns))
 	for i, conn := range conns {
 		raw, err := conn.SyscallConn()
@@ -136,7 +168,7 @@ func writePart(stream fdstream.Stream, name string, data []byte, conns []syscall
 	return writeDescriptors(stream, fds)
 }
 
-func (s State) loadPart(stream fdstream.Stream, name string) (done func(bool), err error) {
+func (s State) loadPart(stream stream, name string) (done func(bool), err error) {
 	header, err := receive(stream, stepPart)
 	if err != nil {
 		return nil, err
@@ -169,8 +201,8 @@ func (s State) loadPart(stream fdstream.Stream, name string) (done func(bool), e
 	return done, err
 }
 
-func writeDescriptors(stream fdstream.Stream, fds []int) error {
-	for batch := range slices.Chunk(fds, fdstream.MaxSockets) {
+func writeDescriptors(stream stream, fds []int) error {
+	for batch := range slices.Chunk(fds, maxSockets) {
 		if err := stream.WriteSockets([]byte(batchMarker), batch); err != nil {
 			return err
 		}
@@ -178,9 +210,9 @@ func writeDescriptors(stream fdstream.Stream, fds []int) error {
 	return nil
 }
 
-func readDescriptors(stream fdstream.Stream, count int) (fds []int, err error) {
+func readDescriptors(stream stream, count int) (fds []int, err error) {
 	for len(fds) < count {
-		want := min(count-len(fds), fdstream.MaxSockets)
+		want := min(count-len(fds), maxSockets)
 		batch, err := stream.ReadSockets(make([]byte, len(batchMarker)))
 		fds = append(fds, batch...)
 		if err == nil && len(batch) != want {
@@ -194,7 +226,7 @@ func readDescriptors(stream fdstream.Stream, count int) (fds []int, err error) {
 	return fds, nil
 }
 
-func closeDescriptors(stream fdstream.Stream, fds []int) {
+func closeDescriptors(stream stream, fds []int) {
 	for _, fd := range fds {
 		stream.CloseSocket(fd)
 	}

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"os"
 	"slices"
@@ -12,9 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/fdstream"
 	"github.com/meshgate/meshgate/internal/testkit/must"
-	"github.com/meshgate/meshgate/proxy"
 )
 
 // fakePart notes what it was given, and how the hand-over ended.
@@ -49,7 +46,7 @@ func handOver(t *testing.T, from, to State) (oldErr, newErr error) {
 	pair := must.Get(syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0))
 	s := &Successor{
 		plan:    Plan{State: from, ReadyTimeout: time.Minute, FreezeTimeout: time.Minute},
-		offer:   message{Step: stepOffer, Protocol: protocolVersion, Parts: from.names(), Precopy: from.canPrecopy()},
+		offer:   message{Step: stepOffer, Protocol: protocolVersion, Parts: from.names()},
 		channel: must.Get(openChannel(pair[0])),
 		exited:  make(chan struct{}),
 	}
@@ -65,12 +62,12 @@ func handOver(t *testing.T, from, to State) (oldErr, newErr error) {
 		}
 		ended <- err
 	}()
-	_, oldErr = s.HandOver(t.Context())
+	oldErr = s.handOver(t.Context())
 	return oldErr, <-ended
 }
 
 func TestOnlyPartsThatBothProcessesKnowMove(t *testing.T) {
-	sent := &fakePart{data: bytes.Repeat([]byte("state"), 1<<20), conns: slices.Repeat([]syscall.Conn{os.Stdin}, 2*fdstream.MaxSockets+1)}
+	sent := &fakePart{data: bytes.Repeat([]byte("state"), 1<<20), conns: slices.Repeat([]syscall.Conn{os.Stdin}, 2*maxSockets+1)}
 	got, older, newer := &fakePart{}, &fakePart{}, &fakePart{}
 	oldErr, newErr := handOver(t,
 		State{Parts: []Part{older.named("older"), sent.named("both")}, Connections: &fakeProxy{}},
@@ -81,49 +78,6 @@ func TestOnlyPartsThatBothProcessesKnowMove(t *testing.T) {
 	}
 	if outcomes := fmt.Sprint(sent.outcomes, got.outcomes, older.outcomes, newer.outcomes); outcomes != "[true] [true] [] []" {
 		t.Errorf("the parts were told %s", outcomes)
-	}
-}
-
-// precopyingProxy notes whether it took part in a pre-copy.
-type precopyingProxy struct {
-	fakeProxy
-	precopied bool
-	refusal   error
-}
-
-func (p *precopyingProxy) SendPrecopy(channel fdstream.Stream) (fdstream.Mover, error) {
-	p.precopied = true
-	_, err := channel.Write([]byte("steady links"))
-	return &p.fakeProxy, err
-}
-
-func (p *precopyingProxy) ReceivePrecopy(channel fdstream.Stream) (fdstream.Mover, error) {
-	p.precopied = true
-	return &p.fakeProxy, errors.Join(expect(channel, "steady links"), p.refusal)
-}
-
-func TestThereIsAPrecopyOnlyIfBothProcessesCanMakeOne(t *testing.T) {
-	from, to := &precopyingProxy{}, &precopyingProxy{}
-	move := func(from, to fdstream.Mover) {
-		sent, got := &fakePart{data: []byte("part")}, &fakePart{}
-		must.Succeed(t, errors.Join(handOver(t, State{Parts: []Part{sent.named("a")}, Connections: from}, State{Parts: []Part{got.named("a")}, Connections: to})))
-	}
-	move(from, &fakeProxy{})
-	if move(&fakeProxy{}, to); from.precopied || to.precopied {
-		t.Fatal("the first release was made to take part")
-	}
-	if move(from, to); !from.precopied || !to.precopied {
-		t.Error("there was no pre-copy")
-	}
-}
-
-func TestAPrecopyThatIsRefusedCallsTheUpgradeOffBeforeAnythingStops(t *testing.T) {
-	part := &fakePart{}
-	oldErr, _ := handOver(t,
-		State{Parts: []Part{part.named("a")}, Connections: &precopyingProxy{}},
-		State{Parts: []Part{new(fakePart).named("a")}, Connections: &precopyingProxy{refusal: errors.New("too many")}})
-	if fmt.Sprint(oldErr) != "the new process refused: too many" || len(part.outcomes) > 0 {
-		t.Errorf("the old process got %v, and its part was told %v", oldErr, part.outcomes)
 	}
 }
 
@@ -145,7 +99,7 @@ func restartWith(t *testing.T, data []byte, offset int, state State) (peer net.C
 	pair := must.Get(syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0))
 	peer = must.Get(openChannel(pair[0]))
 	t.Cleanup(func() { peer.Close() })
-	spool, packed := must.Get(fdstream.NewSpool()), -1
+	spool, packed := must.Get(newSpool()), -1
 	must.Get(spool.Write(data[:offset]))
 	must.Succeed(t, spool.WriteSockets(data[offset:], pair[1:]))
 	must.Succeed(t, spool.Pack(func(fd int) (err error) {
@@ -184,20 +138,9 @@ func TestAStoredPartIsLoadedOrPassedOver(t *testing.T) {
 	}
 }
 
-// Whatever was stored, the gateway starts, and no descriptor is left without an owner.
-func FuzzRestartLeavesNoPeerHanging(f *testing.F) {
-	handOff := must.Get(os.ReadFile("../../proxy/internal/handoff/testdata/version1.bin"))
-	listener := frame(`{"step":"offer","protocol":1,"sockets":[{"role":"proxy","address":":443","fd":4}]}`)
-	f.Add([]byte(storedPart+"batch:MGHO\x00\x01\x00\x00\x00\x00\x00\x00"), uint16(len(storedPart)))
-	f.Add(append([]byte(listener+"batch:"), handOff...), uint16(len(listener)))
-	f.Add([]byte("{}"), uint16(0))
-	f.Fuzz(func(t *testing.T, data []byte, offset uint16) {
-		server := must.Get(proxy.New(proxy.Options{Workers: 1}))
-		peer, _ := restartWith(t, data, min(int(offset), len(data)), State{Parts: []Part{new(fakePart).named("part")}, Connections: server.Mover()})
-		must.Succeed(t, server.Close())
-		_ = peer.SetReadDeadline(time.Now().Add(time.Minute))
-		if _, err := io.ReadAll(peer); errors.Is(err, os.ErrDeadlineExceeded) {
-			t.Error("the descriptor is still open")
-		}
-	})
-}
+// These are for the test that needs the proxy, which imports this package.
+var (
+	Encoded, Frame, StoredPart, RestartWith = encoded, frame, storedPart, restartWith
+)
+
+func FakePart(name string) Part { return new(fakePart).named(name) }

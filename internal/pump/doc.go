@@ -10,7 +10,7 @@
 //
 // [NewTuned] runs pairs on edge-triggered epoll loops, on Linux. An idle pair has
 // no goroutine, buffer or pipe, and a stopped loop has every pair in a state that
-// can be written down (freeze_linux.go, precopy_linux.go). To follow a pair, read listener_linux.go
+// can be written down (freeze_linux.go). To follow a pair, read listener_linux.go
 // for the accept, pair_linux.go for the opening, dial and close, and flow_linux.go
 // for the forwarding. Each kind of tuning is explained in its own file:
 //

@@ -49,9 +49,7 @@ type loop struct {
 	resting   []*tunedListener
 	restUntil instant
 	pipes     pipePool
-	// unclosed holds the descriptors of pairs that ended while they were lent.
-	unclosed []int
-	buffer   [copyBufferSize]byte
+	buffer    [copyBufferSize]byte
 }
 
 func newLoop(engine *tuned, mayHoldP bool) (*loop, error) {
@@ -304,7 +302,6 @@ func (l *loop) forget(p *pair) {
 // close runs after the loop's goroutine has ended.
 func (l *loop) close() {
 	l.stopping = true
-	l.endLending()
 	l.releasePairs()
 	l.mu.Lock()
 	l.closed = true

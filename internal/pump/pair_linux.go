@@ -23,11 +23,6 @@ type pair struct {
 	timerIndex int32
 	slot       int32
 	queued     bool
-	lent       bool // its descriptors are on their way to another process
-	// copied outlasts lent: another process may hold the sockets too.
-	copied bool
-	// disconnects marks the copied sockets that are to be reset.
-	disconnects [2]bool
 }
 
 // leg is one socket, and the bytes on their way from it to the other.
@@ -91,7 +86,7 @@ func (p *pair) token(side Side) int32 { return p.slot<<1 | int32(side) }
 func (p *pair) closeLeg(side Side) {
 	leg := &p.legs[side]
 	if leg.tag != 0 {
-		p.closeSocket(side)
+		closeFD(leg.fd)
 	}
 	leg.tag = 0
 	p.dropHeld(leg)
@@ -337,7 +332,6 @@ func (p *pair) abort(b *backlogs) uint64 {
 	for side := range sides {
 		if reset[side] {
 			resetOnClose(p.legs[side].fd)
-			p.disconnects[side] = p.copied
 		}
 	}
 	return dropped
@@ -349,8 +343,8 @@ func (p *pair) end(dropped uint64) {
 	p.release()
 }
 
-// release closes the descriptors. Unless the pair was copied from here, it does
-// nothing more, so a socket that another process also holds is unharmed.
+// release closes the descriptors and does nothing more, so a socket
+// that another process also holds is unharmed.
 func (p *pair) release() {
 	switch p.phase {
 	case closed:

@@ -38,15 +38,6 @@ type Movable interface {
 	// owner of each. It takes their sockets over even if it fails, and does no I/O
 	// on them. Call it only before Start, until which the caller has every turn.
 	Adopt(frozen []Frozen, own func(index int, pair Pair) Owner) error
-
-	// Lend shows each steady pair to offer, on its turn and in the order of Freeze,
-	// while the pairs go on forwarding. The descriptors of those that offer takes
-	// stay valid until sent is called, even if the pair ends.
-	Lend(offer func(Frozen) (taken bool)) (sent func())
-	// SetSilence corrects a pair that was adopted while another process still ran
-	// it, and Disown lets one go unharmed. Call them only before Start.
-	SetSilence(adopted Pair, silence time.Duration)
-	Disown(adopted Pair)
 }
 
 // Listener is a listening socket that an engine has taken over.
@@ -180,9 +171,4 @@ type State struct {
 	Discarded uint64
 	// DeadlineIn is zero if the owner has no deadline.
 	DeadlineIn time.Duration
-}
-
-// Steady reports that the pair is forwarding and all its state is in its sockets.
-func (s *State) Steady() bool {
-	return s.Forwarding && len(s.Pending[Peer])+len(s.Pending[Backend]) == 0 && s.Ending == notEnding && s.DeadlineIn == 0
 }

@@ -60,12 +60,6 @@ func resetOnClose(fd int) {
 	_ = unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1})
 }
 
-// disconnect resets a connection now, where a close would wait for its last descriptor.
-func disconnect(fd int) {
-	nowhere := unix.RawSockaddr{Family: unix.AF_UNSPEC}
-	_, _, _ = unix.RawSyscall(unix.SYS_CONNECT, uintptr(fd), uintptr(unsafe.Pointer(&nowhere)), unsafe.Sizeof(nowhere))
-}
-
 // queueLength returns zero for a socket that cannot be asked, which will deliver nothing more.
 func queueLength(fd int, request uintptr) int {
 	var length int32

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/meshgate/meshgate/internal/sockets"
+	"github.com/meshgate/meshgate/internal/handover"
 )
 
 const restartSignal = unix.SIGUSR1
@@ -67,7 +67,7 @@ func (m *manager) launch(argv []string) (command, env []string, files []*os.File
 	if len(m.stored) == 0 {
 		return argv, env, nil
 	}
-	names := strings.Repeat(":"+sockets.StoreName, len(m.stored))[1:]
+	names := strings.Repeat(":"+handover.StoreName, len(m.stored))[1:]
 	env = append(env, fmt.Sprint("LISTEN_FDS=", len(m.stored)), "LISTEN_FDNAMES="+names)
 	return append([]string{"sh", "-c", `LISTEN_PID=$$ exec "$@"`, "sh"}, argv...), env, m.stored
 }

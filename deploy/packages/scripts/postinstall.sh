@@ -23,8 +23,6 @@ if [ -z "$root" ] && [ -d /run/systemd/system ]; then
 	if [ -n "$upgrading" ] && [ -S "$site" ]; then
 		/usr/bin/meshgate upgrade --control-socket "$site" ||
 			echo "meshgate-connect still runs the old version. Mend the cause, then run: meshgate upgrade --control-socket $site" >&2
-	elif [ -n "$upgrading" ] && systemctl --quiet is-active meshgate-connect.service; then
-		echo "meshgate-connect still runs the old version. A restart cuts its links this once, so pick a time with no jobs."
 	fi
 fi
 
@@ -36,8 +34,7 @@ elif [ -S "$socket" ]; then
 	outcome=$("$root/usr/bin/meshgate" upgrade --control-socket "$socket" 2>&1) || true
 	echo "$outcome"
 	case $outcome in
-	# Under systemd, the first release's successor is replaced once more. A reload waits for that.
-	*"upgraded to meshgate"*) "$root/usr/bin/meshgate" reload --control-socket "$socket" >/dev/null || true ;;
+	*"upgraded to meshgate"*) ;;
 	*) echo "meshgate is installed, but the old version still serves. Mend the cause, then run: meshgate upgrade" >&2 ;;
 	esac
 fi

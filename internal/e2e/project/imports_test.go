@@ -23,13 +23,13 @@ var layers = [][]string{
 	{"internal/testkit"},
 	{"cmd"},
 	{"internal/daemon", "internal/demo"},
-	{"internal/admin", "internal/doctor", "internal/kube", "internal/tunnel", "internal/handover", "internal/relay", "metrics"},
+	{"internal/admin", "internal/doctor", "internal/kube", "internal/tunnel", "internal/relay", "metrics"},
 	{"internal/nodes"},
 	{"internal/certs", "internal/config"},
-	{"internal/filewatch", "internal/logging", "internal/receptor", "internal/sockets", "internal/systemd", "internal/yamltree"},
+	{"internal/filewatch", "internal/logging", "internal/receptor", "internal/yamltree"},
 	{"proxy"},
-	{"internal/pump"},
-	{"internal/activity", "internal/fdstream", "internal/resource"},
+	{"internal/handover", "internal/pump"},
+	{"internal/activity", "internal/systemd", "internal/resource"},
 	{"tlsutil"},
 }
 

@@ -5,26 +5,26 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/meshgate/meshgate/proxy/internal/handoff"
+	"github.com/meshgate/meshgate/internal/handover"
 )
 
 // Export returns the state of each backend about which something is known, for a
 // successor that would otherwise learn it again at its peers' expense.
-func (p *Pool) Export() (states []handoff.Backend) {
+func (p *Pool) Export() (states []handover.Backend) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for address, b := range p.backends {
-		if state := b.export(); state != (handoff.Backend{Address: address}) {
+		if state := b.export(); state != (handover.Backend{Address: address}) {
 			states = append(states, state)
 		}
 	}
 	return states
 }
 
-func (b *Backend) export() handoff.Backend {
+func (b *Backend) export() handover.Backend {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	state := handoff.Backend{Address: b.Address, DemotedFor: max(time.Until(b.demotedUntil), 0)}
+	state := handover.Backend{Address: b.Address, DemotedFor: max(time.Until(b.demotedUntil), 0)}
 	if b.named && len(b.addrs) > 0 {
 		state.Preferred = b.addrs[0]
 	}
@@ -35,7 +35,7 @@ func (b *Backend) export() handoff.Backend {
 }
 
 // Restore applies exported states to the backends that the pool has too.
-func (p *Pool) Restore(states []handoff.Backend) {
+func (p *Pool) Restore(states []handover.Backend) {
 	p.mu.Lock()
 	backends := p.backends
 	p.mu.Unlock()
@@ -46,7 +46,7 @@ func (p *Pool) Restore(states []handoff.Backend) {
 	}
 }
 
-func (b *Backend) restore(state handoff.Backend) {
+func (b *Backend) restore(state handover.Backend) {
 	b.mu.Lock()
 	b.demotedUntil = time.Now().Add(state.DemotedFor)
 	if b.named && state.Preferred.IsValid() {

@@ -1,4 +1,4 @@
-package fdstream
+package handover
 
 import (
 	"encoding/binary"
@@ -18,23 +18,23 @@ const (
 )
 
 var (
-	// ErrDropped means that whoever was given a packed spool did not keep it.
-	ErrDropped = errors.New("the descriptor was not kept")
-	// ErrEmpty means that a packed spool has been unpacked before, or was never filled.
-	ErrEmpty = errors.New("the spool is empty")
+	// errDropped means that whoever was given a packed spool did not keep it.
+	errDropped = errors.New("the descriptor was not kept")
+	// errEmpty means that a packed spool has been unpacked before, or was never filled.
+	errEmpty = errors.New("the spool is empty")
 )
 
-// Spool is a [Stream] at rest: written whole, packed into one descriptor, and
+// spool is a [stream] at rest: written whole, packed into one descriptor, and
 // read later, by a process that may not have existed at the time.
 //
 // The bytes lie in a file in memory. The descriptors wait, in flight, in the
 // queues of Unix datagram sockets. Each message there has the offset of the bytes
 // that its descriptors belong to, and a byte for each: 1 if its linger was changed.
 //
-// Until [Spool.Keep], a connection in a spool is reset by its last close. So
+// Until [spool.Keep], a connection in a spool is reset by its last close. So
 // whichever process drops a spool, even by dying, no peer takes a stream that
 // has lost its end for a whole one.
-type Spool struct {
+type spool struct {
 	file   *os.File
 	offset uint64
 	queues []int
@@ -54,29 +54,29 @@ type batch struct {
 	sockets []int
 }
 
-// NewSpool returns an empty spool to write to.
-func NewSpool() (*Spool, error) {
+// newSpool returns an empty spool to write to.
+func newSpool() (*spool, error) {
 	fd, err := unix.MemfdCreate("meshgate-spool", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
 	if err != nil {
 		return nil, os.NewSyscallError("memfd_create", err)
 	}
-	return &Spool{file: os.NewFile(uintptr(fd), "spool"), sender: -1}, nil
+	return &spool{file: os.NewFile(uintptr(fd), "spool"), sender: -1}, nil
 }
 
-func (s *Spool) Write(data []byte) (int, error) {
+func (s *spool) Write(data []byte) (int, error) {
 	n, err := s.file.WriteAt(data, int64(s.offset))
 	s.offset += uint64(n)
 	return n, err
 }
 
-func (s *Spool) Read(data []byte) (int, error) {
+func (s *spool) Read(data []byte) (int, error) {
 	n, err := s.file.ReadAt(data, int64(s.offset))
 	s.offset += uint64(n)
 	return n, err
 }
 
-// WriteSockets implements [Stream].
-func (s *Spool) WriteSockets(data []byte, sockets []int) error {
+// WriteSockets implements [stream].
+func (s *spool) WriteSockets(data []byte, sockets []int) error {
 	if len(sockets) > 0 {
 		b := batch{s.offset, make([]byte, len(sockets)), sockets}
 		for i, fd := range sockets {
@@ -95,10 +95,10 @@ func (s *Spool) WriteSockets(data []byte, sockets []int) error {
 }
 
 // enqueue starts another queue when one is full, at about 60,000 descriptors.
-func (s *Spool) enqueue(b batch) error {
+func (s *spool) enqueue(b batch) error {
 	message := append(binary.BigEndian.AppendUint64(nil, b.offset), b.changed...)
 	if s.sender >= 0 {
-		if err := send(s.sender, message, b.sockets); !errors.Is(err, unix.EAGAIN) {
+		if err := sendDatagram(s.sender, message, b.sockets); !errors.Is(err, unix.EAGAIN) {
 			return err
 		}
 	}
@@ -108,15 +108,17 @@ func (s *Spool) enqueue(b batch) error {
 	}
 	closeAll(s.sender)
 	s.queues, s.sender = append(s.queues, receiver), sender
-	return send(sender, message, b.sockets)
+	return sendDatagram(sender, message, b.sockets)
 }
 
-// ReadSockets implements [Stream]. The descriptors also stay in the spool.
-func (s *Spool) ReadSockets(data []byte) (sockets []int, err error) {
+// ReadSockets implements [stream]. The descriptors also stay in the spool.
+func (s *spool) ReadSockets(data []byte) (sockets []int, err error) {
 	for s.next == nil && s.reading < len(s.queues) {
-		if s.next, err = receiveBatch(s.queues[s.reading], unix.MSG_PEEK); err != nil {
+		s.next, err = receiveBatch(s.queues[s.reading], unix.MSG_PEEK)
+		if err != nil {
 			return nil, err
-		} else if s.next == nil {
+		}
+		if s.next == nil {
 			s.reading++
 		}
 	}
@@ -132,15 +134,15 @@ func (s *Spool) ReadSockets(data []byte) (sockets []int, err error) {
 	return sockets, err
 }
 
-// CloseSocket implements [Stream]. A connection is reset, even after [Spool.Keep].
-func (*Spool) CloseSocket(fd int) {
+// CloseSocket implements [stream]. A connection is reset, even after [spool.Keep].
+func (*spool) CloseSocket(fd int) {
 	resetOnClose(fd)
 	unix.Close(fd)
 }
 
 // Pack ends the writing, and calls give with the one descriptor that holds it
 // all. It fails unless someone still has a copy of that when give returns.
-func (s *Spool) Pack(give func(fd int) error) error {
+func (s *spool) Pack(give func(fd int) error) error {
 	const seals = unix.F_SEAL_WRITE | unix.F_SEAL_GROW | unix.F_SEAL_SHRINK | unix.F_SEAL_SEAL
 	if _, err := unix.FcntlInt(s.file.Fd(), unix.F_ADD_SEALS, seals); err != nil {
 		return os.NewSyscallError("sealing the spool", err)
@@ -154,30 +156,30 @@ func (s *Spool) Pack(give func(fd int) error) error {
 	err = give(packed)
 	unix.Close(packed)
 	if err == nil {
-		err = send(sender, []byte(spoolMagic), append([]int{int(s.file.Fd())}, s.queues...))
+		err = sendDatagram(sender, []byte(spoolMagic), append([]int{int(s.file.Fd())}, s.queues...))
 	}
 	if errors.Is(err, unix.ECONNREFUSED) {
-		return ErrDropped
+		return errDropped
 	}
 	return err
 }
 
-// Unpack takes the spool out of a descriptor that [Spool.Pack] gave away, and
+// unpackSpool takes the spool out of a descriptor that [spool.Pack] gave away, and
 // closes that. It works once, however many copies there are: a second reader
 // would replay state that the first has since moved on from.
-func Unpack(packed int) (*Spool, error) {
+func unpackSpool(packed int) (*spool, error) {
 	defer unix.Close(packed)
-	message, fds, err := receive(packed, 0)
+	message, fds, err := receiveDatagram(packed, 0)
 	switch {
 	case errors.Is(err, unix.EAGAIN):
-		return nil, ErrEmpty
+		return nil, errEmpty
 	case err != nil:
 		return nil, err
 	case string(message) != spoolMagic || len(fds) == 0:
 		closeAll(fds...)
 		return nil, fmt.Errorf("%.40q is not a spool that this release can read", message)
 	}
-	s := &Spool{file: os.NewFile(uintptr(fds[0]), "spool"), queues: fds[1:], sender: -1}
+	s := &spool{file: os.NewFile(uintptr(fds[0]), "spool"), queues: fds[1:], sender: -1}
 	for _, queue := range s.queues {
 		// With this set, each peek moves on to the next message.
 		if err := unix.SetsockoptInt(queue, unix.SOL_SOCKET, unix.SO_PEEK_OFF, 0); err != nil {
@@ -190,7 +192,7 @@ func Unpack(packed int) (*Spool, error) {
 
 // Keep takes the descriptors written or read so far out of the spool, and has them
 // close in the ordinary way again. Call it once this process has them for good.
-func (s *Spool) Keep() {
+func (s *spool) Keep() {
 	for _, queue := range s.queues {
 		for ; s.handled > 0; s.handled-- {
 			b, _ := receiveBatch(queue, 0) // The rest then end in a reset, which loses nothing until they do.
@@ -204,7 +206,7 @@ func (s *Spool) Keep() {
 }
 
 // Close lets go of the spool. The last to do so closes what is still in it.
-func (s *Spool) Close() {
+func (s *spool) Close() {
 	if s.next != nil {
 		closeAll(s.next.sockets...)
 	}
@@ -237,12 +239,12 @@ func newQueue() (receiver, sender int, err error) {
 	return pair[0], pair[1], os.NewSyscallError("socketpair", err)
 }
 
-func send(queue int, message []byte, fds []int) error {
+func sendDatagram(queue int, message []byte, fds []int) error {
 	return os.NewSyscallError("sendmsg", unix.Sendmsg(queue, message, unix.UnixRights(fds...), nil, unix.MSG_DONTWAIT))
 }
 
-func receive(queue, flags int) (message []byte, fds []int, err error) {
-	message, control := make([]byte, offsetSize+MaxSockets), make([]byte, unix.CmsgSpace(4*MaxSockets))
+func receiveDatagram(queue, flags int) (message []byte, fds []int, err error) {
+	message, control := make([]byte, offsetSize+maxSockets), make([]byte, unix.CmsgSpace(4*maxSockets))
 	n, controlSize, received, _, err := unix.Recvmsg(queue, message, control, flags|unix.MSG_DONTWAIT|unix.MSG_CMSG_CLOEXEC)
 	if err != nil {
 		return nil, nil, os.NewSyscallError("recvmsg", err)
@@ -257,7 +259,7 @@ func receive(queue, flags int) (message []byte, fds []int, err error) {
 
 // receiveBatch returns nil at the end of a queue.
 func receiveBatch(queue, flags int) (*batch, error) {
-	message, fds, err := receive(queue, flags)
+	message, fds, err := receiveDatagram(queue, flags)
 	switch {
 	case errors.Is(err, unix.EAGAIN):
 		return nil, nil

@@ -1,17 +1,14 @@
-package handoff
+package handover
 
 import (
 	"bytes"
 	"encoding/binary"
 	"io"
 	"net/netip"
-	"os"
 	"reflect"
 	"strings"
 	"testing"
 	"time"
-
-	"github.com/meshgate/meshgate/internal/fdstream"
 )
 
 // tape is a link in memory. It numbers the descriptors that each header announces.
@@ -30,7 +27,7 @@ func (t *tape) ReadSockets(data []byte) (sockets []int, err error) {
 	if _, err := io.ReadFull(t, data); err != nil || t.withhold {
 		return nil, err
 	}
-	for range min(int(binary.BigEndian.Uint16(data[4:])), fdstream.MaxSockets) {
+	for range min(int(binary.BigEndian.Uint16(data[4:])), maxSockets) {
 		t.given++
 		sockets = append(sockets, t.given)
 	}
@@ -41,8 +38,8 @@ func (t *tape) CloseSocket(int) { t.closed++ }
 
 func tapeOf(data []byte) *tape { return &tape{Buffer: *bytes.NewBuffer(bytes.Clone(data))} }
 
-// version1 is what testdata/version1.bin holds. Neither may ever change.
-func version1() Snapshot {
+// everyStage has a connection that is open, one that is held and one that is opening.
+func everyStage() Snapshot {
 	addr := netip.MustParseAddrPort
 	return Snapshot{
 		LastID: 77,
@@ -73,17 +70,17 @@ func version1() Snapshot {
 	}
 }
 
-func storedSample(t testing.TB) []byte {
-	sample, err := os.ReadFile("testdata/version1.bin")
-	if err != nil {
-		t.Fatal(err)
+func encoded() []byte {
+	var link tape
+	if err := writeSnapshot(&link, everyStage()); err != nil {
+		panic(err)
 	}
-	return sample
+	return link.Bytes()
 }
 
-func TestTheStoredSampleOfVersion1StillReads(t *testing.T) {
-	link := tapeOf(append(storedSample(t), "next"...))
-	if got, err := Read(link); !reflect.DeepEqual(got, version1()) || link.String() != "next" {
+func TestASnapshotIsReadWholeAndNothingPastIt(t *testing.T) {
+	link := tapeOf(append(encoded(), "next"...))
+	if got, err := readSnapshot(link); !reflect.DeepEqual(got, everyStage()) || link.String() != "next" {
 		t.Errorf("got %+v (%v), and %q is left", got, err, link.String())
 	}
 }
@@ -98,19 +95,19 @@ func TestLargeSnapshotsSpanFrames(t *testing.T) {
 		want.Connections = append(want.Connections, c)
 	}
 	var link tape
-	if err := Write(&link, want); err != nil {
+	if err := writeSnapshot(&link, want); err != nil {
 		t.Fatal(err)
 	}
-	if got, err := Read(&link); !reflect.DeepEqual(got, want) {
+	if got, err := readSnapshot(&link); !reflect.DeepEqual(got, want) {
 		t.Errorf("%d of %d connections came (%v)", len(got.Connections), len(want.Connections), err)
 	}
 }
 
 func TestABrokenStreamIsRefusedAndLeaksNothing(t *testing.T) {
-	sample := storedSample(t)
+	sample := encoded()
 	for size := range sample {
 		link := tapeOf(sample[:size])
-		if _, err := Read(link); err == nil || link.closed != link.given {
+		if _, err := readSnapshot(link); err == nil || link.closed != link.given {
 			t.Fatalf("%d bytes gave %v, and %d of %d descriptors were closed", size, err, link.closed, link.given)
 		}
 	}
@@ -122,7 +119,7 @@ func TestABrokenStreamIsRefusedAndLeaksNothing(t *testing.T) {
 		"over the limit":   tapeOf([]byte("MGHO\x00\x01\xff\xff\xff\xff\x00\x00")),
 		"open files":       short,
 	} {
-		if _, err := Read(link); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := readSnapshot(link); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
@@ -148,11 +145,11 @@ func TestTheFormatHasNoMapWhoseSizeAFrameCouldInflate(t *testing.T) {
 	walk("Snapshot", reflect.TypeFor[Snapshot]())
 }
 
-func FuzzRead(f *testing.F) {
-	f.Add(storedSample(f))
+func FuzzReadSnapshot(f *testing.F) {
+	f.Add(encoded())
 	f.Fuzz(func(t *testing.T, data []byte) {
 		link := tapeOf(data)
-		snapshot, err := Read(link)
+		snapshot, err := readSnapshot(link)
 		kept := 0
 		for _, c := range snapshot.Connections {
 			kept += c.socketCount()
@@ -161,10 +158,10 @@ func FuzzRead(f *testing.F) {
 			t.Fatalf("of %d descriptors, %d were kept and %d closed (%v)", link.given, kept, link.closed, err)
 		}
 		var again tape
-		if err := Write(&again, snapshot); err != nil {
+		if err := writeSnapshot(&again, snapshot); err != nil {
 			t.Fatal(err)
 		}
-		if back, err := Read(&again); err != nil || len(back.Connections) != len(snapshot.Connections) {
+		if back, err := readSnapshot(&again); err != nil || len(back.Connections) != len(snapshot.Connections) {
 			t.Fatalf("what was read cannot be handed on: %v", err)
 		}
 	})

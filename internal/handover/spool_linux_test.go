@@ -1,4 +1,4 @@
-package fdstream
+package handover
 
 import (
 	"errors"
@@ -28,7 +28,7 @@ func connect(t *testing.T) (peer net.Conn, fd int) {
 }
 
 // pack leaves the returned descriptor as the only holder of the spool.
-func pack(t *testing.T, s *Spool) (packed int) {
+func pack(t *testing.T, s *spool) (packed int) {
 	must.Succeed(t, s.Pack(func(fd int) (err error) {
 		packed, err = unix.Dup(fd)
 		return err
@@ -40,7 +40,7 @@ func pack(t *testing.T, s *Spool) (packed int) {
 func spoolOne(t *testing.T) (peer net.Conn, packed int) {
 	peer, fd := connect(t)
 	defer unix.Close(fd)
-	s := must.Get(NewSpool())
+	s := must.Get(newSpool())
 	must.Succeed(t, s.WriteSockets([]byte("link"), []int{fd}))
 	return peer, pack(t, s)
 }
@@ -54,7 +54,7 @@ func wantEnd(t *testing.T, peer net.Conn, want error) {
 
 func TestASpoolReturnsEachDescriptorWithItsBytes(t *testing.T) {
 	peer, fd := connect(t)
-	s := must.Get(NewSpool())
+	s := must.Get(newSpool())
 	// Small batches fill a queue as soon as large ones do.
 	var counts []int
 	for i := 0; len(s.queues) < 2; i++ {
@@ -65,12 +65,12 @@ func TestASpoolReturnsEachDescriptorWithItsBytes(t *testing.T) {
 			must.Succeed(t, unix.SetsockoptInt(s.sender, unix.SOL_SOCKET, unix.SO_SNDBUF, 16<<10))
 		}
 	}
-	counts = append(counts, MaxSockets)
+	counts = append(counts, maxSockets)
 	must.Get(s.Write([]byte("plain")))
-	must.Succeed(t, s.WriteSockets([]byte{byte(len(counts) - 1)}, slices.Repeat([]int{fd}, MaxSockets)))
+	must.Succeed(t, s.WriteSockets([]byte{byte(len(counts) - 1)}, slices.Repeat([]int{fd}, maxSockets)))
 	unix.Close(fd)
 
-	s = must.Get(Unpack(pack(t, s)))
+	s = must.Get(unpackSpool(pack(t, s)))
 	for i, want := range counts {
 		data := make([]byte, len("plain")+1)
 		must.Get(io.ReadFull(s, data[:5]))
@@ -91,9 +91,9 @@ func TestASpoolReturnsEachDescriptorWithItsBytes(t *testing.T) {
 func TestAConnectionThatIsNotKeptIsReset(t *testing.T) {
 	for name, drop := range map[string]func(packed int){
 		"never unpacked": func(packed int) { unix.Close(packed) },
-		"never read":     func(packed int) { must.Get(Unpack(packed)).Close() },
+		"never read":     func(packed int) { must.Get(unpackSpool(packed)).Close() },
 		"read, and then given up": func(packed int) {
-			s := must.Get(Unpack(packed))
+			s := must.Get(unpackSpool(packed))
 			closeAll(must.Get(s.ReadSockets(make([]byte, 4)))...)
 			s.Close()
 		},
@@ -108,18 +108,18 @@ func TestAConnectionThatIsNotKeptIsReset(t *testing.T) {
 
 func TestASpoolIsUnpackedOnce(t *testing.T) {
 	peer, packed := spoolOne(t)
-	must.Get(Unpack(must.Get(unix.Dup(packed)))).Close()
+	must.Get(unpackSpool(must.Get(unix.Dup(packed)))).Close()
 	wantEnd(t, peer, syscall.ECONNRESET) // The other copy holds nothing open.
-	if _, err := Unpack(packed); !errors.Is(err, ErrEmpty) {
+	if _, err := unpackSpool(packed); !errors.Is(err, errEmpty) {
 		t.Errorf("got %v", err)
 	}
 }
 
 func TestTheWriterKeepsWhatNobodyStored(t *testing.T) {
 	peer, fd := connect(t)
-	s := must.Get(NewSpool())
+	s := must.Get(newSpool())
 	must.Succeed(t, s.WriteSockets([]byte("link"), []int{fd}))
-	if err := s.Pack(func(int) error { return nil }); !errors.Is(err, ErrDropped) {
+	if err := s.Pack(func(int) error { return nil }); !errors.Is(err, errDropped) {
 		t.Errorf("got %v", err)
 	}
 	s.Keep()
@@ -130,7 +130,7 @@ func TestTheWriterKeepsWhatNobodyStored(t *testing.T) {
 
 func TestDescriptorsThatWereSkippedAreAnError(t *testing.T) {
 	_, packed := spoolOne(t)
-	s := must.Get(Unpack(packed))
+	s := must.Get(unpackSpool(packed))
 	defer s.Close()
 	must.Get(s.Read(make([]byte, 1)))
 	if sockets, err := s.ReadSockets(make([]byte, 1)); err == nil {

@@ -1,11 +1,4 @@
-// Package sockets is the registry of the process's listening sockets, each named
-// by its role and its configured address. It hands out those that the process was
-// started with, by systemd or by the process that it replaces, and lists all that
-// the next process must be given.
-//
-// Inherited sockets are kept as bare descriptors. Go's poller would wake for
-// every connection to a listener that it knew as a file.
-package sockets
+package handover
 
 import (
 	"fmt"
@@ -21,13 +14,13 @@ type Role string
 
 // The roles. They are part of the upgrade protocol, so their values are fixed.
 const (
-	Proxy   Role = "proxy"
-	Metrics Role = "metrics"
-	Control Role = "control"
-	Tunnel  Role = "tunnel"
-	// Activated sockets belong to systemd. They serve any role, by the address
+	RoleProxy   Role = "proxy"
+	RoleMetrics Role = "metrics"
+	RoleControl Role = "control"
+	RoleTunnel  Role = "tunnel"
+	// RoleActivated sockets belong to systemd. They serve any role, by the address
 	// that they are bound to, and are kept even while nothing uses them.
-	Activated Role = "activated"
+	RoleActivated Role = "activated"
 )
 
 // StoreName is the name, in systemd's descriptor store, of what a restart keeps. The units use it too.
@@ -47,9 +40,12 @@ type held struct {
 	bound   netip.AddrPort
 }
 
-// Set is the registry. It owns the inherited sockets, and hands out duplicates,
-// so that a configuration that fails to apply loses none of them.
-type Set struct {
+// Sockets is the registry of the process's listening sockets, each named by its role
+// and its configured address. It owns those that the process was started with, and
+// hands out duplicates, so that a configuration that fails to apply loses none of
+// them. It keeps bare descriptors, as Go's poller would wake for every connection
+// to a listener that it knew as a file.
+type Sockets struct {
 	held  []held
 	inUse []inUse
 }
@@ -61,31 +57,34 @@ type inUse struct {
 }
 
 // Add registers a socket that the caller serves, until the caller closes it.
-func (s *Set) Add(role Role, address string, conn syscall.Conn) {
+func (s *Sockets) Add(role Role, address string, conn syscall.Conn) {
 	s.inUse = append(s.inUse, inUse{role, address, conn})
 }
 
 // All returns what the next process must be given: systemd's sockets, and those
 // added that are still open. The descriptors are not duplicates.
-func (s *Set) All() (all []Socket) {
+func (s *Sockets) All() (all []Socket) {
 	for _, h := range s.activated("") {
 		all = append(all, h.Socket)
 	}
 	s.inUse = slices.DeleteFunc(s.inUse, func(u inUse) bool {
 		raw, err := u.conn.SyscallConn()
-		return err != nil || raw.Control(func(fd uintptr) { all = append(all, Socket{u.role, u.address, int(fd)}) }) != nil
+		if err == nil {
+			err = raw.Control(func(fd uintptr) { all = append(all, Socket{u.role, u.address, int(fd)}) })
+		}
+		return err != nil // It has been closed.
 	})
 	return all
 }
 
-// Adopt takes ownership of the descriptors.
-func (s *Set) Adopt(passed []Socket) error {
+// adopt takes ownership of the descriptors.
+func (s *Sockets) adopt(passed []Socket) error {
 	for _, socket := range passed {
 		h, err := inspect(socket)
 		if err != nil {
 			return fmt.Errorf("%s socket at descriptor %d: %w", socket.Role, socket.FD, err)
 		}
-		if h.Role == Activated {
+		if h.Role == RoleActivated {
 			h.Address = h.bound.String()
 		}
 		s.held = append(s.held, h)
@@ -94,9 +93,9 @@ func (s *Set) Adopt(passed []Socket) error {
 }
 
 // Listener returns the stream socket for address, or nil if there is none.
-func (s *Set) Listener(role Role, address string) (net.Listener, error) {
+func (s *Sockets) Listener(role Role, address string) (net.Listener, error) {
 	network := "tcp"
-	if role == Control {
+	if role == RoleControl {
 		network = "unix"
 	}
 	file, err := s.open(role, network, address)
@@ -108,8 +107,8 @@ func (s *Set) Listener(role Role, address string) (net.Listener, error) {
 }
 
 // UDP returns the tunnel's socket for address, or nil if there is none.
-func (s *Set) UDP(address string) (*net.UDPConn, error) {
-	file, err := s.open(Tunnel, "udp", address)
+func (s *Sockets) UDP(address string) (*net.UDPConn, error) {
+	file, err := s.open(RoleTunnel, "udp", address)
 	if file == nil {
 		return nil, err
 	}
@@ -121,7 +120,7 @@ func (s *Set) UDP(address string) (*net.UDPConn, error) {
 	return conn.(*net.UDPConn), nil
 }
 
-func (s *Set) open(role Role, network, address string) (*os.File, error) {
+func (s *Sockets) open(role Role, network, address string) (*os.File, error) {
 	for _, h := range s.held {
 		if h.Role == role && h.network == network && h.Address == address {
 			return duplicate(h.Socket)
@@ -135,12 +134,12 @@ func (s *Set) open(role Role, network, address string) (*os.File, error) {
 
 // Matching returns the addresses of the activated sockets that stand for a
 // configured address. The network is tcp or udp.
-func (s *Set) Matching(network, address string) []string {
+func (s *Sockets) Matching(network, address string) []string {
 	return addresses(s.activatedAt(network, address))
 }
 
 // Activated returns the addresses of systemd's sockets on a network.
-func (s *Set) Activated(network string) []string { return addresses(s.activated(network)) }
+func (s *Sockets) Activated(network string) []string { return addresses(s.activated(network)) }
 
 func addresses(sockets []held) (addresses []string) {
 	for _, h := range sockets {
@@ -150,16 +149,16 @@ func addresses(sockets []held) (addresses []string) {
 }
 
 // activated returns systemd's sockets on a network, or on all with "".
-func (s *Set) activated(network string) []held {
+func (s *Sockets) activated(network string) []held {
 	return slices.DeleteFunc(slices.Clone(s.held), func(h held) bool {
-		return h.Role != Activated || network != "" && h.network != network
+		return h.Role != RoleActivated || network != "" && h.network != network
 	})
 }
 
 // activatedAt prefers the socket that is bound to exactly that address. One
 // without a particular host takes every socket on its port. A particular host
 // never takes a wildcard socket, which would expose more than was asked for.
-func (s *Set) activatedAt(network, address string) []held {
+func (s *Sockets) activatedAt(network, address string) []held {
 	candidates := s.activated(network)
 	if len(candidates) == 0 {
 		return nil
@@ -179,15 +178,15 @@ func (s *Set) activatedAt(network, address string) []held {
 
 // CloseInherited lets go of the previous process's sockets, so that a port is
 // free as soon as its listener is removed.
-func (s *Set) CloseInherited() { s.closeIf(func(h held) bool { return h.Role != Activated }) }
+func (s *Sockets) CloseInherited() { s.closeIf(func(h held) bool { return h.Role != RoleActivated }) }
 
 // Close lets go of every socket that the process was started with.
-func (s *Set) Close() { s.closeIf(func(held) bool { return true }) }
+func (s *Sockets) Close() { s.closeIf(func(held) bool { return true }) }
 
-func (s *Set) closeIf(unwanted func(held) bool) {
+func (s *Sockets) closeIf(unwanted func(held) bool) {
 	for _, h := range s.held {
 		if unwanted(h) {
-			release(h.Socket)
+			closeDescriptor(h.FD)
 		}
 	}
 	s.held = slices.DeleteFunc(s.held, unwanted)

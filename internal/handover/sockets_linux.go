@@ -1,4 +1,4 @@
-package sockets
+package handover
 
 import (
 	"errors"
@@ -9,9 +9,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// FromSystemd returns the sockets of socket activation and the descriptors called
+// fromSystemd returns the sockets of socket activation and the descriptors called
 // [StoreName], and removes systemd's variables from the environment.
-func FromSystemd() (activated []Socket, stored []int, err error) {
+func fromSystemd() (activated []Socket, stored []int, err error) {
 	for _, file := range activation.Files(true) {
 		fd, err := unix.FcntlInt(file.Fd(), unix.F_DUPFD_CLOEXEC, 0)
 		file.Close()
@@ -21,7 +21,7 @@ func FromSystemd() (activated []Socket, stored []int, err error) {
 		if file.Name() == StoreName {
 			stored = append(stored, fd)
 		} else {
-			activated = append(activated, Socket{Role: Activated, FD: fd})
+			activated = append(activated, Socket{Role: RoleActivated, FD: fd})
 		}
 	}
 	return activated, stored, nil
@@ -40,7 +40,7 @@ func inspect(socket Socket) (held, error) {
 	case *unix.SockaddrInet6:
 		h.bound = netip.AddrPortFrom(netip.AddrFrom16(name.Addr).Unmap(), uint16(name.Port))
 	default:
-		if socket.Role == Activated {
+		if socket.Role == RoleActivated {
 			return held{}, errors.New("only TCP and UDP sockets can be activated")
 		}
 		h.network = "unix"
@@ -62,4 +62,4 @@ func duplicate(socket Socket) (*os.File, error) {
 	return os.NewFile(uintptr(fd), socket.Address), nil
 }
 
-func release(socket Socket) { unix.Close(socket.FD) }
+func closeDescriptor(fd int) { unix.Close(fd) }

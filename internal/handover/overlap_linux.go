@@ -1,4 +1,4 @@
-package sockets
+package handover
 
 import (
 	"context"

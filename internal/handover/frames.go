@@ -1,4 +1,4 @@
-package handoff
+package handover
 
 import (
 	"bytes"
@@ -8,13 +8,14 @@ import (
 	"fmt"
 	"io"
 	"slices"
-
-	"github.com/meshgate/meshgate/internal/fdstream"
 )
 
+// A snapshot starts with "MGHO" and a 16-bit version. Frames follow, each a 32-bit
+// payload length, a 16-bit count of the descriptors attached to that header, and a
+// payload, which is one gob-encoded batch. An empty frame ends it. Numbers are big-endian.
 const (
-	magic            = "MGHO"
-	version          = 1
+	snapshotMagic    = "MGHO"
+	snapshotVersion  = 1
 	frameHeaderSize  = 6
 	maxFrameCounters = 4096
 	maxFrameBackends = 4096
@@ -24,9 +25,9 @@ const (
 	maxFrameSize = 16 << 20
 )
 
-// Write sends a snapshot. The descriptors stay open here.
-func Write(stream fdstream.Stream, snapshot Snapshot) error {
-	if _, err := stream.Write(binary.BigEndian.AppendUint16([]byte(magic), version)); err != nil {
+// writeSnapshot sends a snapshot. The descriptors stay open here.
+func writeSnapshot(stream stream, snapshot Snapshot) error {
+	if _, err := stream.Write(binary.BigEndian.AppendUint16([]byte(snapshotMagic), snapshotVersion)); err != nil {
 		return err
 	}
 	var payload bytes.Buffer // Shared by the frames, as fresh memory is much of the pause.
@@ -55,14 +56,14 @@ func Write(stream fdstream.Stream, snapshot Snapshot) error {
 }
 
 func batchLength(connections []Connection) (n int) {
-	for size := 0; n < min(len(connections), fdstream.MaxSockets/2) && size < batchBytes; n++ {
+	for size := 0; n < min(len(connections), maxSockets/2) && size < batchBytes; n++ {
 		pending := &connections[n].Pair.Pending
 		size += len(pending[peer]) + len(pending[backend])
 	}
 	return n
 }
 
-func writeBatch(stream fdstream.Stream, payload *bytes.Buffer, batch Snapshot) error {
+func writeBatch(stream stream, payload *bytes.Buffer, batch Snapshot) error {
 	payload.Reset()
 	if err := gob.NewEncoder(payload).Encode(batch); err != nil {
 		return err
@@ -80,9 +81,9 @@ func writeBatch(stream fdstream.Stream, payload *bytes.Buffer, batch Snapshot) e
 	return err
 }
 
-// Read receives a snapshot, and nothing past its end. If it fails, it closes
+// readSnapshot receives a snapshot, and nothing past its end. If it fails, it closes
 // the descriptors that it has received.
-func Read(stream fdstream.Stream) (Snapshot, error) {
+func readSnapshot(stream stream) (Snapshot, error) {
 	if err := readPreamble(stream); err != nil {
 		return Snapshot{}, err
 	}
@@ -110,22 +111,22 @@ func Read(stream fdstream.Stream) (Snapshot, error) {
 	}
 }
 
-func readPreamble(stream fdstream.Stream) error {
-	var preamble [len(magic) + 2]byte
+func readPreamble(stream stream) error {
+	var preamble [len(snapshotMagic) + 2]byte
 	if _, err := io.ReadFull(stream, preamble[:]); err != nil {
 		return err
 	}
-	if string(preamble[:len(magic)]) != magic {
+	if string(preamble[:len(snapshotMagic)]) != snapshotMagic {
 		return errors.New("this is not a meshgate hand-off")
 	}
-	if found := binary.BigEndian.Uint16(preamble[len(magic):]); found == 0 || found > version {
-		return fmt.Errorf("the hand-off has format version %d, and this release reads up to version %d", found, version)
+	if found := binary.BigEndian.Uint16(preamble[len(snapshotMagic):]); found == 0 || found > snapshotVersion {
+		return fmt.Errorf("the hand-off has format version %d, and this release reads up to version %d", found, snapshotVersion)
 	}
 	return nil
 }
 
 // readBatch returns a nil batch at the end of the stream.
-func readBatch(stream fdstream.Stream, payload *bytes.Buffer) (batch *Snapshot, sockets []int, err error) {
+func readBatch(stream stream, payload *bytes.Buffer) (batch *Snapshot, sockets []int, err error) {
 	var header [frameHeaderSize]byte
 	if sockets, err = stream.ReadSockets(header[:]); err != nil {
 		return nil, sockets, err
@@ -161,7 +162,8 @@ func shareOut(sockets []int, connections []Connection) error {
 		if n > len(sockets) {
 			return fmt.Errorf("connection %d came without its descriptors", c.ID)
 		}
-		sockets = sockets[copy(c.sockets[:n], sockets):]
+		copy(c.sockets[:n], sockets)
+		sockets = sockets[n:]
 	}
 	if len(sockets) > 0 {
 		return errors.New("a frame has more descriptors than its connections use")

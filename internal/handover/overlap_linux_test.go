@@ -1,4 +1,4 @@
-package sockets
+package handover
 
 import (
 	"errors"
@@ -25,7 +25,7 @@ func TestOnlyTheRunningSocketIsBoundOver(t *testing.T) {
 	next := must.Get(ListenUDPOver(running, all))
 	defer next.Close()
 	for _, conn := range []*net.UDPConn{running, next} {
-		if shared := must.Get(syscall.GetsockoptInt(borrow(Tunnel, "", conn).FD, syscall.SOL_SOCKET, syscall.SO_REUSEADDR)); shared != 0 {
+		if shared := must.Get(syscall.GetsockoptInt(borrow(RoleTunnel, "", conn).FD, syscall.SOL_SOCKET, syscall.SO_REUSEADDR)); shared != 0 {
 			t.Errorf("anyone can now bind over %s", conn.LocalAddr())
 		}
 	}

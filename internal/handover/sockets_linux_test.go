@@ -1,4 +1,4 @@
-package sockets
+package handover
 
 import (
 	"net"
@@ -24,17 +24,17 @@ func pass(role Role, address string, conn interface {
 }
 
 func borrow(role Role, address string, conn syscall.Conn) Socket {
-	var set Set
+	var set Sockets
 	set.Add(role, address, conn)
 	return set.All()[0]
 }
 
 func TestOnlyOpenSocketsArePassedOn(t *testing.T) {
-	var set Set
+	var set Sockets
 	closed, open := listen(), listen()
 	defer open.Close()
-	set.Add(Metrics, ":1", closed)
-	set.Add(Metrics, ":2", open)
+	set.Add(RoleMetrics, ":1", closed)
+	set.Add(RoleMetrics, ":2", open)
 	closed.Close()
 	if all := set.All(); len(all) != 1 || all[0].Address != ":2" {
 		t.Errorf("got %v", all)
@@ -46,9 +46,9 @@ func listen() *net.TCPListener {
 }
 
 func TestMatching(t *testing.T) {
-	set := &Set{}
+	set := &Sockets{}
 	for _, address := range []string{"[::]:443", "0.0.0.0:8443", "[::]:8443", "10.0.0.1:9443"} {
-		set.held = append(set.held, held{Socket{Activated, address, -1}, "tcp", netip.MustParseAddrPort(address)})
+		set.held = append(set.held, held{Socket{RoleActivated, address, -1}, "tcp", netip.MustParseAddrPort(address)})
 	}
 	for address, want := range map[string][]string{
 		":443":          {"[::]:443"},
@@ -74,24 +74,24 @@ func TestOnlyActivatedSocketsOutliveTheStart(t *testing.T) {
 	activated, inherited := listen(), listen()
 	datagrams := must.Get(net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)}))
 	address, udpAddress := activated.Addr().String(), datagrams.LocalAddr().String()
-	var set Set
-	must.Succeed(t, set.Adopt([]Socket{pass(Activated, "", activated), pass(Activated, "", datagrams), pass(Proxy, "127.0.0.1:0", inherited)}))
+	var set Sockets
+	must.Succeed(t, set.adopt([]Socket{pass(RoleActivated, "", activated), pass(RoleActivated, "", datagrams), pass(RoleProxy, "127.0.0.1:0", inherited)}))
 	defer set.Close()
 
-	if must.Get(set.Listener(Metrics, "127.0.0.1:0")) != nil {
+	if must.Get(set.Listener(RoleMetrics, "127.0.0.1:0")) != nil {
 		t.Error("the proxy's socket was given to the metrics")
 	}
-	listener := must.Get(set.Listener(Proxy, "127.0.0.1:0"))
+	listener := must.Get(set.Listener(RoleProxy, "127.0.0.1:0"))
 	if listener.Addr().String() != inherited.Addr().String() {
 		t.Errorf("got %s, want %s", listener.Addr(), inherited.Addr())
 	}
 	listener.Close()
 	set.CloseInherited()
-	if must.Get(set.Listener(Proxy, "127.0.0.1:0")) != nil {
+	if must.Get(set.Listener(RoleProxy, "127.0.0.1:0")) != nil {
 		t.Error("an inherited socket outlived the start")
 	}
 	for range 2 {
-		listener, conn := must.Get(set.Listener(Proxy, address)), must.Get(set.UDP(udpAddress))
+		listener, conn := must.Get(set.Listener(RoleProxy, address)), must.Get(set.UDP(udpAddress))
 		if listener.Addr().String() != address || conn.LocalAddr().String() != udpAddress {
 			t.Errorf("got %s and %s", listener.Addr(), conn.LocalAddr())
 		}
@@ -103,9 +103,9 @@ func TestOnlyActivatedSocketsOutliveTheStart(t *testing.T) {
 func TestAConnectedSocketIsRefused(t *testing.T) {
 	listener := listen()
 	defer listener.Close()
-	socket := pass(Activated, "", must.Get(net.DialTCP("tcp", nil, listener.Addr().(*net.TCPAddr))))
-	defer release(socket)
-	if err := new(Set).Adopt([]Socket{socket}); err == nil || !strings.Contains(err.Error(), "Accept=no") {
+	socket := pass(RoleActivated, "", must.Get(net.DialTCP("tcp", nil, listener.Addr().(*net.TCPAddr))))
+	defer closeDescriptor(socket.FD)
+	if err := new(Sockets).adopt([]Socket{socket}); err == nil || !strings.Contains(err.Error(), "Accept=no") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -4,24 +4,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"os"
 	"sync/atomic"
-	"syscall"
 	"time"
-
-	"github.com/meshgate/meshgate/internal/fdstream"
-	"github.com/meshgate/meshgate/internal/sockets"
 )
 
 // Plan says what to start, and how long to wait for it.
 type Plan struct {
 	Executable string
 	Args       []string
-	// Sockets need stay open only until [Start] returns.
-	Sockets []sockets.Socket
-	State   State
+	Sockets    []Socket
+	State      State
 	// Detach leaves the new process as systemd's child, and not this one's. systemd
 	// neither waits for another's child in a stop nor notices its crash.
 	Detach bool
@@ -33,15 +27,17 @@ type Plan struct {
 
 // Successor is the new process, as the old one sees it.
 type Successor struct {
-	// PID and Version are known once [Successor.HandOver] has succeeded.
 	PID     int
 	Version string
+	// Moved counts the proxy's connections that it has taken.
+	Moved int
+	// Pause runs from the freeze until it moves bytes.
+	Pause time.Duration
 
 	plan    Plan
 	offer   message
 	channel *net.UnixConn
 	parts   []string
-	precopy bool
 	// process is this one's child. With Detach it is a shell, and main is the new process.
 	process, main *os.Process
 	committed     atomic.Bool
@@ -49,15 +45,24 @@ type Successor struct {
 	state         *os.ProcessState // set once exited is closed
 }
 
-// Outcome is what a hand-over achieved.
-type Outcome struct {
-	Moved int
-	// Pause runs from the freeze until the new process moves bytes.
-	Pause time.Duration
+// Upgrade starts the new process, and moves the state to it. After an error that
+// process is gone and this one serves as before. After success, call
+// [Successor.Release]. The context can abandon it until the freeze.
+func Upgrade(ctx context.Context, plan Plan) (*Successor, error) {
+	if err := plan.State.canMove(); err != nil {
+		return nil, fmt.Errorf("%w; restart meshgate instead", err)
+	}
+	s, err := start(plan)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.handOver(ctx); err != nil {
+		return nil, err
+	}
+	return s, nil
 }
 
-// Start starts the new process. Follow it with [Successor.HandOver].
-func Start(plan Plan) (*Successor, error) {
+func start(plan Plan) (*Successor, error) {
 	s := &Successor{plan: plan, exited: make(chan struct{})}
 	if err := s.spawn(); err != nil {
 		return nil, fmt.Errorf("cannot start %s: %w", plan.Executable, err)
@@ -65,7 +70,8 @@ func Start(plan Plan) (*Successor, error) {
 	s.main = s.process
 	go func() {
 		defer close(s.exited)
-		if s.state, _ = s.process.Wait(); s.committed.Load() {
+		s.state, _ = s.process.Wait()
+		if s.committed.Load() {
 			return
 		}
 		// A wrapper script's children may hold the other end of the channel open.
@@ -76,42 +82,32 @@ func Start(plan Plan) (*Successor, error) {
 	return s, nil
 }
 
-// HandOver moves the state to the new process. After an error that
-// process is gone and this one serves as before. After success, call
-// [Successor.Release]. The context can abandon it until the freeze.
-func (s *Successor) HandOver(ctx context.Context) (Outcome, error) {
+func (s *Successor) handOver(ctx context.Context) error {
 	if err := s.awaitReady(ctx); err != nil {
-		return Outcome{}, err
+		return err
 	}
-	state, err := s.sendPrecopy()
+
+	began := time.Now()
+	_ = s.channel.SetDeadline(began.Add(s.plan.FreezeTimeout))
+	moved, frozen, err := s.plan.State.save(channelStream(s.channel), s.parts)
+	if err == nil {
+		err = s.commit()
+	} else {
+		err = s.abandon(err, "while it was sent the connections", s.plan.FreezeTimeout)
+	}
 	if err != nil {
-		return Outcome{}, err
+		frozen.done(false)
+		return err
 	}
-	var outcome Outcome
-	var failed error
-	frozen := time.Now()
-	_ = s.channel.SetDeadline(frozen.Add(s.plan.FreezeTimeout))
-	moved, parts, err := state.save(fdstream.Over(s.channel), s.parts, func() error {
-		failed = s.commit()
-		outcome.Pause = time.Since(frozen)
-		return failed
-	})
-	defer func() { parts.done(s.committed.Load()) }()
-	switch {
-	case failed != nil:
-		return Outcome{}, failed
-	case err != nil:
-		// The proxy has thawed already. That is safe: with part of the state
-		// and the channel still open, the new process touches no socket.
-		return Outcome{}, s.abandon(err, "while it was sent the connections", s.plan.FreezeTimeout)
-	}
+	s.Moved, s.Pause = moved, time.Since(began)
 	s.committed.Store(true)
+
 	if s.main != s.process {
 		_ = s.process.Kill() // The kernel gives an orphan to systemd.
 		<-s.exited
 	}
-	outcome.Moved = moved
-	return outcome, nil
+	frozen.done(true)
+	return nil
 }
 
 func (s *Successor) awaitReady(ctx context.Context) error {
@@ -129,25 +125,10 @@ func (s *Successor) awaitReady(ctx context.Context) error {
 		return s.abandon(err, "before it was ready", s.plan.ReadyTimeout)
 	}
 	s.PID, s.Version, s.parts = ready.PID, ready.Version, s.plan.State.known(ready.Parts)
-	s.precopy = s.offer.Precopy && ready.Precopy
 	if s.offer.Detached && s.PID > 1 {
 		s.main, _ = os.FindProcess(s.PID) // It cannot fail on Unix.
 	}
 	return nil
-}
-
-// sendPrecopy has the freeze's time limit, since reloads wait for it, and the
-// sockets of links that end meanwhile stay in the new process.
-func (s *Successor) sendPrecopy() (State, error) {
-	if !s.precopy {
-		return s.plan.State, nil
-	}
-	_ = s.channel.SetDeadline(time.Now().Add(s.plan.FreezeTimeout))
-	state, err := s.plan.State.sendPrecopy(fdstream.Over(s.channel))
-	if err != nil {
-		err = s.abandon(err, "while it was sent the connections", s.plan.FreezeTimeout)
-	}
-	return state, err
 }
 
 func (s *Successor) commit() error {
@@ -213,8 +194,3 @@ func (s *Successor) Close() { s.channel.Close() }
 
 // Signal passes on a signal that was meant for whichever process serves.
 func (s *Successor) Signal(signal os.Signal) error { return s.main.Signal(signal) }
-
-func hungUp(err error) bool {
-	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||
-		errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET)
-}

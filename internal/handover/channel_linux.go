@@ -1,16 +1,19 @@
-package fdstream
+package handover
 
 import (
+	"fmt"
 	"io"
 	"net"
+	"os"
+	"strconv"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
 
 type unixStream struct{ *net.UnixConn }
 
-// Over returns a stream over a Unix stream socket.
-func Over(conn *net.UnixConn) Stream { return unixStream{conn} }
+func channelStream(conn *net.UnixConn) stream { return unixStream{conn} }
 
 func (s unixStream) WriteSockets(data []byte, sockets []int) error {
 	var rights []byte
@@ -25,7 +28,7 @@ func (s unixStream) WriteSockets(data []byte, sockets []int) error {
 }
 
 func (s unixStream) ReadSockets(data []byte) ([]int, error) {
-	control := make([]byte, unix.CmsgSpace(4*MaxSockets))
+	control := make([]byte, unix.CmsgSpace(4*maxSockets))
 	n, controlSize, _, _, err := s.ReadMsgUnix(data, control)
 	if err != nil {
 		return nil, err
@@ -45,4 +48,36 @@ func parseRights(control []byte) (sockets []int) {
 		}
 	}
 	return sockets
+}
+
+func inheritedChannel() (*net.UnixConn, error) {
+	value, set := os.LookupEnv(channelVariable)
+	if !set {
+		return nil, nil
+	}
+	os.Unsetenv(channelVariable)
+	fd, err := strconv.Atoi(value)
+	if err == nil {
+		_, err = syscall.Getsockname(fd)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s is set, but not by an upgrade: %w", channelVariable, err)
+	}
+	return openChannel(fd)
+}
+
+// openChannel takes ownership of fd.
+func openChannel(fd int) (*net.UnixConn, error) {
+	file := os.NewFile(uintptr(fd), "upgrade channel")
+	defer file.Close()
+	conn, err := net.FileConn(file)
+	if err != nil {
+		return nil, err
+	}
+	channel, ok := conn.(*net.UnixConn)
+	if !ok {
+		conn.Close()
+		return nil, fmt.Errorf("descriptor %d is not a Unix socket", fd)
+	}
+	return channel, nil
 }

@@ -1,22 +1,4 @@
-// Package handoff is the format in which live connections pass to another
-// process. Its types are the format's own, so no change to the engine or the
-// proxy can alter it by accident. It travels on any fdstream.Stream: a socket to
-// a running process, or a spool that waits for the next one.
-//
-// The stream starts with "MGHO" and a 16-bit version. Frames follow, each a
-// 32-bit payload length, a 16-bit count of the descriptors attached to that
-// header, and a payload, which is one gob-encoded batch. An empty frame ends
-// the stream. Numbers are big-endian.
-//
-// Gob matches fields by name, so a release may add fields, but must never
-// rename one or change its meaning. Every release reads every earlier version;
-// testdata holds a sample of each. No field may be a map, since gob allocates
-// one at whatever size the stream claims.
-//
-// Processes that have agreed on a pre-copy send a stream of the steady links while
-// traffic flows. At the freeze they send a [ProgressList], and then a snapshot of
-// all else. A pre-copied link without progress has ended, or is in that snapshot.
-package handoff
+package handover
 
 import (
 	"errors"
@@ -24,7 +6,13 @@ import (
 	"time"
 )
 
-// Snapshot is all that one process hands to the next.
+// Snapshot is the proxy's share of the [State]. It travels as gob, in the frames of
+// frames.go, and its types are the format's own, so that no change to the engine or
+// the proxy can alter it by accident.
+//
+// Gob matches fields by name, so a release may add fields, but must never rename
+// one or change its meaning. No field may be a map, since gob allocates one at
+// whatever size the stream claims.
 type Snapshot struct {
 	LastID uint64
 	// Counters has an entry with an empty host for connections without a route.
@@ -96,7 +84,7 @@ type Connection struct {
 	TrustForwardedFrom                         []netip.Prefix
 	// HeldFor is how long the peer has waited for a backend, and DoomedFor how
 	// long it has been draining since the configuration stopped admitting it.
-	// Zero means that it has not. Version 1 fixed both names.
+	// Zero means that it has not. The format fixes both names.
 	HeldFor, DoomedFor time.Duration
 	Pair               Pair
 	// These three are set for a resumable link, whose other end the tunnel hands over.

@@ -1,0 +1,183 @@
+package handover
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"os"
+	"time"
+)
+
+// storedTimeout bounds how long stored links wait for a new process that has
+// begun to start. It is well under the 21 s of silence at which Receptor drops one.
+const storedTimeout = 10 * time.Second
+
+// ErrOffer is the failure of a process that an upgrade started, before it knew its predecessor.
+var ErrOffer = errors.New("reading the offer")
+
+// errTooOld refuses an offer without parts, which only commit decc615 makes.
+var errTooOld = errors.New("the running release is too old to upgrade in place; stop meshgate between jobs, and then start it")
+
+// releaseTimeout keeps an old process that hangs from holding up the tunnels.
+const releaseTimeout = 10 * time.Second
+
+// Inheritance is what a process was started with: by an upgrade, by systemd after
+// a restart, by socket activation, or by nobody. Each is taken over in the same way.
+type Inheritance struct {
+	// Executable is the path to start for the next upgrade. It is empty if unknown.
+	Executable string
+	// Sockets belongs to the caller.
+	Sockets *Sockets
+	// Predecessor is nil unless this is an upgrade.
+	Predecessor *Predecessor
+
+	restart *restart
+	log     *slog.Logger
+}
+
+// Inherit must be the first thing that a process does. It does not return nil.
+func Inherit(log *slog.Logger) (*Inheritance, error) {
+	in := &Inheritance{Sockets: &Sockets{}, log: log}
+	passed, err := in.passedSockets()
+	if err == nil {
+		err = in.Sockets.adopt(passed)
+	}
+	return in, err
+}
+
+func (in *Inheritance) passedSockets() ([]Socket, error) {
+	channel, err := inheritedChannel()
+	if channel != nil {
+		in.Predecessor, err = readOffer(channel)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrOffer, err)
+	}
+	if in.Predecessor != nil {
+		in.Executable = in.Predecessor.offer.Executable
+		return in.Predecessor.offer.Sockets, nil
+	}
+	in.Executable, _ = executable() // Only an upgrade needs the path, and it reports a missing one.
+	passed, stored, err := fromSystemd()
+	for _, packed := range stored { // All but one at most are empty.
+		if restart, listening, err := unpack(packed, storedTimeout); err != nil {
+			in.reportLoss(err)
+		} else if restart != nil {
+			in.Close()
+			in.restart, passed = restart, append(passed, listening...)
+		}
+	}
+	return passed, err
+}
+
+// Restarted reports whether systemd kept state for this process.
+func (in *Inheritance) Restarted() bool { return in.restart != nil }
+
+// TakeOver loads the state, if there is any, and calls start once it belongs to this
+// process. It fails only in an upgrade, where the old process still has everything.
+// After a restart nobody does, so links that cannot be loaded are reset and logged.
+func (in *Inheritance) TakeOver(version string, state State, start func()) error {
+	switch {
+	case in.Predecessor != nil:
+		taken, err := in.Predecessor.takeOver(version, state, start)
+		if err != nil {
+			return fmt.Errorf("taking over the connections: %w", err)
+		}
+		in.log.Info("took over from the old process", "connections", taken)
+	case in.restart != nil:
+		if taken, err := in.restart.load(state, start); err != nil {
+			in.reportLoss(err)
+		} else {
+			in.log.Info("took over from before the restart", "connections", taken)
+		}
+	default:
+		start()
+	}
+	return nil
+}
+
+func (in *Inheritance) reportLoss(err error) {
+	in.log.Error("the connections from before the restart were reset; their peers will redial", "error", err)
+}
+
+// Close resets the stored links, unless they have been taken over.
+func (in *Inheritance) Close() {
+	if in.restart != nil {
+		in.restart.close()
+	}
+}
+
+// Predecessor is the old process, as the new one sees it.
+type Predecessor struct {
+	offer   message
+	channel *net.UnixConn
+	drained chan struct{}
+}
+
+func readOffer(channel *net.UnixConn) (p *Predecessor, err error) {
+	p = &Predecessor{channel: channel, drained: make(chan struct{})}
+	p.offer, err = receive(channel, stepOffer)
+	if err == nil && len(p.offer.Parts) == 0 {
+		err = errTooOld
+	}
+	if err != nil {
+		p.Refuse(err)
+		return nil, err
+	}
+	return p, nil
+}
+
+// Refuse tells the old process why this one cannot take over.
+func (p *Predecessor) Refuse(reason error) {
+	_ = send(p.channel, failure(reason)) // The old process also notices an exit.
+	p.channel.Close()
+}
+
+// takeOver sets no deadline, because the old process keeps the time.
+func (p *Predecessor) takeOver(version string, state State, start func()) (int, error) {
+	ready := message{Step: stepReady, Protocol: protocolVersion, PID: os.Getpid(), Version: version, Parts: state.known(p.offer.Parts)}
+	if err := send(p.channel, ready); err != nil {
+		return 0, fmt.Errorf("the old process went away: %w", err)
+	}
+	taken, parts, err := state.load(channelStream(p.channel), ready.Parts)
+	if err == nil {
+		err = p.awaitCommit()
+	}
+	if err != nil {
+		parts.done(false)
+		return 0, err
+	}
+	start()
+	parts.done(true)
+	joinGroup(p.offer.ProcessGroup)
+	_ = send(p.channel, message{Step: stepServing}) // Only a dead process would not hear it.
+	return taken, nil
+}
+
+func (p *Predecessor) awaitCommit() error {
+	err := send(p.channel, message{Step: stepAck})
+	if err == nil {
+		_, err = receive(p.channel, stepCommit)
+	}
+	if hungUp(err) {
+		return nil // The old process died, and this one has everything.
+	}
+	return err
+}
+
+// AwaitRelease waits until the old process has stopped using the sockets.
+func (p *Predecessor) AwaitRelease() {
+	_ = p.channel.SetDeadline(time.Now().Add(releaseTimeout))
+	_, _ = receive(p.channel, stepReleased) // If it died or hangs, it does not use them either.
+	_ = p.channel.SetDeadline(time.Time{})
+	go func() {
+		defer close(p.drained)
+		defer p.channel.Close()
+		_, _ = io.Copy(io.Discard, p.channel) // An error ends the wait as well.
+	}()
+}
+
+// Drained is closed, after [Predecessor.AwaitRelease], once the old process has no links left.
+func (p *Predecessor) Drained() <-chan struct{} { return p.drained }

@@ -1,0 +1,42 @@
+//go:build !linux
+
+package handover
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"time"
+)
+
+// Possible says why this process cannot be replaced.
+func Possible() error {
+	return errors.New("upgrades in place work only on Linux; restart meshgate instead")
+}
+
+// Store fails: only Linux has systemd.
+func Store([]Socket, State) (int, error) { return 0, errors.ErrUnsupported }
+
+// ListenUDPOver fails: only Linux binds over a socket that is still open.
+func ListenUDPOver(running *net.UDPConn, address string) (*net.UDPConn, error) {
+	return nil, fmt.Errorf("%s overlaps the running tunnel's address, %s; reload without the tunnel block first", address, running.LocalAddr())
+}
+
+func executable() (string, error)              { return os.Executable() }
+func (*Successor) spawn() error                { return Possible() }
+func inheritedChannel() (*net.UnixConn, error) { return nil, nil }
+func channelStream(*net.UnixConn) stream       { return nil }
+func killGroup(int)                            {}
+func joinGroup(int)                            {}
+
+func fromSystemd() ([]Socket, []int, error) { return nil, nil, nil }
+func inspect(Socket) (held, error)          { return held{}, errors.ErrUnsupported }
+func duplicate(Socket) (*os.File, error)    { return nil, errors.ErrUnsupported }
+func closeDescriptor(int)                   {}
+
+type restart struct{}
+
+func unpack(int, time.Duration) (*restart, []Socket, error) { return nil, nil, nil }
+func (*restart) load(State, func()) (int, error)            { return 0, errors.ErrUnsupported }
+func (*restart) close()                                     {}
