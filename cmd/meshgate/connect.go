@@ -17,8 +17,8 @@ import (
 
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/daemon"
-	"github.com/meshgate/meshgate/internal/doctor"
 	"github.com/meshgate/meshgate/internal/logging"
+	"github.com/meshgate/meshgate/internal/receptor"
 	"github.com/meshgate/meshgate/internal/resource"
 )
 
@@ -88,13 +88,13 @@ func bindConnect(flags *pflag.FlagSet) action {
 
 // followReceptor fills in what the flags left out, from the peer that is to use the tunnel.
 func followReceptor(ctx context.Context, o *daemon.SiteOptions, path string, listenGiven bool) error {
-	node, err := doctor.ReadNodeConfig(path)
+	node, err := receptor.ReadConfig(path)
 	if errors.Is(err, fs.ErrPermission) {
 		return fmt.Errorf("%w; run this with sudo, or give the unit SupplementaryGroups= with the file's group", err)
 	} else if err != nil {
 		return err
 	}
-	peers := slices.DeleteFunc(node.Peers, func(peer doctor.Target) bool { return peer.URL.Scheme != "wss" && peer.URL.Scheme != "tls" })
+	peers := slices.DeleteFunc(node.Peers, func(peer receptor.Peer) bool { return !peer.UsesTLS() })
 	if len(peers) == 0 {
 		return fmt.Errorf("%s has no ws-peer or tcp-peer with TLS", path)
 	}
@@ -118,7 +118,7 @@ func followReceptor(ctx context.Context, o *daemon.SiteOptions, path string, lis
 }
 
 // peerForTunnel prefers a peer whose name leads to this host, and returns that address too.
-func peerForTunnel(ctx context.Context, peers []doctor.Target) (doctor.Target, netip.Addr) {
+func peerForTunnel(ctx context.Context, peers []receptor.Peer) (receptor.Peer, netip.Addr) {
 	for _, peer := range peers {
 		ctx, cancel := context.WithTimeout(ctx, hostsTimeout)
 		addresses, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", peer.URL.Hostname()) // Without any, it does not lead here.

@@ -17,6 +17,7 @@ import (
 	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/doctor"
+	"github.com/meshgate/meshgate/internal/receptor"
 	"github.com/meshgate/meshgate/internal/tunnel/site"
 )
 
@@ -63,16 +64,18 @@ func (d *doctorFlags) run(ctx context.Context, operands []string) error {
 	if err := d.check(); err != nil {
 		return badUsage(err)
 	}
-	targets, err := d.targets(ctx, operands)
+	peers, err := d.peers(ctx, operands)
 	if err != nil {
 		return badUsage(err)
 	}
-	for i := range targets {
-		t := &targets[i]
-		t.Address, t.CA, t.Cert, t.Key = d.address, cmp.Or(d.ca, t.CA), cmp.Or(d.cert, t.Cert), cmp.Or(d.key, t.Key)
+	var targets []doctor.Target
+	for i := range peers {
+		p := &peers[i]
+		p.CA, p.Cert, p.Key = cmp.Or(d.ca, p.CA), cmp.Or(d.cert, p.Cert), cmp.Or(d.key, p.Key)
+		targets = append(targets, doctor.Target{Peer: *p, Address: d.address})
 	}
 	if d.tunnel.Gateway != "" {
-		if err := d.checkCarriers(ctx, targets); err != nil {
+		if err := d.checkCarriers(ctx, peers); err != nil {
 			return badUsage(doctor.WithFix(err))
 		}
 	}
@@ -91,16 +94,16 @@ func (d *doctorFlags) run(ctx context.Context, operands []string) error {
 }
 
 // checkCarriers shows the certificate of the first peer that has one, unless the flags give one.
-func (d *doctorFlags) checkCarriers(ctx context.Context, targets []doctor.Target) error {
+func (d *doctorFlags) checkCarriers(ctx context.Context, peers []receptor.Peer) error {
 	o := d.tunnel
 	o.Transport, o.CA, o.Cert, o.Key = "auto", d.ca, d.cert, d.key
-	if i := slices.IndexFunc(targets, func(t doctor.Target) bool { return t.Cert != "" }); i >= 0 {
-		o.CA, o.Cert, o.Key, o.NameForAddresses = targets[i].CA, targets[i].Cert, targets[i].Key, targets[i].URL.Hostname()
+	if i := slices.IndexFunc(peers, func(t receptor.Peer) bool { return t.Cert != "" }); i >= 0 {
+		o.CA, o.Cert, o.Key, o.NameForAddresses = peers[i].CA, peers[i].Cert, peers[i].Key, peers[i].URL.Hostname()
 	}
 	// A hosts entry may send the gateway's name to the site end, which is then not the gateway.
 	var listening netip.AddrPort
-	if d.nodeConfig != "" && len(targets) > 0 {
-		peer, local := peerForTunnel(ctx, targets)
+	if d.nodeConfig != "" && len(peers) > 0 {
+		peer, local := peerForTunnel(ctx, peers)
 		if port, err := strconv.ParseUint(cmp.Or(peer.URL.Port(), "443"), 10, 16); err == nil {
 			listening = netip.AddrPortFrom(local, uint16(port))
 		}
@@ -133,36 +136,37 @@ func (d *doctorFlags) check() (err error) {
 		}
 	}
 	if d.address != "" {
-		if d.address, err = doctor.ParseAddress(d.address); err != nil {
+		if d.address, err = receptor.ParseAddress(d.address); err != nil {
 			return fmt.Errorf("--address: %w", err)
 		}
 	}
 	return nil
 }
 
-func (d *doctorFlags) targets(ctx context.Context, operands []string) (_ []doctor.Target, err error) {
-	node := &doctor.NodeConfig{}
+func (d *doctorFlags) peers(ctx context.Context, operands []string) (_ []receptor.Peer, err error) {
+	node := &receptor.Config{}
 	if d.nodeConfig != "" {
-		if node, err = doctor.ReadNodeConfig(d.nodeConfig); err != nil {
+		if node, err = receptor.ReadConfig(d.nodeConfig); err != nil {
 			return nil, fmt.Errorf("--receptor-config: %w", doctor.WithFix(err))
 		}
+		d.options.Release = receptor.AskRelease(ctx, "receptor")
 	}
 	d.options.Node = node
 	switch {
 	case len(operands) > 1:
 		return nil, fmt.Errorf("doctor takes one URL, but got %d", len(operands))
 	case len(operands) == 1:
-		url, err := doctor.ParseURL(operands[0])
+		url, err := receptor.ParseURL(operands[0])
 		if err != nil {
 			return nil, err
 		}
-		target, err := node.Target(url)
-		return []doctor.Target{target}, err
+		peer, err := node.PeerFor(url)
+		return []receptor.Peer{peer}, err
 	case d.nodeConfig == "" && d.tunnel.Gateway != "":
 		return nil, nil
 	case d.nodeConfig == "":
 		return nil, errors.New("doctor needs a URL, such as wss://mesh.example.com, or --receptor-config")
-	case len(node.Peers) == 0 && !node.HasFaults(ctx):
+	case len(node.Peers) == 0 && !slices.ContainsFunc(node.Check(d.options.Release, nil), func(f receptor.Finding) bool { return f.Fatal }):
 		return nil, fmt.Errorf("%s has no ws-peer or tcp-peer; give the URL to check as well", d.nodeConfig)
 	default:
 		return node.Peers, nil

@@ -13,6 +13,7 @@ import (
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/daemon"
 	"github.com/meshgate/meshgate/internal/doctor"
+	"github.com/meshgate/meshgate/internal/receptor"
 )
 
 func probeCommand() *cobra.Command {
@@ -35,7 +36,7 @@ func probe(ctx context.Context, flags *config.Flags, operands []string, timeout 
 	if len(operands) != 1 || timeout <= 0 {
 		return badUsage(errors.New("probe takes the gateway's address, as HOST:PORT, and a --timeout above zero"))
 	}
-	address, err := doctor.ParseAddress(operands[0])
+	address, err := receptor.ParseAddress(operands[0])
 	if err != nil {
 		return badUsage(err)
 	}

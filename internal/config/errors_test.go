@@ -6,8 +6,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-
-	"github.com/meshgate/meshgate/internal/yamltree"
 )
 
 const (
@@ -144,9 +142,9 @@ func aliasTower(levels, width int) string {
 }
 
 func TestLimits(t *testing.T) {
-	mustParse(t, "f", aliasTower(yamltree.MaxAliasDepth-1, 1))
+	mustParse(t, "f", aliasTower(maxAliasDepth-1, 1))
 	for want, text := range map[string]string{
-		"aliases deeper than the limit of 32":                 aliasTower(yamltree.MaxAliasDepth, 1),
+		"aliases deeper than the limit of 32":                 aliasTower(maxAliasDepth, 1),
 		"aliases expanded...limit of 5000000 values":          aliasTower(12, 9),
 		"nested deeper than the limit of 100":                 "routes: " + strings.Repeat("[", 200) + strings.Repeat("]", 200),
 		"exceeded max depth":                                  strings.Repeat("[", 100_000),

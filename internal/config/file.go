@@ -13,7 +13,6 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/meshgate/meshgate/internal/yamltree"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -59,7 +58,7 @@ func parseFile(path, base string, data []byte) (*Settings, error) {
 		return nil, err
 	}
 	r := &fileReader{settings: defaultSettings(), hostLines: map[string]int{}, foundFiles: map[string]bool{}}
-	if r.aliased, err = yamltree.Check(root, maxValues, func(line int, cause error) error { return &fileError{position{file: path, line: line}, cause} }); err != nil {
+	if r.aliased, err = CheckShape(root, maxValues, func(line int, cause error) error { return &fileError{position{file: path, line: line}, cause} }); err != nil {
 		return nil, err
 	}
 	// Symlinks stay unresolved: a ConfigMap's lead to a folder that is soon replaced.

@@ -6,7 +6,6 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/meshgate/meshgate/internal/yamltree"
 	"go.yaml.in/yaml/v3"
 )
 
@@ -45,7 +44,7 @@ func describe(node *yaml.Node) string {
 		return "a block of keys"
 	case node.Kind == yaml.SequenceNode:
 		return "a list"
-	case yamltree.IsNull(node):
+	case IsNull(node):
 		return "nothing"
 	default:
 		return quote(node.Value)
@@ -65,14 +64,14 @@ type block struct {
 // block reads v as a mapping. One that is absent or has no value is empty.
 func (v value) block(s *schema) block {
 	b := block{v, s, make([]value, len(s.keys)), len(v.reader.errs)}
-	if !yamltree.IsNull(v.node) {
-		yamltree.EachMapping(v.node, b.collect)
+	if !IsNull(v.node) {
+		EachMapping(v.node, b.collect)
 	}
 	return b
 }
 
 // collect adds the keys of node that b lacks.
-func (b block) collect(node *yaml.Node, pairs []yamltree.Pair) {
+func (b block) collect(node *yaml.Node, pairs []Pair) {
 	if node.Kind != yaml.MappingNode {
 		b.failf("expected keys such as \"%s: ...\", but found %s", b.schema.keys[0], describe(node))
 		return
@@ -127,7 +126,7 @@ func (b block) require(keys ...string) {
 // items reads v as a list. A single value is a list of one, and a list inside
 // it is spliced in, which lets aliases join lists.
 func (v value) items() []value {
-	if yamltree.IsNull(v.node) {
+	if IsNull(v.node) {
 		return nil
 	}
 	if v.node.Kind != yaml.SequenceNode {
@@ -138,7 +137,7 @@ func (v value) items() []value {
 
 func (v value) appendItems(items []value, list *yaml.Node) []value {
 	for _, node := range list.Content {
-		if content := yamltree.Follow(node); content.Kind == yaml.SequenceNode {
+		if content := FollowAlias(node); content.Kind == yaml.SequenceNode {
 			items = v.appendItems(items, content)
 		} else if len(items) <= maxRoutes { // One more than the longest list allowed.
 			items = append(items, value{position{v.file, node.Line, v.key}, v.reader, content})
@@ -168,7 +167,7 @@ func (v value) text() (string, bool) {
 		v.failf("expected a single value, but found %s", describe(v.node))
 	case !strings.HasPrefix(v.node.Tag, "!!"):
 		v.failf("the tag %s is not supported; if it is part of the value, put the value in quotes", quote(v.node.Tag))
-	case text == "" || yamltree.IsNull(v.node):
+	case text == "" || IsNull(v.node):
 		v.failf("the value is missing")
 	case strings.Contains(text, "-----BEGIN"):
 		v.failf("this is PEM data; put it in a file, and give that file's path")

@@ -12,7 +12,6 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/meshgate/meshgate/internal/testkit/must"
-	"github.com/meshgate/meshgate/internal/yamltree"
 )
 
 func docsPage(name string) string {
@@ -92,11 +91,11 @@ func TestReferenceStatesTheLimits(t *testing.T) {
 		got = append(got, must.Get(parseCount(figure)))
 	}
 	equal(t, got, []int{
-		maxFileSize >> 20, maxFileItems, maxValues, yamltree.MaxAliasDepth, yamltree.MaxNesting, maxValueSize,
+		maxFileSize >> 20, maxFileItems, maxValues, maxAliasDepth, maxNesting, maxValueSize,
 		maxRoutes, maxListeners, maxBackends, maxListSize, int(maxDuration / day), maxCount,
 	})
 	mentions(t, strings.ReplaceAll(docsPage("configuration.md"), ",", ""),
-		fmt.Sprintf("each %d bytes...%d errors and %d warnings", yamltree.BytesPerValue, maxErrors, maxWarnings))
+		fmt.Sprintf("each %d bytes...%d errors and %d warnings", bytesPerValue, maxErrors, maxWarnings))
 }
 
 func TestExamplesLoadWithoutWarnings(t *testing.T) {

@@ -3,7 +3,6 @@ package config
 import (
 	"fmt"
 
-	"github.com/meshgate/meshgate/internal/yamltree"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -14,7 +13,7 @@ const (
 
 func (r *fileReader) readRoutes(v value) {
 	r.settings.namesRoutes = v.given()
-	if v.given() && yamltree.IsNull(v.node) {
+	if v.given() && IsNull(v.node) {
 		r.settings.cutShort = v.errorf(`nothing follows, as if the file were cut short; write "routes: []" for no routes`)
 	}
 	entries := v.entries(maxRoutes)

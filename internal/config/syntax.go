@@ -7,7 +7,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/meshgate/meshgate/internal/yamltree"
 	"go.yaml.in/yaml/v3"
 )
 
@@ -35,7 +34,7 @@ func parseRoots(input io.Reader) (roots []*yaml.Node, err error) {
 		} else if err != nil {
 			return nil, err
 		}
-		if len(document.Content) > 0 && !yamltree.IsNull(document.Content[0]) {
+		if len(document.Content) > 0 && !IsNull(document.Content[0]) {
 			roots = append(roots, document.Content[0])
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/receptor"
 	"github.com/meshgate/meshgate/tlsutil"
 )
 
@@ -34,7 +35,7 @@ func (p *probe) judgeClientCertificate() verdict {
 
 // judgeExpiry adds to a verdict the end of whichever certificate on a chain's path ends first.
 func (p *probe) judgeExpiry(v verdict, whose string, chain []*x509.Certificate, usage x509.ExtKeyUsage) verdict {
-	if len(chain) == 0 || !p.target.usesTLS() {
+	if len(chain) == 0 || !p.target.UsesTLS() {
 		return v
 	}
 	first := chain[0]
@@ -66,15 +67,15 @@ func (p *probe) clientChain() []*x509.Certificate {
 }
 
 func (p *probe) judgeHopChain() verdict {
-	if !p.target.usesTLS() {
+	if !p.target.UsesTLS() {
 		return noTLS
 	}
-	leaf, host := p.chain[0], p.target.host()
+	leaf, host := p.chain[0], p.target.Host()
 	if p.rootsErr != nil {
 		return fail("The CA file cannot be used: %v.", p.rootsErr).
 			withFix("%s", fixFile(p.rootsErr, "Give the mesh CA's certificate, in PEM and readable by this user, as --ca or rootcas."))
 	}
-	if p.target.skipVerify {
+	if p.target.SkipVerify {
 		return skip("The node's config sets insecureskipverify, so it accepts any certificate.")
 	}
 	if v, bad := p.judgeDates("hop's", leaf); bad {
@@ -82,7 +83,7 @@ func (p *probe) judgeHopChain() verdict {
 	}
 	_, trustErr := p.verify(p.chain, x509.ExtKeyUsageServerAuth)
 	// Only the system's CAs were there to try, and a mesh has its own.
-	unchecked := trustErr != nil && p.roots == nil && !p.target.fromConfig
+	unchecked := trustErr != nil && p.roots == nil && !p.target.FromConfig
 	switch {
 	case trustErr != nil && !unchecked:
 		return p.judgeTrust(trustErr)
@@ -132,9 +133,9 @@ func (p *probe) judgeTrust(err error) verdict {
 		withFix("Give this node the CA certificate of this mesh, or check that the address is the right mesh's.")
 }
 
-func (c Credentials) matchesPins(cert *x509.Certificate) bool {
+func (t Target) matchesPins(cert *x509.Certificate) bool {
 	short, long := sha256.Sum256(cert.Raw), sha512.Sum512(cert.Raw)
-	return len(c.pins) == 0 || slices.ContainsFunc(c.pins, func(pin []byte) bool {
+	return len(t.Pins) == 0 || slices.ContainsFunc(t.Pins, func(pin []byte) bool {
 		return bytes.Equal(pin, short[:]) || bytes.Equal(pin, long[:])
 	})
 }
@@ -150,12 +151,12 @@ func (p *probe) lacksCertificate() bool { return p.client == nil && p.turnedAway
 
 func (p *probe) judgeClientChain() verdict {
 	switch {
-	case !p.target.usesTLS():
+	case !p.target.UsesTLS():
 		return noTLS
 	case p.clientErr != nil:
 		return fail("The client certificate and key cannot be used: %v.", p.clientErr).
-			withFix("%s", fixFile(p.clientErr, fixPair))
-	case p.lacksCertificate() && p.target.fromConfig:
+			withFix("%s", fixFile(p.clientErr, "Give this node's certificate and the key that was made with it, both in PEM and readable by this user."))
+	case p.lacksCertificate() && p.target.FromConfig:
 		return fail("The hop requires a client certificate, and the node's config gives this peer none.").
 			withFix("Set the peer's tls to the name of a tls-client that has cert and key.")
 	case p.lacksCertificate():
@@ -201,15 +202,15 @@ func (p *probe) judgeAcceptance(leaf *x509.Certificate) (v verdict, refused bool
 func (p *probe) judgeNodeID(leaf *x509.Certificate) verdict {
 	ids, _ := tlsutil.NodeIDs(leaf) // A malformed ID counts as none.
 	const fix = "Reissue it with the node's ID as nodeid in receptor --cert-makereq"
-	holder := "It has the node ID " + list(ids)
+	holder := "It has the node ID " + receptor.QuoteNames(ids)
 	switch {
-	case p.target.skipNodeID && len(ids) == 0:
+	case p.target.SkipNodeID && len(ids) == 0:
 		holder = "It has no node ID, which the node's config allows"
-	case p.target.skipNodeID:
+	case p.target.SkipNodeID:
 	case len(ids) == 0:
 		return fail("The client certificate holds no Receptor node ID, so Receptor will not start with it.").withFix(fix + ".")
-	case p.target.nodeID != "" && !slices.Contains(ids, p.target.nodeID):
-		return fail("The client certificate is for the node ID %s, but this node is %.253q.", list(ids), p.target.nodeID).
+	case p.target.NodeID != "" && !slices.Contains(ids, p.target.NodeID):
+		return fail("The client certificate is for the node ID %s, but this node is %.253q.", receptor.QuoteNames(ids), p.target.NodeID).
 			withFix(fix + ", or correct the node's id.")
 	}
 	if p.certRequest == nil {
@@ -246,7 +247,7 @@ func describe(cert *x509.Certificate) string {
 	return nameOf(cert.Subject) + ", signed by " + nameOf(cert.Issuer)
 }
 
-func nameOf(name pkix.Name) string { return list([]string{shortName(name)}) }
+func nameOf(name pkix.Name) string { return receptor.QuoteNames([]string{shortName(name)}) }
 
 func shortName(name pkix.Name) string {
 	if name.CommonName != "" {
@@ -263,7 +264,7 @@ func hostNames(cert *x509.Certificate) string {
 	if len(names) == 0 {
 		return "no host"
 	}
-	return list(names)
+	return receptor.QuoteNames(names)
 }
 
 // caNames lists the distinguished names in a certificate request.
@@ -277,5 +278,5 @@ func caNames(encoded [][]byte) string {
 			names = append(names, shortName(name))
 		}
 	}
-	return list(names)
+	return receptor.QuoteNames(names)
 }

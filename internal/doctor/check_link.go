@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+
+	"github.com/meshgate/meshgate/internal/receptor"
 )
 
 const (
@@ -15,7 +17,7 @@ const (
 
 func (p *probe) judgeUpgrade() verdict {
 	switch {
-	case !p.target.usesWebSocket():
+	case !p.target.UsesWebSocket():
 		return skip("A tcp-peer does not use WebSocket.")
 	case p.lacksCertificate():
 		return needCertificate(unreached)
@@ -31,7 +33,7 @@ func (p *probe) judgeUpgrade() verdict {
 			withFix(fixListener)
 	case p.timedOut():
 		return p.judgeWait("answer the WebSocket upgrade")
-	case !p.target.usesTLS():
+	case !p.target.UsesTLS():
 		return fail("The server closed the connection with no answer to the WebSocket upgrade.").
 			withFix("Dial with wss:// if the port expects TLS, and check that the hop runs.")
 	default:
@@ -45,7 +47,7 @@ func (p *probe) judgeStatus() verdict {
 	case status == http.StatusSwitchingProtocols:
 		return fail("The server's switch to WebSocket is malformed: %.200v.", p.err).
 			withFix("Remove whatever rewrites HTTP headers between here and the hop.")
-	case status == http.StatusBadRequest && !p.target.usesTLS():
+	case status == http.StatusBadRequest && !p.target.UsesTLS():
 		return v.withFix("Dial with wss:// if the port expects TLS, or have the proxy forward the Upgrade and Connection headers.")
 	case status == http.StatusUnauthorized, status == http.StatusForbidden:
 		return v.withFix("Check the route's allow_from, allow_nodes and deny_nodes, and that no proxy changes the Host header, which must agree with Origin.")
@@ -67,7 +69,7 @@ func (p *probe) judgeGreeting() verdict {
 	case errors.Is(p.err, errNotReceptor), errors.Is(p.err, errTooMuch):
 		return fail("The server is not a Receptor hop: %v.", p.err).
 			withFix("Correct the peer's address, or the route's backend.")
-	case !p.target.usesWebSocket():
+	case !p.target.UsesWebSocket():
 		return fail("The server sent no Receptor message, as a tcp-listener would have at once (%v).", p.err).
 			withFix("If the hop has a ws-listener, change the node's tcp-peer to a ws-peer; otherwise give both ends the same use of TLS.")
 	case p.timedOut():
@@ -82,16 +84,16 @@ func (p *probe) judgeGreeting() verdict {
 func (p *probe) judgeHop() verdict {
 	const fixCost = "Give the peer the cost that the hop's listener has for this node, which is 1 unless it sets cost or nodecost."
 	hop, t := p.greeting.ForwardingNode, p.target
-	cost := cmp.Or(t.cost, 1)
-	hopsCost, linked := p.greeting.Connections[t.nodeID]
+	cost := cmp.Or(t.Cost, 1)
+	hopsCost, linked := p.greeting.Connections[t.NodeID]
 	v := pass("The hop's node ID is %.253q.", hop)
 	switch {
-	case t.nodeID == hop:
+	case t.NodeID == hop:
 		return fail("The hop's node ID is %.253q, which is this node's too.", hop).withFix("Give this node an ID of its own, or correct the peer's address.")
-	case t.allowedPeers != nil && !slices.Contains(t.allowedPeers, hop):
-		return fail("The hop's node ID is %.253q, but the peer's allowedpeers has %s.", hop, cmp.Or(list(t.allowedPeers), "no name")).
+	case t.AllowedPeers != nil && !slices.Contains(t.AllowedPeers, hop):
+		return fail("The hop's node ID is %.253q, but the peer's allowedpeers has %s.", hop, cmp.Or(receptor.QuoteNames(t.AllowedPeers), "no name")).
 			withFix("Add %.253q to allowedpeers, as an item of its list, or remove that key.", hop)
-	case t.fromConfig && linked && hopsCost != cost:
+	case t.FromConfig && linked && hopsCost != cost:
 		return fail("The peer's cost is %v, but the hop has %v for this node, and both ends must agree.", cost, hopsCost).withFix(fixCost)
 	case cost != 1 && !linked:
 		return v.withWarning("The peer's cost is %v. The link fails unless the hop has the same, which it tells only a node that joins.", cost).withFix(fixCost)

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/receptor"
 	"github.com/meshgate/meshgate/tlsutil"
 )
 
@@ -25,17 +26,17 @@ const (
 var noTLS = skip("The peer's address asks for no TLS.")
 
 func (p *probe) judgeRoute() verdict {
-	if !p.target.usesTLS() {
+	if !p.target.UsesTLS() {
 		return noTLS
 	}
 	if ingress := p.defaultCertificateOwner(); ingress != "" && p.answer.noSuchSite() {
 		return p.noRoute(ingress + " answered with its default certificate and HTTP " + statusText(p.answer.status))
 	}
 	if _, answered := p.notTLS(); answered || p.stopped != stageHello {
-		if !p.target.sendsSNI() {
+		if !p.target.SendsSNI() {
 			return pass("A server answered, though a peer that dials an IP sends no SNI.")
 		}
-		return pass("A server answered for %s.", p.target.host())
+		return pass("A server answered for %s.", p.target.Host())
 	}
 	if p.alerted() {
 		return p.judgeRefusal()
@@ -54,7 +55,7 @@ func (p *probe) judgeRefusal() verdict {
 		return fail("The site end of a tunnel turned the connection away: the tunnel cannot be opened, or else the hop is down (TLS alert internal_error).").
 			withFix(fixSiteEnd)
 	case p.alerted(tlsutil.AlertInternalError):
-		return fail("The ingress has no backend for %s: the hop is down, or else a connection limit is reached (TLS alert internal_error).", p.target.host()).
+		return fail("The ingress has no backend for %s: the hop is down, or else a connection limit is reached (TLS alert internal_error).", p.target.Host()).
 			withFix(fixHopDown)
 	case p.alerted(tlsutil.AlertProtocolVersion, tlsutil.AlertHandshakeFailure):
 		return fail("The server shares no TLS version or cipher with this node (%v).", p.err).
@@ -85,22 +86,22 @@ func (p *probe) judgeSilence() verdict {
 	case p.meshgate:
 		return fail("The backend accepted the connection, which then closed with no answer to the TLS hello.").
 			withFix("Point the route at the hop's TLS listener, without send_proxy, which Receptor does not understand.")
-	case !p.target.sendsSNI():
+	case !p.target.SendsSNI():
 		return fail("The ingress hung up on the TLS hello: it has no route for a peer that dials by IP and so sends no SNI, or else the hop is down.").
 			withFix("Dial the mesh by name, or give the ingress a default route to a running hop.")
 	default:
-		return fail("The ingress hung up on the TLS hello after %s: it has no route for the SNI %s, or the hop is down or silent.", waited, p.target.host()).
+		return fail("The ingress hung up on the TLS hello after %s: it has no route for the SNI %s, or the hop is down or silent.", waited, p.target.Host()).
 			withFix("Check that the hop runs, that the ingress passes exactly this name through to it, and that it expects no PROXY header from this machine.")
 	}
 }
 
 func (p *probe) noRoute(evidence string) verdict {
-	if !p.target.sendsSNI() {
+	if !p.target.SendsSNI() {
 		return fail("A peer that dials by IP sends no SNI, and the ingress has no route for such peers: %s.", evidence).
-			withFix("Dial the mesh by name, or add a route for the address, as in --route %s=HOP.", p.target.host())
+			withFix("Dial the mesh by name, or add a route for the address, as in --route %s=HOP.", p.target.Host())
 	}
-	return fail("The ingress has no route for the SNI %s: %s.", p.target.host(), evidence).
-		withFix("Correct the name in the peer's address, or add a passthrough route for it, as in --route %s=HOP.", p.target.host())
+	return fail("The ingress has no route for the SNI %s: %s.", p.target.Host(), evidence).
+		withFix("Correct the name in the peer's address, or add a passthrough route for it, as in --route %s=HOP.", p.target.Host())
 }
 
 // noSuchSite reports whether the status is an ingress's answer to an unknown host.
@@ -138,7 +139,7 @@ func (p *probe) certificateIsHops() bool {
 }
 
 func (p *probe) judgePassthrough() verdict {
-	if !p.target.usesTLS() {
+	if !p.target.UsesTLS() {
 		return noTLS
 	}
 	if start, answered := p.notTLS(); answered {
@@ -154,7 +155,7 @@ func (p *probe) judgePassthrough() verdict {
 		return fail("The TLS handshake broke off after the server's certificate: %v.", p.err).
 			withFix("Look for a device on the path that inspects TLS or drops large packets, and read the hop's log.")
 	case p.certificateIsHops():
-		return pass("%s ends at the Receptor node %s.", version, list(p.hopIDs))
+		return pass("%s ends at the Receptor node %s.", version, receptor.QuoteNames(p.hopIDs))
 	case p.greeting.ForwardingNode != "" || p.meshgate:
 		return pass("%s ends at a relay, or at a hop whose certificate lacks its node ID.", version)
 	default:

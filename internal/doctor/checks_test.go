@@ -60,7 +60,7 @@ func onTLS12(s *site) {
 }
 
 func withoutFiles(s *site)  { s.CA, s.Cert, s.Key = "", "", "" }
-func fromConfig(s *site)    { s.fromConfig = true }
+func fromConfig(s *site)    { s.FromConfig = true }
 func foreignClient(s *site) { s.use(testkit.NewCA(s.t, "other CA").Node("exec").Trusting(s.ca.CA)) }
 func withoutNodeID(s *site) { s.use(s.ca.Issue(certs.Request{CommonName: "exec"})) }
 
@@ -98,7 +98,7 @@ func TestFindings(t *testing.T) {
 			"hop_certificate", Fail, "other.example.com is missing"},
 
 		"source not allowed": {sendAlert(49), "sni_route", Fail, "source address"},
-		"TLS 1.3 required":   {all(onTLS12, func(s *site) { s.requireTLS13 = true }), "sni_route", Fail, "no TLS version"},
+		"TLS 1.3 required":   {all(onTLS12, func(s *site) { s.RequireTLS13 = true }), "sni_route", Fail, "no TLS version"},
 		"hung up on": {func(s *site) { s.Address = listen(s.t, nil, func(net.Conn) {}) },
 			"sni_route", Fail, "hung up"},
 		"OpenShift, unknown host": {defaultSite("ingress-operator@1700000000", "*.apps.example.com", "503 Service Unavailable"),
@@ -117,11 +117,11 @@ func TestFindings(t *testing.T) {
 
 		"CA file holds a key": {func(s *site) { s.CA = s.Key }, "hop_certificate", Fail, "no certificate"},
 		"no rootcas":          {all(fromConfig, func(s *site) { s.CA = "" }), "hop_certificate", Fail, "system's CAs"},
-		"insecureskipverify":  {all(fromConfig, func(s *site) { s.CA, s.skipVerify = "", true }), "receptor", Pass, `"hop"`},
-		"wrong pin":           {func(s *site) { s.pins = [][]byte{make([]byte, sha256.Size)} }, "hop_certificate", Fail, "pinnedservercert"},
+		"insecureskipverify":  {all(fromConfig, func(s *site) { s.CA, s.SkipVerify = "", true }), "receptor", Pass, `"hop"`},
+		"wrong pin":           {func(s *site) { s.Pins = [][]byte{make([]byte, sha256.Size)} }, "hop_certificate", Fail, "pinnedservercert"},
 		"right pin": {func(s *site) {
 			sum := sha256.Sum256(s.hopCert.TLS.Leaf.Raw)
-			s.pins = [][]byte{sum[:]}
+			s.Pins = [][]byte{sum[:]}
 		}, "hop_certificate", Pass, `signed by "mesh CA"`},
 
 		"another's key": {func(s *site) { s.Key = testkit.CertFiles(s.t, s.hopCert).Key }, "client_certificate", Fail, "not a certificate and its key"},
@@ -135,8 +135,8 @@ func TestFindings(t *testing.T) {
 			s.Address = listen(s.t, config, func(conn net.Conn) { _, _ = conn.Read(make([]byte, 1)) })
 		}), "client_certificate", Fail, "rejected the client certificate"},
 		"no node ID":             {withoutNodeID, "client_certificate", Fail, "no Receptor node ID"},
-		"no node ID, on purpose": {all(withoutNodeID, func(s *site) { s.skipNodeID = true }), "client_certificate", Pass, "no node ID"},
-		"another node's":         {func(s *site) { s.nodeID = "exec-2" }, "client_certificate", Fail, `this node is "exec-2"`},
+		"no node ID, on purpose": {all(withoutNodeID, func(s *site) { s.SkipNodeID = true }), "client_certificate", Pass, "no node ID"},
+		"another node's":         {func(s *site) { s.NodeID = "exec-2" }, "client_certificate", Fail, `this node is "exec-2"`},
 		"none in the config":     {all(fromConfig, func(s *site) { s.Cert = "" }), "client_certificate", Fail, "gives this peer none"},
 
 		"upgrade refused":    {answerAsHop("HTTP/1.1 403 Forbidden\r\nContent-Length: 6\r\n\r\ndenied"), "websocket", Fail, `403 Forbidden, saying "denied"`},

@@ -14,7 +14,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -23,7 +22,7 @@ import (
 	"github.com/gobwas/ws"
 
 	"github.com/meshgate/meshgate/internal/certs"
-
+	"github.com/meshgate/meshgate/internal/receptor"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/mesh"
 	"github.com/meshgate/meshgate/internal/testkit/must"
@@ -144,16 +143,20 @@ func (c configCase) write(t *testing.T, ca *testkit.CA, node, hop string) string
 }
 
 // examine returns what the doctor says of a file, and whether it passes it.
-func examine(t *testing.T, file string, s schema) (said string, ok bool) {
-	node, err := ReadNodeConfig(file)
+func examine(t *testing.T, file string, s receptor.Release) (said string, ok bool) {
+	node, err := receptor.ReadConfig(file)
 	if err != nil {
 		return err.Error(), false
 	}
-	report := must.Get(Run(t.Context(), node.Peers, Options{Timeout: testkit.Patience, Node: node, schema: &s}))
+	var targets []Target
+	for _, peer := range node.Peers {
+		targets = append(targets, Target{Peer: peer})
+	}
+	report := must.Get(Run(t.Context(), targets, Options{Timeout: testkit.Patience, Node: node, Release: s}))
 	return text(report), report.OK
 }
 
-func (c configCase) expect(t *testing.T, file string, s schema) {
+func (c configCase) expect(t *testing.T, file string, s receptor.Release) {
 	said, ok := examine(t, file, s)
 	if ok != (c.cause == "") || !strings.Contains(said, c.cause) || ok != strings.Contains(said, "path to the mesh works") || strings.Contains(said, "%!") {
 		t.Errorf("%q: want %q, got:\n%s", c.to, cmp.Or(c.cause, "a pass"), said)
@@ -164,13 +167,20 @@ func TestWhatWouldKeepANodeOutIsFound(t *testing.T) {
 	t.Parallel()
 	ca := testkit.NewCA(t, "mesh CA")
 	hop := testkit.StartHop(t, testkit.HopOptions{Cert: ca.Node("hop", "127.0.0.1")})
-	certain := builtInSchema()
-	certain.certain = true
+	unasked := receptor.AskRelease(t.Context(), "no-such-receptor")
 	for _, c := range configCases {
-		c.expect(t, c.write(t, ca, "exec", hop.Addr), certain)
+		file := c.write(t, ca, "exec", hop.Addr)
+		// With no Receptor to ask, a name that is new to the doctor may be right.
+		if strings.HasSuffix(c.cause, "is not a key of ws-peer") || strings.HasPrefix(c.cause, `"wss-`) {
+			if said, ok := examine(t, file, unasked); !ok || !strings.Contains(said, c.cause) {
+				t.Errorf("%q: want the warning %q, got:\n%s", c.to, c.cause, said)
+			}
+			continue
+		}
+		c.expect(t, file, unasked)
 	}
 	misspelt := configCase{"redial", "redail", ""}.write(t, ca, "exec", hop.Addr)
-	if said, ok := examine(t, misspelt, builtInSchema()); !ok || !strings.Contains(said, `Warning: On line 32, "redail"`) || !strings.Contains(said, "Write redial") {
+	if said, ok := examine(t, misspelt, unasked); !ok || !strings.Contains(said, `Warning: On line 32, "redail"`) || !strings.Contains(said, "Write redial") {
 		t.Errorf("with no receptor to ask, got:\n%s", said)
 	}
 }
@@ -178,14 +188,7 @@ func TestWhatWouldKeepANodeOutIsFound(t *testing.T) {
 func TestTheDoctorAgreesWithReceptor(t *testing.T) {
 	t.Parallel()
 	m := testkit.StartMesh(t, mesh.Options{HopOnly: true})
-	installed := installedSchema(t.Context())
-	for name, keys := range builtInSchema().entries {
-		for field, spec := range keys {
-			if got := installed.entries[name][field]; !installed.certain || !reflect.DeepEqual(got, spec) {
-				t.Errorf("Receptor's help gives %s of %s as %v, not %v", field, name, got, spec)
-			}
-		}
-	}
+	installed := receptor.AskRelease(t.Context(), "receptor")
 	for i, c := range configCases {
 		t.Run(fmt.Sprint(i), func(t *testing.T) {
 			t.Parallel()
@@ -222,7 +225,7 @@ func TestAnUnreadableFileSaysToUseSudo(t *testing.T) {
 	must.Succeed(t, os.Chmod(s.Key, 0))
 	report := s.run()
 	expect(t, report, "client_certificate", Fail, "permission denied")
-	if _, err := ReadNodeConfig(s.Key); !strings.Contains(text(report), "sudo -u awx") || !strings.Contains(fmt.Sprint(WithFix(err)), "sudo -u awx") {
+	if _, err := receptor.ReadConfig(s.Key); !strings.Contains(text(report), "sudo -u awx") || !strings.Contains(fmt.Sprint(WithFix(err)), "sudo -u awx") {
 		t.Errorf("got %v, and:\n%s", err, text(report))
 	}
 }

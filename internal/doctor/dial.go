@@ -39,7 +39,7 @@ func (r proxyRefusal) Error() string { return "HTTP " + statusText(r.status) + r
 
 func (p *probe) resolve(ctx context.Context) (err error) {
 	// A tcp-peer ignores the proxy variables.
-	if p.target.usesWebSocket() {
+	if p.target.UsesWebSocket() {
 		p.proxy, err = p.options.proxyFor(&url.URL{Scheme: p.target.httpScheme(), Host: p.target.dialAddress()})
 	}
 	if host, isName := p.dialHost(); err == nil && p.proxy == nil && isName {

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/net/http/httpproxy"
 
 	"github.com/meshgate/meshgate/internal/logging"
+	"github.com/meshgate/meshgate/internal/receptor"
 )
 
 // DefaultTimeout outlasts a gateway's default backend_reply, after which a
@@ -34,14 +35,15 @@ type Options struct {
 	// MinValidity fails a certificate that expires sooner.
 	MinValidity time.Duration
 	// Node, if read from a file, is checked for what would keep Receptor from starting.
-	Node *NodeConfig
+	Node *receptor.Config
+	// Release is the Receptor that Node is checked for.
+	Release receptor.Release
 	// Carriers are reported before the peers, whose path may lead through them.
 	Carriers []Carrier
 
 	// Tests set these, to stay off the machine's DNS and environment.
 	resolver *net.Resolver
 	proxyFor func(*url.URL) (*url.URL, error)
-	schema   *schema
 }
 
 // check judges one part of the path. It runs only if none before it failed.
@@ -73,7 +75,7 @@ func Run(ctx context.Context, targets []Target, options Options) (Report, error)
 	for i, target := range targets {
 		probes.Go(func() { steps[i] = observe(ctx, target, options).diagnose() })
 	}
-	file := options.checkNode(ctx, targets)
+	file := options.checkNode(targets)
 	probes.Wait()
 	report := Report{Steps: slices.Concat(file, carrierSteps(options.Carriers), slices.Concat(steps...))}
 	report.OK = report.count(Fail) == 0
@@ -104,15 +106,20 @@ func (p *probe) diagnose() []Step {
 // nodeCheck has a step for each finding, and none for a file that is in order.
 var nodeCheck = check{name: "receptor_config", title: "Receptor's config"}
 
-func (o Options) checkNode(ctx context.Context, targets []Target) (steps []Step) {
-	if o.Node == nil || o.Node.root == nil {
+func (o Options) checkNode(targets []Target) (steps []Step) {
+	if o.Node == nil {
 		return nil
 	}
-	if o.schema == nil {
-		o.schema = new(installedSchema(ctx))
+	var dialled []receptor.Peer
+	for _, target := range targets {
+		dialled = append(dialled, target.Peer)
 	}
-	for _, v := range o.Node.check(*o.schema, targets) {
-		steps = append(steps, v.step(o.Node.file, nodeCheck, 0))
+	for _, finding := range o.Node.Check(o.Release, dialled) {
+		v := verdict{result: Fail, detail: finding.Detail, fix: fixFile(finding.Err, finding.Fix)}
+		if !finding.Fatal {
+			v.result, v.warning = Pass, finding.Detail
+		}
+		steps = append(steps, v.step(o.Node.File, nodeCheck, 0))
 	}
 	return steps
 }

@@ -16,6 +16,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/meshgate/meshgate/internal/certs"
+	"github.com/meshgate/meshgate/internal/receptor"
 	"github.com/meshgate/meshgate/internal/testkit"
 )
 
@@ -25,7 +26,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func mustParse(t testing.TB, text string) *url.URL {
 	t.Helper()
-	u, err := ParseURL(text)
+	u, err := receptor.ParseURL(text)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -42,7 +43,7 @@ type site struct {
 }
 
 func newSite(t *testing.T) *site {
-	s := &site{t: t, ca: testkit.NewCA(t, "mesh CA"), Target: Target{URL: mustParse(t, meshName)}}
+	s := &site{t: t, ca: testkit.NewCA(t, "mesh CA"), Target: Target{Peer: receptor.Peer{URL: mustParse(t, meshName)}}}
 	s.options = Options{Timeout: testkit.Patience, proxyFor: func(*url.URL) (*url.URL, error) { return nil, nil }}
 	s.hopCert = s.ca.Node("hop", meshName)
 	s.use(s.ca.Node("exec"))

@@ -12,7 +12,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/receptor"
 	"github.com/meshgate/meshgate/tlsutil"
 )
@@ -67,18 +66,8 @@ type probe struct {
 
 func observe(ctx context.Context, target Target, options Options) *probe {
 	p := &probe{target: target, options: options}
-	if target.CA != "" {
-		p.roots, p.rootsErr = certs.ReadPool(target.CA)
-		if p.rootsErr == nil && target.fromConfig {
-			p.roots, p.rootsErr = readPoolAsReceptor(target.CA)
-		}
-	}
-	if target.Cert != "" {
-		p.client, p.clientErr = certs.ReadKeyPair(target.Cert, target.Key)
-		if p.clientErr == nil && target.fromConfig {
-			_, p.clientErr = readPairAsReceptor(target.Cert, target.Key, !target.skipNodeID)
-		}
-	}
+	p.roots, p.rootsErr = target.ReadPool()
+	p.client, p.clientErr = target.ReadKeyPair()
 	p.converse(ctx)
 	if p.clockOffset == nil && p.answer.status == http.StatusSwitchingProtocols && len(p.hopIDs) > 0 {
 		p.askClock(ctx)
@@ -102,7 +91,7 @@ func (p *probe) converse(ctx context.Context) {
 	p.connected = socket.RemoteAddr()
 
 	conn := socket
-	if p.target.usesTLS() {
+	if p.target.UsesTLS() {
 		secured := p.secure(ctx, socket)
 		if secured == nil {
 			return
@@ -112,7 +101,7 @@ func (p *probe) converse(ctx context.Context) {
 	upper := &recordingConn{conn: conn}
 	defer upper.close()
 	defer func() { p.answer = readAnswer(upper.received) }()
-	if p.target.usesWebSocket() && !p.run(ctx, stageUpgrade, on(socket, func() error { return upper.upgrade(p.upgradeConfig()) })) {
+	if p.target.UsesWebSocket() && !p.run(ctx, stageUpgrade, on(socket, func() error { return upper.upgrade(p.upgradeConfig()) })) {
 		return
 	}
 	p.noteClock(readAnswer(upper.received).date)
@@ -146,7 +135,7 @@ func on(socket net.Conn, do func() error) func(context.Context) error {
 func (p *probe) secure(ctx context.Context, socket net.Conn) *tls.Conn {
 	start := time.Now()
 	config := &tls.Config{
-		ServerName: p.target.host(),
+		ServerName: p.target.Host(),
 		// The checks verify the chain themselves, to say what is wrong with it.
 		InsecureSkipVerify: true,
 		VerifyConnection: func(state tls.ConnectionState) error {
@@ -158,7 +147,7 @@ func (p *probe) secure(ctx context.Context, socket net.Conn) *tls.Conn {
 		GetClientCertificate: p.presentCertificate,
 		MinVersion:           tls.VersionTLS13,
 	}
-	if !p.target.requireTLS13 {
+	if !p.target.RequireTLS13 {
 		// Receptor's choice, which keeps its hello within one TCP segment.
 		config.MinVersion = tls.VersionTLS12
 		config.CurvePreferences = []tls.CurveID{tls.CurveP521, tls.CurveP384, tls.CurveP256}

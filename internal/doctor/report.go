@@ -119,16 +119,3 @@ func formatSeconds(seconds float64) string {
 	}
 	return fmt.Sprintf("%.1f s", seconds)
 }
-
-// list quotes the first few of a peer's names.
-func list(names []string) string {
-	const most = 6
-	var quoted []string
-	for _, name := range names[:min(most, len(names))] {
-		quoted = append(quoted, fmt.Sprintf("%.253q", name))
-	}
-	if len(names) > most {
-		quoted = append(quoted, fmt.Sprintf("and %d more", len(names)-most))
-	}
-	return strings.Join(quoted, ", ")
-}

@@ -1,5 +1,5 @@
-// Package receptor describes what Receptor nodes send each other over a link.
-// It does no I/O.
+// Package receptor knows Receptor's wire and its files: what nodes send each
+// other over a link, and what a node's receptor.conf says.
 package receptor
 
 import (

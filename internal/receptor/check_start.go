@@ -1,4 +1,4 @@
-package doctor
+package receptor
 
 import (
 	"cmp"
@@ -17,7 +17,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/meshgate/meshgate/internal/yamltree"
+	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/tlsutil"
 )
 
@@ -71,8 +71,8 @@ func (k *startCheck) checkValues(e entry) {
 	k.checkCosts(e, f)
 	if !k.isList { // Version 2 prints such faults, and goes on without the entry.
 		for i, v := range k.findings[found:] {
-			v.result, v.detail = Pass, strings.Replace(v.detail, "will not start", "will pass over an entry", 1)
-			k.findings[found+i] = v.withWarning("%s", v.detail)
+			v.Fatal, v.Detail = false, strings.Replace(v.Detail, "will not start", "will pass over an entry", 1)
+			k.findings[found+i] = v
 		}
 	}
 }
@@ -89,8 +89,8 @@ func (k *startCheck) checkChoice(value *yaml.Node, key string, choices ...string
 }
 
 func (k *startCheck) checkNode(f fields, at func(string) *yaml.Node) {
-	if id := strings.ToLower(k.nodeID); id == "localhost" || k.text(f["id"]) == "" && strings.HasPrefix(id, "localhost.") {
-		k.refuse(at("id"), "Give the node an id of its own.", "the node's ID would be %q, which is reserved", k.nodeID)
+	if id := strings.ToLower(k.NodeID); id == "localhost" || k.text(f["id"]) == "" && strings.HasPrefix(id, "localhost.") {
+		k.refuse(at("id"), "Give the node an id of its own.", "the node's ID would be %q, which is reserved", k.NodeID)
 	}
 	if text := k.text(f["maxidleconnectiontimeout"]); text != "" {
 		if timeout, err := time.ParseDuration(text); err != nil || timeout < minIdleTimeout {
@@ -99,7 +99,7 @@ func (k *startCheck) checkNode(f fields, at func(string) *yaml.Node) {
 	}
 	if rules := k.visit(f["firewallrules"]); rules != nil && rules.Kind == yaml.SequenceNode {
 		for _, rule := range rules.Content {
-			k.checkFirewallRule(yamltree.Follow(rule))
+			k.checkFirewallRule(config.FollowAlias(rule))
 		}
 	}
 }
@@ -123,7 +123,7 @@ func (k *startCheck) checkTLS(e entry, f fields) {
 	}
 	if ca := cmp.Or(f["rootcas"], f["clientcas"]); k.text(ca) != "" {
 		if _, err := readRegular(k.path(ca)); err != nil {
-			k.refuse(ca, fixFile(err, "Correct the path."), "the CA file of a %s cannot be read (%v)", e.kind, err)
+			k.refuseFile(err, ca, "Correct the path.", "the CA file of a %s cannot be read (%v)", e.kind, err)
 		}
 	}
 	if k.pins(f["pinnedclientcert"]); k.err != nil {
@@ -135,10 +135,10 @@ func (k *startCheck) checkTLS(e entry, f fields) {
 	checksID := !k.flag(f["skipreceptornamescheck"])
 	pair, err := readPairAsReceptor(k.path(f["cert"]), k.path(f["key"]), checksID)
 	if err != nil {
-		k.refuse(e.node, fixFile(err, fixPair), "the certificate and key of a %s cannot be used (%v)", e.kind, err)
-	} else if ids, _ := tlsutil.NodeIDs(pair.Leaf); checksID && !slices.Contains(ids, k.nodeID) {
+		k.refuseFile(err, e.node, "Give this node's certificate and the key that was made with it, both in PEM.", "the certificate and key of a %s cannot be used (%v)", e.kind, err)
+	} else if ids, _ := tlsutil.NodeIDs(pair.Leaf); checksID && !slices.Contains(ids, k.NodeID) {
 		k.refuse(e.node, "Reissue it with the node's ID as nodeid, or correct the node's id.",
-			"the certificate of a %s is for the node ID %s, but this node is %.253q", e.kind, cmp.Or(list(ids), "of no node"), k.nodeID)
+			"the certificate of a %s is for the node ID %s, but this node is %.253q", e.kind, cmp.Or(QuoteNames(ids), "of no node"), k.NodeID)
 	}
 }
 
@@ -154,7 +154,7 @@ func (k *startCheck) checkSocket(value *yaml.Node) {
 func (k *startCheck) checkExists(at *yaml.Node, path, what string) {
 	switch _, err := os.Stat(path); {
 	case errors.Is(err, fs.ErrPermission):
-		k.refuse(at, fixPermission, "%s, %s, is out of this user's reach", what, filepath.Clean(path))
+		k.refuseFile(err, at, "", "%s, %s, is out of this user's reach", what, filepath.Clean(path))
 	case path == "":
 		k.refuse(at, "Add its path.", "%s is not named", what)
 	case err != nil:
@@ -215,12 +215,7 @@ func (k *startCheck) checkNames(e entry, f fields) {
 
 // checkListener cannot tell a port that is in use, as a running node has its own.
 func (k *startCheck) checkListener(e entry, f fields) {
-	at, host, port := f["port"], k.text(f["bindaddr"]), k.text(f["port"])
-	if address := k.text(f["tcplisten"]); address != "" {
-		if at, port = f["tcplisten"], address; strings.Contains(address, ":") {
-			host, port, _ = net.SplitHostPort(address)
-		}
-	}
+	host, port, at := k.listenAddress(f)
 	if at == nil {
 		return
 	}
@@ -228,9 +223,6 @@ func (k *startCheck) checkListener(e entry, f fields) {
 	if err != nil || number < 0 || number > maxPort {
 		k.refuse(at, fixValue, "the port must be a number up to %d", maxPort)
 		return
-	}
-	if host = strings.Trim(host, "[]"); host == "0.0.0.0" || host == "::" {
-		host = ""
 	}
 	if host != "" && !isOwnAddress(host) {
 		k.refuse(cmp.Or(f["bindaddr"], at), "Use one of this machine's addresses, or 0.0.0.0.", "%.253q is not an address of this machine", host)

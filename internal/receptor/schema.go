@@ -1,4 +1,4 @@
-package doctor
+package receptor
 
 import (
 	"context"
@@ -8,8 +8,8 @@ import (
 	"time"
 )
 
-// schema holds the entries that a Receptor takes, and their keys.
-type schema struct {
+// Release holds what one release of Receptor takes: its entries, and their keys.
+type Release struct {
 	entries map[string]map[string]key
 	// certain is true if it came from the installed Receptor.
 	certain bool
@@ -80,8 +80,8 @@ var (
 	oneOffActions = regexp.MustCompile(`^(cert-.*|version|help|config|bash-completion)$`)
 )
 
-func builtInSchema() schema {
-	s := schema{entries: map[string]map[string]key{}}
+func builtInSchema() Release {
+	s := Release{entries: map[string]map[string]key{}}
 	for entry, keys := range knownEntries {
 		s.entries[entry] = map[string]key{}
 		for word := range strings.FieldsSeq(keys) {
@@ -93,11 +93,11 @@ func builtInSchema() schema {
 	return s
 }
 
-// installedSchema asks the receptor on PATH, and falls back on the built-in schema.
-func installedSchema(ctx context.Context) schema {
+// AskRelease asks a receptor program what it takes, and falls back on what is built in.
+func AskRelease(ctx context.Context, program string) Release {
 	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
 	defer cancel()
-	command := exec.CommandContext(ctx, "receptor", "--help")
+	command := exec.CommandContext(ctx, program, "--help")
 	command.WaitDelay = time.Second
 	help, _ := command.Output() // Some versions exit 1 after the help.
 	if s := parseHelp(string(help)); ctx.Err() == nil && len(s.entries["node"]) > 0 && len(s.entries["ws-peer"]) > 0 {
@@ -116,8 +116,8 @@ var (
 )
 
 // parseHelp leaves the kind of a key empty if it has a type that is new to us.
-func parseHelp(help string) schema {
-	s, keys := schema{entries: map[string]map[string]key{}, certain: true}, map[string]key{}
+func parseHelp(help string) Release {
+	s, keys := Release{entries: map[string]map[string]key{}, certain: true}, map[string]key{}
 	for line := range strings.Lines(help) {
 		if entry := helpEntry.FindStringSubmatch(line); entry != nil {
 			if keys = (map[string]key{}); !oneOffActions.MatchString(entry[1]) {

@@ -1,7 +1,6 @@
-package doctor
+package receptor
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -13,7 +12,6 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/meshgate/meshgate/internal/config"
-	"github.com/meshgate/meshgate/internal/yamltree"
 )
 
 // maxFindings is more than an operator mends at one go.
@@ -22,47 +20,66 @@ const maxFindings = 20
 // startCheck finds what would keep Receptor from starting with a config file.
 // This file checks its shape, and check_start.go what its values refer to.
 type startCheck struct {
-	*NodeConfig
+	*Config
 	configReader
-	schema   schema
-	findings []verdict
+	schema   Release
+	findings []Finding
 	// dialled names the tls-clients whose files the steps of a peer check.
 	dialled map[string]bool
 	// taken holds, by what it is, the line of each thing that there can be only one of.
 	taken map[string]int
 }
 
-// check returns nothing for a file that is in order.
-func (c *NodeConfig) check(s schema, targets []Target) []verdict {
-	k := &startCheck{NodeConfig: c, configReader: configReader{dir: filepath.Dir(c.file), walker: walker{old: c.isList}}, schema: s, dialled: map[string]bool{}, taken: map[string]int{}}
-	for _, target := range targets {
-		k.dialled[target.name] = k.dialled[target.name] || target.usesTLS()
+// Finding is a fault in a node's config, in whole sentences.
+type Finding struct {
+	Detail, Fix string
+	// Fatal is false for what does not stop the node, or may not.
+	Fatal bool
+	// Err is why a file could not be used, if that is the fault.
+	Err error
+}
+
+// Check finds what would keep the node from starting. It leaves out the
+// files of the dialled peers, which are the caller's to check.
+func (c *Config) Check(s Release, peers []Peer) []Finding {
+	if c.root == nil {
+		return nil
+	}
+	k := &startCheck{Config: c, schema: s, dialled: map[string]bool{}, taken: map[string]int{}}
+	k.dir, k.old = filepath.Dir(c.File), c.isList
+	for _, peer := range peers {
+		k.dialled[peer.name] = k.dialled[peer.name] || peer.UsesTLS()
 	}
 	if k.isList {
 		for _, item := range k.root.Content {
-			k.checkItem(yamltree.Follow(item))
+			k.checkItem(config.FollowAlias(item))
 		}
 	} else {
 		k.checkVersion2()
 	}
-	if !slices.ContainsFunc(k.findings, func(v verdict) bool { return v.result == Fail }) {
+	if !slices.ContainsFunc(k.findings, func(f Finding) bool { return f.Fatal }) {
 		for _, e := range k.entryList {
 			k.checkValues(e)
 		}
 	}
 	// Failures first, so that the limit never hides them all.
-	slices.SortStableFunc(k.findings, func(a, b verdict) int { return cmp.Compare(a.result, b.result) })
-	return k.findings[:min(len(k.findings), maxFindings)]
+	fatal := slices.DeleteFunc(slices.Clone(k.findings), func(f Finding) bool { return !f.Fatal })
+	all := append(fatal, slices.DeleteFunc(k.findings, func(f Finding) bool { return f.Fatal })...)
+	return all[:min(len(all), maxFindings)]
 }
 
 // refuse records a fault at which Receptor exits.
 func (k *startCheck) refuse(at *yaml.Node, fix, format string, args ...any) {
-	k.findings = append(k.findings, fail("Receptor will not start: on line %d, %s.", at.Line, fmt.Sprintf(format, args...)).withFix("%s", fix))
+	k.refuseFile(nil, at, fix, format, args...)
+}
+
+func (k *startCheck) refuseFile(err error, at *yaml.Node, fix, format string, args ...any) {
+	detail := fmt.Sprintf("Receptor will not start: on line %d, %s.", at.Line, fmt.Sprintf(format, args...))
+	k.findings = append(k.findings, Finding{Detail: detail, Fix: fix, Fatal: true, Err: err})
 }
 
 func (k *startCheck) warn(at *yaml.Node, fix, format string, args ...any) {
-	v := pass("On line %d, %s.", at.Line, fmt.Sprintf(format, args...)).withFix("%s", fix)
-	k.findings = append(k.findings, v.withWarning("%s", v.detail))
+	k.findings = append(k.findings, Finding{Detail: fmt.Sprintf("On line %d, %s.", at.Line, fmt.Sprintf(format, args...)), Fix: fix})
 }
 
 func (k *startCheck) unknown(at *yaml.Node, what string, known []string) {
@@ -92,7 +109,7 @@ func (k *startCheck) checkItem(item *yaml.Node) {
 	}
 	keys, known := k.schema.entries[name.Value]
 	switch {
-	case name.Kind != yaml.ScalarNode || yamltree.IsNull(name):
+	case name.Kind != yaml.ScalarNode || config.IsNull(name):
 		k.refuse(item, "Remove the stray dash.", "an entry has no name")
 	case oneOffActions.MatchString(name.Value):
 		k.refuse(name, "Remove it.", "%s is a command of its own, not an entry", name.Value)
@@ -116,13 +133,13 @@ func (k *startCheck) takeOnce(at *yaml.Node, what string) {
 }
 
 func (k *startCheck) checkBody(name, body *yaml.Node, keys map[string]key) {
-	var pairs []yamltree.Pair
+	var pairs []config.Pair
 	switch bare := bareKeys[name.Value]; {
-	case yamltree.IsNull(body):
+	case config.IsNull(body):
 	case body.Kind == yaml.MappingNode:
 		pairs = pairsOf(body)
 	case bare != "" && tagOf(body) == "!!str":
-		pairs = []yamltree.Pair{{Key: &yaml.Node{Value: bare, Line: body.Line}, Value: body}}
+		pairs = []config.Pair{{Key: &yaml.Node{Value: bare, Line: body.Line}, Value: body}}
 	default:
 		k.refuse(body, "Put its keys on the lines below it, with no dashes.", "%s must be followed by keys and values", name.Value)
 		return
@@ -135,7 +152,7 @@ func (k *startCheck) checkBody(name, body *yaml.Node, keys map[string]key) {
 		case !known:
 			k.unknown(pair.Key, "a key of "+name.Value, slices.Collect(maps.Keys(keys)))
 		case fits(pair.Value, spec.kind):
-		case yamltree.IsNull(pair.Value):
+		case config.IsNull(pair.Value):
 			k.refuse(pair.Key, "Give it a value, or remove the line.", "the key %s of %s has no value", field, name.Value)
 		default:
 			k.refuse(pair.Key, "Correct the value.", "the key %s of %s must be %s", field, name.Value, spec.kind)
@@ -149,9 +166,9 @@ func (k *startCheck) checkBody(name, body *yaml.Node, keys map[string]key) {
 }
 
 // pairsOf returns the pairs that count: the last of each key, and those merged in that it lacks.
-func pairsOf(node *yaml.Node) (kept []yamltree.Pair) {
+func pairsOf(node *yaml.Node) (kept []config.Pair) {
 	seen := map[string]bool{}
-	yamltree.EachMapping(node, func(_ *yaml.Node, pairs []yamltree.Pair) {
+	config.EachMapping(node, func(_ *yaml.Node, pairs []config.Pair) {
 		for _, pair := range slices.Backward(pairs) {
 			if !seen[pair.Key.Value] {
 				seen[pair.Key.Value], kept = true, append(kept, pair)
@@ -200,17 +217,19 @@ func (k *startCheck) checkVersion2() {
 		k.refuse(k.root, `Start each entry with a dash, or add "version: 2" and run Receptor with --config-v2.`, "the file is not a list of entries")
 		return
 	}
-	if !slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(k.file)) {
+	if !slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(k.File)) {
 		k.refuse(k.root, "End the file's name in .yaml.", "the file is of version 2, which Receptor reads only from a .yaml, .yml or .json file")
 	}
 	for _, pair := range pairsOf(k.root) {
 		switch name := strings.ToLower(pair.Key.Value); name {
 		case "ws-peer", "tcp-peer", "tls-client":
-			k.findings = append(k.findings, fail("Receptor passes over %s on line %d, in a file of version 2.", name, pair.Line).withFix("Write %ss.", name))
+			k.findings = append(k.findings, Finding{
+				Detail: fmt.Sprintf("Receptor passes over %s on line %d, in a file of version 2.", name, pair.Line), Fix: "Write " + name + "s.", Fatal: true,
+			})
 		}
 	}
 	for _, e := range k.entryList {
-		if keys, known := k.schema.entries[e.kind]; known && yamltree.Follow(e.node).Kind == yaml.MappingNode {
+		if keys, known := k.schema.entries[e.kind]; known && config.FollowAlias(e.node).Kind == yaml.MappingNode {
 			for _, pair := range pairsOf(e.node) {
 				if _, known := keys[strings.ToLower(pair.Key.Value)]; !known {
 					k.warn(pair.Key, "Remove it, or correct its name.", "Receptor passes over %.100q, which is not a key of %s", pair.Key.Value, e.kind)

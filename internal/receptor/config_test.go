@@ -1,4 +1,4 @@
-package doctor
+package receptor
 
 import (
 	"bytes"
@@ -12,7 +12,6 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
-	"github.com/meshgate/meshgate/internal/logging"
 	"github.com/meshgate/meshgate/internal/testkit"
 )
 
@@ -25,9 +24,9 @@ func readSample(t testing.TB, name string) string {
 	return string(text)
 }
 
-func readConfig(t *testing.T, text string) *NodeConfig {
+func readConfig(t *testing.T, text string) *Config {
 	t.Helper()
-	config, err := ReadNodeConfig(testkit.WriteFile(t, t.TempDir(), "receptor.conf", text))
+	config, err := ReadConfig(testkit.WriteFile(t, t.TempDir(), "receptor.conf", text))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -37,9 +36,9 @@ func readConfig(t *testing.T, text string) *NodeConfig {
 func TestEveryFormOfTheConfigGivesTheSamePeers(t *testing.T) {
 	credentials := Credentials{
 		CA: "/etc/receptor/tls/ca/mesh-CA.crt", Cert: "/etc/receptor/tls/exec-1.crt", Key: "/etc/receptor/tls/exec-1.key",
-		fromConfig: true, name: "mesh", nodeID: "exec-1", requireTLS13: true,
+		FromConfig: true, name: "mesh", NodeID: "exec-1", RequireTLS13: true,
 	}
-	want := []Target{
+	want := []Peer{
 		{URL: &url.URL{Scheme: "wss", Host: "mesh.example.com:443"}, Header: http.Header{"X-Site": {"east"}}, Credentials: credentials},
 		{URL: &url.URL{Scheme: "tls", Host: "hop.example.com:27199"}, Credentials: credentials},
 	}
@@ -89,7 +88,7 @@ func TestABadConfigIsRefusedWithItsCause(t *testing.T) {
 		strings.Repeat("- ws-peer: wss://a.example\n", maxPeers+1): "more than 256 peers",
 		strings.Repeat("#", maxConfigSize+1):                       "at most 1 MiB",
 	} {
-		_, err := ReadNodeConfig(testkit.WriteFile(t, t.TempDir(), "receptor.conf", text))
+		_, err := ReadConfig(testkit.WriteFile(t, t.TempDir(), "receptor.conf", text))
 		if err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "receptor.conf") {
 			t.Errorf("%.60q: got %v, want the file's name and %q", text, err, want)
 		}
@@ -99,19 +98,19 @@ func TestABadConfigIsRefusedWithItsCause(t *testing.T) {
 func TestAURLBorrowsTheNodesSettings(t *testing.T) {
 	config := readConfig(t, readSample(t, "receptor.conf"))
 	for address, wantHeader := range map[string]string{"mesh.example.com": "east", "other.example.com": ""} {
-		target, err := config.Target(mustParse(t, address))
-		if err != nil || target.URL.Host != address || target.nodeID != "exec-1" || target.Header.Get("X-Site") != wantHeader {
-			t.Errorf("%s: got %#v, %v", address, target, err)
+		peer, err := config.PeerFor(mustParse(t, address))
+		if err != nil || peer.URL.Host != address || peer.NodeID != "exec-1" || peer.Header.Get("X-Site") != wantHeader {
+			t.Errorf("%s: got %#v, %v", address, peer, err)
 		}
 	}
-	_, err := readConfig(t, "[{tls-client: a}, {tls-client: b}]").Target(mustParse(t, "mesh.example.com"))
+	_, err := readConfig(t, "[{tls-client: a}, {tls-client: b}]").PeerFor(mustParse(t, "mesh.example.com"))
 	if err == nil || !strings.Contains(err.Error(), `"a", "b"`) {
 		t.Errorf("with two tls-clients and no peer: got %v", err)
 	}
 }
 
 func TestARelativePathIsFoundBesideTheConfig(t *testing.T) {
-	config, err := parseNodeConfig([]byte("- tls-client: {name: a, rootcas: ca.crt}"), filepath.Join("etc", "receptor.conf"))
+	config, err := parseConfig([]byte("- tls-client: {name: a, rootcas: ca.crt}"), filepath.Join("etc", "receptor.conf"))
 	if err != nil || config.clients["a"].CA != filepath.Join("etc", "ca.crt") {
 		t.Errorf("got %#v, %v", config, err)
 	}
@@ -128,7 +127,7 @@ func TestParseURL(t *testing.T) {
 		"2001:db8::7":                      "[2001:db8::7]:443",
 		"wss://[2001:db8::7]:1":            "[2001:db8::7]:1",
 	} {
-		if got := (Target{URL: mustParse(t, text)}).dialAddress(); got != want {
+		if got := (Peer{URL: mustParse(t, text)}).HostPort(); got != want {
 			t.Errorf("%q: got %s, want %s", text, got, want)
 		}
 	}
@@ -139,20 +138,20 @@ func TestParseURL(t *testing.T) {
 	}
 }
 
-func FuzzNodeConfig(f *testing.F) {
+func FuzzConfig(f *testing.F) {
 	f.Add([]byte(readSample(f, "receptor.conf")))
 	f.Add([]byte(readSample(f, "receptor-v2.conf")))
 	f.Add([]byte("[{ws-peer: &a {address: 'ws://a'}}, {tcp-peer: {<<: *a, address: 'b:1'}}]"))
 	f.Fuzz(func(t *testing.T, text []byte) {
-		config, err := parseNodeConfig(text, "receptor.conf")
+		config, err := parseConfig(text, "receptor.conf")
 		if err != nil {
 			return
 		}
 		if !bytes.Contains(bytes.ToLower(text), []byte("bindaddr")) && !bytes.Contains(bytes.ToLower(text), []byte("tcplisten")) { // They are looked up.
-			config.check(builtInSchema(), nil)
+			config.Check(builtInSchema(), nil)
 		}
 		for _, peer := range config.Peers {
-			if _, err := ParseAddress(peer.dialAddress()); err != nil {
+			if _, err := ParseAddress(peer.HostPort()); err != nil {
 				t.Errorf("accepted a peer that cannot be dialled: %v", err)
 			}
 		}
@@ -167,25 +166,30 @@ func FuzzParseURL(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if _, err := ParseAddress(Target{URL: u}.dialAddress()); err != nil || strings.ContainsAny(u.Host+u.RequestURI(), "\r\n") {
+		if _, err := ParseAddress(Peer{URL: u}.HostPort()); err != nil || strings.ContainsAny(u.Host+u.RequestURI(), "\r\n") {
 			t.Errorf("%q became %q: %v", text, u, err)
 		}
 	})
 }
 
-func FuzzAnswer(f *testing.F) {
-	f.Add([]byte("HTTP/1.1 101 Switching Protocols\r\nServer: x\r\n\r\n\x88\x04\x03\xf0no"))
-	f.Add([]byte("HTTP/1.1 403 Forbidden\r\nContent-Length: 5\r\n\r\n\x1b[2J\n"))
-	f.Add(testkit.RouteUpdate("hop"))
-	f.Fuzz(func(t *testing.T, received []byte) {
-		a := readAnswer(received)
-		if len(a.explanation) > maxExplanation || logging.Printable(a.saying()) != a.saying() {
-			t.Errorf("unsafe explanation %q", a.saying())
+func mustParse(t testing.TB, text string) *url.URL {
+	t.Helper()
+	u, err := ParseURL(text)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return u
+}
+
+func TestTheBuiltInEntriesAreReceptors(t *testing.T) {
+	for _, program := range []string{"receptor", "receptor-1.5"} {
+		installed := AskRelease(t.Context(), testkit.Program(t, program))
+		for name, keys := range builtInSchema().entries {
+			for field, spec := range keys {
+				if got := installed.entries[name][field]; !installed.certain || got != spec {
+					t.Errorf("the help of %s gives %s of %s as %v, not %v", program, field, name, got, spec)
+				}
+			}
 		}
-		greeting, err := decodeGreeting(bytes.NewReader(received))
-		node := greeting.ForwardingNode
-		if claimed, ok := testkit.ClaimedNode(received); ok && claimed != "" && err == nil && node != claimed {
-			t.Errorf("read the node %q, where a peer reads %q", node, claimed)
-		}
-	})
+	}
 }

@@ -1,7 +1,4 @@
-// Package yamltree walks a parsed YAML document, through its aliases and merge
-// keys. The readers of meshgate's and Receptor's config files need that, as
-// decoding into structs would lose line numbers and match keys by letter case.
-package yamltree
+package config
 
 import (
 	"slices"
@@ -9,8 +6,12 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// Follow returns the node that an alias stands for, and any other node itself.
-func Follow(node *yaml.Node) *yaml.Node {
+// This file walks a parsed YAML document, through its aliases and merge keys, for
+// this package and for the reader of Receptor's config. Decoding into structs
+// would lose line numbers, and match keys by letter case.
+
+// FollowAlias returns the node that an alias stands for, and any other node itself.
+func FollowAlias(node *yaml.Node) *yaml.Node {
 	if node != nil && node.Kind == yaml.AliasNode {
 		return node.Alias
 	}
@@ -31,13 +32,13 @@ type Pair struct {
 
 // EachMapping calls visit for a mapping and then for each that it merges in
 // with "<<", which is YAML's order of precedence. What is not a mapping is
-// visited with no pairs. The document must have passed [Check].
+// visited with no pairs. The document must have passed [CheckShape].
 func EachMapping(node *yaml.Node, visit func(mapping *yaml.Node, pairs []Pair)) {
 	var pairs []Pair
 	var merged []*yaml.Node
-	if node = Follow(node); node.Kind == yaml.MappingNode {
+	if node = FollowAlias(node); node.Kind == yaml.MappingNode {
 		for pair := range slices.Chunk(node.Content, 2) {
-			switch key, value := Follow(pair[0]), Follow(pair[1]); {
+			switch key, value := FollowAlias(pair[0]), FollowAlias(pair[1]); {
 			case key.Value != "<<":
 				pairs = append(pairs, Pair{key, value, pair[0].Line})
 			case value.Kind == yaml.SequenceNode:

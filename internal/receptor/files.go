@@ -1,4 +1,4 @@
-package doctor
+package receptor
 
 import (
 	"crypto/tls"
@@ -6,35 +6,39 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
+
+	"github.com/meshgate/meshgate/internal/certs"
 )
 
-const (
-	// maxPEMSize is many times the size of a system's whole trust store.
-	maxPEMSize = 4 << 20
-
-	fixPermission = "Run the doctor as Receptor's user, as with `sudo -u awx meshgate doctor`. If this is that user, let it read the file."
-	fixPair       = "Give this node's certificate and the key that was made with it, both in PEM and readable by this user."
-)
+// maxPEMSize is many times the size of a system's whole trust store.
+const maxPEMSize = 4 << 20
 
 // meshgate mends what editors do to a PEM file, but Receptor does not.
 var errNotPlainPEM = errors.New("it is not plain PEM, which is all that Receptor reads: no byte order mark, UTF-16, DER or indentation")
 
-// fixFile returns the fix for an error in reading a file.
-func fixFile(err error, otherwise string) string {
-	if errors.Is(err, fs.ErrPermission) {
-		return fixPermission
+// ReadPool reads the CA file, if there is one. A config's must also be fit for Receptor.
+func (c Credentials) ReadPool() (*x509.CertPool, error) {
+	if c.CA == "" {
+		return nil, nil
 	}
-	return otherwise
+	pool, err := certs.ReadPool(c.CA)
+	if err == nil && c.FromConfig {
+		return readPoolAsReceptor(c.CA)
+	}
+	return pool, err
 }
 
-// WithFix adds the fix to an error that says that a file is not for this user to read.
-func WithFix(err error) error {
-	if fix := fixFile(err, ""); fix != "" {
-		return fmt.Errorf("%w. %s", err, fix)
+// ReadKeyPair is [Credentials.ReadPool] for the certificate and its key.
+func (c Credentials) ReadKeyPair() (*tls.Certificate, error) {
+	if c.Cert == "" {
+		return nil, nil
 	}
-	return err
+	pair, err := certs.ReadKeyPair(c.Cert, c.Key)
+	if err == nil && c.FromConfig {
+		_, err = readPairAsReceptor(c.Cert, c.Key, !c.SkipNodeID)
+	}
+	return pair, err
 }
 
 func readRegular(path string) ([]byte, error) { return readAtMost(path, maxPEMSize) }

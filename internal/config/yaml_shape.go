@@ -1,4 +1,4 @@
-package yamltree
+package config
 
 import (
 	"fmt"
@@ -7,11 +7,11 @@ import (
 )
 
 // The limits on any document's shape. A long value counts once more for each
-// BytesPerValue, since it may be a list in one string.
+// bytesPerValue, since it may be a list in one string.
 const (
-	MaxAliasDepth = 32
-	MaxNesting    = 100
-	BytesPerValue = 32
+	maxAliasDepth = 32
+	maxNesting    = 100
+	bytesPerValue = 32
 )
 
 // extent is the size of a node with its aliases expanded.
@@ -30,17 +30,17 @@ type aliasMeter struct {
 	used    map[*yaml.Node]bool
 }
 
-// Check enforces the limits on a document's shape, after which it is safe to
+// CheckShape enforces the limits on a document's shape, after which it is safe to
 // walk by recursion. It returns the nodes that an alias refers to.
-func Check(root *yaml.Node, maxValues int, errorAt func(line int, cause error) error) (map[*yaml.Node]bool, error) {
+func CheckShape(root *yaml.Node, maxValues int, errorAt func(line int, cause error) error) (map[*yaml.Node]bool, error) {
 	meter := aliasMeter{maxValues, errorAt, map[*yaml.Node]extent{}, map[*yaml.Node]bool{}}
 	_, err := meter.measure(root, 0)
 	return meter.used, err
 }
 
 func (m aliasMeter) measure(node *yaml.Node, nesting int) (extent, error) {
-	if nesting > MaxNesting {
-		return extent{}, m.errorAt(node.Line, fmt.Errorf("lists and blocks are nested deeper than the limit of %d", MaxNesting))
+	if nesting > maxNesting {
+		return extent{}, m.errorAt(node.Line, fmt.Errorf("lists and blocks are nested deeper than the limit of %d", maxNesting))
 	}
 	if node.Kind == yaml.AliasNode {
 		total, measured := m.anchors[node.Alias]
@@ -48,12 +48,12 @@ func (m aliasMeter) measure(node *yaml.Node, nesting int) (extent, error) {
 			return extent{}, m.errorAt(node.Line, fmt.Errorf("the alias %.120q is inside its own anchor, or in another document", node.Value))
 		}
 		m.used[node.Alias] = true
-		if total.aliasDepth++; total.aliasDepth > MaxAliasDepth {
-			return extent{}, m.errorAt(node.Line, fmt.Errorf("aliases refer to aliases deeper than the limit of %d", MaxAliasDepth))
+		if total.aliasDepth++; total.aliasDepth > maxAliasDepth {
+			return extent{}, m.errorAt(node.Line, fmt.Errorf("aliases refer to aliases deeper than the limit of %d", maxAliasDepth))
 		}
 		return total, nil
 	}
-	total := extent{values: 1 + len(node.Value)/BytesPerValue}
+	total := extent{values: 1 + len(node.Value)/bytesPerValue}
 	for _, child := range node.Content {
 		part, err := m.measure(child, nesting+1)
 		if err != nil {

@@ -1,4 +1,4 @@
-package doctor
+package receptor
 
 import (
 	"bytes"
@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/meshgate/meshgate/internal/yamltree"
+	"github.com/meshgate/meshgate/internal/config"
 	"go.yaml.in/yaml/v3"
 )
 
@@ -46,7 +46,7 @@ func parseYAML(text []byte) (*yaml.Node, error) {
 	if len(document.Content) == 0 {
 		return nil, errors.New("the file is empty")
 	}
-	_, err := yamltree.Check(document.Content[0], maxValues, errorAt)
+	_, err := config.CheckShape(document.Content[0], maxValues, errorAt)
 	return document.Content[0], err
 }
 
@@ -69,7 +69,7 @@ func (w *walker) failAt(node *yaml.Node, format string, args ...any) {
 
 // visit follows an alias. It returns nil for null, and after an error.
 func (w *walker) visit(node *yaml.Node) *yaml.Node {
-	if node = yamltree.Follow(node); w.err != nil || yamltree.IsNull(node) {
+	if node = config.FollowAlias(node); w.err != nil || config.IsNull(node) {
 		return nil
 	}
 	return node
@@ -95,7 +95,7 @@ func (w *walker) fields(node *yaml.Node, bareKey string) fields {
 	case node.Kind == yaml.ScalarNode:
 		found[bareKey] = node
 	default:
-		yamltree.EachMapping(node, func(mapping *yaml.Node, pairs []yamltree.Pair) {
+		config.EachMapping(node, func(mapping *yaml.Node, pairs []config.Pair) {
 			if w.visit(mapping) != nil && mapping.Kind != yaml.MappingNode {
 				w.failAt(mapping, "expected keys and values")
 			}
@@ -136,7 +136,7 @@ var oldBool = regexp.MustCompile(`^(y|Y|yes|Yes|YES|on|On|ON|n|N|no|No|NO|off|Of
 
 // tagOf returns the type of a value as YAML 1.1 has it.
 func tagOf(node *yaml.Node) string {
-	switch node = yamltree.Follow(node); {
+	switch node = config.FollowAlias(node); {
 	case node.Style == 0 && oldBool.MatchString(node.Value):
 		return "!!bool"
 	case node.Tag == "!!timestamp", node.Tag == "!!bool" && node.Value == "":

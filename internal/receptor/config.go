@@ -1,8 +1,7 @@
-package doctor
+package receptor
 
 import (
 	"cmp"
-	"context"
 	"crypto/sha256"
 	"crypto/sha512"
 	"encoding/hex"
@@ -10,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net"
 	"net/http"
 	"net/url"
 	"os"
@@ -31,15 +31,19 @@ const (
 	maxPeers      = 256
 )
 
-// NodeConfig is the part of a receptor.conf that says how the node dials.
-type NodeConfig struct {
+// Config is the part of a receptor.conf that says how the node dials.
+type Config struct {
+	File string
+	// NodeID is the host's name, unless the file gives one.
+	NodeID string
+	// Listeners holds the HOST:PORT of each TCP port that the node listens on. The host may be empty.
+	Listeners []string
 	// Peers holds its ws-peer and tcp-peer entries.
-	Peers   []Target
+	Peers   []Peer
 	clients map[string]Credentials
 
 	// The rest is for checking that Receptor would start.
-	file, nodeID string
-	root         *yaml.Node
+	root *yaml.Node
 	// isList is false for a file of version 2.
 	isList    bool
 	entryList []entry
@@ -47,47 +51,42 @@ type NodeConfig struct {
 	named map[[2]string]bool
 }
 
-// ReadNodeConfig reads a Receptor config file in either of its shapes: a list
+// ReadConfig reads a Receptor config file in either of its shapes: a list
 // of entries such as "- ws-peer:", or version 2's lists such as "ws-peers:".
-func ReadNodeConfig(path string) (*NodeConfig, error) {
+func ReadConfig(path string) (*Config, error) {
 	text, err := readAtMost(path, maxConfigSize)
 	if err != nil {
 		return nil, err
 	}
-	config, err := parseNodeConfig(text, path)
+	config, err := parseConfig(text, path)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %s", path, logging.Printable(err.Error()))
 	}
 	return config, nil
 }
 
-// Target returns how the node would dial u: as its peer with that address
+// Peer returns how the node would dial u: as its peer with that address
 // does, or else with the TLS settings that it has.
-func (c *NodeConfig) Target(u *url.URL) (Target, error) {
-	target := Target{URL: u}
-	for _, peer := range c.Peers {
-		if peer.urlAddress() == target.urlAddress() {
-			peer.URL = u
-			return peer, nil
+func (c *Config) PeerFor(u *url.URL) (Peer, error) {
+	peer := Peer{URL: u}
+	for _, known := range c.Peers {
+		if known.HostPort() == peer.HostPort() {
+			known.URL = u
+			return known, nil
 		}
 	}
-	if i := slices.IndexFunc(c.Peers, func(peer Target) bool { return peer.Cert != "" }); i >= 0 {
-		target.Credentials = c.Peers[i].Credentials
-		return target, nil
+	if i := slices.IndexFunc(c.Peers, func(peer Peer) bool { return peer.Cert != "" }); i >= 0 {
+		peer.Credentials = c.Peers[i].Credentials
+		return peer, nil
 	}
 	if len(c.clients) > 1 {
-		return target, fmt.Errorf("no peer says which tls-client to use, of %s; give --ca, --cert and --key instead",
-			list(slices.Sorted(maps.Keys(c.clients))))
+		return peer, fmt.Errorf("no peer says which tls-client to use, of %s; give --ca, --cert and --key instead",
+			QuoteNames(slices.Sorted(maps.Keys(c.clients))))
 	}
 	for _, only := range c.clients {
-		target.Credentials = only
+		peer.Credentials = only
 	}
-	return target, nil
-}
-
-// HasFaults reports whether Receptor would not start with the file.
-func (c *NodeConfig) HasFaults(ctx context.Context) bool {
-	return Report{Steps: Options{Node: c}.checkNode(ctx, nil)}.count(Fail) > 0
+	return peer, nil
 }
 
 // entry is one item of the file, such as a ws-peer.
@@ -101,19 +100,23 @@ type configReader struct {
 	dir string
 }
 
-func parseNodeConfig(text []byte, file string) (*NodeConfig, error) {
+func parseConfig(text []byte, file string) (*Config, error) {
 	root, err := parseYAML(text)
 	if err != nil {
 		return nil, err
 	}
-	config := &NodeConfig{file: file, root: root, isList: root.Kind == yaml.SequenceNode, named: map[[2]string]bool{}}
+	config := &Config{File: file, root: root, isList: root.Kind == yaml.SequenceNode, named: map[[2]string]bool{}}
 	r := &configReader{walker{old: config.isList}, filepath.Dir(file)}
 	config.entryList = r.entries(root)
-	config.nodeID = r.ownID(config.entryList)
-	config.clients = r.clients(config.entryList, config.nodeID)
+	config.NodeID = r.ownID(config.entryList)
+	config.clients = r.clients(config.entryList, config.NodeID)
 	for _, e := range config.entryList {
 		if config.named[[2]string{e.kind}] = true; strings.HasPrefix(e.kind, "tls-") {
 			config.named[[2]string{e.kind, r.text(r.fields(e.node, "name")["name"])}] = true
+		}
+		lenient := *r // An entry that cannot be read is for Check to report.
+		if host, port, at := lenient.listenAddress(lenient.fields(e.node, bareKeys[e.kind])); at != nil && !strings.HasPrefix(e.kind, "udp") {
+			config.Listeners = append(config.Listeners, net.JoinHostPort(host, port))
 		}
 		if e.kind != "ws-peer" && e.kind != "tcp-peer" {
 			continue
@@ -123,10 +126,26 @@ func parseNodeConfig(text []byte, file string) (*NodeConfig, error) {
 			break
 		}
 		peer := r.peer(e, config.clients)
-		peer.nodeID = config.nodeID
+		peer.NodeID = config.NodeID
 		config.Peers = append(config.Peers, peer)
 	}
 	return config, r.err
+}
+
+// listenAddress returns where an entry listens, and the value that says so, which is nil if it does not.
+func (r *configReader) listenAddress(f fields) (host, port string, at *yaml.Node) {
+	at, host, port = f["port"], r.text(f["bindaddr"]), r.text(f["port"])
+	if address := r.text(f["tcplisten"]); address != "" {
+		at, port = f["tcplisten"], address
+		if strings.Contains(address, ":") {
+			host, port, _ = net.SplitHostPort(address)
+		}
+	}
+	host = strings.Trim(host, "[]")
+	if host == "0.0.0.0" || host == "::" {
+		host = ""
+	}
+	return host, port, at
 }
 
 // entries brings both shapes of the file to one.
@@ -180,13 +199,13 @@ func (r *configReader) clients(entries []entry, nodeID string) map[string]Creden
 		f := r.fields(e.node, "name")
 		client := Credentials{
 			CA: r.path(f["rootcas"]), Cert: r.path(f["cert"]), Key: r.path(f["key"]),
-			fromConfig:   true,
+			FromConfig:   true,
 			name:         r.text(f["name"]),
-			nodeID:       nodeID,
-			skipNodeID:   r.flag(f["skipreceptornamescheck"]),
-			skipVerify:   r.flag(f["insecureskipverify"]),
-			requireTLS13: r.flag(f["mintls13"]),
-			pins:         r.pins(f["pinnedservercert"]),
+			NodeID:       nodeID,
+			SkipNodeID:   r.flag(f["skipreceptornamescheck"]),
+			SkipVerify:   r.flag(f["insecureskipverify"]),
+			RequireTLS13: r.flag(f["mintls13"]),
+			Pins:         r.pins(f["pinnedservercert"]),
 		}
 		if (client.Cert == "") != (client.Key == "") {
 			r.failAt(e.node, "a tls-client needs both cert and key, or neither")
@@ -221,21 +240,21 @@ func (r *configReader) pins(node *yaml.Node) (pins [][]byte) {
 	return pins
 }
 
-func (r *configReader) peer(e entry, clients map[string]Credentials) Target {
+func (r *configReader) peer(e entry, clients map[string]Credentials) Peer {
 	f := r.fields(e.node, "address")
 	name := r.text(f["tls"])
 	credentials, known := clients[name]
 	if !known && name != "" && name != "default" && r.err == nil {
-		r.failAt(f["tls"], "no tls-client is named %.100q; the file has %s", name, cmp.Or(list(slices.Sorted(maps.Keys(clients))), "none"))
+		r.failAt(f["tls"], "no tls-client is named %.100q; the file has %s", name, cmp.Or(QuoteNames(slices.Sorted(maps.Keys(clients))), "none"))
 	}
-	credentials.fromConfig = true
-	target := Target{Credentials: credentials, Header: r.header(f["extraheader"]), allowedPeers: r.names(f["allowedpeers"]), cost: r.number(f["cost"])}
+	credentials.FromConfig = true
+	peer := Peer{Credentials: credentials, Header: r.header(f["extraheader"]), AllowedPeers: r.names(f["allowedpeers"]), Cost: r.number(f["cost"])}
 
 	var err error
-	if target.URL, err = peerURL(e.kind, r.text(f["address"]), name != ""); err != nil {
+	if peer.URL, err = peerURL(e.kind, r.text(f["address"]), name != ""); err != nil {
 		r.failAt(cmp.Or(f["address"], e.node), "%s: %v", e.kind, err)
 	}
-	return target
+	return peer
 }
 
 // names returns nil only if the key has no value: an empty list allows nobody.
