@@ -281,6 +281,10 @@ func (c *connection) Ended(ending pump.Ending, detail error, dropped uint64) {
 	} else if detail != nil {
 		why.Detail = detail.Error()
 	}
+	byBackend := ending == pump.BackendClosed || ending == pump.BackendReset
+	if byBackend && c.stage == stageOpen && c.tally[pump.Backend].Load() == 0 {
+		c.backend.HungUp()
+	}
 	c.finish(&why)
 }
 

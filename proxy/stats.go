@@ -50,7 +50,7 @@ type RouteStats struct {
 }
 
 // BackendStats describes one backend. It is up until a dial to it fails, or it
-// accepts a peer and does not answer.
+// accepts peers and does not answer them.
 type BackendStats struct {
 	Address string
 	Up      bool
@@ -58,7 +58,7 @@ type BackendStats struct {
 	Active int
 	// LastError says why the backend is down.
 	LastError string
-	// LastAnswered is when it last sent this process bytes, or zero.
+	// LastAnswered is when it last sent bytes, or zero.
 	LastAnswered time.Time
 }
 

@@ -41,9 +41,12 @@ type Backend struct {
 	Address string
 	// Preferred is the address to keep to among those of a name.
 	Preferred netip.AddrPort
-	// Failure is empty while the backend is up.
+	// Failure is empty while dials succeed.
 	Failure    string
 	DemotedFor time.Duration
+	// Unfit says how it last failed a peer that it had accepted, unless it has answered since.
+	Unfit string
+	AnsweredUnixNano int64
 }
 
 // Every array of two has the peer's element first.

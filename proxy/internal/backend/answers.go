@@ -2,14 +2,30 @@ package backend
 
 import (
 	"cmp"
+	"errors"
 	"time"
 )
+
+// mostHangUps is how many peers in a row a backend may close without a byte before
+// it is unfit. One or two may have sent it nonsense.
+const mostHangUps = 3
+
+var errHangsUp = errors.New("it accepts connections and closes them without sending a byte, as a forwarder to a stopped hop does")
 
 // Answered records that the backend has sent bytes, and so is fit again.
 func (b *Backend) Answered() {
 	b.answeredAt.Store(time.Now().UnixNano())
-	if b.unfit.Load() != nil && b.unfit.Swap(nil) != nil && b.Up() {
+	b.hangUps.Store(0)
+	wasUnfit := b.unfit.Swap(nil) != nil
+	if wasUnfit && b.Up() {
 		b.pool.Changed(b, nil)
+	}
+}
+
+// HungUp records that the backend closed a connection without sending a byte.
+func (b *Backend) HungUp() {
+	if b.hangUps.Add(1) >= mostHangUps {
+		b.Demote(errHangsUp)
 	}
 }
 

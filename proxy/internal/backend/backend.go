@@ -31,6 +31,8 @@ type Backend struct {
 	// unfit says how it last failed a peer that it had accepted, until it next answers.
 	unfit      atomic.Pointer[error]
 	answeredAt atomic.Int64
+	// hangUps counts the connections that it has closed without a byte since then.
+	hangUps atomic.Int64
 
 	mu           sync.Mutex
 	addrs        []netip.AddrPort // never changed in place

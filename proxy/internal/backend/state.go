@@ -28,6 +28,10 @@ func (b *Backend) export() handover.Backend {
 	if b.named && len(b.addrs) > 0 {
 		state.Preferred = b.addrs[0]
 	}
+	state.AnsweredUnixNano = b.answeredAt.Load()
+	if unfit := b.unfit.Load(); unfit != nil {
+		state.Unfit = (*unfit).Error()
+	}
 	if b.lastError != nil {
 		state.Failure = b.lastError.Error()
 	}
@@ -53,6 +57,10 @@ func (b *Backend) restore(state handover.Backend) {
 		b.addrs = []netip.AddrPort{state.Preferred} // Stale, so the name is still resolved first.
 	}
 	b.mu.Unlock()
+	b.answeredAt.Store(state.AnsweredUnixNano)
+	if state.Unfit != "" {
+		b.unfit.Store(new(errors.New(state.Unfit)))
+	}
 	if state.Failure != "" {
 		b.Failed(time.Now(), errors.New(state.Failure))
 	}
