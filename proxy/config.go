@@ -32,6 +32,9 @@ type Listener struct {
 	// TrustForwardedFrom lists the sources whose Forwarded and X-Forwarded-For
 	// headers a plaintext listener believes.
 	TrustForwardedFrom []netip.Prefix
+	// CongestionControl is that of the peers' sockets: "system", the name of one of
+	// the kernel's, or by default "auto", which takes BBR where it helps and is allowed.
+	CongestionControl string
 }
 
 // Route sends the peers that ask for one host to that host's backends.

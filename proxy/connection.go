@@ -177,6 +177,7 @@ func (c *connection) info() ConnInfo {
 	info.PeerSilence, info.BackendSilence = c.meter.Silence(moved)
 	info.Movable = c.server.tuned != nil && !c.handled && (c.extra == nil || c.extra.remoteAddr == nil)
 	info.RTT, info.Loss = time.Duration(c.path.rttMicros)*time.Microsecond, float64(c.path.loss)
+	info.CongestionControl = cmp.Or(c.path.congestion, c.server.congestion.Load().system)
 	if c.awaitsRoutes {
 		info.State = stageNames[stageHeld]
 	}

@@ -79,6 +79,7 @@ func (s *Server) replaceListeners(config Config, commit func()) error {
 	}
 
 	commit()
+	s.congestion.Store(newCongestionChoices(next, config.Listeners))
 	for _, l := range leaving {
 		l.close()
 	}
@@ -209,6 +210,9 @@ func (l *listener) Accepted(pair pump.Pair, peer netip.AddrPort) pump.Owner {
 	c.plaintext, c.setup.carrierOnly = config.Plaintext, l.server.tunnels.carriersOnly.Load()
 	c.setup.trustForwardedFrom = config.TrustForwardedFrom
 	c.setup.awaitsProxyHeader = within(config.AcceptProxyFrom, peer.Addr())
+	if pair.SetCongestion(config.CongestionControl) {
+		c.notePath(pair.Sample(pump.Peer))
+	}
 	c.begin()
 	return c
 }

@@ -1,29 +1,59 @@
 package proxy
 
 import (
+	"cmp"
 	"math"
+	"net/netip"
 
+	"github.com/meshgate/meshgate/internal/activity"
 	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/proxy/internal/backend"
 )
 
-// pathSamples is how many of the meter's samples pass between two of the path. Each
-// costs a system call, which idle links should seldom do.
+// pathSamples is how many of the meter's samples pass between two of an idle link's
+// path. Each costs some system calls, which such links should seldom make.
 const pathSamples = 30
 
 // path is what the kernel, or a tunnel, last knew of the way to the peer.
 type path struct {
-	rttMicros uint32
-	loss      float32
+	rttMicros  uint32
+	loss       float32
+	congestion string
 	// wait counts down the meter's samples to the next of the path.
 	wait uint8
+}
+
+// congestionChoices lets an open link follow its listener's choice of congestion
+// control. It goes by address, since a link outlives reloads and upgrades.
+type congestionChoices struct {
+	// system is what a socket has unless it is given another.
+	system string
+	// byListener has no IP in the key of one that listens on every address.
+	byListener map[netip.AddrPort]string
+}
+
+func newCongestionChoices(bound []*listener, configs []Listener) *congestionChoices {
+	choices := &congestionChoices{system: pump.SystemCongestion(), byListener: map[netip.AddrPort]string{}}
+	for i, l := range bound {
+		addr := pump.AddrPort(l.addr)
+		if addr.Addr().IsUnspecified() {
+			addr = netip.AddrPortFrom(netip.Addr{}, addr.Port())
+		}
+		choices.byListener[addr] = cmp.Or(configs[i].CongestionControl, pump.CongestionAuto)
+	}
+	return choices
+}
+
+// at leaves a link as it is if its listener has gone.
+func (c *congestionChoices) at(local netip.AddrPort) string {
+	return cmp.Or(c.byListener[local], c.byListener[netip.AddrPortFrom(netip.Addr{}, local.Port())], pump.CongestionSystem)
 }
 
 // watch runs beside [connection.sample], and finds what status needs to know.
 func (c *connection) watch() {
 	c.mu.Lock()
 	open, answering := c.stage == stageOpen, c.answeringBackend()
-	due := open && c.path.wait == 0
+	due := open && (c.path.wait == 0 || c.activity() != activity.Idle)
 	if due {
 		c.path.wait = pathSamples
 	}
@@ -38,12 +68,18 @@ func (c *connection) watch() {
 	if answering != nil {
 		answering.Answered()
 	}
+	choices := c.server.congestion.Load()
 	switch {
 	case !due:
 	case handled != nil:
-		c.notePath(pump.SampleOf(handled.sockets()[0]))
+		socket := handled.sockets()[0]
+		pump.SetCongestion(socket, choices.at(pump.AddrPort(socket.LocalAddr())))
+		c.notePath(pump.SampleOf(socket))
 	default:
-		c.pair.Do(func() { c.notePath(c.pair.Sample(pump.Peer)) })
+		c.pair.Do(func() {
+			c.pair.SetCongestion(choices.at(c.pair.LocalAddr()))
+			c.notePath(c.pair.Sample(pump.Peer))
+		})
 	}
 }
 
@@ -51,6 +87,7 @@ func (c *connection) notePath(sample pump.Sample) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.path.rttMicros = uint32(min(sample.RoundTrip.Microseconds(), math.MaxUint32))
+	c.path.congestion = sample.Congestion
 	c.path.loss = min(float32(sample.Retransmitted)/float32(max(sample.Sent, 1)), 1)
 }
 

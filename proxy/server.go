@@ -61,11 +61,12 @@ type Server struct {
 	background sync.WaitGroup
 
 	// These guard themselves.
-	table    atomic.Pointer[table]
-	lastID   atomic.Uint64
-	backends *backend.Pool
-	tunnels  tunnels
-	gate     limit.Gate
+	table      atomic.Pointer[table]
+	congestion atomic.Pointer[congestionChoices]
+	lastID     atomic.Uint64
+	backends   *backend.Pool
+	tunnels    tunnels
+	gate       limit.Gate
 	// opening holds the clients that have yet to finish a hello, queued those of
 	// them whose handshake waits for its turn, and held those who wait for a backend.
 	opening, queued, held limit.Queue[*connection]

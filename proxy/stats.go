@@ -103,6 +103,8 @@ type ConnInfo struct {
 	// share of packets to it that were sent again. Both are up to 30 s old.
 	RTT  time.Duration
 	Loss float64
+	// CongestionControl names the algorithm that paces the bytes to the peer, where the system tells.
+	CongestionControl string
 	// CertificateExpires is zero unless the gateway has seen the peer's certificate.
 	CertificateExpires time.Time
 	// Movable says that an upgrade would take the connection along.

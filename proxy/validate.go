@@ -68,6 +68,9 @@ func (l *Listener) canonicalise() (err error) {
 	if portOf(l.Address) < 0 {
 		return errors.New("write it as host:port or :port, with a port from 0 to 65535")
 	}
+	if err := pump.CheckCongestion(l.CongestionControl); err != nil {
+		return err
+	}
 	if l.AcceptProxyFrom, err = canonicalPrefixes(l.AcceptProxyFrom); err != nil {
 		return err
 	}

@@ -23,6 +23,8 @@ contents:
     dst: /usr/lib/systemd/system/meshgate-connect.service
   - src: systemd/meshgate.sysusers
     dst: /usr/lib/sysusers.d/meshgate.conf
+  - src: systemd/meshgate.modules
+    dst: /usr/lib/modules-load.d/meshgate.conf
   - dst: /etc/meshgate
     type: dir
     file_info: {mode: 0755}

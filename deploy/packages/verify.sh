@@ -42,6 +42,7 @@ sha256sum --check --quiet SHA256SUMS
 for package in *.rpm; do
 	files=$(rpm --dbpath "$work/rpmdb" --query --package --list "$package")
 	for file in /usr/bin/meshgate /etc/meshgate/meshgate.yaml /usr/lib/systemd/system/meshgate{.service,.socket,-connect.service} \
+		/usr/lib/modules-load.d/meshgate.conf \
 		/usr/share/{man/man1/meshgate.1.gz,bash-completion/completions/meshgate,zsh/site-functions/_meshgate,fish/vendor_completions.d/meshgate.fish}; do
 		grep -qxF "$file" <<<"$files" || fail "$package lacks $file"
 	done

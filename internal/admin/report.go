@@ -46,6 +46,9 @@ func newReport(s *Status) report {
 	if config := s.Config; config.File != "" {
 		r.Facts = append(r.Facts, fmt.Sprintf("config %s, sha256 %.12s, loaded %s ago", cell(config.File), cell(config.SHA256), formatAge(s.Time.Sub(config.LoadedAt))))
 	}
+	for _, hint := range s.Hints {
+		r.Facts = append(r.Facts, "hint: "+Printable(hint))
+	}
 	if config := s.Config; config.ReloadError != "" {
 		r.ReloadError = fmt.Sprintf("The reload of %s ago failed: %s", formatAge(s.Time.Sub(config.ReloadFailedAt)), cell(config.ReloadError))
 	}

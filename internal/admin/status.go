@@ -26,6 +26,8 @@ type Source interface {
 type Status struct {
 	// Problems says what is wrong, the gravest first, whatever the filter.
 	Problems []string `json:"problems"`
+	// Hints says what works, but could work better.
+	Hints []string `json:"hints"`
 	Process
 	Version string    `json:"version"`
 	PID     int       `json:"pid"`
@@ -96,6 +98,8 @@ type Connection struct {
 	Activity      string `json:"activity"`
 	RateToBackend uint64 `json:"rate_to_backend"`
 	RateToPeer    uint64 `json:"rate_to_peer"`
+	// CongestionControl paces the bytes to the peer. It is empty where the system does not tell.
+	CongestionControl string `json:"congestion_control"`
 }
 
 // RefusalGroup is the recent refusals that share a reason.
@@ -130,7 +134,7 @@ func ReadStatus(gateway Source, version string, filter Filter) (*Status, error) 
 	process, stats, connections := gateway.Process(), gateway.Stats(), gateway.Connections()
 	list := gateway.Nodes(connections)
 	status := &Status{
-		Problems: problems(process, stats, list), Process: process,
+		Problems: problems(process, stats, list), Hints: hints(connections), Process: process,
 		Version: version, PID: os.Getpid(), Time: time.Now(),
 		Admitted: stats.Admitted, MaxConnections: stats.MaxConnections, Opening: stats.Opening,
 		BufferMemory: stats.BufferMemory, MaxBufferMemory: stats.MaxBufferMemory,
@@ -195,6 +199,7 @@ func describeConnection(conn *proxy.ConnInfo, now time.Time) Connection {
 		State:    conn.State, Transport: conn.Transport, Site: conn.Site,
 		Resumes: resumes(conn), Waiting: conn.Waiting.Round(time.Millisecond).Seconds(),
 		Activity: conn.Activity, RateToBackend: conn.RateToBackend, RateToPeer: conn.RateToPeer,
+		CongestionControl: conn.CongestionControl,
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -115,6 +116,7 @@ func readListenerOptions(b block, listener *proxy.Listener) {
 	protocol := protocolTLS
 	read(b.get("protocol"), &protocol, keyword(protocolTLS, protocolWS))
 	listener.Plaintext = protocol == protocolWS
+	read(b.get("congestion_control"), &listener.CongestionControl, pump.ParseCongestion)
 	listener.AcceptProxyFrom = readTrustedSources(b.get("accept_proxy_from"))
 	listener.TrustForwardedFrom = readTrustedSources(b.get("trust_forwarded_from"))
 	if len(listener.TrustForwardedFrom) > 0 && !listener.Plaintext && b.sound() {

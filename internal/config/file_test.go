@@ -69,7 +69,7 @@ func TestEveryKey(t *testing.T) {
 
 	equal(t, got.Proxy, proxy.Config{
 		Listeners: []proxy.Listener{
-			{Address: ":443", AcceptProxyFrom: networks("10.0.0.0/8")},
+			{Address: ":443", AcceptProxyFrom: networks("10.0.0.0/8"), CongestionControl: "system"},
 			{Address: "127.0.0.1:8080", Plaintext: true, TrustForwardedFrom: networks("10.1.0.0/16")},
 		},
 		Routes: []proxy.Route{

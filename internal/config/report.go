@@ -31,6 +31,7 @@ type listenerReport struct {
 	Protocol           string         `json:"protocol"`
 	AcceptProxyFrom    []netip.Prefix `json:"accept_proxy_from,omitempty"`
 	TrustForwardedFrom []netip.Prefix `json:"trust_forwarded_from,omitempty"`
+	CongestionControl  string         `json:"congestion_control,omitempty"`
 }
 
 type routeReport struct {
@@ -71,7 +72,9 @@ func (s *Settings) report() report {
 		if listener.Plaintext {
 			protocol = protocolWS
 		}
-		r.Listeners = append(r.Listeners, listenerReport{listener.Address, protocol, listener.AcceptProxyFrom, listener.TrustForwardedFrom})
+		r.Listeners = append(r.Listeners, listenerReport{
+			listener.Address, protocol, listener.AcceptProxyFrom, listener.TrustForwardedFrom, listener.CongestionControl,
+		})
 	}
 	for _, route := range s.Proxy.Routes {
 		r.Routes = append(r.Routes, s.reportRoute(route))
@@ -112,8 +115,10 @@ func (s *Settings) WriteTables(out io.Writer) error {
 	table := tabwriter.NewWriter(buffer, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "LISTENER\tPROTOCOL\tOPTIONS")
 	for _, listener := range r.Listeners {
-		fmt.Fprintf(table, "%s\t%s\t%s\n", listener.Address, listener.Protocol,
-			joinOptions(option("accept_proxy_from", listener.AcceptProxyFrom...), option("trust_forwarded_from", listener.TrustForwardedFrom...)))
+		fmt.Fprintf(table, "%s\t%s\t%s\n", listener.Address, listener.Protocol, joinOptions(
+			option("accept_proxy_from", listener.AcceptProxyFrom...),
+			option("trust_forwarded_from", listener.TrustForwardedFrom...),
+			option("congestion_control", strings.Fields(listener.CongestionControl)...)))
 	}
 	if r.Tunnel != nil {
 		fmt.Fprintf(table, "%s\tquic\t-\n", r.Tunnel.Address)

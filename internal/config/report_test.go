@@ -27,7 +27,7 @@ func TestTables(t *testing.T) {
 		t.Fatal(err)
 	}
 	equal(t, out.String(), `LISTENER        PROTOCOL  OPTIONS
-:443            tls       accept_proxy_from=10.0.0.0/8
+:443            tls       accept_proxy_from=10.0.0.0/8 congestion_control=system
 127.0.0.1:8080  ws        trust_forwarded_from=10.1.0.0/16
 :8443           quic      -
 

@@ -19,7 +19,7 @@ var (
 	topSchema = &schema{"", "at the top level",
 		[]string{"listeners", "routes", "tunnel", "timeouts", "limits", "nodes", "awx"}}
 	listenerSchema = &schema{"listeners[]", `in an entry of "listeners"`,
-		[]string{"address", "protocol", "accept_proxy_from", "trust_forwarded_from"}}
+		[]string{"address", "protocol", "accept_proxy_from", "trust_forwarded_from", "congestion_control"}}
 	routeSchema = &schema{"routes[]", `in an entry of "routes"`,
 		[]string{"host", "backends", "balance", "allow_from", "send_proxy", "mesh", "relay"}}
 	relaySchema = &schema{"routes[].relay", `under a route's "relay"`,

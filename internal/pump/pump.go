@@ -98,6 +98,9 @@ type Pair interface {
 	Forward(prefix []byte)
 	// Detach, called from Received, ends the pair and yields the peer's socket.
 	Detach() (net.Conn, error)
+	// SetCongestion applies a choice of congestion control to the peer's socket, and
+	// reports whether it set one. A path can change, so call it again from time to time.
+	SetCongestion(choice string) (changed bool)
 	// Sample describes one side's socket. It works during Ended too.
 	Sample(Side) Sample
 	// Abort makes the Close that must follow reset each side whose stream it cuts

@@ -13,6 +13,8 @@ type Sample struct {
 	SinceData time.Duration
 	// Retransmitted is part of Sent. Both count segments toward the other end.
 	Sent, Retransmitted uint32
+	// Congestion names the socket's congestion control.
+	Congestion string
 }
 
 // SampleOf samples a stream. It may be called from any goroutine.

@@ -20,6 +20,7 @@ func sampleSocket(fd int) Sample {
 		SinceData:     time.Duration(info.Last_data_recv) * time.Millisecond,
 		Sent:          info.Data_segs_out,
 		Retransmitted: info.Total_retrans,
+		Congestion:    congestionOf(fd),
 	}
 }
 

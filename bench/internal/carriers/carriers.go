@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/meshgate/meshgate/bench/internal/mirror"
+	"github.com/meshgate/meshgate/internal/testkit/mirror"
 )
 
 // Options holds the paths of the programs.

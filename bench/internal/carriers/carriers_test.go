@@ -5,8 +5,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/meshgate/meshgate/bench/internal/mirror"
 	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/internal/testkit/mirror"
 )
 
 func TestMain(m *testing.M) { testkit.Main(m) }

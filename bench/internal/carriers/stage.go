@@ -9,9 +9,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/meshgate/meshgate/bench/internal/mirror"
 	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/testkit/mesh"
+	"github.com/meshgate/meshgate/internal/testkit/mirror"
 	"github.com/meshgate/meshgate/internal/testkit/process"
 )
 
@@ -113,7 +113,7 @@ func (s *Stage) Measure(ctx context.Context, w Workload, way Way) ([]float64, er
 			return nil, err
 		}
 		defer path.Close()
-		host = mirror.FarAddress
+		host = path.Far.String()
 	}
 	if way == Passthrough {
 		return w.measure(ctx, s, entrance{host, gatewayPort, []*process.Process{s.gateway}})

@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/meshgate/meshgate/bench/internal/generator"
-	"github.com/meshgate/meshgate/bench/internal/mirror"
 	"github.com/meshgate/meshgate/bench/internal/rig"
+	"github.com/meshgate/meshgate/internal/testkit/mirror"
 )
 
 // fastPath holds 6 MB, more than Linux's default limit on a send buffer, so
@@ -31,7 +31,7 @@ func (b passthroughBench) distant(entrants []entrant) []experiment {
 		if err != nil {
 			return nil, err
 		}
-		b.proxyHost = netip.MustParseAddr(mirror.OwnAddress)
+		b.proxyHost = path.Own
 		return func() {
 			b.proxyHost = netip.Addr{}
 			path.Close()
@@ -39,7 +39,7 @@ func (b passthroughBench) distant(entrants []entrant) []experiment {
 	}
 	transfer := func(toHop bool) func(*instance) ([]float64, error) {
 		return b.measuring(func(run generator.Run) (generator.Result, error) {
-			run.Proxy = netip.AddrPortFrom(netip.MustParseAddr(mirror.FarAddress), run.Proxy.Port())
+			run.Proxy = netip.AddrPortFrom(b.proxyHost.Next(), run.Proxy.Port())
 			run.WarmUp, run.Time = slowStart, max(2*run.Time, 4*fastPath.Delay)
 			return b.traffic.Transfer(run, toHop)
 		}, gigabitsPerSecond)

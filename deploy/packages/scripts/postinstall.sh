@@ -17,6 +17,11 @@ elif [ -z "$root" ] && command -v useradd >/dev/null && ! getent passwd meshgate
 	useradd --system --user-group --no-create-home --home-dir / --shell /usr/sbin/nologin meshgate
 fi
 
+# modules-load.d takes effect only at the next boot. Without the module, the system's congestion control serves.
+if [ -z "$root" ]; then
+	modprobe --quiet tcp_bbr 2>/dev/null || true
+fi
+
 if [ -z "$root" ] && [ -d /run/systemd/system ]; then
 	systemctl daemon-reload || true
 	site=/run/meshgate-connect/control.sock

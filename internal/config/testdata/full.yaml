@@ -2,6 +2,7 @@
 listeners:
   - address: ":443"
     accept_proxy_from: [10.0.0.0/8]
+    congestion_control: system
   - address: "127.0.0.1:8080"
     protocol: ws
     trust_forwarded_from: [10.1.0.0/16]

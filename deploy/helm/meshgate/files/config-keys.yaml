@@ -16,6 +16,7 @@ blocks:
     protocol: listener_protocol
     accept_proxy_from: network list
     trust_forwarded_from: network list
+    congestion_control: congestion_control
   routes[]:
     host: host required
     backends: backend list required
@@ -84,6 +85,7 @@ kinds:
   host: {want: 'a name, a wildcard or an IP address', pattern: '((wss?|https?|tls|tcp)://)?(\*|(\*\.)?NAME|\[?IPV6(%[^\]]+)?\]?)(:PORT)?/?'}
   backend: {want: a host or host:port, pattern: '((wss?|https?|tls|tcp)://)?(NAME|\[?IPV6(%[^\]]+)?\]?)(:PORT)?/?', except: '(\w+://)?([^:]*|\[.*\]):0+/?'}
   address: {want: 'an address such as ":8443"', pattern: '((wss?|https?|tls|tcp)://)?((\*|NAME|\[IPV6(%[^\]]+)?\])?:)?PORT/?'}
+  congestion_control: {want: 'auto, system or a name such as bbr', pattern: '[a-z0-9_-]{1,15}'}
   listener_protocol: {want: tls or ws, pattern: 'tls|ws'}
   backend_protocol: {want: 'wss, ws, tls or tcp', pattern: 'wss|ws|tls|tcp'}
   balance: {want: failover or least_connections, pattern: 'failover|least[-_ ]connections'}

@@ -10,22 +10,21 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// openTUN makes a point-to-point link from OwnAddress to FarAddress, which
-// lasts until it is closed.
-func openTUN(mtu int) (io.ReadWriteCloser, error) {
+// openTUN makes a point-to-point link that lasts until it is closed.
+func openTUN(own, far netip.Addr, mtu int) (io.ReadWriteCloser, error) {
 	device, err := unix.Open("/dev/net/tun", unix.O_RDWR|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
 	if err != nil {
 		return nil, fmt.Errorf("%w: /dev/net/tun: %w", ErrNoTUN, err)
 	}
-	if err := configureTUN(device, mtu); err != nil {
+	if err := configureTUN(device, own, far, mtu); err != nil {
 		unix.Close(device)
 		return nil, fmt.Errorf("%w: %w", ErrNoTUN, err)
 	}
 	return os.NewFile(uintptr(device), "tun"), nil
 }
 
-func configureTUN(device, mtu int) error {
-	request, err := unix.NewIfreq("mirror")
+func configureTUN(device int, own, far netip.Addr, mtu int) error {
+	request, err := unix.NewIfreq("mirror%d")
 	if err != nil {
 		return err
 	}
@@ -38,10 +37,10 @@ func configureTUN(device, mtu int) error {
 		return err
 	}
 	defer unix.Close(control)
-	setAddress := func(call uint, address string) error {
-		return errors.Join(request.SetInet4Addr(netip.MustParseAddr(address).AsSlice()), unix.IoctlIfreq(control, call, request))
+	setAddress := func(call uint, address netip.Addr) error {
+		return errors.Join(request.SetInet4Addr(address.AsSlice()), unix.IoctlIfreq(control, call, request))
 	}
-	if err := errors.Join(setAddress(unix.SIOCSIFADDR, OwnAddress), setAddress(unix.SIOCSIFDSTADDR, FarAddress)); err != nil {
+	if err := errors.Join(setAddress(unix.SIOCSIFADDR, own), setAddress(unix.SIOCSIFDSTADDR, far)); err != nil {
 		return err
 	}
 	request.SetUint32(uint32(mtu))

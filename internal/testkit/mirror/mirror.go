@@ -6,17 +6,15 @@ import (
 	"errors"
 	"io"
 	"math/rand/v2"
+	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
-// The mirror's two addresses, from the range set aside for benchmarks. What
-// dials FarAddress crosses the path, and reaches a listener on OwnAddress.
-const (
-	OwnAddress = "198.18.0.1"
-	FarAddress = "198.18.0.2"
-)
+// opened counts the mirrors, to give each its own addresses from the range set aside for benchmarks.
+var opened atomic.Uint32
 
 const (
 	// maxQueueing is the bottleneck's buffer: a packet that would wait longer is dropped.
@@ -41,6 +39,9 @@ type Path struct {
 // Mirror is a distant host that is really this one. It sends each IP packet
 // back with its addresses swapped, which leaves the checksums right.
 type Mirror struct {
+	// What dials Far crosses the path, and reaches a listener on Own.
+	Own, Far netip.Addr
+
 	device  io.ReadWriteCloser
 	running sync.WaitGroup
 }
@@ -59,13 +60,15 @@ func Available() error {
 	return err
 }
 
-// Open makes the path. There can be one at a time.
+// Open makes a path.
 func Open(path Path) (*Mirror, error) {
-	device, err := openTUN(path.MTU)
+	n := opened.Add(1)
+	own := netip.AddrFrom4([4]byte{198, 18, byte(n >> 6), byte(n<<2) + 1})
+	device, err := openTUN(own, own.Next(), path.MTU)
 	if err != nil {
 		return nil, err
 	}
-	m, inFlight := &Mirror{device: device}, make(chan delayedPacket, maxInFlight)
+	m, inFlight := &Mirror{Own: own, Far: own.Next(), device: device}, make(chan delayedPacket, maxInFlight)
 	m.running.Go(func() { m.take(&bottleneck{Path: path}, inFlight) })
 	m.running.Go(func() {
 		for packet := range inFlight {

@@ -1,0 +1,72 @@
+package pump
+
+import (
+	"errors"
+	"fmt"
+	"time"
+	"unique"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// fewestLosses tells a lossy path from a stray retransmission.
+const fewestLosses = 3
+
+// gainsFromBBR judges by the least round trip, since late acknowledgements swell the
+// mean of a short path too. But a load balancer that answers the handshake itself
+// leaves a least one that is only its own. So where segments are lost, the mean counts.
+func gainsFromBBR(info *unix.TCPInfo) bool {
+	least, mean := time.Duration(info.Min_rtt)*time.Microsecond, time.Duration(info.Rtt)*time.Microsecond
+	return mean >= LongPath && (least >= LongPath || info.Total_retrans >= info.Dsack_dups+fewestLosses)
+}
+
+func setCongestion(fd int, choice string) (changed bool) {
+	switch choice {
+	case CongestionSystem:
+		return false
+	case "", CongestionAuto:
+		if info := tcpInfo(fd); !gainsFromBBR(&info) || IsBBR(congestionOf(fd)) {
+			return false
+		}
+		choice = "bbr"
+	}
+	// The kernel takes the name that a socket already has as no change, and keeps its state.
+	return unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, choice) == nil
+}
+
+func (p *pair) SetCongestion(choice string) bool { return setCongestion(p.legs[Peer].fd, choice) }
+
+// congestionOf returns a string that all sockets with that algorithm share.
+func congestionOf(fd int) string {
+	var name [maxCongestionName + 1]byte
+	readOption(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, unsafe.Pointer(&name), uint32(len(name)))
+	return unique.Make(unix.ByteSliceToString(name[:])).Value()
+}
+
+// SystemCongestion returns the name that a new socket has, or nothing if it cannot tell.
+func SystemCongestion() string {
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return ""
+	}
+	defer closeFD(fd)
+	return congestionOf(fd)
+}
+
+func tryCongestion(name string) error {
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return fmt.Errorf("trying the congestion control %s: %w", name, err)
+	}
+	defer closeFD(fd)
+	switch err := unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, name); {
+	case errors.Is(err, unix.ENOENT):
+		return fmt.Errorf("the kernel has no congestion control %[1]s; on the host, run: modprobe tcp_%[1]s", name)
+	case errors.Is(err, unix.EPERM):
+		return fmt.Errorf("the congestion control %s is not in the host's net.ipv4.tcp_allowed_congestion_control", name)
+	case err != nil:
+		return fmt.Errorf("trying the congestion control %s: %w", name, err)
+	}
+	return nil
+}
