@@ -208,9 +208,16 @@ func (c *connection) searchEnded(refusal *CloseError) {
 		c.close(&CloseError{ReasonNoBackend, "cannot write a PROXY header: " + err.Error()})
 	} else {
 		c.endSetup()
+		c.setPace()
 		c.pair.Forward(prefix)
 		c.pair.SetDeadline(c.timeouts().BackendReply)
 	}
+}
+
+// setPace lets only a mesh's bytes wait for more. It needs the turn.
+func (c *connection) setPace() {
+	r, _ := c.currentRoute()
+	c.pair.SetPrompt(r.NotMesh)
 }
 
 // Tallies implements [pump.Owner].

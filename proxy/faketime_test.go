@@ -134,6 +134,7 @@ func (p *fakePair) Close([]byte)               { p.closed = true }
 func (*fakePair) LocalAddr() netip.AddrPort    { return netip.AddrPort{} }
 func (*fakePair) Discard(int) []byte           { return fakeHello }
 func (*fakePair) SetCongestion(string) bool    { return false }
+func (*fakePair) SetPrompt(bool)               {}
 func (*fakePair) Pause()                       {}
 func (*fakePair) CancelDial()                  {}
 func (*fakePair) Forward([]byte)               {}

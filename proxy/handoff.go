@@ -174,6 +174,7 @@ func (c *connection) restoreRouted(saved *handover.Connection, now time.Time) {
 
 	if saved.Pair.Forwarding {
 		c.endSetup()
+		c.setPace()
 		return
 	}
 	if saved.HeldFor > 0 && c.setup.search.hold(r) == nil {

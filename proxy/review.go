@@ -27,6 +27,9 @@ func (c *connection) review() {
 	} else {
 		c.startDrain(byConfig, barred, time.Now(), table.timeouts.Drain)
 	}
+	if before.NotMesh != c.route.NotMesh {
+		defer c.pair.Do(c.setPace)
+	}
 	affectsSearch := c.searching() && (wasBarred != (barred != nil) || !slices.Equal(before.backends, c.route.backends))
 	c.mu.Unlock()
 	if affectsSearch {

@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/meshgate/meshgate/internal/logging"
 )
 
 // report is a Status made ready to show.
@@ -47,7 +49,7 @@ func newReport(s *Status) report {
 		r.Facts = append(r.Facts, fmt.Sprintf("config %s, sha256 %.12s, loaded %s ago", cell(config.File), cell(config.SHA256), formatAge(s.Time.Sub(config.LoadedAt))))
 	}
 	for _, hint := range s.Hints {
-		r.Facts = append(r.Facts, "hint: "+Printable(hint))
+		r.Facts = append(r.Facts, "hint: "+logging.Printable(hint))
 	}
 	if config := s.Config; config.ReloadError != "" {
 		r.ReloadError = fmt.Sprintf("The reload of %s ago failed: %s", formatAge(s.Time.Sub(config.ReloadFailedAt)), cell(config.ReloadError))

@@ -3,6 +3,8 @@ package pump
 import (
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // sender models a flow of 1,300-byte records in simulated time.
@@ -85,6 +87,35 @@ func TestConversationsAndTricklesAreNeverDelayed(t *testing.T) {
 	} {
 		if _, _, engagedAt, _ := s.simulate(2 * time.Second); engagedAt != 0 {
 			t.Errorf("%s was batched after %s", name, engagedAt)
+		}
+	}
+}
+
+func TestAPromptPairLeavesItsBatchAndNeverBeginsAnother(t *testing.T) {
+	r := newRig(t, tunedEngine(1, 1))
+	ends, p := r.connect(), r.latest.Load().pair.(*pair)
+	defer ends[Peer].Close()
+	defer ends[Backend].Close()
+	// stream plays the reads of a stream on the pair's turn, where no delay can break it.
+	stream := func(then func()) (batching bool, mark int) {
+		done := make(chan struct{})
+		p.Do(func() {
+			defer close(done)
+			for range 4 * streamReads {
+				p.noteRead(Peer, 1300)
+			}
+			then()
+			batching, mark = p.batching() || len(p.loop.batched) > 0, option(p.legs[Peer].fd, unix.SOL_SOCKET, unix.SO_RCVLOWAT)
+		})
+		<-done
+		return batching, mark
+	}
+	if batching, mark := stream(func() {}); !batching || mark == 1 {
+		t.Fatalf("a stream is not batched: its mark is %d", mark)
+	}
+	for _, then := range []func(){func() { p.SetPrompt(true) }, func() {}} {
+		if batching, mark := stream(then); batching || mark != 1 {
+			t.Errorf("it is batched: %v, with a mark of %d", batching, mark)
 		}
 	}
 }

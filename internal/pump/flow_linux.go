@@ -2,6 +2,7 @@ package pump
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -167,11 +168,27 @@ func (p *pair) noteCopy(from Side, n int) {
 }
 
 func (p *pair) noteRead(from Side, n int) {
-	p.considerBatching(from, n)
-	p.considerGathering(from, n)
+	if !p.prompt {
+		p.considerBatching(from, n)
+		p.considerGathering(from, n)
+	}
 	source := &p.legs[from]
 	if source.unreviewed += int32(n); source.unreviewed >= smallMove {
 		p.reviewBuffers(from, n)
+	}
+}
+
+func (p *pair) SetPrompt(prompt bool) {
+	p.prompt = prompt
+	if !prompt || p.phase != forwarding {
+		return
+	}
+	p.setGathered(Peer, false)
+	p.setGathered(Backend, false)
+	if p.batching() {
+		p.batch.due = 0
+		p.setMarks()
+		p.loop.batched = slices.DeleteFunc(p.loop.batched, func(other *pair) bool { return other == p })
 	}
 }
 

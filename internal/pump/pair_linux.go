@@ -23,6 +23,7 @@ type pair struct {
 	timerIndex int32
 	slot       int32
 	queued     bool
+	prompt     bool
 }
 
 // leg is one socket, and the bytes on their way from it to the other.

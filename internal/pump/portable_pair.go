@@ -52,6 +52,9 @@ func (p *streamPair) onTurn(task func()) {
 func (p *streamPair) LocalAddr() netip.AddrPort { return AddrPort(p.conns[Peer].LocalAddr()) }
 func (p *streamPair) Pause()                    { p.phase = paused }
 
+// SetPrompt has nothing to do, as this engine never waits for more bytes.
+func (*streamPair) SetPrompt(bool) {}
+
 func (p *streamPair) Discard(n int) []byte {
 	p.pending = p.pending[n:]
 	return p.pending

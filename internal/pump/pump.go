@@ -98,6 +98,8 @@ type Pair interface {
 	Forward(prefix []byte)
 	// Detach, called from Received, ends the pair and yields the peer's socket.
 	Detach() (net.Conn, error)
+	// SetPrompt says that every read is passed on at once: none is batched or gathered.
+	SetPrompt(bool)
 	// SetCongestion applies a choice of congestion control to the peer's socket, and
 	// reports whether it set one. A path can change, so call it again from time to time.
 	SetCongestion(choice string) (changed bool)
