@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/meshgate/meshgate/internal/awx"
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/daemon"
 )
@@ -25,6 +26,7 @@ func checkCommand() *cobra.Command {
 		Long: `Take the flags of serve, validate the configuration with its certificates, and print the
 listeners and routes that would be served. It binds nothing, so it is safe beside a running
 gateway. The exit code is 2 for a mistake, and 0 for a valid configuration, even with warnings.
+With an awx block, it also warns of each route or hop that AWX and the gateway do not both have.
 
 Where meshgate.service is installed, check without flags takes the service's flags and variables.
 Run by root, it also tries every key and certificate as the service's user.`,
@@ -42,10 +44,10 @@ meshgate check --kubernetes --kubeconfig ~/.kube/config --namespace awx --json`,
 			given = slices.DeleteFunc(given, func(name string) bool { return name == "json" || name == "no-service" })
 			if *noService {
 				settings, err := daemon.Check(ctx, flags)
-				return printCheck(settings, err, *asJSON)
+				return printCheck(ctx, settings, err, *asJSON)
 			}
 			settings, err := checkForService(ctx, flags, given)
-			return printCheck(settings, err, *asJSON)
+			return printCheck(ctx, settings, err, *asJSON)
 		}
 	})
 }
@@ -85,13 +87,15 @@ func checkForService(ctx context.Context, flags *config.Flags, given []string) (
 	return settings, daemon.CheckAccess(service, flags, settings, own)
 }
 
-func printCheck(settings *config.Settings, err error, asJSON bool) error {
+func printCheck(ctx context.Context, settings *config.Settings, err error, asJSON bool) error {
 	switch {
 	case errors.As(err, new(daemon.ConfigError)):
 		return badUsage(err)
 	case err != nil:
 		return err
-	case asJSON:
+	}
+	settings.Warnings = append(settings.Warnings, awx.Check(ctx, settings)...)
+	if asJSON {
 		return settings.WriteJSON(os.Stdout)
 	}
 	if err := settings.WriteTables(os.Stdout); err != nil {

@@ -40,7 +40,7 @@ func bindNodes(flags *pflag.FlagSet) action {
 	flags.StringVar(&filter.Node, "node", "", "only this name, or a `PATTERN` such as 'exec-*'")
 	flags.StringVar(&filter.Peer, "peer", "", "only nodes at this `ADDR`: an IP or a CIDR range")
 	flags.StringVar(&filter.Route, "route", "", "only nodes of the route with this `HOST`")
-	flags.StringVar(&filter.State, "state", "", "only this `STATE`: connected, absent, failing or flapping")
+	flags.StringVar(&filter.State, "state", "", "only this `STATE`: connected, absent, failing, unknown or flapping")
 	flags.StringVar(&filter.Activity, "activity", "", "only this `ACTIVITY`: idle, job or transfer")
 	flags.StringVar(&filter.Search, "search", "", "only those with this `TEXT` in a name, an address or a cause")
 	flags.IntVar(&filter.Limit, "limit", 0, "list at most `N` nodes (default all)")

@@ -79,6 +79,8 @@ groups:
             sum by (job, namespace, node) (meshgate_node_links) < max by (job, namespace, node) (meshgate_node_links_expected)
           )
           unless max by (job, namespace, node) (meshgate_node_failing) == 1
+          unless max by (job, namespace, node) (meshgate_node_unknown) == 1
+          unless min by (job, namespace, node) (meshgate_node_awx_enabled) == 0
         for: 1m
         labels:
           severity: critical
@@ -90,7 +92,9 @@ groups:
 
       # A gateway reports a failure for 90 s, even if another has the node by then.
       - alert: MeshgateNodeFailing
-        expr: max by (job, namespace, node) (meshgate_node_failing) == 1
+        expr: |-
+          max by (job, namespace, node) (meshgate_node_failing) == 1
+          unless min by (job, namespace, node) (meshgate_node_awx_enabled) == 0
         for: 2m
         labels:
           severity: critical
@@ -103,6 +107,7 @@ groups:
         expr: |-
           sum by (job, namespace, node) (meshgate_node_recent_drops)
           >= 3 * clamp_min(sum by (job, namespace, node) (meshgate_node_links), 1)
+          unless min by (job, namespace, node) (meshgate_node_awx_enabled) == 0
         for: 1m
         labels:
           severity: warning
@@ -110,6 +115,41 @@ groups:
           summary: "Node {{ $labels.node }} has lost {{ $value }} links in 10 minutes"
           description: >-
             Each loss fails any upload under way. `meshgate nodes --trouble` shows the last cause.
+
+      # AWX takes up to three minutes to notice a node that has come back.
+      - alert: MeshgateNodeUnavailableInAWX
+        expr: |-
+          min by (job, namespace, node) (meshgate_node_awx_ready) == 0
+          and max by (job, namespace, node) (meshgate_node_up + meshgate_node_unknown) > 0
+          unless min by (job, namespace, node) (meshgate_node_awx_enabled) == 0
+        for: 3m
+        labels:
+          severity: critical
+        annotations:
+          summary: "AWX cannot use node {{ $labels.node }}"
+          description: >-
+            It has a link, or may have one, but AWX sends it no jobs. `meshgate nodes --trouble` shows AWX's own error.
+
+      - alert: MeshgateNodeUnknownToAWX
+        expr: max by (job, namespace) (meshgate_nodes_unknown_to_awx) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: Nodes that AWX does not know are in the mesh
+          description: >-
+            A node that is removed from AWX keeps its link. `meshgate nodes --trouble` names each one.
+            Stop its Receptor, or list it in a relay's `deny_nodes`.
+
+      - alert: MeshgateAWXUnreadable
+        expr: min by (job, namespace) (meshgate_awx_up) == 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: The gateway cannot read AWX
+          description: >-
+            Traffic is not affected, but what the gateway shows of AWX's nodes is out of date. `meshgate nodes` shows the error.
 
       - alert: MeshgateUnlistedNodesInTrouble
         expr: max by (job, namespace, trouble) (meshgate_nodes_unlisted) > 0

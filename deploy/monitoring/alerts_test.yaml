@@ -169,3 +169,84 @@ tests:
           - {labels: '{alertname="MeshgateNodeFlapping",node="flaps"}', value: 1}
           - {labels: '{alertname="MeshgateNodeCertificateExpiring",node="old"}', value: 1}
           - {labels: '{alertname="MeshgateUnlistedNodesInTrouble",trouble="failing"}', value: 1}
+
+  - name: nodes as AWX sees them, on two replicas
+    interval: 1m
+    input_series:
+      # This one is connected to the first replica, and its work command is missing.
+      - {series: 'meshgate_node_up{instance="a",node="broken"}', values: 1+0x9}
+      - {series: 'meshgate_node_up{instance="b",node="broken"}', values: 0+0x9}
+      - {series: 'meshgate_node_unknown{instance="a",node="broken"}', values: 0+0x9}
+      - {series: 'meshgate_node_unknown{instance="b",node="broken"}', values: 0+0x9}
+      - {series: 'meshgate_node_awx_ready{instance="a",node="broken"}', values: 0+0x9}
+      - {series: 'meshgate_node_awx_enabled{instance="a",node="broken"}', values: 1+0x9}
+      # These two may be behind the first replica's nameless link, so AWX's word decides.
+      - {series: 'meshgate_node_up{instance="a",node="nat-ready"}', values: 0+0x9}
+      - {series: 'meshgate_node_up{instance="b",node="nat-ready"}', values: 0+0x9}
+      - {series: 'meshgate_node_unknown{instance="a",node="nat-ready"}', values: 1+0x9}
+      - {series: 'meshgate_node_unknown{instance="b",node="nat-ready"}', values: 0+0x9}
+      - {series: 'meshgate_node_awx_ready{instance="a",node="nat-ready"}', values: 1+0x9}
+      - {series: 'meshgate_node_up{instance="a",node="nat-lost"}', values: 0+0x9}
+      - {series: 'meshgate_node_unknown{instance="a",node="nat-lost"}', values: 1+0x9}
+      - {series: 'meshgate_node_awx_ready{instance="a",node="nat-lost"}', values: 0+0x9}
+      - {series: 'meshgate_node_up{instance="a",node="stopped"}', values: 0+0x9}
+      - {series: 'meshgate_node_unknown{instance="a",node="stopped"}', values: 0+0x9}
+      - {series: 'meshgate_node_awx_ready{instance="a",node="stopped"}', values: 0+0x9}
+      - {series: 'meshgate_node_awx_enabled{instance="a",node="stopped"}', values: 1+0x9}
+      # This one is disabled, and goes from unavailable to failing to absent.
+      - {series: 'meshgate_node_up{instance="a",node="disabled"}', values: 1 1 1 1 0 0 0 0 0 0}
+      - {series: 'meshgate_node_failing{instance="a",node="disabled"}', values: 0 0 0 0 1 1 1 0 0 0}
+      - {series: 'meshgate_node_links{instance="a",node="disabled"}', values: 0+0x9}
+      - {series: 'meshgate_node_recent_drops{instance="a",node="disabled"}', values: 5+0x9}
+      - {series: 'meshgate_node_unknown{instance="a",node="disabled"}', values: 0+0x9}
+      - {series: 'meshgate_node_awx_ready{instance="a",node="disabled"}', values: 0+0x9}
+      - {series: 'meshgate_node_awx_enabled{instance="a",node="disabled"}', values: 0+0x9}
+    alert_rule_test:
+      - {alertname: MeshgateNodeUnavailableInAWX, eval_time: 2m, exp_alerts: []}
+      - alertname: MeshgateNodeUnavailableInAWX
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, node: broken}
+            exp_annotations:
+              summary: AWX cannot use node broken
+              description: &unavailable >-
+                It has a link, or may have one, but AWX sends it no jobs. `meshgate nodes --trouble` shows AWX's own error.
+          - exp_labels: {severity: critical, node: nat-lost}
+            exp_annotations: {summary: AWX cannot use node nat-lost, description: *unavailable}
+      - {alertname: MeshgateNodeFailing, eval_time: 6m, exp_alerts: []}
+      - {alertname: MeshgateNodeFlapping, eval_time: 6m, exp_alerts: []}
+      - alertname: MeshgateNodeAbsent
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: {severity: critical, node: stopped}
+            exp_annotations:
+              summary: Node stopped is absent
+              description: >-
+                No replica has its link, or that of another node at its address.
+                `meshgate nodes --trouble` shows since when, and the last cause.
+
+  - name: a removed node stays, and AWX restarts and later goes for good
+    interval: 1m
+    input_series:
+      - {series: meshgate_nodes_unknown_to_awx, values: 0 1+0x20}
+      - {series: meshgate_awx_up, values: 0 0 0 0 1 0+0x20}
+    alert_rule_test:
+      - {alertname: MeshgateNodeUnknownToAWX, eval_time: 5m, exp_alerts: []}
+      - alertname: MeshgateNodeUnknownToAWX
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Nodes that AWX does not know are in the mesh
+              description: >-
+                A node that is removed from AWX keeps its link. `meshgate nodes --trouble` names each one.
+                Stop its Receptor, or list it in a relay's `deny_nodes`.
+      - {alertname: MeshgateAWXUnreadable, eval_time: 14m, exp_alerts: []}
+      - alertname: MeshgateAWXUnreadable
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: The gateway cannot read AWX
+              description: >-
+                Traffic is not affected, but what the gateway shows of AWX's nodes is out of date. `meshgate nodes` shows the error.

@@ -35,6 +35,7 @@ func collectNodes(out chan<- prometheus.Metric, list nodes.List) {
 	gauge(nodesDesc, float64(list.Counts.Connected), string(nodes.Connected))
 	gauge(nodesDesc, float64(list.Counts.Absent), string(nodes.Absent))
 	gauge(nodesDesc, float64(list.Counts.Failing), string(nodes.Failing))
+	collectAWX(out, &list)
 	var failing, flapping float64
 	for i := range list.Nodes {
 		node := &list.Nodes[i]

@@ -19,7 +19,7 @@ const maxFilterBytes = 512
 const flapping = "flapping"
 
 // states has those of a connection, and then those of a node.
-var states = []string{"hello", "dialing", "held", "open", "connected", "absent", "failing", flapping}
+var states = []string{"hello", "dialing", "held", "open", "connected", "absent", "failing", "unknown", flapping}
 
 // Activities lists what a connection can be doing.
 var Activities = []string{activity.Idle, activity.Job, activity.Transfer}

@@ -75,7 +75,9 @@ func problems(process Process, stats proxy.Stats, list nodes.List) []string {
 		{"failing", func(node *nodes.Node) bool { return node.State == nodes.Failing }},
 		{"absent", func(node *nodes.Node) bool { return node.State == nodes.Absent && node.Trouble && !node.Flapping }},
 		{"flapping", func(node *nodes.Node) bool { return node.State != nodes.Failing && node.Flapping }},
-		{"near certificate expiry", func(node *nodes.Node) bool { return node.State == nodes.Connected && node.Trouble && !node.Flapping }},
+		{"near certificate expiry", func(node *nodes.Node) bool {
+			return node.State == nodes.Connected && node.ExpiresSoon(list.Time) && !node.Flapping
+		}},
 	} {
 		n := 0
 		for i := 0; i < len(list.Nodes) && list.Nodes[i].Trouble; i++ {
@@ -85,6 +87,7 @@ func problems(process Process, stats proxy.Stats, list nodes.List) []string {
 		}
 		add(n > 0, "%s %s %s", Count(n, "node"), verb(n, "is", "are"), kind.word)
 	}
+	found = append(found, awxProblems(&list)...)
 	add(stats.MaxConnections > 0 && float64(stats.Admitted) > nearLimit*float64(stats.MaxConnections),
 		"%d of %d connections are in use", stats.Admitted, stats.MaxConnections)
 	return found

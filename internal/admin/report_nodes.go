@@ -22,7 +22,8 @@ type nodeFix struct{ For, Text string }
 
 // newNodeReport lays out a list of nodes.
 func newNodeReport(list *nodes.List) nodeReport {
-	t := newTable(text("Node"), text("State"), number("For"), text("Address"), number("Links"), number("Reconnects"), text("Activity"),
+	t := newTable(text("Node"), text("State"), number("For"), text("AWX"), number("Jobs"),
+		text("Address"), number("Links"), number("Reconnects"), text("Activity"),
 		number("RTT"), number("Loss"), text("Expires"), text("Last cause"), prose("Note"))
 	var fixes []string
 	names := map[string][]string{}
@@ -41,7 +42,8 @@ func newNodeReport(list *nodes.List) nodeReport {
 		if !node.CertificateExpires.IsZero() {
 			expires = node.CertificateExpires.UTC().Format(time.DateOnly)
 		}
-		t.add(node.Name, node.Trouble, node.Name, state, formatAge(list.Time.Sub(node.Since)), node.Address, strconv.Itoa(node.Links),
+		inAWX, jobs := awxCells(node)
+		t.add(node.Name, node.Trouble, node.Name, state, formatAge(list.Time.Sub(node.Since)), inAWX, jobs, node.Address, strconv.Itoa(node.Links),
 			strconv.FormatUint(node.Reconnects, 10), node.Activity, rtt, loss, expires, cmp.Or(string(node.LastCause), node.LastReason), node.Note)
 		if node.Fix != "" {
 			if names[node.Fix] = append(names[node.Fix], node.Name); len(names[node.Fix]) == 1 {
@@ -50,7 +52,7 @@ func newNodeReport(list *nodes.List) nodeReport {
 		}
 	}
 	t.Omitted = list.Matched - len(list.Nodes)
-	r := nodeReport{Summary: nodeSummary(list), Table: t.hideIfEmpty("Expires", "Note")}
+	r := nodeReport{Summary: nodeSummary(list), Table: t.hideIfEmpty("AWX", "Jobs", "Expires", "Note")}
 	for _, fix := range fixes {
 		r.Fixes = append(r.Fixes, nodeFix{For: cell(examples(names[fix])), Text: cell(fix)})
 	}
@@ -66,5 +68,5 @@ func nodeSummary(list *nodes.List) string {
 	if list.Gateways > 1 {
 		summary += fmt.Sprintf(", over %d gateways", list.Gateways)
 	}
-	return summary
+	return summary + awxSummary(list)
 }

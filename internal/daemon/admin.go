@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/meshgate/meshgate/internal/admin"
+	"github.com/meshgate/meshgate/internal/awx"
 	"github.com/meshgate/meshgate/internal/handover"
 	"github.com/meshgate/meshgate/metrics"
 )
@@ -31,6 +32,7 @@ type adminServers struct {
 
 func (g *gateway) exportMetrics() error {
 	g.admin.observed = newObserved(g.signals.stop, g.proxy, g.inherited.Predecessor)
+	g.admin.observed.awx = awx.NewWatcher(g.log, g.admin.observed.nodes.FollowAWX)
 	if g.flags.StatusPage {
 		g.admin.page = admin.NewPage(g.admin.observed, g.options.Version)
 	}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/meshgate/meshgate/internal/admin"
+	"github.com/meshgate/meshgate/internal/awx"
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/handover"
 	"github.com/meshgate/meshgate/internal/nodes"
@@ -24,6 +25,7 @@ type observed struct {
 	// stop ends when the gateway is told to stop.
 	stop  context.Context
 	nodes *nodes.Registry
+	awx   *awx.Watcher
 	// predecessor is nil unless this process came from an upgrade.
 	predecessor *handover.Predecessor
 	// These follow the configuration. Only the goroutine of run stores them.
@@ -78,7 +80,10 @@ func (o *observed) maySendProxy(source netip.Addr) bool {
 // parts is the history that moves to the next process.
 func (a *adminServers) parts(log *slog.Logger) []handover.Part {
 	saveNodes := func() ([]byte, error) { return a.observed.nodes.Save(a.observed.Connections()) }
-	parts := []handover.Part{historyPart(log, "nodes", saveNodes, a.observed.nodes.Load)}
+	parts := []handover.Part{
+		historyPart(log, "awx", a.observed.awx.Save, a.observed.awx.Load), // It says whom the history of nodes is to expect.
+		historyPart(log, "nodes", saveNodes, a.observed.nodes.Load),
+	}
 	if a.page != nil {
 		parts = append(parts, historyPart(log, "traffic", a.page.Save, a.page.Load))
 	}

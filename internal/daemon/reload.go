@@ -93,6 +93,7 @@ func (g *gateway) applyRoutes(settings *config.Settings, handlers map[string]pro
 	case err != nil:
 		return nil, ConfigError{err}
 	}
+	g.admin.observed.awx.Follow(g.running, merged)
 	g.routeCount = len(merged.Proxy.Routes)
 	return merged, nil
 }
@@ -123,6 +124,9 @@ func certificateFiles(settings *config.Settings) (files []string) {
 	}
 	if t := settings.Tunnel; t != nil {
 		files = append(files, t.Cert, t.Key, t.ClientCA)
+	}
+	if a := settings.AWX; a != nil {
+		files = append(files, a.TokenFile, a.CA)
 	}
 	return files
 }

@@ -83,14 +83,17 @@ func TestMonitoringNamesOnlyMetricsThatExist(t *testing.T) {
 	ca := testkit.NewCA(t, "mesh")
 	hop := testkit.StartHop(t, testkit.HopOptions{Cert: ca.Node("hop", "127.0.0.1", "mesh.example.com")})
 	files := testkit.CertFiles(t, ca.Node("relay", "relay.example.com"))
-	gateway := testkit.StartGatewayWith(t, testkit.GatewayOptions{Config: fmt.Sprintf(
-		"routes:\n- {host: relay.example.com, backends: [%q], relay: {cert: %q, key: %q, client_ca: %q}}\n"+
+	awx, _ := startRecordedAWX(t, new(atomic.Bool))
+	gateway := testkit.StartGatewayWith(t, testkit.GatewayOptions{Config: awx + fmt.Sprintf(
+		"routes:\n- {host: mesh-p1.example.com, backends: [%[1]q], relay: {cert: %[2]q, key: %[3]q, client_ca: %[4]q}}\n"+
+			"- {host: relay.example.com, backends: [%[1]q], relay: {cert: %[2]q, key: %[3]q, client_ca: %[4]q}}\n"+
 			"- {host: mesh.example.com, backends: [%[1]q]}\n- {host: '*', backends: ui, mesh: false}\nnodes: [exec, {name: a, from: 127.0.0.1}, {name: b, from: 127.0.0.1}]\n"+
 			"tunnel: {address: '127.0.0.1:0', cert: %[2]q, key: %[3]q, client_ca: %[4]q}\n",
 		hop.Addr, files.Cert, files.Key, files.CA)})
 	// Some series need a node that is connected, and some an address that two share.
 	testkit.Peer{Address: gateway.Addr(), Host: "relay.example.com", Cert: ca.Node("exec")}.Connect(t)
 	testkit.Peer{Address: gateway.Addr(), Host: "mesh.example.com", Cert: ca.Node("other")}.Connect(t)
+	gateway.WaitMetric(1, "meshgate_awx_up")
 	var exposition string
 	testkit.Eventually(t, "the node's round trip", func() bool {
 		_, exposition = gateway.Get("/metrics")

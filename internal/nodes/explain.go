@@ -32,15 +32,19 @@ func (n *Node) explain(now time.Time) (note, fix string) {
 	case n.State == Absent && n.LastClosed.IsZero() && !n.Joined:
 		add("not seen yet")
 	}
-	if n.expiresSoon(now) {
+	if n.ExpiresSoon(now) {
 		add("its certificate expires on %s", n.CertificateExpires.UTC().Format(time.DateOnly))
 	}
 	if n.State != Connected && n.LastDetail != "" {
 		add("%s", n.LastDetail)
 	}
+	awxNotes, awxFix := n.explainAWX(now)
+	notes = append(notes, awxNotes...)
 
 	switch {
 	case !n.Trouble:
+	case awxFix != "":
+		fix = awxFix
 	case n.lacksLinks() && n.Failures == 0:
 		fix = fixSharedAddress
 	case n.State == Failing:

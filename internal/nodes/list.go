@@ -59,7 +59,9 @@ func (r *Registry) List(links []proxy.ConnInfo) List {
 	for address, hop := range r.hopHistories(now) {
 		drops[address] = countRecent(hop.Drops, now)
 	}
-	list := newList(judgeRows(rows, expected, now), 1, now)
+	nodes := judgeRows(rows, expected, now)
+	reading := r.sources.joined.Load().compare(nodes, expected, links)
+	list := newList(nodes, 1, reading, now)
 	list.Hops = listHops(drops)
 	list.expected = *expected
 	return list

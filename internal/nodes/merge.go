@@ -40,7 +40,8 @@ func Merge(lists []List) List {
 	nodes = slices.DeleteFunc(nodes, func(n Node) bool {
 		return n.ByAddress && !n.Expected && n.State == Absent && arrived[n.Address].After(n.Since.Add(-replacedWithin))
 	})
-	merged := newList(nodes, gateways, now)
+	reading := mergeAWX(nodes, lists)
+	merged := newList(nodes, gateways, reading, now)
 	merged.Hops = listHops(drops)
 	return merged
 }
@@ -123,7 +124,7 @@ func ReadLists(input io.Reader) (lists []List, err error) {
 			return nil, fmt.Errorf("list %d is not what `meshgate nodes --json` prints: %w", len(lists)+1, err)
 		case list.Gateways < 1 || list.Nodes == nil:
 			return nil, fmt.Errorf("list %d is not what `meshgate nodes --json` prints", len(lists)+1)
-		case len(list.Nodes) < list.Counts.Connected+list.Counts.Absent+list.Counts.Failing:
+		case len(list.Nodes) < list.Counts.Connected+list.Counts.Absent+list.Counts.Failing+list.Counts.Unknown:
 			return nil, fmt.Errorf("list %d was filtered, which could hide that a node is connected; filter after merging", len(lists)+1)
 		}
 		lists = append(lists, list)

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/awx"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -26,6 +27,8 @@ const (
 	Absent State = "absent"
 	// Failing means that it dials, and does not get a working link.
 	Failing State = "failing"
+	// Unknown means that it is one of AWX's, and that its link cannot be told from others.
+	Unknown State = "unknown"
 )
 
 const (
@@ -78,6 +81,10 @@ type Node struct {
 	Failures    int `json:"failures"`
 	RecentDrops int `json:"recent_drops"`
 
+	// AWX is nil unless AWX has an instance of this name. UnknownToAWX means that it has none, and that the name is a node's ID.
+	AWX          *awx.Health `json:"awx,omitempty"`
+	UnknownToAWX bool        `json:"unknown_to_awx"`
+
 	// The rest follows from the above; see conclude.
 	Flapping bool   `json:"flapping"`
 	Trouble  bool   `json:"trouble"`
@@ -93,6 +100,8 @@ type List struct {
 	// Counts is of every node, and Matched of those that a filter kept, before any limit.
 	Counts  Counts `json:"counts"`
 	Matched int    `json:"matched"`
+	// AWX is nil unless the gateway reads AWX.
+	AWX *awx.Status `json:"awx,omitempty"`
 	// Nodes has trouble first.
 	Nodes []Node `json:"nodes"`
 	Hops  []Hop  `json:"hops,omitempty"`
@@ -101,16 +110,20 @@ type List struct {
 	expected expected
 }
 
-// Counts has each node under its state. Flapping counts some again.
+// Counts has each node under its state. Flapping and those after it count some again.
 type Counts struct {
 	Connected int `json:"connected"`
 	Absent    int `json:"absent"`
 	Failing   int `json:"failing"`
+	Unknown   int `json:"unknown,omitempty"`
 	Flapping  int `json:"flapping"`
+	// These two count the nodes that are here, or may be, and that AWX cannot use.
+	UnavailableInAWX int `json:"unavailable_in_awx,omitempty"`
+	UnknownToAWX     int `json:"unknown_to_awx,omitempty"`
 }
 
-func newList(nodes []Node, gateways int, now time.Time) List {
-	list := List{Time: now, Gateways: gateways, Matched: len(nodes), Nodes: nodes}
+func newList(nodes []Node, gateways int, reading *awx.Status, now time.Time) List {
+	list := List{Time: now, Gateways: gateways, Matched: len(nodes), AWX: reading, Nodes: nodes}
 	for i := range nodes {
 		node := &nodes[i]
 		node.conclude(now)
@@ -121,6 +134,14 @@ func newList(nodes []Node, gateways int, now time.Time) List {
 			list.Counts.Failing++
 		case Absent:
 			list.Counts.Absent++
+		case Unknown:
+			list.Counts.Unknown++
+		}
+		if node.unavailable(now) {
+			list.Counts.UnavailableInAWX++
+		}
+		if node.intrudes() {
+			list.Counts.UnknownToAWX++
 		}
 		if node.Flapping {
 			list.Counts.Flapping++
@@ -152,9 +173,13 @@ func (l List) Narrow(matches func(*Node) bool, limit int) List {
 func (n *Node) conclude(now time.Time) {
 	if n.State == Connected && n.lacksLinks() {
 		n.State = Failing
+		if n.AWX != nil {
+			n.State = Unknown
+		}
 	}
 	n.Flapping = n.RecentDrops >= flapDrops*max(n.Links, n.NodesAtAddress, 1)
-	n.Trouble = n.State == Failing || n.Flapping || n.missed(now) || n.expiresSoon(now)
+	badLink := n.State == Failing || n.Flapping || n.missed(now)
+	n.Trouble = badLink && !n.Disabled() || n.unavailable(now) || n.intrudes() || n.ExpiresSoon(now)
 	n.Note, n.Fix = n.explain(now)
 }
 
@@ -167,17 +192,18 @@ func (n *Node) Persists() bool {
 func (n *Node) lacksLinks() bool { return n.Links > 0 && n.Links < n.NodesAtAddress }
 
 func (n *Node) missed(now time.Time) bool {
-	return n.State == Absent && (n.Expected || n.Proven && now.Sub(n.Since) < missedFor)
+	return n.State == Absent && (n.Expected || n.Proven && !n.UnknownToAWX && now.Sub(n.Since) < missedFor)
 }
 
-func (n *Node) expiresSoon(now time.Time) bool {
+// ExpiresSoon reports that a node is here with a certificate that needs renewing.
+func (n *Node) ExpiresSoon(now time.Time) bool {
 	return n.Links > 0 && !n.CertificateExpires.IsZero() && n.CertificateExpires.Sub(now) < expiryWarning
 }
 
 // rank puts trouble first, and within it real nodes before what may be scanners.
 func (n *Node) rank() int {
 	switch known := n.Expected || n.Joined; {
-	case n.State == Failing && known:
+	case n.State == Failing && n.Trouble && known:
 		return 0
 	case n.State == Absent && n.Trouble:
 		return 1

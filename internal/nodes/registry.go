@@ -43,6 +43,8 @@ type entry struct {
 
 // Registry remembers nodes. It is safe for concurrent use.
 type Registry struct {
+	sources sources
+
 	// mu is taken on the data path, and nothing is called under it.
 	mu       sync.Mutex
 	expected *expected
@@ -168,9 +170,9 @@ func (r *Registry) forget(e *entry) {
 	delete(r.entries, e.key)
 }
 
-// Expect replaces the nodes that should be here. What is known of an address goes
+// expect replaces the nodes that should be here. What is known of an address goes
 // to the node that now has it.
-func (r *Registry) Expect(nodes []config.Node) {
+func (r *Registry) expect(nodes []config.Node) {
 	r.mu.Lock()
 	before := r.expected
 	r.mu.Unlock()
