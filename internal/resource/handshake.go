@@ -36,19 +36,19 @@ type Handshake struct {
 	observer Observer
 	prefix   netip.Prefix
 	granted  chan struct{}
-	// unmeasured is the cost of work that cannot be done within the turn.
-	unmeasured time.Duration
 
 	// The queue's lock guards the rest.
 	started, hasTurn bool
 	// counted is true while it takes up room among those under way.
 	counted bool
-	list    *list.List
-	entry   *list.Element
-	since   time.Time // when it entered its list, or began its turn
-	source  *source
-	socket  net.Conn
-	err     error
+	// isTunnel is true while it has a place among the tunnels.
+	isTunnel bool
+	list     *list.List
+	entry    *list.Element
+	since    time.Time // when it entered its list, or began its turn
+	source   *source
+	socket   net.Conn
+	err      error
 }
 
 func (q *Queue) newHandshake(ctx context.Context, from netip.Addr) *Handshake {
@@ -115,7 +115,7 @@ func (c *turnConn) Write(p []byte) (int, error) {
 
 func (c *turnConn) withoutTurn(transfer func([]byte) (int, error), p []byte) (int, error) {
 	h := c.handshake
-	h.queue.release(h)
+	h.queue.release(h, 0)
 	n, err := transfer(p)
 	if refused := h.queue.acquire(h); refused != nil {
 		return 0, refused

@@ -52,6 +52,9 @@ type Queue struct {
 	rotation list.List
 	sources  map[netip.Prefix]*source
 	waiting  int
+	// These two count the places that [Queue.AdmitTunnel] has given.
+	tunnels         int
+	tunnelsBySource map[netip.Prefix]int
 
 	charged   time.Duration // the process's CPU time at the end of the last turn
 	restUntil time.Time
@@ -74,7 +77,7 @@ var shared = sync.OnceValue(func() *Queue {
 })
 
 func newQueue(cores int, limits Limits, cpuTime func() time.Duration) *Queue {
-	q := &Queue{maxUnderWay: maxUnderWay, cpuTime: cpuTime, sources: map[netip.Prefix]*source{}}
+	q := &Queue{maxUnderWay: maxUnderWay, cpuTime: cpuTime, sources: map[netip.Prefix]*source{}, tunnelsBySource: map[netip.Prefix]int{}}
 	if limits.CPU > 0 && limits.CPU < float64(cores) {
 		cores, q.cores = int(limits.CPU), limits.CPU*quotaShare
 	}
@@ -121,13 +124,17 @@ func (q *Queue) enter(h *Handshake) (granted bool, err error) {
 	case q.waiting >= maxWaiting:
 		return false, ErrFull
 	default:
-		if h.source = q.sources[h.prefix]; h.source == nil {
+		h.source = q.sources[h.prefix]
+		if h.source == nil {
 			h.source = &source{prefix: h.prefix}
 			h.source.entry = q.rotation.PushBack(h.source)
 			q.sources[h.prefix] = h.source
 		}
 		q.move(h, &h.source.waiting)
 		q.waiting++
+		if h.isTunnel {
+			h.list.MoveToFront(h.entry)
+		}
 	}
 	q.dispatch()
 	select {
@@ -144,22 +151,25 @@ func (q *Queue) move(h *Handshake, to *list.List) {
 		h.list.Remove(h.entry)
 		if from := h.source; from != nil {
 			h.source = nil
-			if q.waiting--; from.waiting.Len() == 0 {
+			q.waiting--
+			if from.waiting.Len() == 0 {
 				q.rotation.Remove(from.entry)
 				delete(q.sources, from.prefix)
 			}
 		}
 	}
-	if h.list, h.since = to, time.Now(); to != nil {
+	h.list, h.since = to, time.Now()
+	if to != nil {
 		h.entry = to.PushBack(h)
 	}
 }
 
-// release ends h's turn, as it is about to wait for the network.
-func (q *Queue) release(h *Handshake) {
+// release ends h's turn, as it is about to wait for the network. Unmeasured
+// is the cost of work that could not be done within the turn.
+func (q *Queue) release(h *Handshake, unmeasured time.Duration) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.endTurn(h)
+	q.endTurn(h, unmeasured)
 	if h.counted {
 		q.move(h, &q.silent)
 	}
@@ -171,11 +181,14 @@ func (q *Queue) leave(h *Handshake, err error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.remove(h, err)
+	if h.isTunnel {
+		q.forgetTunnel(h)
+	}
 	q.dispatch()
 }
 
 func (q *Queue) remove(h *Handshake, err error) {
-	q.endTurn(h)
+	q.endTurn(h, 0)
 	q.move(h, nil)
 	if h.counted {
 		q.underWay--
@@ -185,7 +198,7 @@ func (q *Queue) remove(h *Handshake, err error) {
 
 // endTurn charges the turn for all that the process has used since the last,
 // because accepting, collecting garbage and traffic count against the quota too.
-func (q *Queue) endTurn(h *Handshake) {
+func (q *Queue) endTurn(h *Handshake, unmeasured time.Duration) {
 	if !h.hasTurn {
 		return
 	}
@@ -195,7 +208,7 @@ func (q *Queue) endTurn(h *Handshake) {
 		return
 	}
 	used := q.cpuTime()
-	cost := min(used-q.charged, maxCharge*time.Since(h.since)+h.unmeasured)
+	cost := min(used-q.charged, maxCharge*time.Since(h.since)+unmeasured)
 	if earliest := h.since.Add(-restSlack); q.restUntil.Before(earliest) {
 		q.restUntil = earliest
 	}

@@ -33,7 +33,7 @@ func (q *Queue) mustAccept(t *testing.T) *Handshake {
 }
 
 func (q *Queue) mustBeEmpty(t *testing.T) {
-	if q.turns+q.underWay+q.waiting+len(q.sources)+q.rotation.Len()+q.resuming.Len()+q.silent.Len() != 0 {
+	if q.tunnels+len(q.tunnelsBySource)+q.turns+q.underWay+q.waiting+len(q.sources)+q.rotation.Len()+q.resuming.Len()+q.silent.Len() != 0 {
 		t.Errorf("the queue still holds something: %+v", q)
 	}
 }
@@ -177,17 +177,94 @@ func TestBothEndsOfTLSCanShareOneTurn(t *testing.T) {
 				served <- q.mustAccept(t).Run(far, func(conn net.Conn) error { return tls.Server(conn, config).Handshake() })
 				return
 			}
-			served <- tls.Server(far, &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+			h := must.Get(q.AdmitTunnel(t.Context(), someone))
+			err := tls.Server(far, &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) {
 				var err error
-				config.Certificates[0], err = q.AcceptQUIC(hello.Context(), someone, &config.Certificates[0])
+				config.Certificates[0], err = h.WaitQUIC(&config.Certificates[0])
 				return config, err
 			}}).Handshake()
+			h.End()
+			served <- err
 		}()
 		h, err := q.Dial(t.Context())
 		must.Succeed(t, err)
 		must.Succeed(t, h.Run(near, func(conn net.Conn) error { return tls.Client(conn, leaf.ClientConfig("hop")).Handshake() }))
 		must.Succeed(t, <-served)
 		q.mustBeEmpty(t)
+	}
+}
+
+func TestTunnelsAreBoundedForEachSourceAndInAll(t *testing.T) {
+	q := oneAtATime()
+	admit := func(last byte) (*Handshake, error) {
+		return q.AdmitTunnel(t.Context(), netip.AddrFrom4([4]byte{127, 0, 0, last}))
+	}
+	var last *Handshake
+	for source := range byte(maxTunnels / maxTunnelsPerSource) {
+		for range maxTunnelsPerSource {
+			last = must.Get(admit(source))
+		}
+		if _, err := admit(source); !errors.Is(err, ErrFull) {
+			t.Fatal("one source passed its limit")
+		}
+	}
+	if _, err := admit(200); !errors.Is(err, ErrFull) {
+		t.Fatal("the queue passed its limit")
+	}
+	last.End()
+	last.End()
+	if _, err := admit(200); err != nil || q.Tunnels() != maxTunnels {
+		t.Errorf("after one left: %v, with %d in the queue", err, q.Tunnels())
+	}
+}
+
+// These sites dial twice a second until one dial is answered, and never say that they have given one up.
+func TestSitesThatKeepRediallingAllGetIn(t *testing.T) {
+	const sites, signature, patience = 40, 8 * time.Millisecond, 5 * time.Second
+	for name, sources := range map[string]int{"behind one address": 1, "each with its own": sites} {
+		synctest.Test(t, func(t *testing.T) {
+			var work, in atomic.Int64
+			q := newQueue(2, Limits{CPU: 0.1}, func() time.Duration { return time.Duration(work.Load()) })
+			dial := func(from netip.Addr) bool {
+				ctx, cancel := context.WithTimeout(t.Context(), patience)
+				defer cancel()
+				h, err := q.AdmitTunnel(ctx, from)
+				if err != nil {
+					return false
+				}
+				defer h.End()
+				if h.Wait() != nil {
+					return false
+				}
+				time.Sleep(signature)
+				work.Add(int64(signature))
+				deadline, _ := ctx.Deadline()
+				return time.Until(deadline) > patience/10 // The answer has yet to travel.
+			}
+			var dials sync.WaitGroup
+			began := time.Now()
+			for site := range sites {
+				dials.Go(func() {
+					var answered atomic.Bool
+					for !answered.Load() && time.Since(began) < 11*time.Second {
+						dials.Go(func() {
+							if dial(netip.AddrFrom4([4]byte{192, 0, 2, byte(site % sources)})) {
+								answered.Store(true)
+							}
+						})
+						time.Sleep(time.Second / 2)
+					}
+					if answered.Load() {
+						in.Add(1)
+					}
+				})
+			}
+			dials.Wait()
+			if in.Load() != sites {
+				t.Errorf("%s, %d of %d sites got in", name, in.Load(), sites)
+			}
+			q.mustBeEmpty(t)
+		})
 	}
 }
 

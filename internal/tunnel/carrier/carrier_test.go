@@ -19,6 +19,8 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/meshgate/meshgate/internal/certs"
+	"github.com/meshgate/meshgate/internal/pump"
+	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/internal/testkit/udppath"
@@ -45,6 +47,11 @@ type rig struct {
 
 func newRig(t *testing.T) *rig {
 	t.Parallel()
+	return newLoneRig(t)
+}
+
+// newLoneRig is for a test that holds up the handshake queue, which the whole process shares.
+func newLoneRig(t *testing.T) *rig {
 	r := &rig{t: t, ca: testkit.NewCA(t, "mesh"), store: certs.NewStore(nil), path: udppath.New(t), streams: make(chan *Stream, 1)}
 	t.Cleanup(r.store.Close)
 	r.credentials = r.load(r.ca.Node("gateway", "127.0.0.1"))
@@ -166,40 +173,53 @@ func TestAHeartbeatAloneDrawsAStatelessReset(t *testing.T) {
 	}
 }
 
-func TestSourcesMustProveThemselvesUnderLoad(t *testing.T) {
-	r := newRig(t)
-	for range calmHandshakes {
-		_, err := r.listener.gate.enter(netip.Addr{}, false)
-		must.Succeed(t, err)
+func TestADialThatIsGivenUpInTheQueueIsNotAnswered(t *testing.T) {
+	r := newLoneRig(t)
+	full, cancel := context.WithCancel(t.Context())
+	cancel()
+	var busy []*resource.Handshake
+	for h, err := resource.Handshakes().Dial(full); err == nil; h, err = resource.Handshakes().Dial(full) {
+		busy = append(busy, h)
 	}
-	if r.dial(); r.retries.Load() == 0 {
-		t.Error("no Retry was sent")
+	listener := must.Get(net.Listen("tcp", "127.0.0.1:0"))
+	defer listener.Close()
+	site := must.Get(net.Dial("tcp", listener.Addr().String())).(*net.TCPConn)
+	defer site.Close()
+	engine := pump.NewPortable(resource.NewBudget(0))
+	defer engine.Close()
+	go r.listener.ServeTLS(t.Context(), engine.Wrap(must.Get(listener.Accept())), nil, netip.AddrPort{})
+
+	say(t, site, string(r.hello()))
+	must.Succeed(t, site.CloseWrite())
+	testkit.Eventually(t, "the dial to be queued", func() bool {
+		waiting, _ := resource.Handshakes().Usage()
+		return waiting == 1
+	})
+	for _, h := range busy {
+		h.End()
+	}
+	if answer, _ := io.ReadAll(site); len(answer) > 0 {
+		t.Errorf("the gateway answered with %d bytes", len(answer))
 	}
 }
 
-func TestTheGateBoundsEachSourceAndTheWhole(t *testing.T) {
-	g := newGate()
-	enter := func(last byte) (func(), error) {
-		return g.enter(netip.AddrFrom4([4]byte{127, 0, 0, last}), true)
+// hello returns the first bytes that a site sends on the TLS carrier.
+func (r *rig) hello() []byte {
+	near, far := net.Pipe()
+	defer far.Close()
+	options := DialOptions{Credentials: r.credentials, ServerName: strings.Repeat("gateway.", 30) + "test"}
+	go func() { _, _ = DialTLS(r.t.Context(), near, options) }()
+	hello := make([]byte, 4096)
+	return hello[:must.Get(far.Read(hello))]
+}
+
+func TestSourcesMustProveThemselvesUnderLoad(t *testing.T) {
+	r := newLoneRig(t)
+	for range calmHandshakes {
+		defer must.Get(resource.Handshakes().AdmitTunnel(t.Context(), netip.Addr{})).End()
 	}
-	var leave func()
-	for source := range byte(maxHandshakes / maxHandshakesPerSource) {
-		for range maxHandshakesPerSource {
-			var err error
-			leave, err = enter(source)
-			must.Succeed(t, err)
-		}
-		if _, err := enter(source); err == nil {
-			t.Fatal("one source passed its limit")
-		}
-	}
-	if _, err := enter(200); err == nil {
-		t.Fatal("the gate passed its limit")
-	}
-	leave()
-	leave()
-	if _, err := enter(200); err != nil || g.pending != maxHandshakes {
-		t.Errorf("after one left: %v, with %d pending", err, g.pending)
+	if r.dial(); r.retries.Load() == 0 {
+		t.Error("no Retry was sent")
 	}
 }
 

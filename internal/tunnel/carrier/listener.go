@@ -11,11 +11,22 @@ import (
 	"sync"
 
 	"github.com/quic-go/quic-go"
+	"golang.org/x/time/rate"
 
 	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/internal/tunnel"
+)
+
+const (
+	// Beyond either of these, a source must prove its address with a Retry
+	// before the gateway spends memory or a signature on it.
+	calmHandshakes    = 32
+	calmHandshakeRate = 50
+	// quicPatience bounds a QUIC handshake's wait in the queue. It is short, as
+	// a site that has got in by another dial drops this one without a word.
+	quicPatience = HandshakeTimeout / 2
 )
 
 // Acceptor is the gateway, as its [Server] sees it.
@@ -32,21 +43,21 @@ type Acceptor interface {
 	Retried()
 }
 
-// Server takes tunnels of both carriers for one gateway, within one bound on handshakes.
+// Server takes tunnels of both carriers for one gateway.
 type Server struct {
 	acceptor Acceptor
-	gate     *gate
 	log      *slog.Logger
 }
 
 // NewServer does no I/O.
-func NewServer(acceptor Acceptor, log *slog.Logger) *Server { return &Server{acceptor, newGate(), log} }
+func NewServer(acceptor Acceptor, log *slog.Logger) *Server { return &Server{acceptor, log} }
 
 // Listener accepts tunnels on a UDP socket.
 type Listener struct {
 	*Server
 	transport *quic.Transport
 	listener  *quic.Listener
+	calm      *rate.Limiter
 	// checked is the certificate of which KeyChanged last found keyChanged.
 	checked    *tls.Certificate
 	keyChanged bool
@@ -57,7 +68,7 @@ type Listener struct {
 
 // Listen serves sites on conn, which stays the caller's to close.
 func (s *Server) Listen(conn *net.UDPConn) (l *Listener, err error) {
-	l = &Listener{Server: s, transport: newTransport(&socket{UDPConn: conn})}
+	l = &Listener{Server: s, transport: newTransport(&socket{UDPConn: conn}), calm: rate.NewLimiter(calmHandshakeRate, calmHandshakes)}
 	if l.transport.StatelessResetKey, err = resetKey(s.acceptor.Credentials().Pair.Current()); err != nil {
 		return nil, err
 	}
@@ -70,7 +81,7 @@ func (s *Server) Listen(conn *net.UDPConn) (l *Listener, err error) {
 		SessionTicketsDisabled: true,
 		GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 			credentials := s.acceptor.Credentials()
-			pair, err := resource.Handshakes().AcceptQUIC(hello.Context(), pump.AddrPort(hello.Conn.RemoteAddr()).Addr(), credentials.Pair.Current())
+			pair, err := pendingOf(hello.Context()).WaitQUIC(credentials.Pair.Current())
 			return gatewayTLS(credentials, quicALPN, pair), err
 		},
 	}, config)
@@ -124,35 +135,54 @@ func (l *Listener) serve(ctx context.Context, conn *quic.Conn) {
 	control, err := conn.AcceptStream(ctx)
 	if err != nil {
 		_ = conn.CloseWithError(codeProtocolError, "no control stream was opened")
-	} else if finish, _ := conn.Context().Value(finishKey{}).(func() bool); finish() {
+		return
+	}
+	if pending := pendingOf(conn.Context()); pending.unwatch() {
+		pending.End()
 		l.acceptor.Serve(l.inbound(quicConnection{conn}, control, conn.ConnectionState().TLS))
 	}
 }
 
 func (l *Listener) mustProveAddress(net.Addr) bool {
-	underLoad := l.gate.underLoad()
+	underLoad := resource.Handshakes().Tunnels() >= calmHandshakes || !l.calm.Allow()
 	if underLoad {
 		l.acceptor.Retried()
 	}
 	return underLoad
 }
 
-// finishKey finds the function that ends a connection's handshake. It returns
-// false if the connection has already been reported as failed.
-type finishKey struct{}
+// pendingHandshake is that of a QUIC connection, whose context holds it.
+type pendingHandshake struct {
+	*resource.Handshake
+	// unwatch returns false if the connection has already been reported as failed.
+	unwatch func() bool
+}
+
+type pendingKey struct{}
+
+func pendingOf(ctx context.Context) pendingHandshake {
+	return ctx.Value(pendingKey{}).(pendingHandshake)
+}
 
 func (l *Listener) beginHandshake(ctx context.Context, client *quic.ClientInfo) (context.Context, error) {
 	peer := pump.AddrPort(client.RemoteAddr)
-	leave, err := l.gate.enter(peer.Addr(), client.AddrVerified)
+	var proven netip.Addr
+	if client.AddrVerified {
+		proven = peer.Addr()
+	}
+	waiting, cancel := context.WithTimeoutCause(ctx, quicPatience, resource.ErrFull)
+	handshake, err := resource.Handshakes().AdmitTunnel(waiting, proven)
 	if err != nil {
+		cancel()
 		l.acceptor.Refused(QUIC, peer, "", err)
 		return nil, err
 	}
 	unwatch := context.AfterFunc(ctx, func() {
-		leave()
+		cancel()
+		handshake.End()
 		l.acceptor.Refused(QUIC, peer, claimedName(context.Cause(ctx)), context.Cause(ctx))
 	})
-	return context.WithValue(ctx, finishKey{}, func() bool { leave(); return unwatch() }), nil
+	return context.WithValue(ctx, pendingKey{}, pendingHandshake{handshake, unwatch}), nil
 }
 
 // claimedName returns the name in a certificate that was not trusted.

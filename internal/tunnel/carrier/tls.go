@@ -4,12 +4,14 @@ import (
 	"bytes"
 	"context"
 	"crypto/tls"
+	"errors"
 	"io"
 	"net"
 	"net/netip"
 	"sync"
 	"sync/atomic"
 
+	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/internal/tunnel"
 )
@@ -27,6 +29,8 @@ type wire struct {
 	mu sync.Mutex
 	// corked gathers the records of one call of writeRecords.
 	corked *bytes.Buffer
+	// written says that anything has been sent.
+	written atomic.Bool
 }
 
 var corkBuffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
@@ -34,6 +38,7 @@ var corkBuffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 func (w *wire) Write(p []byte) (int, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	w.written.Store(true)
 	if w.corked != nil {
 		return w.corked.Write(p)
 	}
@@ -51,7 +56,8 @@ func (w *wire) writeRecords(secure io.Writer, p []byte) error {
 	_, err := secure.Write(p)
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.corked = nil; err == nil {
+	w.corked = nil
+	if err == nil {
 		_, err = records.WriteTo(w.Conn)
 	}
 	return err
@@ -60,7 +66,8 @@ func (w *wire) writeRecords(secure io.Writer, p []byte) error {
 func (w *wire) Read(p []byte) (int, error) {
 	n, err := w.source.Read(p)
 	if n > 0 {
-		if w.reads.Add(1); w.onRead != nil {
+		w.reads.Add(1)
+		if w.onRead != nil {
 			w.onRead()
 		}
 	}
@@ -85,11 +92,11 @@ func DialTLS(ctx context.Context, socket net.Conn, options DialOptions) (*Outbou
 
 // ServeTLS runs a TLS carrier to its end, and closes socket. Opening is what has
 // been read from it, and peer its true source. Ctx ends only the handshake.
-func (s *Server) ServeTLS(ctx context.Context, socket net.Conn, opening []byte, peer netip.AddrPort) {
+func (s *Server) ServeTLS(ctx context.Context, socket pump.Stream, opening []byte, peer netip.AddrPort) {
 	defer socket.Close()
 	defer tunnel.Contain(s.log, func(error) {})
 	w := &wire{Conn: socket, source: io.MultiReader(bytes.NewReader(opening), socket)}
-	secure, err := s.shake(ctx, w, peer.Addr())
+	secure, err := s.shake(resource.Observe(ctx, hangUpWatch{socket, w}), w, peer.Addr())
 	if err != nil {
 		s.acceptor.Refused(TLS, peer, claimedName(err), err)
 		return
@@ -103,20 +110,36 @@ func (s *Server) ServeTLS(ctx context.Context, socket net.Conn, opening []byte, 
 	s.acceptor.Serve(t)
 }
 
+var errGivenUp = errors.New("the site gave this dial up while its handshake was queued")
+
+// hangUpWatch is a [resource.Observer] that saves the signature for a dial that has been given up.
+type hangUpWatch struct {
+	socket pump.Stream
+	wire   *wire
+}
+
+func (hangUpWatch) Queued() {}
+
+func (h hangUpWatch) Resumed() error {
+	// Once answered, a site that hangs up has left an alert that says why.
+	if !h.wire.written.Load() && pump.HungUp(h.socket) {
+		return errGivenUp
+	}
+	return nil
+}
+
 func (s *Server) shake(ctx context.Context, w *wire, from netip.Addr) (secure *tls.Conn, err error) {
-	leave, err := s.gate.enter(from, true)
+	ctx, cancel := resource.WithTimeout(ctx, HandshakeTimeout) // By then the site has dialled again.
+	defer cancel()
+	handshake, err := resource.Handshakes().AdmitTunnel(ctx, from)
 	if err != nil {
 		return nil, err
 	}
-	defer leave()
-	ctx, cancel := resource.WithTimeout(ctx, HandshakeTimeout) // By then the site has dialled again.
-	defer cancel()
-	turn, err := resource.Handshakes().Accept(ctx, from)
-	if err != nil {
+	if err := handshake.Wait(); err != nil {
 		return nil, err
 	}
 	credentials := s.acceptor.Credentials()
-	err = turn.Run(w, func(conn net.Conn) error {
+	err = handshake.Run(w, func(conn net.Conn) error {
 		secure = tls.Server(conn, gatewayTLS(credentials, tlsALPN, *credentials.Pair.Current()))
 		return secure.HandshakeContext(ctx)
 	})

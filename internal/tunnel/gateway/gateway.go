@@ -224,7 +224,7 @@ func (g *Gateway) Refused(kind carrier.Kind, peer netip.AddrPort, site string, c
 	if carrier.IsCertificateError(cause) {
 		result = resultBadCertificate
 	}
-	for _, limit := range []error{carrier.ErrTooManyHandshakes, resource.ErrFull, resource.ErrEvicted, errTooManyTunnels, errGatewayFull, errNoSockets} {
+	for _, limit := range []error{resource.ErrFull, resource.ErrEvicted, errTooManyTunnels, errGatewayFull, errNoSockets} {
 		if errors.Is(cause, limit) {
 			result = resultOverLimit
 		}

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net"
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 
@@ -15,12 +16,15 @@ import (
 )
 
 // Attempts to dial overlap, so that neither a lost packet nor a dead address
-// among the gateway's makes the site wait for a timeout.
+// among the gateway's makes the site wait for a timeout. The gaps between them
+// only ever grow while the site is without a tunnel, so overload cannot feed itself.
 const (
-	// quickRedial follows a failure while a link or a peer is waiting, and is the least gap.
+	// quickRedial is the least gap. It follows a refusal while a link or a peer is waiting.
 	quickRedial = 150 * time.Millisecond
 	// Otherwise the gap doubles from firstRedial, to one of the other two.
 	firstRedial, urgentRedial, lastRedial = 400 * time.Millisecond, time.Second, 4 * time.Second
+	// busyRedial is the least gap while a gateway has taken a connection, and has yet to answer it.
+	busyRedial = 2 * time.Second
 	// noTunnelRedial spares the hop, which logs each attempt that is routed to it.
 	noTunnelRedial = time.Minute
 	// tlsHeadStart is how long QUIC holds back for TLS, which is the faster on a lossy path.
@@ -40,6 +44,9 @@ type dialer struct {
 	// running holds the tunnels' goroutines.
 	running     *sync.WaitGroup
 	lastAttempt time.Time
+	// backoff is the gap after lastAttempt, unless failure, which is what has failed since, says otherwise.
+	backoff time.Duration
+	failure error
 }
 
 type attempt struct {
@@ -47,21 +54,55 @@ type attempt struct {
 	address string
 	tunnel  *carrier.Outbound
 	err     error
+	// connected says that the TLS carrier got as far as its TCP connection.
+	connected bool
 }
 
-// demand also says how long this carrier should still hold back.
-func (d *dialer) demand() (wanted, urgent bool, holdBack time.Duration, changed <-chan struct{}) {
+// demand reports whether a tunnel is wanted, and when the next attempt is due.
+func (d *dialer) demand() (wanted bool, due time.Time, changed <-chan struct{}) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.kind != d.kinds[0] {
-		holdBack = tlsHeadStart - time.Since(d.wantedAt)
+	due = d.lastAttempt.Add(d.gap())
+	if start := d.wantedAt.Add(d.holdBack()); start.After(due) {
+		due = start
 	}
-	return !d.wantedAt.IsZero(), d.waiting > 0, holdBack, d.changed
+	return !d.wantedAt.IsZero(), due, d.changed
+}
+
+// gap needs mu.
+func (d *dialer) gap() time.Duration {
+	urgent := d.waiting > 0
+	noTunnel := carrier.IsNoTunnel(d.failure) && len(d.network.gateways) == 1
+	refused := d.failure != nil && !noTunnel && !carrier.IsCertificateError(d.failure) && !errors.Is(d.failure, carrier.ErrNoAnswer)
+	switch {
+	case !urgent && noTunnel:
+		return noTunnelRedial
+	case !urgent:
+		return d.backoff
+	case d.unanswered > 0 && (d.kind == carrier.TLS || d.lastKind != carrier.QUIC):
+		return busyRedial
+	case refused: // A restart is soon over, and what lasts longer may be overload.
+		return min(max(quickRedial, time.Since(d.wantedAt)/8), urgentRedial)
+	default:
+		return min(d.backoff, urgentRedial)
+	}
+}
+
+// holdBack returns how long the second carrier leaves to the first. It needs mu.
+func (d *dialer) holdBack() time.Duration {
+	switch {
+	case d.kind == d.kinds[0]:
+		return 0
+	case d.gatewayIsBusy():
+		return carrier.HandshakeTimeout // Both carriers wait in the same queue.
+	default:
+		return tlsHeadStart
+	}
 }
 
 func (d *dialer) run(ctx context.Context) {
 	for ctx.Err() == nil {
-		if wanted, _, _, changed := d.demand(); wanted {
+		if wanted, _, changed := d.demand(); wanted {
 			d.dialWhileWanted(ctx)
 		} else {
 			select {
@@ -85,36 +126,30 @@ func (d *dialer) dialWhileWanted(ctx context.Context) {
 	}()
 	d.mu.Lock()
 	turn := d.goodTurn
+	// A gateway that is draining lets each dial in, and then wants none of them.
+	if !slices.ContainsFunc(d.tunnels, func(t *outbound) bool { return t.draining }) {
+		d.backoff = quickRedial
+	}
 	d.mu.Unlock()
-	// The gap after an attempt depends on whether anything is waiting.
-	calmGap, urgentGap, backoff := quickRedial, quickRedial, firstRedial
+	d.failure = nil
 	for {
-		wanted, urgent, holdBack, changed := d.demand()
+		wanted, due, changed := d.demand()
 		if !wanted {
 			return
 		}
-		gap := calmGap
-		if urgent {
-			gap = urgentGap
-		}
 		select {
-		case <-time.After(max(holdBack, time.Until(d.lastAttempt.Add(gap)))):
+		case <-time.After(time.Until(due)):
 			go func(turn int) { results <- d.dialBest(dialling, turn) }(turn)
-			turn, underWay, d.lastAttempt = turn+1, underWay+1, time.Now()
-			calmGap, urgentGap, backoff = backoff, min(backoff, urgentRedial), min(2*backoff, lastRedial)
+			turn++
+			underWay++
+			d.lastAttempt, d.failure = time.Now(), nil
+			d.backoff = min(max(2*d.backoff, firstRedial), lastRedial)
 		case result := <-results:
 			underWay--
-			switch {
-			case result.err == nil:
+			if result.err == nil {
 				d.install(ctx, result)
-			case ctx.Err() != nil:
-			case carrier.IsNoTunnel(result.err) && len(d.network.gateways) == 1:
-				calmGap = noTunnelRedial
-				d.noteFailure(result)
-			case carrier.IsCertificateError(result.err), errors.Is(result.err, carrier.ErrNoAnswer):
-				d.noteFailure(result)
-			default:
-				urgentGap = quickRedial
+			} else if ctx.Err() == nil {
+				d.failure = result.err
 				d.noteFailure(result)
 			}
 		case <-changed:
@@ -164,8 +199,10 @@ func (u *uplink) dial(ctx context.Context, kind carrier.Kind, turn int) attempt 
 		var socket net.Conn
 		socket, a.err = u.network.dialTCP(ctx, turn)
 		if a.err == nil {
-			a.address = socket.RemoteAddr().String()
+			a.address, a.connected = socket.RemoteAddr().String(), true
+			uncount := u.count(&u.unanswered)
 			a.tunnel, a.err = carrier.DialTLS(ctx, u.wrap(socket), options)
+			uncount()
 		}
 	}
 	ranOut := ctx.Err() != nil && errors.Is(a.err, context.Cause(ctx))

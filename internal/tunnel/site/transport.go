@@ -21,6 +21,8 @@ const (
 	quicChance = 1500 * time.Millisecond
 	// fallbackAfter is how long a peer waits while it is unclear whether the far end has a tunnel.
 	fallbackAfter = 3500 * time.Millisecond
+	// busyFallbackAfter replaces it while a gateway that had one is slow to answer.
+	busyFallbackAfter = 8 * time.Second
 	// defaultHold is how long a peer is held while the gateway cannot be reached.
 	// It outlasts a restart, and spares the peer Receptor's growing backoff.
 	defaultHold = 10 * time.Second
@@ -189,7 +191,7 @@ func (s *Site) reachEitherWay(ctx context.Context) (way, error) {
 	}()
 
 	noTunnel := false
-	for racing.Err() == nil && !noTunnel && (time.Since(arrived) < fallbackAfter || s.uplink.isUp()) {
+	for racing.Err() == nil && !noTunnel && time.Since(arrived) < s.uplink.patience() {
 		select {
 		case <-time.After(askAgain / 2):
 			noTunnel = s.uplink.foundNoTunnel(arrived.Add(-urgentRedial))

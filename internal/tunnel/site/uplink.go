@@ -43,6 +43,8 @@ type uplink struct {
 	// waiting counts the peers and links that need a tunnel now, and searching
 	// those of them for which none of the usable ones will do.
 	waiting, searching int
+	// unanswered counts the TLS dials that have their TCP connection, and wait for the handshake.
+	unanswered int
 	// goodTurn is the turn, as [network.resolve] counts them, that last carried a link.
 	goodTurn int
 	// lastKind is the carrier of the newest tunnel.
@@ -121,7 +123,24 @@ func (u *uplink) current() *outbound {
 
 func (u *uplink) isUp() bool { return u.current() != nil }
 
-// count adds one to waiting or searching, until the function that it returns is called.
+// gatewayIsBusy reports that the way which last led to a tunnel is open, and slow to answer. It needs mu.
+func (u *uplink) gatewayIsBusy() bool { return u.unanswered > 0 && u.lastKind == carrier.TLS }
+
+// patience returns how long a new peer waits for a tunnel before it tries passthrough.
+func (u *uplink) patience() time.Duration {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	switch {
+	case u.best(takesNewLinks) != nil:
+		return defaultHold
+	case u.gatewayIsBusy():
+		return busyFallbackAfter
+	default:
+		return fallbackAfter
+	}
+}
+
+// count adds one to a counter, until the function that it returns is called.
 func (u *uplink) count(counter *int) (uncount func()) {
 	u.update(func() { *counter++ })
 	return func() { u.update(func() { *counter-- }) }
