@@ -13,6 +13,7 @@ type Carrier struct {
 	Took                     time.Duration
 	Fault                    string
 	BadCertificate, NoTunnel bool
+	Connected                bool
 }
 
 // carrierSteps fails only if no carrier opens, as one is enough for a site.
@@ -39,6 +40,9 @@ func (c Carrier) judge(title string) verdict {
 		return v.withFix("Sign the node's and the tunnel's certificates with the CA that the other end trusts, and give the name in the tunnel's as --server-name.")
 	case c.NoTunnel:
 		return v.withFix("Give the gateway a tunnel block, and have any ingress on the way pass this name through to it.")
+	case c.Connected:
+		return v.withFix("The port is open, but the handshake got no answer. Have any firewall on the way let this name through " +
+			"with the ALPN meshgate-tunnel/2, and see whether the gateway is short of CPU.")
 	case c.Carrier == "quic":
 		return v.withFix("Open this UDP port between here and the gateway, and check the gateway's tunnel.address.")
 	default:

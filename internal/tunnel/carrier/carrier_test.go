@@ -86,7 +86,9 @@ func (r *rig) Check(bool)          {}
 func (r *rig) ServeLink(s *Stream) { r.streams <- s }
 
 func (r *rig) dial() *Outbound {
-	t, err := DialQUIC(r.t.Context(), netip.MustParseAddrPort(r.path.Address), DialOptions{
+	ctx, cancel := context.WithTimeout(r.t.Context(), testkit.Patience)
+	defer cancel()
+	t, err := DialQUIC(ctx, netip.MustParseAddrPort(r.path.Address), DialOptions{
 		Credentials: r.load(r.ca.Node("exec")), ServerName: "gateway", OnChange: func() {},
 	})
 	must.Succeed(r.t, err)
@@ -207,10 +209,18 @@ func TestADialThatIsGivenUpInTheQueueIsNotAnswered(t *testing.T) {
 func (r *rig) hello() []byte {
 	near, far := net.Pipe()
 	defer far.Close()
-	options := DialOptions{Credentials: r.credentials, ServerName: strings.Repeat("gateway.", 30) + "test"}
+	options := DialOptions{Credentials: r.credentials, ServerName: strings.Repeat("gateway.", 20) + "test"}
 	go func() { _, _ = DialTLS(r.t.Context(), near, options) }()
 	hello := make([]byte, 4096)
 	return hello[:must.Get(far.Read(hello))]
+}
+
+// Some firewalls drop a hello that spans two packets, and Receptor's does not.
+func TestTheHelloFitsInTheSmallestPacket(t *testing.T) {
+	const smallestSegment = 536
+	if size := len(newRig(t).hello()); size > smallestSegment {
+		t.Errorf("the hello has %d bytes", size)
+	}
 }
 
 func TestSourcesMustProveThemselvesUnderLoad(t *testing.T) {

@@ -14,6 +14,10 @@ import (
 	"github.com/meshgate/meshgate/tlsutil"
 )
 
+// SmallHello leaves out the post-quantum curves, with which a hello spans two packets.
+// Some firewalls drop such a hello. The links inside a tunnel have their own TLS.
+var SmallHello = []tls.CurveID{tls.X25519, tls.CurveP256, tls.CurveP384, tls.CurveP521}
+
 func gatewayTLS(c certs.Credentials, alpn string, pair tls.Certificate) *tls.Config {
 	return &tls.Config{
 		MinVersion:   tls.VersionTLS13,
@@ -28,9 +32,10 @@ func gatewayTLS(c certs.Credentials, alpn string, pair tls.Certificate) *tls.Con
 
 func siteTLS(c certs.Credentials, alpn, serverName string) *tls.Config {
 	return &tls.Config{
-		MinVersion: tls.VersionTLS13,
-		NextProtos: []string{alpn},
-		ServerName: serverName,
+		MinVersion:       tls.VersionTLS13,
+		NextProtos:       []string{alpn},
+		ServerName:       serverName,
+		CurvePreferences: SmallHello,
 		// Sent even if the gateway asks for another CA, so that its log can say so.
 		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
 			return c.Pair.Current(), nil

@@ -22,10 +22,13 @@ type socket struct {
 	lastError atomic.Pointer[error]
 }
 
+// sendMessage is a variable so that a test can fail as a kernel does.
+var sendMessage = (*net.UDPConn).WriteMsgUDP
+
 func (s *socket) WriteMsgUDP(b, oob []byte, addr *net.UDPAddr) (int, int, error) {
-	_, _, err := s.UDPConn.WriteMsgUDP(b, oob, addr)
-	if errors.Is(err, syscall.EIO) && len(b) > packetSize {
-		return 0, 0, err // The device cannot segment: quic-go sends the packets one by one.
+	_, _, err := sendMessage(s.UDPConn, b, oob, addr)
+	if errors.Is(err, syscall.EIO) && asksToSegment(oob) {
+		return 0, 0, err // The route cannot segment. quic-go stops asking, and sends these packets one by one.
 	}
 	return len(b), len(oob), s.forgive(err)
 }

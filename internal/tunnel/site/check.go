@@ -3,8 +3,11 @@ package site
 import (
 	"context"
 	"net/netip"
+	"slices"
+	"sync"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
 )
 
@@ -12,9 +15,11 @@ import (
 type Check struct {
 	Gateway, Carrier string
 	Took             time.Duration
-	// Fault is empty if the carrier opened. Otherwise the other two may say what kind it is.
+	// Fault is empty if the carrier opened. Otherwise the rest may say what kind it is.
 	Fault                    string
 	BadCertificate, NoTunnel bool
+	// Connected says that the TCP port is open, so that it was the handshake which failed.
+	Connected bool
 }
 
 // CheckCarriers opens each carrier as Serve would, and closes it again. It is
@@ -25,18 +30,57 @@ func (s *Site) CheckCarriers(ctx context.Context, listening netip.AddrPort) (che
 		s.uplink.network.setListening(listening, s.log)
 	}
 	defer s.engine.Close()
-	for turn, gateway := range s.uplink.network.gateways {
+	for gateway := range s.uplink.network.gateways {
 		for _, kind := range s.uplink.kinds {
-			began := time.Now()
-			a := s.uplink.dial(ctx, kind, turn)
-			check := Check{Gateway: gateway.String(), Carrier: kind, Took: time.Since(began)}
-			if a.err == nil {
-				a.tunnel.Discard()
-			} else {
-				check.Fault, check.BadCertificate, check.NoTunnel = carrier.Describe(a.err), carrier.IsCertificateError(a.err), carrier.IsNoTunnel(a.err)
-			}
-			checks = append(checks, check)
+			checks = append(checks, s.uplink.check(ctx, kind, gateway))
 		}
 	}
 	return checks
+}
+
+func (u *uplink) check(ctx context.Context, kind carrier.Kind, gateway int) Check {
+	began := time.Now()
+	a := u.dialEachAddress(ctx, kind, gateway)
+	check := Check{Gateway: u.network.gateways[gateway].String(), Carrier: kind, Took: time.Since(began)}
+	if a.err != nil {
+		check.Fault, check.Connected = carrier.Describe(a.err), a.connected
+		check.BadCertificate, check.NoTunnel = carrier.IsCertificateError(a.err), carrier.IsNoTunnel(a.err)
+	}
+	return check
+}
+
+// dialEachAddress dials all of a gateway's addresses at once, closes whatever opens, and returns the attempt that got furthest.
+func (u *uplink) dialEachAddress(ctx context.Context, kind carrier.Kind, gateway int) attempt {
+	ctx, cancel := resource.WithTimeout(ctx, carrier.HandshakeTimeout)
+	defer cancel()
+	if u.network.gateways[gateway].proxy == nil || kind == carrier.QUIC {
+		_, _ = u.network.resolve(ctx, gateway) // This only counts the addresses. A dial reports any failure.
+	}
+	attempts := make([]attempt, max(u.network.addressCount(gateway), 1))
+	var dials sync.WaitGroup
+	for i := range attempts {
+		dials.Go(func() {
+			attempts[i] = u.dial(ctx, kind, gateway+i*len(u.network.gateways))
+			if attempts[i].err == nil {
+				attempts[i].tunnel.Discard()
+				cancel()
+			}
+		})
+	}
+	dials.Wait()
+	return slices.MaxFunc(attempts, func(a, b attempt) int { return a.progress() - b.progress() })
+}
+
+// progress ranks attempts by how far they got.
+func (a attempt) progress() int {
+	switch {
+	case a.err == nil:
+		return 3
+	case carrier.IsCertificateError(a.err), carrier.IsNoTunnel(a.err):
+		return 2
+	case a.connected:
+		return 1
+	default:
+		return 0
+	}
 }

@@ -1,7 +1,10 @@
 package site
 
 import (
+	"context"
 	"net"
+	"net/netip"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -64,5 +67,49 @@ func TestASiteBacksOffFromAGatewayThatIsDraining(t *testing.T) {
 	time.Sleep(3 * time.Second)
 	if opened := testutil.ToFloat64(site.metrics.tunnels); opened > 7 {
 		t.Errorf("the site opened %v tunnels", opened)
+	}
+}
+
+func TestOpeningALinkWakesNoOther(t *testing.T) {
+	r := newRig(t)
+	r.listenTCP()
+	site := r.startSite(carrier.TLS)
+	site.connect()
+	defer site.uplink.count(&site.uplink.waiting)()
+	_, changed := site.uplink.pick(takesNewLinks)
+	for range 20 {
+		site.connect()
+		site.uplink.count(&site.uplink.waiting)() // As a link does that loses its tunnel, and finds another.
+	}
+	select {
+	case <-changed:
+		t.Error("every link was woken")
+	default:
+	}
+}
+
+func TestNoPartOfAProxysPasswordIsShown(t *testing.T) {
+	for _, password := range []string{"1234#word", "1234?word", "1234/word", "1234@x/word", "1234@x#word", "/1234word", "1234%word", "1234 word"} {
+		for _, scheme := range []string{"", "http://", "socks5://"} {
+			t.Setenv("HTTPS_PROXY", scheme+"name:"+password+"@proxy.test:3128")
+			proxy, err := proxyFor("", &target{host: "gateway.test", port: 443})
+			if err == nil || strings.Contains(err.Error(), "1234") || strings.Contains(err.Error(), "word") {
+				t.Errorf("with %s%s: got %v, %v", scheme, password, proxy, err)
+			}
+		}
+	}
+}
+
+func TestTheCheckTriesEveryAddressThatTheSiteWould(t *testing.T) {
+	r := newRig(t)
+	_, port, _ := net.SplitHostPort(r.path.Address)
+	r.listenTCP()
+	site := r.newSite(transportAuto, r.ca.Node("exec"), through("gateway.test:"+port))
+	site.uplink.network.lookup = func(context.Context, string, string) ([]netip.Addr, error) {
+		return []netip.Addr{netip.IPv6Loopback(), netip.MustParseAddr("127.0.0.1")}, nil // Nothing listens on the first.
+	}
+	checks := site.CheckCarriers(t.Context(), netip.AddrPort{})
+	if len(checks) != 2 || checks[0].Fault != "" || checks[1].Fault != "" {
+		t.Errorf("got %+v", checks)
 	}
 }

@@ -1,6 +1,7 @@
 package site
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -41,11 +42,7 @@ func (u *uplink) ask(ctx context.Context, t *outbound, l *link.Link) (resume.Ans
 	}
 	switch accepted := err == nil && resume.Answer(answer[0]) == resume.Accepted; {
 	case unwatch() && accepted && l.Attach(request, stream):
-		u.update(func() {
-			if u.goodTurn = t.turn; t.Timeouts().Resume > 0 {
-				u.resume = t.Timeouts().Resume
-			}
-		})
+		u.noteCarried(t)
 		return resume.Accepted, nil
 	case accepted:
 		err = errFrozen
@@ -54,6 +51,14 @@ func (u *uplink) ask(ctx context.Context, t *outbound, l *link.Link) (resume.Ans
 	}
 	stream.Close()
 	return resume.Answer(answer[0]), err
+}
+
+// noteCarried remembers which way led to a gateway, and how long that gateway holds a link.
+func (u *uplink) noteCarried(t *outbound) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.goodTurn = t.turn
+	u.resume = cmp.Or(t.Timeouts().Resume, u.resume)
 }
 
 // keeper finds a link another tunnel whenever its own has closed or fallen silent.

@@ -146,7 +146,7 @@ func interleave(addresses []netip.Addr) (mixed []netip.Addr) {
 // dialTCP connects to the gateway whose turn it is, through its proxy if it has one.
 func (n *network) dialTCP(ctx context.Context, turn int) (net.Conn, error) {
 	if g := n.gateways[n.gatewayOf(turn)]; g.proxy != nil {
-		return dialThrough(ctx, g.proxy, g.String(), n.dialDirect)
+		return DialThrough(ctx, g.proxy, g.String(), n.dialDirect)
 	}
 	address, err := n.resolve(ctx, turn)
 	if err != nil {

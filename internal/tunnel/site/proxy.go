@@ -2,6 +2,7 @@ package site
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/tls"
@@ -16,7 +17,15 @@ import (
 
 	"golang.org/x/net/http/httpproxy"
 	socks "golang.org/x/net/proxy"
+
+	"github.com/meshgate/meshgate/internal/tunnel/carrier"
 )
+
+// maxProxyAnswer bounds a proxy's answer to CONNECT.
+const maxProxyAnswer = 64 << 10
+
+var errProxyForm = errors.New("write it as http://[USER:PASSWORD@]HOST:PORT, or with https:// or socks5://, " +
+	"and percent-encode any special characters")
 
 var proxyPorts = map[string]string{"http": "80", "https": "443", "socks5": "1080", "socks5h": "1080"}
 
@@ -34,30 +43,37 @@ func proxyFor(flag string, g *target) (*url.URL, error) {
 			return nil, nil
 		}
 	}
+	parsed, err := ParseProxy(text)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	return parsed, nil
+}
+
+// ParseProxy returns a proxy's URL, with its scheme and port filled in.
+// The text may hold a password, so no error quotes it.
+func ParseProxy(text string) (*url.URL, error) {
+	text = strings.TrimSpace(text)
 	if !strings.Contains(text, "://") {
 		text = "http://" + text
 	}
-	parsed, err := url.Parse(strings.TrimSpace(text))
-	if err != nil || parsed.Hostname() == "" || proxyPorts[parsed.Scheme] == "" { // The text may hold a password, so it is not quoted.
-		return nil, errors.New(name + ": write it as http://[USER:PASSWORD@]HOST:PORT, or with https:// or socks5://, and percent-encode any special characters")
+	parsed, err := url.Parse(text)
+	if err != nil || parsed.Hostname() == "" || proxyPorts[parsed.Scheme] == "" {
+		return nil, errProxyForm
+	}
+	// A bare /, ? or # in a password ends the host early, and what came before it would be shown as the host.
+	if strings.Contains(parsed.Path+parsed.RawQuery+parsed.Fragment, "@") {
+		return nil, errProxyForm
 	}
 	parsed.Host = net.JoinHostPort(parsed.Hostname(), cmp.Or(parsed.Port(), proxyPorts[parsed.Scheme]))
 	return parsed, nil
 }
 
-// dialFunc is a [socks.ContextDialer].
-type dialFunc func(ctx context.Context, network, address string) (net.Conn, error)
+// DialFunc makes the connection to a proxy.
+type DialFunc func(ctx context.Context, network, address string) (net.Conn, error)
 
-func (f dialFunc) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
-	return f(ctx, network, address)
-}
-
-func (f dialFunc) Dial(network, address string) (net.Conn, error) {
-	return f(context.Background(), network, address)
-}
-
-// dialThrough has a proxy connect to target, which the proxy looks up.
-func dialThrough(ctx context.Context, proxy *url.URL, target string, dial dialFunc) (net.Conn, error) {
+// DialThrough has a proxy from [ParseProxy] connect to target, which the proxy looks up.
+func DialThrough(ctx context.Context, proxy *url.URL, target string, dial DialFunc) (net.Conn, error) {
 	socket, err := dial(ctx, "tcp", proxy.Host)
 	if err != nil {
 		return nil, fmt.Errorf("the proxy %s: %w", proxy.Host, err)
@@ -66,7 +82,7 @@ func dialThrough(ctx context.Context, proxy *url.URL, target string, dial dialFu
 	conn := socket
 	switch proxy.Scheme {
 	case "https":
-		conn = tls.Client(socket, &tls.Config{ServerName: proxy.Hostname(), MinVersion: tls.VersionTLS12})
+		conn = tls.Client(socket, &tls.Config{ServerName: proxy.Hostname(), MinVersion: tls.VersionTLS12, CurvePreferences: carrier.SmallHello})
 		fallthrough
 	case "http":
 		err = connect(conn, proxy.User, target)
@@ -76,32 +92,62 @@ func dialThrough(ctx context.Context, proxy *url.URL, target string, dial dialFu
 	if !unwatch() {
 		err = errors.New("it did not answer")
 	}
-	if err != nil {
-		socket.Close()
-		// Not wrapped: a fault in the proxy's certificate would pass for one in the gateway's.
-		return nil, fmt.Errorf("the proxy %s: %s", proxy.Host, err.Error())
+	if err == nil {
+		return conn, nil
 	}
-	return conn, nil
+	socket.Close()
+	if !errors.As(err, new(*ProxyRefusal)) {
+		err = errors.New(err.Error()) // A fault in the proxy's certificate would pass for one in the gateway's.
+	}
+	return nil, fmt.Errorf("the proxy %s: %w", proxy.Host, err)
+}
+
+// socksTalk is a connection that the SOCKS library may talk on. It keeps the
+// proxy's replies, since the library's errors differ only in their words.
+type socksTalk struct {
+	net.Conn
+	replies []byte
+}
+
+func (c *socksTalk) Dial(string, string) (net.Conn, error) { return c, nil }
+
+func (c *socksTalk) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	c.replies = append(c.replies, p[:n]...)
+	return n, err
 }
 
 func connectSOCKS(conn net.Conn, proxy *url.URL, target string) error {
-	// The library's own connection would hide half-closes, so it only talks on ours.
-	dialer, err := socks.FromURL(proxy, dialFunc(func(context.Context, string, string) (net.Conn, error) { return conn, nil }))
+	const version, byPassword, noMethod = 5, 2, 0xff
+	talk := &socksTalk{Conn: conn}
+	dialer, err := socks.FromURL(proxy, talk)
 	if err == nil {
-		_, err = dialer.Dial("tcp", target)
+		_, err = dialer.Dial("tcp", target) // The connection that it returns would hide half-closes.
 	}
-	switch { // The library tells these apart only in words.
-	case err == nil:
-	case proxy.User == nil && strings.HasSuffix(err.Error(), "no acceptable authentication methods"):
+	// The first two bytes choose a method, and the next two judge a password.
+	switch {
+	case proxy.User == nil && bytes.Equal(talk.replies, []byte{version, noMethod}):
 		return errors.New("it wants credentials; put USER:PASSWORD@ before its host")
-	case strings.HasSuffix(err.Error(), "authentication failed"):
+	case len(talk.replies) == 4 && talk.replies[1] == byPassword && talk.replies[3] != 0:
 		return errors.New("it refused the credentials")
+	default:
+		return err
 	}
-	return err
 }
 
+// ProxyRefusal is a proxy's answer to CONNECT, other than success.
+type ProxyRefusal struct {
+	Status      int
+	ContentType string
+	Body        []byte
+	reason      string
+}
+
+func (r *ProxyRefusal) Error() string { return r.reason }
+
 func connect(conn net.Conn, user *url.Userinfo, target string) error {
-	request := &http.Request{Method: http.MethodConnect, URL: &url.URL{Opaque: target}, Host: target, Header: http.Header{"User-Agent": {"meshgate"}}}
+	request := &http.Request{Method: http.MethodConnect, URL: &url.URL{Opaque: target}, Host: target, Header: http.Header{}}
+	request.Header.Set("User-Agent", "meshgate")
 	if user != nil {
 		password, _ := user.Password()
 		request.Header.Set("Proxy-Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(user.Username()+":"+password)))
@@ -110,16 +156,22 @@ func connect(conn net.Conn, user *url.Userinfo, target string) error {
 		return err
 	}
 	// The gateway never speaks first, so nothing can follow the answer into the buffer.
-	response, err := http.ReadResponse(bufio.NewReader(io.LimitReader(conn, maxRequestHead)), request) //nolint:bodyclose // Its body is the connection.
-	switch {
-	case err != nil:
+	reader := bufio.NewReader(io.LimitReader(conn, maxProxyAnswer))
+	response, err := http.ReadResponse(reader, request) //nolint:bodyclose // Its body is the connection.
+	if err != nil || response.StatusCode/100 == 2 {
 		return err
-	case response.StatusCode == http.StatusProxyAuthRequired && user == nil:
-		return errors.New("it wants credentials (407); put USER:PASSWORD@ before its host")
-	case response.StatusCode == http.StatusProxyAuthRequired:
-		return errors.New("it refused the credentials (407)")
-	case response.StatusCode/100 != 2:
-		return fmt.Errorf("it answered CONNECT %s with %.100q", target, response.Status)
 	}
-	return nil
+	refusal := &ProxyRefusal{Status: response.StatusCode, ContentType: response.Header.Get("Content-Type")}
+	if response.ContentLength > 0 { // A body of no stated length might never end.
+		refusal.Body, _ = io.ReadAll(response.Body) // What there is of it will do.
+	}
+	switch {
+	case response.StatusCode != http.StatusProxyAuthRequired:
+		refusal.reason = fmt.Sprintf("it answered CONNECT %s with %.100q", target, response.Status)
+	case user == nil:
+		refusal.reason = "it wants credentials (407); put USER:PASSWORD@ before its host"
+	default:
+		refusal.reason = "it refused the credentials (407)"
+	}
+	return refusal
 }

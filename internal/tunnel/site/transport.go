@@ -134,11 +134,13 @@ func (u *uplink) openIn(ctx context.Context, t *outbound, l *link.Link) (way, er
 	}
 }
 
-// dialPassthrough tries one address after another, without waiting for the last, until one answers or ctx ends.
-func (s *Site) dialPassthrough(ctx context.Context) (conn net.Conn, err error) {
+// dialPassthrough tries one address after another until one answers or ctx ends.
+// Two attempts may overlap, so that a dead address delays little. A peer has no descriptors for more.
+func (s *Site) dialPassthrough(ctx context.Context) (net.Conn, error) {
 	type result struct {
-		conn net.Conn
-		err  error
+		conn   net.Conn
+		err    error
+		ranOut bool
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	results, underWay := make(chan result), 0
@@ -150,22 +152,30 @@ func (s *Site) dialPassthrough(ctx context.Context) (conn net.Conn, err error) {
 			}
 		}
 	}()
-	next := time.NewTimer(0)
-	defer next.Stop()
+	next := time.After(0)
 	for turn, err := 0, noAnswer(carrier.TLS); ; {
+		due := next
+		if underWay == 2 {
+			due = nil
+		}
 		select {
-		case <-next.C:
+		case <-due:
 			go func(turn int) {
-				conn, err := s.uplink.network.dialTCP(ctx, turn)
-				results <- result{conn, err}
+				// Later attempts get longer, in case it is the path that is slow.
+				attempt, cancel := resource.WithTimeout(ctx, time.Duration(turn+2)*time.Second)
+				defer cancel()
+				conn, err := s.uplink.network.dialTCP(attempt, turn)
+				results <- result{conn, err, attempt.Err() != nil}
 			}(turn)
-			turn, underWay = turn+1, underWay+1
-			next.Reset(tcpRetry * time.Duration(underWay))
+			turn++
+			underWay++
+			next = time.After(tcpRetry)
 		case r := <-results:
-			if underWay--; r.err == nil || r.err == errLoop { //nolint:errorlint // Wrapped, it has a cause that may pass.
+			underWay--
+			if r.err == nil || r.err == errLoop { //nolint:errorlint // Wrapped, it has a cause that may pass.
 				return r.conn, r.err
 			}
-			if ctx.Err() == nil { // A try that ran out of time says less than the one before it.
+			if !r.ranOut { // That would say less than the failure before it.
 				err = r.err
 			}
 		case <-ctx.Done():

@@ -52,7 +52,7 @@ type uplink struct {
 	// wantedAt is since when the site has needed another tunnel, or zero while it does not.
 	wantedAt time.Time
 	resume   time.Duration
-	// changed is closed and replaced when any of the above, or a tunnel's use, changes.
+	// changed is closed and replaced when a tunnel comes, goes or changes its use, and when the need for one changes.
 	changed chan struct{}
 }
 
@@ -142,8 +142,20 @@ func (u *uplink) patience() time.Duration {
 
 // count adds one to a counter, until the function that it returns is called.
 func (u *uplink) count(counter *int) (uncount func()) {
-	u.update(func() { *counter++ })
-	return func() { u.update(func() { *counter-- }) }
+	u.add(counter, 1)
+	return func() { u.add(counter, -1) }
+}
+
+// add announces only a change to or from zero, or each link would wake all the others.
+func (u *uplink) add(counter *int, n int) {
+	u.mu.Lock()
+	wasZero := *counter == 0
+	*counter += n
+	crossed := wasZero != (*counter == 0)
+	u.mu.Unlock()
+	if crossed {
+		u.announce()
+	}
 }
 
 func (u *uplink) resumeTimeout() time.Duration {

@@ -3,6 +3,7 @@ package carrier
 import (
 	"encoding/binary"
 	"net"
+	"slices"
 
 	"golang.org/x/net/ipv4"
 	"golang.org/x/sys/unix"
@@ -88,4 +89,12 @@ func (r *receiver) begin(train *ipv4.Message, room int) {
 		}
 		rest = after
 	}
+}
+
+// asksToSegment reports whether a send's control messages make it a train, even of one packet.
+func asksToSegment(control []byte) bool {
+	messages, _ := unix.ParseSocketControlMessage(control) // quic-go made them.
+	return slices.ContainsFunc(messages, func(m unix.SocketControlMessage) bool {
+		return m.Header.Level == unix.IPPROTO_UDP && m.Header.Type == unix.UDP_SEGMENT
+	})
 }
