@@ -72,6 +72,7 @@ func rootCommand() *cobra.Command {
 		disconnectCommand(),
 		doctorCommand(),
 		probeCommand(),
+		sidecarCommand(),
 		initSidecarCommand(),
 		demoCommand(),
 		versionCommand(),

@@ -12,8 +12,70 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/meshgate/meshgate/internal/certs"
+	"github.com/meshgate/meshgate/internal/kube"
 	"github.com/meshgate/meshgate/proxy"
 )
+
+func sidecarCommand() *cobra.Command {
+	cmd := define(&cobra.Command{
+		Use:     "sidecar",
+		Short:   "Put meshgate into a hop's pod, or take it out",
+		Example: "meshgate sidecar add mesh --namespace awx --resumable\nmeshgate sidecar remove mesh --namespace awx",
+	}, func(*pflag.FlagSet) action {
+		return func(context.Context, []string) error { return badUsage(errors.New("sidecar needs add or remove")) }
+	})
+	cmd.AddCommand(define(&cobra.Command{
+		Use:   "add NAME",
+		Short: "Put the sidecar into the hop of the AWXMeshIngress NAME",
+		Long: `Put the sidecar into the hop of the AWXMeshIngress NAME, which restarts the hop, and give it the Service
+NAME-meshgate. Run it again to change the sidecar: what you leave out stays as it is.`,
+		Example: "meshgate sidecar add mesh --namespace awx --resumable",
+		Args:    oneMeshIngress,
+	}, bindSidecarAdd), define(&cobra.Command{
+		Use:     "remove NAME",
+		Short:   "Take the sidecar out of the hop of the AWXMeshIngress NAME, which restarts the hop",
+		Example: "meshgate sidecar remove mesh --namespace awx",
+		Args:    oneMeshIngress,
+	}, func(set *pflag.FlagSet) action {
+		return bindSidecar(set, &kube.SidecarOptions{}, (*kube.Sidecar).Remove)
+	}))
+	return cmd
+}
+
+func oneMeshIngress(cmd *cobra.Command, operands []string) error {
+	if len(operands) != 1 {
+		return fmt.Errorf("sidecar %s needs the name of one AWXMeshIngress", cmd.Name())
+	}
+	return nil
+}
+
+func bindSidecarAdd(set *pflag.FlagSet) action {
+	var options kube.SidecarOptions
+	set.StringVar(&options.Image, "image", "", "run `IMAGE` (default that of the chart's pods in the namespace)")
+	resumable := set.Bool("resumable", false, "hold sites' resumable links; --resumable=false turns that off again")
+	set.StringVar(&options.ServiceType, "service-type", "", "make the Service a `TYPE`: ClusterIP (the default), LoadBalancer or NodePort")
+	add := bindSidecar(set, &options, (*kube.Sidecar).Add)
+	return func(ctx context.Context, operands []string) error {
+		if set.Changed("resumable") {
+			options.Resumable = resumable
+		}
+		return add(ctx, operands)
+	}
+}
+
+func bindSidecar(set *pflag.FlagSet, options *kube.SidecarOptions, run func(*kube.Sidecar, context.Context) error) action {
+	set.StringVarP(&options.Namespace, "namespace", "n", "", "find the hop in namespace `NS` (default that of the kubeconfig's context)")
+	set.StringVar(&options.Kubeconfig, "kubeconfig", "", "reach the cluster through `FILE` (default kubectl's)")
+	set.BoolVar(&options.DryRun, "dry-run", false, "print the changes, and make none")
+	return func(ctx context.Context, operands []string) error {
+		options.Name, options.Out, options.Notes = operands[0], os.Stdout, os.Stderr
+		sidecar, err := kube.NewSidecar(*options)
+		if err != nil {
+			return badUsage(err)
+		}
+		return run(sidecar, ctx)
+	}
+}
 
 // sidecarConfig names the files that [certs.Leaf.WriteFiles] puts beside it.
 const sidecarConfig = `listeners: [":8443"]

@@ -28,6 +28,7 @@ spec:
     # Hops
     - ports:
         - {port: 27199, protocol: TCP}
+        - {port: 8443, protocol: TCP}
     # DNS; OpenShift's listens on 5353
     - ports:
         - {port: 53, protocol: UDP}

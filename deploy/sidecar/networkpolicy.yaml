@@ -1,4 +1,4 @@
-# For a namespace that denies by default.
+# For a hop that another policy already selects.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -6,7 +6,7 @@ metadata:
 spec:
   podSelector:
     matchLabels:
-      app.kubernetes.io/name: mesh  # the name of your AWXMeshIngress
+      app.kubernetes.io/name: "mesh"  # the name of the AWXMeshIngress
   policyTypes: [Ingress]
   ingress:
     # Peers
@@ -15,10 +15,8 @@ spec:
     # Control nodes, which this policy would otherwise shut out
     - ports:
         - {port: 27199, protocol: TCP}
-      from:
-        - podSelector: {}
+      from: [{"podSelector":{}}]
     # Metrics
     - ports:
         - {port: 9090, protocol: TCP}
-      from:
-        - namespaceSelector: {}
+      from: [{"namespaceSelector":{}}]

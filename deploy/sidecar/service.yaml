@@ -7,9 +7,6 @@ spec:
   type: LoadBalancer
   externalTrafficPolicy: Local
   selector:
-    app.kubernetes.io/name: mesh  # the name of your AWXMeshIngress
+    app.kubernetes.io/name: "mesh"  # the name of the AWXMeshIngress
   ports:
-    - name: tls
-      port: 443
-      targetPort: meshgate
-      protocol: TCP
+    - {name: tls, port: 443, targetPort: meshgate, protocol: TCP}

@@ -78,14 +78,27 @@ func (g guards) restriction(o *object, host string, targets []target) restrictio
 	for _, target := range targets {
 		service := objectName{o.Namespace, target.service}
 		isMesh := g.meshHosts[serviceHost{service, host}]
-		for _, guard := range g.byService[service] {
-			if !isMesh && !guard.names(host) {
-				continue
-			}
-			if all = all.and(guard.restriction); all.obstacle != "" {
-				return unenforceable("%s restricts Service %q, and %s", guard.source, target.service, all.obstacle)
-			}
+		all = g.narrow(all, service, func(guard *guard) bool { return isMesh || guard.names(host) })
+	}
+	return all
+}
+
+// narrow adds to a restriction those on a Service that bind.
+func (g guards) narrow(all restriction, service objectName, binds func(*guard) bool) restriction {
+	for _, guard := range g.byService[service] {
+		if all.obstacle != "" || !binds(guard) {
+			continue
+		}
+		all = all.and(guard.restriction)
+		if all.obstacle != "" {
+			all = unenforceable("%s restricts Service %q, and %s", guard.source, service.name, all.obstacle)
 		}
 	}
 	return all
+}
+
+// restrictionOn is what binds the routes of a hop's AWXMeshIngress, even one that is excluded.
+func (s *snapshot) restrictionOn(hop objectName) restriction {
+	objects := slices.SortedFunc(slices.Values(s.objects), oldestFirst)
+	return collectGuards(objects, nil).narrow(restriction{}, hop, func(*guard) bool { return true })
 }

@@ -11,16 +11,21 @@ type kind struct {
 }
 
 var (
-	serviceKind     = kind{resource: resourceOf("", "v1", "services"), decode: decodeService}
-	ingressResource = resourceOf("networking.k8s.io", "v1", "ingresses")
+	serviceKind            = kind{resource: resourceOf("", "v1", "services"), decode: decodeService}
+	ingressResource        = resourceOf("networking.k8s.io", "v1", "ingresses")
+	meshResource           = resourceOf("awx.ansible.com", "v1alpha1", "awxmeshingresses")
+	controllerMeshResource = resourceOf("automationcontroller.ansible.com", "v1alpha1", "automationcontrollermeshingresses")
+	deploymentResource     = resourceOf("apps", "v1", "deployments")
+	daemonSetResource      = resourceOf("apps", "v1", "daemonsets")
+	policyResource         = resourceOf("networking.k8s.io", "v1", "networkpolicies")
 )
 
 func watchedKinds(ingressClasses []string) []kind {
 	return []kind{
 		serviceKind,
 		{resourceOf("discovery.k8s.io", "v1", "endpointslices"), decodeEndpointSlice, false},
-		{resourceOf("awx.ansible.com", "v1alpha1", "awxmeshingresses"), decodeMeshIngress, true},
-		{resourceOf("automationcontroller.ansible.com", "v1alpha1", "automationcontrollermeshingresses"), decodeMeshIngress, true},
+		{meshResource, decodeMeshIngress, true},
+		{controllerMeshResource, decodeMeshIngress, true},
 		{ingressResource, func(json []byte) item { return decodeIngress(json, ingressClasses) }, true},
 		{resourceOf("traefik.io", "v1alpha1", "ingressroutetcps"), decodeIngressRouteTCP, true},
 		{resourceOf("traefik.containo.us", "v1alpha1", "ingressroutetcps"), decodeIngressRouteTCP, true},

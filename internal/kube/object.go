@@ -137,6 +137,7 @@ type header struct {
 		Namespace   string            `json:"namespace"`
 		Name        string            `json:"name"`
 		UID         string            `json:"uid"`
+		Generation  int64             `json:"generation"`
 		Created     time.Time         `json:"creationTimestamp"`
 		Labels      map[string]string `json:"labels"`
 		Annotations map[string]string `json:"annotations"`

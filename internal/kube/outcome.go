@@ -82,3 +82,16 @@ func (s *snapshot) isHop(name objectName, targets []target) bool {
 	service := s.services[name]
 	return service != nil && slices.ContainsFunc(service.ports, func(p servicePort) bool { return p.Number == hopPort || p.Target.number == hopPort })
 }
+
+// hostsOf returns the names under which TLS is passed through to a hop.
+func (s *snapshot) hostsOf(hop objectName) (hosts []string) {
+	for _, o := range s.objects {
+		for _, r := range o.rules {
+			if o.foreign == "" && !isMeshKind(o.Kind) && o.Namespace == hop.namespace && slices.Contains(r.services, hop.name) {
+				hosts = append(hosts, r.hosts...)
+			}
+		}
+	}
+	slices.Sort(hosts)
+	return slices.Compact(hosts)
+}

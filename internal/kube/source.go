@@ -206,27 +206,42 @@ func (s *Source) snapshot() (*snapshot, laggards) {
 // objects that lead to a hop and are not ours to serve.
 func (s *Source) List(ctx context.Context) (routes []config.ClusterRoute, warnings []string, err error) {
 	defer s.client.close()
+	cluster, unread, err := s.readOnce(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	var advice []string
+	for _, f := range unread {
+		if f.optional {
+			warnings = append(warnings, fmt.Sprintf("listing %s is forbidden: those objects and their restrictions go unseen", f))
+		} else {
+			advice = append(advice, f.wayOut())
+		}
+	}
+	if len(advice) > 0 {
+		return nil, nil, fmt.Errorf("no route is served from the cluster while a kind cannot be read:\n%s", strings.Join(advice, "\n"))
+	}
+	table, notices := translate(cluster)
+	for _, n := range append(notices, leftOut(cluster, table)...) {
+		warnings = append(warnings, fmt.Sprintf("%s: %s", n.about, n.message))
+	}
+	return table.sorted(), warnings, nil
+}
+
+// readOnce also returns the feeds whose kind is installed and may not be listed.
+func (s *Source) readOnce(ctx context.Context) (cluster *snapshot, unread []*feed, err error) {
 	for _, f := range s.feeds {
 		err := f.listOnce(ctx)
 		if err == nil {
 			continue
 		}
 		switch f.classify(ctx, err) {
-		case skipped:
-			warnings = append(warnings, fmt.Sprintf("listing %s is forbidden: those objects and their restrictions go unseen", f))
-		case forbidden:
-			f.mark(denied)
+		case forbidden, skipped:
+			unread = append(unread, f)
 		case unreachable:
 			return nil, nil, fmt.Errorf("list %s: %w", f, err)
 		}
 	}
-	if advice := s.Forbidden(); len(advice) > 0 {
-		return nil, nil, fmt.Errorf("no route is served from the cluster while a kind cannot be read:\n%s", strings.Join(advice, "\n"))
-	}
-	cluster, _ := s.snapshot()
-	table, notices := translate(cluster)
-	for _, n := range append(notices, leftOut(cluster, table)...) {
-		warnings = append(warnings, fmt.Sprintf("%s: %s", n.about, n.message))
-	}
-	return table.sorted(), warnings, nil
+	cluster, _ = s.snapshot()
+	return cluster, unread, nil
 }

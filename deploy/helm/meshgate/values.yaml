@@ -19,7 +19,7 @@ config: {}
 # "auto" before an upgrade of running pods, "always" (which Argo CD needs), or "never".
 preflight: auto
 
-# Secrets to mount, each at /etc/meshgate/certs/NAME. Running pods reload a renewed certificate.
+# Secrets to mount, each at /etc/meshgate/certs/NAME. Running pods reload a renewed certificate or AWX token.
 certificates: {}
 #  relay:
 #    secretName: meshgate-relay
@@ -34,7 +34,8 @@ kubernetes:
   ingressClasses: [meshgate]
   publishService: true  # copy the load balancer's address into the status of meshgate's Ingresses
 
-# AWXMeshIngresses in the release's namespace whose pods have the sidecar. Their peers are sent to it.
+# AWXMeshIngresses in the release's namespace whose sidecar was added from the files in deploy/sidecar. Their
+# peers are sent to it. One from `meshgate sidecar add` needs no entry.
 sidecars: []
 
 log:

@@ -1,14 +1,12 @@
 package deploy
 
 import (
-	"os"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/kubetest"
-	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
 type cluster struct{ *kubetest.Cluster }
@@ -35,7 +33,6 @@ func TestCluster(t *testing.T) {
 	t.Run("life cycle", c.testLifeCycle)
 	t.Run("every value set", c.testValueSets)
 	t.Run("kustomize", c.testKustomize)
-	t.Run("sidecar", c.testSidecar)
 	t.Run("scheduling", c.testScheduling)
 }
 
@@ -156,31 +153,4 @@ func (c cluster) kubeconfigWithRBAC(t *testing.T, objects manifests) string {
 
 func (c cluster) testKustomize(t *testing.T) {
 	output(t, c.dryRun(t, c.Kubectl(t, "kustomize", deployPath(t, "kustomize"))))
-}
-
-func (c cluster) testSidecar(t *testing.T) {
-	const namespace = "sidecar"
-	c.restrictedNamespace(t, namespace)
-	hop, err := os.ReadFile("testdata/hop.yaml")
-	must.Succeed(t, err)
-	c.Apply(t, namespace, string(hop))
-	original := c.object(t, namespace, "deployment/mesh").at("spec.template")
-	c.Kubectl(t, "patch", "deployment/mesh", "--namespace", namespace, "--warnings-as-errors",
-		"--type=json", "--patch-file", deployPath(t, "sidecar/patch.json"))
-	c.Kubectl(t, "apply", "--namespace", namespace, "--warnings-as-errors",
-		"--filename", deployPath(t, "sidecar/service.yaml"), "--filename", deployPath(t, "sidecar/networkpolicy.yaml"))
-
-	// The operator merges its own Deployment in again, which must neither drop nor move the sidecar.
-	before := c.object(t, namespace, "deployment/mesh").at("spec.template")
-	c.Kubectl(t, "patch", "deployment/mesh", "--namespace", namespace, "--type=strategic", "--patch-file=testdata/hop.yaml")
-	pod := c.object(t, namespace, "deployment/mesh").at("spec.template")
-	pod.want(t, "", before.String())
-	pod.want(t, "spec.containers.0.name", "mesh-mesh-ingress")
-	pod.want(t, "spec.containers.1.name", "meshgate")
-	c.object(t, namespace, "service/mesh-meshgate").want(t, "spec.selector", pod.at("metadata.labels").String())
-
-	_, removal, _ := strings.Cut(readDeploy(t, "../docs/kubernetes-sidecar.md"), "deployment mesh --patch '")
-	removal, _, _ = strings.Cut(removal, "'")
-	c.Kubectl(t, "patch", "deployment/mesh", "--namespace", namespace, "--patch", removal)
-	c.object(t, namespace, "deployment/mesh").want(t, "spec.template", original.String())
 }

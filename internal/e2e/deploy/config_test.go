@@ -19,6 +19,8 @@ func TestRenderingJudgesTheConfigAsMeshgateDoes(t *testing.T) {
 		route(`allow_from: ["10.0.0.1/8 192.0.2.255", "::ffff:10.0.0.0/104", "[::1]"]`):                                                                              "",
 		`{nodes: [berlin, {name: Berlin, from: 10.0.0.1}], Listeners: [{Address: 8443}]}`:                                                                            "",
 
+		"awx: {url: awx.test}":                                           "config.awx.token_file",
+		"awx: {url: awx.test, token_file: awx.token}":                    "config.awx.token_file",
 		"nodes: [a, {name: a}]":                                          "config.nodes[1].name",
 		"listeners: [8443, '0.0.0.0:8443']":                              "config.listeners[1].address",
 		"listeners: [{address: 8443, trust_forwarded_from: '::1'}]":      "config.listeners[0].trust_forwarded_from",
@@ -79,7 +81,7 @@ func TestTheChartReadsTheConfigHoweverItIsWritten(t *testing.T) {
 		t.Errorf("the listeners are given twice:\n%s", config)
 	}
 	objects["NetworkPolicy/meshgate"].want(t, "spec.egress.0.ports",
-		"[{port: 27199, protocol: TCP}, {port: 1001, protocol: TCP}, {port: 1002, protocol: TCP}]")
+		"[{port: 27199, protocol: TCP}, {port: 1001, protocol: TCP}, {port: 1002, protocol: TCP}, {port: 8443, protocol: TCP}]")
 }
 
 func TestNLBExamplesOutlastTheDrain(t *testing.T) {

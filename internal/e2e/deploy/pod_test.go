@@ -55,6 +55,8 @@ func chartContainer(t *testing.T, objects manifests, ca *testkit.CA) *localConta
 			continue
 		case "awx-receptor-ca":
 			secret = map[string]string{"tls.crt": files.CA}
+		case "meshgate-awx":
+			secret = map[string]string{"token": testkit.WriteFile(t, t.TempDir(), "token", "read-only\n")}
 		}
 		for key, source := range secret {
 			must.Succeed(t, os.Link(source, filepath.Join(c.mounts[volume.text("name")], key)))

@@ -69,7 +69,7 @@ func TestValues(t *testing.T) {
 			{"Service/meshgate", "spec.ports", `[{name: tls, port: 443, targetPort: tls, protocol: TCP},
 				{name: ws, port: 80, targetPort: ws, protocol: TCP}, {name: tunnel, port: 443, targetPort: tunnel, protocol: UDP}]`},
 			{"NetworkPolicy/meshgate", "spec.ingress.0", "ports: [{port: 8443, protocol: TCP}, {port: 8080, protocol: TCP}, {port: 8444, protocol: UDP}]"},
-			{"NetworkPolicy/meshgate", "spec.egress.0", "ports: [{port: 27199, protocol: TCP}, {port: 2222, protocol: TCP}]"},
+			{"NetworkPolicy/meshgate", "spec.egress.0", "ports: [{port: 27199, protocol: TCP}, {port: 2222, protocol: TCP}, {port: 8443, protocol: TCP}]"},
 			{"NetworkPolicy/meshgate.awx-hops@west", "spec.ingress.0.from", `[{podSelector: {matchLabels: {meshgate.io/gateway: meshgate}},
 				namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: awx}}}, {podSelector: {matchLabels: {meshgate.io/hook: meshgate-test}},
 				namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: awx}}}, {podSelector: {}}]`},
@@ -110,6 +110,24 @@ func TestValues(t *testing.T) {
 			{"Service/meshgate-sidecar-mesh", "metadata.annotations", "{meshgate.io/sidecar-of: mesh}"},
 			{"NetworkPolicy/meshgate", "spec.egress.0.ports.1.port", "8443"},
 			{"NetworkPolicy/meshgate-hops", "spec.ingress.0.ports.1.port", "8443"},
+		}},
+		"a sidecar that the values do not name": {"{hopNetworkPolicy: {enabled: true, hops: [mesh]}, networkPolicy: {apiServerPorts: [443]}}", []expectation{
+			{"NetworkPolicy/meshgate", "spec.egress.0.ports.1.port", "8443"},
+			{"NetworkPolicy/meshgate-hops", "spec.ingress.0.ports.1.port", "8443"},
+		}},
+		"AWX through its Service": {sets["awx"], []expectation{
+			{"NetworkPolicy/meshgate", "spec.egress.3.ports.0.port", "80"},
+			{"NetworkPolicy/meshgate", "spec.egress.3.ports.1.port", "8052"},
+			{"Deployment/meshgate", container + "volumeMounts.2", "{name: certs-awx, mountPath: /etc/meshgate/certs/awx, readOnly: true}"},
+		}},
+		"AWX by name": {"config: {AWX: {URL: awx.example.com, token_file: /token}}", []expectation{
+			{"NetworkPolicy/meshgate", "spec.egress.3.ports.0.port", "443"},
+		}},
+		"AWX on a port": {"config: {awx: {url: 'HTTPS://[2001:db8::1]:8043/api/v2/', token_file: /token}}", []expectation{
+			{"NetworkPolicy/meshgate", "spec.egress.3.ports.0.port", "8043"},
+		}},
+		"an omitted group": {"rbac: {omitGroups: [traefik.io]}", []expectation{
+			{"Deployment/meshgate", container + "args.7", "--skip-api-group=traefik.io"},
 		}},
 		"one target port for an NLB": {sets["aws-nlb-tunnel"], []expectation{
 			{"Deployment/meshgate", container + "ports.0.containerPort", "8443"},

@@ -4,6 +4,7 @@ package node
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -22,11 +23,11 @@ const patience = 4 * time.Minute
 // onNode is a command that executes another in the node's network.
 var onNode = []string{"nsenter", "--target=1", "--net"}
 
-// try runs a script at the root of the repository, and returns all its output.
+// try runs a script at the root of the repository, where meshgate is a command, and returns all its output.
 func try(t *testing.T, script string) (string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, "bash", "-e", "-o", "pipefail", "-c", script)
+	cmd := exec.CommandContext(ctx, "bash", "-e", "-o", "pipefail", "-c", fmt.Sprintf("meshgate() { %q \"$@\"; }\n%s", testkit.Binary(t), script))
 	cmd.Dir, cmd.WaitDelay = testkit.Root(t), time.Second
 	output, err := cmd.CombinedOutput()
 	return strings.TrimSpace(string(output)), err

@@ -12,17 +12,26 @@ import (
 // addSidecar runs the commands of the sidecar's page.
 func (s *site) addSidecar() {
 	s.t.Helper()
-	s.run(s.fromDocs("kubernetes-sidecar.md", "deploy/sidecar/patch.json"))
+	s.run(s.fromDocs("kubernetes-sidecar.md", "--service-type LoadBalancer"))
 	s.awaitHop()
 }
 
 func testSidecar(t *testing.T) {
 	const page = "kubernetes-sidecar.md"
 	s := newSite(t, "sidecar")
+	const allowList = "kubectl -n awx annotate awxmeshingress mesh --overwrite nginx.ingress.kubernetes.io/allowlist-source-range="
+	s.run(allowList + "10.99.0.2")
 	s.addSidecar()
 	s.expose("mesh-meshgate")
 	s.runJob(s.join(443))
 	testkit.WantText(t, s.run(s.fromDocs(page, "meshgate status")), "10.99.0.2:")
+
+	// The hop's allow list binds the sidecar's own way in.
+	for _, list := range []struct{ source, outcome string }{{"192.0.2.1", "! "}, {"10.99.0.2", ""}} {
+		s.run(allowList + list.source)
+		testkit.WantText(t, s.run("meshgate sidecar add mesh -n awx --service-type LoadBalancer"), "does not restart")
+		s.await(list.outcome+"timeout 2 bash -c ': </dev/tcp/"+s.address+"/443'", "")
+	}
 
 	// An image without meshgate keeps the sidecar down, in the same pod.
 	pod := s.run("kubectl -n awx get pods -l app.kubernetes.io/name=mesh -o name")
@@ -33,7 +42,7 @@ func testSidecar(t *testing.T) {
 
 	s.run(s.fromDocs(page, "NEW-TAG"))
 	s.awaitPort("", s.address, 443)
-	s.run(s.fromDocs(page, `"$patch": "delete"`))
+	s.run(s.fromDocs(page, "sidecar remove"))
 	s.run("kubectl -n awx rollout status deployment/mesh")
 	if template := s.run("kubectl -n awx get deployment mesh -o jsonpath={.spec.template}"); strings.Contains(template, "meshgate") {
 		t.Errorf("some of the sidecar is left: %s", template)
@@ -43,11 +52,9 @@ func testSidecar(t *testing.T) {
 func testUploadOutlivesEveryGatewayPod(t *testing.T) {
 	const page = "kubernetes-sidecar.md"
 	s := newSite(t, "resumable")
-	patch := testkit.WriteFile(t, t.TempDir(), "patch.json", s.localize(s.run("cat deploy/sidecar/resumable.json")))
-	s.run(strings.Replace(s.fromDocs(page, "resumable.json"), "deploy/sidecar/resumable.json", patch, 1))
-	s.awaitHop()
 	s.install("")
-	s.run(s.fromDocs(page, "sidecars={mesh}"))
+	testkit.WantText(t, s.run(s.fromDocs(page, "--resumable")), "This restarts the hop")
+	s.awaitHop()
 	for _, pod := range s.gatewayPods() {
 		s.await("kubectl -n awx exec "+pod+" -- meshgate status --json | grep address", `:8443"`)
 	}

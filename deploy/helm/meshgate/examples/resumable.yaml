@@ -1,3 +1,3 @@
 # The sidecar of the AWXMeshIngress "mesh" holds resumable links, and the chart's pods only pass them on.
-# Add that sidecar with deploy/sidecar/resumable.json.
+# This is for a sidecar from deploy/sidecar/resumable.json. `meshgate sidecar add mesh --resumable` needs no values.
 sidecars: [mesh]

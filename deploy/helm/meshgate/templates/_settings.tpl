@@ -143,7 +143,23 @@ its Service, pacing the closes, and exiting.
 {{- end -}}
 {{- end -}}
 {{- end -}}
-{{- if include "meshgate.sidecars" . | fromJsonArray }}{{ $ports = append $ports 8443 }}{{ end -}}
+{{- /* Any hop in the cluster may be given a sidecar, which the pods then follow. */ -}}
+{{- if or .Values.kubernetes.enabled (include "meshgate.sidecars" . | fromJsonArray) }}{{ $ports = append $ports 8443 }}{{ end -}}
+{{- uniq $ports | toJson -}}
+{{- end -}}
+
+{{/*
+The ports that lead to config.awx.url, as a JSON list. A policy sees a pod's port and not its Service's, so the URL's
+own is joined by those of AWX's web pods (8052, 8053), and of the ingress controllers that may stand before them.
+*/}}
+{{- define "meshgate.awxPorts" -}}
+{{- $ports := list -}}
+{{- with (include "meshgate.givenConfig" . | fromYaml).awx -}}
+{{- $url := toString .url | trim | lower -}}
+{{- $usual := ternary (list 80 8052 8000 8080) (list 443 8052 8053 8443) (hasPrefix "http://" $url) -}}
+{{- $host := regexReplaceAll "^([a-z]+://)?([^/?#]*).*$" $url "${2}" -}}
+{{- $ports = prepend (rest $usual) (regexFind ":[0-9]+$" $host | trimPrefix ":" | atoi | default (first $usual)) -}}
+{{- end -}}
 {{- uniq $ports | toJson -}}
 {{- end -}}
 
@@ -167,6 +183,13 @@ its Service, pacing the closes, and exiting.
 # The API server, which no selector can name
 - ports:
     {{- range $values.networkPolicy.apiServerPorts }}
+    - {port: {{ int . }}, protocol: TCP}
+    {{- end }}
+{{- end }}
+{{- with include "meshgate.awxPorts" (first .) | fromJsonArray }}
+# AWX
+- ports:
+    {{- range . }}
     - {port: {{ int . }}, protocol: TCP}
     {{- end }}
 {{- end }}

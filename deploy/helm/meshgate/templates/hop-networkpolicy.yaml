@@ -18,9 +18,7 @@ spec:
   ingress:
     - ports:
         - {port: 27199, protocol: TCP}
-        {{- if include "meshgate.sidecars" $ | fromJsonArray }}
-        - {port: 8443, protocol: TCP}
-        {{- end }}
+        - {port: 8443, protocol: TCP}  # the hop's sidecar, if it has one
       from:
         - namespaceSelector:
             matchLabels:

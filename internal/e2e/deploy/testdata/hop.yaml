@@ -17,3 +17,5 @@ spec:
           securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
       volumes:
         - name: mesh-receptor-tls
+        - name: mesh-receptor-ca
+          secret: {secretName: awx-receptor-ca}

@@ -7,8 +7,12 @@ data:
     - node: {id: mesh}
     - control-service: {service: control}
     - tls-server: {name: server, cert: /etc/receptor/tls/receptor.crt, key: /etc/receptor/tls/receptor.key,
-        clientcas: /etc/receptor/tls/ca/mesh-CA.crt, requireclientcert: true}
+        clientcas: /etc/receptor/tls/ca/mesh-CA.crt, requireclientcert: true, mintls13: false}
     - ws-listener: {port: 27199, tls: server}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: mesh}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -20,6 +24,7 @@ spec:
     metadata:
       labels: {app.kubernetes.io/name: mesh}
     spec:
+      serviceAccount: mesh
       containers:
         - name: mesh-mesh-ingress
           image: registry.example.com/hop:1

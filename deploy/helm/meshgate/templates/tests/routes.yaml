@@ -5,7 +5,7 @@
 {{- $port := int .Values.ports.tls.servicePort -}}
 {{- $cluster := .Values.kubernetes.enabled -}}
 {{- $args := printf "- probe\n- %s:%d%s" (include "meshgate.fullname" .) $port (include "meshgate.clusterArgs" . | trim | nindent 0) -}}
-{{- $hopPorts := append (include "meshgate.hopPorts" . | fromJsonArray) .Values.ports.tls.containerPort -}}
+{{- $hopPorts := append (include "meshgate.hopPorts" . | fromJsonArray) (float64 .Values.ports.tls.containerPort) | uniq -}}
 {{- if and $route.enabled $route.sidecarOf -}}
 {{- $sidecar := printf "%s:443" (include "meshgate.sidecarService" (list . $route.sidecarOf)) -}}
 {{- $args = printf "- probe\n- %s" $sidecar -}}

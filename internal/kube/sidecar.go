@@ -1,0 +1,297 @@
+package kube
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	_ "embed" // for the manifests
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/netip"
+	"slices"
+	"strings"
+	"text/template"
+	"unicode"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/yaml"
+)
+
+// The types that a sidecar's Service may have.
+const (
+	ClusterIP    = "ClusterIP"
+	LoadBalancer = "LoadBalancer"
+	NodePort     = "NodePort"
+)
+
+//go:embed sidecar.yaml.tmpl
+var sidecarManifests string
+
+// SidecarOptions names a hop, and says what its sidecar should be. A choice
+// that is left out stays as it is, so that a second run undoes nothing unasked.
+type SidecarOptions struct {
+	// Name is that of the AWXMeshIngress. Namespace and Kubeconfig default as in [Options].
+	Name, Namespace, Kubeconfig string
+	// Image defaults to that of the chart's pods in the namespace.
+	Image     string
+	Resumable *bool
+	// ServiceType defaults to ClusterIP.
+	ServiceType string
+	// DryRun prints the changes on Out, and makes none.
+	DryRun bool
+	// Out gets the changes, and Notes what else the operator should know.
+	Out, Notes io.Writer
+}
+
+// Sidecar puts meshgate into a hop's pod, or takes it out.
+type Sidecar struct {
+	options SidecarOptions
+	source  *Source
+	hop     deployment
+	// service is the sidecar's own, or nil.
+	service *sidecarService
+}
+
+type sidecarService struct {
+	Spec struct {
+		Type   string        `json:"type"`
+		Ports  []servicePort `json:"ports"`
+		Ranges []string      `json:"loadBalancerSourceRanges"`
+	} `json:"spec"`
+}
+
+func (s *sidecarService) leadsToSidecar() bool {
+	return slices.ContainsFunc(s.Spec.Ports, func(p servicePort) bool { return p.Target.name == component })
+}
+
+// sidecarValues fills in sidecarManifests.
+type sidecarValues struct {
+	Name, Namespace, Image, ServiceType, CAVolume string
+	Resumable                                     bool
+	Hosts                                         []string
+	Allow                                         []netip.Prefix
+	Admissions                                    []admission
+	// Env and Resources are those of a sidecar that is already there, which may have been tuned.
+	Env, Resources json.RawMessage
+}
+
+func (v *sidecarValues) render(name string) []byte {
+	toJSON := func(value any) (string, error) {
+		text, err := json.Marshal(value)
+		return string(text), err
+	}
+	manifests := template.Must(template.New("").Funcs(template.FuncMap{"json": toJSON}).Parse(sidecarManifests))
+	var text bytes.Buffer
+	if err := manifests.ExecuteTemplate(&text, name, v); err != nil {
+		panic(err) // Only a mistake in the embedded text can fail.
+	}
+	return text.Bytes()
+}
+
+// NewSidecar checks the options and loads the credentials. It does not contact the cluster.
+func NewSidecar(options SidecarOptions) (*Sidecar, error) {
+	if len(validation.IsDNS1123Label(options.Name)) > 0 {
+		return nil, fmt.Errorf("%.100q is not the name of an AWXMeshIngress", options.Name)
+	}
+	if options.ServiceType != "" {
+		types := []string{ClusterIP, LoadBalancer, NodePort}
+		i := slices.IndexFunc(types, func(name string) bool { return strings.EqualFold(name, options.ServiceType) })
+		if i < 0 {
+			return nil, fmt.Errorf("--service-type %.100q: choose among %s", options.ServiceType, strings.Join(types, ", "))
+		}
+		options.ServiceType = types[i]
+	}
+	if strings.ContainsFunc(options.Image, unicode.IsSpace) {
+		return nil, fmt.Errorf("--image %.300q: the name of an image has no spaces", options.Image)
+	}
+	cluster := Options{Kubeconfig: options.Kubeconfig}
+	if options.Namespace != "" {
+		cluster.Namespaces = []string{options.Namespace}
+	}
+	source, err := New(cluster)
+	if err != nil {
+		return nil, err
+	}
+	options.Namespace = cmp.Or(options.Namespace, source.client.namespace)
+	return &Sidecar{options: options, source: source}, nil
+}
+
+// ownName is that of the sidecar's Service and policy.
+func (s *Sidecar) ownName() string { return s.options.Name + "-" + component }
+
+// Add adds the sidecar, or brings it in line with the options.
+func (s *Sidecar) Add(ctx context.Context) error {
+	defer s.source.client.close()
+	values, err := s.readValues(ctx)
+	if err != nil {
+		return err
+	}
+	policy, err := s.policyChanges(ctx, values)
+	if err != nil {
+		return err
+	}
+	service := applying(serviceKind.resource, s.ownName(), values.render("service"))
+	// Source ranges that someone wrote by hand make a conflict, so that ours never replace them.
+	service.force = len(values.Allow) == 0 || s.service == nil || len(s.service.Spec.Ranges) == 0
+	var parts podSpec
+	if err := yaml.Unmarshal(values.render("pod"), &parts); err != nil {
+		return err
+	}
+	// The hop comes last, so that its new pod can be reached as soon as it starts.
+	return s.carryOut(ctx, slices.Concat([]change{s.publishing("true")}, policy, []change{service, s.patchingHop(parts)}))
+}
+
+// publishing sets whether the hop's Service keeps a pod that is not ready. If it
+// did not, a crash of the sidecar would keep control nodes from a healthy hop.
+func (s *Sidecar) publishing(value string) change {
+	body := `{"spec": {"publishNotReadyAddresses": ` + value + "}}\n"
+	return change{resource: serviceKind.resource, name: s.options.Name, patch: types.MergePatchType, body: []byte(body)}
+}
+
+// Remove undoes [Sidecar.Add]. It also clears what a deleted hop has left behind.
+func (s *Sidecar) Remove(ctx context.Context) error {
+	defer s.source.client.close()
+	hopErr := s.get(ctx, deploymentResource, s.options.Name, &s.hop)
+	if err := cmp.Or(unlessNotFound(hopErr), unlessNotFound(s.get(ctx, serviceKind.resource, s.ownName(), &s.service))); err != nil {
+		return err
+	}
+	own, _, err := s.readPolicies(ctx)
+	if err != nil {
+		return err
+	}
+	var changes []change
+	if s.service != nil && s.service.leadsToSidecar() {
+		changes = append(changes, change{resource: serviceKind.resource, name: s.ownName()})
+	}
+	if own.managed() {
+		changes = append(changes, change{resource: policyResource, name: s.ownName()})
+	}
+	if named(s.hop.pod().Volumes, runVolume) != nil {
+		changes = append(changes, s.patchingHop(podSpec{}), s.publishing("null"))
+	}
+	if len(changes) > 0 {
+		return s.carryOut(ctx, changes)
+	}
+	if hopErr != nil {
+		return fmt.Errorf("namespace %s has no such hop: %w", s.options.Namespace, hopErr)
+	}
+	s.note("The hop %s has no sidecar.", s.options.Name)
+	return nil
+}
+
+func unlessNotFound(err error) error {
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
+}
+
+// readValues settles what the sidecar should be, from the options and the cluster.
+func (s *Sidecar) readValues(ctx context.Context) (*sidecarValues, error) {
+	name := s.options.Name
+	var mesh meshIngress
+	if err := s.get(ctx, meshResource, name, &mesh); err != nil && s.get(ctx, controllerMeshResource, name, &mesh) != nil {
+		return nil, fmt.Errorf("read the AWXMeshIngress %s in namespace %s: %w", name, s.options.Namespace, err)
+	}
+	if err := s.get(ctx, deploymentResource, name, &s.hop); err != nil {
+		return nil, fmt.Errorf("read the hop, which the AWX operator makes: %w", err)
+	}
+	if err := unlessNotFound(s.get(ctx, serviceKind.resource, s.ownName(), &s.service)); err != nil {
+		return nil, err
+	}
+
+	v := &sidecarValues{Name: name, Namespace: s.options.Namespace, Image: s.options.Image, ServiceType: s.options.ServiceType}
+	if s.service != nil {
+		if !s.service.leadsToSidecar() {
+			return nil, fmt.Errorf("the Service %s exists, and does not lead to a sidecar: rename it", s.ownName())
+		}
+		v.ServiceType = cmp.Or(v.ServiceType, s.service.Spec.Type)
+	}
+	v.ServiceType = cmp.Or(v.ServiceType, ClusterIP)
+	if current := named(s.hop.pod().Containers, component); current != nil {
+		v.Image = cmp.Or(v.Image, current.Image)
+		v.Env, v.Resources = current.Env, current.Resources
+	}
+	v.Resumable = named(s.hop.pod().InitContainers, initContainer) != nil
+	if s.options.Resumable != nil {
+		v.Resumable = *s.options.Resumable
+	}
+	return v, errors.Join(s.findImage(ctx, v), s.findCertificate(ctx, v, &mesh), s.findAllowList(ctx, v))
+}
+
+func (s *Sidecar) findImage(ctx context.Context, v *sidecarValues) error {
+	if v.Image != "" {
+		return nil
+	}
+	var workloads struct{ Items []deployment }
+	for _, resource := range []schema.GroupVersionResource{deploymentResource, daemonSetResource} {
+		if err := s.get(ctx, resource, "", &workloads); err != nil {
+			return fmt.Errorf("give --image, as the chart's could not be read: %w", err)
+		}
+		for _, workload := range workloads.Items {
+			gateway := named(workload.pod().Containers, component)
+			if gateway != nil && workload.Metadata.Labels[gatewayLabel] != "" {
+				v.Image = gateway.Image
+				return nil
+			}
+		}
+	}
+	return fmt.Errorf("give --image: namespace %s has no pods of the chart to take it from", v.Namespace)
+}
+
+// findCertificate finds what the init container issues the sidecar's certificate for, and from.
+func (s *Sidecar) findCertificate(ctx context.Context, v *sidecarValues, mesh *meshIngress) error {
+	if !v.Resumable {
+		return nil
+	}
+	v.CAVolume = s.hop.pod().caVolume()
+	if v.CAVolume == "" {
+		return fmt.Errorf("--resumable needs the mesh CA, and the hop's pod has no volume of a Secret named *%s", caSuffix)
+	}
+	v.Hosts = mesh.hosts(&object{})
+	if mesh.Spec.Hostname == "" { // As on OpenShift, where the name may be in the Route alone.
+		cluster, err := s.readCluster(ctx)
+		if err != nil {
+			return err
+		}
+		v.Hosts = append(v.Hosts, cluster.hostsOf(objectName{v.Namespace, v.Name})...)
+	}
+	if len(v.Hosts) == 0 {
+		return errors.New("--resumable needs the name that sites dial: set spec.external_hostname of the AWXMeshIngress to a valid one")
+	}
+	return nil
+}
+
+// findAllowList carries the hop's restrictions over to a Service that peers reach
+// directly. Those of a ClusterIP come through a gateway, which enforces them.
+func (s *Sidecar) findAllowList(ctx context.Context, v *sidecarValues) error {
+	if v.ServiceType == ClusterIP {
+		return nil
+	}
+	cluster, err := s.readCluster(ctx)
+	if err != nil {
+		return err
+	}
+	limit := cluster.restrictionOn(objectName{v.Namespace, v.Name})
+	if v.ServiceType == NodePort && len(limit.allow) > 0 {
+		limit = unenforceable("it has an allow list")
+	}
+	if limit.obstacle != "" {
+		return fmt.Errorf("a %s would lead around a restriction on the hop, so use --service-type %s: %s", v.ServiceType, ClusterIP, limit.obstacle)
+	}
+	v.Allow = limit.allow
+	return nil
+}
+
+func (s *Sidecar) readCluster(ctx context.Context) (*snapshot, error) {
+	cluster, unread, err := s.source.readOnce(ctx)
+	if err == nil && len(unread) > 0 {
+		err = fmt.Errorf("the hop's names and allow lists cannot be known, as listing %s is forbidden", unread[0])
+	}
+	return cluster, err
+}

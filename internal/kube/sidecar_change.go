@@ -1,0 +1,107 @@
+package kube
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// change is one write to the cluster. Without a body, it deletes the object.
+type change struct {
+	resource schema.GroupVersionResource
+	name     string
+	patch    types.PatchType
+	body     []byte
+	// force has a manifest take over the fields that others have set.
+	force bool
+}
+
+func applying(resource schema.GroupVersionResource, name string, manifest []byte) change {
+	return change{resource: resource, name: name, patch: types.ApplyYAMLPatchType, body: manifest, force: true}
+}
+
+// action is what kubectl would be told, less the file with the body.
+func (c change) action() string {
+	object := c.resource.Resource + "/" + c.name
+	switch c.patch {
+	case types.ApplyYAMLPatchType:
+		return "apply " + object
+	case types.JSONPatchType:
+		return "patch --type=json " + object
+	case types.MergePatchType:
+		return "patch --type=merge " + object
+	default:
+		return "delete " + object
+	}
+}
+
+// carryOut has the API server try every change before it makes the first.
+func (s *Sidecar) carryOut(ctx context.Context, changes []change) error {
+	restarts := false
+	for _, c := range changes {
+		generation, err := s.send(ctx, c, metav1.DryRunAll)
+		if err != nil {
+			return fmt.Errorf("nothing was changed, as the cluster would refuse to %s: %w", c.action(), err)
+		}
+		if c.resource == deploymentResource {
+			restarts = generation != s.hop.Metadata.Generation
+		}
+	}
+	if restarts {
+		s.note("This restarts the hop %s: its nodes redial, and a job that is uploading through it fails.", s.options.Name)
+	} else {
+		s.note("The hop %s needs no change, and does not restart.", s.options.Name)
+	}
+	for _, c := range changes {
+		if s.options.DryRun {
+			fmt.Fprintf(s.options.Out, "---\n# %s\n%s", c.action(), c.body)
+			continue
+		}
+		if _, err := s.send(ctx, c); err != nil {
+			return fmt.Errorf("%s: %w; run the command again to finish", c.action(), err)
+		}
+		fmt.Fprintln(s.options.Out, "done:", c.action())
+	}
+	if restarts && !s.options.DryRun {
+		s.note("To wait for its new pod: kubectl -n %s rollout status deployment/%s", s.options.Namespace, s.options.Name)
+	}
+	return nil
+}
+
+// send returns the generation of the object, which counts the changes to its spec.
+func (s *Sidecar) send(ctx context.Context, c change, dryRun ...string) (generation int64, err error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	api := s.source.client.Resource(c.resource).Namespace(s.options.Namespace)
+	if c.body == nil {
+		return 0, api.Delete(ctx, c.name, metav1.DeleteOptions{DryRun: dryRun})
+	}
+	options := metav1.PatchOptions{DryRun: dryRun, FieldManager: component}
+	if c.force {
+		options.Force = &c.force
+	}
+	changed, err := api.Patch(ctx, c.name, c.patch, c.body, options)
+	if err != nil {
+		return 0, err
+	}
+	return changed.GetGeneration(), nil
+}
+
+// get decodes an object of the hop's namespace or, without a name, the list of them all.
+func (s *Sidecar) get(ctx context.Context, resource schema.GroupVersionResource, name string, into any) error {
+	result := s.source.client.raw.Get().AbsPath(groupPath(resource), "namespaces", s.options.Namespace, resource.Resource, name).
+		Timeout(requestTimeout).Do(ctx)
+	body, err := result.Raw()
+	if err != nil {
+		return result.Error() // This one has the API server's own words.
+	}
+	return json.Unmarshal(body, into)
+}
+
+func (s *Sidecar) note(format string, args ...any) {
+	fmt.Fprintf(s.options.Notes, format+"\n", args...)
+}
