@@ -25,6 +25,7 @@ var layers = [][]string{
 	{"internal/daemon", "internal/demo"},
 	{"internal/admin", "internal/doctor", "internal/kube", "internal/tunnel", "internal/relay", "metrics"},
 	{"internal/nodes", "internal/receptor"},
+	{"internal/awx"},
 	{"internal/certs", "internal/config"},
 	{"internal/filewatch", "internal/logging"},
 	{"proxy"},
