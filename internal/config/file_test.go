@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"net/netip"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"reflect"
 	"regexp"
@@ -16,6 +17,7 @@ import (
 	utf "golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/encoding/unicode/utf32"
 
+	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/proxy"
 )
@@ -99,6 +101,37 @@ func TestEveryKey(t *testing.T) {
 	equal(t, got.inputWarnings, nil)
 }
 
+func TestTheChangelogConvertsWhatIsNoLongerRead(t *testing.T) {
+	changelog := string(must.Get(os.ReadFile("../../CHANGELOG.md")))
+	step := regexp.MustCompile(`(?m)^ *(.*iconv -f UTF-16LE .*)$`).FindStringSubmatch(changelog)[1]
+	for _, test := range []struct {
+		name string
+		encoding.Encoding
+	}{
+		{"UTF-16LE", utf.UTF16(utf.LittleEndian, utf.IgnoreBOM)},
+		{"UTF-16BE", utf.UTF16(utf.BigEndian, utf.IgnoreBOM)},
+		{"UTF-32LE", utf32.UTF32(utf32.LittleEndian, utf32.UseBOM)},
+		{"UTF-32BE", utf32.UTF32(utf32.BigEndian, utf32.UseBOM)},
+		{"UTF-32LE", utf32.UTF32(utf32.LittleEndian, utf32.IgnoreBOM)},
+		{"UTF-32BE", utf32.UTF32(utf32.BigEndian, utf32.IgnoreBOM)},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			path, clean := filepath.Join(filepath.Dir(configPath(t)), "meshgate.yaml"), "# café\n"+fullSample()
+			writeFile(t, path, must.Get(test.NewEncoder().String(clean)))
+			if _, err := readFile(path, ""); err == nil || !strings.Contains(err.Error(), "UTF-32") || !strings.Contains(err.Error(), "iconv") {
+				t.Errorf("before the step: %v", err)
+			}
+			testkit.Program(t, "iconv")
+			convert := exec.Command("sh", "-c", strings.Replace(step, "UTF-16LE", test.name, 1))
+			convert.Dir = filepath.Dir(path)
+			if output, err := convert.CombinedOutput(); err != nil {
+				t.Fatalf("%v: %s", err, output)
+			}
+			equal(t, mustParse(t, path, string(must.Get(os.ReadFile(path)))), mustParse(t, path, clean))
+		})
+	}
+}
+
 func TestFilesAsPeopleSaveThem(t *testing.T) {
 	path, clean := configPath(t), fullSample()
 	encode := func(e encoding.Encoding) string {
@@ -113,36 +146,32 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 
 	want := mustParse(t, path, clean)
 	for name, text := range map[string]string{
-		"BOM":                  "\ufeff" + clean,
-		"two BOMs":             "\ufeff\ufeff" + clean,
-		"CRLF":                 replace("\n", "\r\n"),
-		"CR":                   replace("\n", "\r"),
-		"no final line end":    strings.TrimSpace(clean),
-		"DOS end of file":      clean + "\x1a",
-		"trailing blanks":      replace("\n", " \t\n"),
-		"lines of tabs":        replace("\n", "\n\t\n"),
-		"UTF-16LE":             encode(utf.UTF16(utf.LittleEndian, utf.UseBOM)),
-		"UTF-16BE":             encode(utf.UTF16(utf.BigEndian, utf.UseBOM)),
-		"UTF-16LE with no BOM": encode(utf.UTF16(utf.LittleEndian, utf.IgnoreBOM)),
-		"UTF-16BE with no BOM": encode(utf.UTF16(utf.BigEndian, utf.IgnoreBOM)),
-		"UTF-32LE":             encode(utf32.UTF32(utf32.LittleEndian, utf32.UseBOM)),
-		"UTF-32BE":             encode(utf32.UTF32(utf32.BigEndian, utf32.UseBOM)),
-		"Latin-1 comment":      "# caf\xe9\n" + clean,
-		"no-break spaces":      replace(" ", "\u00a0"),
-		"comments":             replace("\n", " # why\n# more\n"),
-		"document marks":       "---\n---\n" + clean + "...\n---\n",
-		"indented":             "  " + replace("\n", "\n  "),
-		"JSON":                 compact,
-		"JSON with tabs":       string(must.Get(json.MarshalIndent(tree, "", "\t"))),
-		"JSON after a tab":     "\t" + compact,
-		"JSON with escapes":    strings.NewReplacer("/", `\/`, "mesh", `\u006desh`).Replace(compact),
-		"upper-case keys":      regexp.MustCompile(`(?m)^[ -]*\w+:`).ReplaceAllStringFunc(clean, strings.ToUpper),
-		"upper-case words":     replace("mesh.example.com", "MESH.Example.com.", "hop-", "HOP-", ": ws", ": WS", "v2", "V2", "least_connections", "Least-Connections", "true", "Yes", "5m", "5M"),
-		"single values":        replace("[hop-c]", "hop-c", "[10.0.0.0/8]", "10.0.0.0/8", "[Exec-7]", "Exec-7"),
-		"list in a string":     replace(`["hop-a:27200", hop-b]`, "hop-a:27200, hop-b, hop-b:27199"),
-		"pasted URLs":          replace("mesh.example.com", "wss://mesh.example.com:443/", "relay.example.com", "relay.example.com:443", "hop-a:27200", "WSS://hop-a:27200", "[hop-d]", `"tcp://hop-d:27199"`),
-		"bare ports":           replace(`":443"`, "443", `":8443"`, `"*:8443"`),
-		"spelt-out values":     replace("1000", "1,000", "5m", "5 minutes", "0s", "0", "v2", "2", ": 20\n", `: "20"`+"\n"),
+		"BOM":               "\ufeff" + clean,
+		"two BOMs":          "\ufeff\ufeff" + clean,
+		"CRLF":              replace("\n", "\r\n"),
+		"CR":                replace("\n", "\r"),
+		"no final line end": strings.TrimSpace(clean),
+		"DOS end of file":   clean + "\x1a",
+		"trailing blanks":   replace("\n", " \t\n"),
+		"lines of tabs":     replace("\n", "\n\t\n"),
+		"UTF-16LE":          encode(utf.UTF16(utf.LittleEndian, utf.UseBOM)),
+		"UTF-16BE":          encode(utf.UTF16(utf.BigEndian, utf.UseBOM)),
+		"Latin-1 comment":   "# caf\xe9\n" + clean,
+		"no-break spaces":   replace(" ", "\u00a0"),
+		"comments":          replace("\n", " # why\n# more\n"),
+		"document marks":    "---\n---\n" + clean + "...\n---\n",
+		"indented":          "  " + replace("\n", "\n  "),
+		"JSON":              compact,
+		"JSON with tabs":    string(must.Get(json.MarshalIndent(tree, "", "\t"))),
+		"JSON after a tab":  "\t" + compact,
+		"JSON with escapes": strings.NewReplacer("/", `\/`, "mesh", `\u006desh`).Replace(compact),
+		"upper-case keys":   regexp.MustCompile(`(?m)^[ -]*\w+:`).ReplaceAllStringFunc(clean, strings.ToUpper),
+		"upper-case words":  replace("mesh.example.com", "MESH.Example.com.", "hop-", "HOP-", ": ws", ": WS", "v2", "V2", "least_connections", "Least-Connections", "true", "Yes", "5m", "5M"),
+		"single values":     replace("[hop-c]", "hop-c", "[10.0.0.0/8]", "10.0.0.0/8", "[Exec-7]", "Exec-7"),
+		"list in a string":  replace(`["hop-a:27200", hop-b]`, "hop-a:27200, hop-b, hop-b:27199"),
+		"pasted URLs":       replace("mesh.example.com", "wss://mesh.example.com:443/", "relay.example.com", "relay.example.com:443", "hop-a:27200", "WSS://hop-a:27200", "[hop-d]", `"tcp://hop-d:27199"`),
+		"bare ports":        replace(`":443"`, "443", `":8443"`, `"*:8443"`),
+		"spelt-out values":  replace("1000", "1,000", "5m", "5 minutes", "0s", "0", "v2", "2", ": 20\n", `: "20"`+"\n"),
 		"anchors": "x-a: &a [203.0.113.0/24]\nfiles: &files {cert: relay.crt, key: relay.key, client_ca: other.crt}\n" + replace(
 			"[203.0.113.0/24,", "[*a,",
 			"      cert: relay.crt\n      key: relay.key\n", "      <<: *files\n",

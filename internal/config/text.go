@@ -1,7 +1,6 @@
 package config
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -10,9 +9,8 @@ import (
 	"strings"
 	"unicode"
 
-	"golang.org/x/text/encoding"
 	utf "golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/encoding/unicode/utf32"
+	"golang.org/x/text/transform"
 )
 
 var errTooLarge = fmt.Errorf("the file is larger than the limit of %d MiB", maxFileSize>>20)
@@ -48,11 +46,9 @@ var invisibles = strings.NewReplacer(
 // decodeText returns a file's content as UTF-8 with Unix line ends. A byte of
 // some legacy encoding becomes U+FFFD, which is harmless in a comment.
 func decodeText(name string, data []byte) (string, error) {
-	if wide := wideEncoding(data); wide != nil {
-		var err error
-		if data, err = wide.NewDecoder().Bytes(data); err != nil {
-			return "", position{file: name}.errorf("cannot decode the file; save it as UTF-8: %w", err)
-		}
+	data, _, err := transform.Bytes(utf.BOMOverride(transform.Nop), data)
+	if err != nil {
+		return "", position{file: name}.errorf("cannot decode the file; save it as UTF-8: %w", err)
 	}
 	text := invisibles.Replace(strings.ToValidUTF8(string(data), string(unicode.ReplacementChar)))
 	text = strings.TrimSuffix(text, "\x1a") // The end-of-file mark of DOS tools.
@@ -66,6 +62,9 @@ func decodeText(name string, data []byte) (string, error) {
 		case ',', '[', '{':
 			items++
 		case '\t':
+		case 0:
+			return "", position{file: name, line: line}.errorf("the control character U+0000 cannot be in YAML or JSON; " +
+				"if the file is in UTF-32, or in UTF-16 with no byte order mark, convert it to UTF-8 with iconv")
 		default:
 			if unicode.IsControl(r) {
 				return "", position{file: name, line: line}.errorf("the control character %U cannot be in YAML or JSON; is this a text file?", r)
@@ -98,25 +97,4 @@ func withoutIdleTabs(text string) string {
 		kept.WriteString(line)
 	}
 	return kept.String()
-}
-
-// wideEncoding recognises UTF-16 and UTF-32 by the byte order mark, or else by
-// the zero bytes of a first character in ASCII. It returns nil for UTF-8.
-func wideEncoding(data []byte) encoding.Encoding {
-	if len(data) < 2 {
-		return nil
-	}
-	starts := func(from int, prefix string) bool { return bytes.HasPrefix(data[from:], []byte(prefix)) }
-	switch {
-	case starts(0, "\x00\x00"):
-		return utf32.UTF32(utf32.BigEndian, utf32.IgnoreBOM)
-	case starts(0, "\xff\xfe\x00\x00"), starts(1, "\x00\x00\x00"):
-		return utf32.UTF32(utf32.LittleEndian, utf32.IgnoreBOM)
-	case starts(0, "\xfe\xff"), data[0] == 0:
-		return utf.UTF16(utf.BigEndian, utf.IgnoreBOM)
-	case starts(0, "\xff\xfe"), data[1] == 0:
-		return utf.UTF16(utf.LittleEndian, utf.IgnoreBOM)
-	default:
-		return nil
-	}
 }
