@@ -24,7 +24,9 @@ jobs:
 
       - uses: actions/setup-go@v5
         with:
-          go-version-file: go.mod
+          # go.mod names the oldest Go that will do. A release needs the security fixes of the newest patch.
+          go-version: 1.26.x
+          check-latest: true
           cache: false
 
       - name: Name the release
