@@ -2,7 +2,8 @@ package proxy
 
 import (
 	"cmp"
-	"strings"
+	"errors"
+	"syscall"
 	"time"
 )
 
@@ -70,7 +71,7 @@ func (e *Event) diagnose() {
 	}
 	byPeer := e.Reason == "peer_closed" || e.Reason == "peer_reset"
 	byBackend := e.Reason == "backend_closed" || e.Reason == "backend_reset"
-	if e.LinkLost && byPeer { // The hop's bytes had nowhere to go, so its silence says nothing.
+	if e.linkLost && byPeer { // The hop's bytes had nowhere to go, so its silence says nothing.
 		e.Cause, e.Silence = CausePeerSilent, cmp.Or(conn.PeerSilence, conn.Waiting)
 		return
 	}
@@ -78,8 +79,8 @@ func (e *Event) diagnose() {
 		return
 	}
 	early := e.Time.Sub(conn.Started) < handshakeTime+handshakeTrips*conn.RTT && conn.BytesToBackend+conn.BytesToPeer < handshakeBytes
-	// A reset that the kernel or a tunnel made up, for want of an answer, is no hanging up.
-	timedOut := strings.Contains(e.Detail, "timed out") || strings.Contains(e.Detail, "no answer")
+	// A reset that the kernel made up, for want of an answer, is no hanging up.
+	timedOut := errors.Is(e.err, syscall.ETIMEDOUT)
 	switch e.Cause, e.Silence = SilentSide(conn.PeerSilence, conn.BackendSilence); {
 	case e.Cause != "":
 	case byBackend != timedOut && conn.PeerSilence >= silentAfter:

@@ -4,11 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
-	"net"
 	"net/netip"
-	"strings"
 	"sync"
 	"time"
 
@@ -66,11 +63,9 @@ type connection struct {
 
 // connectionExtra is guarded by the connection's mu.
 type connectionExtra struct {
-	transport, site, node string
-	certificateExpires    time.Time
-	// remoteAddr is set for a connection from ServeConn, whose address can change.
-	remoteAddr func() net.Addr
-	link       *resumable
+	node               string
+	certificateExpires time.Time
+	link               *resumable
 	// finalSilence is how long each side had been silent when its socket closed.
 	finalSilence [2]time.Duration
 	// dropped counts the bytes that came from one side and will never reach the other.
@@ -175,7 +170,7 @@ func (c *connection) info() ConnInfo {
 	moved, rates := c.moved(), c.meter.Rates()
 	info.Activity, info.RateToBackend, info.RateToPeer = c.activity(), rates.Up, rates.Down
 	info.PeerSilence, info.BackendSilence = c.meter.Silence(moved)
-	info.Movable = c.server.tuned != nil && !c.handled && (c.extra == nil || c.extra.remoteAddr == nil)
+	info.Movable = c.server.tuned != nil && !c.handled
 	info.RTT, info.Loss = time.Duration(c.path.rttMicros)*time.Microsecond, float64(c.path.loss)
 	info.CongestionControl = cmp.Or(c.path.congestion, c.server.congestion.Load().system)
 	if c.awaitsRoutes {
@@ -191,7 +186,6 @@ func (c *connection) info() ConnInfo {
 		info.Node, info.BytesDropped, info.CertificateExpires = c.extra.node, c.extra.dropped, c.extra.certificateExpires
 		info.PeerSilence = cmp.Or(c.extra.finalSilence[pump.Peer], info.PeerSilence)
 		info.BackendSilence = cmp.Or(c.extra.finalSilence[pump.Backend], info.BackendSilence)
-		info.Transport, info.Site = cmp.Or(c.extra.transport, info.Transport), c.extra.site
 		c.describeLink(&info)
 	}
 	return info
@@ -205,7 +199,7 @@ func (c *connection) searchEnded(refusal *CloseError) {
 	if refusal != nil {
 		c.close(refusal)
 	} else if prefix, err := c.proxyPrefix(); err != nil {
-		c.close(&CloseError{ReasonNoBackend, "cannot write a PROXY header: " + err.Error()})
+		c.close(&CloseError{Reason: ReasonNoBackend, Detail: "cannot write a PROXY header: " + err.Error()})
 	} else {
 		c.endSetup()
 		c.setPace()
@@ -287,7 +281,7 @@ func (c *connection) Ended(ending pump.Ending, detail error, dropped uint64) {
 	} else if c.stage == stageHello {
 		why = *c.abandonedHello()
 	} else if detail != nil {
-		why.Detail = detail.Error()
+		why.Detail, why.Err = detail.Error(), detail
 	}
 	byBackend := ending == pump.BackendClosed || ending == pump.BackendReset
 	if byBackend && c.stage == stageOpen && c.tally[pump.Backend].Load() == 0 {
@@ -322,7 +316,7 @@ func (c *connection) Expired() {
 }
 
 func (c *connection) backendSilent(b *backend.Backend) *CloseError {
-	return &CloseError{ReasonBackendSilent, fmt.Sprintf("%s accepted the connection, but sent nothing for %s", b.Address, c.timeouts().BackendReply)}
+	return because(ReasonBackendSilent, "%s accepted the connection, but sent nothing for %s", b.Address, c.timeouts().BackendReply)
 }
 
 // finish accounts for the connection's end.
@@ -335,11 +329,12 @@ func (c *connection) finish(why *CloseError) {
 		level = slog.LevelError
 	case why.Reason.Refusal():
 		kind, level = Refused, slog.LevelWarn
-	case strings.HasSuffix(why.Detail, transferCut):
+	case errors.Is(why, errTransferCut):
 		level = slog.LevelWarn
 	}
 	c.server.record.Ended(c.counters, level, Event{
-		Kind: kind, Conn: c.info(), Reason: string(why.Reason), Detail: why.Detail, LinkLost: c.linkLost(),
+		Kind: kind, Conn: c.info(), Reason: string(why.Reason), Detail: why.Detail,
+		err: why.Err, linkLost: c.linkLost(),
 	})
 	c.release()
 }

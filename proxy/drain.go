@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"errors"
 	"strings"
 	"time"
 
@@ -21,9 +22,9 @@ const (
 	// A route's links close paceStep apart, or closer if that would take more
 	// than maxPace. Each redials 5 s later, and the hop then meets the same pace.
 	paceStep, maxPace = 20 * time.Millisecond, 2 * time.Second
-	// transferCut ends the detail of a close that could not wait.
-	transferCut = "a transfer was cut, so its job may fail"
 )
+
+var errTransferCut = errors.New("a transfer was cut, so its job may fail")
 
 // drainCause tells a connection's drains apart. It may have one of each, since a
 // reload can call off the first and never the second.
@@ -116,7 +117,8 @@ func (c *connection) pace() time.Duration {
 func (c *connection) cut(why *CloseError) {
 	c.mu.Lock()
 	if c.activity() == activity.Transfer {
-		why = &CloseError{why.Reason, strings.TrimPrefix(why.Detail+"; "+transferCut, "; ")}
+		detail := strings.TrimPrefix(why.Detail+"; "+errTransferCut.Error(), "; ")
+		why = &CloseError{Reason: why.Reason, Detail: detail, Err: errTransferCut}
 	}
 	c.mu.Unlock()
 	c.interrupt(why)

@@ -4,9 +4,8 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
+	"log/slog"
 	"net"
-	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -113,6 +112,9 @@ func (c *Conn) WaitRead() error {
 // RemoteAddr is not behind a load balancer.
 func (c *Conn) Info() ConnInfo { return c.owner.info() }
 
+// Logger returns the server's.
+func (c *Conn) Logger() *slog.Logger { return c.owner.server.log }
+
 // Plaintext reports whether the peer opened with an HTTP request, not a ClientHello.
 func (c *Conn) Plaintext() bool { return c.owner.plaintext }
 
@@ -215,11 +217,7 @@ func (c *Conn) serve(ctx context.Context, cancel context.CancelCauseFunc, handle
 }
 
 func (c *Conn) callHandler(ctx context.Context, handler Handler) (err error) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = &CloseError{ReasonInternalError, fmt.Sprintf("panic: %v\n%s", cause, debug.Stack())}
-		}
-	}()
+	defer Contain(c.Logger(), func(bug error) { err = bug })
 	return handler.ServeConn(resource.Observe(ctx, queueObserver{c}), c)
 }
 
@@ -260,7 +258,7 @@ func closeErrorOf(err, cause error) *CloseError {
 		return why
 	}
 	if err != nil {
-		return &CloseError{ReasonProtocolError, err.Error()}
+		return &CloseError{Reason: ReasonProtocolError, Detail: err.Error()}
 	}
 	return &CloseError{Reason: ReasonPeerClosed}
 }

@@ -3,7 +3,6 @@ package proxy
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"net/netip"
 	"os"
@@ -98,7 +97,7 @@ func (c *Conn) greet(ctx context.Context, b *backend.Backend, dialed net.Conn, h
 	if isTimeout(errors.Join(err, context.Cause(ctx))) {
 		return nil, c.owner.backendSilent(b)
 	}
-	return nil, &CloseError{ReasonNoBackend, fmt.Sprintf("the handshake with %s failed: %v", b.Address, err)}
+	return nil, because(ReasonNoBackend, "the handshake with %s failed: %v", b.Address, err)
 }
 
 func (c *Conn) setBackend(socket pump.Stream) {
@@ -176,8 +175,15 @@ func (d *callDriver) run() (net.Conn, error) {
 }
 
 func (d *callDriver) awaitSlot() {
-	if d.freeSlot(); d.paced {
-		d.freeSlot = d.conn.awaitDial(d.ctx)
+	d.freeSlot()
+	if !d.paced {
+		return
+	}
+	r, _ := d.conn.owner.currentRoute()
+	began := time.Now()
+	d.freeSlot = r.pace.Wait(d.ctx)
+	if !d.search.heldSince.IsZero() {
+		d.search.heldSince = d.search.heldSince.Add(time.Since(began)) // That was no wait for a backend.
 	}
 }
 

@@ -218,7 +218,8 @@ func TestAPanicInAHandlerEndsOnlyItsConnection(t *testing.T) {
 		converse(t, peer, backend)
 		line := g.closed(proxy.ReasonInternalError)
 		line.expect(t, "level", "ERROR")
-		line.expect(t, "detail", "out of range", "handler_test.go")
+		line.expect(t, "detail", "out of range")
+		g.log.find("panic while serving a connection", "panic", "out of range")[0].expect(t, "stack", "handler_test.go")
 		if r := g.route("faulty"); r.Closed[proxy.ReasonInternalError] != 2 || r.Active != 0 || g.Stats().Admitted != 1 {
 			t.Errorf("the route is %+v", r)
 		}

@@ -133,7 +133,8 @@ func (s *Server) restore(pair pump.Pair, saved *handover.Connection) *connection
 		c.extras().dialed = saved.Dialed
 	}
 	if saved.LinkKey != "" {
-		c.becomeLink(&resumable{key: saved.LinkKey, origin: Origin{Peer: saved.Peer, Transport: saved.Transport, Site: saved.Site}})
+		was := ConnInfo{Peer: saved.Peer, Transport: saved.Transport, Site: saved.Site}
+		c.becomeLink(&resumable{key: saved.LinkKey, origin: Origin{ConnInfo: was}})
 	}
 	if saved.Route == "" {
 		c.setup.awaitsProxyHeader, c.setup.trustForwardedFrom = saved.AwaitsProxyHeader, saved.TrustForwardedFrom

@@ -2,10 +2,10 @@ package proxy
 
 import (
 	"errors"
-	"fmt"
 	"net/netip"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/proxy/internal/limit"
 	"github.com/meshgate/meshgate/tlsutil"
 )
@@ -44,7 +44,7 @@ func (s *Server) freeDescriptors() {
 
 func shed(oldest []*connection) {
 	for _, c := range oldest {
-		c.interrupt(&CloseError{ReasonOverLimit, "too many clients have not finished their hello, and this was the oldest"})
+		c.interrupt(because(ReasonOverLimit, "too many clients have not finished their hello, and this was the oldest"))
 	}
 }
 
@@ -72,7 +72,7 @@ func (c *connection) receiveHello(data []byte) {
 	case errors.Is(err, tlsutil.ErrNotTLS):
 		c.refuseForeign(data)
 	default:
-		c.close(&CloseError{ReasonBadHello, err.Error()})
+		c.close(&CloseError{Reason: ReasonBadHello, Detail: err.Error()})
 	}
 }
 
@@ -85,7 +85,7 @@ func (c *connection) waitForMore() {
 // dispatch routes and admits a peer that asked for name, then sends it on.
 func (c *connection) dispatch(name, opening []byte) {
 	if c.setup.carrierOnly {
-		c.closeWith(nil, &CloseError{ReasonShutdown, "the gateway has stopped accepting"})
+		c.closeWith(nil, because(ReasonShutdown, "the gateway has stopped accepting"))
 		return
 	}
 	waited := c.awaitsRoutes
@@ -95,7 +95,7 @@ func (c *connection) dispatch(name, opening []byte) {
 	r, refusal := c.findRoute(name)
 	if refusal == nil && r.Handler != nil && waited {
 		// The engine may be reading the socket, so it cannot hand it over now.
-		refusal = &CloseError{ReasonOverLimit, "the route came while the peer waited, and it must dial again"}
+		refusal = because(ReasonOverLimit, "the route came while the peer waited, and it must dial again")
 	}
 	if refusal == nil {
 		refusal = overLimit(c.server.gate.Arrive(c.peerAddr().Addr(), time.Now()))
@@ -158,9 +158,9 @@ func (c *connection) findRoute(name []byte) (*route, *CloseError) {
 	}
 	switch {
 	case r == nil && len(name) == 0:
-		return nil, &CloseError{ReasonNoRoute, fmt.Sprintf("the peer sent no name, and there is no route for %s or *", dialed)}
+		return nil, because(ReasonNoRoute, "the peer sent no name, and there is no route for %s or *", dialed)
 	case r == nil:
-		return nil, &CloseError{ReasonNoRoute, "no route matches the name that the peer asked for"}
+		return nil, because(ReasonNoRoute, "no route matches the name that the peer asked for")
 	}
 	c.bind(r)
 	c.handled = r.Handler != nil
@@ -177,9 +177,9 @@ func (c *connection) bind(r *route) {
 func (c *connection) denial(r *route) *CloseError {
 	switch {
 	case c.plaintext && !r.AllowPlaintext:
-		return &CloseError{ReasonDenied, "the route cannot be reached without TLS"}
+		return because(ReasonDenied, "the route cannot be reached without TLS")
 	case !r.allows(c.peer.Addr()):
-		return &CloseError{ReasonDenied, c.peer.Addr().String() + " is not in the route's allow_from"}
+		return &CloseError{Reason: ReasonDenied, Detail: c.peer.Addr().String() + " is not in the route's allow_from"}
 	default:
 		return nil
 	}
@@ -217,7 +217,7 @@ func overLimit(err error) *CloseError {
 	if err == nil {
 		return nil
 	}
-	return &CloseError{ReasonOverLimit, err.Error()}
+	return &CloseError{Reason: ReasonOverLimit, Detail: err.Error()}
 }
 
 func (c *connection) abandonedHello() *CloseError {
@@ -227,12 +227,55 @@ func (c *connection) abandonedHello() *CloseError {
 	case c.setup.received == 0:
 		return &CloseError{Reason: ReasonProbe}
 	case c.setup.awaitsProxyHeader:
-		return &CloseError{ReasonBadProxyHeader, "the source closed part-way through its PROXY header"}
+		return because(ReasonBadProxyHeader, "the source closed part-way through its PROXY header")
 	default:
-		return &CloseError{ReasonBadHello, fmt.Sprintf("the peer closed after %d bytes, before its hello was whole", c.setup.received)}
+		return because(ReasonBadHello, "the peer closed after %d bytes, before its hello was whole", c.setup.received)
 	}
 }
 
 func (c *connection) helloTimeout() *CloseError {
-	return &CloseError{ReasonHelloTimeout, fmt.Sprintf("the peer had not finished its handshake after %s", c.timeouts().Hello)}
+	return because(ReasonHelloTimeout, "the peer had not finished its handshake after %s", c.timeouts().Hello)
+}
+
+// queueObserver keeps the wait for a turn in the handshake queue from counting
+// against a peer: its hello timeout stands still, and silent clients are shed first.
+type queueObserver struct{ *Conn }
+
+// Queued implements [resource.Observer].
+func (c queueObserver) Queued() {
+	c.mu.Lock()
+	c.queuedSince = time.Now()
+	c.mu.Unlock()
+	server, setup := c.owner.server, c.owner.setup
+	if setup != nil && server.opening.Remove(&setup.openingEntry) {
+		server.queued.Push(&setup.queuedEntry)
+		server.queued.SetBytes(&setup.queuedEntry, setup.received)
+		server.shedOpening()
+	}
+}
+
+// Resumed implements [resource.Observer].
+func (c queueObserver) Resumed() error {
+	c.mu.Lock()
+	c.queuedFor, c.queuedSince = c.queuedFor+time.Since(c.queuedSince), time.Time{}
+	c.mu.Unlock()
+	server, setup := c.owner.server, c.owner.setup
+	if setup != nil && server.queued.Remove(&setup.queuedEntry) {
+		server.opening.Push(&setup.openingEntry)
+		server.opening.SetBytes(&setup.openingEntry, setup.received)
+	}
+	if c.unread != nil && pump.HungUp(c.socket) {
+		return because(ReasonPeerClosed, "the peer left while its handshake was queued")
+	}
+	return nil
+}
+
+// timeQueued is how long the connection's handshake has waited for turns.
+func (c *Conn) timeQueued() time.Duration {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.queuedSince.IsZero() {
+		return c.queuedFor
+	}
+	return c.queuedFor + time.Since(c.queuedSince)
 }

@@ -61,7 +61,7 @@ func (c *connection) receiveRequest(data []byte) {
 }
 
 func (c *connection) refuseRequest(status int, text string) {
-	c.closeWith(httpResponse(status, text), &CloseError{ReasonProtocolError, text})
+	c.closeWith(httpResponse(status, text), &CloseError{Reason: ReasonProtocolError, Detail: text})
 }
 
 // requestHead returns data up to and including its first empty line, or nil.

@@ -23,7 +23,7 @@ const (
 	maxProxyV2Body = 4096
 )
 
-var errUntrustedProxyHeader = &CloseError{ReasonBadProxyHeader, "the source sent a PROXY header, but is not in the listener's accept_proxy_from"}
+var errUntrustedProxyHeader = because(ReasonBadProxyHeader, "the source sent a PROXY header, but is not in the listener's accept_proxy_from")
 
 func startsProxyHeader(data []byte) guess {
 	return startsWithAny(data, proxyV1Signature, proxyV2Signature)
@@ -35,7 +35,7 @@ func (c *connection) receiveProxyHeader(data []byte) {
 		return
 	}
 	if err != nil {
-		c.close(&CloseError{ReasonBadProxyHeader, err.Error()})
+		c.close(&CloseError{Reason: ReasonBadProxyHeader, Detail: err.Error()})
 		return
 	}
 	if header.source.IsValid() {

@@ -1,5 +1,7 @@
 package proxy
 
+import "fmt"
+
 // Reason says why a connection ended. Logs, metrics and status share the set.
 type Reason string
 
@@ -52,7 +54,16 @@ type CloseError struct {
 	Reason Reason
 	// Detail is for the operator. It may quote a peer, so escape it on output.
 	Detail string
+	// Err is the error behind it, if any. Blame and the log's level go by this, never by Detail.
+	Err error
 }
+
+func because(reason Reason, format string, args ...any) *CloseError {
+	return &CloseError{Reason: reason, Detail: fmt.Sprintf(format, args...)}
+}
+
+// Unwrap returns Err.
+func (e *CloseError) Unwrap() error { return e.Err }
 
 func (e *CloseError) Error() string {
 	if e.Detail == "" {

@@ -24,11 +24,13 @@ type Event struct {
 	Time time.Time
 	// Reason is one of [Reason]. Detail may quote a peer.
 	Reason, Detail string
-	// LinkLost says that no carrier came for a resumable link.
-	LinkLost bool
 	// The record fills these in. Silence is how long the side that Cause names was silent.
 	Cause   Cause
 	Silence time.Duration
+
+	// err is [CloseError.Err], and linkLost says that no carrier came for a resumable link.
+	err      error
+	linkLost bool
 }
 
 // Record is the one account of what happened to connections: which opened, which

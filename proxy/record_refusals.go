@@ -23,7 +23,8 @@ func (r *recentRefusals) add(event Event) {
 	if r.byReason == nil {
 		r.byReason = map[string][]Refusal{}
 	}
-	latest, added := r.byReason[event.Reason], Refusal{event.Conn, CloseError{Reason(event.Reason), event.Detail}, event.Time, 1}
+	latest := r.byReason[event.Reason]
+	added := Refusal{ConnInfo: event.Conn, CloseError: CloseError{Reason: Reason(event.Reason), Detail: event.Detail}, Time: event.Time, Count: 1}
 	var own []int
 	for i := range latest {
 		earlier, conn := &latest[i].ConnInfo, &event.Conn

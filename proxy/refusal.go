@@ -34,11 +34,17 @@ func refusalFor(reason Reason, plaintext bool) []byte {
 	}
 }
 
-func httpResponse(status int, text string) []byte {
-	body := "meshgate: " + text + "\n"
-	return fmt.Appendf(nil, "HTTP/1.1 %d %s\r\nContent-Type: text/plain; charset=utf-8\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%s",
-		status, http.StatusText(status), len(body), body)
+// HTTPError returns a whole response whose body is one line of text. Each header is a line without its end.
+func HTTPError(status int, text string, headers ...string) []byte {
+	response := fmt.Appendf(nil, "HTTP/1.1 %d %s\r\n", status, http.StatusText(status))
+	for _, header := range headers {
+		response = append(response, header+"\r\n"...)
+	}
+	response = append(response, "Content-Type: text/plain; charset=utf-8\r\nX-Content-Type-Options: nosniff\r\n"...)
+	return fmt.Appendf(response, "Content-Length: %d\r\nConnection: close\r\n\r\n%s\n", len(text)+1, text)
 }
+
+func httpResponse(status int, text string) []byte { return HTTPError(status, "meshgate: "+text) }
 
 // refuseForeign ends a connection to a TLS listener that began with something
 // else, once enough has come to say what.
@@ -49,9 +55,9 @@ func (c *connection) refuseForeign(data []byte) {
 		c.close(errUntrustedProxyHeader)
 	case method == yes:
 		hint := httpResponse(http.StatusBadRequest, "this port speaks TLS; use wss:// or https://, not ws:// or http://")
-		c.closeWith(hint, &CloseError{ReasonNotTLS, "the peer sent plain HTTP to a TLS listener"})
+		c.closeWith(hint, because(ReasonNotTLS, "the peer sent plain HTTP to a TLS listener"))
 	case header == no && method == no:
-		c.close(&CloseError{ReasonNotTLS, "the peer's first bytes are not a TLS handshake"})
+		c.close(because(ReasonNotTLS, "the peer's first bytes are not a TLS handshake"))
 	}
 }
 

@@ -152,23 +152,24 @@ func TestParseBackend(t *testing.T) {
 	}
 }
 
-// roamingConn is a tunnelled stream whose site can change its address.
-type roamingConn struct {
-	*net.TCPConn
-	site atomic.Pointer[net.UDPAddr]
-}
+// roamingLink is a tunnelled link whose site can change its address.
+type roamingLink struct{ site atomic.Value }
 
-func (c *roamingConn) RemoteAddr() net.Addr { return c.site.Load() }
+func (*roamingLink) Key() string { return "link" }
+
+func (l *roamingLink) Origin() proxy.Origin {
+	return proxy.Origin{ConnInfo: proxy.ConnInfo{Peer: l.site.Load().(netip.AddrPort), Transport: "quic", Site: "site-1"}}
+}
 
 func TestAllowFromFollowsATunnelledPeer(t *testing.T) {
 	onBothEngines(t, func(t *testing.T, g *gateway) {
 		h, tunnel := newHop(t), newHop(t)
 		g.config.Timeouts.Drain = 0
 		g.apply(proxy.Route{Host: meshName, Backends: []string{h.addr}, AllowFrom: prefixes("198.51.100.0/24")})
-		peer, stream := dial(t, tunnel.addr), &roamingConn{TCPConn: tunnel.accept()}
-		moveTo := func(addr string) { stream.site.Store(net.UDPAddrFromAddrPort(netip.MustParseAddrPort(addr))) }
+		peer, link := dial(t, tunnel.addr), &roamingLink{}
+		moveTo := func(addr string) { link.site.Store(netip.MustParseAddrPort(addr)) }
 		moveTo("198.51.100.1:1")
-		g.ServeConn(stream, "quic", "site-1")
+		g.Tunnels().ServeLink(tunnel.accept(), link)
 		send(t, peer, hello(meshName))
 		backend := h.acceptHello(meshName)
 

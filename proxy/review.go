@@ -5,8 +5,6 @@ import (
 	"net/netip"
 	"slices"
 	"time"
-
-	"github.com/meshgate/meshgate/internal/pump"
 )
 
 // review checks a connection against the configuration now in force. One that
@@ -58,11 +56,11 @@ func (c *connection) reassess(t *table) *CloseError {
 		}
 	}
 	if own == nil {
-		return &CloseError{ReasonRouteRemoved, "route " + c.route.Host + " was removed"}
+		return &CloseError{Reason: ReasonRouteRemoved, Detail: "route " + c.route.Host + " was removed"}
 	}
 	// The backends now trust the handler to have checked whoever reaches them.
 	if own.Handler != nil && !c.handled && c.stage != stageOpen {
-		return &CloseError{ReasonRouteRemoved, "route " + own.Host + " no longer passes TLS through"}
+		return &CloseError{Reason: ReasonRouteRemoved, Detail: "route " + own.Host + " no longer passes TLS through"}
 	}
 	return c.denial(own)
 }
@@ -71,9 +69,6 @@ func (c *connection) reassess(t *table) *CloseError {
 func (c *connection) followAddress() {
 	c.mu.Lock()
 	peer := c.peer
-	if c.extra != nil && c.extra.remoteAddr != nil && c.stage != stageClosed {
-		peer = cmp.Or(pump.AddrPort(c.extra.remoteAddr()), peer)
-	}
 	if origin := c.origin(); origin != nil && c.stage != stageClosed {
 		peer = cmp.Or(origin.Peer, peer)
 	}

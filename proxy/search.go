@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"errors"
-	"fmt"
 	"net/netip"
 	"os"
 	"slices"
@@ -15,7 +14,7 @@ import (
 
 var (
 	errDialTimeout = errors.New("no answer within the dial timeout")
-	errGaveUp      = &CloseError{ReasonPeerClosed, "it gave up while it waited for a backend"}
+	errGaveUp      = because(ReasonPeerClosed, "it gave up while it waited for a backend")
 )
 
 // searchDriver does a search's I/O, and keeps its time. A passthrough
@@ -155,7 +154,7 @@ func (s *search) dialed(local netip.AddrPort, err error) {
 		s.dial()
 	case limit.Exhausted(err): // The fault is this machine's, not the backend's.
 		c.server.freeDescriptors()
-		s.done(c, &CloseError{ReasonOverLimit, "the gateway is out of resources: " + err.Error()})
+		s.done(c, &CloseError{Reason: ReasonOverLimit, Detail: "the gateway is out of resources: " + err.Error()})
 	default:
 		s.tried = append(s.tried, c.backend)
 		if !s.holdIsOver() { // Or else the dial was cut short, and proves nothing.
@@ -213,7 +212,7 @@ func (s *search) hold(r *route) *CloseError {
 	if s.heldSince.IsZero() {
 		_, total := c.server.gate.Usage()
 		if !c.server.held.TryPush(&s.heldEntry, c.setup.received, limit.Held(total)) {
-			return &CloseError{ReasonOverLimit, "too many peers are held already, and " + noBackend(r).Detail}
+			return &CloseError{Reason: ReasonOverLimit, Detail: "too many peers are held already, and " + noBackend(r).Detail}
 		}
 		s.heldSince = time.Now()
 		c.counters.Held.Add(1)
@@ -285,13 +284,13 @@ func (s *Server) backendChanged(b *backend.Backend, err error) {
 func noBackend(r *route) *CloseError {
 	const mostListed = 4
 	if len(r.backends) == 0 {
-		return &CloseError{ReasonNoBackend, "route " + r.Host + " has no backend that is ready"}
+		return &CloseError{Reason: ReasonNoBackend, Detail: "route " + r.Host + " has no backend that is ready"}
 	}
 	var causes []string
 	for _, b := range r.backends[:min(len(r.backends), mostListed)] {
 		causes = append(causes, b.Address+": "+describeDialError(b.LastError()))
 	}
-	return &CloseError{ReasonNoBackend, fmt.Sprintf("no backend of route %s is up (%s)", r.Host, strings.Join(causes, "; "))}
+	return because(ReasonNoBackend, "no backend of route %s is up (%s)", r.Host, strings.Join(causes, "; "))
 }
 
 func describeDialError(err error) string {

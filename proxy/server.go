@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"maps"
 	"net"
-	"net/netip"
 	"runtime"
 	"slices"
 	"sync"
@@ -50,7 +49,7 @@ type Server struct {
 	log         *slog.Logger
 	descriptors limit.Budget
 	memory      *resource.Budget
-	// engine runs accepted sockets, and streams what is given to ServeConn.
+	// engine runs passthrough connections, and streams wraps the sockets of handlers.
 	// Without a tuned engine they are the same.
 	engine  pump.Engine
 	streams *pump.Portable
@@ -233,32 +232,6 @@ func (s *Server) KeepAccepting() { s.keepAccepting.Store(true) }
 func (s *Server) Ping(ctx context.Context) (err error) {
 	s.eachEngine(func(engine pump.Engine) { err = cmp.Or(err, engine.Ping(ctx)) })
 	return err
-}
-
-// ServeConn treats conn as if a TLS listener had accepted it, and takes it
-// over. Transport and site describe it in logs and in [ConnInfo].
-//
-// Its remote address may change, and allow lists follow it. Half-closes and
-// resets pass through if conn has CloseWrite and SetLinger as a [net.TCPConn]
-// does. An Err method that reports a reset lets one pass while conn is not
-// being read. If conn fails with a [*CloseError], that is the reason logged.
-//
-// Once the server has stopped accepting, conn is reset.
-func (s *Server) ServeConn(conn net.Conn, transport, site string) {
-	if s.refusing.Load() {
-		refused := ConnInfo{Peer: pump.AddrPort(conn.RemoteAddr()), Transport: transport, Site: site, Started: time.Now()}
-		s.record.Ended(nil, slog.LevelInfo, Event{Kind: Refused, Conn: refused, Reason: string(ReasonShutdown), Detail: "the gateway has stopped accepting"})
-		stream := s.streams.Wrap(conn)
-		_ = stream.SetLinger(0) // Without it, the peer still sees the close.
-		stream.Close()
-		return
-	}
-	s.streams.Serve(conn, func(pair pump.Pair, peer netip.AddrPort) pump.Owner {
-		c := s.newConnection(pair, s.lastID.Add(1), peer, time.Now())
-		c.extra = &connectionExtra{transport: transport, site: site, remoteAddr: conn.RemoteAddr}
-		c.begin()
-		return c
-	})
 }
 
 // Connections returns the live connections, sorted by ID.

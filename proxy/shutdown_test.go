@@ -1,26 +1,11 @@
 package proxy_test
 
 import (
-	"context"
 	"testing"
 
-	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/proxy"
 	"github.com/meshgate/meshgate/tlsutil"
 )
-
-func TestALinkFromATunnelIsRefusedOnceTheServerHasStoppedAccepting(t *testing.T) {
-	onBothEngines(t, func(t *testing.T, g *gateway) {
-		h, tunnel := g.serve(), newHop(t)
-		g.link(meshName, h)
-		go func() { _ = g.Shutdown(context.Background()) }()
-		testkit.Eventually(t, "it to stop accepting", func() bool { return !g.Accepting() })
-		peer := dial(t, tunnel.addr)
-		g.ServeConn(tunnel.accept(), "quic", "site-1")
-		expectReset(t, peer)
-		g.closed(proxy.ReasonShutdown).expect(t, "detail", "stopped accepting")
-	})
-}
 
 func TestPeersThatWaitedForTheirRouteGoOnWithAllTheirBytes(t *testing.T) {
 	onBothEngines(t, func(t *testing.T, g *gateway) {

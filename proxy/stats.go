@@ -83,7 +83,7 @@ type ConnInfo struct {
 	BackendLocal netip.AddrPort
 	// Node is the identity given to [Conn.SetNode].
 	Node string
-	// Transport is "tcp", or what was given to [Server.ServeConn] with Site.
+	// Transport is "tcp", or the carrier of the tunnel from Site.
 	Transport, Site string
 	// State is "hello", "dialing", "held" or "open".
 	State                       string

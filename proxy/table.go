@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/proxy/internal/backend"
 )
 
@@ -30,8 +31,8 @@ type table struct {
 type route struct {
 	Route
 	backends []*backend.Backend
-	// handshakes has an element for each backend handshake that its handler has under way.
-	handshakes chan struct{}
+	// pace is nil unless the route has a handler.
+	pace resource.Pace
 }
 
 func compile(config Config, pool *backend.Pool) *table {
@@ -54,7 +55,7 @@ func compile(config Config, pool *backend.Pool) *table {
 	for _, spec := range config.Routes {
 		r := &route{Route: spec}
 		if spec.Handler != nil {
-			r.handshakes = make(chan struct{}, maxBackendHandshakes)
+			r.pace = resource.NewPace()
 		}
 		for _, address := range spec.Backends {
 			if !slices.Contains(r.backends, backends[address]) {

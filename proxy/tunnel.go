@@ -16,19 +16,12 @@ import (
 // CarrierALPN marks a ClientHello as that of the tunnel's TLS carrier.
 const CarrierALPN = "meshgate-tunnel/2"
 
-// Origin says where a link comes from at one moment.
+// Origin is what the tunnel knows of a link at one moment.
 type Origin struct {
-	// Peer and Local are the addresses of its newest tunnel.
-	Peer, Local     netip.AddrPort
-	Transport, Site string
-	Resumes         uint64
-	RoundTrip       time.Duration
-	// Loss is the share of packets lost in the worse direction.
-	Loss float64
-	// CertificateExpires is of the site's certificate, or zero while the link has no tunnel.
-	CertificateExpires time.Time
-	// Waiting is how long it has been without a tunnel that answers.
-	Waiting time.Duration
+	// ConnInfo has the fields that describe the peer and the way from it, by its newest carrier.
+	ConnInfo
+	// Local is the address that its site dialled.
+	Local netip.AddrPort
 	// Backlog counts the bytes that wait in the link, in both directions.
 	Backlog int
 	// Failure is why the link was given up, or nil.
@@ -183,7 +176,7 @@ func (c *connection) describeLink(info *ConnInfo) {
 	if origin := c.origin(); origin != nil {
 		info.Peer, info.Transport, info.Site = cmp.Or(origin.Peer, info.Peer), origin.Transport, origin.Site
 		info.Resumable, info.Resumes, info.Waiting = true, origin.Resumes, origin.Waiting
-		info.RTT, info.Loss, info.CertificateExpires = origin.RoundTrip, origin.Loss, origin.CertificateExpires
+		info.RTT, info.Loss, info.CertificateExpires = origin.RTT, origin.Loss, origin.CertificateExpires
 	}
 }
 

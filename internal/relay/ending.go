@@ -115,6 +115,7 @@ func endingOf(from *side, err error) *ending {
 	}
 	lost := from.role.lost(err)
 	e := goingAway(lost.Reason, lost.Detail)
+	e.Err = lost.Err
 	if e.manner = failed; lost.Reason == from.role.closed {
 		e.manner = orderly
 	}

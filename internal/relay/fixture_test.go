@@ -70,6 +70,44 @@ func socketOf(link *testkit.Link) *net.TCPConn {
 
 func startGateway(t testing.TB, protocol string, options testkit.HopOptions) *gateway {
 	t.Helper()
+	return startGatewayWith(t, protocol, options, proxy.Options{})
+}
+
+// pipeListener accepts the connections that are sent to it, besides those on its port.
+type pipeListener struct {
+	net.Listener
+	conns  chan net.Conn
+	closed chan struct{}
+}
+
+func (l pipeListener) Accept() (net.Conn, error) {
+	select {
+	case conn := <-l.conns:
+		return conn, nil
+	case <-l.closed:
+		return nil, net.ErrClosed
+	}
+}
+
+// startPipedGateway returns a gateway whose TLS listener also accepts what is sent on the channel.
+func startPipedGateway(t testing.TB, protocol string, options testkit.HopOptions) (*gateway, chan<- net.Conn) {
+	l := pipeListener{must.Get(net.Listen("tcp", "127.0.0.1:0")), make(chan net.Conn), make(chan struct{})}
+	go func() {
+		defer close(l.closed)
+		for conn, err := l.Listener.Accept(); err == nil; conn, err = l.Listener.Accept() {
+			l.conns <- conn
+		}
+	}()
+	return startGatewayWith(t, protocol, options, proxy.Options{Portable: true, Listen: func(address string) (net.Listener, error) {
+		if address == "127.0.0.1:0" {
+			return l, nil
+		}
+		return nil, nil
+	}}), l.conns
+}
+
+func startGatewayWith(t testing.TB, protocol string, options testkit.HopOptions, server proxy.Options) *gateway {
+	t.Helper()
 	g := &gateway{t: t, ca: testkit.NewCA(t, "mesh"), timeouts: proxy.DefaultTimeouts()}
 	g.timeouts.Hello, g.timeouts.BackendReply = testkit.Patience, testkit.Patience
 	files := testkit.CertFiles(t, g.ca.Node("relay", meshHost, otherHost))
@@ -83,7 +121,8 @@ func startGateway(t testing.TB, protocol string, options testkit.HopOptions) *ga
 	store := certs.NewStore(nil)
 	t.Cleanup(store.Close)
 	var err error
-	g.server, err = proxy.New(proxy.Options{Workers: 1, Logger: slog.New(slog.NewJSONHandler(&g.log, nil))})
+	server.Workers, server.Logger = 1, slog.New(slog.NewJSONHandler(&g.log, nil))
+	g.server, err = proxy.New(server)
 	must.Succeed(t, err)
 	t.Cleanup(func() { g.server.Close() })
 	g.relay = New(store)

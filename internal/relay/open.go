@@ -77,7 +77,7 @@ func (o *opening) reachHop(ctx context.Context) (hop *hop, err error) {
 
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	defer o.peer.watch(o.peer.readAhead, func(err error) { cancel(peerRole.lost(err)) })()
+	defer o.peer.watch(o.conn.Logger(), o.peer.readAhead, func(err error) { cancel(peerRole.lost(err)) })()
 	if hop, err = o.dial(ctx, o.conn, o.request); err != nil && ctx.Err() != nil {
 		return nil, serverCause(ctx)
 	}

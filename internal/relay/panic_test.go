@@ -36,7 +36,7 @@ func (c *faultyConn) Read(p []byte) (int, error) {
 
 func TestPanicEndsOnlyItsConnection(t *testing.T) {
 	t.Parallel()
-	g := startGateway(t, "wss", echoing)
+	g, pipes := startPipedGateway(t, "wss", echoing)
 	bystander := g.peer("bystander").Connect(t)
 	const steps = 14 // well into the echoes, so every goroutine that does I/O has its turn
 	for step := range int64(steps) {
@@ -45,7 +45,7 @@ func TestPanicEndsOnlyItsConnection(t *testing.T) {
 			near, far := net.Pipe()
 			faulty := &faultyConn{Conn: far}
 			faulty.closeSent.Store(step + 1)
-			g.server.ServeConn(faulty, "pipe", "")
+			pipes <- faulty
 			return near, nil
 		}
 		if link, err := peer.Dial(); err == nil {

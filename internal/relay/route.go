@@ -55,7 +55,7 @@ func (r *route) ServeConn(ctx context.Context, conn *proxy.Conn) error {
 	}
 	// Handshakes need a deep stack, which this long-lived goroutine would keep.
 	opening.Go(func() {
-		defer recoverAs(func(bug *proxy.CloseError) { err = bug })
+		defer proxy.Contain(conn.Logger(), func(bug error) { err = bug })
 		s, err = r.open(ctx, conn, first)
 	})
 	opening.Wait()

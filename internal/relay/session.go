@@ -3,8 +3,6 @@ package relay
 import (
 	"context"
 	"errors"
-	"fmt"
-	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -39,7 +37,7 @@ type session struct {
 	ended  chan struct{}
 	// abrupt is set by any ending that cannot wait for slow readers, first or not.
 	abrupt   atomic.Bool
-	panicked atomic.Pointer[proxy.CloseError]
+	panicked atomic.Pointer[error]
 
 	closing     sync.Once
 	closingWake chan struct{}
@@ -75,7 +73,9 @@ func (s *session) run(ctx context.Context) error {
 	}
 	defer context.AfterFunc(ctx, s.safely(func() {
 		cause := serverCause(ctx)
-		s.end(goingAway(cause.Reason, cause.Detail))
+		e := goingAway(cause.Reason, cause.Detail)
+		e.Err = cause.Err
+		s.end(e)
 	}))()
 	defer s.route.registry.remove(s)
 	if !s.route.registry.add(s) {
@@ -92,7 +92,7 @@ func (s *session) run(ctx context.Context) error {
 	<-s.closed
 	s.conn.CountDropped(int(s.peer.dropped.Load() + s.hop.dropped.Load()))
 	if bug := s.panicked.Load(); bug != nil {
-		return bug
+		return *bug
 	}
 	return &s.ending.CloseError
 }
@@ -100,8 +100,8 @@ func (s *session) run(ctx context.Context) error {
 // safely returns a task in which a panic ends this session alone, with resets.
 func (s *session) safely(task func()) func() {
 	return func() {
-		defer recoverAs(func(bug *proxy.CloseError) {
-			s.panicked.CompareAndSwap(nil, bug)
+		defer proxy.Contain(s.conn.Logger(), func(bug error) {
+			s.panicked.CompareAndSwap(nil, &bug)
 			s.stop()
 			for _, side := range []*side{s.peer, s.hop.side} {
 				side.cut.Store(true)
@@ -114,13 +114,6 @@ func (s *session) safely(task func()) func() {
 }
 
 func (s *session) goSafely(task func()) { go s.safely(task)() }
-
-// recoverAs, when deferred, turns a panic into the reason to log.
-func recoverAs(report func(*proxy.CloseError)) {
-	if cause := recover(); cause != nil {
-		report(&proxy.CloseError{Reason: proxy.ReasonInternalError, Detail: fmt.Sprintf("panic: %v\n%s", cause, debug.Stack())})
-	}
-}
 
 // forward runs one direction to its end, and passes that end on.
 func (s *session) forward(f *flow) {

@@ -58,14 +58,14 @@ func TestResetThatAWriteMeetsFirstIsStillAReset(t *testing.T) {
 
 func TestSlowReaderGetsTheTailOfAHopThatHasFullyClosed(t *testing.T) {
 	t.Parallel()
-	g := startGateway(t, "ws", manual)
+	g, pipes := startPipedGateway(t, "ws", manual)
 	g.timeouts.HalfClose = 2 * testkit.Patience
 	g.apply()
 	// A pipe holds nothing, so the relay's write to this peer blocks at once.
 	peer := g.peer("exec")
 	peer.DialContext = func(context.Context, string, string) (net.Conn, error) {
 		near, far := net.Pipe()
-		g.server.ServeConn(far, "pipe", "")
+		pipes <- far
 		return near, nil
 	}
 	atPeer, atHop := g.link(peer)

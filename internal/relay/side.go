@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"os"
 	"sync"
@@ -41,7 +42,7 @@ func (r role) lost(err error) *proxy.CloseError {
 	if isEOF(err) {
 		return &proxy.CloseError{Reason: r.closed}
 	}
-	return &proxy.CloseError{Reason: r.reset, Detail: err.Error()}
+	return &proxy.CloseError{Reason: r.reset, Detail: err.Error(), Err: err}
 }
 
 func isEOF(err error) bool { return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) }
@@ -154,11 +155,14 @@ func (s *side) readAhead() (err error) {
 // watch runs read while the caller waits for something else, and calls gone if
 // the stream ends. The caller must call stop, which clears the read deadline,
 // before it reads again.
-func (s *side) watch(read func() error, gone func(error)) (stop func()) {
+func (s *side) watch(log *slog.Logger, read func() error, gone func(error)) (stop func()) {
 	var watching sync.WaitGroup
-	var bug *proxy.CloseError
+	var bug error
 	watching.Go(func() {
-		defer recoverAs(func(found *proxy.CloseError) { bug = found; gone(bug) })
+		defer proxy.Contain(log, func(found error) {
+			bug = found
+			gone(bug)
+		})
 		if err := read(); err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
 			gone(err)
 		}
@@ -166,7 +170,7 @@ func (s *side) watch(read func() error, gone func(error)) (stop func()) {
 	return func() {
 		s.readUntil(longAgo)
 		if watching.Wait(); bug != nil {
-			panic(bug.Detail) // It is the caller's now.
+			panic(bug) // It is the caller's now.
 		}
 		s.readUntil(time.Time{})
 	}

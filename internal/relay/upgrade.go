@@ -147,7 +147,5 @@ func acceptance(request *http.Request) []byte {
 }
 
 func errorResponse(status int, text string) []byte {
-	return fmt.Appendf(nil, "HTTP/1.1 %d %s\r\nConnection: close\r\nAllow: GET\r\n%s: %s\r\n"+
-		"Content-Type: text/plain; charset=utf-8\r\nX-Content-Type-Options: nosniff\r\nContent-Length: %d\r\n\r\n%s\n",
-		status, http.StatusText(status), versionHeader, version, len(text)+1, text)
+	return proxy.HTTPError(status, text, "Allow: GET", versionHeader+": "+version)
 }

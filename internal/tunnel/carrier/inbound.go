@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/meshgate/meshgate/internal/tunnel"
+	"github.com/meshgate/meshgate/proxy"
 )
 
 // maxLinkStreams leaves room above the site's limit, for the requests that are to be told of it.
@@ -78,7 +79,7 @@ func (t *Inbound) showLife() {
 }
 
 func (t *Inbound) acceptStreams(handler Handler, serving *sync.WaitGroup) {
-	defer tunnel.Contain(t.server.log, func(cause error) { t.Close(codeProtocolError, cause.Error()) })
+	defer proxy.Contain(t.server.log, func(cause error) { t.Close(codeProtocolError, cause.Error()) })
 	for {
 		raw, err := t.conn.accept()
 		if err != nil {
@@ -87,7 +88,7 @@ func (t *Inbound) acceptStreams(handler Handler, serving *sync.WaitGroup) {
 		handler.Check(false)
 		if s, err := t.adopt(raw); err == nil {
 			serving.Go(func() {
-				defer tunnel.Contain(t.server.log, func(error) { s.Close() })
+				defer proxy.Contain(t.server.log, func(error) { s.Close() })
 				handler.ServeLink(s)
 			})
 		}

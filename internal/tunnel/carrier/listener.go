@@ -16,7 +16,7 @@ import (
 	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/internal/resource"
-	"github.com/meshgate/meshgate/internal/tunnel"
+	"github.com/meshgate/meshgate/proxy"
 )
 
 const (
@@ -129,7 +129,7 @@ func (l *Listener) accept(ctx context.Context) {
 }
 
 func (l *Listener) serve(ctx context.Context, conn *quic.Conn) {
-	defer tunnel.Contain(l.log, func(cause error) { _ = conn.CloseWithError(codeProtocolError, cause.Error()) })
+	defer proxy.Contain(l.log, func(cause error) { _ = conn.CloseWithError(codeProtocolError, cause.Error()) })
 	ctx, cancel := resource.WithTimeout(ctx, HandshakeTimeout)
 	defer cancel()
 	control, err := conn.AcceptStream(ctx)

@@ -13,7 +13,7 @@ import (
 
 	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/internal/resource"
-	"github.com/meshgate/meshgate/internal/tunnel"
+	"github.com/meshgate/meshgate/proxy"
 )
 
 // wire is the TCP connection under a TLS carrier. Life is judged here, since on
@@ -94,7 +94,7 @@ func DialTLS(ctx context.Context, socket net.Conn, options DialOptions) (*Outbou
 // been read from it, and peer its true source. Ctx ends only the handshake.
 func (s *Server) ServeTLS(ctx context.Context, socket pump.Stream, opening []byte, peer netip.AddrPort) {
 	defer socket.Close()
-	defer tunnel.Contain(s.log, func(error) {})
+	defer proxy.Contain(s.log, func(error) {})
 	w := &wire{Conn: socket, source: io.MultiReader(bytes.NewReader(opening), socket)}
 	secure, err := s.shake(resource.Observe(ctx, hangUpWatch{socket, w}), w, peer.Addr())
 	if err != nil {

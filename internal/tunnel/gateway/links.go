@@ -67,8 +67,8 @@ func (l *heldLink) Origin() proxy.Origin {
 	l.mu.Unlock()
 	status := l.Status()
 	origin := proxy.Origin{
-		Peer: r.Peer, Local: r.Local, Transport: r.Transport, Site: r.Site,
-		Resumes: status.Resumes, Backlog: status.Backlog(),
+		ConnInfo: proxy.ConnInfo{Peer: r.Peer, Transport: r.Transport, Site: r.Site, Resumes: status.Resumes},
+		Local:    r.Local, Backlog: status.Backlog(),
 	}
 	if !status.Moved {
 		origin.Failure = status.Failure
@@ -79,7 +79,7 @@ func (l *heldLink) Origin() proxy.Origin {
 	}
 	if t != nil {
 		outward, inward := t.Loss()
-		origin.Peer, origin.RoundTrip, origin.Loss = t.Remote(), t.RoundTrip(), max(outward, inward)
+		origin.Peer, origin.RTT, origin.Loss = t.Remote(), t.RoundTrip(), max(outward, inward)
 		origin.CertificateExpires = t.Chain[0].NotAfter
 		if silence := t.Silence(); silence > 2*time.Second { // Less is the gap between heartbeats.
 			origin.Waiting += silence

@@ -21,6 +21,7 @@ import (
 	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/internal/tunnel"
 	"github.com/meshgate/meshgate/internal/tunnel/resume"
+	"github.com/meshgate/meshgate/proxy"
 )
 
 // A stream is read through a small buffer until a read fills it, since most links are idle.
@@ -149,7 +150,7 @@ func (l *Link) run(stream Stream, epoch uint64, answer []byte) bool {
 }
 
 func (l *Link) receive(a *attachment) {
-	defer tunnel.Contain(l.options.Log, l.Abort)
+	defer proxy.Contain(l.options.Log, l.Abort)
 	defer l.leave(a)
 	small := make([]byte, smallBuffer)
 	var large *[largeBuffer]byte
@@ -170,7 +171,7 @@ func (l *Link) receive(a *attachment) {
 }
 
 func (l *Link) send(a *attachment, answer []byte) {
-	defer tunnel.Contain(l.options.Log, func(cause error) { l.leave(a); l.Abort(cause) })
+	defer proxy.Contain(l.options.Log, func(cause error) { l.leave(a); l.Abort(cause) })
 	for {
 		buffer := buffers.Get().(*[largeBuffer]byte)
 		n := copy(buffer[:], answer)

@@ -15,8 +15,8 @@ import (
 
 	"github.com/meshgate/meshgate/internal/activity"
 	"github.com/meshgate/meshgate/internal/pump"
-	"github.com/meshgate/meshgate/internal/tunnel"
 	"github.com/meshgate/meshgate/internal/tunnel/link"
+	"github.com/meshgate/meshgate/proxy"
 )
 
 // closeGrace is how long a site that is stopping lets its links deliver their last bytes.
@@ -134,7 +134,7 @@ func (s *Site) keepLink(ctx context.Context, c *connection) (finish func()) {
 	kept := make(chan struct{})
 	go func() {
 		defer close(kept)
-		defer tunnel.Contain(s.log, c.link.Abort)
+		defer proxy.Contain(s.log, c.link.Abort)
 		k.run(keeping)
 		c.closeWhenDelivered(keeping)
 	}()

@@ -30,7 +30,7 @@ const (
 // servePeer carries one local connection from accept to close.
 func (s *Site) servePeer(ctx context.Context, peer *net.TCPConn) {
 	defer peer.Close()
-	defer tunnel.Contain(s.log, func(error) { _ = peer.SetLinger(0) })
+	defer proxy.Contain(s.log, func(error) { _ = peer.SetLinger(0) })
 	unwatch := context.AfterFunc(ctx, func() { peer.Close() })
 	defer unwatch()
 

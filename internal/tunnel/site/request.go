@@ -10,6 +10,8 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+
+	"github.com/meshgate/meshgate/proxy"
 )
 
 // maxRequestHead bounds a CONNECT request with its headers.
@@ -93,13 +95,6 @@ func readConnect(reader *bufio.Reader) (target string, err error) {
 	return head.RequestURI, nil
 }
 
-// httpRefusal is a whole response whose body is one line of text.
 func httpRefusal(status int, text string) []byte {
-	body := "meshgate connect: " + text + "\n"
-	allow := ""
-	if status == http.StatusMethodNotAllowed {
-		allow = "Allow: CONNECT\r\n"
-	}
-	return fmt.Appendf(nil, "HTTP/1.1 %d %s\r\n%sContent-Type: text/plain; charset=utf-8\r\nX-Content-Type-Options: nosniff\r\n"+
-		"Content-Length: %d\r\nConnection: close\r\n\r\n%s", status, http.StatusText(status), allow, len(body), body)
+	return proxy.HTTPError(status, "meshgate connect: "+text, "Allow: CONNECT")
 }

@@ -3,12 +3,13 @@
 package limit
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"net/netip"
 	"sync"
 	"time"
+
+	"github.com/meshgate/meshgate/internal/resource"
 )
 
 // maxRateSources bounds each of the two generations of rate state. Past it the
@@ -22,26 +23,15 @@ type Rules struct {
 	Fits func() int
 }
 
-// source is an IPv4 address or an IPv6 /64, as one machine can own a whole /64.
-type source uint64
-
-func sourceOf(addr netip.Addr) source {
-	bytes := addr.As16()
-	if addr.Is4() {
-		return source(binary.BigEndian.Uint64(bytes[8:])) // Inside ::/16, which is never assigned.
-	}
-	return source(binary.BigEndian.Uint64(bytes[:8]))
-}
-
 // Gate counts admitted connections. The zero value admits none until SetRules.
 type Gate struct {
 	mu       sync.Mutex
 	rules    Rules
 	admitted int
-	bySource map[source]int32
+	bySource map[resource.Source]int32
 	// recent and older hold the time at which each source's allowance is whole
 	// again. That is at most a second away, so whole generations expire at once.
-	recent, older map[source]time.Time
+	recent, older map[resource.Source]time.Time
 	rotatedAt     time.Time
 }
 
@@ -64,12 +54,12 @@ func (g *Gate) Usage() (admitted, total int) {
 func (g *Gate) Arrive(addr netip.Addr, now time.Time) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	from := sourceOf(addr)
+	from := resource.SourceOf(addr)
 	if err := g.checkLimits(from); err != nil || g.rules.NewPerSource == 0 {
 		return err
 	}
 	if now.Sub(g.rotatedAt) >= time.Second || len(g.recent) >= maxRateSources {
-		g.recent, g.older, g.rotatedAt = map[source]time.Time{}, g.recent, now
+		g.recent, g.older, g.rotatedAt = map[resource.Source]time.Time{}, g.recent, now
 	}
 	whole, known := g.recent[from]
 	if !known {
@@ -87,10 +77,10 @@ func (g *Gate) Arrive(addr netip.Addr, now time.Time) error {
 func (g *Gate) Admit(addr netip.Addr) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if err := g.checkLimits(sourceOf(addr)); err != nil {
+	if err := g.checkLimits(resource.SourceOf(addr)); err != nil {
 		return err
 	}
-	g.add(sourceOf(addr), 1)
+	g.add(resource.SourceOf(addr), 1)
 	return nil
 }
 
@@ -98,17 +88,17 @@ func (g *Gate) Admit(addr netip.Addr) error {
 func (g *Gate) Readmit(addr netip.Addr) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.add(sourceOf(addr), 1)
+	g.add(resource.SourceOf(addr), 1)
 }
 
 // Release gives a place back.
 func (g *Gate) Release(addr netip.Addr) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.add(sourceOf(addr), -1)
+	g.add(resource.SourceOf(addr), -1)
 }
 
-func (g *Gate) checkLimits(from source) error {
+func (g *Gate) checkLimits(from resource.Source) error {
 	if g.admitted >= g.rules.Total {
 		return fmt.Errorf("the gateway is at max_connections (%d)", g.rules.Total)
 	}
@@ -121,9 +111,9 @@ func (g *Gate) checkLimits(from source) error {
 	return nil
 }
 
-func (g *Gate) add(from source, delta int32) {
+func (g *Gate) add(from resource.Source, delta int32) {
 	if g.bySource == nil {
-		g.bySource = map[source]int32{}
+		g.bySource = map[resource.Source]int32{}
 	}
 	g.admitted += int(delta)
 	if g.bySource[from] += delta; g.bySource[from] == 0 {
