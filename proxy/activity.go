@@ -47,6 +47,9 @@ func (c *connection) sampleQueue(queued int) {
 	if origin := c.origin(); origin != nil {
 		queued += origin.Backlog
 	}
+	if c.extra != nil && c.extra.way != nil {
+		queued += c.extra.way.Backlog()
+	}
 	c.meter.Queued(c.moved(), queued)
 }
 

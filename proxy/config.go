@@ -26,6 +26,9 @@ type Listener struct {
 	// Plaintext makes the listener take plain WebSocket, routed by the Host
 	// header, in place of TLS. Only routes with AllowPlaintext are reachable.
 	Plaintext bool
+	// Opaque makes the listener admit each peer at its first bytes, whatever they
+	// are, and give it to the handler of the route "*".
+	Opaque bool
 	// AcceptProxyFrom lists the sources that must send a PROXY protocol
 	// header. No other source may send one.
 	AcceptProxyFrom []netip.Prefix

@@ -80,6 +80,8 @@ type connectionExtra struct {
 	cancel context.CancelCauseFunc
 	driver searchDriver
 	drains [drainCauses]*drain
+	// way is set for an open connection at a site.
+	way Way
 }
 
 // setup is what a connection needs until it is open.
@@ -87,7 +89,7 @@ type setup struct {
 	openingEntry, queuedEntry limit.Entry[*connection]
 	scanner                   tlsutil.HelloScanner
 	trustForwardedFrom        []netip.Prefix
-	awaitsProxyHeader         bool
+	awaitsProxyHeader, opaque bool
 	// carrierOnly says that it came during a drain that takes only the tunnel's carriers.
 	carrierOnly bool
 	// received counts the opening bytes, less any PROXY header.
@@ -187,6 +189,9 @@ func (c *connection) info() ConnInfo {
 		info.PeerSilence = cmp.Or(c.extra.finalSilence[pump.Peer], info.PeerSilence)
 		info.BackendSilence = cmp.Or(c.extra.finalSilence[pump.Backend], info.BackendSilence)
 		c.describeLink(&info)
+		if c.extra.way != nil {
+			c.extra.way.Describe(&info)
+		}
 	}
 	return info
 }

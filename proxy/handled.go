@@ -27,6 +27,8 @@ type Conn struct {
 	meteredConn
 	// unread is what the server read to find the route.
 	unread []byte
+	// moved says that another process has the connection.
+	moved atomic.Bool
 
 	// turn is held by Admit and DialBackend, and for the connection's end.
 	turn sync.Mutex
@@ -206,6 +208,11 @@ func (c *Conn) serve(ctx context.Context, cancel context.CancelCauseFunc, handle
 	cancel(net.ErrClosed)
 	c.turn.Lock()
 	defer c.turn.Unlock()
+	if c.moved.Load() {
+		c.owner.release()
+		c.closeSockets()
+		return
+	}
 	if why.Reason == ReasonInternalError {
 		c.abort(true)
 	}

@@ -208,6 +208,7 @@ func (l *listener) Accepted(pair pump.Pair, peer netip.AddrPort) pump.Owner {
 	config := l.config.Load()
 	c := l.server.newConnection(pair, l.server.lastID.Add(1), peer, time.Now())
 	c.plaintext, c.setup.carrierOnly = config.Plaintext, l.server.tunnels.carriersOnly.Load()
+	c.setup.opaque = config.Opaque
 	c.setup.trustForwardedFrom = config.TrustForwardedFrom
 	c.setup.awaitsProxyHeader = within(config.AcceptProxyFrom, peer.Addr())
 	if pair.SetCongestion(config.CongestionControl) {

@@ -54,6 +54,8 @@ func (c *connection) Received(data []byte) {
 	switch {
 	case c.setup.awaitsProxyHeader:
 		c.receiveProxyHeader(data)
+	case c.setup.opaque:
+		c.dispatch(nil, data)
 	case c.plaintext:
 		c.receiveRequest(data)
 	default:
@@ -100,7 +102,7 @@ func (c *connection) dispatch(name, opening []byte) {
 	if refusal == nil {
 		refusal = overLimit(c.server.gate.Arrive(c.peerAddr().Addr(), time.Now()))
 	}
-	if refusal == nil && r.Handler == nil {
+	if refusal == nil && (r.Handler == nil || c.setup.opaque) {
 		refusal = c.admit()
 	}
 	switch {

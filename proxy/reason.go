@@ -34,6 +34,10 @@ const (
 	ReasonDuplicateNode Reason = "duplicate_node"
 	// ReasonInternalError is a bug, such as a panic in a [Handler].
 	ReasonInternalError Reason = "internal_error"
+	// Only a site gives these three.
+	ReasonBadRequest     Reason = "bad_request"
+	ReasonNoGateway      Reason = "no_gateway"
+	ReasonGatewayRefused Reason = "gateway_refused"
 )
 
 // Refusal reports whether the reason means that a peer was turned away, as
@@ -42,7 +46,8 @@ func (r Reason) Refusal() bool {
 	switch r {
 	case ReasonNotTLS, ReasonBadHello, ReasonHelloTimeout, ReasonBadProxyHeader,
 		ReasonNoRoute, ReasonDenied, ReasonOverLimit, ReasonNoBackend, ReasonBackendSilent,
-		ReasonBadCertificate, ReasonNodeMismatch, ReasonNodeDenied, ReasonDuplicateNode, ReasonProtocolError:
+		ReasonBadCertificate, ReasonNodeMismatch, ReasonNodeDenied, ReasonDuplicateNode, ReasonProtocolError,
+		ReasonBadRequest, ReasonNoGateway, ReasonGatewayRefused:
 		return true
 	default:
 		return false

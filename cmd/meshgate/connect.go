@@ -20,6 +20,7 @@ import (
 	"github.com/meshgate/meshgate/internal/logging"
 	"github.com/meshgate/meshgate/internal/receptor"
 	"github.com/meshgate/meshgate/internal/resource"
+	"github.com/meshgate/meshgate/internal/tunnel/site"
 )
 
 // hostsTimeout is ample for the hosts file, which is all that the look-up of a peer's name is after.
@@ -43,9 +44,9 @@ meshgate connect --gateway gateway.example.com:443 --ca mesh-ca.crt --cert node.
 }
 
 func bindConnect(flags *pflag.FlagSet) action {
-	var o daemon.SiteOptions
+	o := daemon.Options{Site: &site.Options{}, Flags: &config.Flags{}, Workers: 1}
 	flags.StringVar(&o.Site.Gateway, "gateway", "", "dial the gateway at `HOST:PORT`, over UDP and TCP, or each of a list with commas")
-	flags.StringVar(&o.Listen, "listen", "127.0.0.1:27199", "accept local peers on `ADDR`")
+	flags.StringVar(&o.Site.Listen, "listen", "127.0.0.1:27199", "accept local peers on `ADDR`")
 	receptorConfig := flags.String("receptor-config", "", "take the gateway, the port to listen on and the certificates from the peer in `FILE`")
 	flags.StringVar(&o.Site.CA, "ca", "", "trust the mesh CA in `FILE`")
 	flags.StringVar(&o.Site.Cert, "cert", "", "show the node's certificate in `FILE`")
@@ -55,9 +56,9 @@ func bindConnect(flags *pflag.FlagSet) action {
 	flags.StringVar(&o.Site.Proxy, "proxy", "", "reach the gateway's TCP port through the proxy at `URL`, or none (default HTTPS_PROXY)")
 	flags.DurationVar(&o.Site.Unresponsive, "unresponsive", 0, "close a tunnel that has been silent for `DURATION` (default the gateway's timeouts.unresponsive)")
 	memory := flags.String("max-buffer-memory", "", "keep the links' large buffers within `SIZE` (default as for the gateway)")
-	flags.StringVar(&o.MetricsListen, "metrics-listen", "", "serve /metrics, /healthz and /readyz on `ADDR`")
-	flags.StringVar(&o.ControlSocket, "control-socket", "", "answer status, wait and upgrade at `PATH` (default beside the gateway's, as connect.sock)")
-	flags.StringVar(&o.PIDFile, "pid-file", "", "keep the serving process's ID in `FILE`")
+	flags.StringVar(&o.Flags.MetricsListen, "metrics-listen", "", "serve /metrics, /healthz and /readyz on `ADDR`")
+	flags.StringVar(&o.Flags.ControlSocket, "control-socket", "", "answer status, wait and upgrade at `PATH` (default beside the gateway's, as connect.sock)")
+	flags.StringVar(&o.Flags.PIDFile, "pid-file", "", "keep the serving process's ID in `FILE`")
 	check := flags.Bool("check", false, "only validate the flags and the certificates; bind and dial nothing")
 	logFormat := flags.String("log-format", "text", "write logs as `FORMAT`: text or json")
 	logLevel := flags.String("log-level", "info", "log from `LEVEL` up: debug, info, warn or error")
@@ -81,13 +82,13 @@ func bindConnect(flags *pflag.FlagSet) action {
 			return appError(daemon.CheckSite(o))
 		}
 		resource.LimitHeap()
-		o.Version = buildVersion()
-		return appError(daemon.RunSite(o))
+		o.Version, o.Flags.Listen = buildVersion(), []string{o.Site.Listen}
+		return appError(daemon.Run(o))
 	}
 }
 
 // followReceptor fills in what the flags left out, from the peer that is to use the tunnel.
-func followReceptor(ctx context.Context, o *daemon.SiteOptions, path string, listenGiven bool) error {
+func followReceptor(ctx context.Context, o *daemon.Options, path string, listenGiven bool) error {
 	node, err := receptor.ReadConfig(path)
 	if errors.Is(err, fs.ErrPermission) {
 		return fmt.Errorf("%w; run this with sudo, or give the unit SupplementaryGroups= with the file's group", err)
@@ -101,13 +102,13 @@ func followReceptor(ctx context.Context, o *daemon.SiteOptions, path string, lis
 	peer, local := peerForTunnel(ctx, peers)
 	host, port := peer.URL.Hostname(), cmp.Or(peer.URL.Port(), "443")
 	if !listenGiven {
-		o.Listen = net.JoinHostPort(cmp.Or(local, netip.MustParseAddr("127.0.0.1")).String(), port)
+		o.Site.Listen = net.JoinHostPort(cmp.Or(local, netip.MustParseAddr("127.0.0.1")).String(), port)
 	}
 	if !local.IsValid() {
 		o.Log.Warn("the peer's name does not lead here, so Receptor passes the tunnel by unless HTTPS_PROXY sends it",
 			slog.String("peer", peer.URL.String()), slog.String("fix", "add to /etc/hosts: 127.0.0.1 "+host))
 	}
-	site := &o.Site
+	site := o.Site
 	site.Gateway = cmp.Or(site.Gateway, net.JoinHostPort(host, port))
 	site.CA, site.Cert, site.Key = cmp.Or(site.CA, peer.CA), cmp.Or(site.Cert, peer.Cert), cmp.Or(site.Key, peer.Key)
 	site.NameForAddresses = host

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net/netip"
 	"os"
 	"slices"
@@ -14,7 +13,6 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/doctor"
 	"github.com/meshgate/meshgate/internal/receptor"
@@ -108,16 +106,11 @@ func (d *doctorFlags) checkCarriers(ctx context.Context, peers []receptor.Peer) 
 			listening = netip.AddrPortFrom(local, uint16(port))
 		}
 	}
-	store := certs.NewStore(nil)
-	defer store.Close()
-	end, err := site.New(o, store, slog.New(slog.DiscardHandler))
-	if err != nil {
-		return err
-	}
-	for _, check := range end.CheckCarriers(ctx, listening) {
+	checks, err := site.CheckCarriers(ctx, o, listening)
+	for _, check := range checks {
 		d.options.Carriers = append(d.options.Carriers, doctor.Carrier(check))
 	}
-	return nil
+	return err
 }
 
 func (d *doctorFlags) check() (err error) {

@@ -31,48 +31,59 @@ type adminServers struct {
 }
 
 func (g *gateway) exportMetrics() error {
-	g.admin.observed = newObserved(g.signals.stop, g.proxy, g.inherited.Predecessor)
+	g.admin.observed = newObserved(g.signals.stop, g.proxy, g.site, g.inherited.Predecessor)
 	g.admin.observed.awx = awx.NewWatcher(g.log, g.admin.observed.nodes.FollowAWX)
 	if g.flags.StatusPage {
 		g.admin.page = admin.NewPage(g.admin.observed, g.options.Version)
 	}
-	g.admin.exporter = metrics.NewExporter(metrics.Options{
-		Stats:   g.proxy.Stats,
+	options := metrics.Options{
 		Version: g.options.Version,
 		Healthy: g.checkLoops,
 		Ready: func() bool {
-			return g.ready.Load() && (g.signals.stop.Err() == nil || g.restarting.Load() || g.flags.KeepAccepting && g.proxy.Accepting())
+			servesOn := g.restarting.Load() || g.flags.KeepAccepting && g.proxy.Accepting()
+			return g.ready.Load() && (g.signals.stop.Err() == nil || servesOn)
 		},
 		Obstacles:           g.cluster.forbidden,
 		CertificateExpiries: g.certs.Expiries,
-	})
+	}
+	if g.site != nil { // It has metrics of its own, so that no alert for a gateway fires on it.
+		g.admin.exporter = metrics.NewExporter(options)
+		return g.admin.exporter.Register(g.site.Collector())
+	}
+	options.Stats = g.proxy.Stats
+	g.admin.exporter = metrics.NewExporter(options)
 	hasTunnel := func() bool { return g.tunnels.gateway.Load() != nil }
-	return errors.Join(g.admin.exporter.Register(admin.NewCollector(g.proxy.Record(), g.admin.observed, hasTunnel, g.options.Log.Dropped)), g.admin.exporter.Register(&g.tunnels))
+	collector := admin.NewCollector(g.proxy.Record(), g.admin.observed, hasTunnel, g.options.Log.Dropped)
+	return errors.Join(g.admin.exporter.Register(collector), g.admin.exporter.Register(&g.tunnels))
 }
 
-func (p *process) bindAdmin(listenControl func(path string) (*net.UnixListener, error)) error {
-	if address := p.flags.MetricsListen; address != "" {
-		listener, err := p.sockets.Listener(handover.RoleMetrics, address)
+func (g *gateway) bindAdmin() error {
+	if address := g.flags.MetricsListen; address != "" {
+		listener, err := g.sockets.Listener(handover.RoleMetrics, address)
 		if listener == nil && err == nil {
 			listener, err = net.Listen("tcp", address)
 		}
 		if err != nil {
-			return withBindAdvice(fmt.Errorf("--metrics-listen: %w", err), "--metrics-listen :9090", p.executable)
+			return withBindAdvice(fmt.Errorf("--metrics-listen: %w", err), "--metrics-listen :9090", g.executable)
 		}
-		p.admin.webListener = listener
-		p.sockets.Add(handover.RoleMetrics, address, listener.(syscall.Conn))
+		g.admin.webListener = listener
+		g.sockets.Add(handover.RoleMetrics, address, listener.(syscall.Conn))
 	}
 
-	listener, err := p.inheritedControl()
+	listenControl := admin.ListenControl
+	if g.site != nil {
+		listenControl = admin.ListenSiteControl
+	}
+	listener, err := g.inheritedControl()
 	if listener == nil && err == nil {
-		listener, err = listenControl(p.flags.ControlSocket)
+		listener, err = listenControl(g.flags.ControlSocket)
 	}
 	switch {
 	case err == nil:
-		p.admin.controlListener = listener
-		p.sockets.Add(handover.RoleControl, p.flags.ControlSocket, listener.(syscall.Conn))
-	case p.flags.ControlSocket == "":
-		p.log.Warn("there is no control socket, so status, disconnect, reload and upgrade cannot reach this process; signals still work", "error", err)
+		g.admin.controlListener = listener
+		g.sockets.Add(handover.RoleControl, g.flags.ControlSocket, listener.(syscall.Conn))
+	case g.flags.ControlSocket == "":
+		g.log.Warn("there is no control socket, so status, disconnect, reload and upgrade cannot reach this process; signals still work", "error", err)
 	default:
 		return err
 	}
@@ -81,8 +92,8 @@ func (p *process) bindAdmin(listenControl func(path string) (*net.UnixListener, 
 
 // inheritedControl passes over a socket whose file is gone, as when /tmp has
 // been cleaned, so that mending it takes an upgrade and not a restart.
-func (p *process) inheritedControl() (net.Listener, error) {
-	listener, err := p.sockets.Listener(handover.RoleControl, p.flags.ControlSocket)
+func (g *gateway) inheritedControl() (net.Listener, error) {
+	listener, err := g.sockets.Listener(handover.RoleControl, g.flags.ControlSocket)
 	if listener == nil {
 		return nil, err
 	}
@@ -115,20 +126,20 @@ func (g *gateway) serveAdmin() {
 
 // submit runs a client's request in its turn. One that was waiting behind an
 // upgrade is forwarded to the new process.
-func (p *process) submit(do func() (string, error), forward func(context.Context) (string, error)) (message string, err error) {
+func (g *gateway) submit(do func() (string, error), forward func(context.Context) (string, error)) (message string, err error) {
 	done := make(chan struct{})
 	request := func() {
 		defer close(done)
 		message, err = do()
 	}
 	select {
-	case p.requests <- request:
+	case g.requests <- request:
 		<-done
 		return message, err
-	case <-p.serving.Done():
+	case <-g.serving.Done():
 	}
-	if p.replaced.Load() {
-		return forward(p.signals.abort)
+	if g.replaced.Load() {
+		return forward(g.signals.abort)
 	}
 	return "", errStopping
 }

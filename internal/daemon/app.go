@@ -1,12 +1,14 @@
-// Package daemon wires the parts of a gateway together and runs its life cycle:
-// start, reload, upgrade, restart and shutdown.
+// Package daemon wires the parts of a gateway or a site together and runs its life
+// cycle: start, reload, upgrade, restart and shutdown.
 //
 // One goroutine does them all, so they never overlap. While it waits for a drain
 // it still handles reloads, since a revocation must reach the links that are left.
 package daemon
 
 import (
+	"context"
 	"errors"
+	"log/slog"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -14,7 +16,9 @@ import (
 
 	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/config"
+	"github.com/meshgate/meshgate/internal/handover"
 	"github.com/meshgate/meshgate/internal/logging"
+	"github.com/meshgate/meshgate/internal/tunnel/site"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -29,6 +33,8 @@ type Options struct {
 	Version string
 	// Workers is the number of event loops.
 	Workers int
+	// Site is set for meshgate connect. Of the flags, it has only those of the admin servers and the pid file.
+	Site *site.Options
 }
 
 // ConfigError is a failure to start that the configuration is to blame for.
@@ -44,18 +50,32 @@ var ErrLogged = errors.New("the cause is in the log")
 var ErrRestart = errors.New("the gateway is restarting")
 
 type gateway struct {
-	*process
 	options Options
+	flags   *config.Flags
+	log     *slog.Logger
+	signals *signals
 
 	// These are set at start and safe for every goroutine.
-	proxy      *proxy.Server
-	certs      *certs.Store
-	ready      atomic.Bool
-	background sync.WaitGroup
+	proxy *proxy.Server
+	certs *certs.Store
+	// site is nil at a gateway.
+	site     *site.Site
+	requests chan func()
+	// running ends as the process exits, and serving then or once it has been replaced.
+	running, serving         context.Context
+	stopRunning, stopServing context.CancelFunc
+	replaced                 atomic.Bool
+	ready                    atomic.Bool
+	background               sync.WaitGroup
 	// restarting is true while a restart waits for transfers, and the gateway serves as usual.
 	restarting atomic.Bool
 
 	// The rest belongs to the goroutine of run.
+	executable  string
+	inherited   *handover.Inheritance
+	sockets     *handover.Sockets
+	admin       adminServers
+	successor   *handover.Successor
 	settings    *config.Settings // without the cluster's routes
 	routeCount  int
 	warnings    []string
@@ -68,7 +88,12 @@ type gateway struct {
 
 // Run serves until a signal ends the process, or an upgrade has replaced it.
 func Run(options Options) error {
-	g := &gateway{process: newProcess(options.Flags, options.Log.Logger), options: options, fileChanged: make(chan struct{}, 1)}
+	g := &gateway{
+		options: options, flags: options.Flags, log: options.Log.Logger, signals: watchSignals(),
+		requests: make(chan func()), fileChanged: make(chan struct{}, 1),
+	}
+	g.running, g.stopRunning = context.WithCancel(context.Background())
+	g.serving, g.stopServing = context.WithCancel(g.running)
 	defer g.signals.close()
 
 	result := make(chan error, 1)

@@ -15,6 +15,7 @@ import (
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/handover"
 	"github.com/meshgate/meshgate/internal/nodes"
+	"github.com/meshgate/meshgate/internal/tunnel/site"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -22,6 +23,8 @@ import (
 // are safe for every goroutine.
 type observed struct {
 	*proxy.Server
+	// site is nil at a gateway.
+	site *site.Site
 	// stop ends when the gateway is told to stop.
 	stop  context.Context
 	nodes *nodes.Registry
@@ -33,9 +36,11 @@ type observed struct {
 	config    atomic.Pointer[admin.Config]
 }
 
-func newObserved(stop context.Context, server *proxy.Server, predecessor *handover.Predecessor) *observed {
-	o := &observed{Server: server, stop: stop, predecessor: predecessor, nodes: nodes.NewRegistry()}
-	server.Record().Observe(o.nodes.Observe)
+func newObserved(stop context.Context, server *proxy.Server, site *site.Site, predecessor *handover.Predecessor) *observed {
+	o := &observed{Server: server, site: site, stop: stop, predecessor: predecessor, nodes: nodes.NewRegistry()}
+	if site == nil { // Only a gateway follows nodes.
+		server.Record().Observe(o.nodes.Observe)
+	}
 	return o
 }
 
@@ -68,8 +73,21 @@ func (o *observed) Process() admin.Process {
 	return process
 }
 
+// Stats implements [admin.Source].
+func (o *observed) Stats() proxy.Stats {
+	if o.site != nil {
+		return o.site.Stats()
+	}
+	return o.Server.Stats()
+}
+
 // Nodes implements [admin.Source].
-func (o *observed) Nodes(live []proxy.ConnInfo) nodes.List { return o.nodes.List(live) }
+func (o *observed) Nodes(live []proxy.ConnInfo) nodes.List {
+	if o.site != nil {
+		return nodes.List{}
+	}
+	return o.nodes.List(live)
+}
 
 func (o *observed) maySendProxy(source netip.Addr) bool {
 	return slices.ContainsFunc(*o.listeners.Load(), func(listener proxy.Listener) bool {

@@ -16,6 +16,9 @@ import (
 const maxWarnings = 50
 
 func (g *gateway) reload(trigger string) (string, error) {
+	if g.site != nil { // So a renewal hook's SIGHUP does nothing.
+		return "", errNothingToReload
+	}
 	if g.ready.Load() && !g.ending() {
 		g.notifyReloading()
 		defer g.notifyReady()
@@ -78,7 +81,9 @@ func (g *gateway) applyRoutes(settings *config.Settings, handlers map[string]pro
 	merged := settings.WithClusterRoutes(cluster)
 	merged.Proxy.RoutesPending = !g.routesLoaded()
 	for i, route := range merged.Proxy.Routes {
-		merged.Proxy.Routes[i].Handler = handlers[route.Host]
+		if route.Handler == nil { // A site's route has its own.
+			merged.Proxy.Routes[i].Handler = handlers[route.Host]
+		}
 	}
 	err := g.proxy.Apply(merged.Proxy)
 	if err != nil && g.settings != nil && g.ending() {
@@ -88,6 +93,8 @@ func (g *gateway) applyRoutes(settings *config.Settings, handlers map[string]pro
 		err = g.proxy.Apply(rules)
 	}
 	switch {
+	case errors.As(err, new(*net.OpError)) && g.site != nil:
+		return nil, withBindAdvice(fmt.Errorf("--listen: %w", err), "--listen 127.0.0.1:27200", g.executable)
 	case errors.As(err, new(*net.OpError)):
 		return nil, withBindAdvice(err, "--listen :8443", g.executable)
 	case err != nil:
@@ -112,7 +119,7 @@ func (g *gateway) warn(warnings []string) {
 }
 
 func (g *gateway) forgetUnusedCertificates() {
-	if g.settings != nil {
+	if g.settings != nil && g.site == nil {
 		g.certs.Retain(certificateFiles(g.settings)...)
 	}
 }

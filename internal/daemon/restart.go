@@ -66,10 +66,10 @@ func (g *gateway) awaitTransfers(ctx context.Context) {
 
 // bindAfterRestart frees the ports from before a restart if they are in the way,
 // as when :443 has become 10.0.0.5:443.
-func (p *process) bindAfterRestart(bind func() error) error {
+func (g *gateway) bindAfterRestart(bind func() error) error {
 	err := bind()
-	if p.inherited.Restarted() && errors.Is(err, syscall.EADDRINUSE) {
-		p.sockets.CloseInherited()
+	if g.inherited.Restarted() && errors.Is(err, syscall.EADDRINUSE) {
+		g.sockets.CloseInherited()
 		err = bind()
 	}
 	return err

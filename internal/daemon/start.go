@@ -5,7 +5,6 @@ import (
 	"os"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/admin"
 	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/filewatch"
@@ -30,21 +29,23 @@ func (g *gateway) start() error {
 	if g.flags.Config != "" {
 		g.watchFile()
 	}
-	load := config.Load
-	if predecessor != nil {
-		load = config.Reload
+	if err := g.assemble(); err != nil {
+		return err
 	}
-	settings, err := load(g.flags)
+	settings, err := g.firstSettings()
 	if err != nil {
 		return ConfigError{err}
 	}
-	if err := g.assemble(); err != nil {
+	if err := g.exportMetrics(); err != nil {
+		return err
+	}
+	if err := g.watchCluster(); err != nil {
 		return err
 	}
 	if err := g.bindAfterRestart(func() error { return g.apply(settings) }); err != nil {
 		return err
 	}
-	if err := g.bindAfterRestart(func() error { return g.bindAdmin(admin.ListenControl) }); err != nil {
+	if err := g.bindAfterRestart(g.bindAdmin); err != nil {
 		return err
 	}
 	g.sockets.CloseInherited()
@@ -63,6 +64,17 @@ func (g *gateway) start() error {
 		g.announceReady()
 	}
 	return nil
+}
+
+func (g *gateway) firstSettings() (*config.Settings, error) {
+	switch {
+	case g.options.Site != nil:
+		return g.assembleSite()
+	case g.inherited.Predecessor != nil:
+		return config.Reload(g.flags)
+	default:
+		return config.Load(g.flags)
+	}
 }
 
 // startListening starts a tunnel that is new, and logs the sockets that have changed.
@@ -93,10 +105,12 @@ func (g *gateway) watchFile() {
 func (g *gateway) assemble() (err error) {
 	g.certs = certs.NewStore(g.log)
 	g.relays = newRelays(g.certs)
+	// A site pumps each peer into a link on goroutines, so event loops would have nothing to do.
+	portable := g.flags.Engine == portableEngine || g.options.Site != nil
 	g.proxy, err = proxy.New(proxy.Options{
 		Successor: g.flags.Successor,
 		Logger:    g.log,
-		Portable:  g.flags.Engine == portableEngine,
+		Portable:  portable,
 		Workers:   g.options.Workers,
 		Listen:    g.inheritedListener,
 	})
@@ -106,10 +120,7 @@ func (g *gateway) assemble() (err error) {
 	if g.flags.KeepAccepting {
 		g.proxy.KeepAccepting()
 	}
-	if err := g.exportMetrics(); err != nil {
-		return err
-	}
-	return g.watchCluster()
+	return nil
 }
 
 func (g *gateway) startAlone() error {
@@ -121,7 +132,21 @@ func (g *gateway) startAlone() error {
 	if err := g.awaitCluster(time.After(firstSyncWait)); err != nil {
 		return err
 	}
-	return g.inherited.TakeOver(g.options.Version, g.state(), g.proxy.Start)
+	return g.takeState()
+}
+
+// takeState takes whatever an earlier process has left, and starts the proxy.
+func (g *gateway) takeState() error {
+	if g.site == nil {
+		return g.inherited.TakeOver(g.options.Version, g.state(), g.proxy.Start)
+	}
+	// A site accepts only once every peer is in, so that a new one cannot take an earlier one's ID.
+	if err := g.inherited.TakeOver(g.options.Version, g.state(), func() {}); err != nil {
+		return err
+	}
+	g.site.Start()
+	g.proxy.Start()
+	return nil
 }
 
 func (g *gateway) takeOver(predecessor *handover.Predecessor) error {
@@ -129,7 +154,7 @@ func (g *gateway) takeOver(predecessor *handover.Predecessor) error {
 	if err := g.awaitCluster(nil); err != nil {
 		return err
 	}
-	if err := g.inherited.TakeOver(g.options.Version, g.state(), g.proxy.Start); err != nil {
+	if err := g.takeState(); err != nil {
 		return err
 	}
 	g.ready.Store(true)
@@ -138,10 +163,10 @@ func (g *gateway) takeOver(predecessor *handover.Predecessor) error {
 	return nil
 }
 
-func (p *process) updatePIDFile(pid int) error {
-	err := writePIDFile(p.flags.PIDFile, pid)
+func (g *gateway) updatePIDFile(pid int) error {
+	err := writePIDFile(g.flags.PIDFile, pid)
 	if err != nil {
-		p.log.Error("the pid file does not name the new process", "error", err)
+		g.log.Error("the pid file does not name the new process", "error", err)
 	}
 	return err
 }

@@ -20,8 +20,8 @@ func (g *gateway) shutDown() {
 	g.log.Info("shutting down; a second signal stops at once",
 		"connections", g.proxy.Stats().Admitted, "drain", g.settings.Proxy.Timeouts.Drain)
 	// Nothing can watch /readyz without the metrics listener, and someone who
-	// presses Ctrl-C is no load balancer.
-	watched := g.admin.web != nil && !errors.Is(context.Cause(g.signals.stop), errInterrupted)
+	// presses Ctrl-C is no load balancer. Nor is there one before a site.
+	watched := g.admin.web != nil && g.site == nil && !errors.Is(context.Cause(g.signals.stop), errInterrupted)
 	g.await(func() {
 		if watched {
 			select {
@@ -57,6 +57,9 @@ func (g *gateway) close() {
 		_ = g.proxy.Close() // There is no one left to tell.
 	}
 	g.tunnels.close()
+	if g.site != nil {
+		g.site.Close()
+	}
 	timeout := lastRepliesTimeout
 	if g.successor != nil {
 		timeout = clusterReadyTimeout + 2*freezeTimeout // for a forwarded upgrade

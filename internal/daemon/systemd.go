@@ -28,9 +28,9 @@ func (g *gateway) checkLoops(ctx context.Context) error {
 }
 
 // notify does nothing unless a service manager has set NOTIFY_SOCKET.
-func (p *process) notify(state string) {
+func (g *gateway) notify(state string) {
 	if _, err := daemon.SdNotify(false, state); err != nil {
-		p.log.Warn("systemd was not notified", "state", state, "error", err)
+		g.log.Warn("systemd was not notified", "state", state, "error", err)
 	}
 }
 
@@ -39,11 +39,11 @@ func (g *gateway) notifyReady() {
 }
 
 // notifyMainPID waits for systemd, so that any signal sent later goes to that process.
-func (p *process) notifyMainPID(pid int) {
+func (g *gateway) notifyMainPID(pid int) {
 	if state := fmt.Sprintf("MAINPID=%d", pid); !systemd.InUnit() {
-		p.notify(state)
+		g.notify(state)
 	} else if err := systemd.Notify(state); err != nil {
-		p.log.Warn("systemd may not know of the new process", "error", err)
+		g.log.Warn("systemd may not know of the new process", "error", err)
 	}
 }
 
@@ -55,8 +55,8 @@ func (g *gateway) extendStopTimeout() {
 
 // awaitPredecessor waits for the process that this one replaced to finish its
 // drain, because systemd kills the rest of a unit when its main process exits.
-func (p *process) awaitPredecessor(ctx context.Context) {
-	if old := p.inherited.Predecessor; old != nil && systemd.Supervised() {
+func (g *gateway) awaitPredecessor(ctx context.Context) {
+	if old := g.inherited.Predecessor; old != nil && systemd.Supervised() {
 		select {
 		case <-old.Drained():
 		case <-ctx.Done():

@@ -24,23 +24,18 @@ func (g *gateway) upgrade() (string, error) {
 	}
 	pidFileErr := g.giveWayTo(successor)
 
-	var relayed, tunnelled int
-	for _, conn := range g.proxy.Connections() {
-		if conn.Transport == "tcp" || conn.Resumable {
-			relayed++
-		} else {
-			tunnelled++
-		}
-	}
+	stayed, kind := len(g.proxy.Connections()), "relay"
 	g.tunnels.close()
 	successor.Release()
 
-	var note string
-	if relayed+tunnelled > 0 {
-		note = fmt.Sprintf("\n%s and %s cannot move: the old process closes them, and their peers will redial",
-			admin.Count(relayed, "relay connection"), admin.Count(tunnelled, "tunnel connection"))
+	if g.site != nil {
+		kind = "passthrough"
 	}
-	return g.reportUpgrade(note, pidFileErr, slog.Int("relay", relayed), slog.Int("tunnel", tunnelled))
+	var note string
+	if stayed > 0 {
+		note = fmt.Sprintf("\n%s cannot move: the old process drains them, and their peers will redial", admin.Count(stayed, kind+" connection"))
+	}
+	return g.reportUpgrade(note, pidFileErr, slog.Int(kind, stayed))
 }
 
 func (g *gateway) startSuccessor() (*handover.Successor, error) {
@@ -61,6 +56,9 @@ func (g *gateway) startSuccessor() (*handover.Successor, error) {
 
 // state is what moves to the next process, in an upgrade and in a restart.
 func (g *gateway) state() handover.State {
+	if g.site != nil {
+		return g.siteState()
+	}
 	state := handover.State{Parts: g.admin.parts(g.log), Connections: g.proxy}
 	if gateway := g.tunnels.gateway.Load(); gateway != nil {
 		state.Parts = append(state.Parts, handover.Part{Name: "tunnel", Save: gateway.Save, Load: gateway.Load})

@@ -42,7 +42,7 @@ func (d *demo) surviveKill(ctx context.Context) error {
 		defer p.Close()
 		proxies, addresses = append(proxies, p), append(addresses, p.Addrs()[0].String())
 	}
-	siteAddress, stopSite, err := d.startSite(ctx, addresses)
+	siteAddress, stopSite, err := d.startSite(addresses)
 	if err != nil {
 		return err
 	}
@@ -108,29 +108,31 @@ func (d *demo) acceptTunnels() (*gateway.Gateway, error) {
 }
 
 // startSite does what `meshgate connect --transport tls` does.
-func (d *demo) startSite(ctx context.Context, gateways []string) (address string, stop func(), err error) {
+func (d *demo) startSite(gateways []string) (address string, stop func(), err error) {
 	store, err := d.certificates(remoteID)
 	if err != nil {
 		return "", nil, err
 	}
-	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	server, err := proxy.New(proxy.Options{Portable: true})
 	if err != nil {
 		return "", nil, err
 	}
 	end, err := site.New(site.Options{
-		Gateway: strings.Join(gateways, ","), ServerName: meshName, Transport: "tls", Proxy: "none",
+		Listen: "127.0.0.1:0", Gateway: strings.Join(gateways, ","), ServerName: meshName, Transport: "tls", Proxy: "none",
 		CA: inMemory, Cert: inMemory, Key: inMemory,
-	}, store, silent)
-	if err != nil {
-		return "", nil, errors.Join(err, listener.Close())
+	}, server, store, silent)
+	if err == nil {
+		err = server.Apply(end.Config())
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	stopped := make(chan struct{})
-	go func() {
-		defer close(stopped)
-		end.Serve(ctx, listener)
-	}()
-	return listener.Addr().String(), func() { cancel(); <-stopped }, nil
+	if err != nil {
+		return "", nil, errors.Join(err, server.Close())
+	}
+	end.Start()
+	server.Start()
+	return server.Addrs()[0].String(), func() {
+		_ = server.Close() // The demo is over either way.
+		end.Close()
+	}, nil
 }
 
 func (d *demo) certificates(id string, hosts ...string) (*certs.Store, error) {

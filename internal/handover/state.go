@@ -25,6 +25,8 @@ type State struct {
 	Parts []Part
 	// Connections may be nil, if it is in both processes.
 	Connections Connections
+	// Count, where Connections is nil, says how many connections the parts have just saved or loaded.
+	Count func() int
 }
 
 // Connections is the proxy, as a hand-over sees it.
@@ -72,6 +74,13 @@ func (s State) canMove() error {
 	return s.Connections.CanMove()
 }
 
+func (s State) count() int {
+	if s.Count == nil {
+		return 0
+	}
+	return s.Count()
+}
+
 func (s State) names() (names []string) {
 	for _, part := range s.Parts {
 		names = append(names, part.Name)
@@ -116,7 +125,7 @@ func (s State) save(stream stream, names []string) (moved int, frozen pending, e
 		}
 	}
 	if s.Connections == nil {
-		return 0, frozen, nil
+		return s.count(), frozen, nil
 	}
 	snapshot, thaw, err := s.Connections.Freeze()
 	if err != nil {
@@ -139,7 +148,7 @@ func (s State) load(stream stream, names []string) (taken int, loaded pending, e
 		loaded = append(loaded, done)
 	}
 	if s.Connections == nil {
-		return 0, loaded, nil
+		return s.count(), loaded, nil
 	}
 	snapshot, err := readSnapshot(stream)
 	if err != nil {

@@ -26,9 +26,9 @@ var refusalFixes = map[proxy.Reason]string{
 
 // siteFixes has the reasons that only meshgate connect gives.
 var siteFixes = map[proxy.Reason]string{
-	"bad_request":     "Only TLS and HTTP CONNECT pass through this port. Dial with wss://, and keep other programs' traffic away with NO_PROXY.",
-	"no_gateway":      "Check --gateway, any proxy, and that the firewall passes its port. The detail names what each carrier met.",
-	"gateway_refused": "The gateway is reachable, and turned this connection away. Its status and its log say why.",
+	proxy.ReasonBadRequest:     "Only TLS and HTTP CONNECT pass through this port. Dial with wss://, and keep other programs' traffic away with NO_PROXY.",
+	proxy.ReasonNoGateway:      "Check --gateway, any proxy, and that the firewall passes its port. The detail names what each carrier met.",
+	proxy.ReasonGatewayRefused: "The gateway is reachable, and turned this connection away. Its status and its log say why.",
 }
 
 // causeFixes lists what is likely, since a cause is only what the gateway saw.

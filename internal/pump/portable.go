@@ -129,10 +129,13 @@ func (e *Portable) Close() {
 
 // Listen implements [Engine].
 func (e *Portable) Listen(listener net.Listener, acceptor Acceptor) (Listener, error) {
-	return portableListener{listener, sync.OnceFunc(func() {
+	accepting := new(sync.Mutex)
+	return portableListener{listener, accepting, sync.OnceFunc(func() {
 		e.running.Go(func() {
 			select {
 			case <-e.started:
+				accepting.Lock()
+				defer accepting.Unlock()
 				e.accept(listener, acceptor)
 			case <-e.stopped:
 			}
@@ -157,7 +160,16 @@ func (e *Portable) accept(listener net.Listener, acceptor Acceptor) {
 
 type portableListener struct {
 	net.Listener
-	open func()
+	accepting *sync.Mutex
+	open      func()
+}
+
+// Close returns once the acceptor has heard of every socket that was accepted.
+func (l portableListener) Close() error {
+	err := l.Listener.Close()
+	l.accepting.Lock()
+	defer l.accepting.Unlock()
+	return err
 }
 
 func (l portableListener) Open() { l.open() }

@@ -7,8 +7,15 @@ import (
 
 type tcpConn interface {
 	net.Conn
+	syscall.Conn
 	CloseWrite() error
 	SetLinger(seconds int) error
+}
+
+// Socket is the [Stream] of a TCP socket, which can go to another process.
+type Socket interface {
+	Stream
+	syscall.Conn
 }
 
 // socketStream is the part of a TCP [Stream] that every system has.

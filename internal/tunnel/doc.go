@@ -4,8 +4,8 @@
 //
 //		peer --> site --> link ====carrier====> link --> gateway --> proxy --> hop
 //
-//	  - site accepts a local peer (peer.go), finds it a way to the gateway
-//	    (transport.go), and pumps it (connection.go). Its uplink keeps tunnels open
+//	  - site takes a local peer from its own proxy, finds it a way to the gateway
+//	    (transport.go), and pumps it (peer.go). Its uplink keeps tunnels open
 //	    (uplink.go, dialer.go), and a keeper moves each link among them (links.go).
 //	  - carrier is a tunnel: one QUIC or TLS connection, with a stream for each link.
 //	  - link is one end of a peer's connection, which outlives its streams, and
@@ -25,10 +25,10 @@
 //
 // # Order of locks
 //
-//  1. Gateway.mu, or the handOff lock of either end.
+//  1. Gateway.mu or Gateway.handOff; or the proxy's control and then Site.mu.
 //  2. siteEntry.opening.
-//  3. The proxy's connection.mu, or the site's.
-//  4. registry.mu, uplink.mu or Site.mu.
+//  3. The proxy's connection.mu.
+//  4. registry.mu or uplink.mu.
 //  5. Link.mu.
 //  6. Outbound.pingMu, then Tunnel.mu, then segments.mu; or Quota.mu.
 package tunnel

@@ -92,6 +92,7 @@ func (l *Link) freeze() {
 	defer l.mu.Unlock()
 	l.thawed = make(chan struct{})
 	if l.socket != nil && l.socket.Stream != nil {
+		l.socket.saved = false
 		_ = l.socket.SetDeadline(time.Unix(1, 0)) // It fails only on a closed socket, which is at rest.
 	}
 	l.detach()
@@ -108,6 +109,7 @@ func (l *Link) snapshot() (snapshot *resume.Snapshot, open *socket, settled bool
 	case s == nil || s.Stream == nil || s.closing || s.busy > 0 || s.unwritten > 0 && l.writeErr() == nil:
 		return nil, nil, false
 	default:
+		s.saved = true
 		open = &socket{raw: s.raw, wasReset: s.wasReset}
 	}
 	return new(l.state.Snapshot()), open, true

@@ -25,6 +25,8 @@ type socket struct {
 	wasReset bool
 	// A close waits for the end of a freeze, since the socket may be about to move.
 	closing, resetOnClose bool
+	// saved says that the last snapshot had the socket, which a link that has closed leaves behind.
+	saved bool
 }
 
 // Bind returns the two streams to give to [pump.Portable.Join]: local as
@@ -131,7 +133,8 @@ func (s *socket) SetLinger(seconds int) error {
 func (s *socket) Close() error {
 	s.link.mu.Lock()
 	s.closing = true
-	now, reset := s.link.thawed == nil, s.resetOnClose && !s.link.moved
+	gone := s.link.moved && s.saved
+	now, reset := s.link.thawed == nil, s.resetOnClose && !gone
 	s.link.mu.Unlock()
 	if !now {
 		return nil

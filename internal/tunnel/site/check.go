@@ -2,13 +2,16 @@ package site
 
 import (
 	"context"
+	"log/slog"
 	"net/netip"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
+	"github.com/meshgate/meshgate/proxy"
 )
 
 // Check is the outcome of opening one carrier to one gateway.
@@ -22,17 +25,53 @@ type Check struct {
 	Connected bool
 }
 
-// CheckCarriers opens each carrier as Serve would, and closes it again. It is
-// for a site that does not serve. They go one at a time, so that a running site
-// with the same certificate keeps its own. Listening, if valid, is where that site takes its peers.
-func (s *Site) CheckCarriers(ctx context.Context, listening netip.AddrPort) (checks []Check) {
+// CheckCarriers opens each carrier as a site with these options would, and closes
+// it again. They go one at a time, so that a running site with the same certificate
+// keeps its own. Listening, if valid, is where that site takes its peers.
+func CheckCarriers(ctx context.Context, options Options, listening netip.AddrPort) ([]Check, error) {
+	s, release, err := newIdle(options, slog.New(slog.DiscardHandler))
+	if err != nil {
+		return nil, err
+	}
+	defer release()
 	if listening.IsValid() {
 		s.uplink.network.setListening(listening, s.log)
 	}
-	defer s.engine.Close()
-	for gateway := range s.uplink.network.gateways {
-		for _, kind := range s.uplink.kinds {
-			checks = append(checks, s.uplink.check(ctx, kind, gateway))
+	return s.uplink.checkAll(ctx), nil
+}
+
+// Validate finds the mistakes that would keep a site from starting, but binds and dials nothing.
+func Validate(options Options, log *slog.Logger) error {
+	s, release, err := newIdle(options, log)
+	if err != nil {
+		return err
+	}
+	defer release()
+	return s.Config().Validate()
+}
+
+// newIdle returns a site that will never serve.
+func newIdle(options Options, log *slog.Logger) (s *Site, release func(), err error) {
+	server, err := proxy.New(proxy.Options{Portable: true})
+	if err != nil {
+		return nil, nil, err
+	}
+	store := certs.NewStore(log)
+	release = func() {
+		store.Close()
+		_ = server.Close() // It has nothing open.
+	}
+	s, err = New(options, server, store, log)
+	if err != nil {
+		release()
+	}
+	return s, release, err
+}
+
+func (u *uplink) checkAll(ctx context.Context) (checks []Check) {
+	for gateway := range u.network.gateways {
+		for _, kind := range u.kinds {
+			checks = append(checks, u.check(ctx, kind, gateway))
 		}
 	}
 	return checks

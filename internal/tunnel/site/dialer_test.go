@@ -108,7 +108,7 @@ func TestTheCheckTriesEveryAddressThatTheSiteWould(t *testing.T) {
 	site.uplink.network.lookup = func(context.Context, string, string) ([]netip.Addr, error) {
 		return []netip.Addr{netip.IPv6Loopback(), netip.MustParseAddr("127.0.0.1")}, nil // Nothing listens on the first.
 	}
-	checks := site.CheckCarriers(t.Context(), netip.AddrPort{})
+	checks := site.uplink.checkAll(t.Context())
 	if len(checks) != 2 || checks[0].Fault != "" || checks[1].Fault != "" {
 		t.Errorf("got %+v", checks)
 	}

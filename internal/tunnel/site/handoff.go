@@ -1,7 +1,12 @@
 package site
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
+	"errors"
+	"maps"
+	"net"
 	"net/netip"
 	"os"
 	"slices"
@@ -11,9 +16,19 @@ import (
 	"github.com/meshgate/meshgate/internal/activity"
 	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/internal/tunnel/link"
+	"github.com/meshgate/meshgate/proxy"
 )
 
-// saved is what the site knows of a link. Its JSON is part of the hand-off format.
+// A site's peers move to the next process in two parts: the links, and then the
+// held peers. Passthrough connections stay, and are drained.
+
+// settleTime bounds the wait for peers that are part-way through their opening.
+// Receptor needs no time at all, and a client that says nothing is left behind.
+const settleTime = 500 * time.Millisecond
+
+var errNoCarrier = errors.New("the site now has --transport tcp and no certificates, so no carrier can resume it")
+
+// saved is what the site knows of a peer. Its JSON is part of the hand-off format.
 type saved struct {
 	ID        uint64         `json:"id"`
 	Peer      netip.AddrPort `json:"peer"`
@@ -24,70 +39,184 @@ type saved struct {
 	// Activity and Updates are for [activity.Resume].
 	Activity string `json:"activity"`
 	Updates  int32  `json:"updates"`
+	// Early is what has been read from a held peer.
+	Early []byte `json:"early,omitempty"`
 }
 
-// Save freezes the links for an upgrade or a restart. Connections that cannot resume stay here.
-func (s *Site) Save() (data []byte, sockets []syscall.Conn, done func(moved bool), err error) {
-	s.handOff.Lock()
-	moving := slices.DeleteFunc(s.snapshot(), func(c *connection) bool { return c.link == nil })
-	links := make([]*link.Link, len(moving))
-	for i, c := range moving {
-		links[i] = c.link
+func (p *peer) save() saved {
+	info := p.conn.Info()
+	return saved{info.ID, info.Peer, p.target, info.Started, info.Transport, p.site.uplink.resumeTimeout(), info.Activity, p.conn.UpdateRate(), p.early}
+}
+
+func (s saved) info() proxy.ConnInfo {
+	return proxy.ConnInfo{ID: s.ID, Peer: s.Peer, SNI: s.Target, Started: s.Started, Activity: cmp.Or(s.Activity, activity.Idle)}
+}
+
+// settle and unsettle bracket the times at which a peer can move. Both wait out a hand-off.
+func (s *Site) settle(p *peer) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.settled[p] = true
+}
+
+func (s *Site) unsettle(p *peer) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.settled, p)
+}
+
+// lockWhenSettled locks mu, at a moment when every peer can move if one comes in time.
+func (s *Site) lockWhenSettled() {
+	giveUp := time.Now().Add(settleTime)
+	s.mu.Lock()
+	for len(s.settled) < len(s.server.Connections()) && time.Now().Before(giveUp) {
+		s.mu.Unlock()
+		time.Sleep(time.Millisecond)
+		s.mu.Lock()
 	}
-	data, sockets, thaw, err := link.Save(links, &s.metrics.bytes, func(i int) saved {
-		c := moving[i]
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		return saved{c.id, c.peer, c.target, c.started, *c.transport.Load(), s.uplink.resumeTimeout(), c.meter.Activity(c.moved()), c.meter.Updates()}
-	})
+}
+
+// settledWhere needs mu.
+func (s *Site) settledWhere(match func(*peer) bool) []*peer {
+	return slices.DeleteFunc(slices.Collect(maps.Keys(s.settled)), func(p *peer) bool { return !match(p) })
+}
+
+// Save stops accepting and freezes the links, for an upgrade or a restart.
+func (s *Site) Save() (data []byte, sockets []syscall.Conn, done func(moved bool), err error) {
+	resume, err := s.server.PauseAccepting()
 	if err != nil {
-		s.handOff.Unlock()
+		return nil, nil, nil, err
+	}
+	s.lockWhenSettled()
+	s.moving = s.settledWhere(func(p *peer) bool { return p.link != nil })
+	links := make([]*link.Link, len(s.moving))
+	for i, p := range s.moving {
+		links[i] = p.link
+	}
+	data, sockets, thaw, err := link.Save(links, s.server.Bytes(onlyRoute), func(i int) saved { return s.moving[i].save() })
+	if err != nil {
+		s.mu.Unlock()
+		resume(false)
 		return nil, nil, nil, err
 	}
 	return data, sockets, func(moved bool) {
-		defer s.handOff.Unlock()
-		if thaw(moved); moved {
-			for _, c := range moving {
-				s.unregister(c)
-			}
+		defer resume(moved)
+		defer s.mu.Unlock()
+		thaw(moved)
+		if moved {
+			s.letGo()
 		}
+		s.moving = nil
 	}, nil
 }
 
-// Load rebuilds the links that another process saved. Once committed, they wait for [Site.Serve].
+// SaveHeld adds the held peers to a [Site.Save], whose done speaks for them too.
+func (s *Site) SaveHeld() (data []byte, sockets []syscall.Conn, done func(moved bool), err error) {
+	var all []saved
+	for _, p := range s.settledWhere(func(p *peer) bool { return p.stopHolding != nil }) {
+		all, sockets = append(all, p.save()), append(sockets, p.socket)
+		s.moving = append(s.moving, p)
+	}
+	data, err = json.Marshal(all)
+	return data, sockets, nil, err
+}
+
+// letGo needs mu. A link that had failed stays behind, to be reset.
+func (s *Site) letGo() {
+	for _, p := range s.moving {
+		switch {
+		case p.link == nil:
+			p.moved = true
+			p.stopHolding()
+		case !p.link.Status().Moved:
+			continue
+		}
+		p.conn.Moved()
+	}
+}
+
+// Moving counts the peers that have been saved or loaded, until the hand-off is done.
+func (s *Site) Moving() int { return len(s.moving) + s.loaded }
+
+// Load rebuilds the links that another process saved. Once committed, they wait for [Site.Start].
 func (s *Site) Load(data []byte, files []*os.File) (done func(committed bool), err error) {
 	var totals [2]uint64
 	links, err := link.Load(data, files, &totals, func(saved) link.Options { return s.linkOptions() })
 	if err != nil {
 		return nil, err
 	}
+	s.loaded += len(links)
 	return func(committed bool) {
+		s.loaded = 0
 		if !committed {
 			link.Discard(links)
 			return
 		}
 		for from, n := range totals {
-			s.metrics.bytes[from].Add(n)
+			s.server.Bytes(onlyRoute)[from].Add(n)
 		}
-		for _, l := range links {
-			s.inherit(l)
+		s.inheritedLinks = links
+	}, nil
+}
+
+// heldPeer is one that another process was holding.
+type heldPeer struct {
+	saved
+	socket net.Conn
+}
+
+// LoadHeld is [Site.Load] for what [Site.SaveHeld] returned.
+func (s *Site) LoadHeld(data []byte, files []*os.File) (done func(committed bool), err error) {
+	var all []saved
+	if err := json.Unmarshal(data, &all); err != nil {
+		return nil, err
+	}
+	if len(all) != len(files) {
+		return nil, errors.New("the held peers and their sockets differ in number")
+	}
+	s.loaded += len(all)
+	return func(committed bool) {
+		for i, file := range files {
+			if committed {
+				// A peer that cannot be taken in is closed, and redials.
+				if socket, err := net.FileConn(file); err == nil {
+					s.inheritedPeers = append(s.inheritedPeers, heldPeer{all[i], socket})
+				}
+			}
+			file.Close()
 		}
 	}, nil
 }
 
-func (s *Site) inherit(l link.Loaded[saved]) {
-	c := &connection{id: l.About.ID, peer: l.About.Peer, target: l.About.Target, started: l.About.Started, link: l.Link}
-	c.transport.Store(&l.About.Transport)
-	c.replied = l.Status().Delivered > 0
-	s.lastID.Store(max(s.lastID.Load(), c.id))
+func (s *Site) adoptPeer(held heldPeer) {
+	s.server.Adopt(held.socket, held.info(), held.Updates, func(conn *proxy.Conn) func(context.Context) error {
+		p := &peer{site: s, conn: conn, request: request{held.Target, held.Early}}
+		p.socket, _ = conn.Socket()
+		return p.reach
+	})
+}
+
+func (s *Site) adoptLink(l link.Loaded[saved]) {
+	was, status := l.About.info(), l.Status()
+	was.BytesToBackend, was.BytesToPeer = status.Written, status.Delivered
 	if l.About.Resume > 0 {
 		s.uplink.update(func() { s.uplink.resume = l.About.Resume })
 	}
-	c.meter = activity.Resume(c.moved(), l.About.Activity, l.About.Updates)
-	if l.Socket != nil {
-		c.streams[pump.Peer], c.streams[pump.Backend] = l.Bind(l.Socket, s.engine.Wrap(l.Socket), nil)
+	var socket net.Conn = l.Socket
+	if l.Socket == nil { // The server lists a connection by its socket, so it gets one that leads nowhere.
+		socket, _ = net.Pipe()
 	}
-	l.Start()
-	disconnected := s.register(c)
-	s.inherited = append(s.inherited, func(ctx context.Context) { s.join(ctx, disconnected, c, nil) })
+	s.server.Adopt(socket, was, l.About.Updates, func(conn *proxy.Conn) func(context.Context) error {
+		p := &peer{site: s, conn: conn, link: l.Link, transport: l.About.Transport, request: request{target: l.About.Target}}
+		var near, far pump.Stream
+		if l.Socket != nil {
+			near, far = l.Bind(l.Socket, conn, nil)
+		}
+		conn.Open(p, 0)
+		l.Start()
+		if len(s.uplink.kinds) == 0 {
+			l.Abort(errNoCarrier)
+		}
+		return func(ctx context.Context) error { return p.carry(ctx, near, far) }
+	})
 }

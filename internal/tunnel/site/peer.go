@@ -1,148 +1,269 @@
 package site
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"log/slog"
-	"net"
 	"net/http"
-	"net/netip"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/internal/tunnel"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
+	"github.com/meshgate/meshgate/internal/tunnel/link"
 	"github.com/meshgate/meshgate/proxy"
 	"github.com/meshgate/meshgate/tlsutil"
 )
 
 const (
-	// requestTimeout bounds a CONNECT, and the wait for the first byte of TLS.
-	requestTimeout = 10 * time.Second
 	// refusalLinger gives a refused peer time to read why: closing a socket
 	// with unread bytes resets it.
 	refusalLinger = time.Second
+	// closeGrace is how long a link that is told to close may deliver its last bytes.
+	closeGrace = 500 * time.Millisecond
 )
 
-// servePeer carries one local connection from accept to close.
-func (s *Site) servePeer(ctx context.Context, peer *net.TCPConn) {
-	defer peer.Close()
-	defer proxy.Contain(s.log, func(error) { _ = peer.SetLinger(0) })
-	unwatch := context.AfterFunc(ctx, func() { peer.Close() })
-	defer unwatch()
+var errClosed = errors.New("the site has closed it")
 
-	_ = peer.SetDeadline(time.Now().Add(requestTimeout)) // On a closed socket, the read fails too.
-	asked, err := readRequest(peer)
+// peer is one local connection. It is read, held, and then carried:
+//
+//	ServeConn --> reach --> open --> carry
+type peer struct {
+	site   *Site
+	conn   *proxy.Conn
+	socket pump.Socket
+	request
+
+	// These change only while the peer is not among the site's settled ones.
+	// stopHolding is set while it is held, and link if it can resume.
+	stopHolding context.CancelFunc
+	link        *link.Link
+	// moved says that it was held, and has gone to another process. The site's mu guards it.
+	moved bool
+
+	// tunnel is the link's newest. Until it has one in this process, transport names the last.
+	tunnel    atomic.Pointer[outbound]
+	transport string
+}
+
+// ServeConn implements [proxy.Handler].
+func (s *Site) ServeConn(ctx context.Context, conn *proxy.Conn) error {
+	socket, opening := conn.Socket()
+	p, unread := &peer{site: s, conn: conn, socket: socket}, bytes.NewBuffer(opening)
+	_ = socket.SetDeadline(time.Now().Add(requestTimeout)) // On a closed socket, the read fails too.
+	asked, err := readRequest(io.MultiReader(unread, socket))
 	if err != nil {
-		s.refuseRequest(peer, asked, err)
-		return
+		return p.refuseRequest(err)
 	}
-	gateway, err := s.reachGateway(ctx)
-	if err != nil {
-		if ctx.Err() == nil {
-			s.refuseUnreachable(peer, asked, err)
-		}
-		return
-	}
-	if asked.target != "" {
-		if asked.early, err = establish(peer, asked.early); err != nil {
-			gateway.close()
-			s.refuseRequest(peer, asked, err)
-			return
-		}
-	}
-	_ = peer.SetDeadline(time.Time{})
-	unwatch() // From here the pump decides how the peer is closed.
-	s.carry(ctx, peer, gateway, asked)
+	p.request = request{asked.target, append(asked.early, unread.Bytes()...)}
+	return p.reach(ctx)
 }
 
-// establish answers a CONNECT and returns the first bytes after it. They must
-// begin TLS, so that no one can send a PROXY header in the site's name.
-func establish(peer net.Conn, early []byte) ([]byte, error) {
-	_ = peer.SetDeadline(time.Now().Add(requestTimeout))
-	if _, err := io.WriteString(peer, connectEstablished); err != nil {
-		return nil, err
-	}
-	if len(early) == 0 {
-		early = make([]byte, 2<<10)
-		n, err := peer.Read(early)
-		if err != nil {
-			return nil, err
+// reach holds the peer until it has a way to the gateway, and then sees it to its end.
+func (p *peer) reach(ctx context.Context) error {
+	holding, stop := context.WithCancel(ctx)
+	defer stop()
+	p.stopHolding = stop
+	release := p.conn.Hold(p.target)
+	p.site.settle(p)
+	w, err := p.site.reachGateway(holding)
+	p.site.unsettle(p)
+	release()
+	p.stopHolding = nil
+
+	switch {
+	case p.moved || ctx.Err() != nil:
+		if err == nil {
+			w.close()
 		}
-		early = early[:n]
+		return nil
+	case err != nil:
+		return p.refuseUnreachable(err)
+	case p.target != "":
+		if p.early, err = establish(p.socket, p.early); err != nil {
+			w.close()
+			return p.refuseRequest(err)
+		}
 	}
-	if early[0] != recordHandshake {
-		return nil, errNotTLS
-	}
-	return early, nil
+	_ = p.socket.SetDeadline(time.Time{})
+	near, far := p.open(w)
+	return p.carry(ctx, near, far)
 }
 
-// explainAlert says why the gateway refused, if its reply is one of its alerts.
-func explainAlert(reply []byte) string {
-	if len(reply) != len(tlsutil.Alert(0).Record()) || reply[0] != tlsutil.Alert(0).Record()[0] {
-		return ""
+// open returns the two streams that are to be pumped.
+func (p *peer) open(w way) (near, far pump.Stream) {
+	p.link, p.transport = w.link, w.transport()
+	p.tunnel.Store(w.tunnel)
+	p.site.metrics.connections.WithLabelValues(p.transport).Inc()
+	if w.link == nil {
+		p.conn.Open(p, 0)
+		return p.conn, p.site.server.Wrap(w.conn)
 	}
-	switch tlsutil.Alert(reply[len(reply)-1]) {
-	case tlsutil.AlertUnrecognizedName:
-		return "the gateway has no route for the name in the TLS hello; if this is a job's own traffic, it has inherited HTTPS_PROXY"
-	case tlsutil.AlertAccessDenied:
-		return "the route does not allow this site's address"
-	case tlsutil.AlertInternalError:
-		return "the gateway has no backend up, or is over a limit"
-	default:
-		return ""
+	// The link takes the early bytes now, so that an upgrade finds them there.
+	near, far = w.link.Bind(p.socket, p.conn, p.early)
+	p.conn.Open(p, len(p.early))
+	p.early = nil
+	return near, far
+}
+
+// carry pumps until both sides have ended. The streams are nil for a link that
+// only has its last bytes to deliver.
+func (p *peer) carry(ctx context.Context, near, far pump.Stream) (why error) {
+	p.site.settle(p)
+	// This waits out a hand-off, so the server never closes a socket that is moving.
+	defer p.site.unsettle(p)
+	pumping, stopPumping := context.WithCancelCause(ctx)
+	defer stopPumping(nil)
+	if p.link != nil {
+		finish := p.keepLink(ctx, near, stopPumping)
+		defer func() { why = finish(why) }()
+	}
+	if near == nil {
+		return nil
+	}
+	reply := &firstReply{Stream: far, seen: p.conn.Info().BytesToPeer > 0}
+	why = p.conn.Join(pumping, near, reply, p.early)
+	if detail := reply.refusal.Load(); detail != nil {
+		return &proxy.CloseError{Reason: proxy.ReasonGatewayRefused, Detail: *detail}
+	}
+	return why
+}
+
+func (s *Site) linkOptions() link.Options {
+	return link.Options{Quota: s.uplink.quota, Wait: s.uplink.resumeTimeout, Log: s.log}
+}
+
+// keepLink finds the link its tunnels. Finish closes it, waits for its end, and
+// corrects the pump's reason if the link was given up.
+func (p *peer) keepLink(ctx context.Context, near pump.Stream, stopPumping context.CancelCauseFunc) (finish func(why error) error) {
+	s, id := p.site, p.conn.Info().ID
+	k := &keeper{uplink: s.uplink, link: p.link, tunnel: p.tunnel.Load(), onMove: func(t *outbound) {
+		p.tunnel.Store(t)
+		s.metrics.resumes.Inc()
+		s.record.Info("link resumed", "resumed", slog.Uint64("id", id), slog.String("address", t.address), slog.String("transport", t.Kind()))
+	}}
+	keeping, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	kept := make(chan struct{})
+	go func() {
+		defer close(kept)
+		defer proxy.Contain(s.log, p.link.Abort)
+		k.run(keeping)
+		// The pump would learn that the far end has closed only by writing to it,
+		// so a silent peer would stay half-closed.
+		if near != nil && p.awaitDelivery(keeping, near) {
+			stopPumping(&proxy.CloseError{Reason: proxy.ReasonBackendClosed})
+		}
+	}()
+	return func(why error) error {
+		p.link.Close()
+		stopCutting := context.AfterFunc(ctx, func() {
+			select {
+			case <-p.link.Over():
+			case <-time.After(closeGrace):
+				p.link.Cut(errClosed)
+			}
+		})
+		<-p.link.Over()
+		stopCutting()
+		cancel()
+		<-kept
+		p.link.Wait()
+
+		status := p.link.Status()
+		if status.Moved {
+			return nil
+		}
+		p.conn.CountDropped(int(status.DroppedBefore) + status.Unacked)
+		if status.Failure == nil {
+			return why
+		}
+		s.metrics.lostLinks.Inc()
+		if ctx.Err() != nil {
+			return why
+		}
+		return &proxy.CloseError{Reason: proxy.ReasonBackendReset, Detail: status.Failure.Error()}
 	}
 }
 
-func (s *Site) refuseRequest(peer *net.TCPConn, asked request, err error) {
+// awaitDelivery reports that the peer has all of the link's bytes, or false if ctx ends first.
+func (p *peer) awaitDelivery(ctx context.Context, near pump.Stream) bool {
+	for delivered := false; !delivered; {
+		delivered = p.link.Status().Unread == 0 && near.Queues().Unacked == 0
+		select {
+		case <-time.After(time.Second): // Time for the pump to pass the FIN or the reset on.
+		case <-ctx.Done():
+			return false
+		}
+	}
+	return true
+}
+
+// firstReply is the gateway's side of a connection. It looks at the first bytes that come.
+type firstReply struct {
+	pump.Stream
+	seen bool
+	// refusal is set if they were one of the gateway's alerts.
+	refusal atomic.Pointer[string]
+}
+
+func (r *firstReply) Read(p []byte) (int, error) {
+	n, err := r.Stream.Read(p)
+	if n == 0 || r.seen {
+		return n, err
+	}
+	r.seen = true
+	for alert, meaning := range gatewayAlerts {
+		if bytes.Equal(p[:n], alert.Record()) {
+			r.refusal.Store(&meaning)
+		}
+	}
+	return n, err
+}
+
+var gatewayAlerts = map[tlsutil.Alert]string{
+	tlsutil.AlertUnrecognizedName: "the gateway has no route for the name in the TLS hello; " +
+		"if this is a job's own traffic, it has inherited HTTPS_PROXY",
+	tlsutil.AlertAccessDenied:  "the route does not allow this site's address",
+	tlsutil.AlertInternalError: "the gateway has no backend up, or is over a limit",
+}
+
+func (p *peer) refuseRequest(err error) error {
 	bad, isBad := errors.AsType[*requestError](err)
 	switch {
 	case isBad:
-		s.report(pump.AddrPort(peer.RemoteAddr()), asked.target, refusedBadRequest, bad.text)
-		sendLastWords(peer, httpRefusal(bad.status, bad.text))
+		sendLastWords(p.socket, httpRefusal(bad.status, bad.text))
+		return &proxy.CloseError{Reason: proxy.ReasonBadRequest, Detail: bad.text}
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		s.report(pump.AddrPort(peer.RemoteAddr()), asked.target, refusedBadRequest, fmt.Sprintf("neither TLS nor a whole CONNECT arrived in %s", requestTimeout))
+		return &proxy.CloseError{Reason: proxy.ReasonBadRequest, Detail: "neither TLS nor a whole CONNECT arrived in " + requestTimeout.String()}
 	default:
-		s.log.Debug("connection closed before any TLS", "peer", peer.RemoteAddr().String())
+		return nil // It has left, or the server has closed it and knows why.
 	}
 }
 
-func (s *Site) refuseUnreachable(peer *net.TCPConn, asked request, err error) {
-	reason, status := refusedNoGateway, http.StatusBadGateway
+func (p *peer) refuseUnreachable(err error) error {
+	why, status := &proxy.CloseError{Reason: proxy.ReasonNoGateway, Detail: carrier.Describe(err)}, http.StatusBadGateway
 	switch {
 	case carrier.IsCertificateError(err):
-		reason = refusedBadCertificate
+		why.Reason = proxy.ReasonBadCertificate
 	case errors.Is(err, tunnel.ErrTooManyStreams):
-		reason, status = refusedOverLimit, http.StatusServiceUnavailable
+		why.Reason, status = proxy.ReasonOverLimit, http.StatusServiceUnavailable
 	}
-	s.report(pump.AddrPort(peer.RemoteAddr()), asked.target, reason, carrier.Describe(err))
-	if asked.target == "" {
-		sendLastWords(peer, tlsutil.AlertInternalError.Record())
+	if p.target == "" {
+		sendLastWords(p.socket, tlsutil.AlertInternalError.Record())
 	} else {
-		sendLastWords(peer, httpRefusal(status, fmt.Sprintf("cannot reach the gateway: %q", carrier.Describe(err))))
+		sendLastWords(p.socket, httpRefusal(status, fmt.Sprintf("cannot reach the gateway: %q", why.Detail)))
 	}
+	return why
 }
 
-func sendLastWords(peer *net.TCPConn, words []byte) {
-	_ = peer.SetDeadline(time.Now().Add(refusalLinger))
-	if _, err := peer.Write(words); err == nil && peer.CloseWrite() == nil {
-		_, _ = io.Copy(io.Discard, peer) // Until the peer closes, or the deadline.
+func sendLastWords(socket pump.Stream, words []byte) {
+	_ = socket.SetDeadline(time.Now().Add(refusalLinger))
+	if _, err := socket.Write(words); err == nil && socket.CloseWrite() == nil {
+		_, _ = io.Copy(io.Discard, socket) // Until the peer closes, or the deadline.
 	}
-}
-
-func (s *Site) report(peer netip.AddrPort, target, reason, detail string) {
-	s.metrics.refused.WithLabelValues(reason).Inc()
-	s.record.Refuse(proxy.ConnInfo{Peer: peer, SNI: fmt.Sprintf("%.300s", target)}, reason, detail)
-	s.record.Warn("connection refused", reason, append(peerAttrs(peer, target), slog.String("detail", detail))...)
-}
-
-func peerAttrs(peer netip.AddrPort, target string) []slog.Attr {
-	attrs := []slog.Attr{slog.String("peer", peer.String())}
-	if target != "" {
-		attrs = append(attrs, slog.String("target", fmt.Sprintf("%.300s", target)))
-	}
-	return attrs
 }

@@ -10,12 +10,16 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/meshgate/meshgate/proxy"
 )
 
 // maxRequestHead bounds a CONNECT request with its headers.
 const maxRequestHead = 16 << 10
+
+// requestTimeout bounds a CONNECT, and the wait for the first byte of TLS.
+const requestTimeout = 10 * time.Second
 
 // recordHandshake is the first byte of TLS.
 const recordHandshake = 22
@@ -93,6 +97,27 @@ func readConnect(reader *bufio.Reader) (target string, err error) {
 		return "", errBadTarget
 	}
 	return head.RequestURI, nil
+}
+
+// establish answers a CONNECT and returns the first bytes after it. They must
+// begin TLS, so that no one can send a PROXY header in the site's name.
+func establish(peer net.Conn, early []byte) ([]byte, error) {
+	_ = peer.SetDeadline(time.Now().Add(requestTimeout))
+	if _, err := io.WriteString(peer, connectEstablished); err != nil {
+		return nil, err
+	}
+	if len(early) == 0 {
+		early = make([]byte, 2<<10)
+		n, err := peer.Read(early)
+		if err != nil {
+			return nil, err
+		}
+		early = early[:n]
+	}
+	if early[0] != recordHandshake {
+		return nil, errNotTLS
+	}
+	return early, nil
 }
 
 func httpRefusal(status int, text string) []byte {

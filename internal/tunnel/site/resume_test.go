@@ -6,8 +6,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"os"
-	"runtime"
 	"strings"
 	"syscall"
 	"testing"
@@ -20,7 +18,6 @@ import (
 	"github.com/meshgate/meshgate/internal/testkit/udppath"
 	"github.com/meshgate/meshgate/internal/tunnel"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
-	"github.com/meshgate/meshgate/internal/tunnel/gateway"
 	"github.com/meshgate/meshgate/internal/tunnel/resume"
 	"github.com/meshgate/meshgate/tlsutil"
 )
@@ -71,7 +68,7 @@ func TestAPeerIsHeldForLongerThanTheResumeTimeout(t *testing.T) {
 	site := r.newSite(carrier.QUIC, r.ca.Node("exec"))
 	site.uplink.resume = time.Millisecond
 	site.start().dial(hello)
-	testkit.Eventually(t, "the peer to be held", func() bool { return site.held.Load() == 1 && r.path.Drops() > 4 })
+	testkit.Eventually(t, "the peer to be held", func() bool { return site.Stats().Routes[0].Held == 1 && r.path.Drops() > 4 })
 	r.path.Spoil(nil)
 	expect(t, r.accept(), hello)
 }
@@ -318,7 +315,7 @@ func TestAnotherSiteCannotResumeOrEndALink(t *testing.T) {
 	r := newRig(t)
 	site := r.startSite(carrier.QUIC)
 	peer, far := site.connect()
-	known, _ := site.snapshot()[0].link.Request()
+	known, _ := site.first().link.Request()
 	stranger, err := r.dialBare(r.direct(), "stranger")
 	must.Succeed(t, err)
 	if _, answer := ask(t, stranger, resume.Request{ID: known.ID, Epoch: 100}); answer != resume.Unknown {
@@ -369,78 +366,12 @@ func TestAbandonedLinksGiveWay(t *testing.T) {
 	}
 }
 
-type movable interface {
-	Save() ([]byte, []syscall.Conn, func(bool), error)
-	Load([]byte, []*os.File) (func(bool), error)
-}
-
-// move does what an upgrade does, within one process.
-func move(t *testing.T, from, to movable, committed bool) {
-	t.Helper()
-	if runtime.GOOS == "windows" {
-		t.Skip("skipped: sockets cannot move here")
-	}
-	data, sockets, saved, err := from.Save()
-	must.Succeed(t, err)
-	files := make([]*os.File, len(sockets))
-	for i, socket := range sockets {
-		files[i], err = socket.(*net.TCPConn).File()
-		must.Succeed(t, err)
-	}
-	loaded, err := to.Load(data, files)
-	must.Succeed(t, err)
-	loaded(committed)
-	saved(committed)
-}
-
-func TestLinksCrossUpgradesOfBothEnds(t *testing.T) {
-	t.Parallel()
-	for _, transport := range []string{carrier.QUIC, carrier.TLS} {
-		t.Run(transport, func(t *testing.T) {
-			r := newRig(t)
-			r.listenTCP()
-			site := r.startSite(transport)
-			peer, far := site.connect()
-			halfPeer, halfFar := site.connect()
-			stalled := randomText(8 << 20)
-			go func() {
-				if _, err := io.WriteString(halfFar, stalled); err == nil {
-					_ = halfFar.CloseWrite() // The reader misses the end if this fails.
-				}
-			}()
-			for _, committed := range []bool{false, true, true} {
-				during(t, peer, far, func() {
-					next := r.newSite(transport, r.ca.Node("exec"))
-					if move(t, site, next, committed); committed {
-						site.stop()
-						site = next.start()
-					}
-				})
-				done := make(chan error)
-				go func() { done <- exchange(peer, far, 512<<10) }()
-				old := r.gateway
-				r.startGateway(func(g *gateway.Gateway) { move(t, old, g, true) })
-				must.Succeed(t, errors.Join(old.Close(), <-done, exchange(peer, far, 100)))
-				far.link = r.gateway.Find(far.link.Key())
-			}
-			must.Succeed(t, halfPeer.SetDeadline(time.Now().Add(testkit.Patience)))
-			expectEnd(t, halfPeer, stalled, nil)
-			if c := site.snapshot()[0]; c.id != 1 || c.link.Status().Written < 6*512<<10 || c.link.Status().Resumes < 6 {
-				t.Errorf("link %d has %+v", c.id, c.link.Status())
-			}
-			if totals := site.Stats().Routes[0]; totals.BytesToBackend < 5*512<<10 || totals.BytesToPeer < 8<<20+5*512<<10 {
-				t.Errorf("the totals are %+v", totals)
-			}
-		})
-	}
-}
-
 func TestASiteRecognisesACrashAfterTheKeyWasReplaced(t *testing.T) {
 	r := newRig(t)
 	site := r.startSite(carrier.QUIC)
 	peer, _ := site.connect()
 	r.reload(r.ca.Node("gateway", "127.0.0.1"))
-	testkit.Eventually(t, "the site to be told", site.snapshot()[0].tunnel.Load().MissesResets)
+	testkit.Eventually(t, "the site to be told", site.first().tunnel.Load().MissesResets)
 	r.startGateway() // To the site, the first one is gone without a word.
 	expectEnd(t, peer, "", syscall.ECONNRESET)
 	site.journal.wait(t, "the gateway has restarted")

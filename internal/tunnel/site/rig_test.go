@@ -2,7 +2,6 @@ package site
 
 import (
 	"bytes"
-	"context"
 	"crypto/rand"
 	"errors"
 	"flag"
@@ -197,7 +196,7 @@ func (r *rig) route(conn *net.TCPConn) {
 		g.ServeCarrier(conn, first, pump.AddrPort(conn.RemoteAddr()))
 	default:
 		const noApplicationProtocol = 120
-		sendLastWords(conn, tlsutil.Alert(noApplicationProtocol).Record())
+		sendLastWords(pump.NewPortable(r.memory).Wrap(conn), tlsutil.Alert(noApplicationProtocol).Record())
 		conn.Close()
 	}
 }
@@ -240,21 +239,42 @@ func (r *rig) newSite(transport string, leaf *certs.Leaf, change ...func(*Option
 		r.passthrough.Store(true)
 	}
 	log, logger := newJournal(r.t)
-	site, err := New(options, r.store, logger)
+	server := must.Get(proxy.New(proxy.Options{Logger: logger, Portable: true}))
+	r.t.Cleanup(func() { must.Succeed(r.t, server.Close()) })
+	site, err := New(options, server, r.store, logger)
 	must.Succeed(r.t, err)
 	site.uplink.network.nameservers = func() []netip.AddrPort { return nil }
 	return &testSite{Site: site, rig: r, address: "127.0.0.1:0", journal: log}
 }
 
+// configure is the part of start that comes before a hand-off.
+func (s *testSite) configure() *testSite {
+	if s.options.Listen == "" {
+		s.options.Listen = s.address
+		must.Succeed(s.rig.t, s.server.Apply(s.Config()))
+		s.address = s.server.Addrs()[0].String()
+	}
+	return s
+}
+
 func (s *testSite) start() *testSite {
-	listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(netip.MustParseAddrPort(s.address)))
-	must.Succeed(s.rig.t, err)
-	ctx, cancel := context.WithCancel(context.Background())
-	var serving sync.WaitGroup
-	serving.Go(func() { s.Serve(ctx, listener) })
-	s.address, s.stop = listener.Addr().String(), func() { cancel(); serving.Wait() }
+	s.configure().Start()
+	s.server.Start()
+	s.stop = func() {
+		must.Succeed(s.rig.t, s.server.Close())
+		s.Close()
+	}
 	s.rig.t.Cleanup(s.stop)
 	return s
+}
+
+// first returns the oldest peer.
+func (s *testSite) first() *peer {
+	testkit.Eventually(s.rig.t, "a peer", func() bool { return len(s.server.Connections()) > 0 })
+	s.lockWhenSettled()
+	defer s.mu.Unlock()
+	id := s.server.Connections()[0].ID
+	return s.settledWhere(func(p *peer) bool { return p.conn.Info().ID == id })[0]
 }
 
 func (r *rig) startSite(transport string) *testSite {

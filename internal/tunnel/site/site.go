@@ -1,4 +1,5 @@
-// Package site is the end of the tunnel that a remote site's peers dial.
+// Package site is the end of the tunnel that a remote site's peers dial. It is the
+// handler of a [proxy.Server], which accepts, limits, lists and drains those peers.
 package site
 
 import (
@@ -10,30 +11,41 @@ import (
 	"net"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/pump"
-	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/internal/tunnel"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
+	"github.com/meshgate/meshgate/internal/tunnel/link"
 	"github.com/meshgate/meshgate/proxy"
-	"github.com/meshgate/meshgate/tlsutil"
 )
 
 const (
 	transportAuto = "auto"
 	transportTCP  = "tcp"
+	// onlyRoute takes every peer, since it is the gateway that routes by name.
+	onlyRoute = "*"
 	// maxPeers bounds the local connections over all transports.
-	maxPeers    = 2 * tunnel.MaxStreams
-	acceptPause = 100 * time.Millisecond
+	maxPeers = 2 * tunnel.MaxStreams
+	// drain is short, since a site's peers have nowhere else to go. A transfer gets as long as at a gateway.
+	drain = time.Second
 )
+
+// carriersOf has the carriers that each transport may use, the best first.
+var carriersOf = map[string][]carrier.Kind{
+	transportAuto: {carrier.TLS, carrier.QUIC},
+	carrier.TLS:   {carrier.TLS},
+	carrier.QUIC:  {carrier.QUIC},
+	transportTCP:  nil,
+}
 
 // Options are the flags of meshgate connect.
 type Options struct {
+	// Listen is the address that peers dial.
+	Listen string
 	// Gateway is a list of host:port, for both UDP and TCP, with commas between. The port defaults to 443.
 	Gateway string
 	// ServerName is the name in the gateway's certificate. It defaults to each gateway's host.
@@ -53,118 +65,134 @@ type Options struct {
 
 // Site is the end of the tunnel that a remote site's peers dial.
 type Site struct {
+	options   Options
 	transport string
 	hold      time.Duration
+	server    *proxy.Server
+	store     *certs.Store
 	uplink    *uplink
-	memory    *resource.Budget
-	engine    *pump.Portable
 	log       *slog.Logger
 	record    *proxy.Record
 	metrics   *siteMetrics
-	// peers counts the local connections, of which held wait for the gateway.
-	peers, held atomic.Int64
-	lastID      atomic.Uint64
+	// closeTunnels returns once they have closed.
+	closeTunnels func()
 
-	// handOff is held to read while a connection is added, and to write while the links are frozen.
-	handOff sync.RWMutex
-	// inherited runs the links of an earlier process.
-	inherited []func(context.Context)
+	// These came from an earlier process, and wait for Start.
+	inheritedLinks []link.Loaded[saved]
+	inheritedPeers []heldPeer
+	loaded         int
 
-	mu          sync.Mutex
-	connections map[uint64]*connection
+	// mu is held for the whole of a hand-off.
+	mu sync.Mutex
+	// settled has the peers that are held or carried, and moving those of them that are being saved.
+	settled map[*peer]bool
+	moving  []*peer
 }
 
 // New checks the options and loads the certificates. It does no I/O on the network.
-func New(options Options, store *certs.Store, log *slog.Logger) (*Site, error) {
-	gateways, err := parseGateways(options.Gateway)
+// Give the server [Site.Config], and call [Site.Start] before its own.
+func New(options Options, server *proxy.Server, store *certs.Store, log *slog.Logger) (*Site, error) {
+	gateways, err := options.gateways()
 	if err != nil {
 		return nil, err
 	}
-	names := make([]string, len(gateways))
-	for i, g := range gateways {
-		if g.proxy, err = proxyFor(options.Proxy, g); err != nil {
-			return nil, err
-		}
-		if names[i], g.serverName = g.String(), cmp.Or(options.ServerName, g.host); net.ParseIP(g.host) != nil {
-			g.serverName = cmp.Or(options.ServerName, options.NameForAddresses, g.host)
-		}
-	}
-	kinds, known := map[string][]carrier.Kind{
-		transportAuto: {carrier.TLS, carrier.QUIC}, carrier.QUIC: {carrier.QUIC}, carrier.TLS: {carrier.TLS}, transportTCP: nil,
-	}[options.Transport]
+	kinds, known := carriersOf[options.Transport]
 	var credentials certs.Credentials
 	switch {
 	case !known:
-		return nil, fmt.Errorf("--transport %.100q: it must be auto, quic or tcp, or tls for the carrier that passes through proxies", options.Transport)
+		return nil, fmt.Errorf("--transport %.100q: it must be auto, quic or tcp, or tls for the carrier that passes through proxies",
+			options.Transport)
 	case options.Unresponsive != 0 && options.Unresponsive < 5*time.Second:
-		return nil, fmt.Errorf("--unresponsive %s: it must be at least 5s, which is how long a silent tunnel takes to replace", options.Unresponsive)
-	case kinds == nil:
-	case options.CA == "" || options.Cert == "" || options.Key == "":
-		return nil, errors.New("--ca, --cert and --key are all required: the mesh CA, and this node's certificate with its key")
-	default:
-		if credentials, err = store.Credentials(options.Cert, options.Key, options.CA); err != nil {
+		return nil, fmt.Errorf("--unresponsive %s: it must be at least 5s, which is how long a silent tunnel takes to replace",
+			options.Unresponsive)
+	case kinds != nil:
+		if credentials, err = options.credentials(store); err != nil {
 			return nil, err
 		}
 	}
 
-	s := &Site{
-		transport: options.Transport, hold: defaultHold, memory: resource.NewBudget(options.MaxBufferMemory),
-		log: log.With("gateway", strings.Join(names, ",")), connections: map[uint64]*connection{},
+	names := make([]string, len(gateways))
+	for i, g := range gateways {
+		names[i] = g.String()
 	}
-	s.record, s.engine, s.metrics = proxy.NewRecord(s.log), pump.NewPortable(s.memory), newSiteMetrics(s)
-	// The gateway's timeouts end a silent connection, so the site's are only a last resort.
-	s.engine.SetTimeouts(pump.Timeouts{Idle: 365 * 24 * time.Hour, HalfClose: time.Hour, Unresponsive: cmp.Or(options.Unresponsive, pump.DefaultUnresponsive)})
+	s := &Site{
+		options: options, transport: options.Transport, hold: defaultHold, server: server, store: store, record: server.Record(),
+		log: log.With("gateway", strings.Join(names, ",")), settled: map[*peer]bool{}, closeTunnels: func() {},
+	}
+	s.metrics = newSiteMetrics(s)
 	s.uplink = &uplink{
 		network: &network{gateways: gateways, lookup: net.DefaultResolver.LookupNetIP, nameservers: systemNameservers},
 		options: carrier.DialOptions{Credentials: credentials, Unresponsive: options.Unresponsive},
-		quota:   tunnel.NewQuota(s.memory), kinds: kinds, log: s.log, opened: s.metrics.tunnels.Inc, wrap: s.engine.Wrap,
+		quota:   tunnel.NewQuota(server.Memory()), kinds: kinds, log: s.log, opened: s.metrics.tunnels.Inc, wrap: server.Wrap,
 		failures: map[attemptKey]failure{}, resume: defaultResume, changed: make(chan struct{}),
 	}
 	s.uplink.options.OnChange = s.uplink.announce
 	return s, nil
 }
 
+func (o *Options) gateways() ([]*target, error) {
+	gateways, err := parseGateways(o.Gateway)
+	for _, g := range gateways {
+		if g.proxy, err = proxyFor(o.Proxy, g); err != nil {
+			return nil, err
+		}
+		g.serverName = cmp.Or(o.ServerName, g.host)
+		if net.ParseIP(g.host) != nil {
+			g.serverName = cmp.Or(o.ServerName, o.NameForAddresses, g.host)
+		}
+	}
+	return gateways, err
+}
+
+func (o *Options) credentials(store *certs.Store) (certs.Credentials, error) {
+	if o.CA == "" || o.Cert == "" || o.Key == "" {
+		return certs.Credentials{}, errors.New("--ca, --cert and --key are all required: the mesh CA, and this node's certificate with its key")
+	}
+	return store.Credentials(o.Cert, o.Key, o.CA)
+}
+
+// Config returns the configuration that makes a server this site's.
+func (s *Site) Config() proxy.Config {
+	timeouts := proxy.DefaultTimeouts()
+	timeouts.Hello, timeouts.Drain = requestTimeout, drain
+	// The gateway's timeouts end a silent connection, so the site's are only a last resort.
+	timeouts.Idle, timeouts.HalfClose = 365*24*time.Hour, time.Hour
+	timeouts.Unresponsive = cmp.Or(s.options.Unresponsive, timeouts.Unresponsive)
+	return proxy.Config{
+		Listeners: []proxy.Listener{{Address: s.options.Listen, Opaque: true}},
+		Routes:    []proxy.Route{{Host: onlyRoute, Source: "connect", Handler: s}},
+		Timeouts:  timeouts,
+		Limits:    proxy.Limits{MaxConnections: maxPeers, MaxBufferMemory: s.options.MaxBufferMemory},
+	}
+}
+
 // Collector returns the site's metrics.
 func (s *Site) Collector() prometheus.Collector { return s.metrics }
 
-// Serve carries the listener's peers to the gateway until ctx ends. It then
-// closes the listener, the connections and the tunnel, in about a second.
-// If the listener is closed sooner, it returns after the last connection.
-func (s *Site) Serve(ctx context.Context, listener *net.TCPListener) {
-	s.uplink.network.setListening(pump.AddrPort(listener.Addr()), s.log)
-	defer s.record.Flush()
-	defer s.engine.Close()
-	// The tunnels outlive the connections, whose last bytes they carry.
-	tunnelling, closeTunnels := context.WithCancel(context.WithoutCancel(ctx))
-	var tunnels, running sync.WaitGroup
-	tunnels.Go(func() { s.uplink.run(tunnelling) })
-	tunnels.Go(func() { s.sample(tunnelling) })
-	defer tunnels.Wait()
-	defer closeTunnels()
-	defer running.Wait()
-	for _, run := range s.inherited {
-		running.Go(func() { run(ctx) })
-	}
-	s.inherited = nil
-	context.AfterFunc(ctx, func() { listener.Close() })
-	for {
-		peer, err := listener.AcceptTCP()
-		switch {
-		case errors.Is(err, net.ErrClosed):
-			return
-		case err != nil:
-			s.record.Warn("cannot accept a connection", "accept_failed", slog.String("detail", err.Error()))
-			time.Sleep(acceptPause)
-		case s.peers.Add(1) > maxPeers:
-			s.peers.Add(-1)
-			s.report(pump.AddrPort(peer.RemoteAddr()), "", refusedOverLimit, fmt.Sprintf("the limit of %d local connections is reached", maxPeers))
-			_, _ = peer.Write(tlsutil.AlertInternalError.Record()) // A new socket has room for it.
-			peer.Close()
-		default:
-			running.Go(func() {
-				defer s.peers.Add(-1)
-				s.servePeer(ctx, peer)
-			})
+// Start opens the tunnel, and goes on with the peers of an earlier process.
+func (s *Site) Start() {
+	s.uplink.network.setListening(pump.AddrPort(s.server.Addrs()[0]), s.log)
+	if s.transport == transportTCP && len(s.inheritedLinks) > 0 {
+		// New peers pass through, but these links can go on only in a tunnel.
+		if credentials, err := s.options.credentials(s.store); err == nil {
+			s.uplink.kinds, s.uplink.options.Credentials = carriersOf[transportAuto], credentials
 		}
 	}
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { s.uplink.run(ctx) })
+	s.closeTunnels = func() {
+		cancel()
+		running.Wait()
+	}
+	for _, l := range s.inheritedLinks {
+		s.adoptLink(l)
+	}
+	for _, held := range s.inheritedPeers {
+		s.adoptPeer(held)
+	}
+	s.inheritedLinks, s.inheritedPeers = nil, nil
 }
+
+// Close closes the tunnels. Close the server first, as they carry its connections' last bytes.
+func (s *Site) Close() { s.closeTunnels() }

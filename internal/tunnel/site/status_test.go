@@ -5,7 +5,6 @@ import (
 
 	"github.com/meshgate/meshgate/internal/nodes"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
-	"github.com/meshgate/meshgate/proxy"
 )
 
 func TestAGatewayWithAnIdleTunnelHasAnswered(t *testing.T) {
@@ -16,7 +15,7 @@ func TestAGatewayWithAnIdleTunnelHasAnswered(t *testing.T) {
 }
 
 func TestEachRefusalHasAFix(t *testing.T) {
-	for _, reason := range []proxy.Reason{refusedBadRequest, refusedOverLimit, refusedBadCertificate, refusedNoGateway, refusedByGateway} {
+	for _, reason := range refusals {
 		if nodes.FixForRefusal(reason) == "" {
 			t.Errorf("%s has none", reason)
 		}

@@ -33,7 +33,7 @@ func eachTransport(t *testing.T, test func(t *testing.T, site *testSite)) {
 
 func (s *testSite) waitIdle() {
 	s.rig.t.Helper()
-	testkit.Eventually(s.rig.t, "the site to let go of its peers", func() bool { return s.peers.Load() == 0 })
+	testkit.Eventually(s.rig.t, "the site to let go of its peers", func() bool { return len(s.server.Connections()) == 0 })
 }
 
 func TestBytesArriveWhole(t *testing.T) {

@@ -56,8 +56,6 @@ func (w way) close() {
 
 // reachGateway finds a way for a new peer, as the transport allows.
 func (s *Site) reachGateway(ctx context.Context) (way, error) {
-	s.held.Add(1)
-	defer s.held.Add(-1)
 	ctx, cancel := resource.WithTimeout(ctx, s.hold)
 	defer cancel()
 	switch s.transport {

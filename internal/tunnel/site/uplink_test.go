@@ -113,7 +113,7 @@ func TestAPeerIsHeldUntilTheGatewayIsUp(t *testing.T) {
 			overTCP := transport == transportTCP || transport == carrier.TLS
 			site.dial(hello)
 			testkit.Eventually(t, "the peer to be held", func() bool {
-				return site.peers.Load() == 1 && (overTCP || r.path.Drops() > 12)
+				return site.Stats().Admitted == 1 && (overTCP || r.path.Drops() > 12)
 			})
 			if r.path.Spoil(nil); overTCP {
 				r.listenTCP()

@@ -1,0 +1,162 @@
+package proxy
+
+import (
+	"context"
+	"net"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"github.com/meshgate/meshgate/internal/activity"
+	"github.com/meshgate/meshgate/internal/pump"
+)
+
+// This file is for the site end of the tunnel. A site is a server with an opaque
+// listener and one route, "*", whose handler has a [Way] in place of a backend.
+// The server admits, counts, samples and drains its peers like any others. The
+// handler moves them in an upgrade, since only it can write a link down.
+
+// Way is how a handler's connection reaches the far side. Its methods are called
+// under the connection's lock, so they must not call the server.
+type Way interface {
+	// Describe adds what only the way knows.
+	Describe(*ConnInfo)
+	// Backlog counts the bytes that wait in it, in both directions.
+	Backlog() int
+}
+
+// Socket returns the peer's own socket, on which nothing is counted, and what the
+// server has read from it. [Conn.Read] no longer returns those bytes.
+func (c *Conn) Socket() (socket pump.Socket, opening []byte) {
+	socket, _ = c.socket.(pump.Socket) // A listener gives nothing else.
+	opening, c.unread = c.unread, nil
+	return socket, opening
+}
+
+// Hold shows a peer that asked for name as held, until release is called.
+func (c *Conn) Hold(name string) (release func()) {
+	owner := c.owner
+	owner.mu.Lock()
+	defer owner.mu.Unlock()
+	owner.stage, owner.sni = stageHeld, name[:min(len(name), maxSNILength)]
+	owner.counters.Held.Add(1)
+	return func() { owner.counters.Held.Add(-1) }
+}
+
+// Open says that the peer has a way, which has been given sent bytes already.
+func (c *Conn) Open(way Way, sent int) {
+	owner := c.owner
+	owner.tally[pump.Peer].Add(uint64(sent))
+	owner.counters.Bytes[pump.Peer].Add(uint64(sent))
+	owner.mu.Lock()
+	owner.extra.way = way
+	owner.mu.Unlock()
+	owner.setOpen(owner.backendLocal)
+}
+
+// Join sends far the early bytes, and forwards between it and near, which is c or
+// wraps it. It closes both, and returns the reason for the end: a [*CloseError],
+// or ctx's cause.
+func (c *Conn) Join(ctx context.Context, near, far pump.Stream, early []byte) error {
+	c.setBackend(far)
+	counted := &backendConn{meter(far, c.owner, pump.Peer, c.lastWrite)}
+	outcome := c.owner.server.streams.Join(ctx, near, counted, early, new(pump.Tally))
+	c.owner.noteDropped(outcome.Dropped)
+	why := &CloseError{Reason: endingReasons[outcome.Ending]}
+	if why.Reason == "" {
+		return context.Cause(ctx)
+	}
+	if outcome.Detail != nil {
+		why.Detail = outcome.Detail.Error()
+	}
+	return why
+}
+
+// UpdateRate is what the meter has learned of the mesh's size, for [Server.Adopt].
+func (c *Conn) UpdateRate() int32 {
+	c.owner.mu.Lock()
+	defer c.owner.mu.Unlock()
+	return c.owner.meter.Updates()
+}
+
+// Moved says that another process has the connection. The server forgets it at
+// once, and records no end when the handler returns.
+func (c *Conn) Moved() {
+	c.moved.Store(true)
+	c.owner.server.unregister(c.owner)
+}
+
+// Adopt takes in a connection that had this description in another process, before
+// [Server.Start]. Limits do not apply: it is already in. Prepare returns what is to
+// serve it, as a [Handler] would.
+func (s *Server) Adopt(socket net.Conn, was ConnInfo, updateRate int32, prepare func(*Conn) func(context.Context) error) {
+	c := s.newConnection(nil, was.ID, was.Peer, time.Now().Add(-time.Since(was.Started)))
+	c.sni, c.handled, c.admitted, c.stage = was.SNI, true, true, stageDialing
+	c.bind(s.table.Load().fallback)
+	c.tally[pump.Peer].Store(was.BytesToBackend)
+	c.tally[pump.Backend].Store(was.BytesToPeer)
+	c.meter = activity.Resume(c.moved(), was.Activity, updateRate)
+	ctx, cancel := context.WithCancelCause(s.ctx)
+	conn := &Conn{meteredConn: meter(socket, c, pump.Backend, new(atomic.Int64))}
+	conn.lastWrite.Store(int64(time.Since(c.started)))
+	c.extra = &connectionExtra{conn: conn, cancel: cancel}
+	s.lastID.Store(max(s.lastID.Load(), c.id))
+	s.gate.Readmit(c.peer.Addr())
+	serve := prepare(conn)
+	s.register(c)
+	s.background.Go(func() { conn.serve(ctx, cancel, adopted(serve)) })
+}
+
+// adopted is the [Handler] of one connection, which it knows already.
+type adopted func(context.Context) error
+
+func (serve adopted) ServeConn(ctx context.Context, _ *Conn) error { return serve(ctx) }
+
+// PauseAccepting leaves new peers in the listen queue while a handler's connections
+// move. Resume accepts again, or after a move leaves the queue to the next process.
+func (s *Server) PauseAccepting() (resume func(moved bool), err error) {
+	s.control.Lock()
+	files := make([]*os.File, len(s.listeners))
+	resume = func(moved bool) {
+		defer s.control.Unlock()
+		for i, file := range files {
+			if file == nil {
+				continue
+			}
+			if !moved {
+				s.listeners[i].reopen(file)
+			}
+			file.Close()
+		}
+		if moved {
+			s.handedOff = true
+			s.closeListeners()
+		}
+	}
+	for i, l := range s.listeners {
+		if files[i], err = l.socket.File(); err != nil {
+			resume(false)
+			return nil, err
+		}
+		l.close()
+	}
+	return resume, nil
+}
+
+func (l *listener) reopen(file *os.File) {
+	bound, err := net.FileListener(file)
+	if err == nil {
+		l.socket, err = l.server.engine.Listen(bound, l)
+	}
+	if err != nil {
+		l.server.log.Error("cannot listen", "address", l.address, "error", err, "fix", "mend the cause, then restart")
+		return
+	}
+	l.socket.Open()
+}
+
+// Wrap puts a socket that is not a connection's under the server's budget and timeouts.
+func (s *Server) Wrap(socket net.Conn) pump.Stream { return s.streams.Wrap(socket) }
+
+// Bytes returns the totals of a route, for a handler that moves them with its connections.
+func (s *Server) Bytes(host string) *pump.Tally { return &s.record.Route(host).Bytes }
