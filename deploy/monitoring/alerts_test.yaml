@@ -154,6 +154,11 @@ tests:
       - {series: 'meshgate_node_recent_drops{job="gw",instance="b",node="flaps"}', values: 1+0x15}
       - {series: 'meshgate_node_recent_drops{job="gw",instance="a",node="nat-whole"}', values: 2+0x15}
       - {series: 'meshgate_node_recent_drops{job="gw",instance="b",node="nat-whole"}', values: 2+0x15}
+      - {series: 'meshgate_node_recent_drops{job="gw",instance="a",node="nat-short"}', values: 4+0x15}
+      - {series: 'meshgate_backend_recent_drops{job="gw",instance="a",backend="restarts:27199"}', values: 3+0x15}
+      - {series: 'meshgate_backend_recent_drops{job="gw",instance="b",backend="restarts:27199"}', values: 3+0x15}
+      - {series: 'meshgate_backend_recent_drops{job="gw",instance="a",backend="twice:27199"}', values: 2+0x15}
+      - {series: 'meshgate_backend_recent_drops{job="gw",instance="b",backend="twice:27199"}', values: 2+0x15}
       - {series: 'meshgate_node_certificate_expiry_timestamp_seconds{job="gw",instance="a",node="old"}', values: 1123200+0x15}
       - {series: 'meshgate_node_certificate_expiry_timestamp_seconds{job="gw",instance="a",node="renewed"}', values: 1123200+0x15}
       - {series: 'meshgate_node_certificate_expiry_timestamp_seconds{job="gw",instance="b",node="renewed"}', values: 9000000+0x15}
@@ -167,6 +172,7 @@ tests:
           - {labels: '{alertname="MeshgateNodeAbsent",node="nat-short"}', value: 1}
           - {labels: '{alertname="MeshgateNodeFailing",node="refused"}', value: 1}
           - {labels: '{alertname="MeshgateNodeFlapping",node="flaps"}', value: 1}
+          - {labels: '{alertname="MeshgateHopFlapping"}', value: 1}
           - {labels: '{alertname="MeshgateNodeCertificateExpiring",node="old"}', value: 1}
           - {labels: '{alertname="MeshgateUnlistedNodesInTrouble",trouble="failing"}', value: 1}
 

@@ -41,7 +41,9 @@ func NewCollector(events *proxy.Record, gateway Source, hasTunnel func() bool, d
 		if hasTunnel() {
 			countByRoute(out, transportDesc, live, func(conn *proxy.ConnInfo) string { return conn.Transport })
 		}
-		collectNodes(out, gateway.Nodes(live))
+		list := gateway.Nodes(live)
+		collectNodes(out, list)
+		collectHops(out, gateway.Stats().Routes, list.Hops)
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/meshgate/meshgate/internal/nodes"
+	"github.com/meshgate/meshgate/proxy"
 )
 
 func nodeDesc(name, help string) *prometheus.Desc {
@@ -15,6 +16,9 @@ var (
 	// Alerts on these need no list of nodes in the configuration.
 	unlistedDesc = prometheus.NewDesc("meshgate_nodes_unlisted",
 		"Nodes in trouble that the configuration does not name.", []string{"trouble"}, nil)
+
+	hopDropsDesc = prometheus.NewDesc("meshgate_backend_recent_drops",
+		"Times in the last 10 minutes that a backend has dropped several links at once, as in a restart.", []string{"backend"}, nil)
 
 	upDesc         = nodeDesc("up", "1 while a configured node has a working link to this gateway, otherwise 0.")
 	failingDesc    = nodeDesc("failing", "1 while a configured node dials and does not get a working link, otherwise 0.")
@@ -62,6 +66,22 @@ func collectNodes(out chan<- prometheus.Metric, list nodes.List) {
 	}
 	gauge(unlistedDesc, failing, "failing")
 	gauge(unlistedDesc, flapping, "flapping")
+}
+
+// collectHops gives each backend a series from zero, so that a graph shows when it began.
+func collectHops(out chan<- prometheus.Metric, routes []proxy.RouteStats, hops []nodes.Hop) {
+	drops := map[string]int{}
+	for _, route := range routes {
+		for _, backend := range route.Backends {
+			drops[backend.Address] = 0
+		}
+	}
+	for _, hop := range hops {
+		drops[hop.Address] = hop.RecentDrops
+	}
+	for address, count := range drops {
+		out <- prometheus.MustNewConstMetric(hopDropsDesc, prometheus.GaugeValue, float64(count), address)
+	}
 }
 
 func oneIf(condition bool) float64 {

@@ -25,11 +25,12 @@ var states = []string{"hello", "dialing", "held", "open", "connected", "absent",
 var Activities = []string{activity.Idle, activity.Job, activity.Transfer}
 
 // Filter narrows the connections and refusals of a [Status] to those that meet
-// every field that is set. Route narrows the routes too.
+// every field that is set. Route narrows the routes too. Case never matters.
 type Filter struct {
 	// Route is a route's host.
 	Route string `json:"route,omitempty"`
-	// SNI and Node are names, or patterns such as exec-*. Node also finds a tunnel's site.
+	// SNI and Node are names, or patterns such as exec-*. Node also finds a tunnel's
+	// site, and the name that the configuration gives to an address.
 	SNI  string `json:"sni,omitempty"`
 	Node string `json:"node,omitempty"`
 	// Peer and BackendLocal are an IP address, a CIDR range, or address:port.
@@ -39,7 +40,7 @@ type Filter struct {
 	Backend  string `json:"backend,omitempty"`
 	State    string `json:"state,omitempty"`
 	Activity string `json:"activity,omitempty"`
-	// Search is text to find in any name or address, whatever its case.
+	// Search is text to find in any name, address or reason.
 	Search string `json:"search,omitempty"`
 	// Limit is the most connections to list, oldest first. Zero lists all.
 	Limit int `json:"limit,omitempty"`
@@ -64,9 +65,11 @@ func (f Filter) Validate() error {
 
 // matcher is a parsed Filter.
 type matcher struct {
-	route, sni, node, backend, state, activity, search string
-	peer, backendLocal                                 addressRange
-	terms                                              []term
+	route, sni, backend, state, activity string
+	peer, backendLocal                   addressRange
+	// node is nil unless it is set. It looks only at names, and the terms at every text.
+	node  *term
+	terms []*term
 }
 
 func (f Filter) compile() (*matcher, error) {
@@ -74,18 +77,31 @@ func (f Filter) compile() (*matcher, error) {
 		return nil, errors.New("limit: it cannot be negative")
 	}
 	m := &matcher{terms: parseTerms(f.terms)}
+	var search *term
 	err := errors.Join(
 		parseField(&m.route, "route", f.Route, proxy.ParseHost),
 		parseField(&m.sni, "sni", foldName(f.SNI), checkPattern),
-		parseField(&m.node, "node", f.Node, checkPattern),
+		parseField(&m.node, "node", f.Node, patternTerm),
 		parseField(&m.peer, "peer", f.Peer, parseAddressRange),
 		parseField(&m.backendLocal, "backend-local", f.BackendLocal, parseAddressRange),
 		parseField(&m.backend, "backend", f.Backend, proxy.ParseBackend),
 		parseField(&m.state, "state", f.State, oneOf(states)),
 		parseField(&m.activity, "activity", f.Activity, oneOf(Activities)),
-		parseField(&m.search, "search", f.Search, func(text string) (string, error) { return strings.ToLower(text), nil }),
+		parseField(&search, "search", f.Search, textTerm),
 	)
+	if search != nil {
+		m.terms = append(m.terms, search)
+	}
 	return m, err
+}
+
+// learnNames lets a configured name find the connections that come from its address.
+func (m *matcher) learnNames(list nodes.List) {
+	for _, t := range append(m.terms, m.node) {
+		if t != nil {
+			t.from = list.From(t.finds)
+		}
+	}
 }
 
 func parseField[T any](into *T, name, text string, parse func(string) (T, error)) (err error) {
@@ -95,7 +111,8 @@ func parseField[T any](into *T, name, text string, parse func(string) (T, error)
 	if len(text) > maxFilterBytes {
 		return fmt.Errorf("%s: it is longer than %d bytes", name, maxFilterBytes)
 	}
-	if *into, err = parse(text); err != nil {
+	*into, err = parse(text)
+	if err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}
 	return nil
@@ -110,23 +127,27 @@ func checkPattern(pattern string) (string, error) {
 
 func oneOf(words []string) func(string) (string, error) {
 	return func(word string) (string, error) {
-		if !slices.Contains(words, word) {
+		if !slices.Contains(words, strings.ToLower(word)) {
 			return "", fmt.Errorf("%q is not one of %s", word, strings.Join(words, ", "))
 		}
-		return word, nil
+		return strings.ToLower(word), nil
 	}
 }
 
-func (m *matcher) matches(conn *proxy.ConnInfo) bool {
-	return (m.route == "" || m.route == conn.Route) &&
+// matches also searches the texts in more, such as a refusal's reason.
+func (m *matcher) matches(conn *proxy.ConnInfo, more ...string) bool {
+	fields := (m.route == "" || m.route == conn.Route) &&
 		(m.backend == "" || m.backend == conn.Backend) &&
 		(m.state == "" || m.state == conn.State) &&
 		(m.activity == "" || m.activity == conn.Activity) &&
 		(m.sni == "" || matchesPattern(m.sni, foldName(conn.SNI))) &&
-		(m.node == "" || matchesPattern(m.node, conn.Node) || matchesPattern(m.node, conn.Site)) &&
-		m.peer.contains(conn.Peer) && m.backendLocal.contains(conn.BackendLocal) &&
-		(m.search == "" && m.terms == nil || m.finds(conn.Peer,
-			addressText(conn.Peer), conn.SNI, conn.Node, conn.Site, conn.Route, conn.Backend, addressText(conn.BackendLocal)))
+		(m.node == nil || m.node.matches(conn.Peer, conn.Node, conn.Site) || m.node.names(conn)) &&
+		m.peer.contains(conn.Peer) && m.backendLocal.contains(conn.BackendLocal)
+	if !fields || m.terms == nil {
+		return fields
+	}
+	texts := append(more, addressText(conn.Peer), conn.SNI, conn.Node, conn.Site, conn.Route, conn.Backend, addressText(conn.BackendLocal))
+	return !slices.ContainsFunc(m.terms, func(t *term) bool { return !t.matches(conn.Peer, texts...) && !t.names(conn) })
 }
 
 // Nodes narrows a list of nodes.
@@ -146,15 +167,11 @@ func (m *matcher) matchesNode(node *nodes.Node) bool {
 		(m.route == "" || m.route == node.Route) &&
 		(m.state == "" || m.state == string(node.State) || m.state == flapping && node.Flapping) &&
 		(m.activity == "" || m.activity == node.Activity) &&
-		(m.node == "" || matchesPattern(m.node, node.Name) || matchesPattern(m.node, node.Claims)) &&
+		(m.node == nil || m.node.matches(peer, node.Name, node.Claims)) &&
 		m.peer.contains(peer) &&
-		(m.search == "" && m.terms == nil || m.finds(peer, node.Name, node.Address, node.Claims, node.Route, node.LastReason, string(node.LastCause)))
-}
-
-// finds applies the parts of the filter that name no field.
-func (m *matcher) finds(peer netip.AddrPort, texts ...string) bool {
-	return strings.Contains(strings.ToLower(strings.Join(texts, "\n")), m.search) &&
-		!slices.ContainsFunc(m.terms, func(t term) bool { return !t.matches(peer, texts) })
+		!slices.ContainsFunc(m.terms, func(t *term) bool {
+			return !t.matches(peer, node.Name, node.Address, node.Claims, node.Route, node.LastReason, string(node.LastCause))
+		})
 }
 
 func foldName(name string) string {

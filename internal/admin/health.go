@@ -49,23 +49,19 @@ func problems(process Process, stats proxy.Stats, list nodes.List) []string {
 	add(process.Config.ReloadError != "", "the last reload failed, so the old configuration still runs")
 
 	var held int
-	var empty, down []string
-	backends := map[string]bool{}
+	var empty []string
 	for _, route := range stats.Routes {
 		if route.NotMesh {
 			continue
 		}
-		if held += route.Held; len(route.Backends) == 0 && !route.Removed {
+		held += route.Held
+		if len(route.Backends) == 0 && !route.Removed {
 			empty = append(empty, route.Host)
 		}
-		for _, backend := range route.Backends {
-			if !backend.Up && !backends[backend.Address] {
-				down = append(down, backend.Address)
-			}
-			backends[backend.Address] = true
-		}
 	}
-	add(len(down) > 0, "%d of %s %s down (%s)", len(down), Count(len(backends), "backend"), verb(len(down), "is", "are"), examples(down))
+	down, backends := backendsDown(stats.Routes, false)
+	add(len(down) > 0, "%d of %s %s down (%s)", len(down), Count(backends, "backend"), verb(len(down), "is", "are"), examples(down))
+	found = append(found, hopProblems(list.Hops)...)
 	add(len(empty) > 0, "%s %s no backend (%s)", Count(len(empty), "route"), verb(len(empty), "has", "have"), examples(empty))
 	add(held > 0, "%s %s held", Count(held, "peer"), verb(held, "is", "are"))
 	for _, kind := range []struct {
@@ -90,6 +86,35 @@ func problems(process Process, stats proxy.Stats, list nodes.List) []string {
 	found = append(found, awxProblems(&list)...)
 	add(stats.MaxConnections > 0 && float64(stats.Admitted) > nearLimit*float64(stats.MaxConnections),
 		"%d of %d connections are in use", stats.Admitted, stats.MaxConnections)
+	return found
+}
+
+// backendsDown looks at the routes that carry a mesh, or else at the others. It also counts their backends.
+func backendsDown(routes []proxy.RouteStats, notMesh bool) (down []string, all int) {
+	seen := map[string]bool{}
+	for _, route := range routes {
+		if route.NotMesh != notMesh {
+			continue
+		}
+		if notMesh && len(route.Backends) == 0 {
+			down = append(down, route.Host)
+		}
+		for _, backend := range route.Backends {
+			if !backend.Up && !seen[backend.Address] {
+				down = append(down, backend.Address)
+			}
+			seen[backend.Address] = true
+		}
+	}
+	return down, len(seen)
+}
+
+func hopProblems(hops []nodes.Hop) (found []string) {
+	for _, hop := range hops {
+		if hop.Flapping {
+			found = append(found, fmt.Sprintf("the hop at %s has dropped its links %d times in 10 minutes", hop.Address, hop.RecentDrops))
+		}
+	}
 	return found
 }
 

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	_ "embed" // for the page, its style and its script
 	"encoding/base64"
+	"fmt"
 	"html/template"
 	"net/http"
 	"strings"
@@ -76,12 +77,13 @@ func (p *Page) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	header.Set("Referrer-Policy", "no-referrer")
 	header.Set("Cache-Control", "no-store")
 
-	query, code := r.URL.Query(), http.StatusOK
-	v := view{Search: strings.TrimSpace(query.Get("search")), Live: !query.Has("paused"), Style: template.CSS(style), Script: template.JS(script)}
+	query := r.URL.Query()
+	v := view{Search: strings.TrimSpace(query.Get("search")), Live: !query.Has("paused")}
+	v.Style, v.Script = template.CSS(style), template.JS(script)
 	filter, err := ParseQuery(v.Search)
-	if err != nil {
-		filter, code = Filter{}, http.StatusBadRequest
-		v.SearchError, v.Live = cell(err.Error()), false
+	if err != nil { // The page goes on, and shows everything.
+		filter = Filter{}
+		v.SearchError = cell(err.Error())
 	}
 	page, err := p.render(r.Context(), v, filter)
 	if err != nil {
@@ -89,7 +91,6 @@ func (p *Page) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	header.Set("Content-Type", "text/html; charset=utf-8")
-	w.WriteHeader(code)
 	_, _ = w.Write(page)
 }
 
@@ -104,7 +105,9 @@ func (p *Page) render(ctx context.Context, v view, filter Filter) ([]byte, error
 	if err != nil {
 		return nil, err
 	}
-	v.Report, v.Plot, v.Time = newReport(s), p.traffic.plot(s.Time), s.Time.UTC().Format(time.TimeOnly+" MST")
+	v.Report = newReport(s)
+	v.Plot = p.traffic.plot(s.Time)
+	v.Time = s.Time.UTC().Format(time.TimeOnly + " MST")
 	v.Report.Routes.TroubleFirst(maxRows)
 	v.Report.Backends.TroubleFirst(maxRows)
 	if v.Search != "" && v.SearchError == "" {
@@ -112,7 +115,8 @@ func (p *Page) render(ctx context.Context, v view, filter Filter) ([]byte, error
 		for _, group := range s.Refusals {
 			refusals += len(group.Recent)
 		}
-		v.Matches = Count(s.Nodes.Matched, "node") + ", " + Count(len(s.Connections)+s.Omitted, "connection") + " and " + Count(refusals, "refused peer")
+		v.Matches = fmt.Sprintf("%s, %s and %s",
+			Count(s.Nodes.Matched, "node"), Count(len(s.Connections)+s.Omitted, "connection"), Count(refusals, "refused peer"))
 	}
 	var page bytes.Buffer
 	err = pageTemplate().Execute(&page, v)

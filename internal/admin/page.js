@@ -14,7 +14,8 @@ function isSelected(node) {
 
 function update(old, fresh) {
   if (old.nodeType !== Node.ELEMENT_NODE) {
-    if (old.data !== fresh.data && !isSelected(old)) old.data = fresh.data;
+    // Even selected text, which would otherwise stay stale beside a current time.
+    if (old.data !== fresh.data) old.data = fresh.data;
     return;
   }
   if (old.isEqualNode(fresh)) return;

@@ -5,6 +5,8 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+
+	"github.com/meshgate/meshgate/proxy"
 )
 
 // maxQueryTerms bounds the work that one search makes for each connection.
@@ -16,7 +18,7 @@ const maxQueryTerms = 16
 //   - an address, a range or address:port
 //   - a state or an activity
 //   - a pattern for any name
-//   - any other text, to find in a name or an address
+//   - any other text, to find in a name, an address or a reason
 func ParseQuery(query string) (Filter, error) {
 	var f Filter
 	words := strings.Fields(query)
@@ -35,9 +37,10 @@ func ParseQuery(query string) (Filter, error) {
 		name, value, assigned := strings.Cut(flag, "=")
 		if dashed && !assigned && len(words) > 1 {
 			words = words[1:]
-			value, assigned = words[0], true
+			value = words[0]
+			assigned = true
 		}
-		switch field := fields[name]; {
+		switch field := fields[strings.ToLower(name)]; {
 		case assigned && field != nil:
 			*field = strings.Trim(value, `'"`)
 		case slices.Contains(states, strings.ToLower(word)):
@@ -52,28 +55,45 @@ func ParseQuery(query string) (Filter, error) {
 	return f, f.Validate()
 }
 
-// term is a word of a search that names no field.
+// term is something to find among the texts of a connection or a node.
 type term struct {
-	text    string
+	finds func(text string) bool
+	// address is set for a term that is one.
 	address addressRange
+	// from reports whether it finds the configured name of an address.
+	from func(netip.Addr) bool
 }
 
-func parseTerms(text string) (terms []term) {
-	for word := range strings.FieldsSeq(strings.ToLower(text)) {
-		address, _ := parseAddressRange(word)
-		terms = append(terms, term{word, address})
+func textTerm(part string) (*term, error) {
+	part = strings.ToLower(part)
+	return &term{finds: func(text string) bool { return strings.Contains(strings.ToLower(text), part) }}, nil
+}
+
+func patternTerm(pattern string) (*term, error) {
+	pattern, err := checkPattern(strings.ToLower(pattern))
+	return &term{finds: func(text string) bool { return matchesPattern(pattern, strings.ToLower(text)) }}, err
+}
+
+// parseTerms reads the words of a search that name no field. A whole address is the
+// peer's, so that 10.0.0.1 does not find 10.0.0.11. With a port it may be any
+// address, as in a line of the hop's log.
+func parseTerms(words string) (terms []*term) {
+	for word := range strings.FieldsSeq(strings.ToLower(words)) {
+		address, err := parseAddressRange(word)
+		terms = append(terms, &term{address: address, finds: func(text string) bool {
+			if err == nil {
+				return address.port != 0 && text == word
+			}
+			text = strings.ToLower(text)
+			return strings.Contains(text, word) || matchesPattern(word, text)
+		}})
 	}
 	return terms
 }
 
-// matches takes a whole address as the peer's, so that 10.0.0.1 does not find
-// 10.0.0.11. With a port it may be any address, as in a line of the hop's log.
-func (t term) matches(peer netip.AddrPort, texts []string) bool {
-	if t.address.prefix.IsValid() {
-		return t.address.contains(peer) || t.address.port != 0 && slices.Contains(texts, t.text)
-	}
-	return slices.ContainsFunc(texts, func(text string) bool {
-		text = strings.ToLower(text)
-		return strings.Contains(text, t.text) || matchesPattern(t.text, text)
-	})
+func (t *term) matches(peer netip.AddrPort, texts ...string) bool {
+	return t.address.prefix.IsValid() && t.address.contains(peer) || slices.ContainsFunc(texts, t.finds)
 }
+
+// names reports whether it finds a connection's configured name. An ID is never overruled.
+func (t *term) names(conn *proxy.ConnInfo) bool { return !hasID(conn) && t.from(conn.Peer.Addr()) }

@@ -3,6 +3,7 @@ package admin
 import (
 	"fmt"
 	"net"
+	"net/netip"
 	"strconv"
 	"strings"
 	"time"
@@ -12,9 +13,9 @@ import (
 
 // report is a Status made ready to show.
 type report struct {
-	// Health is one line. It starts with the Problems, if there are any.
+	// Health is one line: the Problems, if there are any, and then what else is Notable.
 	Health               string
-	Problems             int
+	Problems, Notable    bool
 	ReloadError, Summary string
 	// Facts are further lines of the summary.
 	Facts                         []string
@@ -26,8 +27,10 @@ type report struct {
 // refusalReport is the recent refusals that share a reason.
 type refusalReport struct {
 	Reason, Fix string
-	Total       uint64
-	Recent      *table
+	// Omitted is a sentence, or empty.
+	Omitted string
+	Total   uint64
+	Recent  *table
 }
 
 // newReport lays out a status.
@@ -38,9 +41,12 @@ func newReport(s *Status) report {
 		Nodes:       newNodeReport(&s.Nodes),
 		Routes:      routeTable(s.Routes),
 		Backends:    backendTable(s.Routes, s.Time),
-		Connections: connectionTable(s.Connections),
-		Health:      health(s), Problems: len(s.Problems),
+		Connections: connectionTable(s),
+		Problems:    len(s.Problems) > 0,
 	}
+	notes := remarks(s)
+	r.Health = strings.Join(append([]string{health(s)}, notes...), " ")
+	r.Notable = r.Problems || len(notes) > 0
 	r.Connections.Omitted = s.Omitted
 	if s.MaxBufferMemory > 0 {
 		r.Facts = append(r.Facts, fmt.Sprintf("%s of %s of buffer memory in use", formatBytes(uint64(s.BufferMemory)), formatBytes(uint64(s.MaxBufferMemory))))
@@ -57,21 +63,63 @@ func newReport(s *Status) report {
 	for _, group := range s.Refusals {
 		r.Refusals = append(r.Refusals, refusalReport{
 			Reason: cell(string(group.Reason)), Fix: cell(group.Fix), Total: group.Total,
-			Recent: refusalTable(group.Recent, s.Time),
+			Recent: refusalTable(group.Recent, s), Omitted: omittedRefusals(int(group.Omitted)),
 		})
 	}
 	return r
 }
 
 func health(s *Status) string {
-	if len(s.Problems) == 0 {
-		return "Healthy: " + Count(s.Nodes.Counts.Connected, "node") + " connected, and no backend is down."
+	connected := Count(s.Nodes.Counts.Connected, "node") + " connected"
+	switch {
+	case len(s.Problems) > 0:
+		return "Trouble: " + joinCells(s.Problems, "; ") + "."
+	case s.Nodes.Gateways == 0: // The site end of a tunnel knows no nodes.
+		return "Healthy."
+	case len(s.OtherBackendsDown) > 0:
+		return "Healthy: " + connected + ", and no hop is down."
+	default:
+		return "Healthy: " + connected + ", and no backend is down."
 	}
-	problems := make([]string, len(s.Problems))
-	for i, problem := range s.Problems {
-		problems[i] = cell(problem)
+}
+
+// remarks has a sentence for each thing that is no trouble, but that an operator must not miss.
+func remarks(s *Status) (sentences []string) {
+	if n := s.Transfers; n > 0 {
+		names := joinCells(s.Transferring, ", ")
+		if more := n - len(s.Transferring); more > 0 {
+			names += fmt.Sprintf(" and %d more", more)
+		}
+		sentences = append(sentences, fmt.Sprintf("%s %s transferring (%s).", Count(n, "link"), verb(n, "is", "are"), names))
 	}
-	return "Trouble: " + strings.Join(problems, "; ") + "."
+	if n := len(s.OtherBackendsDown); n > 0 {
+		names := cell(examples(s.OtherBackendsDown))
+		sentences = append(sentences, fmt.Sprintf("%s outside the mesh %s down (%s).", Count(n, "backend"), verb(n, "is", "are"), names))
+	}
+	return sentences
+}
+
+func joinCells(texts []string, separator string) string {
+	cells := make([]string, len(texts))
+	for i, text := range texts {
+		cells[i] = cell(text)
+	}
+	return strings.Join(cells, separator)
+}
+
+func omittedRefusals(n int) string {
+	if n == 0 {
+		return ""
+	}
+	return fmt.Sprintf("%s %s not listed, as only the latest sources are kept.", Count(n, "earlier refusal"), verb(n, "is", "are"))
+}
+
+// nodeName is a peer's ID, or else what the configuration calls its address.
+func (s *Status) nodeName(peer, node, site string) string {
+	if address, err := netip.ParseAddrPort(peer); err == nil && node == "" && site == "" {
+		return s.NodeNames[address.Addr()]
+	}
+	return node
 }
 
 func routeTable(routes []Route) *table {
@@ -110,14 +158,15 @@ func backendTable(routes []Route, now time.Time) *table {
 	return t.hideIfEmpty("Answered", "Error")
 }
 
-func connectionTable(connections []Connection) *table {
+func connectionTable(s *Status) *table {
 	t := newTable(text("ID"), text("Peer"), text("SNI"), text("Node"), text("Site"), text("State"), text("Activity"), number("Age"),
 		number("To backend"), number("To peer"), text("Backend"), text("Hop sees"))
-	for _, conn := range connections {
+	for _, conn := range s.Connections {
 		age := time.Duration(conn.Duration * float64(time.Second))
 		id := strconv.FormatUint(conn.ID, 10)
-		t.add(id, conn.State == "held", id, conn.Peer, conn.SNI, conn.Node, tunnelText(conn.Transport+resumeText(&conn), conn.Site), conn.State, conn.Activity,
-			formatAge(age), withRate(conn.BytesToBackend, conn.RateToBackend), withRate(conn.BytesToPeer, conn.RateToPeer), conn.Backend, conn.BackendLocal)
+		t.add(id, conn.State == "held", id, conn.Peer, conn.SNI, s.nodeName(conn.Peer, conn.Node, conn.Site),
+			tunnelText(conn.Transport+resumeText(&conn), conn.Site), conn.State, conn.Activity, formatAge(age),
+			withRate(conn.BytesToBackend, conn.RateToBackend), withRate(conn.BytesToPeer, conn.RateToPeer), conn.Backend, conn.BackendLocal)
 	}
 	return t.hideIfEmpty("Site", "Activity")
 }
@@ -129,18 +178,17 @@ func withRate(total, rate uint64) string {
 	return formatBytes(total) + " (" + Rate(rate) + ")"
 }
 
-func refusalTable(refusals []Refusal, now time.Time) *table {
+func refusalTable(refusals []Refusal, s *Status) *table {
 	t := newTable(text("Last"), number("Times"), text("Peer"), text("SNI"), text("Node"), text("Site"), prose("Detail"))
 	for _, refusal := range refusals {
 		source, _, _ := net.SplitHostPort(refusal.Peer)
 		t.add(source+" "+refusal.SNI+" "+refusal.Node+" "+refusal.Site, false,
-			formatAge(now.Sub(refusal.Time))+" ago", strconv.FormatUint(max(refusal.Count, 1), 10), refusal.Peer, refusal.SNI, refusal.Node,
-			tunnelText(refusal.Transport, refusal.Site), refusal.Detail)
+			formatAge(s.Time.Sub(refusal.Time))+" ago", strconv.FormatUint(refusal.Count, 10), refusal.Peer, refusal.SNI,
+			s.nodeName(refusal.Peer, refusal.Node, refusal.Site), tunnelText(refusal.Transport, refusal.Site), refusal.Detail)
 	}
 	return t.hideIfEmpty("Node", "Site", "Detail")
 }
 
-// tunnelText is empty for a connection that came through no tunnel.
 func resumeText(conn *Connection) (text string) {
 	if conn.Resumes != nil && *conn.Resumes > 0 {
 		text = fmt.Sprintf(", resumed %d×", *conn.Resumes)
@@ -151,6 +199,7 @@ func resumeText(conn *Connection) (text string) {
 	return text
 }
 
+// tunnelText is empty for a connection that came through no tunnel.
 func tunnelText(transport, site string) string {
 	if site == "" {
 		return ""

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -20,6 +21,8 @@ const hostileText = "<script>alert(1)</script>\"'\n\r\t\x1b[2J\x7f\u009b\u202e\u
 type fakeGateway struct {
 	Totals proxy.Stats
 	Self   Process
+	// Registry may be nil.
+	Registry *nodes.Registry
 
 	mu    sync.Mutex
 	Conns []proxy.ConnInfo
@@ -32,7 +35,9 @@ func (g *fakeGateway) Stats() proxy.Stats { return g.Totals }
 func (g *fakeGateway) Process() Process { return g.Self }
 
 // Nodes implements [Source].
-func (g *fakeGateway) Nodes(live []proxy.ConnInfo) nodes.List { return nodes.NewRegistry().List(live) }
+func (g *fakeGateway) Nodes(live []proxy.ConnInfo) nodes.List {
+	return cmp.Or(g.Registry, nodes.NewRegistry()).List(live)
+}
 
 // Change edits the live connections.
 func (g *fakeGateway) Change(edit func([]proxy.ConnInfo) []proxy.ConnInfo) {

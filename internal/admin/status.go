@@ -1,16 +1,23 @@
 package admin
 
 import (
+	"cmp"
+	"net/netip"
 	"os"
 	"slices"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/activity"
 	"github.com/meshgate/meshgate/internal/nodes"
 	"github.com/meshgate/meshgate/proxy"
 )
 
-// maxTroubledNodes bounds those in a status; `meshgate nodes` lists all.
-const maxTroubledNodes = 20
+const (
+	// maxTroubledNodes bounds those in a status; `meshgate nodes` lists all.
+	maxTroubledNodes = 20
+	// namedTransfers keeps the first line short.
+	namedTransfers = 10
+)
 
 // Source is the read-only side of a [proxy.Server], and of the program around it.
 type Source interface {
@@ -26,6 +33,12 @@ type Source interface {
 type Status struct {
 	// Problems says what is wrong, the gravest first, whatever the filter.
 	Problems []string `json:"problems"`
+	// Transfers counts the links that are transferring, and Transferring names the
+	// first few. No filter narrows them either.
+	Transfers    int      `json:"transfers"`
+	Transferring []string `json:"transferring,omitempty"`
+	// OtherBackendsDown lists those of routes that carry no mesh, which are no problem.
+	OtherBackendsDown []string `json:"other_backends_down,omitempty"`
 	// Hints says what works, but could work better.
 	Hints []string `json:"hints"`
 	Process
@@ -47,6 +60,8 @@ type Status struct {
 	// Omitted counts the connections that matched the filter beyond its limit.
 	Omitted  int            `json:"connections_omitted"`
 	Refusals []RefusalGroup `json:"refusals"`
+	// NodeNames has the configured names of the addresses that are listed without a node ID.
+	NodeNames map[netip.Addr]string `json:"node_names,omitempty"`
 }
 
 // Route is one route with its backends.
@@ -107,7 +122,9 @@ type RefusalGroup struct {
 	Reason proxy.Reason `json:"reason"`
 	// Total counts all refusals for this reason, whatever the filter.
 	Total uint64 `json:"total"`
-	Fix   string `json:"fix"`
+	// Omitted counts those of them that are no longer kept.
+	Omitted uint64 `json:"omitted"`
+	Fix     string `json:"fix"`
 	// Recent is newest first.
 	Recent []Refusal `json:"recent"`
 }
@@ -133,13 +150,17 @@ func ReadStatus(gateway Source, version string, filter Filter) (*Status, error) 
 	}
 	process, stats, connections := gateway.Process(), gateway.Stats(), gateway.Connections()
 	list := gateway.Nodes(connections)
+	wanted.learnNames(list)
 	status := &Status{
 		Problems: problems(process, stats, list), Hints: hints(connections), Process: process,
 		Version: version, PID: os.Getpid(), Time: time.Now(),
 		Admitted: stats.Admitted, MaxConnections: stats.MaxConnections, Opening: stats.Opening,
 		BufferMemory: stats.BufferMemory, MaxBufferMemory: stats.MaxBufferMemory,
-		Routes: []Route{}, Connections: []Connection{}, Refusals: groupRefusals(stats, wanted),
+		Routes: []Route{}, Connections: []Connection{}, NodeNames: map[netip.Addr]string{},
 	}
+	status.OtherBackendsDown, _ = backendsDown(stats.Routes, true)
+	status.countTransfers(connections, list)
+	status.groupRefusals(stats, wanted, list)
 	for _, route := range stats.Routes {
 		drained := route.Removed && route.Active == 0 // Only metrics still need it.
 		if !drained && (wanted.route == "" || wanted.route == route.Host) {
@@ -147,7 +168,7 @@ func ReadStatus(gateway Source, version string, filter Filter) (*Status, error) 
 		}
 	}
 	if filter.troubleFirst {
-		connections = heldFirst(connections)
+		slices.SortStableFunc(connections, func(a, b proxy.ConnInfo) int { return cmp.Compare(rank(&a), rank(&b)) })
 		status.Nodes = list.Narrow(wanted.matchesNode, filter.Limit)
 	} else {
 		status.Nodes = list.Narrow(func(node *nodes.Node) bool { return node.Trouble && wanted.matchesNode(node) }, maxTroubledNodes)
@@ -159,21 +180,49 @@ func ReadStatus(gateway Source, version string, filter Filter) (*Status, error) 
 			status.Omitted++
 		default:
 			status.Connections = append(status.Connections, describeConnection(conn, status.Time))
+			status.noteName(conn, list)
 		}
 	}
 	return status, nil
 }
 
-func heldFirst(connections []proxy.ConnInfo) []proxy.ConnInfo {
-	var held []proxy.ConnInfo
-	others := slices.DeleteFunc(connections, func(conn proxy.ConnInfo) bool {
-		if conn.State == "held" {
-			held = append(held, conn)
-		}
-		return conn.State == "held"
-	})
-	return append(held, others...)
+// rank puts first the connections that a limit must not cut off.
+func rank(conn *proxy.ConnInfo) int {
+	switch {
+	case conn.State == "held":
+		return 0
+	case conn.Activity == activity.Transfer:
+		return 1
+	default:
+		return 2
+	}
 }
+
+func (s *Status) countTransfers(connections []proxy.ConnInfo, list nodes.List) {
+	for i := range connections {
+		conn := &connections[i]
+		if conn.Activity != activity.Transfer {
+			continue
+		}
+		s.Transfers++
+		if s.Transfers > namedTransfers {
+			continue
+		}
+		name := conn.Peer.Addr().String()
+		if names := list.NamesAt(conn.Peer.Addr()); len(names) == 1 {
+			name = names[0]
+		}
+		s.Transferring = append(s.Transferring, cmp.Or(conn.Node, conn.Site, name))
+	}
+}
+
+func (s *Status) noteName(conn *proxy.ConnInfo, list nodes.List) {
+	if names := list.NamesAt(conn.Peer.Addr()); len(names) > 0 && !hasID(conn) {
+		s.NodeNames[conn.Peer.Addr()] = examples(names)
+	}
+}
+
+func hasID(conn *proxy.ConnInfo) bool { return conn.Node != "" || conn.Site != "" }
 
 func describeRoute(stats proxy.RouteStats) Route {
 	route := Route{
@@ -211,30 +260,34 @@ func resumes(conn *proxy.ConnInfo) *uint64 {
 }
 
 // groupRefusals puts the reason that occurred last first.
-func groupRefusals(stats proxy.Stats, wanted *matcher) []RefusalGroup {
+func (s *Status) groupRefusals(stats proxy.Stats, wanted *matcher, list nodes.List) {
 	refusals := slices.SortedStableFunc(slices.Values(stats.Refusals),
 		func(a, b proxy.Refusal) int { return b.Time.Compare(a.Time) })
-	groups, listed := []RefusalGroup{}, map[proxy.Reason]uint64{}
+	kept := map[proxy.Reason]uint64{}
 	for _, refusal := range refusals {
-		if !wanted.matches(&refusal.ConnInfo) {
+		kept[refusal.CloseError.Reason] += max(refusal.Count, 1)
+	}
+	s.Refusals = []RefusalGroup{}
+	for _, refusal := range refusals {
+		reason := refusal.CloseError.Reason
+		if !wanted.matches(&refusal.ConnInfo, string(reason), refusal.CloseError.Detail) {
 			continue
 		}
-		reason := refusal.CloseError.Reason
-		i := slices.IndexFunc(groups, func(group RefusalGroup) bool { return group.Reason == reason })
+		i := slices.IndexFunc(s.Refusals, func(group RefusalGroup) bool { return group.Reason == reason })
 		if i < 0 {
-			i = len(groups)
-			groups = append(groups, RefusalGroup{Reason: reason, Total: totalClosed(stats, reason), Fix: nodes.FixForRefusal(reason)})
+			i = len(s.Refusals)
+			// The counters of a removed route go with it, but its refusals stay.
+			total := max(totalClosed(stats, reason), kept[reason])
+			group := RefusalGroup{Reason: reason, Total: total, Omitted: total - kept[reason], Fix: nodes.FixForRefusal(reason)}
+			s.Refusals = append(s.Refusals, group)
 		}
-		groups[i].Recent = append(groups[i].Recent, Refusal{
+		s.Refusals[i].Recent = append(s.Refusals[i].Recent, Refusal{
 			Time: refusal.Time, Peer: addressText(refusal.Peer), SNI: refusal.SNI,
 			Route: refusal.Route, Node: refusal.Node, Transport: refusal.Transport, Site: refusal.Site,
 			Detail: refusal.CloseError.Detail, Count: max(refusal.Count, 1),
 		})
-		// The counters of a removed route go with it, but its refusals stay.
-		listed[reason] += max(refusal.Count, 1)
-		groups[i].Total = max(groups[i].Total, listed[reason])
+		s.noteName(&refusal.ConnInfo, list)
 	}
-	return groups
 }
 
 func totalClosed(stats proxy.Stats, reason proxy.Reason) uint64 {

@@ -17,6 +17,27 @@ type column struct {
 	Numeric, Prose bool
 }
 
+// longCell is the length from which the page lets any cell wrap.
+const longCell = 32
+
+// Class says how the page styles one of the column's cells.
+func (c column) Class(cell string) string {
+	switch {
+	case cell == emptyCell && c.Numeric:
+		return "empty number"
+	case cell == emptyCell:
+		return "empty"
+	case c.Numeric:
+		return "number"
+	case c.Title == "Activity":
+		return cell
+	case c.Prose || len(cell) > longCell:
+		return "prose"
+	default:
+		return ""
+	}
+}
+
 // row has a cell for each column.
 type row struct {
 	// Key tells the row from the others, and stays while its cells change.

@@ -22,18 +22,17 @@ const maxColumnWidth = 80
 func WriteText(w io.Writer, s *Status) error {
 	r := newReport(s)
 	var out bytes.Buffer
-	if r.Problems > 0 {
+	if r.Notable {
 		fmt.Fprintln(&out, strings.TrimSpace(r.Health+"\n"+r.ReloadError)+"\n")
 	}
 	fmt.Fprintf(&out, "meshgate %s\n\nRoutes\n", strings.Join(append([]string{r.Summary}, r.Facts...), "\n"))
 	writeTable(&out, r.Routes, "  ")
 	out.WriteString("\nBackends\n")
 	writeTable(&out, r.Backends, "  ")
-	if s.Nodes.Gateways > 0 { // An older gateway, or the site end of a tunnel, knows no nodes.
+	if s.Nodes.Gateways > 0 { // The site end of a tunnel knows no nodes.
 		fmt.Fprintf(&out, "\nNodes: %s\n", r.Nodes.Summary)
 	}
 	if len(r.Nodes.Table.Rows) > 0 {
-		r.Nodes.Table.Omitted = 0 // The summary counts those.
 		writeNodes(&out, r.Nodes, "  ")
 	}
 	out.WriteString("\nConnections\n")
@@ -48,6 +47,9 @@ func WriteText(w io.Writer, s *Status) error {
 		}
 		fmt.Fprintf(&out, "  %s, %d in all\n    Fix: %s\n", group.Reason, group.Total, group.Fix)
 		writeTable(&out, group.Recent, "    ")
+		if group.Omitted != "" {
+			fmt.Fprintf(&out, "    %s\n", group.Omitted)
+		}
 	}
 	_, err := out.WriteTo(w)
 	return err
@@ -57,6 +59,9 @@ func WriteText(w io.Writer, s *Status) error {
 func WriteNodes(w io.Writer, list *nodes.List) error {
 	r := newNodeReport(list)
 	out := bytes.NewBufferString("Nodes: " + r.Summary + "\n\n")
+	if problems := hopProblems(list.Hops); len(problems) > 0 {
+		fmt.Fprintf(out, "Trouble: %s.\n\n", joinCells(problems, "; "))
+	}
 	writeNodes(out, r, "")
 	_, err := out.WriteTo(w)
 	return err

@@ -14,7 +14,7 @@ import (
 	"github.com/meshgate/meshgate/proxy"
 )
 
-func rendered(t *testing.T, write func(io.Writer, *Status) error, s *Status) string {
+func rendered[T any](t *testing.T, write func(io.Writer, *T) error, s *T) string {
 	t.Helper()
 	var out bytes.Buffer
 	if err := write(&out, s); err != nil {
@@ -27,7 +27,7 @@ func TestTextIsAligned(t *testing.T) {
 	gateway := sampleGateway()
 	s := must.Get(ReadStatus(gateway, "1.2.3", Filter{}))
 	s.PID = 42
-	want := `Trouble: 1 of 2 backends is down (hop-a:27199); 1 peer is held; 1 node is failing.
+	want := `Trouble: 1 of 2 backends is down (hop-a:27199); 1 peer is held; 1 node is failing. 1 link is transferring (203.0.113.7).
 
 meshgate version 1.2.3, pid 42, 3 of 500 connections in use, 0 opening
 
@@ -59,11 +59,13 @@ Recent refusals
     LAST       TIMES  PEER               SNI
     1h00m ago      1  198.51.100.2:1002  mseh.example.com
     3h00m ago      1  198.51.100.3:1003  -
+    15 earlier refusals are not listed, as only the latest sources are kept.
 
   denied, 4 in all
     Fix: ` + s.Refusals[1].Fix + `
     LAST       TIMES  PEER               SNI               DETAIL
     2h00m ago      1  198.51.100.1:1001  mesh.example.com  not in allow_from
+    3 earlier refusals are not listed, as only the latest sources are kept.
 `
 	if got := rendered(t, WriteText, s); got != want || !strings.Contains(got, "Add a route for this name") || !strings.Contains(got, "to the route's allow_from") {
 		t.Errorf("got\n%s\nwant\n%s", got, want)

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/activity"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -14,7 +15,7 @@ const (
 	strayDials = 3
 )
 
-var activities = []string{"", "idle", "job", "transfer"}
+var activities = []string{"", activity.Idle, activity.Job, activity.Transfer}
 
 // row gathers what is known of one node.
 type row struct {

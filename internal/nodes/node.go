@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/activity"
 	"github.com/meshgate/meshgate/internal/awx"
 	"github.com/meshgate/meshgate/proxy"
 )
@@ -200,7 +201,7 @@ func (n *Node) ExpiresSoon(now time.Time) bool {
 	return n.Links > 0 && !n.CertificateExpires.IsZero() && n.CertificateExpires.Sub(now) < expiryWarning
 }
 
-// rank puts trouble first, and within it real nodes before what may be scanners.
+// rank puts trouble first, and within it real nodes before what may be scanners. Transfers come next.
 func (n *Node) rank() int {
 	switch known := n.Expected || n.Joined; {
 	case n.State == Failing && n.Trouble && known:
@@ -211,9 +212,11 @@ func (n *Node) rank() int {
 		return 2
 	case n.Trouble:
 		return 3
-	case n.State == Connected:
+	case n.Activity == activity.Transfer:
 		return 4
-	default:
+	case n.State == Connected:
 		return 5
+	default:
+		return 6
 	}
 }

@@ -12,6 +12,17 @@ groups:
             The gateway cannot dial it, or gets no answer. `meshgate status` shows the error.
             Start the hop, or correct the route's backend.
 
+      # Links that a hop drops together count here, and not against their nodes.
+      - alert: MeshgateHopFlapping
+        expr: max by (job, namespace, backend) (meshgate_backend_recent_drops) >= 3
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Hop {{ $labels.backend }} has dropped its links {{ $value }} times in 10 minutes"
+          description: >-
+            Each time fails any upload under way. Find out why the hop restarts.
+
       # A held peer is refused after backend_wait and redials up to 20 s later,
       # so the gauge dips to zero during an outage.
       - alert: MeshgatePeersHeld
@@ -108,6 +119,7 @@ groups:
           sum by (job, namespace, node) (meshgate_node_recent_drops)
           >= 3 * clamp_min(sum by (job, namespace, node) (meshgate_node_links), 1)
           unless min by (job, namespace, node) (meshgate_node_awx_enabled) == 0
+          unless sum by (job, namespace, node) (meshgate_node_recent_drops) < 3 * max by (job, namespace, node) (meshgate_node_links_expected)
         for: 1m
         labels:
           severity: warning
