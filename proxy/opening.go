@@ -110,6 +110,7 @@ func (c *connection) dispatch(name, opening []byte) {
 		c.close(refusal)
 	case r.Handler != nil:
 		c.handOver(r.Handler, opening)
+	case c.breakLoop(opening):
 	default:
 		c.pair.Pause()
 		c.setup.search.next()

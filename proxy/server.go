@@ -65,6 +65,7 @@ type Server struct {
 	lastID     atomic.Uint64
 	backends   *backend.Pool
 	tunnels    tunnels
+	laps       laps
 	gate       limit.Gate
 	// opening holds the clients that have yet to finish a hello, queued those of
 	// them whose handshake waits for its turn, and held those who wait for a backend.

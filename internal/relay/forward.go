@@ -13,6 +13,8 @@ import (
 	"strings"
 
 	"golang.org/x/net/http/httpguts"
+
+	"github.com/meshgate/meshgate/proxy"
 )
 
 // A peer's headers of these names and prefixes stay at the relay: they concern
@@ -24,6 +26,11 @@ var (
 	}
 	withheldPrefixes = []string{"sec-websocket-", "proxy-", "x-forwarded-"}
 )
+
+// loopHeader is that of RFC 8586. Each relay adds its process's mark, and so knows a request that has come back.
+const loopHeader = "Cdn-Loop"
+
+var loopMark = "meshgate-" + rand.Text()
 
 func withheld(name string) bool {
 	// Some servers read an underscore as a hyphen.
@@ -46,6 +53,7 @@ func forwardUpgrade(hop *side, origin url.URL, request *http.Request, peer netip
 			header[name] = values
 		}
 	}
+	header[loopHeader] = append(slices.Clip(header[loopHeader]), loopMark)
 	var head bytes.Buffer
 	fmt.Fprintf(&head, "GET %s HTTP/1.1\r\nHost: %s\r\n", request.URL.RequestURI(), origin.Host)
 	_ = header.Write(&head) // A bytes.Buffer takes everything.
@@ -74,6 +82,8 @@ func readAcceptance(hop *side, key string) error {
 		return badRequest(status, fmt.Sprintf("the backend answered the upgrade with %d; check the path in the peer's address, and its extra header", status))
 	case status >= http.StatusMultipleChoices && status < http.StatusBadRequest:
 		return badRequest(http.StatusBadGateway, "the backend redirected the upgrade; check the path in the peer's address")
+	case status == http.StatusLoopDetected:
+		return proxy.ErrLoop
 	case status != http.StatusSwitchingProtocols:
 		return fmt.Errorf("it answered the WebSocket upgrade with %q", response.Status)
 	case !upgrades(header) || header.Get("Sec-WebSocket-Accept") != acceptKey(key):

@@ -97,6 +97,9 @@ func readUpgrade(peer *side) (*http.Request, error) {
 		return nil, badRequest(http.StatusBadRequest, "a WebSocket upgrade needs HTTP/1.1, a Host and a path")
 	case request.ContentLength != 0:
 		return nil, badRequest(http.StatusBadRequest, "a WebSocket upgrade cannot have a body")
+	case httpguts.HeaderValuesContainsToken(request.Header[loopHeader], loopMark):
+		why := proxy.CloseError{Reason: proxy.ReasonNoBackend, Detail: "a route's backend leads back to this gateway"}
+		return nil, &rejection{http.StatusLoopDetected, why}
 	}
 	return request, nil
 }

@@ -2,6 +2,7 @@ package generator
 
 import (
 	"crypto/tls"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -96,7 +97,7 @@ func (g *Generator) link(proxy netip.AddrPort) (l link, err error) {
 		return l, err
 	}
 	if err = await(l.client, unix.POLLOUT, patience); err == nil {
-		_, err = send(l.client, g.hello)
+		_, err = send(l.client, g.nextHello())
 	}
 	if err == nil {
 		err = await(g.listener, unix.POLLIN, patience)
@@ -215,6 +216,13 @@ func result(n uintptr, errno unix.Errno) (int, error) {
 	default:
 		return 0, errno
 	}
+}
+
+// nextHello changes the hello's random bytes, since a proxy may take a repeat for a loop.
+func (g *Generator) nextHello() []byte {
+	random := g.hello[11:]
+	binary.BigEndian.PutUint64(random, binary.BigEndian.Uint64(random)+1)
+	return g.hello
 }
 
 // clientHello returns a hello like Receptor's: about 300 bytes, with no ALPN.

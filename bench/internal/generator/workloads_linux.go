@@ -221,7 +221,7 @@ func (g *Generator) Churn(run Run, concurrent int) (Result, error) {
 			return err
 		}
 		// On loopback the handshake is usually over already.
-		n, err := send(fd, g.hello)
+		n, err := send(fd, g.nextHello())
 		if clients[fd] = n > 0; n == 0 {
 			return errors.Join(err, g.watch(fd, unix.EPOLLIN|unix.EPOLLOUT|unix.EPOLLET))
 		}
@@ -229,7 +229,7 @@ func (g *Generator) Churn(run Run, concurrent int) (Result, error) {
 	}
 	serveClient := func(fd int, result *Result) error {
 		if !clients[fd] {
-			n, err := send(fd, g.hello)
+			n, err := send(fd, g.nextHello())
 			clients[fd] = n > 0
 			return err
 		}
