@@ -15,7 +15,8 @@ type Config struct {
 	Timeouts Timeouts
 	Limits   Limits
 	// RoutesPending says that more routes are expected. Meanwhile a peer that matches
-	// none, or only a passthrough "*", is held for up to BackendWait.
+	// none, or only a passthrough "*", is held for up to BackendWait, and a
+	// connection from [Server.Restore] stays without its route.
 	RoutesPending bool
 }
 

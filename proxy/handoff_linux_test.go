@@ -234,3 +234,23 @@ func TestStreamsCrossHandOffsWhole(t *testing.T) {
 		}
 	}
 }
+
+func TestKeptLinksWaitForRoutesThatAreStillExpected(t *testing.T) {
+	g, h := startTuned(t), newHop(t)
+	g.apply(routeTo(meshName, h.addr), routeTo("gone", h.addr))
+	peer, backend := g.link(meshName, h)
+	gone, _ := g.link("gone", h)
+
+	// Meanwhile the catch-all would be the match, and would deny both.
+	g.config.Routes = []proxy.Route{{Host: "*", Backends: []string{newHop(t).addr}, AllowFrom: prefixes("203.0.113.0/24")}}
+	g.config.RoutesPending, g.config.Timeouts.Drain = true, 0
+	next := g.handOff(t, nil)
+	time.Sleep(brief)
+	converse(t, peer, backend)
+
+	next.config.RoutesPending = false
+	next.apply(routeTo(meshName, h.addr))
+	expectEnd(t, gone)
+	next.closed(proxy.ReasonRouteRemoved).expect(t, "route", "gone")
+	converse(t, peer, backend)
+}

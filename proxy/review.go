@@ -41,6 +41,11 @@ func (c *connection) reassess(t *table) *CloseError {
 	own := t.byHost[c.route.Host]
 	if own != nil {
 		c.route = own
+	} else if t.pending { // It came from the last process, and its route may yet come.
+		if d := c.drainFor(byConfig); d != nil {
+			return d.why
+		}
+		return nil
 	}
 	var dialed netip.Addr
 	if c.extra != nil {
