@@ -5,6 +5,8 @@ import (
 	"errors"
 	"syscall"
 	"time"
+
+	"github.com/meshgate/meshgate/internal/pump"
 )
 
 // Cause says more of a connection's end than its reason does. It names only what
@@ -63,6 +65,51 @@ func SilentSide(peer, backend time.Duration) (Cause, time.Duration) {
 	}
 }
 
+// hangUp is how an open connection stood at the first sign of its end. Blame goes by that,
+// since last words hide a silence, and a slow close makes one up. It is in seconds, to be small.
+type hangUp struct {
+	age     float32 // zero until then
+	silence [2]float32
+}
+
+// HungUp implements [pump.Owner].
+func (c *connection) HungUp() { c.noteHangUp([2]time.Duration{}) }
+
+// HungUp says that a side has begun to close. Call it before closing either socket,
+// as the kernel knows when each last sent bytes, and the meter takes a handler's own for theirs.
+func (c *Conn) HungUp() {
+	var silence [2]time.Duration
+	for side, socket := range c.sockets() {
+		silence[side] = pump.SampleOf(socket).SinceData
+	}
+	c.owner.noteHangUp(silence)
+}
+
+// noteHangUp asks the meter for each silence that is not known.
+func (c *connection) noteHangUp(known [2]time.Duration) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.stage != stageOpen || c.hangUp.age > 0 {
+		return
+	}
+	peer, backend := c.meter.Silence(c.moved())
+	c.hangUp.age = float32(time.Since(c.started).Seconds())
+	c.hangUp.silence[pump.Peer] = float32(cmp.Or(known[pump.Peer], peer).Seconds())
+	c.hangUp.silence[pump.Backend] = float32(cmp.Or(known[pump.Backend], backend).Seconds())
+}
+
+// infoAtHangUp is info with the silences, and the age, of the first hang-up if there has been one.
+func (c *connection) infoAtHangUp() (info ConnInfo, age time.Duration) {
+	info = c.info()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	duration := func(seconds float32) time.Duration { return time.Duration(float64(seconds) * float64(time.Second)) }
+	if c.hangUp.age > 0 {
+		info.PeerSilence, info.BackendSilence = duration(c.hangUp.silence[pump.Peer]), duration(c.hangUp.silence[pump.Backend])
+	}
+	return info, duration(c.hangUp.age)
+}
+
 // diagnose sets the event's cause, if one is known.
 func (e *Event) diagnose() {
 	conn := &e.Conn
@@ -78,10 +125,12 @@ func (e *Event) diagnose() {
 	if conn.State != "open" || !byPeer && !byBackend {
 		return
 	}
-	early := e.Time.Sub(conn.Started) < handshakeTime+handshakeTrips*conn.RTT && conn.BytesToBackend+conn.BytesToPeer < handshakeBytes
+	lasted := cmp.Or(e.lasted, e.Time.Sub(conn.Started))
+	early := lasted < handshakeTime+handshakeTrips*conn.RTT && conn.BytesToBackend+conn.BytesToPeer < handshakeBytes
 	// A reset that the kernel made up, for want of an answer, is no hanging up.
 	timedOut := errors.Is(e.err, syscall.ETIMEDOUT)
-	switch e.Cause, e.Silence = SilentSide(conn.PeerSilence, conn.BackendSilence); {
+	e.Cause, e.Silence = SilentSide(conn.PeerSilence, conn.BackendSilence)
+	switch {
 	case e.Cause != "":
 	case byBackend != timedOut && conn.PeerSilence >= silentAfter:
 		e.Cause, e.Silence = CausePeerSilent, conn.PeerSilence

@@ -54,11 +54,12 @@ type connection struct {
 	backend      *backend.Backend
 	backendLocal netip.AddrPort
 	// These always need mu. A reload replaces the route, and a tunnel can move the peer.
-	route *route
-	peer  netip.AddrPort
-	extra *connectionExtra
-	meter activity.Meter
-	path  path
+	route  *route
+	peer   netip.AddrPort
+	extra  *connectionExtra
+	meter  activity.Meter
+	path   path
+	hangUp hangUp
 }
 
 // connectionExtra is guarded by the connection's mu.
@@ -66,8 +67,6 @@ type connectionExtra struct {
 	node               string
 	certificateExpires time.Time
 	link               *resumable
-	// finalSilence is how long each side had been silent when its socket closed.
-	finalSilence [2]time.Duration
 	// dropped counts the bytes that came from one side and will never reach the other.
 	dropped uint64
 	// dialed is the address that the peer dialled, if that picks its route or
@@ -186,8 +185,6 @@ func (c *connection) info() ConnInfo {
 	}
 	if c.extra != nil {
 		info.Node, info.BytesDropped, info.CertificateExpires = c.extra.node, c.extra.dropped, c.extra.certificateExpires
-		info.PeerSilence = cmp.Or(c.extra.finalSilence[pump.Peer], info.PeerSilence)
-		info.BackendSilence = cmp.Or(c.extra.finalSilence[pump.Backend], info.BackendSilence)
 		c.describeLink(&info)
 		if c.extra.way != nil {
 			c.extra.way.Describe(&info)
@@ -337,9 +334,10 @@ func (c *connection) finish(why *CloseError) {
 	case errors.Is(why, errTransferCut):
 		level = slog.LevelWarn
 	}
+	info, lasted := c.infoAtHangUp()
 	c.server.record.Ended(c.counters, level, Event{
-		Kind: kind, Conn: c.info(), Reason: string(why.Reason), Detail: why.Detail,
-		err: why.Err, linkLost: c.linkLost(),
+		Kind: kind, Conn: info, Reason: string(why.Reason), Detail: why.Detail,
+		lasted: lasted, err: why.Err, linkLost: c.linkLost(),
 	})
 	c.release()
 }

@@ -269,3 +269,18 @@ func TestABackendThatClosesWithoutAWordIsNotSilent(t *testing.T) {
 		g.closed(proxy.ReasonBackendClosed)
 	})
 }
+
+func TestAnEarlyHangUpIsBlamedHoweverLongThePeerLingers(t *testing.T) {
+	onBothEngines(t, func(t *testing.T, g *gateway) {
+		began := time.Now()
+		peer, backend := g.link(meshName, g.serve())
+		backend.Close()
+		expectEOF(t, peer)
+		if time.Since(began) > time.Second {
+			t.Skip("the machine was too slow for the hang-up to be early")
+		}
+		time.Sleep(2500 * time.Millisecond)
+		peer.Close()
+		g.closed(proxy.ReasonBackendClosed).expect(t, "cause", string(proxy.CauseBackendHungUpEarly))
+	})
+}

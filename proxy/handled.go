@@ -76,12 +76,6 @@ func (m *meteredConn) Write(data []byte) (int, error) {
 	return n, err
 }
 
-// Close implements [net.Conn].
-func (m *meteredConn) Close() error {
-	m.owner.noteLastData(pump.Peer+pump.Backend-m.from, m.socket)
-	return m.socket.Close()
-}
-
 // CloseWrite half-closes the connection.
 func (m *meteredConn) CloseWrite() error { return m.socket.CloseWrite() }
 
@@ -216,9 +210,7 @@ func (c *Conn) serve(ctx context.Context, cancel context.CancelCauseFunc, handle
 	if why.Reason == ReasonInternalError {
 		c.abort(true)
 	}
-	for side, socket := range c.sockets() {
-		c.owner.noteLastData(pump.Side(side), socket)
-	}
+	c.HungUp()
 	c.owner.finish(why)
 	c.closeSockets()
 }

@@ -100,14 +100,3 @@ func (c *connection) answeringBackend() *backend.Backend {
 	}
 	return c.backend
 }
-
-// noteLastData asks the kernel, while the socket is still open, when a side of a
-// handled connection last sent bytes. The meter cannot tell at the end, as it takes
-// the handler's own last words for that side's.
-func (c *connection) noteLastData(side pump.Side, socket pump.Stream) {
-	if since := pump.SampleOf(socket).SinceData; since > 0 {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.extra.finalSilence[side] = since
-	}
-}

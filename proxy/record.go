@@ -28,6 +28,8 @@ type Event struct {
 	Cause   Cause
 	Silence time.Duration
 
+	// lasted is the connection's age at the first hang-up, or zero if that was its end.
+	lasted time.Duration
 	// err is [CloseError.Err], and linkLost says that no carrier came for a resumable link.
 	err      error
 	linkLost bool

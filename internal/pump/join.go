@@ -52,6 +52,7 @@ type joinOwner struct {
 func (*joinOwner) Received([]byte)              {}
 func (*joinOwner) PeerFinished()                {}
 func (*joinOwner) Dialed(netip.AddrPort, error) {}
+func (*joinOwner) HungUp()                      {}
 func (*joinOwner) Expired()                     {}
 
 func (j *joinOwner) Tallies() (own, shared *Tally) { return &j.own, j.total }

@@ -63,6 +63,7 @@ func clock() instant { return time.Since(epoch) }
 
 // lifecycle is the state of a pair that both engines judge alike.
 type lifecycle struct {
+	owner      Owner
 	lastActive instant
 	deadline   instant // the owner's
 	detail     error
@@ -92,6 +93,7 @@ type backlogs [2]struct {
 func (l *lifecycle) noteEnding(ending Ending, detail error) {
 	if l.ending == notEnding {
 		l.ending, l.detail = ending, detail
+		l.owner.HungUp()
 	}
 }
 

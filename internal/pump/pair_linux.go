@@ -14,7 +14,6 @@ import (
 type pair struct {
 	lifecycle
 	loop       *loop
-	owner      Owner
 	batch      *batch // nil until the pair first streams, to keep idle ones small
 	legs       [2]leg
 	uncounted  int

@@ -27,7 +27,6 @@ type streamPair struct {
 
 	mu sync.Mutex
 	lifecycle
-	owner      Owner
 	conns      [2]Stream
 	pending    []byte
 	uncounted  int

@@ -68,6 +68,8 @@ type Owner interface {
 	Dialed(local netip.AddrPort, err error)
 	// Expired reports that the time given to SetDeadline has passed.
 	Expired()
+	// HungUp reports the first sign of the end. The other direction may go on for a while.
+	HungUp()
 	// Ended reports that the pair is closing by itself. The detail may be nil.
 	// Dropped counts the bytes that came from one side and never reached the other.
 	Ended(ending Ending, detail error, dropped uint64)

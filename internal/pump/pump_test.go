@@ -127,6 +127,7 @@ func (j *joiner) Dialed(_ netip.AddrPort, err error) {
 	j.pair.Forward(nil)
 }
 
+func (j *joiner) HungUp()                       {}
 func (j *joiner) PeerFinished()                 {}
 func (j *joiner) Expired()                      {}
 func (j *joiner) Tallies() (own, shared *Tally) { return &j.tally, &j.rig.total }

@@ -170,6 +170,7 @@ func (s *session) end(e *ending) {
 	defer s.endMu.Unlock()
 	first := !s.hasEnded()
 	if first {
+		s.conn.HungUp()
 		s.ending = e
 		close(s.ended)
 	}
