@@ -47,25 +47,27 @@ func (w *eventWriter) set(notices []notice) {
 	var kept []notice
 	logged, counts := map[notice]bool{}, map[reference]int{}
 	for _, n := range notices {
-		if counts[n.about]++; counts[n.about] > maxNoticesPerObject {
+		counts[n.about]++
+		if counts[n.about] > maxNoticesPerObject {
 			continue
 		}
 		if !w.logged[n] && w.eventType == eventWarning {
 			w.logger.Warn("kubernetes object needs attention", "object", n.about.String(), "cause", n.reason, "detail", n.message)
 		}
-		logged[n], kept = true, append(kept, n)
+		logged[n] = true
+		kept = append(kept, n)
 	}
 	w.logged = logged
 	w.replace(kept)
 }
 
-func (w *eventWriter) run(ctx context.Context) { w.loop(ctx, w.pass) }
-
 func (w *eventWriter) pass(ctx context.Context, notices []notice) (failure error) {
 	written := make(map[notice]time.Time, len(notices))
 	refused := map[string]bool{}
 	for _, n := range notices {
-		if when, done := w.written[n]; done && (w.eventType == eventNormal || time.Since(when) < eventRefresh) {
+		when, done := w.written[n]
+		expiring := w.eventType == eventWarning && time.Since(when) >= eventRefresh
+		if done && !expiring {
 			written[n] = when
 		} else if !refused[n.about.Namespace] {
 			err := w.write(ctx, func(ctx context.Context) error { return w.record(ctx, n) })
@@ -105,7 +107,8 @@ func (w *eventWriter) record(ctx context.Context, n notice) error {
 		APIVersion: "v1", Kind: "Event", About: n.about, Type: w.eventType, Reason: n.reason, Message: n.message,
 		Reporter: component, Count: 1, First: now, Last: now,
 	}
-	e.Metadata.Name, e.Source.Component = eventName(n), component
+	e.Metadata.Name = eventName(n)
+	e.Source.Component = component
 	body, err := json.Marshal(e)
 	if err != nil {
 		return err

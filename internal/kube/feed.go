@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -13,12 +12,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/tools/cache"
 )
 
 const (
@@ -101,65 +98,79 @@ func (f *feed) run(ctx context.Context) {
 	}
 }
 
-// listAndWatch returns at the first break in the watch, which the reflector
+// listAndWatch returns at the first break in the watch, which client-go's informers
 // would retry unseen: we have to know when the store may be behind.
 func (f *feed) listAndWatch(ctx context.Context) (listed bool, err error) {
-	var watchErr error
-	source := listWatch{&cache.ListWatch{
-		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-			return f.listPage(ctx, options)
-		},
-		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-			listed, options.FieldSelector = true, f.selector
-			var changes watch.Interface
-			if changes, watchErr = f.api().Watch(ctx, options); watchErr != nil {
-				return nil, errors.New("the watch did not start")
-			}
-			f.missingSince = time.Time{}
-			f.report(ctx, readable, nil)
-			return changes, nil
-		},
-	}}
-	reflector := cache.NewReflectorWithOptions(source, &unstructured.Unstructured{}, &f.store, cache.ReflectorOptions{Name: f.String()})
-	reflector.WatchListPageSize = pageSize
-	err = reflector.ListAndWatchWithContext(ctx)
-	return listed, cmp.Or(watchErr, err)
-}
-
-// listWatch turns off streaming lists, which many API servers still refuse.
-type listWatch struct{ *cache.ListWatch }
-
-func (listWatch) IsWatchListSemanticsUnSupported() bool { return true }
-
-func (f *feed) listPage(ctx context.Context, options metav1.ListOptions) (*unstructured.UnstructuredList, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	// With no version the answer is current. A cached one could lack a restriction.
-	page, err := f.api().List(ctx, metav1.ListOptions{Limit: options.Limit, Continue: options.Continue, FieldSelector: f.selector})
+	version, err := f.list(ctx)
 	if err != nil {
-		return nil, err
+		return false, err
 	}
-	for i := range page.Items {
-		page.Items[i].SetManagedFields(nil) // They are most of an object's size.
+	for version != "" && err == nil {
+		version, err = f.watch(ctx, version)
 	}
-	return page, nil
+	return true, err
 }
 
-// listOnce fills the store without watching.
-func (f *feed) listOnce(ctx context.Context) error {
-	var objects []any
-	for options := (metav1.ListOptions{Limit: pageSize}); ; {
-		page, err := f.listPage(ctx, options)
-		if err != nil {
-			return err
+// watch returns the version to go on from, or none if the kind must be listed again.
+func (f *feed) watch(ctx context.Context, version string) (string, error) {
+	started := time.Now()
+	changes, err := f.api().Watch(ctx, metav1.ListOptions{FieldSelector: f.selector, ResourceVersion: version, AllowWatchBookmarks: true})
+	if err != nil {
+		return "", err
+	}
+	defer changes.Stop()
+	f.missingSince = time.Time{}
+	f.report(ctx, readable, nil)
+	for change := range changes.ResultChan() {
+		object, ok := change.Object.(*unstructured.Unstructured)
+		if !ok || change.Type == watch.Error {
+			return "", nil
 		}
-		for i := range page.Items {
-			objects = append(objects, &page.Items[i])
-		}
-		if options.Continue = page.GetContinue(); options.Continue == "" {
-			return f.Replace(objects, "")
+		version = object.GetResourceVersion()
+		switch name := nameOf(object); change.Type {
+		case watch.Added, watch.Modified:
+			f.put(name, f.reduce(object))
+		case watch.Deleted:
+			f.put(name, nil)
 		}
 	}
+	if time.Since(started) < time.Second { // Servers and proxies end a healthy watch too, but not at once.
+		return "", nil
+	}
+	return version, nil
+}
+
+// list fills the store, and returns the version to watch from.
+func (f *feed) list(ctx context.Context) (version string, err error) {
+	items := map[objectName]item{}
+	// With no version the answer is current. A cached one could lack a restriction.
+	options := metav1.ListOptions{Limit: pageSize, FieldSelector: f.selector}
+	for {
+		pageCtx, cancel := context.WithTimeout(ctx, requestTimeout)
+		page, err := f.api().List(pageCtx, options)
+		cancel()
+		if err != nil {
+			return "", err
+		}
+		for _, object := range page.Items {
+			items[nameOf(&object)] = f.reduce(&object)
+		}
+		options.Continue = page.GetContinue()
+		if options.Continue == "" {
+			f.replace(items, current)
+			return page.GetResourceVersion(), nil
+		}
+	}
+}
+
+func nameOf(object *unstructured.Unstructured) objectName {
+	return objectName{object.GetNamespace(), object.GetName()}
+}
+
+func (f *feed) reduce(object *unstructured.Unstructured) item {
+	object.SetManagedFields(nil)    // They are most of an object's size.
+	data, _ := object.MarshalJSON() // It has just been decoded from JSON.
+	return f.decode(data)
 }
 
 // settle records why a watch ended, and returns how long to wait for the next.
@@ -181,7 +192,7 @@ func (f *feed) settle(ctx context.Context, listed bool, err error) time.Duration
 	case f.missingSince.IsZero():
 		f.missingSince = time.Now()
 	case time.Since(f.missingSince) > forgetAfter:
-		f.forget()
+		f.replace(nil, f.freshness())
 	}
 	if outcome == unreachable {
 		f.unreachableAt = time.Now()
@@ -243,7 +254,7 @@ func (f *feed) installed(ctx context.Context) (bool, error) {
 func (f *feed) stillUnavailable(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, pollInterval)
 	defer cancel()
-	_, err := f.listPage(ctx, metav1.ListOptions{Limit: 1})
+	_, err := f.api().List(ctx, metav1.ListOptions{Limit: 1})
 	outcome := f.classify(ctx, err)
 	return outcome == missing || outcome == skipped
 }

@@ -8,15 +8,6 @@ import (
 // laggards are the feeds that were not current when a snapshot was taken.
 type laggards map[*feed]freshness
 
-func (l laggards) anyStale() bool {
-	for _, state := range l {
-		if state.behind() {
-			return true
-		}
-	}
-	return false
-}
-
 // staleCheck returns a test for whether a namespace may hold a restriction that the
 // snapshot lacks: a feed is behind, or its kind has only just become readable.
 func (l laggards) staleCheck(ctx context.Context) func(namespace string) bool {

@@ -87,7 +87,8 @@ func whyForeign(class string, annotations map[string]string, classes []string) s
 				reason = "the annotation " + key + " is not read"
 			}
 		}
-		reasons, fixes = append(reasons, reason), append(fixes, "annotate it with "+passthroughAnnotation+`: "true"`)
+		reasons = append(reasons, reason)
+		fixes = append(fixes, "annotate it with "+passthroughAnnotation+`: "true"`)
 	}
 	if len(reasons) == 0 {
 		return ""
@@ -109,7 +110,8 @@ func (in *ingressRule) rule(o *object, root *ingressBackend) rule {
 	}
 	for _, path := range in.HTTP.Paths {
 		if root == nil || path.Backend != *root {
-			o.warn(reasonUnsupported, "The path %.100q of host %q is not served: TLS passthrough sends a whole host to the backend of the path /", path.Path, in.Host)
+			o.warn(reasonUnsupported, "The path %.100q of host %q is not served: "+
+				"TLS passthrough sends a whole host to the backend of the path /", path.Path, in.Host)
 		}
 	}
 	switch {

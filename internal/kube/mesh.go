@@ -49,7 +49,8 @@ func (m *meshIngress) hosts(o *object) []string {
 	var hosts []string
 	name, address := strings.TrimSpace(m.Spec.Hostname), strings.TrimSpace(m.Spec.Address)
 	if name == "" {
-		o.warn(reasonNoHost, "Set spec.external_hostname to the name that peers dial, or the operator cannot register the hop. If they dial an address, "+dialByAddress)
+		o.warn(reasonNoHost, "Set spec.external_hostname to the name that peers dial, or the operator cannot register the hop. "+
+			"If they dial an address, "+dialByAddress)
 	} else {
 		switch host, err := proxy.ParseHost(name); {
 		case err != nil:

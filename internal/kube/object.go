@@ -187,13 +187,15 @@ func (o *object) finish(annotations map[string]string, decodeErr error) *object 
 func (o *object) limitSize() {
 	var hosts, services int
 	for _, r := range o.rules {
-		hosts, services = hosts+len(r.hosts), services+len(r.services)
+		hosts += len(r.hosts)
+		services += len(r.services)
 	}
 	if max(hosts, services) <= maxObjectSize {
 		return
 	}
 	o.problems = nil
-	o.warn(reasonUnsupported, "Not served: split the object, as it may have at most %d hosts and %[1]d references to Services", maxObjectSize)
+	o.warn(reasonUnsupported, "Not served: split the object, as it may have at most %d hosts and %[1]d references to Services",
+		maxObjectSize)
 	for i := range o.rules {
 		o.rules[i].targets = nil
 	}

@@ -25,7 +25,8 @@ func accepted(routes table) (notices []notice) {
 		}
 	}
 	for _, o := range slices.SortedFunc(maps.Keys(served), oldestFirst) {
-		notices = append(notices, notice{o.reference, problem{reasonAccepted, fmt.Sprintf("Routing %.900s", strings.Join(served[o], "; "))}})
+		message := fmt.Sprintf("Routing %.900s", strings.Join(served[o], "; "))
+		notices = append(notices, notice{o.reference, problem{reasonAccepted, message}})
 	}
 	return notices
 }
@@ -80,7 +81,8 @@ func (s *snapshot) isHop(name objectName, targets []target) bool {
 		return true
 	}
 	service := s.services[name]
-	return service != nil && slices.ContainsFunc(service.ports, func(p servicePort) bool { return p.Number == hopPort || p.Target.number == hopPort })
+	isHopPort := func(p servicePort) bool { return p.Number == hopPort || p.Target.number == hopPort }
+	return service != nil && slices.ContainsFunc(service.ports, isHopPort)
 }
 
 // hostsOf returns the names under which TLS is passed through to a hop.

@@ -19,7 +19,8 @@ const maxAllowListEntries = 4096
 var (
 	controllerPrefix = regexp.MustCompile(`ingress|nginx|haproxy|traefik|router|konghq`)
 	allowListName    = regexp.MustCompile(`^((allow|white)list-source-range|ip_(allow|white)list|allow-list|whitelist|inbound-cidrs)$`)
-	otherGuardName   = regexp.MustCompile(`(^|-)(auth|jwt|oauth)(-|$)|(deny|black|block)-?list|snippet|middlewares|tls\.options|modsecurity|^plugins$|^policies$`)
+	otherGuardName   = regexp.MustCompile(`(^|-)(auth|jwt|oauth)(-|$)|(deny|black|block)-?list|` +
+		`snippet|middlewares|tls\.options|modsecurity|^plugins$|^policies$`)
 )
 
 // renamedAllowLists holds the new and the old name of one annotation.
@@ -148,9 +149,11 @@ func intersect(a, b []netip.Prefix) []netip.Prefix {
 	for len(a) > 0 && len(b) > 0 {
 		switch overlap := a[0].Overlaps(b[0]); {
 		case overlap && a[0].Bits() >= b[0].Bits():
-			common, a = append(common, a[0]), a[1:]
+			common = append(common, a[0])
+			a = a[1:]
 		case overlap:
-			common, b = append(common, b[0]), b[1:]
+			common = append(common, b[0])
+			b = b[1:]
 		case a[0].Addr().Less(b[0].Addr()):
 			a = a[1:]
 		default:

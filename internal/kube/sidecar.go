@@ -22,12 +22,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/yaml"
 )
 
-// The types that a sidecar's Service may have.
-const (
-	ClusterIP    = "ClusterIP"
-	LoadBalancer = "LoadBalancer"
-	NodePort     = "NodePort"
-)
+const clusterIP = "ClusterIP"
+
+var serviceTypes = []string{clusterIP, "LoadBalancer", "NodePort"}
 
 //go:embed sidecar.yaml.tmpl
 var sidecarManifests string
@@ -99,12 +96,11 @@ func NewSidecar(options SidecarOptions) (*Sidecar, error) {
 		return nil, fmt.Errorf("%.100q is not the name of an AWXMeshIngress", options.Name)
 	}
 	if options.ServiceType != "" {
-		types := []string{ClusterIP, LoadBalancer, NodePort}
-		i := slices.IndexFunc(types, func(name string) bool { return strings.EqualFold(name, options.ServiceType) })
+		i := slices.IndexFunc(serviceTypes, func(name string) bool { return strings.EqualFold(name, options.ServiceType) })
 		if i < 0 {
-			return nil, fmt.Errorf("--service-type %.100q: choose among %s", options.ServiceType, strings.Join(types, ", "))
+			return nil, fmt.Errorf("--service-type %.100q: choose among %s", options.ServiceType, strings.Join(serviceTypes, ", "))
 		}
-		options.ServiceType = types[i]
+		options.ServiceType = serviceTypes[i]
 	}
 	if strings.ContainsFunc(options.Image, unicode.IsSpace) {
 		return nil, fmt.Errorf("--image %.300q: the name of an image has no spaces", options.Image)
@@ -212,7 +208,7 @@ func (s *Sidecar) readValues(ctx context.Context) (*sidecarValues, error) {
 		}
 		v.ServiceType = cmp.Or(v.ServiceType, s.service.Spec.Type)
 	}
-	v.ServiceType = cmp.Or(v.ServiceType, ClusterIP)
+	v.ServiceType = cmp.Or(v.ServiceType, clusterIP)
 	if current := named(s.hop.pod().Containers, component); current != nil {
 		v.Image = cmp.Or(v.Image, current.Image)
 		v.Env, v.Resources = current.Env, current.Resources
@@ -270,7 +266,7 @@ func (s *Sidecar) findCertificate(ctx context.Context, v *sidecarValues, mesh *m
 // findAllowList carries the hop's restrictions over to a Service that peers reach
 // directly. Those of a ClusterIP come through a gateway, which enforces them.
 func (s *Sidecar) findAllowList(ctx context.Context, v *sidecarValues) error {
-	if v.ServiceType == ClusterIP {
+	if v.ServiceType == clusterIP {
 		return nil
 	}
 	cluster, err := s.readCluster(ctx)
@@ -278,11 +274,11 @@ func (s *Sidecar) findAllowList(ctx context.Context, v *sidecarValues) error {
 		return err
 	}
 	limit := cluster.restrictionOn(objectName{v.Namespace, v.Name})
-	if v.ServiceType == NodePort && len(limit.allow) > 0 {
+	if v.ServiceType == "NodePort" && len(limit.allow) > 0 {
 		limit = unenforceable("it has an allow list")
 	}
 	if limit.obstacle != "" {
-		return fmt.Errorf("a %s would lead around a restriction on the hop, so use --service-type %s: %s", v.ServiceType, ClusterIP, limit.obstacle)
+		return fmt.Errorf("a %s would lead around a restriction on the hop, so use a ClusterIP: %s", v.ServiceType, limit.obstacle)
 	}
 	v.Allow = limit.allow
 	return nil

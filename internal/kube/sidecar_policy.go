@@ -88,7 +88,7 @@ func (s *Sidecar) policyChanges(ctx context.Context, v *sidecarValues) ([]change
 			}
 		}
 	}
-	if v.ServiceType != ClusterIP {
+	if v.ServiceType != clusterIP {
 		peers := admission{Who: "Peers", Ports: []int{sidecarPort}}
 		for _, network := range v.Allow {
 			peers.From = append(peers.From, fmt.Appendf(nil, `{"ipBlock": {"cidr": %q}}`, network))

@@ -16,7 +16,7 @@ var update = flag.Bool("update", false, "rewrite the files in deploy/sidecar")
 
 func TestSidecarFilesDoNotDrift(t *testing.T) {
 	values := sidecarValues{
-		Name: "mesh", Image: "registry.example.com/meshgate:0.1.0", ServiceType: LoadBalancer,
+		Name: "mesh", Image: "registry.example.com/meshgate:0.1.0", ServiceType: "LoadBalancer",
 		Hosts: []string{"mesh.example.com"}, CAVolume: "mesh-receptor-ca",
 		Admissions: []admission{
 			{"Peers", []int{sidecarPort}, nil},

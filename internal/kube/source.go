@@ -79,9 +79,9 @@ func New(options Options) (*Source, error) {
 	if err := checkGroups(options.SkipGroups, kinds); err != nil {
 		return nil, err
 	}
-	captureKlog(s.logger)
 	var err error
-	if s.client, err = newClient(options.Kubeconfig); err != nil {
+	s.client, err = newClient(options.Kubeconfig)
+	if err != nil {
 		return nil, err
 	}
 
@@ -120,7 +120,7 @@ func checkGroups(groups []string, kinds []kind) error {
 }
 
 func (s *Source) addFeed(k kind, namespace string) *feed {
-	f := &feed{kind: k, store: store{decode: k.decode, changed: s.changed}, client: s.client, namespace: namespace, logger: s.logger}
+	f := &feed{kind: k, store: store{changed: s.changed}, client: s.client, namespace: namespace, logger: s.logger}
 	s.feeds = append(s.feeds, f)
 	return f
 }
@@ -128,7 +128,7 @@ func (s *Source) addFeed(k kind, namespace string) *feed {
 // Forbidden has a line of advice for each kind that keeps routes back because it may not be listed.
 func (s *Source) Forbidden() (advice []string) {
 	for _, f := range s.feeds {
-		if f.isDenied() {
+		if f.freshness() == denied {
 			advice = append(advice, f.wayOut())
 		}
 	}
@@ -147,23 +147,24 @@ func (s *Source) Run(ctx context.Context, update func([]config.ClusterRoute)) {
 		workers.Go(func() { f.run(ctx) })
 	}
 	// Each type has a writer of its own, so that no Warning waits behind a thousand accepted routes.
-	warnings, acceptances := newEventWriter(s.client, s.logger, eventWarning), newEventWriter(s.client, s.logger, eventNormal)
+	warnings := newEventWriter(s.client, s.logger, eventWarning)
+	acceptances := newEventWriter(s.client, s.logger, eventNormal)
 	status := newStatusWriter(s.client, s.logger)
-	workers.Go(func() { warnings.run(ctx) })
-	workers.Go(func() { acceptances.run(ctx) })
-	workers.Go(func() { status.run(ctx) })
+	workers.Go(func() { warnings.loop(ctx, warnings.pass) })
+	workers.Go(func() { acceptances.loop(ctx, acceptances.pass) })
+	workers.Go(func() { status.loop(ctx, status.pass) })
 
 	retry := time.AfterFunc(retryInterval, s.changed.raise)
 	defer retry.Stop()
 	var served table
 	var sent []config.ClusterRoute
 	for s.awaitChange(ctx) {
-		cluster, behind := s.snapshot()
-		if served == nil && behind.anyStale() {
+		cluster, lagging, complete := s.snapshot()
+		if served == nil && !complete {
 			continue
 		}
 		routes, notices := translate(cluster)
-		if held := holdBack(routes, served, behind.staleCheck(ctx)); held {
+		if holdBack(routes, served, lagging.staleCheck(ctx)) {
 			retry.Reset(retryInterval)
 			if served == nil {
 				continue
@@ -191,14 +192,16 @@ func (s *Source) awaitChange(ctx context.Context) bool {
 	return ctx.Err() == nil
 }
 
-func (s *Source) snapshot() (*snapshot, laggards) {
-	cluster, behind := newSnapshot(), laggards{}
+// snapshot also reports whether every kind has been read, or can be done without.
+func (s *Source) snapshot() (cluster *snapshot, lagging laggards, complete bool) {
+	cluster, lagging, complete = newSnapshot(), laggards{}, true
 	for _, f := range s.feeds {
 		if state := f.addTo(cluster); state != current {
-			behind[f] = state
+			lagging[f] = state
+			complete = complete && !state.behind()
 		}
 	}
-	return cluster, behind
+	return cluster, lagging, complete
 }
 
 // List reads the cluster once and writes nothing to it. The warnings are what
@@ -231,7 +234,7 @@ func (s *Source) List(ctx context.Context) (routes []config.ClusterRoute, warnin
 // readOnce also returns the feeds whose kind is installed and may not be listed.
 func (s *Source) readOnce(ctx context.Context) (cluster *snapshot, unread []*feed, err error) {
 	for _, f := range s.feeds {
-		err := f.listOnce(ctx)
+		_, err := f.list(ctx)
 		if err == nil {
 			continue
 		}
@@ -242,6 +245,6 @@ func (s *Source) readOnce(ctx context.Context) (cluster *snapshot, unread []*fee
 			return nil, nil, fmt.Errorf("list %s: %w", f, err)
 		}
 	}
-	cluster, _ = s.snapshot()
+	cluster, _, _ = s.snapshot()
 	return cluster, unread, nil
 }

@@ -128,7 +128,7 @@ func TestObjectsOutlastAShortRefusal(t *testing.T) {
 	defer source.client.close()
 	f := source.feeds[slices.IndexFunc(source.feeds, func(f *feed) bool { return f.resource.Resource == "routes" })]
 	f.items = map[objectName]item{{"awx", "r"}: &object{}}
-	notFound := f.listOnce(t.Context())
+	_, notFound := f.list(t.Context())
 
 	if f.settle(t.Context(), false, notFound); len(f.items) != 1 {
 		t.Error("one 404 dropped the objects")

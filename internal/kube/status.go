@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 )
 
@@ -67,8 +68,6 @@ func (w *statusWriter) changes(addresses []address, objects []*object, routes ta
 	return changes
 }
 
-func (w *statusWriter) run(ctx context.Context) { w.loop(ctx, w.pass) }
-
 func (w *statusWriter) pass(ctx context.Context, changes []statusChange) (failure error) {
 	refused := map[string]bool{}
 	for _, change := range changes {
@@ -93,7 +92,7 @@ func (w *statusWriter) patch(ctx context.Context, change statusChange) error {
 	if err != nil {
 		return err
 	}
-	return w.client.raw.Patch(types.MergePatchType).
-		AbsPath(groupPath(ingressResource), "namespaces", change.ingress.Namespace, ingressResource.Resource, change.ingress.Name, "status").
-		Body(body).Do(ctx).Error()
+	ingresses := w.client.Resource(ingressResource).Namespace(change.ingress.Namespace)
+	_, err = ingresses.Patch(ctx, change.ingress.Name, types.MergePatchType, body, metav1.PatchOptions{}, "status")
+	return err
 }

@@ -1,11 +1,8 @@
 package kube
 
 import (
-	"fmt"
 	"reflect"
 	"sync"
-
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 )
 
 // freshness says how far a store can be trusted.
@@ -23,10 +20,8 @@ const (
 
 func (f freshness) behind() bool { return f == stale || f == denied }
 
-// store keeps the objects of one feed in decoded form. It is a
-// cache.ReflectorStore, hence the untyped arguments.
+// store keeps the objects of one feed in decoded form.
 type store struct {
-	decode  func(json []byte) item
 	changed signal
 
 	mu    sync.Mutex
@@ -34,56 +29,27 @@ type store struct {
 	state freshness
 }
 
-func (s *store) Add(obj any) error { return s.Update(obj) }
-
-func (s *store) Update(obj any) error {
-	name, decoded, err := s.convert(obj)
-	if err != nil {
-		return err
-	}
+// put deletes the object if it is given nil.
+func (s *store) put(name objectName, decoded item) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !reflect.DeepEqual(s.items[name], decoded) {
-		s.items[name] = decoded
+	if reflect.DeepEqual(s.items[name], decoded) {
+		return
+	}
+	s.items[name] = decoded
+	if decoded == nil {
+		delete(s.items, name)
+	}
+	s.changed.raise()
+}
+
+func (s *store) replace(items map[objectName]item, state freshness) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.items)+len(items) > 0 || s.state != state {
 		s.changed.raise()
 	}
-	return nil
-}
-
-func (s *store) Delete(obj any) error {
-	name, _, err := s.convert(obj)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.items, name)
-	s.changed.raise()
-	return err
-}
-
-func (s *store) Replace(objects []any, _ string) error {
-	items := make(map[objectName]item, len(objects))
-	for _, obj := range objects {
-		name, decoded, err := s.convert(obj)
-		if err != nil {
-			return err
-		}
-		items[name] = decoded
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.items, s.state = items, current
-	s.changed.raise()
-	return nil
-}
-
-func (s *store) Resync() error { return nil }
-
-func (s *store) convert(obj any) (objectName, item, error) {
-	u, ok := obj.(*unstructured.Unstructured)
-	if !ok {
-		return objectName{}, nil, fmt.Errorf("unexpected object of type %T", obj)
-	}
-	data, err := u.MarshalJSON()
-	return objectName{u.GetNamespace(), u.GetName()}, s.decode(data), err
+	s.items, s.state = items, state
 }
 
 func (s *store) mark(state freshness) {
@@ -95,19 +61,10 @@ func (s *store) mark(state freshness) {
 	}
 }
 
-func (s *store) isDenied() bool {
+func (s *store) freshness() freshness {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.state == denied
-}
-
-func (s *store) forget() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if len(s.items) > 0 {
-		clear(s.items)
-		s.changed.raise()
-	}
+	return s.state
 }
 
 // addTo returns the freshness that the objects had when they were added.

@@ -90,13 +90,15 @@ func (in *traefikRoute) rule(o *object) rule {
 	servable := true
 	for _, service := range in.Services {
 		if cmp.Or(service.Namespace, o.Namespace) != o.Namespace {
-			o.warn(reasonBackendRefused, "Service %.63q is in namespace %.63q, and meshgate follows no reference into another namespace", service.Name, service.Namespace)
+			o.warn(reasonBackendRefused, "Service %.63q is in namespace %.63q, and meshgate follows no reference into another namespace",
+				service.Name, service.Namespace)
 			servable = false
 			continue
 		}
 		r.services = append(r.services, service.Name)
 		if service.TLS || service.ServersTransport != "" {
-			o.warn(reasonUnsupported, "Remove tls and serversTransport from Service %.63q: meshgate passes the peer's TLS through as it is", service.Name)
+			o.warn(reasonUnsupported, "Remove tls and serversTransport from Service %.63q: meshgate passes the peer's TLS through as it is",
+				service.Name)
 			servable = false
 		}
 		if hasWeight(service.Weight) {

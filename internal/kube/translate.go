@@ -27,7 +27,9 @@ type snapshot struct {
 }
 
 func newSnapshot() *snapshot {
-	return &snapshot{services: map[objectName]*service{}, endpoints: map[objectName][]*endpointSlice{}, sidecars: map[objectName][]*service{}}
+	return &snapshot{
+		services: map[objectName]*service{}, endpoints: map[objectName][]*endpointSlice{}, sidecars: map[objectName][]*service{},
+	}
 }
 
 // route is a host that is served.
@@ -188,8 +190,8 @@ func (t *translation) yieldToFirstAddress(o *object, wish *route) {
 	wish.ExactAddress = isAddress(wish.Host) && wish.Host != t.firstAddress
 	first := t.claims[t.firstAddress]
 	if wish.ExactAddress && !first.agrees(wish.destination) {
-		t.warn(o, reasonAddressConflict, "Peers that dial %s reach this hop only where meshgate sees that address, as with the PROXY protocol. "+
-			"Otherwise they go to %s of the older %s: have them dial a name", wish.Host, t.firstAddress, first.owner)
+		t.warn(o, reasonAddressConflict, "Peers that dial %s reach this hop only where meshgate sees that address, "+
+			"as with the PROXY protocol. Otherwise they go to %s of the older %s: have them dial a name", wish.Host, t.firstAddress, first.owner)
 	}
 }
 
@@ -202,9 +204,11 @@ func (t *translation) claim(host string, wish claim) bool {
 	case !oldest.agrees(wish.destination):
 		var priority string
 		if oldest.prioritized || wish.prioritized {
-			priority = ". Traefik's priority is not followed: remove the rule that should lose, or exclude its object with " + ignoreAnnotation
+			priority = ". Traefik's priority is not followed: remove the rule that should lose, " +
+				"or exclude its object with " + ignoreAnnotation
 		}
-		t.warn(wish.owner, reasonHostConflict, "%s is not served from here: the older %s claims it for another Service or port%s", host, oldest.owner, priority)
+		t.warn(wish.owner, reasonHostConflict, "%s is not served from here: the older %s claims it for another Service or port%s",
+			host, oldest.owner, priority)
 		return false
 	case oldest.ports == "":
 		oldest.destination = wish.destination
@@ -221,7 +225,9 @@ func (t *translation) add(o *object, r rule, wish *route) {
 	case limit.obstacle != "":
 		t.warn(o, reasonUnenforceable, "%s is not served: %s", wish.Host, limit.obstacle)
 	case holder == nil:
-		wish.AllowFrom, wish.Source, wish.sources = limit.allow, o.String(), []*object{o}
+		wish.AllowFrom = limit.allow
+		wish.Source = o.String()
+		wish.sources = []*object{o}
 		t.routes[wish.Host] = wish
 		t.yieldToFirstAddress(o, wish)
 		if wish.ports != "" && len(wish.Backends) == 0 {

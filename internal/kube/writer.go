@@ -53,7 +53,8 @@ func (w *writer[Job]) loop(ctx context.Context, pass func(context.Context, []Job
 		if err != nil && !failing && ctx.Err() == nil {
 			w.logger.Warn(w.failure, "error", err)
 		}
-		if failing = err != nil; failing {
+		failing = err != nil
+		if failing {
 			sleep(ctx, writeRetryInterval)
 			continue
 		}
