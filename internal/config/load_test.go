@@ -193,9 +193,9 @@ func TestClusterRoutesAroundARelayAreWarnedOfWithinBounds(t *testing.T) {
 	equal(t, warnings[maxWarnings:], []string{"and 7 more warnings"})
 }
 
-func TestAClusterRouteToARelaysServiceDrawsAWarning(t *testing.T) {
+func TestNoClusterRouteLeadsAroundARelaysNodeRules(t *testing.T) {
 	toService := func(host string) ClusterRoute {
-		return ClusterRoute{proxy.Route{Host: host, Backends: []string{"10.0.0.1:27199"}, Source: "AWXMeshIngress awx/mesh"}, []string{"mesh.awx.svc"}}
+		return ClusterRoute{proxy.Route{Host: host, Backends: []string{"10.0.0.1:27199"}, Source: "AWXMeshIngress awx/mesh"}, []string{"mesh.awx.svc", "mesh.awx", "mesh"}}
 	}
 	for backend, want := range map[string]int{
 		"mesh": 1, "mesh.awx": 1, "mesh.awx.svc": 1, "mesh.awx.svc.cluster.local.": 1, "mesh.other": 0, "mesh.awx.example": 0,
@@ -205,6 +205,13 @@ func TestAClusterRouteToARelaysServiceDrawsAWarning(t *testing.T) {
 		warnings := local.WithClusterRoutes([]ClusterRoute{toService("203.0.113.7"), toService("overridden.example")}).Warnings
 		if got := strings.Count(strings.Join(warnings, "\n"), "bypass"); got != want {
 			t.Errorf("a relay to %s draws %q, want %d about a bypass", backend, warnings, want)
+		}
+
+		for _, rule := range []string{"allow_nodes", "deny_nodes"} {
+			merged := must.Get(load(t, file+"      "+rule+": exec-1\n")).WithClusterRoutes([]ClusterRoute{toService("203.0.113.7")})
+			if len(merged.Proxy.Routes) != 2-want || strings.Count(strings.Join(merged.Warnings, "\n"), "around the node rules") != want {
+				t.Errorf("a relay to %s with %s leaves the routes %v, and warns %q", backend, rule, merged.Proxy.Routes, merged.Warnings)
+			}
 		}
 	}
 }

@@ -10,6 +10,7 @@
 package config
 
 import (
+	"fmt"
 	"net"
 	"slices"
 	"time"
@@ -82,26 +83,39 @@ func defaultSettings() *Settings {
 // ClusterRoute is a route from Kubernetes.
 type ClusterRoute struct {
 	proxy.Route
-	// Services are those whose pods are the backends, each as NAME.NAMESPACE.svc.
+	// Services are those whose pods are the backends, under each name that the
+	// gateway may dial them by: NAME.NAMESPACE.svc, NAME.NAMESPACE and, in its own namespace, NAME.
 	Services []string
 }
 
 // WithClusterRoutes returns a copy of s with the cluster's routes added. For
 // one host, a route from a flag or the file wins. If they have a route for an
-// IP address, the cluster's take none of the peers that match no address.
+// IP address, the cluster's take none of the peers that match no address. One
+// that would lead around a relay's node rules is left out.
 func (s *Settings) WithClusterRoutes(cluster []ClusterRoute) *Settings {
-	routes, services := make([]proxy.Route, len(cluster)), make(map[string][]string, len(cluster))
 	ownAddress := slices.ContainsFunc(s.Proxy.Routes, func(route proxy.Route) bool { return net.ParseIP(route.Host) != nil })
-	for i, route := range cluster {
-		routes[i], services[route.Host] = route.Route, route.Services
-		routes[i].ExactAddress = route.ExactAddress || ownAddress
+	services := make(map[string][]string, len(cluster))
+	for _, route := range cluster {
+		services[route.Host] = route.Services
 	}
 	for _, route := range s.Proxy.Routes {
 		delete(services, route.Host)
 	}
+	guarded := relayBackends(s.Proxy.Routes, s.Relays, func(r Relay) bool { return len(r.AllowNodes)+len(r.DenyNodes) > 0 })
+	var routes []proxy.Route
+	var withheld []string
+	for _, route := range cluster {
+		if backend, relay := firstOf(guarded, services[route.Host]); relay != "" {
+			withheld = append(withheld, fmt.Sprintf("route %s (%s) is not used: it would lead to %s around the node rules of relay route %s",
+				route.Host, route.Source, backend, relay))
+			continue
+		}
+		route.ExactAddress = route.ExactAddress || ownAddress
+		routes = append(routes, route.Route)
+	}
 	merged := *s
 	var overridden []string
 	merged.Proxy.Routes, overridden = mergeRoutes(s.Proxy.Routes, routes)
-	merged.Warnings = shorten(slices.Concat(bypassWarnings(merged.Proxy.Routes, services, s.Relays), s.inputWarnings, overridden))
+	merged.Warnings = shorten(slices.Concat(bypassWarnings(merged.Proxy.Routes, services, s.Relays), s.inputWarnings, withheld, overridden))
 	return &merged
 }

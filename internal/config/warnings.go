@@ -59,32 +59,38 @@ func (s *Settings) warnOfLoops() {
 // a peer that takes one of them meets none of the relay's checks. A cluster
 // route lists pods where a relay names their Service, hence services, by host.
 func bypassWarnings(routes []proxy.Route, services map[string][]string, relays map[string]Relay) []string {
-	if len(relays) == 0 {
-		return nil
+	relayOf := relayBackends(routes, relays, func(Relay) bool { return true })
+	var warnings []string
+	for _, route := range routes {
+		_, relayed := relays[route.Host]
+		if backend, relay := firstOf(relayOf, slices.Concat(route.Backends, services[route.Host])); relay != "" && !relayed {
+			warnings = append(warnings, fmt.Sprintf("passthrough route %s (%s) reaches %s, a backend of relay route %s: "+
+				"peers can use it to bypass the relay's identity check and node rules", route.Host, route.Source, backend, relay))
+		}
 	}
+	return warnings
+}
+
+// relayBackends maps the backends of the chosen relays, and their Services, to the relay's host.
+func relayBackends(routes []proxy.Route, relays map[string]Relay, chosen func(Relay) bool) map[string]string {
 	relayOf := make(map[string]string)
 	for _, route := range slices.Backward(routes) {
-		if _, relayed := relays[route.Host]; relayed {
+		if relay, relayed := relays[route.Host]; relayed && chosen(relay) {
 			for _, backend := range route.Backends {
 				relayOf[backend], relayOf[serviceName(backend)] = route.Host, route.Host
 			}
 		}
 	}
-	var warnings []string
-	for _, route := range routes {
-		if _, relayed := relays[route.Host]; relayed {
-			continue
-		}
-		for _, backend := range slices.Concat(route.Backends, shortForms(services[route.Host])) {
-			if relay, shared := relayOf[backend]; shared {
-				warnings = append(warnings, fmt.Sprintf(
-					"passthrough route %s (%s) reaches %s, a backend of relay route %s: peers can use it to bypass the relay's identity check and node rules",
-					route.Host, route.Source, backend, relay))
-				break
-			}
+	return relayOf
+}
+
+func firstOf(relayOf map[string]string, backends []string) (backend, relay string) {
+	for _, backend := range backends {
+		if relay, found := relayOf[backend]; found {
+			return backend, relay
 		}
 	}
-	return warnings
+	return "", ""
 }
 
 // serviceName is a backend's host without the cluster's domain, if it has one.
@@ -94,13 +100,4 @@ func serviceName(backend string) string {
 		return name + ".svc"
 	}
 	return host
-}
-
-// shortForms adds to each NAME.NAMESPACE.svc the names that a pod may use for it.
-func shortForms(services []string) (names []string) {
-	for _, service := range services {
-		name, _, _ := strings.Cut(service, ".")
-		names = append(names, service, strings.TrimSuffix(service, ".svc"), name)
-	}
-	return names
 }

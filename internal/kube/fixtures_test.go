@@ -152,7 +152,7 @@ func runScenarios(t *testing.T, scenarios map[string]scenario) {
 	for name, s := range scenarios {
 		t.Run(name, func(t *testing.T) {
 			routes, notices := translate(snapshotOf(s.given...))
-			if got := describe(routes.sorted()); !slices.Equal(got, s.routes) {
+			if got := describe(routes.sorted("awx")); !slices.Equal(got, s.routes) {
 				t.Errorf("routes are %q, want %q", got, s.routes)
 			}
 			var events []string

@@ -27,7 +27,7 @@ func TestStaleFeedHoldsBackOnlyNewExposure(t *testing.T) {
 		served, _ := translate(snapshotOf(c.before...))
 		next, _ := translate(snapshotOf(c.after...))
 		held := holdBack(next, served, func(namespace string) bool { return namespace == "awx" })
-		if got := describe(next.sorted()); held != c.held || !slices.Equal(got, c.want) {
+		if got := describe(next.sorted("awx")); held != c.held || !slices.Equal(got, c.want) {
 			t.Errorf("%s: routes %q and held %v, want %q and %v", name, got, held, c.want, c.held)
 		}
 	}

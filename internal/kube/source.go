@@ -170,7 +170,7 @@ func (s *Source) Run(ctx context.Context, update func([]config.ClusterRoute)) {
 				continue
 			}
 		}
-		if next := routes.sorted(); served == nil || !reflect.DeepEqual(next, sent) {
+		if next := routes.sorted(s.client.namespace); served == nil || !reflect.DeepEqual(next, sent) {
 			sent = next
 			update(slices.Clone(next))
 		}
@@ -228,7 +228,7 @@ func (s *Source) List(ctx context.Context) (routes []config.ClusterRoute, warnin
 	for _, n := range append(notices, leftOut(cluster, table)...) {
 		warnings = append(warnings, fmt.Sprintf("%s: %s", n.about, n.message))
 	}
-	return table.sorted(), warnings, nil
+	return table.sorted(s.client.namespace), warnings, nil
 }
 
 // readOnce also returns the feeds whose kind is installed and may not be listed.

@@ -57,9 +57,12 @@ func destinationOf(o *object, targets []target) destination {
 	return destination{namespace: o.Namespace, services: strings.Join(services, ",")}
 }
 
-func (d destination) serviceNames() (names []string) {
+func (d destination) serviceNames(home string) (names []string) {
 	for service := range strings.SplitSeq(d.services, ",") {
-		names = append(names, service+"."+d.namespace+".svc")
+		names = append(names, service+"."+d.namespace+".svc", service+"."+d.namespace)
+		if d.namespace == home {
+			names = append(names, service)
+		}
 	}
 	return names
 }
@@ -72,10 +75,11 @@ func (d destination) agrees(other destination) bool {
 // table holds routes by their canonical host.
 type table map[string]*route
 
-func (t table) sorted() []config.ClusterRoute {
+// sorted takes the gateway's own namespace.
+func (t table) sorted(home string) []config.ClusterRoute {
 	routes := make([]config.ClusterRoute, 0, len(t))
 	for _, host := range slices.Sorted(maps.Keys(t)) {
-		routes = append(routes, config.ClusterRoute{Route: t[host].Route, Services: t[host].serviceNames()})
+		routes = append(routes, config.ClusterRoute{Route: t[host].Route, Services: t[host].serviceNames(home)})
 	}
 	return routes
 }

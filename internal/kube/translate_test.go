@@ -68,8 +68,13 @@ func TestSourceNamesEveryObject(t *testing.T) {
 
 func TestRoutesNameTheirServices(t *testing.T) {
 	routes, _ := translate(snapshotOf(traefikFor("t", matchA, "a").with("services: [", "services: [{name: b, port: ws},")))
-	if got, want := routes.sorted()[0].Services, []string{"b.awx.svc", "a.awx.svc"}; !slices.Equal(got, want) {
-		t.Errorf("the Services are %q, want %q", got, want)
+	for home, want := range map[string][]string{
+		"awx":   {"b.awx.svc", "b.awx", "b", "a.awx.svc", "a.awx", "a"},
+		"other": {"b.awx.svc", "b.awx", "a.awx.svc", "a.awx"},
+	} {
+		if got := routes.sorted(home)[0].Services; !slices.Equal(got, want) {
+			t.Errorf("from namespace %s the Services are %q, want %q", home, got, want)
+		}
 	}
 }
 
@@ -300,7 +305,7 @@ func TestReplicasAgreeOnObjectsOfOneAge(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		s.objects = rapid.Permutation(s.objects).Draw(t, "order")
 		if routes, notices := translate(s); !reflect.DeepEqual(routes, first) || !slices.Equal(notices, firstNotices) {
-			t.Fatalf("got %v, and before that %v", routes.sorted(), first.sorted())
+			t.Fatalf("got %v, and before that %v", routes.sorted("awx"), first.sorted("awx"))
 		}
 	})
 }

@@ -21,6 +21,8 @@ func TestRenderingJudgesTheConfigAsMeshgateDoes(t *testing.T) {
 
 		"awx: {url: awx.test}":                                           "config.awx.token_file",
 		"awx: {url: awx.test, token_file: awx.token}":                    "config.awx.token_file",
+		"listeners: [{address: 8443, congestion_control: System}]":       "",
+		"listeners: [{address: 8443, congestion_control: 'a b'}]":        "config.listeners[0].congestion_control",
 		"nodes: [a, {name: a}]":                                          "config.nodes[1].name",
 		"listeners: [8443, '0.0.0.0:8443']":                              "config.listeners[1].address",
 		"listeners: [{address: 8443, trust_forwarded_from: '::1'}]":      "config.listeners[0].trust_forwarded_from",

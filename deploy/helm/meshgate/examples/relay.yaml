@@ -7,7 +7,7 @@ certificates:
     secretName: awx-receptor-ca
     keys: [tls.crt]
 
-# A passthrough route to the same hop would go around the relay's rules.
+# The one route is written below, so the pods need not read the cluster.
 kubernetes:
   enabled: false
 
