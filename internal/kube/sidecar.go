@@ -233,7 +233,7 @@ func (s *Sidecar) findImage(ctx context.Context, v *sidecarValues) error {
 			gateway := named(workload.pod().Containers, component)
 			if gateway != nil && workload.Metadata.Labels[gatewayLabel] != "" {
 				v.Image = gateway.Image
-				return nil
+				return s.hop.pod().mayPullAs(workload.pod())
 			}
 		}
 	}

@@ -36,9 +36,10 @@ type podSpec struct {
 	Containers     []podPart `json:"containers"`
 	InitContainers []podPart `json:"initContainers"`
 	Volumes        []podPart `json:"volumes"`
+	PullSecrets    []podPart `json:"imagePullSecrets"`
 }
 
-// podPart is a container or a volume.
+// podPart is a container, a volume or the name of a Secret.
 type podPart struct {
 	Name      string          `json:"name"`
 	Image     string          `json:"image"`
@@ -70,6 +71,16 @@ func (p *podSpec) caVolume() string {
 		}
 	}
 	return ""
+}
+
+// mayPullAs spares the hop a new pod that could never start.
+func (p *podSpec) mayPullAs(gateway *podSpec) error {
+	shared := slices.ContainsFunc(gateway.PullSecrets, func(secret podPart) bool { return named(p.PullSecrets, secret.Name) != nil })
+	if shared || len(gateway.PullSecrets) == 0 {
+		return nil
+	}
+	return fmt.Errorf("the chart's image is pulled with the Secret %s: add it to spec.image_pull_secrets of the AWXMeshIngress, "+
+		"or give an --image that the hop can pull", gateway.PullSecrets[0].Name)
 }
 
 // operation is one step of a JSON patch.

@@ -29,6 +29,7 @@ type hop struct {
 func TestSidecar(t *testing.T) {
 	t.Parallel()
 	testkit.Program(t, "kubectl")
+	testkit.Program(t, "helm")
 	c := cluster{kubetest.Start(t)}
 	c.InstallCRDs(t, kubetest.MeshIngressCRD, kubetest.ControllerMeshIngressCRD, kubetest.RouteCRD)
 	for name, test := range map[string]func(*hop){
@@ -123,7 +124,10 @@ func testSidecarLifeCycle(h *hop) {
 	t := h.t
 	h.kubectl("patch", "deployment/mesh", "--patch", `{"spec": {"template": {"spec": {"initContainers": [{"name": "theirs", "image": "x",
 		"securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}}}}`)
-	h.apply(strings.ReplaceAll(render(t, "image: {tag: chart}")["Deployment/meshgate"].String(), "awx", h.namespace))
+	chart := render(t, "{image: {tag: chart}, imagePullSecrets: [{name: pull}]}")
+	h.apply(strings.ReplaceAll(chart["Deployment/meshgate"].String(), "awx", h.namespace))
+	h.unchanged(1, "image_pull_secrets", "add", "mesh")
+	h.kubectl("patch", "deployment/mesh", "--patch", `{"spec": {"template": {"spec": {"imagePullSecrets": [{"name": "pull"}]}}}}`)
 	bare := h.state("spec")
 
 	testkit.WantText(t, h.add(), restarts)

@@ -59,3 +59,12 @@ func testNamespaceAdmin(t *testing.T) {
 	s.install("--kube-as-user=tenant --set replicaCount=1,rbac.create=false")
 	s.await("kubectl -n awx exec deployment/meshgate -- meshgate status", fmt.Sprintf("AWXMeshIngress %s/mesh", s.namespace))
 }
+
+// No AWX runs here, so this shows only that the pods start with the token, and try to read.
+func testAWXToken(t *testing.T) {
+	s := newSite(t, "token")
+	s.install("--set replicaCount=1")
+	token := testkit.WriteFile(t, t.TempDir(), "awx.token", "read-only\n")
+	s.run(strings.Replace(s.fromDocs("kubernetes.md", "awx.token"), "awx.token", token, 1))
+	s.await("kubectl -n awx logs -l meshgate.io/gateway --tail=-1", "awx-service.awx.svc")
+}

@@ -53,6 +53,7 @@ func TestNode(t *testing.T) {
 		{"resumable", testUploadOutlivesEveryGatewayPod},
 		{"quic", testQUICReachesThePods},
 		{"gateway-api", testGatewayAPI},
+		{"awx-token", testAWXToken},
 		{"namespace-admin", testNamespaceAdmin},
 	} {
 		t.Run(scenario.name, func(t *testing.T) {

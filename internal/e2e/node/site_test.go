@@ -70,7 +70,7 @@ for pod in $(kubectl -n awx get pods -o name); do kubectl -n awx logs --all-cont
 
 // localize moves text that is written for the docs' namespace and host to the site's.
 func (s *site) localize(text string) string {
-	return strings.NewReplacer("-n awx ", "-n "+s.namespace+" ", "namespace: awx", "namespace: "+s.namespace, "mesh.example.com", s.host).Replace(text)
+	return strings.NewReplacer("-n awx", "-n "+s.namespace, "namespace: awx", "namespace: "+s.namespace, "mesh.example.com", s.host).Replace(text)
 }
 
 func (s *site) fromDocs(page, text string) string {
