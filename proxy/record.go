@@ -5,6 +5,8 @@ import (
 	"log/slog"
 	"sync"
 	"time"
+
+	"github.com/meshgate/meshgate/internal/pump"
 )
 
 // Kind says how a connection ended.
@@ -87,6 +89,22 @@ func (r *Record) Ended(route *routeCounters, level slog.Level, event Event) {
 // counts as a connection without a route. Its line, if any, is for [Record.Warn].
 func (r *Record) Refuse(conn ConnInfo, reason, detail string) {
 	r.add(nil, Event{Kind: Refused, Conn: conn, Reason: reason, Detail: detail})
+}
+
+// AddEnded records an end that another process has seen and logged.
+func (r *Record) AddEnded(event Event) {
+	r.Route(event.Conn.Route).countClosed(event.Reason)
+	r.publish(event)
+}
+
+// AddBytes counts what another process's connection has carried between two looks
+// at it. Before is nil at the first.
+func (r *Record) AddBytes(before, after *ConnInfo) {
+	if before != nil && before.Started.Equal(after.Started) {
+		bytes := &r.Route(after.Route).Bytes
+		bytes[pump.Peer].Add(after.BytesToBackend - before.BytesToBackend)
+		bytes[pump.Backend].Add(after.BytesToPeer - before.BytesToPeer)
+	}
 }
 
 func (r *Record) add(route *routeCounters, event Event) Event {

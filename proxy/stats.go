@@ -116,6 +116,8 @@ type ConnInfo struct {
 	Waiting   time.Duration
 	// NotMesh is its route's.
 	NotMesh bool
+	// OldProcess is never set by a [Server]. It marks a link that drains in the process which an upgrade replaced.
+	OldProcess bool
 }
 
 // Refusal is one connection that was turned away.

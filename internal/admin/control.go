@@ -155,12 +155,16 @@ func (s *ControlServer) execute(asked request) (answer reply, err error) {
 // disconnect waits until the connection has gone, so that a script's next
 // status no longer lists it.
 func disconnect(gateway Gateway, id uint64) error {
+	hasID := func(conn proxy.ConnInfo) bool { return conn.ID == id }
 	if !gateway.Disconnect(id) {
+		if slices.ContainsFunc(gateway.Connections(), hasID) {
+			return fmt.Errorf("connection %d is in the process that an upgrade replaced, which closes it as it drains", id)
+		}
 		return fmt.Errorf("no connection has the ID %d; meshgate status lists the live ones", id)
 	}
 	for wait := time.Millisecond; wait < requestTimeout; wait *= 2 {
 		time.Sleep(wait)
-		if !slices.ContainsFunc(gateway.Connections(), func(conn proxy.ConnInfo) bool { return conn.ID == id }) {
+		if !slices.ContainsFunc(gateway.Connections(), hasID) {
 			return nil
 		}
 	}

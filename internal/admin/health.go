@@ -11,8 +11,7 @@ import (
 
 // Process is what the program around a proxy knows of itself.
 type Process struct {
-	// OldProcessDraining is true while the process that an upgrade replaced still
-	// has links, which are not among the connections.
+	// OldProcessDraining is true while the process that an upgrade replaced still has links.
 	OldProcessDraining bool `json:"old_process_draining"`
 	// Draining is true once it has been told to stop.
 	Draining bool   `json:"draining"`

@@ -92,6 +92,9 @@ func remarks(s *Status) (sentences []string) {
 		}
 		sentences = append(sentences, fmt.Sprintf("%s %s transferring (%s).", Count(n, "link"), verb(n, "is", "are"), names))
 	}
+	if n := s.OldProcessLinks; n > 0 {
+		sentences = append(sentences, fmt.Sprintf("%s %s draining in the process that an upgrade replaced.", Count(n, "link"), verb(n, "is", "are")))
+	}
 	if n := len(s.OtherBackendsDown); n > 0 {
 		names := cell(examples(s.OtherBackendsDown))
 		sentences = append(sentences, fmt.Sprintf("%s outside the mesh %s down (%s).", Count(n, "backend"), verb(n, "is", "are"), names))
@@ -164,6 +167,9 @@ func connectionTable(s *Status) *table {
 	for _, conn := range s.Connections {
 		age := time.Duration(conn.Duration * float64(time.Second))
 		id := strconv.FormatUint(conn.ID, 10)
+		if conn.OldProcess {
+			conn.State += ", draining"
+		}
 		t.add(id, conn.State == "held", id, conn.Peer, conn.SNI, s.nodeName(conn.Peer, conn.Node, conn.Site),
 			tunnelText(conn.Transport+resumeText(&conn), conn.Site), conn.State, conn.Activity, formatAge(age),
 			withRate(conn.BytesToBackend, conn.RateToBackend), withRate(conn.BytesToPeer, conn.RateToPeer), conn.Backend, conn.BackendLocal)

@@ -37,6 +37,8 @@ type Status struct {
 	// first few. No filter narrows them either.
 	Transfers    int      `json:"transfers"`
 	Transferring []string `json:"transferring,omitempty"`
+	// OldProcessLinks counts the connections with OldProcess.
+	OldProcessLinks int `json:"old_process_links,omitempty"`
 	// OtherBackendsDown lists those of routes that carry no mesh, which are no problem.
 	OtherBackendsDown []string `json:"other_backends_down,omitempty"`
 	// Hints says what works, but could work better.
@@ -115,6 +117,8 @@ type Connection struct {
 	RateToPeer    uint64 `json:"rate_to_peer"`
 	// CongestionControl paces the bytes to the peer. It is empty where the system does not tell.
 	CongestionControl string `json:"congestion_control"`
+	// OldProcess says that it drains in the process which an upgrade replaced.
+	OldProcess bool `json:"old_process,omitempty"`
 }
 
 // RefusalGroup is the recent refusals that share a reason.
@@ -159,7 +163,7 @@ func ReadStatus(gateway Source, version string, filter Filter) (*Status, error) 
 		Routes: []Route{}, Connections: []Connection{}, NodeNames: map[netip.Addr]string{},
 	}
 	status.OtherBackendsDown, _ = backendsDown(stats.Routes, true)
-	status.countTransfers(connections, list)
+	status.countLinks(connections, list)
 	status.groupRefusals(stats, wanted, list)
 	for _, route := range stats.Routes {
 		drained := route.Removed && route.Active == 0 // Only metrics still need it.
@@ -198,9 +202,12 @@ func rank(conn *proxy.ConnInfo) int {
 	}
 }
 
-func (s *Status) countTransfers(connections []proxy.ConnInfo, list nodes.List) {
+func (s *Status) countLinks(connections []proxy.ConnInfo, list nodes.List) {
 	for i := range connections {
 		conn := &connections[i]
+		if conn.OldProcess {
+			s.OldProcessLinks++
+		}
 		if conn.Activity != activity.Transfer {
 			continue
 		}
@@ -248,7 +255,7 @@ func describeConnection(conn *proxy.ConnInfo, now time.Time) Connection {
 		State:    conn.State, Transport: conn.Transport, Site: conn.Site,
 		Resumes: resumes(conn), Waiting: conn.Waiting.Round(time.Millisecond).Seconds(),
 		Activity: conn.Activity, RateToBackend: conn.RateToBackend, RateToPeer: conn.RateToPeer,
-		CongestionControl: conn.CongestionControl,
+		CongestionControl: conn.CongestionControl, OldProcess: conn.OldProcess,
 	}
 }
 

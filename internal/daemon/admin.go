@@ -50,7 +50,7 @@ func (g *gateway) exportMetrics() error {
 		g.admin.exporter = metrics.NewExporter(options)
 		return g.admin.exporter.Register(g.site.Collector())
 	}
-	options.Stats = g.proxy.Stats
+	options.Stats = g.admin.observed.Stats
 	g.admin.exporter = metrics.NewExporter(options)
 	hasTunnel := func() bool { return g.tunnels.gateway.Load() != nil }
 	collector := admin.NewCollector(g.proxy.Record(), g.admin.observed, hasTunnel, g.options.Log.Dropped)

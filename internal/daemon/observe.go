@@ -31,6 +31,10 @@ type observed struct {
 	awx   *awx.Watcher
 	// predecessor is nil unless this process came from an upgrade.
 	predecessor *handover.Predecessor
+	// oldLinks are those that it still drains, once oldLinksKnown is closed. That
+	// channel is made only as the admin servers start, so that nothing earlier waits for it.
+	oldLinks      atomic.Pointer[[]proxy.ConnInfo]
+	oldLinksKnown chan struct{}
 	// These follow the configuration. Only the goroutine of run stores them.
 	listeners atomic.Pointer[[]proxy.Listener]
 	config    atomic.Pointer[admin.Config]
@@ -75,10 +79,18 @@ func (o *observed) Process() admin.Process {
 
 // Stats implements [admin.Source].
 func (o *observed) Stats() proxy.Stats {
+	read := o.Server.Stats
 	if o.site != nil {
-		return o.site.Stats()
+		read = o.site.Stats
 	}
-	return o.Server.Stats()
+	stats := read()
+	o.countOldLinks(stats.Routes)
+	return stats
+}
+
+// Connections implements [admin.Source].
+func (o *observed) Connections() []proxy.ConnInfo {
+	return slices.Insert(o.Server.Connections(), 0, o.linksOfOldProcess()...)
 }
 
 // Nodes implements [admin.Source].

@@ -33,7 +33,7 @@ func (g *gateway) failToStart(err error) error {
 
 // succeed waits for the old process to let go, and then takes its place.
 func (g *gateway) succeed(predecessor *handover.Predecessor) {
-	predecessor.AwaitRelease()
+	predecessor.AwaitRelease(g.admin.observed.followReports)
 	// The old process has named this one already, unless it has died.
 	g.notifyMainPID(os.Getpid())
 	_ = g.updatePIDFile(os.Getpid()) // The old process tells whoever asked for the upgrade.
@@ -119,8 +119,10 @@ func (g *gateway) retirement(drain func(context.Context)) (wait func()) {
 		ctx = g.signals.abort
 	}
 	return func() {
+		finishReports := g.admin.observed.reportLinks(g.successor)
 		drain(ctx)
 		g.awaitPredecessor(ctx)
+		finishReports()
 		g.successor.Close()
 		// A unit that is stopping keeps its main process, and kills the rest when that exits.
 		for late && systemd.Supervised() && ctx.Err() == nil && g.successor.Signal(syscall.Signal(0)) == nil {

@@ -158,6 +158,7 @@ func (g *gateway) takeOver(predecessor *handover.Predecessor) error {
 		return err
 	}
 	g.ready.Store(true)
+	g.admin.observed.oldLinksKnown = make(chan struct{})
 	g.serveAdmin()
 	g.succeed(predecessor)
 	return nil

@@ -55,8 +55,9 @@ func (g *gateway) extendStopTimeout() {
 
 // awaitPredecessor waits for the process that this one replaced to finish its
 // drain, because systemd kills the rest of a unit when its main process exits.
+// A process that has been replaced in its turn waits too, to pass on its reports.
 func (g *gateway) awaitPredecessor(ctx context.Context) {
-	if old := g.inherited.Predecessor; old != nil && systemd.Supervised() {
+	if old := g.inherited.Predecessor; old != nil && (systemd.Supervised() || g.successor != nil) {
 		select {
 		case <-old.Drained():
 		case <-ctx.Done():

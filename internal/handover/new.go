@@ -167,14 +167,16 @@ func (p *Predecessor) awaitCommit() error {
 	return err
 }
 
-// AwaitRelease waits until the old process has stopped using the sockets.
-func (p *Predecessor) AwaitRelease() {
+// AwaitRelease waits until the old process has stopped using the sockets. Then follow
+// reads, in the background, what that process writes to its [Successor].
+func (p *Predecessor) AwaitRelease(follow func(io.Reader)) {
 	_ = p.channel.SetDeadline(time.Now().Add(releaseTimeout))
 	_, _ = receive(p.channel, stepReleased) // If it died or hangs, it does not use them either.
 	_ = p.channel.SetDeadline(time.Time{})
 	go func() {
 		defer close(p.drained)
 		defer p.channel.Close()
+		follow(p.channel)
 		_, _ = io.Copy(io.Discard, p.channel) // An error ends the wait as well.
 	}()
 }

@@ -187,7 +187,11 @@ func (s *Successor) abandon(cause error, when string, timeout time.Duration) err
 func (s *Successor) Release() {
 	_ = s.channel.SetDeadline(time.Now().Add(s.plan.FreezeTimeout))
 	_ = send(s.channel, message{Step: stepReleased}) // Closing the channel says the same.
+	_ = s.channel.SetDeadline(time.Time{})
 }
+
+// Write tells the new process, after Release, of the links that this one still has.
+func (s *Successor) Write(report []byte) (int, error) { return s.channel.Write(report) }
 
 // Close tells the new process that this one has no links left.
 func (s *Successor) Close() { s.channel.Close() }

@@ -17,7 +17,8 @@
 //	                         <-  serving
 //	closes its tunnels
 //	released                 ->  starts reading the UDP socket
-//	drains what could not move
+//	drains what could not move,
+//	and reports on it        ->  shows those links beside its own
 //	closes the channel       ->  knows that no old process has links
 //
 // The guarantees:

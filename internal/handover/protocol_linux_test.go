@@ -223,7 +223,7 @@ func TestNewProcessSpeaksVersion1(t *testing.T) {
 			}
 			says := frame(fmt.Sprintf(wireReady, os.Getpid()))
 			if started {
-				predecessor.AwaitRelease()
+				predecessor.AwaitRelease(func(io.Reader) {})
 				says += frame(wireAck) + frame(wireServing)
 			} else {
 				predecessor.Refuse(errors.New("no such key"))

@@ -45,7 +45,7 @@ type Backend struct {
 	Failure    string
 	DemotedFor time.Duration
 	// Unfit says how it last failed a peer that it had accepted, unless it has answered since.
-	Unfit string
+	Unfit            string
 	AnsweredUnixNano int64
 }
 

@@ -19,6 +19,9 @@ func (n *Node) explain(now time.Time) (note, fix string) {
 	if n.Failures > 1 && n.State == Failing {
 		add("%d failed dials in a row", n.Failures)
 	}
+	if n.Draining {
+		add("its link is draining in the process that an upgrade replaced, and it will redial")
+	}
 	if n.Flapping {
 		add("lost %d links in %.0f min", n.RecentDrops, flapWindow.Minutes())
 	}

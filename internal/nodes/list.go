@@ -146,6 +146,7 @@ func (r *row) addWorking(link *proxy.ConnInfo) {
 		r.newest = link.Started
 		r.CertificateExpires = cmp.Or(link.CertificateExpires, r.CertificateExpires)
 	}
+	r.Draining = r.Draining || link.OldProcess
 	r.Activity = busier(r.Activity, link.Activity)
 	if link.RTT > 0 {
 		r.RTT = higher(r.RTT, new(link.RTT.Seconds()))

@@ -107,6 +107,7 @@ func (n *Node) absorb(other *Node) {
 	sum.Loss = higher(n.Loss, other.Loss)
 	sum.Expected = n.Expected || other.Expected
 	sum.Joined = n.Joined || other.Joined
+	sum.Draining = n.Draining || other.Draining
 	sum.Proven = n.Proven || other.Proven
 	*n = sum
 }

@@ -77,6 +77,8 @@ type Node struct {
 	Joined bool `json:"joined"`
 	// Proven means that it has given an ID or used a link, as no passing client does.
 	Proven bool `json:"proven"`
+	// Draining means that a link of its is in the process which an upgrade replaced.
+	Draining bool `json:"draining,omitempty"`
 	// Failures counts its failed dials in a row, and RecentDrops the working
 	// links that it has lost within flapWindow.
 	Failures    int `json:"failures"`
