@@ -109,8 +109,10 @@ type entrance struct {
 // entrances lists the external addresses of the hops named, or of all if none is.
 func (inv inventory) entrances(r routes, hops []string) (found []entrance) {
 	byID := make(map[int]*instance, len(inv.Instances))
+	hops = slices.Sorted(slices.Values(hops))
 	for i := range inv.Instances {
-		if in := &inv.Instances[i]; len(hops) == 0 || slices.Contains(hops, in.Hostname) {
+		in := &inv.Instances[i]
+		if _, named := slices.BinarySearch(hops, in.Hostname); named || len(hops) == 0 {
 			byID[in.ID] = in
 		}
 	}

@@ -208,6 +208,9 @@ func (n *Node) explainAWX(now time.Time) (notes []string, fix string) {
 	if n.State == Unknown && n.Links == 0 {
 		notes = append(notes, "any link that has no name may be its own")
 	}
+	if n.compared && n.State == Connected && n.ByAddress && !n.Expected {
+		notes = append(notes, "no node in AWX has this address: it is behind a NAT, or was removed from AWX")
+	}
 	if n.AWX != nil && n.AWX.Errors != "" {
 		notes = append(notes, "AWX says: "+strings.Join(strings.Fields(n.AWX.Errors), " "))
 	}

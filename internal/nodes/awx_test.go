@@ -100,6 +100,7 @@ func TestPassthroughIsMatchedByAddressOrLeftToAWX(t *testing.T) {
 		list := g.want("other-hop absent 0/0", "placed-away absent 0/0", "nat-lost unknown 0/0",
 			"203.0.113.1 connected 1/0", "placed connected 1/0", "resolved connected 1/0", "nat unknown 0/0")
 		wantTrouble(t, list, "other-hop", "placed-away", "nat-lost")
+		wantNote(t, list.Nodes[3], "was removed from AWX")
 
 		// The nameless link is too old to be that of a node which leaves now.
 		time.Sleep(time.Minute)

@@ -87,6 +87,8 @@ type Node struct {
 	// AWX is nil unless AWX has an instance of this name. UnknownToAWX means that it has none, and that the name is a node's ID.
 	AWX          *awx.Health `json:"awx,omitempty"`
 	UnknownToAWX bool        `json:"unknown_to_awx"`
+	// compared means that there is a list from AWX.
+	compared bool
 
 	// The rest follows from the above; see conclude.
 	Flapping bool   `json:"flapping"`
@@ -129,6 +131,7 @@ func newList(nodes []Node, gateways int, reading *awx.Status, now time.Time) Lis
 	list := List{Time: now, Gateways: gateways, Matched: len(nodes), AWX: reading, Nodes: nodes}
 	for i := range nodes {
 		node := &nodes[i]
+		node.compared = reading != nil && !reading.ReadAt.IsZero()
 		node.conclude(now)
 		switch node.State {
 		case Connected:

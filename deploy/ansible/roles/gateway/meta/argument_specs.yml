@@ -13,7 +13,7 @@ argument_specs:
         description: The content of meshgate.yaml.
         type: dict
       meshgate_gateway_files:
-        description: Keys and certificates, as their names in /etc/meshgate and their paths on the control node.
+        description: Keys, certificates and AWX's token, as their names in /etc/meshgate and their paths on the control node.
         type: dict
       meshgate_gateway_flags:
         description: Flags of meshgate serve, by name.
