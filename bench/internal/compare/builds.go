@@ -1,6 +1,7 @@
 package compare
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -13,28 +14,24 @@ import (
 
 var errBadPeer = errors.New("--peer")
 
-// peerProgram is a product that meshgate is set beside.
-type peerProgram struct {
-	product, name, versionFlag string
-	// needs is an option without which a build cannot route by SNI.
-	needs string
-}
+// The programs, as the table names them.
+const (
+	nginx    = "NGINX"
+	haproxy  = "HAProxy"
+	traefik  = "Traefik"
+	receptor = "Receptor"
+	meshgate = "meshgate"
+)
 
-var peerPrograms = []peerProgram{
-	{nginx, "nginx", "-V", "--with-stream_ssl_preread_module"},
-	{haproxy, "haproxy", "-v", ""},
-	{traefik, "traefik", "version", ""},
-}
+// versionFlags has the programs that are looked for.
+var versionFlags = map[string]string{nginx: "-V", haproxy: "-v", traefik: "version", receptor: "--version"}
 
-// build is one executable of a product.
+// build is one executable of a program.
 type build struct {
-	// column is the product's name, with the version if there are several builds.
-	column, path, version string
+	path, version string
 	// about is the words that it prints with its version, such as its options.
 	about []string
 }
-
-func (b build) has(option string) bool { return slices.Contains(b.about, option) }
 
 // option returns what follows a prefix such as "--prefix=".
 func (b build) option(prefix string) string {
@@ -46,98 +43,61 @@ func (b build) option(prefix string) string {
 	return ""
 }
 
+// streamModule loads NGINX's stream module where it is not built in.
+func (b build) streamModule() string {
+	if !slices.Contains(b.about, "--with-stream=dynamic") {
+		return ""
+	}
+	dir := cmp.Or(b.option("--modules-path="), cmp.Or(b.option("--prefix="), "/usr/local/nginx")+"/modules")
+	return "load_module " + dir + "/ngx_stream_module.so;"
+}
+
 var versionNumber = regexp.MustCompile(`\d+\.\d+(\.\d+|-dev\d*)`)
 
-// findPeers returns, by product, the builds on PATH and those named as PROGRAM=PATH.
-func findPeers(named []string) (map[string][]build, error) {
-	builds := map[string][]build{}
-	for _, program := range peerPrograms {
-		builds[program.product] = nil
-		// /usr/sbin is often not on a user's PATH.
-		for _, dir := range append(filepath.SplitList(os.Getenv("PATH")), "/usr/sbin") {
-			path := filepath.Join(dir, program.name)
-			if _, err := exec.LookPath(path); err != nil || !filepath.IsAbs(path) {
-				continue
-			}
-			if err := program.add(builds, path); err != nil {
-				fmt.Fprintf(os.Stderr, "%s: left out, since %v\n", path, err)
-			}
+// findBuilds returns each program's build: that named as PROGRAM=PATH, or else any on PATH.
+func findBuilds(named []string) (map[string]build, error) {
+	builds := map[string]build{}
+	for program := range versionFlags {
+		name := strings.ToLower(program)
+		path, err := exec.LookPath(name)
+		if err != nil {
+			path = "/usr/sbin/" + name // It is often not on a user's PATH.
+		}
+		if b, err := inspect(program, path); err == nil {
+			builds[program] = b
+		} else {
+			fmt.Fprintf(os.Stderr, "%s on PATH: left out, since %v\n", name, err)
 		}
 	}
+	programs := map[string]string{"nginx": nginx, "haproxy": haproxy, "traefik": traefik}
 	for _, setting := range named {
 		name, path, _ := strings.Cut(setting, "=")
-		i := slices.IndexFunc(peerPrograms, func(p peerProgram) bool { return strings.EqualFold(p.name, name) })
-		if i < 0 || path == "" {
+		program := programs[strings.ToLower(name)]
+		if program == "" || path == "" {
 			return nil, fmt.Errorf("%w %q is not nginx=PATH, haproxy=PATH or traefik=PATH", errBadPeer, setting)
 		}
-		if err := peerPrograms[i].add(builds, path); err != nil {
+		b, err := inspect(program, path)
+		if err != nil {
 			return nil, fmt.Errorf("%w %q: %w", errBadPeer, setting, err)
 		}
-	}
-	for product, found := range builds {
-		nameColumns(product, found)
+		builds[program] = b
 	}
 	return builds, nil
 }
 
-// add leaves out an executable that is there already, under whatever name.
-func (p peerProgram) add(builds map[string][]build, path string) error {
+func inspect(program, path string) (build, error) {
 	path, err := filepath.Abs(path)
 	if err != nil {
-		return err
+		return build{}, err
 	}
-	file, err := os.Stat(path)
-	if err != nil {
-		return err
-	}
-	for _, b := range builds[p.product] {
-		if known, err := os.Stat(b.path); err == nil && os.SameFile(known, file) {
-			return nil
-		}
-	}
-	output, err := exec.Command(path, p.versionFlag).CombinedOutput()
+	output, err := exec.Command(path, versionFlags[program]).CombinedOutput()
 	b := build{path: path, version: string(versionNumber.Find(output)), about: strings.Fields(string(output))}
+	const routesBySNI = "--with-stream_ssl_preread_module"
 	switch {
 	case err != nil:
-		return fmt.Errorf("it does not tell its version: %w", err)
-	case b.version == "":
-		return errors.New("it does not tell its version")
-	case p.needs != "" && !b.has(p.needs):
-		return fmt.Errorf("it was not built %s", p.needs)
+		return b, fmt.Errorf("it does not tell its version: %w", err)
+	case program == nginx && !slices.Contains(b.about, routesBySNI):
+		return b, errors.New("it was not built " + routesBySNI)
 	}
-	builds[p.product] = append(builds[p.product], b)
-	return nil
-}
-
-func nameColumns(product string, builds []build) {
-	seen := map[string]int{}
-	for i, b := range builds {
-		builds[i].column = product
-		if len(builds) > 1 {
-			builds[i].column += " " + b.version
-		}
-		if seen[b.version]++; seen[b.version] > 1 {
-			builds[i].column += fmt.Sprint(" #", seen[b.version])
-		}
-	}
-}
-
-// buildsOf gives a product that is no program, such as noProxy, one empty build.
-func (l *lab) buildsOf(product string) []build {
-	if builds, isProgram := l.builds[product]; isProgram {
-		return builds
-	}
-	return []build{{column: product}}
-}
-
-func (l *lab) versions() (found, notFound []string) {
-	for _, product := range []string{nginx, haproxy, traefik, meshgate} {
-		if len(l.builds[product]) == 0 {
-			notFound = append(notFound, product)
-		}
-		for _, b := range l.builds[product] {
-			found = append(found, product+" "+b.version)
-		}
-	}
-	return found, notFound
+	return b, nil
 }

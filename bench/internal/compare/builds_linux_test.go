@@ -19,24 +19,20 @@ func TestBuildsComeFromPathAndFromTheFlag(t *testing.T) {
 	const preread = " --with-stream_ssl_preread_module"
 	modular := program("nginx", "nginx/0.1.2 --modules-path=/m --with-stream=dynamic"+preread)
 	whole, unfit := program("nginx", "nginx/0.3.4 --with-stream"+preread), program("nginx", "nginx/0.5.6")
-	t.Setenv("PATH", filepath.Dir(modular)+":"+filepath.Dir(unfit))
+	t.Setenv("PATH", filepath.Dir(modular))
 
-	builds, err := findPeers([]string{"nginx=" + modular, "nginx=" + whole, "haproxy=" + program("other", "HAProxy version 0.5-dev7-abc 2026/01/02")})
-	must.Succeed(t, err)
-	modules := map[string]string{}
-	for _, b := range builds[nginx] {
-		if strings.HasPrefix(b.version, "0.") { // The machine may have one of its own.
-			modules[b.column] = nginxStreamModule(b)
-		}
+	if got := must.Get(findBuilds(nil))[nginx]; got.version != "0.1.2" || got.streamModule() != "load_module /m/ngx_stream_module.so;" {
+		t.Errorf("from PATH, got %+v", got)
 	}
-	if module, found := modules["NGINX 0.3.4"]; len(modules) != 2 || !found || module != "" || modules["NGINX 0.1.2"] != "load_module /m/ngx_stream_module.so;" {
-		t.Errorf("got %q", modules)
+	builds := must.Get(findBuilds([]string{"nginx=" + whole, "haproxy=" + program("other", "HAProxy version 0.5-dev7-abc 2026/01/02")}))
+	if got := builds[nginx]; got.version != "0.3.4" || got.streamModule() != "" {
+		t.Errorf("from the flag, got %+v", got)
 	}
-	if got := builds[haproxy][len(builds[haproxy])-1].version; got != "0.5-dev7" {
+	if got := builds[haproxy].version; got != "0.5-dev7" {
 		t.Errorf("HAProxy's version is %q", got)
 	}
 	for _, bad := range []string{"nginx", "envoy=" + whole, "nginx=" + unfit, "nginx=" + whole + "-missing"} {
-		if _, err := findPeers([]string{bad}); !errors.Is(err, errBadPeer) || !strings.Contains(err.Error(), bad) {
+		if _, err := findBuilds([]string{bad}); !errors.Is(err, errBadPeer) || !strings.Contains(err.Error(), bad) {
 			t.Errorf("%s: got %v", bad, err)
 		}
 	}

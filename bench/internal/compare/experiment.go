@@ -3,125 +3,142 @@ package compare
 import (
 	"errors"
 	"fmt"
-	"os"
+	"math/rand/v2"
 	"slices"
-	"strings"
+	"time"
 )
 
-var errNoSuchWorkload = errors.New("no such workload")
-
-// entrant is one product in one setting. A product's cell is its best setting.
-type entrant struct {
-	product, setting string
-	// needs is an option without which a build cannot have this setting.
-	needs string
-	start func(build) (*instance, error)
-	// build is filled in when the entrant is repeated for each build.
-	build build
+// workload is one kind of traffic, and the targets that it decides.
+type workload struct {
+	name string
+	// budget bounds its time, set-up included. The budgets add up to a full run.
+	budget    time.Duration
+	placement placement
+	goals     []goal
+	// run sets it up, and has the trial run its rounds.
+	run func(*trial) error
 }
 
-// experiment is one workload, which may yield several figures.
-type experiment struct {
-	name      string
-	figures   []figure
-	entrants  []entrant
-	placement placement
-	// setUp, if set, starts what only this workload needs.
-	setUp func() (tearDown func(), err error)
+// cannotRun is why this machine cannot run a workload.
+type cannotRun string
+
+func (c cannotRun) Error() string { return string(c) }
+
+// entrant is one program in one setting.
+type entrant struct {
+	name, program string
+	start         func() (*instance, error)
+}
+
+// round holds the figures of each entrant that took part in it, by name.
+type round map[string][]float64
+
+// trial is one run of a workload.
+type trial struct {
+	*lab
+	workload
+	began   time.Time
+	rounds  []round
+	running map[string]*instance
 	// fresh gives each measurement a new process.
 	fresh bool
-	// lastBuilds leaves out all but the last build of each product, which is that of any --peer.
-	lastBuilds bool
-	// measure returns a value for each figure, or NaN where one does not apply.
-	measure func(*instance) ([]float64, error)
-	// measureAll, in its place, measures every entrant at once.
-	measureAll func([]*instance) ([][]float64, error)
 }
 
-// figure is a row before it has values.
-type figure struct {
-	Name           string `json:"workload"`
-	HigherIsBetter bool   `json:"higher_is_better"`
-	// Target bounds the ratio to the best rival, unless it is zero.
-	Target float64 `json:"target,omitempty"`
+// fewestRounds are needed before a trial may end, unless --rounds is lower.
+const fewestRounds = 3
+
+func (l *lab) try(w workload) (*trial, error) {
+	t := &trial{lab: l, workload: w, began: time.Now(), running: map[string]*instance{}}
+	defer t.stopAll()
+	if err := l.place(w.placement); err != nil {
+		return t, err
+	}
+	return t, w.run(t)
 }
 
-// tabulate runs the experiments that were asked for. The subject of each is the
-// last of the products that takes part; its rivals are the others, except for noProxy.
-func (l *lab) tabulate(title string, products []string, experiments ...experiment) (table, error) {
-	t := table{Title: title}
-	for _, e := range experiments {
-		if l.survey != nil {
-			l.survey(e.name)
-			continue
+// startAll starts the entrants whose programs are installed.
+func (t *trial) startAll(entrants []entrant) (started []*instance, err error) {
+	for _, en := range t.installed(entrants) {
+		in, err := t.instanceOf(en)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", en.name, err)
 		}
-		if len(l.only) > 0 && !slices.Contains(l.only, e.name) {
-			continue
+		started = append(started, in)
+	}
+	return started, nil
+}
+
+func (t *trial) installed(entrants []entrant) []entrant {
+	return slices.DeleteFunc(slices.Clone(entrants), func(en entrant) bool { return t.builds[en.program].path == "" })
+}
+
+func (t *trial) instanceOf(en entrant) (in *instance, err error) {
+	if t.running[en.name] == nil {
+		if in, err = en.start(); err != nil {
+			return nil, err
 		}
-		e.entrants = l.forEachBuild(e.entrants, e.lastBuilds)
-		subject := 0
-		for i, en := range e.entrants {
-			if slices.Index(products, en.product) > slices.Index(products, e.entrants[subject].product) {
-				subject = i
+		t.running[en.name] = in
+	}
+	return t.running[en.name], t.ctx.Err()
+}
+
+func (t *trial) stopAll() {
+	for _, in := range t.running {
+		in.stop()
+	}
+	clear(t.running)
+}
+
+// inTurns measures the entrants one at a time, in shuffled rounds. Later
+// rounds have only those between which a verdict is still unclear.
+func (t *trial) inTurns(entrants []entrant, measure func(*instance) ([]float64, error)) error {
+	entrants = t.installed(entrants)
+	return t.repeat(func(r round) error {
+		if t.seasoned() {
+			unclear := t.unclear()
+			entrants = slices.DeleteFunc(entrants, func(en entrant) bool { return !unclear[en.name] })
+		}
+		for _, i := range rand.Perm(len(entrants)) {
+			in, err := t.instanceOf(entrants[i])
+			if err == nil {
+				r[entrants[i].name], err = measure(in)
+			}
+			if err != nil {
+				return fmt.Errorf("%s: %w", entrants[i].name, err)
+			}
+			if t.fresh {
+				t.stopAll()
 			}
 		}
-		c := newContest(e.figures, e.entrants, subject)
-		if err := l.runRounds(e, c); err != nil {
-			return table{}, fmt.Errorf("%s: %w", e.name, err)
-		}
-		for f := range e.figures {
-			t.Rows = append(t.Rows, c.row(f))
-		}
-	}
-	for _, product := range products {
-		for _, b := range l.buildsOf(product) {
-			if slices.ContainsFunc(t.Rows, func(r row) bool { _, measured := r.Cells[b.column]; return measured }) {
-				t.Columns = append(t.Columns, b.column)
-			}
-		}
-	}
-	return t, nil
-}
-
-func (l *lab) forEachBuild(entrants []entrant, onlyLast bool) (all []entrant) {
-	for _, en := range entrants {
-		builds := l.buildsOf(en.product)
-		if onlyLast {
-			builds = builds[max(len(builds)-1, 0):]
-		}
-		for _, en.build = range builds {
-			if en.needs == "" || en.build.has(en.needs) {
-				all = append(all, en)
-			}
-		}
-	}
-	return all
-}
-
-// leaveOut says why this machine cannot run some workloads.
-func (l *lab) leaveOut(what, reason string) {
-	if l.survey != nil || len(l.only) == 0 {
-		fmt.Fprintf(os.Stderr, "%s: left out, since %s\n", what, reason)
-	}
-}
-
-// checkOnly finds a misspelt --only before anything is measured. What a suite
-// offers depends on the machine, so each is set up once to be asked.
-func (l lab) checkOnly(chosen []suite) error {
-	if len(l.only) == 0 {
 		return nil
-	}
-	var offered []string
-	l.survey = func(name string) { offered = append(offered, name) }
-	for _, s := range chosen {
-		if _, err := s.run(&l); err != nil {
-			return fmt.Errorf("%s: %w", s.name, err)
+	})
+}
+
+// repeat has play fill in rounds, until the verdicts are clear or another round would pass the budget.
+func (t *trial) repeat(play func(round) error) error {
+	for {
+		began, r := time.Now(), round{}
+		if err := errors.Join(play(r), t.ctx.Err()); err != nil {
+			return err
+		}
+		t.rounds = append(t.rounds, r)
+		outOfTime := time.Since(t.began)+time.Since(began) > t.budget+t.extraTime
+		settled := t.seasoned() && len(t.unclear()) == 0
+		if settled || outOfTime && len(t.rounds) >= fewestRounds || len(t.rounds) == t.options.rounds {
+			return nil
 		}
 	}
-	for _, name := range l.only {
-		if !slices.Contains(offered, name) {
-			return fmt.Errorf("--only %q: %w; these suites have %s", name, errNoSuchWorkload, strings.Join(offered, ", "))
-		}
+}
+
+// seasoned reports whether there are enough rounds for a figure to be worth showing, however clear its verdict.
+func (t *trial) seasoned() bool {
+	return len(t.rounds) >= fewestRounds && time.Since(t.began) >= t.budget/3
+}
+
+func (t *trial) sleep(length time.Duration) error {
+	select {
+	case <-t.ctx.Done():
+	case <-time.After(length):
 	}
-	return nil
+	return t.ctx.Err()
 }

@@ -19,15 +19,6 @@ import (
 	"github.com/meshgate/meshgate/internal/testkit/process"
 )
 
-// The products, as the tables name them.
-const (
-	noProxy  = "No proxy"
-	nginx    = "NGINX"
-	haproxy  = "HAProxy"
-	traefik  = "Traefik"
-	meshgate = "meshgate"
-)
-
 // lab is the machine as one run uses it: this process on one core, and each
 // proxy on another.
 type lab struct {
@@ -35,13 +26,11 @@ type lab struct {
 	ctx   context.Context
 	dir   string
 	cores []int
-	// proxyCores are where a proxy runs, and proxyHost, if set, is where it listens.
-	proxyCores []int
-	proxyHost  netip.Addr
-	// builds has an entry for each product that is a program, empty if none is installed.
-	builds map[string][]build
-	// survey, if set, is given each workload's name, and none is run.
-	survey func(name string)
+	// proxyCores are where a proxy runs, and controlGroup, if set, is the group that it joins.
+	proxyCores   []int
+	controlGroup string
+	// builds has the programs that are installed.
+	builds map[string]build
 }
 
 func newLab(ctx context.Context, opts options) (*lab, error) {
@@ -53,7 +42,7 @@ func newLab(ctx context.Context, opts options) (*lab, error) {
 		return nil, errors.New("it takes two cores: one for the traffic and one for the proxy")
 	}
 	l := &lab{options: opts, ctx: ctx, cores: cores}
-	if l.builds, err = findPeers(opts.peers); err != nil {
+	if l.builds, err = findBuilds(opts.peers); err != nil {
 		return nil, err
 	}
 	if l.dir, err = os.MkdirTemp("", "meshgate-bench"); err != nil {
@@ -69,7 +58,7 @@ func newLab(ctx context.Context, opts options) (*lab, error) {
 		l.close()
 		return nil, err
 	}
-	l.builds[meshgate] = []build{{column: meshgate, path: l.binary, version: "built with " + runtime.Version()}}
+	l.builds[meshgate] = build{path: l.binary}
 	return l, nil
 }
 
@@ -107,43 +96,45 @@ func (l *lab) describe() string {
 	_, model, _ := strings.Cut(string(info), "model name\t: ")
 	model, _, _ = strings.Cut(model, "\n")
 	kernel, _ := os.ReadFile("/proc/sys/kernel/osrelease")
-	network, user := "the machine's loopback", ""
-	if rig.Isolated() {
-		network = "loopback in a network namespace, reno"
+	versions := []string{"Linux " + string(versionNumber.Find(kernel)), runtime.Version()}
+	for _, program := range []string{nginx, haproxy, traefik, receptor} {
+		if b, found := l.builds[program]; found {
+			versions = append(versions, program+" "+b.version)
+		}
 	}
-	if l.asNobody {
-		user = ", proxies unprivileged"
+	setting := fmt.Sprintf("Measured on %d cores (%s), with %s.", len(l.cores), model, strings.Join(versions, ", "))
+	if !rig.Isolated() {
+		setting += " It had no network namespace, so the machine's own settings applied."
 	}
-	return fmt.Sprintf("%d cores %s, Linux %s, %s%s. Rounds of %s; ratios with their 95%% confidence intervals.",
-		len(l.cores), model, versionNumber.Find(kernel), network, user, l.time)
+	return setting
 }
 
-// instance is a proxy that runs. Without a process, it is the lack of one.
+// instance is a proxy that runs.
 type instance struct {
+	// addr is where a peer dials it.
 	addr    netip.AddrPort
 	process *process.Process
-	ports   []*ports.Reservation
+	port    *ports.Reservation
 	// dir is the instance's own, and anyone may write there.
-	dir   string
-	build build
+	dir string
+	// far, for the site end of a tunnel, is its gateway.
+	far *instance
 }
 
-// launch starts a proxy on its core. Prepare writes its files and returns its
-// command line; the proxy must listen on in.addr.
-func (l *lab) launch(b build, prepare func(in *instance) ([]string, error)) (*instance, error) {
-	in := &instance{build: b}
+// launch starts a proxy on its cores. Prepare writes its files and returns its
+// command line; the proxy must listen on in.addr, whose IP is host.
+func (l *lab) launch(host netip.Addr, prepare func(in *instance) ([]string, error)) (*instance, error) {
+	in := &instance{}
 	var argv []string
 	var err error
 	if in.dir, err = os.MkdirTemp(l.dir, "proxy"); err == nil {
 		err = os.Chmod(in.dir, 0o777)
 	}
 	if err == nil {
-		in.addr, err = in.reservePort()
+		in.port, err = ports.Reserve()
 	}
 	if err == nil {
-		if l.proxyHost.IsValid() {
-			in.addr = netip.AddrPortFrom(l.proxyHost, in.addr.Port())
-		}
+		in.addr = netip.AddrPortFrom(host, uint16(in.port.Port))
 		argv, err = prepare(in)
 	}
 	if err == nil {
@@ -152,7 +143,7 @@ func (l *lab) launch(b build, prepare func(in *instance) ([]string, error)) (*in
 		in.process, err = process.Start(cmd, filepath.Join(in.dir, "log"))
 	}
 	if err == nil {
-		err = in.waitListening()
+		err = in.waitFor("start listening", in.listens)
 	}
 	if err != nil {
 		in.stop()
@@ -168,19 +159,13 @@ func (l *lab) launcher() []string {
 		cores = append(cores, strconv.Itoa(core))
 	}
 	argv := []string{"sh", "-c", `ulimit -n "$(ulimit -Hn)"; exec "$@"`, "sh", "taskset", "-c", strings.Join(cores, ",")}
+	if l.controlGroup != "" {
+		argv = append(argv, "sh", "-c", `echo $$ >"$0" && exec "$@"`, filepath.Join(l.controlGroup, "cgroup.procs"))
+	}
 	if l.asNobody {
 		argv = append(argv, "setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "--pdeathsig=keep")
 	}
 	return argv
-}
-
-func (in *instance) reservePort() (netip.AddrPort, error) {
-	port, err := ports.Reserve()
-	if err != nil {
-		return netip.AddrPort{}, err
-	}
-	in.ports = append(in.ports, port)
-	return netip.ParseAddrPort(port.Address())
 }
 
 // writeFile returns the path of a new file of the instance.
@@ -189,19 +174,21 @@ func (in *instance) writeFile(name, content string) (string, error) {
 	return path, os.WriteFile(path, []byte(content), 0o644)
 }
 
-func (in *instance) waitListening() error {
-	for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline) && !in.process.Exited(); time.Sleep(20 * time.Millisecond) {
-		if conn, err := net.Dial("tcp", in.addr.String()); err == nil {
-			return conn.Close()
+func (in *instance) waitFor(what string, done func() bool) error {
+	for began := time.Now(); !done(); time.Sleep(5 * time.Millisecond) {
+		if in.process.Exited() || time.Since(began) > time.Minute {
+			return fmt.Errorf("it did not %s:\n%s", what, process.Tail(in.process.Log()))
 		}
 	}
-	return fmt.Errorf("it did not start listening:\n%s", process.Tail(in.process.Log()))
+	return nil
+}
+
+func (in *instance) listens() bool {
+	conn, err := net.Dial("tcp", in.addr.String())
+	return err == nil && conn.Close() == nil
 }
 
 func (in *instance) cpu() time.Duration {
-	if in.process == nil {
-		return 0
-	}
 	cpu, _ := rig.CPUTime(in.process.PID()) // If it has died, its traffic fails too.
 	return cpu
 }
@@ -214,7 +201,10 @@ func (in *instance) stop() {
 	if in.process != nil {
 		in.process.Kill()
 	}
-	for _, port := range in.ports {
-		port.Release()
+	if in.port != nil {
+		in.port.Release()
+	}
+	if in.far != nil {
+		in.far.stop()
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/meshgate/meshgate/bench/internal/recording"
@@ -11,130 +12,119 @@ import (
 )
 
 const (
-	jobSize   = 20 << 20
+	jobSize   = 4 << 20
 	meshNodes = 75
-	// updatePeriod is Receptor's, so a round holds one update of every node.
-	updatePeriod = 10 * time.Second
+	// watchTime is half of Receptor's period. Every proxy carries the same updates, so a round need not hold all.
+	watchTime = 5 * time.Second
 )
 
-// liveBench puts the entrants in front of a real hop.
-type liveBench struct {
+// live is a field in front of a real hop.
+type live struct {
 	field
-	receptor string
-	mesh     *mesh.Mesh
+	*mesh.Mesh
 }
 
-func newLiveBench(l *lab, receptor string) *liveBench {
-	return &liveBench{field: field{lab: l, serverName: "localhost"}, receptor: receptor}
-}
-
-func (b *liveBench) entrants() []entrant {
-	return []entrant{b.nginx("16k"), b.haproxy(haproxyTuning{}), b.meshgate()}
-}
-
-func (b *liveBench) setUp() (tearDown func(), err error) {
-	if b.mesh, err = mesh.Start(mesh.Options{Receptor: b.receptor}); err != nil {
-		return nil, err
+// startLive returns a mesh that must be closed.
+func startLive(t *trial, options mesh.Options) (live, error) {
+	if options.Receptor = t.builds[receptor].path; options.Receptor == "" {
+		return live{}, cannotRun("receptor is not on PATH")
 	}
-	b.backend = netip.MustParseAddrPort(b.mesh.HopAddr(mesh.WSS))
-	return b.mesh.Close, nil
-}
-
-// join starts a node that dials through a proxy.
-func (b *liveBench) join(in *instance) (*mesh.Node, error) {
-	if err := b.ctx.Err(); err != nil {
-		return nil, err
+	m, err := mesh.Start(options)
+	if err != nil {
+		return live{}, err
 	}
-	return b.mesh.StartNode(mesh.NodeOptions{ID: fmt.Sprint("exec-", len(b.mesh.Nodes)), Peer: fmt.Sprint("wss://localhost:", in.addr.Port())})
+	return live{field{trial: t, serverName: "localhost", backend: netip.MustParseAddrPort(m.HopAddr(mesh.WSS)), ca: m.CA}, m}, nil
 }
 
-// liveJob shows what batching does to a real job.
-func liveJob(l *lab, receptor string) experiment {
-	b, nodes := newLiveBench(l, receptor), map[*instance]*mesh.Node{}
-	return experiment{
-		name: "job", entrants: b.entrants(), placement: pinnedProxy, setUp: b.setUp,
-		figures: []figure{{"A live job that echoes 20 MiB: s", false, 1}, {"A live job that echoes 20 MiB: proxy CPU ms", false, 0.9}},
-		measure: func(in *instance) (_ []float64, err error) {
-			if nodes[in] == nil {
-				if nodes[in], err = b.join(in); err == nil {
-					err = b.mesh.WaitPing(nodes[in].ID)
-				}
-				if err != nil {
-					return nil, err
-				}
-			}
-			cpu, began := in.cpu(), time.Now()
-			err = b.mesh.RunJob(nodes[in], jobSize)
-			return []float64{time.Since(began).Seconds(), (in.cpu() - cpu).Seconds() * 1e3}, err
-		},
-	}
-}
-
-// idleMesh deals one mesh's nodes out among the proxies, which so carry the
-// same bursts at the same time. More builds would leave each fewer links, and
-// so change the workload.
-func idleMesh(l *lab, receptor string) experiment {
-	b := newLiveBench(l, receptor)
-	var links []int
-	return experiment{
-		name: "mesh", entrants: b.entrants(), placement: unpinned, setUp: b.setUp, lastBuilds: true,
-		figures: []figure{{fmt.Sprintf("A live idle mesh of %d nodes: CPU µs a second for each link", meshNodes), false, 1}},
-		measureAll: func(proxies []*instance) (_ [][]float64, err error) {
-			if links == nil {
-				if links, err = b.populate(proxies); err != nil {
-					return nil, err
-				}
-			}
-			return b.watchIdle(proxies, links)
-		},
-	}
-}
-
-// populate returns how many links each proxy has.
-func (b *liveBench) populate(proxies []*instance) ([]int, error) {
-	links := make([]int, len(proxies))
-	var nodes []*mesh.Node
-	for i := range meshNodes {
-		node, err := b.join(proxies[i%len(proxies)])
-		if err != nil {
+// join starts a node that dials through each proxy, and returns once all answer.
+func (l live) join(proxies ...*instance) (nodes []*mesh.Node, err error) {
+	for _, in := range proxies {
+		peer := fmt.Sprint("wss://", in.addr)
+		if in.addr.Addr().IsLoopback() {
+			peer = fmt.Sprint("wss://localhost:", in.addr.Port())
+		}
+		node, err := l.StartNode(mesh.NodeOptions{ID: fmt.Sprint("exec-", len(l.Nodes)), Peer: peer})
+		if err = errors.Join(err, l.ctx.Err()); err != nil {
 			return nil, err
 		}
 		nodes = append(nodes, node)
-		links[i%len(proxies)]++
 	}
 	for _, node := range nodes {
-		if err := b.mesh.WaitPing(node.ID); err != nil {
+		if err := l.WaitPing(node.ID); err != nil {
 			return nil, err
 		}
 	}
-	return links, b.sleep(recording.SettleTime)
+	return nodes, nil
 }
 
-func (b *liveBench) watchIdle(proxies []*instance, links []int) (values [][]float64, err error) {
-	joins := b.mesh.Hop.Links()
-	var before []time.Duration
-	for _, in := range proxies {
-		before = append(before, in.cpu())
-	}
-	if err := b.sleep(updatePeriod); err != nil {
+// joinEach starts the entrants, and a node behind each.
+func (l live) joinEach(entrants []entrant) (map[*instance]*mesh.Node, error) {
+	proxies, err := l.startAll(entrants)
+	if err != nil {
 		return nil, err
 	}
-	for i, in := range proxies {
-		if in.process.Exited() {
-			return nil, fmt.Errorf("%s has exited", in.build.column)
-		}
-		values = append(values, []float64{(in.cpu() - before[i]).Seconds() * 1e6 / updatePeriod.Seconds() / float64(links[i])})
+	nodes, err := l.join(proxies...)
+	behind := map[*instance]*mesh.Node{}
+	for i, node := range nodes {
+		behind[proxies[i]] = node
 	}
-	if b.mesh.Hop.Links() != joins {
-		return nil, errors.New("a node lost its link, so the mesh was not idle")
-	}
-	return values, nil
+	return behind, err
 }
 
-func (b *liveBench) sleep(length time.Duration) error {
-	select {
-	case <-b.ctx.Done():
-	case <-time.After(length):
+// liveJob shows what batching does to a real job. It goes straight to the node,
+// since a control node's polls would add two seconds in which all proxies are alike.
+func liveJob(t *trial) error {
+	l, err := startLive(t, mesh.Options{})
+	if err != nil {
+		return err
 	}
-	return b.ctx.Err()
+	defer l.Close()
+	entrants := append(l.plain(), l.nginxRelay(nginxRelay, "64k"), l.relay(relay), l.tunnel(overTLS, "tls"), l.tunnel(overQUIC, "quic"))
+	nodes, err := l.joinEach(entrants)
+	if err != nil {
+		return err
+	}
+	return t.inTurns(entrants, func(in *instance) ([]float64, error) {
+		cpu, began := in.cpu(), time.Now()
+		job, err := l.StartJob(nodes[in])
+		if err == nil {
+			err = errors.Join(job.Send(jobSize), job.Finish())
+		}
+		return []float64{time.Since(began).Seconds(), (in.cpu() - cpu).Seconds() * 1e3}, err
+	})
+}
+
+// idleMesh deals one mesh's nodes out among the proxies, which so carry the same bursts at the same time.
+func idleMesh(t *trial) error {
+	l, err := startLive(t, mesh.Options{})
+	if err != nil {
+		return err
+	}
+	defer l.Close()
+	proxies, err := t.startAll(l.plain())
+	if err != nil {
+		return err
+	}
+	linksEach := meshNodes / len(proxies)
+	if _, err := l.join(slices.Repeat(proxies, linksEach)...); err != nil {
+		return err
+	}
+	if err := t.sleep(recording.SettleTime); err != nil {
+		return err
+	}
+	joins := l.Hop.Links()
+	return t.repeat(func(r round) error {
+		before := map[string]time.Duration{}
+		for name, in := range t.running {
+			before[name] = in.cpu()
+		}
+		err := t.sleep(watchTime)
+		for name, in := range t.running {
+			r[name] = []float64{micros(in.cpu()-before[name]) / watchTime.Seconds() / float64(linksEach)}
+			if in.process.Exited() || l.Hop.Links() != joins {
+				return errors.New("a node lost its link, so the mesh was not idle")
+			}
+		}
+		return err
+	})
 }

@@ -2,81 +2,60 @@ package compare
 
 import (
 	"fmt"
+	"os"
 	"strconv"
 	"strings"
 )
 
-type table struct {
-	Title   string   `json:"title"`
-	Columns []string `json:"columns"`
-	Rows    []row    `json:"rows"`
-	Notes   []string `json:"notes,omitempty"`
-}
+// The marks between which --write puts the results.
+const beginMark, endMark = "<!-- begin results -->\n", "<!-- end results -->\n"
 
-type row struct {
-	figure
-	Cells map[string]cell `json:"cells"`
-	// Ratio is the subject's value over Rival's, the best of the others.
-	Rival string  `json:"rival,omitempty"`
-	Ratio float64 `json:"ratio,omitempty"`
-	// Low and High bound the ratio with 95% confidence. One round gives neither.
-	Low    float64 `json:"low,omitempty"`
-	High   float64 `json:"high,omitempty"`
-	Rounds int     `json:"rounds,omitempty"`
-	// Verdict is empty without a target or a rival.
-	Verdict verdict `json:"verdict,omitempty"`
-}
-
-type cell struct {
-	Value   float64 `json:"value"`
-	Setting string  `json:"setting,omitempty"`
-}
-
-func (t table) markdown() string {
-	var out strings.Builder
-	fmt.Fprintf(&out, "| %s | %s | Ratio to the best other | Target |\n", t.Title, strings.Join(t.Columns, " | "))
-	fmt.Fprintf(&out, "|---|%s---|---|\n", strings.Repeat("--:|", len(t.Columns)))
-	for _, r := range t.Rows {
-		fmt.Fprintf(&out, "| %s |", r.Name)
-		for _, column := range t.Columns {
-			if c, ok := r.Cells[column]; ok {
-				out.WriteString(" " + number(c.Value))
-			}
-			out.WriteString(" |")
-		}
-		if r.Rival != "" {
-			fmt.Fprintf(&out, " %s× %s", r.decimal(r.Ratio), r.Rival)
-		}
-		if r.High > 0 {
-			fmt.Fprintf(&out, " (%s–%s)", r.decimal(r.Low), r.decimal(r.High))
-		}
-		fmt.Fprintf(&out, " | %s |\n", r.target())
+func splitPage(file string) (before, after string, err error) {
+	page, err := os.ReadFile(file)
+	if err != nil {
+		return "", "", fmt.Errorf("--write: %w", err)
 	}
-	for _, note := range t.Notes {
-		fmt.Fprintf(&out, "\n%s\n", note)
+	before, rest, _ := strings.Cut(string(page), beginMark)
+	_, after, found := strings.Cut(rest, endMark)
+	if !found {
+		return "", "", fmt.Errorf("--write: %s lacks the lines %q and %q", file, beginMark, endMark)
+	}
+	return before, after, nil
+}
+
+func writePage(file, results string) error {
+	before, after, err := splitPage(file)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(file, []byte(before+beginMark+results+"\n"+endMark+after), 0o644)
+}
+
+func table(rows []row) string {
+	var out strings.Builder
+	out.WriteString("| Workload | Beside | meshgate | Ratio | Rounds | Target | Verdict |\n|---|--:|--:|---|--:|---|---|\n")
+	for _, r := range rows {
+		cells, bound := " | | |", "≤"
+		if r.atLeast {
+			bound = "≥"
+		}
+		if r.verdict != notMeasured {
+			ratio := r.decimal(r.ratio)
+			if r.high > 0 {
+				ratio += fmt.Sprintf(" (%s–%s)", r.decimal(r.low), r.decimal(r.high))
+			}
+			cells = fmt.Sprintf("%s: %s | %s | %s | %d", r.rival, number(r.other), number(r.own), ratio, r.rounds)
+		}
+		fmt.Fprintf(&out, "| %s | %s | %s %g | %s |\n", r.name, cells, bound, r.target, r.verdict)
 	}
 	return out.String()
-}
-
-func (r row) target() string {
-	if r.Target == 0 {
-		return ""
-	}
-	target := fmt.Sprintf("≤ %g×", r.Target)
-	if r.HigherIsBetter {
-		target = fmt.Sprintf("≥ %g×", r.Target)
-	}
-	if r.Verdict == "" {
-		return target
-	}
-	return target + ", " + string(r.Verdict)
 }
 
 // decimal has two decimals, or as many as it takes to tell a miss from the target.
 func (r row) decimal(ratio float64) string {
 	for decimals := 2; ; decimals++ {
 		text := strconv.FormatFloat(ratio, 'f', decimals, 64)
-		if shown, _ := strconv.ParseFloat(text, 64); shown != r.Target || r.Target == 0 || r.meets(ratio) {
+		if shown, _ := strconv.ParseFloat(text, 64); shown != r.target || r.meets(ratio) {
 			return text
 		}
 	}

@@ -1,53 +1,63 @@
 package compare
 
 import (
-	"encoding/xml"
-	"math"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
-func TestARowComparesWithTheBestSettingOfTheBestRivalRoundByRound(t *testing.T) {
-	entrants := entrantsOf(noProxy, nginx, nginx, haproxy, meshgate)
-	entrants[1].setting, entrants[2].setting = "small", "large"
-	samples := [][]float64{{90, 90, 90}, {5, 5, 5}, {10, 40, 20}, {15, 15, 15}, {9, 36, 18}}
-
-	rate := contestOf(figure{"rate", true, 0.95}, entrants, samples).row(0)
-	if rate.Rival != nginx || rate.Cells[nginx] != (cell{20, "large"}) || math.Abs(rate.Ratio-0.9) > 1e-9 || rate.target() != "≥ 0.95×, missed" {
-		t.Errorf("the rate row is %+v, %s", rate, rate.target())
+func TestARowComparesWithTheBestRivalRoundByRound(t *testing.T) {
+	figures := map[string][]float64{"small": {5, 5, 5}, "large": {10, 40, 20}, haproxy: {15, 15, 15}, meshgate: {9, 36, 18}}
+	rate := goal{name: "rate", atLeast: true, target: 0.95}
+	rows := []row{trialOf(rate, figures).row(rate)}
+	figures[meshgate], figures["large"] = []float64{29, 30, 31}, []float64{20, 20, 20}
+	for _, g := range []goal{
+		{name: "cost", target: 7}, {name: "named", rivals: []string{haproxy}, target: 3}, {name: "alone", rivals: []string{traefik}, target: 1},
+	} {
+		rows = append(rows, trialOf(g, figures).row(g))
 	}
-	samples[0], samples[4] = []float64{math.NaN(), math.NaN(), math.NaN()}, []float64{29, 30, 31}
-	cost := contestOf(figure{"cost <a>", false, 7}, entrants, samples).row(0)
-	if cost.Cells[nginx] != (cell{5, "small"}) || cost.target() != "≤ 7×, met" {
-		t.Errorf("the cost row is %+v, %s", cost, cost.target())
-	}
-	alone := contestOf(figure{"alone", false, 1}, entrants[4:], samples[4:]).row(0)
-
-	made := table{Title: "T", Columns: []string{noProxy, nginx, meshgate}, Rows: []row{cost, alone}}
-	for _, line := range []string{"| cost <a> | | 5 | 30 | 6.00× NGINX (5.52–6.52) | ≤ 7×, met |\n", "| alone | | | 30 | | ≤ 1× |\n"} {
-		if !strings.Contains(made.markdown(), line) {
-			t.Errorf("%q is not in\n%s", line, made.markdown())
+	for _, line := range []string{
+		"| rate | large: 20 | 18 | 0.90 (0.90–0.90) | 3 | ≥ 0.95 | **missed** |\n",
+		"| cost | small: 5 | 30 | 6.00 (5.52–6.52) | 3 | ≤ 7 | met |\n",
+		"| named | HAProxy: 15 | 30 | 2.00 (1.84–2.17) | 3 | ≤ 3 | met |\n",
+		"| alone |  | | | | ≤ 1 | not measured |\n",
+	} {
+		if !strings.Contains(table(rows), line) {
+			t.Errorf("%q is not in\n%s", line, table(rows))
 		}
-	}
-	var drawn struct {
-		Bars []struct{} `xml:"rect"`
-	}
-	if err := xml.Unmarshal([]byte(chart([]table{made})), &drawn); err != nil || len(drawn.Bars) != 2 {
-		t.Errorf("the chart has %d rectangles (%v), want the page and one bar", len(drawn.Bars), err)
 	}
 }
 
 func TestARatioIsJudgedBeforeItIsRounded(t *testing.T) {
 	for want, r := range map[string]row{
-		"0.704 ≤ 0.7×, missed":   {figure: figure{Target: 0.7}, Ratio: 0.704},
-		"0.70 ≤ 0.7×, met":       {figure: figure{Target: 0.7}, Ratio: 0.696},
-		"1.00 ≤ 1×, met":         {figure: figure{Target: 1}, Ratio: 1},
-		"0.9499 ≥ 0.95×, missed": {figure: figure{HigherIsBetter: true, Target: 0.95}, Ratio: 0.9499},
+		"0.704 **missed**":  {goal: goal{target: 0.7}, interval: interval{ratio: 0.704}},
+		"0.70 met":          {goal: goal{target: 0.7}, interval: interval{ratio: 0.696}},
+		"1.00 met":          {goal: goal{target: 1}, interval: interval{ratio: 1}},
+		"0.9499 **missed**": {goal: goal{atLeast: true, target: 0.95}, interval: interval{ratio: 0.9499}},
 	} {
-		r.Verdict = r.judge(interval{r.Ratio, r.Ratio, r.Ratio})
-		if got := r.decimal(r.Ratio) + " " + r.target(); got != want {
+		if got := r.decimal(r.ratio) + " " + r.judge(interval{r.ratio, r.ratio, r.ratio}).String(); got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
+	}
+}
+
+func TestWritingReplacesOnlyTheResultsOfTheRealPage(t *testing.T) {
+	before, after, err := splitPage("../../../docs/performance.md")
+	must.Succeed(t, err)
+	page := filepath.Join(t.TempDir(), "page.md")
+	must.Succeed(t, os.WriteFile(page, []byte(before+beginMark+"old\n"+endMark+after), 0o600))
+	must.Succeed(t, writePage(page, "new\n"))
+	if got := string(must.Get(os.ReadFile(page))); got != before+beginMark+"new\n\n"+endMark+after {
+		t.Errorf("got %s", got)
+	}
+}
+
+func TestAMisspeltWorkloadIsNamed(t *testing.T) {
+	if _, err := parseFlags([]string{"--only", "idel"}); err == nil || !strings.Contains(err.Error(), `"idel"`) {
+		t.Errorf("got %v", err)
 	}
 }
 

@@ -74,7 +74,11 @@ func (g *Generator) Reset() {
 		_ = unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1})
 		g.close(fd)
 	}
-	for await(g.listener, unix.POLLIN, 20*time.Millisecond) == nil {
+}
+
+// dropArrivals closes the connections that a proxy still makes for clients that have gone.
+func (g *Generator) dropArrivals() {
+	for await(g.listener, unix.POLLIN, 15*time.Millisecond) == nil {
 		if fd, err := g.accept(); err == nil {
 			g.close(fd)
 		}

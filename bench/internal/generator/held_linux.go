@@ -25,14 +25,6 @@ func (g *Generator) Open(proxy netip.AddrPort, n int) (Held, error) {
 	return Held{g, links}, err
 }
 
-// Descriptors returns both ends of every connection.
-func (h Held) Descriptors() (fds []int) {
-	for _, l := range h.links {
-		fds = append(fds, l.client, l.backend)
-	}
-	return fds
-}
-
 // Check passes a byte each way over every connection.
 func (h Held) Check() error {
 	for i := range h.links {

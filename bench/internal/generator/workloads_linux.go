@@ -14,7 +14,7 @@ import (
 
 const (
 	// warmUp runs before the counting starts.
-	warmUp   = 100 * time.Millisecond
+	warmUp   = 30 * time.Millisecond
 	idleWait = 5 * time.Millisecond
 )
 
@@ -34,8 +34,7 @@ type Result struct {
 	// Bytes reached the far end.
 	Bytes       int
 	Connections int
-	RoundTrips  []time.Duration
-	// Delays has one entry for each message of a replay.
+	// Delays has one entry for each message of a replay, or each ping's round trip.
 	Delays []time.Duration
 }
 
@@ -44,9 +43,13 @@ func (g *Generator) measure(run Run, step func(*Result) error) (Result, error) {
 	defer g.Reset()
 	var result Result
 	for _, period := range []time.Duration{max(warmUp, run.WarmUp), run.Time} {
-		result = Result{RoundTrips: make([]time.Duration, 0, 1<<17)}
+		result = Result{Delays: make([]time.Duration, 0, 1<<14)}
 		cpu, began := run.CPU(), time.Now()
-		for result.Elapsed < period {
+		// On a busy machine, a short period can pass with nothing through.
+		for result.Elapsed < period || result.Bytes+result.Connections+len(result.Delays) == 0 {
+			if result.Elapsed > period+patience {
+				return Result{}, errors.New("nothing got through the proxy")
+			}
 			if err := step(&result); err != nil {
 				return Result{}, err
 			}
@@ -54,17 +57,16 @@ func (g *Generator) measure(run Run, step func(*Result) error) (Result, error) {
 		}
 		result.CPU = run.CPU() - cpu
 	}
-	if result.Bytes+result.Connections+len(result.RoundTrips) == 0 {
-		return Result{}, errors.New("nothing got through the proxy")
-	}
 	return result, nil
 }
 
-// Mix is streams that send as fast as they can, beside connections that each
-// send one message and wait for its echo.
+// Mix is streams, beside connections that each send
+// one message and wait for its echo.
 type Mix struct {
 	Streams, WriteSize int
-	Pingers, PingSize  int
+	// BitsPerSecond paces the streams together, unless it is zero.
+	BitsPerSecond     float64
+	Pingers, PingSize int
 }
 
 // Mixed runs a mix.
@@ -78,9 +80,14 @@ func (g *Generator) Mixed(run Run, mix Mix) (Result, error) {
 		handlers[int32(fd)] = handler
 		err = errors.Join(err, g.watch(fd, events))
 	}
+	began, sent := time.Now(), 0
 	for _, l := range links[:mix.Streams] {
 		on(l.client, unix.EPOLLOUT, func(*Result) error {
-			_, err := send(l.client, g.payload[:mix.WriteSize])
+			if mix.BitsPerSecond > 0 && float64(8*sent) > time.Since(began).Seconds()*mix.BitsPerSecond {
+				return nil
+			}
+			n, err := send(l.client, g.payload[:mix.WriteSize])
+			sent += n
 			return err
 		})
 		on(l.backend, unix.EPOLLIN, func(result *Result) error {
@@ -151,7 +158,7 @@ func (p *pinger) receive(result *Result) error {
 	if p.awaited -= n; err != nil || p.awaited > 0 {
 		return err
 	}
-	result.RoundTrips = append(result.RoundTrips, time.Since(p.sentAt))
+	result.Delays = append(result.Delays, time.Since(p.sentAt))
 	return p.ping()
 }
 
@@ -214,6 +221,7 @@ func (g *Generator) Transfer(run Run, toHop bool) (Result, error) {
 // a reply and a close.
 func (g *Generator) Churn(run Run, concurrent int) (Result, error) {
 	const replySize = 64
+	defer g.dropArrivals()
 	clients := map[int]bool{} // true once the hello is sent
 	start := func() error {
 		fd, err := g.connect(run.Proxy)

@@ -32,6 +32,16 @@ type Message struct {
 // Recording is messages in the order of their times.
 type Recording []Message
 
+// ShortenPauses brings the messages forward, so that none comes more than longest after the one before.
+func (r Recording) ShortenPauses(longest time.Duration) {
+	var previous, saved time.Duration
+	for i := range r {
+		saved += max(r[i].At-previous-longest, 0)
+		previous = r[i].At
+		r[i].At -= saved
+	}
+}
+
 // Idle returns the stored recording of an idle mesh.
 func Idle() (Recording, error) { return load(idleFile) }
 

@@ -24,8 +24,5 @@ func Pin(...int) error { return errNeedsLinux }
 // Isolate does nothing without Linux's network namespaces.
 func Isolate() (code int, done bool) { return 0, false }
 
-// ReceiveHandOver does nothing without Linux.
-func ReceiveHandOver() (code int, done bool) { return 0, false }
-
 // Isolated is never true without Linux's network namespaces.
 func Isolated() bool { return false }

@@ -51,15 +51,6 @@ type delayedPacket struct {
 	due  time.Time
 }
 
-// Available returns why no mirror can be opened, or nil.
-func Available() error {
-	m, err := Open(Path{MTU: 1500})
-	if err == nil {
-		m.Close()
-	}
-	return err
-}
-
 // Open makes a path.
 func Open(path Path) (*Mirror, error) {
 	n := opened.Add(1)

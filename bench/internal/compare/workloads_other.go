@@ -2,4 +2,4 @@
 
 package compare
 
-var suites []suite
+var workloads []workload

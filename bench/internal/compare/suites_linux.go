@@ -1,9 +1,0 @@
-package compare
-
-var suites = []suite{
-	{"real", realSuite},
-	{"passthrough", passthroughSuite},
-	{"upgrade", upgradeSuite},
-	{"relay", relaySuite},
-	{"tunnel", tunnelSuite},
-}
