@@ -191,7 +191,9 @@ func (c *Conn) serve(ctx context.Context, cancel context.CancelCauseFunc, handle
 	c.watchAgain(min(max(timeouts.Hello-age, resource.Grace(age-timeouts.Hello)), timeouts.Idle))
 	stopWatching := context.AfterFunc(ctx, func() {
 		resource.AfterFunc(handlerGrace, func() {
-			c.abort(false)
+			if !c.moved.Load() { // Or else it would reset a socket that another process has.
+				c.abort(false)
+			}
 			c.closeSockets()
 		})
 	})

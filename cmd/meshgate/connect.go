@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -104,9 +105,12 @@ func followReceptor(ctx context.Context, o *daemon.Options, path string, listenG
 	if !listenGiven {
 		o.Site.Listen = net.JoinHostPort(cmp.Or(local, netip.MustParseAddr("127.0.0.1")).String(), port)
 	}
+	if err := checkPortIsFree(node, o.Site.Listen); err != nil {
+		return err
+	}
 	if !local.IsValid() {
-		o.Log.Warn("the peer's name does not lead here, so Receptor passes the tunnel by unless HTTPS_PROXY sends it",
-			slog.String("peer", peer.URL.String()), slog.String("fix", "add to /etc/hosts: 127.0.0.1 "+host))
+		o.Log.Warn("the peer's address does not lead here, so Receptor passes the tunnel by unless HTTPS_PROXY sends it",
+			slog.String("peer", peer.URL.String()), slog.String("fix", wayIntoTunnel(peer, o.Site.Listen)))
 	}
 	site := o.Site
 	site.Gateway = cmp.Or(site.Gateway, net.JoinHostPort(host, port))
@@ -116,6 +120,40 @@ func followReceptor(ctx context.Context, o *daemon.Options, path string, listenG
 		return fmt.Errorf("the tls-client of %s lacks rootcas, cert or key; give --ca, --cert and --key", peer.URL)
 	}
 	return nil
+}
+
+// checkPortIsFree refuses a port that Receptor needs, since the site starts first and would keep it from starting.
+func checkPortIsFree(node *receptor.Config, listen string) error {
+	host, port, _ := net.SplitHostPort(listen) // A later check explains a bad address.
+	for _, listener := range node.Listeners {
+		itsHost, itsPort, _ := net.SplitHostPort(listener)
+		if itsPort == port && overlap(host, itsHost) {
+			return fmt.Errorf("the node listens on port %s too, so Receptor could not start once this had taken %s; "+
+				"in %s, set that listener's bindaddr to the address at which other nodes dial this one, or give it another port",
+				port, listen, node.File)
+		}
+	}
+	return nil
+}
+
+// overlap reports whether two hosts cannot both be bound on one port.
+func overlap(a, b string) bool {
+	every := func(host string) bool { return host == "" || net.ParseIP(host).IsUnspecified() }
+	plain := strings.NewReplacer("localhost", "127.0.0.1").Replace
+	return every(a) || every(b) || plain(a) == plain(b)
+}
+
+// wayIntoTunnel says how to make a peer dial the site. A hosts entry works only for a name.
+func wayIntoTunnel(peer receptor.Peer, listen string) string {
+	switch host := peer.URL.Hostname(); {
+	case net.ParseIP(host) == nil:
+		return "add to /etc/hosts: 127.0.0.1 " + host
+	case peer.URL.Scheme == "wss":
+		return "set HTTPS_PROXY=http://" + listen + " in Receptor's environment, and list in NO_PROXY the hosts that jobs reach over HTTPS"
+	default:
+		return "a tcp-peer ignores HTTPS_PROXY, so have it dial a name that the hop's certificate and the gateway's routes have, " +
+			"lead that name to 127.0.0.1 in /etc/hosts, and give --gateway " + peer.URL.Host
+	}
 }
 
 // peerForTunnel prefers a peer whose name leads to this host, and returns that address too.

@@ -13,6 +13,8 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/miekg/dns"
+
 	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/proxy"
 )
@@ -40,9 +42,9 @@ func (g *target) String() string { return net.JoinHostPort(g.host, strconv.Itoa(
 // network says where the gateways are, and reaches them over TCP. Its callers
 // count their attempts in turns, which go round the gateways and their addresses.
 type network struct {
-	gateways    []*target
-	nameservers func() []netip.AddrPort
-	lookup      func(ctx context.Context, network, host string) ([]netip.Addr, error)
+	gateways  []*target
+	resolvers func() []*dns.ClientConfig
+	lookup    func(ctx context.Context, network, host string) ([]netip.Addr, error)
 	// listening is where peers dial.
 	listening netip.AddrPort
 }
@@ -105,23 +107,38 @@ func (n *network) resolve(ctx context.Context, turn int) (netip.AddrPort, error)
 	if err != nil {
 		return netip.AddrPort{}, err
 	}
-	// A hosts entry may lead to this host on another port too. That can also be a
-	// gateway on this host, so the two take turns.
 	isSite := func(address netip.Addr) bool { return n.isSite(netip.AddrPortFrom(address.Unmap(), g.port)) }
-	looped, named := slices.ContainsFunc(addresses, isSite), net.ParseIP(g.host) == nil && g.host != "localhost"
-	if looped && !named {
+	named := net.ParseIP(g.host) == nil && g.host != "localhost"
+	switch looped := slices.ContainsFunc(addresses, isSite); {
+	case looped && !named:
 		return netip.AddrPort{}, errLoop
-	}
-	if looped || named && addresses[0].Unmap() == n.listening.Addr() && turn/len(n.gateways)%2 == 1 {
-		if others, err := lookUpInDNS(ctx, n.nameservers(), g.host, isSite); err == nil {
-			addresses = others
-		} else if looped {
+	case looped:
+		if addresses, err = n.lookPastSite(ctx, g.host, addresses, isSite); err != nil {
 			return netip.AddrPort{}, fmt.Errorf("%w through a hosts entry, and %w; give --gateway an address", errLoop, err)
+		}
+	case named && addresses[0].Unmap() == n.listening.Addr() && turn/len(n.gateways)%2 == 1:
+		// A hosts entry may lead to this host on another port too. That can also be a
+		// gateway on this host, so the two take turns.
+		if others, err := lookUpInDNS(ctx, n.resolvers(), g.host, isSite); err == nil {
+			addresses = others
 		}
 	}
 	g.addresses.Store(int32(len(addresses)))
 	addresses = interleave(addresses)
 	return netip.AddrPortFrom(addresses[turn/len(n.gateways)%len(addresses)], g.port), nil
+}
+
+// lookPastSite finds a host where Receptor did before an entry sent it to the site:
+// among the other entries of the hosts file, or else in DNS.
+func (n *network) lookPastSite(ctx context.Context, host string, entries []netip.Addr, isSite func(netip.Addr) bool) ([]netip.Addr, error) {
+	// People write an entry for ::1 beside one for 127.0.0.1, and mean the site by both.
+	others := slices.DeleteFunc(entries, func(address netip.Addr) bool {
+		return isSite(address) || address.IsLoopback() && address.Unmap().Is4() != n.listening.Addr().Is4()
+	})
+	if len(others) > 0 {
+		return others, nil
+	}
+	return lookUpInDNS(ctx, n.resolvers(), host, isSite)
 }
 
 // interleave lets the IP versions take turns, so that one which is broken costs one attempt at a time.

@@ -18,6 +18,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/miekg/dns"
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/meshgate/meshgate/internal/certs"
@@ -243,7 +244,7 @@ func (r *rig) newSite(transport string, leaf *certs.Leaf, change ...func(*Option
 	r.t.Cleanup(func() { must.Succeed(r.t, server.Close()) })
 	site, err := New(options, server, r.store, logger)
 	must.Succeed(r.t, err)
-	site.uplink.network.nameservers = func() []netip.AddrPort { return nil }
+	site.uplink.network.resolvers = func() []*dns.ClientConfig { return nil }
 	return &testSite{Site: site, rig: r, address: "127.0.0.1:0", journal: log}
 }
 
