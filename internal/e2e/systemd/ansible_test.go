@@ -180,39 +180,54 @@ func TestAnsibleTakesALiveNodeIntoTheTunnelAndOut(t *testing.T) {
 	node.upload()()
 }
 
-func TestAnsibleTakesOverASiteEndOfTheFirstRelease(t *testing.T) {
+func TestAnsibleTakesOverASiteThatWasSetUpByHand(t *testing.T) {
 	f := newFleet(t, 1)
 	if f == nil {
 		return
 	}
 	node, site := f.nodes[0], "--limit=meshgate_sites"
 	f.play(true, "--limit=meshgate_gateways")
-	node.write("/etc/default/meshgate-connect", fmt.Sprintf(`MESHGATE_GATEWAY=%s
-MESHGATE_SERVER_NAME=%s
-MESHGATE_LISTEN=127.0.0.1:443
-MESHGATE_CA=/etc/receptor/tls/ca/mesh-CA.crt
-MESHGATE_CERT=/etc/receptor/tls/%[3]s.crt
-MESHGATE_KEY=/etc/receptor/tls/%[3]s.key
-`, gatewayAddress, meshName, node.id))
-	node.run("dpkg --install /share/released.deb; usermod -aG awx meshgate; systemctl enable --now meshgate-connect")
+	node.write("/etc/default/meshgate-connect", "MESHGATE_RECEPTOR_CONFIG=/etc/receptor/receptor.conf\n")
 	node.run("echo '127.0.0.1 " + meshName + "' >>/etc/hosts")
+	node.run("dpkg --install /share/released.deb; usermod -aG awx meshgate; systemctl enable --now meshgate-connect")
 
-	// That release must be stopped to be replaced, and a mistake is no reason to stop it.
-	const mainPID = "systemctl show --value --property MainPID meshgate-connect"
-	old := node.run(mainPID)
-	f.hosts[node.id]["meshgate_site_flags"] = variables{"transport": "pigeon"}
-	f.fail("pigeon", site)
-	if now := node.run(mainPID); now != old {
-		t.Fatalf("process %s took the place of %s", now, old)
-	}
-
-	delete(f.hosts[node.id], "meshgate_site_flags")
 	f.play(true, site)
 	node.join()
 	node.awaitTunnel(f.gateway)
 	if entries := node.run("grep -c " + meshName + " /etc/hosts"); entries != "1" || !node.serves("v0.0.2") {
 		t.Errorf("%s hosts entries, and the status is %s", entries, node.run("meshgate status"))
 	}
+}
+
+func TestAnsibleRefusesANodeThatItCannotLeadIntoTheTunnel(t *testing.T) {
+	f := newFleet(t, 1)
+	if f == nil {
+		return
+	}
+	node, site := f.nodes[0], "--limit=meshgate_sites"
+	node.write("/etc/receptor/two.conf", "version: 2\nnode: {id: exec-1}\nws-peers: [{address: 'wss://"+meshName+"', tls: tls_client}]\n")
+	before := node.state()
+	f.hosts[node.id]["meshgate_site_receptor_config"] = "/etc/receptor/two.conf"
+	f.fail("is a version 2 file", site)
+	node.wantState(before)
+	if node.receptor == nil {
+		return
+	}
+
+	delete(f.hosts[node.id], "meshgate_site_receptor_config")
+	restartWith := func(environment string) {
+		node.write("/etc/systemd/system/receptor.service.d/proxy.conf", "[Service]\nEnvironment="+environment+"\n")
+		node.run("systemctl daemon-reload; systemctl restart receptor; until [ -S /run/receptor/receptor.sock ]; do sleep 0.1; done")
+	}
+	restartWith("HTTPS_PROXY=http://127.0.0.1:3128")
+	before = node.state()
+	f.fail("add "+meshName+" to Receptor's NO_PROXY", site)
+	node.wantState(before)
+
+	restartWith("HTTPS_PROXY=http://127.0.0.1:3128 NO_PROXY=localhost,*.example.com")
+	f.play(true)
+	node.join()
+	node.awaitTunnel(f.gateway)
 }
 
 func TestAnsibleChangesAGatewayWithoutCuttingALink(t *testing.T) {

@@ -75,5 +75,11 @@ func TestTheSitesRecipeWorksAndItsLinksCrossRestartsAndUpgrades(t *testing.T) {
 	}
 	finish()
 	s.run("meshgate wait" + site)
+
+	// A stop waits for an upload, as does a restart where systemd is too old to send another signal.
+	finish = echo.Streams(t, address, 1)
+	testkit.Eventually(t, "the upload to show", func() bool { return strings.Contains(s.run("meshgate status --json"+site), `"transfer"`) })
+	s.run("systemctl stop --no-block meshgate-connect; sleep 5")
+	finish()
 	s.run("systemctl stop meshgate-connect; systemctl show --value --property Result meshgate-connect | grep -x success")
 }

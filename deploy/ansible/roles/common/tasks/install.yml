@@ -20,4 +20,4 @@
       /usr/bin/meshgate upgrade --control-socket /run/{{ _meshgate_unit }}/control.sock
   register: _meshgate_upgrade
   changed_when: _meshgate_upgrade.stdout | length > 0
-  when: _meshgate.stale and _meshgate_in_place | default(true)
+  when: _meshgate.stale

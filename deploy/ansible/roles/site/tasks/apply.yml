@@ -34,16 +34,6 @@
     - ansible.builtin.import_tasks: wait.yml
       when: _meshgate.running and not _meshgate.stale and _meshgate_site_changed
 
-    # This cuts the link, so it comes after all that can be checked.
-    - name: Stop a site end that cannot be upgraded
-      when: _meshgate_site_first_release
-      block:
-        - name: Wait until Receptor has no upload
-          meshgate.meshgate.receptor_link: {socket: "{{ _meshgate_site_receptor_socket }}", timeout: "{{ meshgate_site_wait }}"}
-
-        - name: Stop the old site end
-          ansible.builtin.systemd: {name: meshgate-connect, state: stopped}
-
     - name: Start or restart the site end
       ansible.builtin.systemd:
         name: meshgate-connect
@@ -83,5 +73,26 @@
 
 # A link from before the hosts entry passes the tunnel by. Every run looks, in case an earlier one timed out.
 - name: Move Receptor's link into the tunnel, once no job is uploading
-  meshgate.meshgate.receptor_link: {socket: "{{ _meshgate_site_receptor_socket }}", timeout: "{{ meshgate_site_wait }}", redial: true}
+  meshgate.meshgate.receptor_link:
+    socket: "{{ _meshgate_site_receptor_socket }}"
+    port: "{{ _meshgate_site_port }}"
+    timeout: "{{ meshgate_site_wait }}"
+  register: _meshgate_site_redial
   when: _meshgate_site_status is not skipped and not (_meshgate_site_status.stdout | from_json).connections
+
+- name: Check that the link is in the tunnel
+  when: _meshgate_site_redial is changed and not ansible_check_mode
+  block:
+    - name: Wait for Receptor to dial the site end
+      ansible.builtin.command: /usr/bin/meshgate status --json --control-socket {{ _meshgate_site_socket }}
+      register: _meshgate_site_status
+      changed_when: false
+      until: (_meshgate_site_status.stdout | from_json).connections | length > 0
+      retries: 15
+      delay: 2
+  rescue:
+    - name: Report that Receptor passes the tunnel by
+      ansible.builtin.fail:
+        msg: >-
+          Receptor has redialled, but not through the tunnel. See that {{ _meshgate_site_name }} leads to 127.0.0.1 for
+          Receptor's user, and that it is in Receptor's NO_PROXY if that has an HTTPS_PROXY.

@@ -9,8 +9,6 @@
     - ansible.builtin.import_tasks: wait.yml
       when: _meshgate.stale
     - ansible.builtin.import_role: {name: meshgate.meshgate.common, tasks_from: install}
-      vars:
-        _meshgate_in_place: "{{ not _meshgate_site_first_release }}"
 
     - name: Check the flags and the node's certificates
       ansible.builtin.command: /usr/bin/meshgate connect --check

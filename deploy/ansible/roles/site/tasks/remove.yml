@@ -1,4 +1,5 @@
-# The stop cuts the link, and Receptor then dials the gateway itself. So here an upload that outlasts the wait is a failure.
+# The stop cuts the link, and Receptor then dials the gateway itself. It waits only four minutes for an upload,
+# so here one that outlasts the wait is a failure.
 - name: Wait until no job is uploading
   ansible.builtin.command:
     cmd: /usr/bin/meshgate wait --control-socket {{ _meshgate_site_socket }} --timeout {{ [meshgate_site_wait | int, 1] | max }}s
