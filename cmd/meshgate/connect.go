@@ -48,17 +48,22 @@ func bindConnect(flags *pflag.FlagSet) action {
 	o := daemon.Options{Site: &site.Options{}, Flags: &config.Flags{}, Workers: 1}
 	flags.StringVar(&o.Site.Gateway, "gateway", "", "dial the gateway at `HOST:PORT`, over UDP and TCP, or each of a list with commas")
 	flags.StringVar(&o.Site.Listen, "listen", "127.0.0.1:27199", "accept local peers on `ADDR`")
-	receptorConfig := flags.String("receptor-config", "", "take the gateway, the port to listen on and the certificates from the peer in `FILE`")
+	receptorConfig := flags.String("receptor-config", "",
+		"take the gateway, the port to listen on and the certificates from the peer in `FILE`")
 	flags.StringVar(&o.Site.CA, "ca", "", "trust the mesh CA in `FILE`")
 	flags.StringVar(&o.Site.Cert, "cert", "", "show the node's certificate in `FILE`")
 	flags.StringVar(&o.Site.Key, "key", "", "read the certificate's key from `FILE`")
-	flags.StringVar(&o.Site.ServerName, "server-name", "", "send `NAME` as the SNI, and expect it in the gateway's certificate (default the gateway's host)")
-	flags.StringVar(&o.Site.Transport, "transport", "auto", "use `TRANSPORT`: tls, quic, tcp for plain passthrough, or auto to try them in that order")
+	flags.StringVar(&o.Site.ServerName, "server-name", "",
+		"send `NAME` as the SNI, and expect it in the gateway's certificate (default the gateway's host)")
+	flags.StringVar(&o.Site.Transport, "transport", "auto",
+		"use `TRANSPORT`: tls, quic, tcp for plain passthrough, or auto to try them in that order")
 	flags.StringVar(&o.Site.Proxy, "proxy", "", "reach the gateway's TCP port through the proxy at `URL`, or none (default HTTPS_PROXY)")
-	flags.DurationVar(&o.Site.Unresponsive, "unresponsive", 0, "close a tunnel that has been silent for `DURATION` (default the gateway's timeouts.unresponsive)")
+	flags.DurationVar(&o.Site.Unresponsive, "unresponsive", 0,
+		"close a tunnel that has been silent for `DURATION` (default the gateway's timeouts.unresponsive)")
 	memory := flags.String("max-buffer-memory", "", "keep the links' large buffers within `SIZE` (default as for the gateway)")
 	flags.StringVar(&o.Flags.MetricsListen, "metrics-listen", "", "serve /metrics, /healthz and /readyz on `ADDR`")
-	flags.StringVar(&o.Flags.ControlSocket, "control-socket", "", "answer status, wait and upgrade at `PATH` (default beside the gateway's, as connect.sock)")
+	flags.StringVar(&o.Flags.ControlSocket, "control-socket", "",
+		"answer status, wait and upgrade at `PATH` (default beside the gateway's, as connect.sock)")
 	flags.StringVar(&o.Flags.PIDFile, "pid-file", "", "keep the serving process's ID in `FILE`")
 	check := flags.Bool("check", false, "only validate the flags and the certificates; bind and dial nothing")
 	logFormat := flags.String("log-format", "text", "write logs as `FORMAT`: text or json")

@@ -13,6 +13,7 @@ import (
 	"github.com/meshgate/meshgate/internal/admin"
 	"github.com/meshgate/meshgate/internal/awx"
 	"github.com/meshgate/meshgate/internal/handover"
+	"github.com/meshgate/meshgate/internal/nodes"
 	"github.com/meshgate/meshgate/metrics"
 )
 
@@ -31,8 +32,14 @@ type adminServers struct {
 }
 
 func (g *gateway) exportMetrics() error {
-	g.admin.observed = newObserved(g.signals.stop, g.proxy, g.site, g.inherited.Predecessor)
-	g.admin.observed.awx = awx.NewWatcher(g.log, g.admin.observed.nodes.FollowAWX)
+	registry := nodes.NewRegistry()
+	if g.site == nil { // Only a gateway follows nodes.
+		g.proxy.Record().Observe(registry.Observe)
+	}
+	g.admin.observed = &observed{
+		Server: g.proxy, site: g.site, stop: g.signals.stop, predecessor: g.inherited.Predecessor,
+		nodes: registry, awx: awx.NewWatcher(g.log, registry.FollowAWX),
+	}
 	if g.flags.StatusPage {
 		g.admin.page = admin.NewPage(g.admin.observed, g.options.Version)
 	}
@@ -83,7 +90,8 @@ func (g *gateway) bindAdmin() error {
 		g.admin.controlListener = listener
 		g.sockets.Add(handover.RoleControl, g.flags.ControlSocket, listener.(syscall.Conn))
 	case g.flags.ControlSocket == "":
-		g.log.Warn("there is no control socket, so status, disconnect, reload and upgrade cannot reach this process; signals still work", "error", err)
+		g.log.Warn("there is no control socket, so status, disconnect, reload and upgrade cannot reach this process; "+
+			"signals still work", "error", err)
 	default:
 		return err
 	}

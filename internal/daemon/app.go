@@ -18,6 +18,7 @@ import (
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/handover"
 	"github.com/meshgate/meshgate/internal/logging"
+	"github.com/meshgate/meshgate/internal/relay"
 	"github.com/meshgate/meshgate/internal/tunnel/site"
 	"github.com/meshgate/meshgate/proxy"
 )
@@ -81,9 +82,11 @@ type gateway struct {
 	warnings    []string
 	announced   []listening
 	fileChanged chan struct{}
-	relays      relays
-	tunnels     tunnels
-	cluster     cluster
+	relay       *relay.Relay
+	// handlers are the relay's in force, which a change in the cluster reuses.
+	handlers handlersByHost
+	tunnels  tunnels
+	cluster  cluster
 }
 
 // Run serves until a signal ends the process, or an upgrade has replaced it.
@@ -131,6 +134,9 @@ func (g *gateway) run() error {
 	g.log.Info("stopped", "pid", os.Getpid())
 	return g.signals.outcome()
 }
+
+// ending reports whether the process has been replaced or told to stop.
+func (g *gateway) ending() bool { return g.successor != nil || g.signals.stop.Err() != nil }
 
 // handleEvent waits for one event, or returns false if done comes first. A process
 // that has been replaced passes on what was meant for the gateway.

@@ -12,6 +12,7 @@ import (
 	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/kube"
+	"github.com/meshgate/meshgate/internal/relay"
 	tunnel "github.com/meshgate/meshgate/internal/tunnel/gateway"
 )
 
@@ -29,8 +30,7 @@ func Check(ctx context.Context, flags *config.Flags) (*config.Settings, error) {
 	store := certs.NewStore(log)
 	defer store.Close()
 
-	relays := newRelays(store)
-	handlers, _, err := relays.prepare(settings.Relays)
+	handlers, _, err := relay.New(store).Prepare(settings.Relays)
 	if err == nil && settings.Tunnel != nil {
 		_, err = tunnel.New(tunnel.Options{Store: store, Log: log}).Prepare(settings)
 	}

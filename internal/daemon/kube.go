@@ -89,7 +89,7 @@ func (g *gateway) updateCluster(routes []config.ClusterRoute) {
 func (g *gateway) applyCluster(routes []config.ClusterRoute) error {
 	routesBefore, syncedBefore := g.cluster.routes, g.cluster.synced
 	g.cluster.routes, g.cluster.synced = routes, true
-	merged, err := g.applyRoutes(g.settings, g.relays.handlers, routes)
+	merged, err := g.applyRoutes(g.settings, g.handlers, routes)
 	if err != nil {
 		g.cluster.routes, g.cluster.synced = routesBefore, syncedBefore
 		return err

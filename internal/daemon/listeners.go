@@ -11,7 +11,6 @@ import (
 	"syscall"
 
 	"github.com/meshgate/meshgate/internal/config"
-	"github.com/meshgate/meshgate/internal/handover"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -19,10 +18,6 @@ const (
 	defaultAddress        = ":443"
 	firstUnprivilegedPort = 1024
 )
-
-func (g *gateway) inheritedListener(address string) (net.Listener, error) {
-	return g.sockets.Listener(handover.RoleProxy, address)
-}
 
 // useActivatedSockets replaces each listener by the sockets of systemd that
 // stand for it. The default listener stands for all that metrics do not take.

@@ -40,14 +40,6 @@ type observed struct {
 	config    atomic.Pointer[admin.Config]
 }
 
-func newObserved(stop context.Context, server *proxy.Server, site *site.Site, predecessor *handover.Predecessor) *observed {
-	o := &observed{Server: server, site: site, stop: stop, predecessor: predecessor, nodes: nodes.NewRegistry()}
-	if site == nil { // Only a gateway follows nodes.
-		server.Record().Observe(o.nodes.Observe)
-	}
-	return o
-}
-
 // follow takes what it needs of a configuration that has been applied.
 func (o *observed) follow(file string, settings *config.Settings) {
 	o.nodes.Expect(settings.Nodes)

@@ -41,7 +41,8 @@ func overwriteFile(path, text string) error {
 	if err != nil {
 		return err
 	}
-	if _, err = file.WriteString(text); err == nil {
+	_, err = file.WriteString(text)
+	if err == nil {
 		err = file.Truncate(int64(len(text)))
 	}
 	return errors.Join(err, file.Close())
@@ -53,7 +54,8 @@ func replaceFile(path, text string) error {
 		return err
 	}
 	_, err = draft.WriteString(text)
-	if err = errors.Join(err, draft.Chmod(0o644), draft.Close()); err == nil {
+	err = errors.Join(err, draft.Chmod(0o644), draft.Close())
+	if err == nil {
 		err = os.Rename(draft.Name(), path)
 	}
 	if err != nil {

@@ -55,7 +55,7 @@ func (g *gateway) apply(settings *config.Settings) error {
 	} else {
 		warnings = g.useActivatedSockets(settings)
 	}
-	handlers, commitRelays, err := g.relays.prepare(settings.Relays)
+	handlers, commitRelays, err := g.relay.Prepare(settings.Relays)
 	if err != nil {
 		return ConfigError{err}
 	}
@@ -69,6 +69,7 @@ func (g *gateway) apply(settings *config.Settings) error {
 		return err
 	}
 	commitRelays()
+	g.handlers = handlers
 	change.commit()
 	g.admin.observed.follow(g.flags.Config, settings)
 	g.settings, g.warnings = settings, nil
@@ -76,8 +77,10 @@ func (g *gateway) apply(settings *config.Settings) error {
 	return nil
 }
 
+type handlersByHost = map[string]proxy.Handler
+
 // applyRoutes gives the proxy the routes of every source.
-func (g *gateway) applyRoutes(settings *config.Settings, handlers map[string]proxy.Handler, cluster []config.ClusterRoute) (*config.Settings, error) {
+func (g *gateway) applyRoutes(settings *config.Settings, handlers handlersByHost, cluster []config.ClusterRoute) (*config.Settings, error) {
 	merged := settings.WithClusterRoutes(cluster)
 	merged.Proxy.RoutesPending = !g.routesLoaded()
 	for i, route := range merged.Proxy.Routes {

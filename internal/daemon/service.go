@@ -63,7 +63,8 @@ func CheckAccess(service *systemd.Service, flags *config.Flags, settings *config
 			continue
 		}
 		if err := service.Open(file); err != nil {
-			errs = append(errs, fmt.Errorf("the service's user %s cannot read %s: %w\nGive it that user's group and mode 640, in folders that the user may enter, or check with --no-service", service.User, file, err))
+			errs = append(errs, fmt.Errorf("the service's user %s cannot read %s: %w\n"+
+				"Give it that user's group and mode 640, in folders that the user may enter, or check with --no-service", service.User, file, err))
 		}
 	}
 	if len(errs) > 0 {

@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"errors"
+	"net"
 	"os"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/filewatch"
 	"github.com/meshgate/meshgate/internal/handover"
+	"github.com/meshgate/meshgate/internal/relay"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -21,11 +23,12 @@ const portableEngine = "portable"
 var errStopping = errors.New("the gateway is shutting down")
 
 // start brings the gateway up: by itself, in an upgrade, or after a restart.
-func (g *gateway) start() error {
-	if err := g.inherit(); err != nil {
+func (g *gateway) start() (err error) {
+	g.inherited, err = handover.Inherit(g.log)
+	g.sockets, g.executable = g.inherited.Sockets, g.inherited.Executable
+	if err != nil {
 		return err
 	}
-	predecessor := g.inherited.Predecessor
 	if g.flags.Config != "" {
 		g.watchFile()
 	}
@@ -50,10 +53,10 @@ func (g *gateway) start() error {
 	}
 	g.sockets.CloseInherited()
 
-	if predecessor == nil {
+	if g.inherited.Predecessor == nil {
 		err = g.startAlone()
 	} else {
-		err = g.takeOver(predecessor)
+		err = g.takeOver(g.inherited.Predecessor)
 	}
 	if err != nil {
 		return err
@@ -64,6 +67,17 @@ func (g *gateway) start() error {
 		g.announceReady()
 	}
 	return nil
+}
+
+// failToStart tells the old process, if there is one, and returns the error to exit with.
+func (g *gateway) failToStart(err error) error {
+	if g.inherited.Predecessor != nil {
+		g.inherited.Predecessor.Refuse(err)
+	} else if !errors.Is(err, handover.ErrOffer) {
+		return err
+	}
+	g.log.Error("cannot take over from the old process", "error", err)
+	return ErrLogged
 }
 
 func (g *gateway) firstSettings() (*config.Settings, error) {
@@ -104,7 +118,7 @@ func (g *gateway) watchFile() {
 // assemble makes the parts that last as long as the process.
 func (g *gateway) assemble() (err error) {
 	g.certs = certs.NewStore(g.log)
-	g.relays = newRelays(g.certs)
+	g.relay = relay.New(g.certs)
 	// A site pumps each peer into a link on goroutines, so event loops would have nothing to do.
 	portable := g.flags.Engine == portableEngine || g.options.Site != nil
 	g.proxy, err = proxy.New(proxy.Options{
@@ -112,7 +126,7 @@ func (g *gateway) assemble() (err error) {
 		Logger:    g.log,
 		Portable:  portable,
 		Workers:   g.options.Workers,
-		Listen:    g.inheritedListener,
+		Listen:    func(address string) (net.Listener, error) { return g.sockets.Listener(handover.RoleProxy, address) },
 	})
 	if err != nil {
 		return err
@@ -160,7 +174,10 @@ func (g *gateway) takeOver(predecessor *handover.Predecessor) error {
 	g.ready.Store(true)
 	g.admin.observed.oldLinksKnown = make(chan struct{})
 	g.serveAdmin()
-	g.succeed(predecessor)
+	predecessor.AwaitRelease(g.admin.observed.followReports)
+	// The old process has named this one already, unless it has died.
+	g.notifyMainPID(os.Getpid())
+	_ = g.updatePIDFile(os.Getpid()) // The old process tells whoever asked for the upgrade.
 	return nil
 }
 

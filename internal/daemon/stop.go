@@ -34,14 +34,6 @@ func (g *gateway) shutDown() {
 	})
 }
 
-// retire drains the connections that could not move to the successor.
-func (g *gateway) retire() {
-	g.await(g.retirement(g.drain))
-	for len(g.signals.reload)+len(g.signals.upgrade) > 0 {
-		g.handleEvent(nil)
-	}
-}
-
 func (g *gateway) drain(ctx context.Context) {
 	defer g.tunnels.drain(ctx, time.Now())
 	if err := g.proxy.Shutdown(ctx); err != nil && ctx.Err() == nil {
@@ -69,5 +61,8 @@ func (g *gateway) close() {
 		g.certs.Close()
 	}
 	g.background.Wait()
-	g.exit()
+	g.sockets.Close()
+	if g.successor == nil {
+		removePIDFile(g.flags.PIDFile)
+	}
 }

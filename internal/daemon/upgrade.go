@@ -1,12 +1,15 @@
 package daemon
 
 import (
+	"errors"
 	"fmt"
-	"log/slog"
+	"os"
+	"syscall"
 	"time"
 
 	"github.com/meshgate/meshgate/internal/admin"
 	"github.com/meshgate/meshgate/internal/handover"
+	"github.com/meshgate/meshgate/internal/systemd"
 )
 
 const (
@@ -17,41 +20,98 @@ const (
 	freezeTimeout = 5 * time.Second
 )
 
+// upgrade passes everything to the binary on disk. If that fails, this process keeps serving.
 func (g *gateway) upgrade() (string, error) {
-	successor, err := g.handOver(g.startSuccessor)
+	g.log.Info("upgrading", "executable", g.executable)
+	next, err := g.startSuccessor()
 	if err != nil {
-		return "", err
+		g.log.Error("upgrade failed; this process keeps serving", "error", err)
+		return "", fmt.Errorf("upgrade failed, and the running process keeps serving: %w", err)
 	}
-	pidFileErr := g.giveWayTo(successor)
-
-	stayed, kind := len(g.proxy.Connections()), "relay"
+	g.successor = next
+	g.replaced.Store(true)
+	g.stopServing()
+	g.notifyMainPID(next.PID)
+	// Whoever sees the pid file change must get the new process's answers.
+	g.admin.stopAccepting(g.signals.abort)
+	pidFileErr := g.updatePIDFile(next.PID)
+	stayed := len(g.proxy.Connections())
 	g.tunnels.close()
-	successor.Release()
+	next.Release()
 
+	pause, kind := next.Pause.Round(10*time.Microsecond), "relay"
 	if g.site != nil {
 		kind = "passthrough"
 	}
-	var note string
+	g.log.Info("upgraded", "pid", next.PID, "version", next.Version, "moved", next.Moved, kind, stayed, "pause", pause)
+	message := fmt.Sprintf("upgraded to meshgate %s, process %d: moved %s, paused %s",
+		next.Version, next.PID, admin.Count(next.Moved, "connection"), pause)
 	if stayed > 0 {
-		note = fmt.Sprintf("\n%s cannot move: the old process drains them, and their peers will redial", admin.Count(stayed, kind+" connection"))
+		message += "\n" + admin.Count(stayed, kind+" connection") + " cannot move: the old process drains them, and their peers will redial"
 	}
-	return g.reportUpgrade(note, pidFileErr, slog.Int(kind, stayed))
+	if pidFileErr != nil {
+		return "", fmt.Errorf("%s\nbut the pid file does not name the new process: %w", message, pidFileErr)
+	}
+	return message, nil
 }
 
 func (g *gateway) startSuccessor() (*handover.Successor, error) {
-	if err := g.replaceable(); err != nil {
+	switch err := handover.Possible(); {
+	case err != nil:
 		return nil, err
+	case g.ending():
+		return nil, errStopping
+	case g.executable == "":
+		return nil, errors.New("the path of the running binary is unknown; restart meshgate instead")
 	}
 	listening, release, err := g.listeningSockets()
 	defer release()
 	if err != nil {
 		return nil, err
 	}
-	plan := g.plan(listening, g.state())
+	plan := handover.Plan{
+		Executable: g.executable, Args: os.Args[1:], Sockets: listening, State: g.state(),
+		Detach: systemd.Supervised(), ReadyTimeout: readyTimeout, FreezeTimeout: freezeTimeout,
+	}
 	if g.flags.Kubernetes {
 		plan.ReadyTimeout = clusterReadyTimeout
 	}
 	return handover.Upgrade(g.signals.stop, plan)
+}
+
+// retire drains the connections that could not move to the successor.
+func (g *gateway) retire() {
+	ctx, late := g.signals.stop, g.signals.stop.Err() != nil
+	if late { // The signal came too late to call the upgrade off.
+		signal := os.Signal(syscall.SIGTERM)
+		if g.signals.outcome() != nil {
+			signal = restartSignal
+		}
+		g.forward(signal)
+		ctx = g.signals.abort
+	}
+	g.await(func() {
+		finishReports := g.admin.observed.reportLinks(g.successor)
+		g.drain(ctx)
+		g.awaitPredecessor(ctx)
+		finishReports()
+		g.successor.Close()
+		// A unit that is stopping keeps its main process, and kills the rest when that exits.
+		for late && systemd.Supervised() && ctx.Err() == nil && g.successor.Signal(syscall.Signal(0)) == nil {
+			time.Sleep(pollInterval)
+		}
+	})
+	for len(g.signals.reload)+len(g.signals.upgrade) > 0 {
+		g.handleEvent(nil)
+	}
+}
+
+// forward passes a signal to the successor, and reports whether there is one.
+func (g *gateway) forward(signal os.Signal) bool {
+	if g.successor != nil {
+		_ = g.successor.Signal(signal) // It may have been replaced in its turn.
+	}
+	return g.successor != nil
 }
 
 // state is what moves to the next process, in an upgrade and in a restart.

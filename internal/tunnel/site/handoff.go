@@ -1,7 +1,6 @@
 package site
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -13,7 +12,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/activity"
 	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/internal/tunnel/link"
 	"github.com/meshgate/meshgate/proxy"
@@ -36,7 +34,7 @@ type saved struct {
 	Started   time.Time      `json:"started"`
 	Transport string         `json:"transport"`
 	Resume    time.Duration  `json:"resume_timeout"`
-	// Activity and Updates are for [activity.Resume].
+	// Activity and Updates let its meter go on.
 	Activity string `json:"activity"`
 	Updates  int32  `json:"updates"`
 	// Early is what has been read from a held peer.
@@ -45,11 +43,14 @@ type saved struct {
 
 func (p *peer) save() saved {
 	info := p.conn.Info()
-	return saved{info.ID, info.Peer, p.target, info.Started, info.Transport, p.site.uplink.resumeTimeout(), info.Activity, p.conn.UpdateRate(), p.early}
+	return saved{
+		ID: info.ID, Peer: info.Peer, Target: p.target, Started: info.Started, Transport: info.Transport,
+		Resume: p.site.uplink.resumeTimeout(), Activity: info.Activity, Updates: p.conn.UpdateRate(), Early: p.early,
+	}
 }
 
 func (s saved) info() proxy.ConnInfo {
-	return proxy.ConnInfo{ID: s.ID, Peer: s.Peer, SNI: s.Target, Started: s.Started, Activity: cmp.Or(s.Activity, activity.Idle)}
+	return proxy.ConnInfo{ID: s.ID, Peer: s.Peer, SNI: s.Target, Started: s.Started, Activity: s.Activity}
 }
 
 // settle and unsettle bracket the times at which a peer can move. Both wait out a hand-off.

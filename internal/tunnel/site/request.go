@@ -45,7 +45,7 @@ func (e *requestError) Error() string { return e.text }
 
 var (
 	errNotTLS     = &requestError{http.StatusBadRequest, "this port takes TLS, or an HTTP CONNECT followed by TLS"}
-	errNotConnect = &requestError{http.StatusMethodNotAllowed, "this is a tunnel to a Receptor mesh, not a web proxy; it takes TLS or CONNECT only"}
+	errNotConnect = &requestError{http.StatusMethodNotAllowed, "this is a tunnel to a Receptor mesh, and takes only TLS or CONNECT"}
 	errBadTarget  = &requestError{http.StatusBadRequest, "CONNECT needs a target of the form host:port"}
 	errLongHead   = &requestError{http.StatusRequestHeaderFieldsTooLarge, fmt.Sprintf("the request is longer than %d bytes", maxRequestHead)}
 )

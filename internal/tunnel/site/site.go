@@ -175,7 +175,7 @@ func (s *Site) Start() {
 	if s.transport == transportTCP && len(s.inheritedLinks) > 0 {
 		// New peers pass through, but these links can go on only in a tunnel.
 		if credentials, err := s.options.credentials(s.store); err == nil {
-			s.uplink.kinds, s.uplink.options.Credentials = carriersOf[transportAuto], credentials
+			s.uplink.update(func() { s.uplink.kinds, s.uplink.options.Credentials = carriersOf[transportAuto], credentials })
 		}
 	}
 	ctx, cancel := context.WithCancel(context.Background())
