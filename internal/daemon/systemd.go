@@ -15,6 +15,9 @@ import (
 // loopTimeout is far above a busy loop's round, and below the chart's timeout for a probe.
 const loopTimeout = 3 * time.Second
 
+// unitWatchdog is WatchdogSec in the packaged units.
+const unitWatchdog = 30 * time.Second
+
 // stopMargin covers what a stop takes besides the drain.
 const stopMargin = 30 * time.Second
 
@@ -78,6 +81,11 @@ func (g *gateway) feedWatchdog() {
 	}
 	// A successor has another ID. Without the variable it takes the watchdog for its own.
 	os.Unsetenv("WATCHDOG_PID")
+	if interval == 0 && g.site != nil && systemd.InUnit() {
+		// A site that an upgrade started may have the environment of a unit that had no
+		// watchdog. Before 240, systemd starts one as soon as it rereads the unit.
+		interval = unitWatchdog
+	}
 	if interval == 0 {
 		os.Unsetenv("WATCHDOG_USEC")
 		return

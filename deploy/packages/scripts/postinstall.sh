@@ -23,12 +23,13 @@ if [ -z "$root" ]; then
 fi
 
 if [ -z "$root" ] && [ -d /run/systemd/system ]; then
-	systemctl daemon-reload || true
 	site=/run/meshgate-connect/control.sock
 	if [ -n "$upgrading" ] && [ -S "$site" ]; then
 		/usr/bin/meshgate upgrade --control-socket "$site" ||
 			echo "meshgate-connect still runs the old version. Mend the cause, then run: meshgate upgrade --control-socket $site" >&2
 	fi
+	# Only now, since the unit may ask for a watchdog that the old version does not feed.
+	systemctl daemon-reload || true
 fi
 
 socket=$root/run/meshgate/control.sock
