@@ -5,6 +5,7 @@ import "slices"
 // guards knows every restriction on every Service, whoever it was meant for.
 // A second road to a Service must not lead around a restriction on the first.
 type guards struct {
+	services  map[objectName]*service
 	byService map[objectName][]*guard
 	// meshHosts has the hosts of each AWXMeshIngress and of what it generates.
 	meshHosts map[serviceHost]bool
@@ -26,8 +27,16 @@ type serviceHost struct {
 	host    string
 }
 
-func collectGuards(all, wanted []*object) guards {
-	g := guards{byService: map[objectName][]*guard{}, meshHosts: map[serviceHost]bool{}}
+// leadsTo takes a sidecar's Service for its hop's, as both lead to the hop.
+func (g guards) leadsTo(o *object, name string) objectName {
+	if service := g.services[objectName{o.Namespace, name}]; service != nil && service.sidecarOf != "" {
+		name = service.sidecarOf
+	}
+	return objectName{o.Namespace, name}
+}
+
+func (s *snapshot) collectGuards(all, wanted []*object) guards {
+	g := guards{services: s.services, byService: map[objectName][]*guard{}, meshHosts: map[serviceHost]bool{}}
 	for _, o := range all {
 		g.addRestrictions(o)
 	}
@@ -53,7 +62,7 @@ func (g guards) addRestrictions(o *object) {
 			key := group{name, r.restriction.obstacle}
 			if groups[key] == nil {
 				groups[key] = &guard{source: o, restriction: r.restriction}
-				service := objectName{o.Namespace, name}
+				service := g.leadsTo(o, name)
 				g.byService[service] = append(g.byService[service], groups[key])
 			}
 			groups[key].rules = append(groups[key].rules, r)
@@ -65,7 +74,7 @@ func (g guards) addMeshHosts(o *object) {
 	for _, r := range o.rules {
 		for _, target := range r.targets {
 			for _, host := range r.hosts {
-				g.meshHosts[serviceHost{objectName{o.Namespace, target.service}, host}] = true
+				g.meshHosts[serviceHost{g.leadsTo(o, target.service), host}] = true
 			}
 		}
 	}
@@ -76,7 +85,7 @@ func (g guards) addMeshHosts(o *object) {
 func (g guards) restriction(o *object, host string, targets []target) restriction {
 	var all restriction
 	for _, target := range targets {
-		service := objectName{o.Namespace, target.service}
+		service := g.leadsTo(o, target.service)
 		isMesh := g.meshHosts[serviceHost{service, host}]
 		all = g.narrow(all, service, func(guard *guard) bool { return isMesh || guard.names(host) })
 	}
@@ -100,5 +109,5 @@ func (g guards) narrow(all restriction, service objectName, binds func(*guard) b
 // restrictionOn is what binds the routes of a hop's AWXMeshIngress, even one that is excluded.
 func (s *snapshot) restrictionOn(hop objectName) restriction {
 	objects := slices.SortedFunc(slices.Values(s.objects), oldestFirst)
-	return collectGuards(objects, nil).narrow(restriction{}, hop, func(*guard) bool { return true })
+	return s.collectGuards(objects, nil).narrow(restriction{}, hop, func(*guard) bool { return true })
 }

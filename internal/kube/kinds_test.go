@@ -193,6 +193,14 @@ func TestASidecarComesBeforeItsHop(t *testing.T) {
 			given:  given{mesh.annotated(nginxAllow, "10.1.0.0/16"), sidecar, pod},
 			routes: want{"a.test [10.0.0.1:8443 10.0.0.1:7000] from [10.1.0.0/16]"},
 		},
+		"a restriction on the sidecar's Service binds the hop": {
+			given:  given{mesh, sidecar, ingressFor("i", "i.test", "s").with("meshgate", "other").annotated(nginxAllow, "10.1.0.0/16")},
+			routes: want{toA + " from [10.1.0.0/16]"},
+		},
+		"the hop's restrictions bind a route to the sidecar's Service": {
+			given:  given{mesh.annotated(nginxAllow, "10.1.0.0/16").annotated(ignoreAnnotation, "true"), sidecar, pod, ingressFor("i", "a.test", "s").with("27199", "443")},
+			routes: want{"a.test [10.0.0.1:8443] from [10.1.0.0/16]"},
+		},
 		"not added yet":        {given: given{mesh, sidecar}, routes: want{toA}},
 		"in another namespace": {given: given{mesh, sidecar.in("other"), pod.in("other")}, routes: want{toA}},
 		"for another port":     {given: given{ingressFor("i", "a.test", "a").with("27199", "80"), sidecar, pod}, routes: want{"a.test [10.0.0.1:8080]"}},

@@ -112,7 +112,7 @@ func translate(s *snapshot) (table, []notice) {
 	objects := slices.SortedFunc(slices.Values(s.objects), oldestFirst)
 	wanted := wantedObjects(objects)
 	t := translation{
-		snapshot: s, guards: collectGuards(objects, wanted),
+		snapshot: s, guards: s.collectGuards(objects, wanted),
 		routes: table{}, claims: map[string]claim{}, noticed: map[notice]bool{}, routed: map[objectName]bool{},
 	}
 	for _, o := range wanted {

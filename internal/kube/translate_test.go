@@ -193,7 +193,7 @@ func TestAnOversizedObjectIsSkippedAndStillRestricts(t *testing.T) {
 	if routes, _ := translate(s); len(routes) != count {
 		t.Errorf("an object at the limit made %d routes, want %d", len(routes), count)
 	}
-	if guards := collectGuards(s.objects, nil).byService[objectName{"awx", "a"}]; len(guards) != 1 {
+	if guards := s.collectGuards(s.objects, nil).byService[objectName{"awx", "a"}]; len(guards) != 1 {
 		t.Errorf("one allow list is applied %d times", len(guards))
 	}
 }
