@@ -1,7 +1,6 @@
 package kube
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -22,64 +21,28 @@ const (
 	maxNoticesPerObject = 10
 )
 
-// The types of Event.
-const (
-	eventWarning = "Warning"
-	eventNormal  = "Normal"
-)
-
-// eventWriter makes an Event of each notice. A Warning is also logged once,
-// and its Event is kept from expiring.
-type eventWriter struct {
-	*writer[notice]
-	client    *client
-	eventType string
-	// logged belongs to the caller of set, and written to run.
-	logged  map[notice]bool
-	written map[notice]time.Time
-}
-
-func newEventWriter(c *client, logger *slog.Logger, eventType string) *eventWriter {
-	return &eventWriter{writer: newWriter[notice](logger, "cannot write kubernetes Events; retrying"), client: c, eventType: eventType}
-}
-
-func (w *eventWriter) set(notices []notice) {
-	var kept []notice
-	logged, counts := map[notice]bool{}, map[reference]int{}
+// eventJobs makes an Event of each notice, up to an object's share.
+func eventJobs(notices []notice) (jobs []job) {
+	counts := map[reference]int{}
 	for _, n := range notices {
 		counts[n.about]++
-		if counts[n.about] > maxNoticesPerObject {
-			continue
+		if counts[n.about] <= maxNoticesPerObject {
+			jobs = append(jobs, n)
 		}
-		if !w.logged[n] && w.eventType == eventWarning {
-			w.logger.Warn("kubernetes object needs attention", "object", n.about.String(), "cause", n.reason, "detail", n.message)
-		}
-		logged[n] = true
-		kept = append(kept, n)
 	}
-	w.logged = logged
-	w.replace(kept)
+	return jobs
 }
 
-func (w *eventWriter) pass(ctx context.Context, notices []notice) (failure error) {
-	written := make(map[notice]time.Time, len(notices))
-	refused := map[string]bool{}
-	for _, n := range notices {
-		when, done := w.written[n]
-		expiring := w.eventType == eventWarning && time.Since(when) >= eventRefresh
-		if done && !expiring {
-			written[n] = when
-		} else if !refused[n.about.Namespace] {
-			err := w.write(ctx, func(ctx context.Context) error { return w.record(ctx, n) })
-			if err == nil {
-				written[n] = time.Now()
-			}
-			refused[n.about.Namespace] = err != nil && !apierrors.IsInvalid(err)
-			failure = cmp.Or(failure, err)
+// logNew logs the Warnings that are not in the last set, and returns the next.
+func logNew(logger *slog.Logger, warnings []job, last map[job]bool) map[job]bool {
+	next := make(map[job]bool, len(warnings))
+	for _, warning := range warnings {
+		next[warning] = true
+		if n, ok := warning.(notice); ok && !last[n] {
+			logger.Warn("kubernetes object needs attention", "object", n.about.String(), "cause", n.reason, "detail", n.message)
 		}
 	}
-	w.written = written
-	return failure
+	return next
 }
 
 type event struct {
@@ -101,11 +64,16 @@ type event struct {
 	Last     string `json:"lastTimestamp"`
 }
 
-func (w *eventWriter) record(ctx context.Context, n notice) error {
+func (n notice) namespace() string { return n.about.Namespace }
+
+func (n notice) send(ctx context.Context, c *client) error {
 	now := time.Now().UTC().Format(time.RFC3339)
 	e := event{
-		APIVersion: "v1", Kind: "Event", About: n.about, Type: w.eventType, Reason: n.reason, Message: n.message,
+		APIVersion: "v1", Kind: "Event", About: n.about, Type: "Warning", Reason: n.reason, Message: n.message,
 		Reporter: component, Count: 1, First: now, Last: now,
+	}
+	if n.reason == reasonAccepted {
+		e.Type = "Normal"
 	}
 	e.Metadata.Name = eventName(n)
 	e.Source.Component = component
@@ -114,11 +82,11 @@ func (w *eventWriter) record(ctx context.Context, n notice) error {
 		return err
 	}
 	events := "/api/v1/namespaces/" + n.about.Namespace + "/events"
-	err = w.client.raw.Post().AbsPath(events).SetHeader("Content-Type", "application/json").Body(body).Do(ctx).Error()
+	err = c.raw.Post().AbsPath(events).SetHeader("Content-Type", "application/json").Body(body).Do(ctx).Error()
 	if !apierrors.IsAlreadyExists(err) {
 		return err
 	}
-	return w.client.raw.Patch(types.MergePatchType).AbsPath(events, e.Metadata.Name).
+	return c.raw.Patch(types.MergePatchType).AbsPath(events, e.Metadata.Name).
 		Body(fmt.Appendf(nil, `{"lastTimestamp": %q}`, now)).Do(ctx).Error()
 }
 

@@ -14,6 +14,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"math"
 	"reflect"
 	"slices"
 	"strings"
@@ -147,16 +148,18 @@ func (s *Source) Run(ctx context.Context, update func([]config.ClusterRoute)) {
 		workers.Go(func() { f.run(ctx) })
 	}
 	// Each type has a writer of its own, so that no Warning waits behind a thousand accepted routes.
-	warnings := newEventWriter(s.client, s.logger, eventWarning)
-	acceptances := newEventWriter(s.client, s.logger, eventNormal)
-	status := newStatusWriter(s.client, s.logger)
-	workers.Go(func() { warnings.loop(ctx, warnings.pass) })
-	workers.Go(func() { acceptances.loop(ctx, acceptances.pass) })
-	workers.Go(func() { status.loop(ctx, status.pass) })
+	warnings := &writer{what: "kubernetes Events", lasts: eventRefresh, wake: newSignal()}
+	acceptances := &writer{what: "kubernetes Events", lasts: math.MaxInt64, wake: newSignal()}
+	status := &writer{what: "the status of Ingresses", wake: newSignal()}
+	for _, w := range []*writer{warnings, acceptances, status} {
+		workers.Go(func() { w.run(ctx, s.client, s.logger) })
+	}
 
 	retry := time.AfterFunc(retryInterval, s.changed.raise)
 	defer retry.Stop()
 	var served table
+	var logged map[job]bool
+	var addresses publisher
 	var sent []config.ClusterRoute
 	for s.awaitChange(ctx) {
 		cluster, lagging, complete := s.snapshot()
@@ -175,10 +178,12 @@ func (s *Source) Run(ctx context.Context, update func([]config.ClusterRoute)) {
 			update(slices.Clone(next))
 		}
 		served = routes
-		warnings.set(notices)
-		acceptances.set(accepted(routes))
+		problems := eventJobs(notices)
+		logged = logNew(s.logger, problems, logged)
+		warnings.replace(problems)
+		acceptances.replace(eventJobs(accepted(routes)))
 		if published := cluster.services[s.publish]; published != nil {
-			status.set(published.addresses, cluster.objects, routes)
+			status.replace(addresses.changes(published.addresses, cluster.objects, routes))
 		}
 	}
 }

@@ -19,12 +19,12 @@ func TestStatusChanges(t *testing.T) {
 		ingress("foreign", "other", ""), meshFor("a", "a.test"),
 	)
 	routes, _ := translate(s)
-	w := newStatusWriter(nil, nil)
-	w.set([]address{{IP: "203.0.113.1"}}, nil, nil)
-	w.set([]address{{IP: "203.0.113.2"}}, s.objects, routes)
+	var p publisher
+	p.changes([]address{{IP: "203.0.113.1"}}, nil, nil)
 
 	var got []string
-	for _, change := range w.jobs {
+	for _, job := range p.changes([]address{{IP: "203.0.113.2"}}, s.objects, routes) {
+		change := job.(*statusChange)
 		got = append(got, fmt.Sprint(change.ingress.Name, change.addresses))
 	}
 	want := []string{"new[{203.0.113.2 }]", "moved[{203.0.113.2 }]", "skipped[]", "adopted[{203.0.113.2 }]", "outdated[{203.0.113.2 }]"}

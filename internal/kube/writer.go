@@ -1,12 +1,14 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
 
 const (
@@ -18,43 +20,52 @@ const (
 	writeRetryInterval = 5 * time.Second
 )
 
+// job is one write to the API server. It must be comparable.
+type job interface {
+	namespace() string
+	send(context.Context, *client) error
+}
+
 // writer carries a changing list of jobs to the API server in the background,
 // at a bounded rate, so that a slow or refusing server never delays a route.
-type writer[Job any] struct {
-	logger  *slog.Logger
-	failure string
-	limiter *rate.Limiter
-	wake    signal
+type writer struct {
+	// what names the jobs in the log.
+	what string
+	// lasts is how long a job that stays in the list need not be sent again.
+	lasts time.Duration
+	wake  signal
 
 	mu   sync.Mutex
-	jobs []Job
+	jobs []job
 }
 
-func newWriter[Job any](logger *slog.Logger, failure string) *writer[Job] {
-	return &writer[Job]{logger: logger, failure: failure, limiter: rate.NewLimiter(writesPerSecond, writeBurst), wake: newSignal()}
-}
-
-func (w *writer[Job]) replace(jobs []Job) {
+func (w *writer) replace(jobs []job) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.jobs = jobs
 	w.wake.raise()
 }
 
-// loop hands the latest jobs to pass when they change, and at intervals. A run
-// of failures is logged once.
-func (w *writer[Job]) loop(ctx context.Context, pass func(context.Context, []Job) error) {
-	failing := false
-	for ctx.Err() == nil {
-		w.mu.Lock()
-		jobs := w.jobs
-		w.mu.Unlock()
-		err := pass(ctx, jobs)
-		if err != nil && !failing && ctx.Err() == nil {
-			w.logger.Warn(w.failure, "error", err)
+// run sends the latest jobs when they change, and at intervals. A run of failures is logged once.
+func (w *writer) run(ctx context.Context, c *client, logger *slog.Logger) {
+	limiter := rate.NewLimiter(writesPerSecond, writeBurst)
+	send := func(j job) error {
+		if err := limiter.Wait(ctx); err != nil {
+			return err
 		}
-		failing = err != nil
-		if failing {
+		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+		defer cancel()
+		return j.send(ctx, c)
+	}
+	var sent map[job]time.Time
+	var failure error
+	for ctx.Err() == nil {
+		wasFailing := failure != nil
+		sent, failure = w.pass(sent, send)
+		if failure != nil && !wasFailing && ctx.Err() == nil {
+			logger.Warn("cannot write "+w.what+"; retrying", "error", failure)
+		}
+		if failure != nil {
 			sleep(ctx, writeRetryInterval)
 			continue
 		}
@@ -67,12 +78,24 @@ func (w *writer[Job]) loop(ctx context.Context, pass func(context.Context, []Job
 	}
 }
 
-// write paces and bounds one request.
-func (w *writer[Job]) write(ctx context.Context, request func(context.Context) error) error {
-	if err := w.limiter.Wait(ctx); err != nil {
-		return err
+// pass gives up on a namespace at its first refusal, unless that was the job's own fault.
+func (w *writer) pass(before map[job]time.Time, send func(job) error) (sent map[job]time.Time, failure error) {
+	w.mu.Lock()
+	jobs := w.jobs
+	w.mu.Unlock()
+	sent = make(map[job]time.Time, len(jobs))
+	refused := map[string]bool{}
+	for _, j := range jobs {
+		if when, done := before[j]; done && time.Since(when) < w.lasts {
+			sent[j] = when
+		} else if !refused[j.namespace()] {
+			err := send(j)
+			if err == nil {
+				sent[j] = time.Now()
+			}
+			refused[j.namespace()] = err != nil && !apierrors.IsInvalid(err)
+			failure = cmp.Or(failure, err)
+		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	return request(ctx)
+	return sent, failure
 }
