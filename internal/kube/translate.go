@@ -195,7 +195,8 @@ func (t *translation) yieldToFirstAddress(o *object, wish *route) {
 	first := t.claims[t.firstAddress]
 	if wish.ExactAddress && !first.agrees(wish.destination) {
 		t.warn(o, reasonAddressConflict, "Peers that dial %s reach this hop only where meshgate sees that address, "+
-			"as with the PROXY protocol. Otherwise they go to %s of the older %s: have them dial a name", wish.Host, t.firstAddress, first.owner)
+			"as with the PROXY protocol. Otherwise they go to %s of the older %s: have them dial a name",
+			wish.Host, t.firstAddress, first.owner)
 	}
 }
 

@@ -1,6 +1,8 @@
 package deploy
 
 import (
+	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
 	"testing"
@@ -101,7 +103,10 @@ func (c cluster) testValueSets(t *testing.T) {
   rules: [{host: ingress.example.com}], defaultBackend: {service: {name: mesh, port: {number: 27199}}}}}`)
 	for name, values := range valueSets(t) {
 		t.Run(name, func(t *testing.T) {
-			text := output(t, template(t, values))
+			// "meshgate check" reads AWX, and must do so on this machine.
+			awx := httptest.NewServer(http.NotFoundHandler())
+			defer awx.Close()
+			text := output(t, template(t, strings.Replace(values, "http://awx-service.awx.svc", awx.URL, 1)))
 			if result := c.dryRun(t, text); name == "k3s-hostport" {
 				// This also shows that the dry run does apply Pod Security.
 				testkit.WantText(t, result.Stderr, `would violate PodSecurity "restricted:latest": hostPort`)
