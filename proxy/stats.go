@@ -52,14 +52,14 @@ type RouteStats struct {
 // BackendStats describes one backend. It is up until a dial to it fails, or it
 // accepts peers and does not answer them.
 type BackendStats struct {
-	Address string
-	Up      bool
+	Address string `json:"address"`
+	Up      bool   `json:"up"`
 	// Active counts its connections over all routes.
-	Active int
+	Active int `json:"active"`
 	// LastError says why the backend is down.
-	LastError string
+	LastError string `json:"error,omitempty"`
 	// LastAnswered is when it last sent bytes, or zero.
-	LastAnswered time.Time
+	LastAnswered time.Time `json:"last_answered,omitzero"`
 }
 
 // Histogram holds the durations of successful dials, in seconds.

@@ -25,22 +25,19 @@ func collectAWX(out chan<- prometheus.Metric, list *nodes.List) {
 	if list.AWX == nil {
 		return
 	}
-	gauge := func(desc *prometheus.Desc, value float64, labels ...string) {
-		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
-	}
 	read := !list.AWX.ReadAt.IsZero()
-	gauge(awxUpDesc, oneIf(read && list.AWX.Error == ""))
+	gauge(out, awxUpDesc, oneIf(read && list.AWX.Error == ""))
 	if read {
-		gauge(awxReadDesc, float64(list.AWX.ReadAt.Unix()))
+		gauge(out, awxReadDesc, list.AWX.ReadAt.Unix())
 	}
-	gauge(nodesDesc, float64(list.Counts.Unknown), string(nodes.Unknown))
-	gauge(intrudersDesc, float64(list.Counts.UnknownToAWX))
+	gauge(out, nodesDesc, list.Counts.Unknown, string(nodes.Unknown))
+	gauge(out, intrudersDesc, list.Counts.UnknownToAWX)
 	for i := range list.Nodes {
 		if node := &list.Nodes[i]; node.Expected && node.AWX != nil {
-			gauge(unknownDesc, oneIf(node.State == nodes.Unknown), node.Name)
-			gauge(awxReadyDesc, oneIf(node.Ready()), node.Name)
-			gauge(awxEnabledDesc, oneIf(node.AWX.Enabled), node.Name)
-			gauge(awxJobsDesc, float64(node.AWX.JobsRunning), node.Name)
+			gauge(out, unknownDesc, oneIf(node.State == nodes.Unknown), node.Name)
+			gauge(out, awxReadyDesc, oneIf(node.Ready()), node.Name)
+			gauge(out, awxEnabledDesc, oneIf(node.AWX.Enabled), node.Name)
+			gauge(out, awxJobsDesc, node.AWX.JobsRunning, node.Name)
 		}
 	}
 }
@@ -62,10 +59,10 @@ func awxCells(node *nodes.Node) (state, jobs string) {
 // awxProblems lists where AWX disagrees, and whether it can be read.
 func awxProblems(list *nodes.List) (found []string) {
 	if n := list.Counts.UnavailableInAWX; n > 0 {
-		found = append(found, fmt.Sprintf("%s %s unavailable in AWX", Count(n, "node"), verb(n, "is", "are")))
+		found = append(found, are(n, "node")+" unavailable in AWX")
 	}
 	if n := list.Counts.UnknownToAWX; n > 0 {
-		found = append(found, fmt.Sprintf("%s %s unknown to AWX", Count(n, "node"), verb(n, "is", "are")))
+		found = append(found, are(n, "node")+" unknown to AWX")
 	}
 	if list.AWX != nil && list.AWX.Error != "" {
 		found = append(found, "AWX cannot be read")

@@ -32,14 +32,29 @@ func NewCollector(events *proxy.Record, gateway Source, hasTunnel func() bool, d
 	})
 	return func(out chan<- prometheus.Metric) {
 		waiting, underWay := resource.Handshakes().Usage()
-		out <- prometheus.MustNewConstMetric(handshakesDesc, prometheus.GaugeValue, float64(waiting), "waiting")
-		out <- prometheus.MustNewConstMetric(handshakesDesc, prometheus.GaugeValue, float64(underWay), "under_way")
+		gauge(out, handshakesDesc, waiting, "waiting")
+		gauge(out, handshakesDesc, underWay, "under_way")
 		out <- prometheus.MustNewConstMetric(bytesDroppedDesc, prometheus.CounterValue, float64(droppedBytes.Load()))
 		out <- prometheus.MustNewConstMetric(droppedDesc, prometheus.CounterValue, float64(droppedLines()))
 		live := gateway.Connections()
-		countByRoute(out, activityDesc, live, func(conn *proxy.ConnInfo) string { return conn.Activity }, Activities...)
+		byActivity, byTransport := map[[2]string]int{}, map[[2]string]int{}
+		for i := range live {
+			conn := &live[i]
+			if conn.Route == "" {
+				continue
+			}
+			byTransport[[2]string{conn.Route, conn.Transport}]++
+			for _, activity := range activities { // A route with any connection has a series for each.
+				byActivity[[2]string{conn.Route, activity}] += oneIf(activity == conn.Activity)
+			}
+		}
+		for labels, count := range byActivity {
+			gauge(out, activityDesc, count, labels[:]...)
+		}
 		if hasTunnel() {
-			countByRoute(out, transportDesc, live, func(conn *proxy.ConnInfo) string { return conn.Transport })
+			for labels, count := range byTransport {
+				gauge(out, transportDesc, count, labels[:]...)
+			}
 		}
 		list := gateway.Nodes(live)
 		collectNodes(out, list)
@@ -47,26 +62,13 @@ func NewCollector(events *proxy.Record, gateway Source, hasTunnel func() bool, d
 	}
 }
 
-// countByRoute counts connections by route and by one more label. A route with
-// any has a series for each of the values in always.
-func countByRoute(out chan<- prometheus.Metric, desc *prometheus.Desc, live []proxy.ConnInfo, label func(*proxy.ConnInfo) string, always ...string) {
-	counts := map[string]map[string]float64{}
-	for i := range live {
-		route, value := live[i].Route, label(&live[i])
-		if route == "" || value == "" {
-			continue
-		}
-		if counts[route] == nil {
-			counts[route] = map[string]float64{}
-			for _, value := range always {
-				counts[route][value] = 0
-			}
-		}
-		counts[route][value]++
+func gauge[T int | int64 | float64](out chan<- prometheus.Metric, desc *prometheus.Desc, value T, labels ...string) {
+	out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...)
+}
+
+func oneIf(condition bool) int {
+	if condition {
+		return 1
 	}
-	for route, byValue := range counts {
-		for value, count := range byValue {
-			out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, count, route, value)
-		}
-	}
+	return 0
 }

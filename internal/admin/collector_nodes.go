@@ -33,39 +33,37 @@ var (
 
 // collectNodes labels only with configured names, since a peer chooses any other.
 func collectNodes(out chan<- prometheus.Metric, list nodes.List) {
-	gauge := func(desc *prometheus.Desc, value float64, label string) {
-		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, label)
-	}
-	gauge(nodesDesc, float64(list.Counts.Connected), string(nodes.Connected))
-	gauge(nodesDesc, float64(list.Counts.Absent), string(nodes.Absent))
-	gauge(nodesDesc, float64(list.Counts.Failing), string(nodes.Failing))
+	gauge(out, nodesDesc, list.Counts.Connected, string(nodes.Connected))
+	gauge(out, nodesDesc, list.Counts.Absent, string(nodes.Absent))
+	gauge(out, nodesDesc, list.Counts.Failing, string(nodes.Failing))
 	collectAWX(out, &list)
-	var failing, flapping float64
+	var failing, flapping int
 	for i := range list.Nodes {
 		node := &list.Nodes[i]
 		if !node.Expected {
-			failing, flapping = failing+oneIf(node.Persists()), flapping+oneIf(node.Flapping)
+			failing += oneIf(node.Persists())
+			flapping += oneIf(node.Flapping)
 			continue
 		}
-		gauge(upDesc, oneIf(node.Links > 0), node.Name)
-		gauge(failingDesc, oneIf(node.State == nodes.Failing && (node.Links == 0 || node.Failures > 0)), node.Name)
+		gauge(out, upDesc, oneIf(node.Links > 0), node.Name)
+		gauge(out, failingDesc, oneIf(node.State == nodes.Failing && (node.Links == 0 || node.Failures > 0)), node.Name)
 		// The others at its address may be on another replica, so alerts must add these up.
-		gauge(linksDesc, float64(node.Links), node.Name)
+		gauge(out, linksDesc, node.Links, node.Name)
 		if node.NodesAtAddress > 1 {
-			gauge(neededDesc, float64(node.NodesAtAddress), node.Name)
+			gauge(out, neededDesc, node.NodesAtAddress, node.Name)
 		}
-		gauge(dropsDesc, float64(node.RecentDrops), node.Name)
+		gauge(out, dropsDesc, node.RecentDrops, node.Name)
 		out <- prometheus.MustNewConstMetric(reconnectsDesc, prometheus.CounterValue, float64(node.Reconnects), node.Name)
 		if node.RTT != nil && node.Loss != nil {
-			gauge(rttDesc, *node.RTT, node.Name)
-			gauge(lossDesc, *node.Loss, node.Name)
+			gauge(out, rttDesc, *node.RTT, node.Name)
+			gauge(out, lossDesc, *node.Loss, node.Name)
 		}
 		if !node.CertificateExpires.IsZero() {
-			gauge(expiryDesc, float64(node.CertificateExpires.Unix()), node.Name)
+			gauge(out, expiryDesc, node.CertificateExpires.Unix(), node.Name)
 		}
 	}
-	gauge(unlistedDesc, failing, "failing")
-	gauge(unlistedDesc, flapping, "flapping")
+	gauge(out, unlistedDesc, failing, "failing")
+	gauge(out, unlistedDesc, flapping, "flapping")
 }
 
 // collectHops gives each backend a series from zero, so that a graph shows when it began.
@@ -80,13 +78,6 @@ func collectHops(out chan<- prometheus.Metric, routes []proxy.RouteStats, hops [
 		drops[hop.Address] = hop.RecentDrops
 	}
 	for address, count := range drops {
-		out <- prometheus.MustNewConstMetric(hopDropsDesc, prometheus.GaugeValue, float64(count), address)
+		gauge(out, hopDropsDesc, count, address)
 	}
-}
-
-func oneIf(condition bool) float64 {
-	if condition {
-		return 1
-	}
-	return 0
 }

@@ -123,18 +123,19 @@ func (s *ControlServer) accept(ctx context.Context) {
 
 func (s *ControlServer) serve(conn net.Conn) {
 	_ = conn.SetReadDeadline(time.Now().Add(requestTimeout))
-	var asked request
-	var answer reply
-	if err := json.NewDecoder(io.LimitReader(conn, maxRequestBytes)).Decode(&asked); err != nil {
-		answer.Error = fmt.Sprintf("a request is one JSON object of at most %d bytes: %v", maxRequestBytes, err)
-	} else if answer, err = s.execute(asked); err != nil {
+	answer, err := s.execute(conn)
+	if err != nil {
 		answer = reply{Error: err.Error()}
 	}
 	_ = conn.SetWriteDeadline(time.Now().Add(replyTimeout))
 	_ = json.NewEncoder(conn).Encode(answer) // A client that has left needs no answer.
 }
 
-func (s *ControlServer) execute(asked request) (answer reply, err error) {
+func (s *ControlServer) execute(conn net.Conn) (answer reply, err error) {
+	var asked request
+	if err := json.NewDecoder(io.LimitReader(conn, maxRequestBytes)).Decode(&asked); err != nil {
+		return answer, fmt.Errorf("a request is one JSON object of at most %d bytes: %w", maxRequestBytes, err)
+	}
 	switch asked.Command {
 	case commandStatus:
 		answer.Status, err = ReadStatus(s.options.Gateway, s.options.Version, asked.Filter)

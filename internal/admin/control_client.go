@@ -74,7 +74,8 @@ func (c Client) call(ctx context.Context, asked request) (reply, error) {
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 
 	var answer reply
-	if err = json.NewEncoder(conn).Encode(asked); err == nil {
+	err = json.NewEncoder(conn).Encode(asked)
+	if err == nil {
 		err = json.NewDecoder(io.LimitReader(conn, maxReplyBytes)).Decode(&answer)
 	}
 	switch {

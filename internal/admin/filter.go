@@ -21,8 +21,7 @@ const flapping = "flapping"
 // states has those of a connection, and then those of a node.
 var states = []string{"hello", "dialing", "held", "open", "connected", "absent", "failing", "unknown", flapping}
 
-// Activities lists what a connection can be doing.
-var Activities = []string{activity.Idle, activity.Job, activity.Transfer}
+var activities = []string{activity.Idle, activity.Job, activity.Transfer}
 
 // Filter narrows the connections and refusals of a [Status] to those that meet
 // every field that is set. Route narrows the routes too. Case never matters.
@@ -86,7 +85,7 @@ func (f Filter) compile() (*matcher, error) {
 		parseField(&m.backendLocal, "backend-local", f.BackendLocal, parseAddressRange),
 		parseField(&m.backend, "backend", f.Backend, proxy.ParseBackend),
 		parseField(&m.state, "state", f.State, oneOf(states)),
-		parseField(&m.activity, "activity", f.Activity, oneOf(Activities)),
+		parseField(&m.activity, "activity", f.Activity, oneOf(activities)),
 		parseField(&search, "search", f.Search, textTerm),
 	)
 	if search != nil {

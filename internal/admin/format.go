@@ -34,7 +34,8 @@ func formatBytes(count uint64) string {
 	}
 	value, prefixes := float64(count)/1024, "KMGTPE"
 	for value >= 1023.95 {
-		value, prefixes = value/1024, prefixes[1:]
+		value /= 1024
+		prefixes = prefixes[1:]
 	}
 	return fmt.Sprintf("%.1f %ciB", value, prefixes[0])
 }

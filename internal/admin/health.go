@@ -62,26 +62,24 @@ func problems(process Process, stats proxy.Stats, list nodes.List) []string {
 	add(len(down) > 0, "%d of %s %s down (%s)", len(down), Count(backends, "backend"), verb(len(down), "is", "are"), examples(down))
 	found = append(found, hopProblems(list.Hops)...)
 	add(len(empty) > 0, "%s %s no backend (%s)", Count(len(empty), "route"), verb(len(empty), "has", "have"), examples(empty))
-	add(held > 0, "%s %s held", Count(held, "peer"), verb(held, "is", "are"))
-	for _, kind := range []struct {
-		word  string
-		holds func(*nodes.Node) bool
-	}{
-		{"failing", func(node *nodes.Node) bool { return node.State == nodes.Failing }},
-		{"absent", func(node *nodes.Node) bool { return node.State == nodes.Absent && node.Trouble && !node.Flapping }},
-		{"flapping", func(node *nodes.Node) bool { return node.State != nodes.Failing && node.Flapping }},
-		{"near certificate expiry", func(node *nodes.Node) bool {
-			return node.State == nodes.Connected && node.ExpiresSoon(list.Time) && !node.Flapping
-		}},
-	} {
-		n := 0
-		for i := 0; i < len(list.Nodes) && list.Nodes[i].Trouble; i++ {
-			if kind.holds(&list.Nodes[i]) {
-				n++
-			}
+	add(held > 0, "%s held", are(held, "peer"))
+	var failing, absent, flapping, expiring int
+	for i := 0; i < len(list.Nodes) && list.Nodes[i].Trouble; i++ {
+		switch node := &list.Nodes[i]; {
+		case node.State == nodes.Failing:
+			failing++
+		case node.Flapping:
+			flapping++
+		case node.State == nodes.Absent:
+			absent++
+		case node.ExpiresSoon(list.Time):
+			expiring++
 		}
-		add(n > 0, "%s %s %s", Count(n, "node"), verb(n, "is", "are"), kind.word)
 	}
+	add(failing > 0, "%s failing", are(failing, "node"))
+	add(absent > 0, "%s absent", are(absent, "node"))
+	add(flapping > 0, "%s flapping", are(flapping, "node"))
+	add(expiring > 0, "%s near certificate expiry", are(expiring, "node"))
 	found = append(found, awxProblems(&list)...)
 	add(stats.MaxConnections > 0 && float64(stats.Admitted) > nearLimit*float64(stats.MaxConnections),
 		"%d of %d connections are in use", stats.Admitted, stats.MaxConnections)
@@ -119,6 +117,9 @@ func hopProblems(hops []nodes.Hop) (found []string) {
 
 // Count writes a number with its noun, as in "2 routes".
 func Count(n int, noun string) string { return fmt.Sprintf("%d %s", n, verb(n, noun, noun+"s")) }
+
+// are starts a sentence, as in "2 routes are".
+func are(n int, noun string) string { return Count(n, noun) + " " + verb(n, "is", "are") }
 
 func verb(n int, singular, plural string) string {
 	if n == 1 {

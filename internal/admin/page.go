@@ -108,8 +108,8 @@ func (p *Page) render(ctx context.Context, v view, filter Filter) ([]byte, error
 	v.Report = newReport(s)
 	v.Plot = p.traffic.plot(s.Time)
 	v.Time = s.Time.UTC().Format(time.TimeOnly + " MST")
-	v.Report.Routes.TroubleFirst(maxRows)
-	v.Report.Backends.TroubleFirst(maxRows)
+	v.Report.Routes.troubleFirst(maxRows)
+	v.Report.Backends.troubleFirst(maxRows)
 	if v.Search != "" && v.SearchError == "" {
 		var refusals int
 		for _, group := range s.Refusals {

@@ -45,7 +45,7 @@ func ParseQuery(query string) (Filter, error) {
 			*field = strings.Trim(value, `'"`)
 		case slices.Contains(states, strings.ToLower(word)):
 			f.State = strings.ToLower(word)
-		case slices.Contains(Activities, strings.ToLower(word)):
+		case slices.Contains(activities, strings.ToLower(word)):
 			f.Activity = strings.ToLower(word)
 		default:
 			terms = append(terms, word)

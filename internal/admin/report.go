@@ -7,8 +7,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-
-	"github.com/meshgate/meshgate/internal/logging"
 )
 
 // report is a Status made ready to show.
@@ -33,7 +31,6 @@ type refusalReport struct {
 	Recent  *table
 }
 
-// newReport lays out a status.
 func newReport(s *Status) report {
 	r := report{
 		Summary: fmt.Sprintf("version %s, pid %d, %d of %d connections in use, %d opening",
@@ -49,22 +46,23 @@ func newReport(s *Status) report {
 	r.Notable = r.Problems || len(notes) > 0
 	r.Connections.Omitted = s.Omitted
 	if s.MaxBufferMemory > 0 {
-		r.Facts = append(r.Facts, fmt.Sprintf("%s of %s of buffer memory in use", formatBytes(uint64(s.BufferMemory)), formatBytes(uint64(s.MaxBufferMemory))))
+		used, limit := formatBytes(uint64(s.BufferMemory)), formatBytes(uint64(s.MaxBufferMemory))
+		r.Facts = append(r.Facts, used+" of "+limit+" of buffer memory in use")
 	}
 	if config := s.Config; config.File != "" {
-		r.Facts = append(r.Facts, fmt.Sprintf("config %s, sha256 %.12s, loaded %s ago", cell(config.File), cell(config.SHA256), formatAge(s.Time.Sub(config.LoadedAt))))
-	}
-	for _, hint := range s.Hints {
-		r.Facts = append(r.Facts, "hint: "+logging.Printable(hint))
+		age := formatAge(s.Time.Sub(config.LoadedAt))
+		r.Facts = append(r.Facts, fmt.Sprintf("config %s, sha256 %.12s, loaded %s ago", cell(config.File), cell(config.SHA256), age))
 	}
 	if config := s.Config; config.ReloadError != "" {
 		r.ReloadError = fmt.Sprintf("The reload of %s ago failed: %s", formatAge(s.Time.Sub(config.ReloadFailedAt)), cell(config.ReloadError))
 	}
 	for _, group := range s.Refusals {
-		r.Refusals = append(r.Refusals, refusalReport{
-			Reason: cell(string(group.Reason)), Fix: cell(group.Fix), Total: group.Total,
-			Recent: refusalTable(group.Recent, s), Omitted: omittedRefusals(int(group.Omitted)),
-		})
+		shown := refusalReport{Reason: cell(string(group.Reason)), Fix: cell(group.Fix), Total: group.Total}
+		shown.Recent = refusalTable(group.Recent, s)
+		if group.Omitted > 0 {
+			shown.Omitted = are(int(group.Omitted), "earlier refusal") + " not listed, as only the latest sources are kept."
+		}
+		r.Refusals = append(r.Refusals, shown)
 	}
 	return r
 }
@@ -90,10 +88,10 @@ func remarks(s *Status) (sentences []string) {
 		if more := n - len(s.Transferring); more > 0 {
 			names += fmt.Sprintf(" and %d more", more)
 		}
-		sentences = append(sentences, fmt.Sprintf("%s %s transferring (%s).", Count(n, "link"), verb(n, "is", "are"), names))
+		sentences = append(sentences, are(n, "link")+" transferring ("+names+").")
 	}
 	if n := s.OldProcessLinks; n > 0 {
-		sentences = append(sentences, fmt.Sprintf("%s %s draining in the process that an upgrade replaced.", Count(n, "link"), verb(n, "is", "are")))
+		sentences = append(sentences, are(n, "link")+" draining in the process that an upgrade replaced.")
 	}
 	if n := len(s.OtherBackendsDown); n > 0 {
 		names := cell(examples(s.OtherBackendsDown))
@@ -108,13 +106,6 @@ func joinCells(texts []string, separator string) string {
 		cells[i] = cell(text)
 	}
 	return strings.Join(cells, separator)
-}
-
-func omittedRefusals(n int) string {
-	if n == 0 {
-		return ""
-	}
-	return fmt.Sprintf("%s %s not listed, as only the latest sources are kept.", Count(n, "earlier refusal"), verb(n, "is", "are"))
 }
 
 // nodeName is a peer's ID, or else what the configuration calls its address.
@@ -153,9 +144,10 @@ func backendTable(routes []Route, now time.Time) *table {
 				health = "not tried yet"
 			}
 			if !backend.Up {
-				health, problem = "down", backend.Error
+				health, problem = "down", backend.LastError
 			}
-			t.add(route.Host+" "+backend.Address, !backend.Up, backend.Address, route.Host, health, answered, strconv.Itoa(backend.Active), problem)
+			t.add(route.Host+" "+backend.Address, !backend.Up,
+				backend.Address, route.Host, health, answered, strconv.Itoa(backend.Active), problem)
 		}
 	}
 	return t.hideIfEmpty("Answered", "Error")

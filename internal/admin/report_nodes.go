@@ -20,7 +20,6 @@ type nodeReport struct {
 // nodeFix is what to do about the nodes that For names.
 type nodeFix struct{ For, Text string }
 
-// newNodeReport lays out a list of nodes.
 func newNodeReport(list *nodes.List) nodeReport {
 	t := newTable(text("Node"), text("State"), number("For"), text("AWX"), number("Jobs"),
 		text("Address"), number("Links"), number("Reconnects"), text("Activity"),
@@ -43,13 +42,13 @@ func newNodeReport(list *nodes.List) nodeReport {
 			expires = node.CertificateExpires.UTC().Format(time.DateOnly)
 		}
 		inAWX, jobs := awxCells(node)
-		t.add(node.Name, node.Trouble, node.Name, state, formatAge(list.Time.Sub(node.Since)), inAWX, jobs, node.Address, strconv.Itoa(node.Links),
-			strconv.FormatUint(node.Reconnects, 10), node.Activity, rtt, loss, expires, cmp.Or(string(node.LastCause), node.LastReason), node.Note)
-		if node.Fix != "" {
-			if names[node.Fix] = append(names[node.Fix], node.Name); len(names[node.Fix]) == 1 {
-				fixes = append(fixes, node.Fix)
-			}
+		t.add(node.Name, node.Trouble, node.Name, state, formatAge(list.Time.Sub(node.Since)), inAWX, jobs, node.Address,
+			strconv.Itoa(node.Links), strconv.FormatUint(node.Reconnects, 10), node.Activity, rtt, loss, expires,
+			cmp.Or(string(node.LastCause), node.LastReason), node.Note)
+		if node.Fix != "" && names[node.Fix] == nil {
+			fixes = append(fixes, node.Fix)
 		}
+		names[node.Fix] = append(names[node.Fix], node.Name)
 	}
 	t.Omitted = list.Matched - len(list.Nodes)
 	r := nodeReport{Summary: nodeSummary(list), Table: t.hideIfEmpty("AWX", "Jobs", "Expires", "Note")}

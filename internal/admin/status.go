@@ -73,22 +73,12 @@ type Route struct {
 	// Mode is "passthrough" or "relay".
 	Mode string `json:"mode"`
 	// Draining is true for a removed route that still has connections.
-	Draining       bool      `json:"draining"`
-	Active         int       `json:"active"`
-	Held           int       `json:"held"`
-	BytesToBackend uint64    `json:"bytes_to_backend"`
-	BytesToPeer    uint64    `json:"bytes_to_peer"`
-	Backends       []Backend `json:"backends"`
-}
-
-// Backend is one backend of a route.
-type Backend struct {
-	Address string `json:"address"`
-	Up      bool   `json:"up"`
-	Active  int    `json:"active"`
-	Error   string `json:"error,omitempty"`
-	// LastAnswered is zero until it has sent this process a byte.
-	LastAnswered time.Time `json:"last_answered,omitzero"`
+	Draining       bool                 `json:"draining"`
+	Active         int                  `json:"active"`
+	Held           int                  `json:"held"`
+	BytesToBackend uint64               `json:"bytes_to_backend"`
+	BytesToPeer    uint64               `json:"bytes_to_peer"`
+	Backends       []proxy.BackendStats `json:"backends"`
 }
 
 // Connection has the keys of the "connection closed" log line, less its reason.
@@ -235,35 +225,29 @@ func describeRoute(stats proxy.RouteStats) Route {
 	route := Route{
 		Host: stats.Host, Source: stats.Source, Mode: "passthrough", Draining: stats.Removed,
 		Active: stats.Active, Held: stats.Held, BytesToBackend: stats.BytesToBackend, BytesToPeer: stats.BytesToPeer,
-		Backends: make([]Backend, len(stats.Backends)),
+		Backends: append([]proxy.BackendStats{}, stats.Backends...),
 	}
 	if stats.Terminated {
 		route.Mode = "relay"
-	}
-	for i, backend := range stats.Backends {
-		route.Backends[i] = Backend{Address: backend.Address, Up: backend.Up, Active: backend.Active, Error: backend.LastError, LastAnswered: backend.LastAnswered}
 	}
 	return route
 }
 
 func describeConnection(conn *proxy.ConnInfo, now time.Time) Connection {
-	return Connection{
+	described := Connection{
 		ID: conn.ID, Peer: addressText(conn.Peer), SNI: conn.SNI, Route: conn.Route,
 		Backend: conn.Backend, BackendLocal: addressText(conn.BackendLocal), Node: conn.Node,
 		BytesToBackend: conn.BytesToBackend, BytesToPeer: conn.BytesToPeer,
 		Duration: float64(now.Sub(conn.Started).Milliseconds()) / 1000,
 		State:    conn.State, Transport: conn.Transport, Site: conn.Site,
-		Resumes: resumes(conn), Waiting: conn.Waiting.Round(time.Millisecond).Seconds(),
+		Waiting:  conn.Waiting.Round(time.Millisecond).Seconds(),
 		Activity: conn.Activity, RateToBackend: conn.RateToBackend, RateToPeer: conn.RateToPeer,
 		CongestionControl: conn.CongestionControl, OldProcess: conn.OldProcess,
 	}
-}
-
-func resumes(conn *proxy.ConnInfo) *uint64 {
-	if !conn.Resumable {
-		return nil
+	if conn.Resumable {
+		described.Resumes = new(conn.Resumes)
 	}
-	return new(conn.Resumes)
+	return described
 }
 
 // groupRefusals puts the reason that occurred last first.

@@ -75,15 +75,9 @@ func (t *table) hideIfEmpty(titles ...string) *table {
 	return t
 }
 
-// TroubleFirst reorders the rows, and keeps at most limit of them.
-func (t *table) TroubleFirst(limit int) {
-	rows := make([]row, 0, min(limit, len(t.Rows)))
-	for _, troubled := range []bool{true, false} {
-		for _, row := range t.Rows {
-			if row.Troubled == troubled && len(rows) < limit {
-				rows = append(rows, row)
-			}
-		}
-	}
-	t.Rows, t.Omitted = rows, t.Omitted+len(t.Rows)-len(rows)
+// troubleFirst reorders the rows, and keeps at most limit of them.
+func (t *table) troubleFirst(limit int) {
+	slices.SortStableFunc(t.Rows, func(a, b row) int { return oneIf(b.Troubled) - oneIf(a.Troubled) })
+	t.Omitted = max(len(t.Rows)-limit, 0)
+	t.Rows = t.Rows[:len(t.Rows)-t.Omitted]
 }

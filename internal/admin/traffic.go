@@ -63,7 +63,8 @@ func (h *trafficHistory) record(now time.Time, routes []proxy.RouteStats) {
 		totals[route.Host] = flow{route.BytesToBackend, route.BytesToPeer}
 	}
 	first, seconds := h.lastTotals == nil, now.Sub(h.lastTime).Seconds()
-	h.lastTime, h.lastTotals = now, totals
+	h.lastTime = now
+	h.lastTotals = totals
 	if first || seconds <= 0 {
 		return
 	}

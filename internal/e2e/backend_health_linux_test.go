@@ -41,7 +41,7 @@ func TestAHungHopIsStillDownAfterAnUpgrade(t *testing.T) {
 	}
 	time.Sleep(2500 * time.Millisecond) // The new process has sampled its links.
 	after := statusOf(t, gateway).Routes[0].Backends[0]
-	if gateway.Metric("meshgate_backend_up") != 0 || after.Error != before.Error || !after.LastAnswered.Equal(before.LastAnswered) {
+	if gateway.Metric("meshgate_backend_up") != 0 || after.LastError != before.LastError || !after.LastAnswered.Equal(before.LastAnswered) {
 		t.Errorf("it was %+v, and is now %+v", before, after)
 	}
 	must.Get(link.Write([]byte("awake")))

@@ -22,8 +22,9 @@ type priorityWriter struct{ io.Writer }
 func (w priorityWriter) Write(line []byte) (int, error) {
 	// In both formats only the time comes before the level, so no peer's text does.
 	_, level, _ := bytes.Cut(line, []byte("level"))
+	level = bytes.TrimLeft(level, `=":`)
 	priority := journal.PriInfo
-	switch level = bytes.TrimLeft(level, `=":`); {
+	switch {
 	case bytes.HasPrefix(level, []byte("DEBUG")):
 		priority = journal.PriDebug
 	case bytes.HasPrefix(level, []byte("WARN")):

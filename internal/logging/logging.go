@@ -22,6 +22,11 @@ const (
 	flushTimeout = 2 * time.Second
 )
 
+var levels = map[string]slog.Level{
+	"debug": slog.LevelDebug, "": slog.LevelInfo, "info": slog.LevelInfo,
+	"warn": slog.LevelWarn, "warning": slog.LevelWarn, "error": slog.LevelError,
+}
+
 // Log is a logger with the queue behind it.
 type Log struct {
 	*slog.Logger
@@ -44,9 +49,9 @@ func Stderr(format, level string) (*Log, error) {
 func New(out io.Writer, format, level string) (*Log, error) { return newLog(out, format, level, false) }
 
 func newLog(out io.Writer, format, level string, priorities bool) (*Log, error) {
-	threshold, err := parseLevel(level)
-	if err != nil {
-		return nil, err
+	threshold, known := levels[strings.ToLower(level)]
+	if !known {
+		return nil, fmt.Errorf("--log-level %.100q: use debug, info, warn or error", level)
 	}
 	var logger func(io.Writer) *slog.Logger
 	options := &slog.HandlerOptions{Level: threshold}
@@ -79,21 +84,6 @@ func forJSON(_ []string, attr slog.Attr) slog.Attr {
 		}
 	}
 	return attr
-}
-
-func parseLevel(level string) (slog.Level, error) {
-	switch strings.ToLower(level) {
-	case "debug":
-		return slog.LevelDebug, nil
-	case "", "info":
-		return slog.LevelInfo, nil
-	case "warn", "warning":
-		return slog.LevelWarn, nil
-	case "error":
-		return slog.LevelError, nil
-	default:
-		return 0, fmt.Errorf("--log-level %.100q: use debug, info, warn or error", level)
-	}
 }
 
 // Dropped is the number of lines lost so far.

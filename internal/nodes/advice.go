@@ -8,42 +8,57 @@ import (
 
 // refusalFixes says what to do about each reason that is a refusal.
 var refusalFixes = map[proxy.Reason]string{
-	proxy.ReasonNotTLS:         "Dial with wss://, not ws://. If a load balancer sends PROXY headers, list it in accept_proxy_from.",
-	proxy.ReasonBadHello:       "The ClientHello was malformed or over 64 KiB. If this is a real peer, look for a device on the path that rewrites TLS.",
-	proxy.ReasonHelloTimeout:   "The client connected and then stalled. If this is a real peer, check the path's MTU, or raise timeouts.hello.",
-	proxy.ReasonBadProxyHeader: "Make accept_proxy_from list exactly the load balancers that send PROXY headers, and turn PROXY protocol on in each.",
-	proxy.ReasonNoRoute:        "Add a route for this name, or correct the peer's address. A peer that dials an IP sends no SNI and needs an IP or * route.",
-	proxy.ReasonDenied:         "Add the peer's address to the route's allow_from. Behind a load balancer, set accept_proxy_from so that the true address is seen.",
-	proxy.ReasonOverLimit:      "Raise the setting under limits that was reached, or the descriptor limit. A whole site may share one source address. A tunnel's limits are fixed, and go by its certificate's name.",
-	proxy.ReasonNoBackend:      "Start the hop, or correct the route's backend address and port. On a relay, check backend_ca and backend_server_name too.",
-	proxy.ReasonBackendSilent:  "The backend accepts and never answers. Check that the port is the hop's listener, and that the hop is not hung.",
-	proxy.ReasonBadCertificate: "Give the peer an unexpired certificate from the client_ca of the relay or the tunnel, and make sure that it trusts the gateway's certificate.",
-	proxy.ReasonNodeMismatch:   "Set the node's ID to the one in its certificate, or issue a certificate for the ID that it uses.",
-	proxy.ReasonNodeDenied:     "If the node belongs in the mesh, add it to allow_nodes or take it out of deny_nodes.",
-	proxy.ReasonDuplicateNode:  "Two machines have this node ID, as after cloning one. Give the newer one an ID and a certificate of its own.",
-	proxy.ReasonProtocolError:  "Use a Receptor ws-peer, and make backend_protocol match the hop's listener.",
+	proxy.ReasonNotTLS: "Dial with wss://, not ws://. If a load balancer sends PROXY headers, list it in accept_proxy_from.",
+	proxy.ReasonBadHello: "The ClientHello was malformed or over 64 KiB. " +
+		"If this is a real peer, look for a device on the path that rewrites TLS.",
+	proxy.ReasonHelloTimeout: "The client connected and then stalled. If this is a real peer, check the path's MTU, or raise timeouts.hello.",
+	proxy.ReasonBadProxyHeader: "Make accept_proxy_from list exactly the load balancers that send PROXY headers, " +
+		"and turn PROXY protocol on in each.",
+	proxy.ReasonNoRoute: "Add a route for this name, or correct the peer's address. " +
+		"A peer that dials an IP sends no SNI and needs an IP or * route.",
+	proxy.ReasonDenied: "Add the peer's address to the route's allow_from. " +
+		"Behind a load balancer, set accept_proxy_from so that the true address is seen.",
+	proxy.ReasonOverLimit: "Raise the setting under limits that was reached, or the descriptor limit. " +
+		"A whole site may share one source address. A tunnel's limits are fixed, and go by its certificate's name.",
+	proxy.ReasonNoBackend: "Start the hop, or correct the route's backend address and port. " +
+		"On a relay, check backend_ca and backend_server_name too.",
+	proxy.ReasonBackendSilent: "The backend accepts and never answers. " +
+		"Check that the port is the hop's listener, and that the hop is not hung.",
+	proxy.ReasonBadCertificate: "Give the peer an unexpired certificate from the client_ca of the relay or the tunnel, " +
+		"and make sure that it trusts the gateway's certificate.",
+	proxy.ReasonNodeMismatch:  "Set the node's ID to the one in its certificate, or issue a certificate for the ID that it uses.",
+	proxy.ReasonNodeDenied:    "If the node belongs in the mesh, add it to allow_nodes or take it out of deny_nodes.",
+	proxy.ReasonDuplicateNode: "Two machines have this node ID, as after cloning one. Give the newer one an ID and a certificate of its own.",
+	proxy.ReasonProtocolError: "Use a Receptor ws-peer, and make backend_protocol match the hop's listener.",
 }
 
 // siteFixes has the reasons that only meshgate connect gives.
 var siteFixes = map[proxy.Reason]string{
-	proxy.ReasonBadRequest:     "Only TLS and HTTP CONNECT pass through this port. Dial with wss://, and keep other programs' traffic away with NO_PROXY.",
+	proxy.ReasonBadRequest: "Only TLS and HTTP CONNECT pass through this port. " +
+		"Dial with wss://, and keep other programs' traffic away with NO_PROXY.",
 	proxy.ReasonNoGateway:      "Check --gateway, any proxy, and that the firewall passes its port. The detail names what each carrier met.",
 	proxy.ReasonGatewayRefused: "The gateway is reachable, and turned this connection away. Its status and its log say why.",
 }
 
 // causeFixes lists what is likely, since a cause is only what the gateway saw.
 var causeFixes = map[proxy.Cause]string{
-	proxy.CausePeerSilent:         "The node stopped sending: it may be frozen or powered off, or a firewall or NAT dropped the flow. Look at the node, not the hop.",
-	proxy.CauseBackendSilent:      "The hop stopped sending: it may be frozen or starved of CPU, or the path to it dropped the flow.",
-	proxy.CausePeerHungUpEarly:    "The node hangs up at once. Likely it refuses the hop's certificate (another CA, a wrong name or date), or one of them refuses the other's ID. Run meshgate doctor on the node.",
-	proxy.CauseBackendHungUpEarly: "The hop hangs up at once. Likely the node's certificate has expired or is from another CA, or its ID is a duplicate or not in allowedpeers. The hop's log says which.",
+	proxy.CausePeerSilent: "The node stopped sending: it may be frozen or powered off, or a firewall or NAT dropped the flow. " +
+		"Look at the node, not the hop.",
+	proxy.CauseBackendSilent: "The hop stopped sending: it may be frozen or starved of CPU, or the path to it dropped the flow.",
+	proxy.CausePeerHungUpEarly: "The node hangs up at once. " +
+		"Likely it refuses the hop's certificate (another CA, a wrong name or date), or one of them refuses the other's ID. Run meshgate doctor on the node.",
+	proxy.CauseBackendHungUpEarly: "The hop hangs up at once. " +
+		"Likely the node's certificate has expired or is from another CA, or its ID is a duplicate or not in allowedpeers. The hop's log says which.",
 	proxy.CauseCertificateExpired: "Renew the node's certificate, and restart the Receptor that uses it.",
 }
 
 // The advice for trouble that has no reason or cause of its own.
 const (
-	fixAbsent        = "The node is not dialling, or cannot reach the gateway. Check that Receptor runs there, then run meshgate doctor on it."
-	fixFlapping      = "The node keeps losing its link. Look for a Receptor that restarts at either end, a lossy path, or a NAT or firewall that drops flows."
+	fixAbsent = "The node is not dialling, or cannot reach the gateway. " +
+		"Check that Receptor runs there, then run meshgate doctor on it."
+	fixFlapping = "The node keeps losing its link. " +
+		"" +
+		"Look for a Receptor that restarts at either end, a lossy path, or a NAT or firewall that drops flows."
 	fixExpiring      = "Renew the node's certificate before it expires."
 	fixSharedAddress = "Check each node at this address; receptorctl status on the hop lists those that are here."
 )

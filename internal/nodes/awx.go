@@ -20,7 +20,8 @@ import (
 const firstContact = 3 * time.Minute
 
 const (
-	fixUnavailable  = "AWX sends this node no jobs. Mend what its error names, or run meshgate doctor on the node; then run its health check in AWX."
+	fixUnavailable = "AWX sends this node no jobs. " +
+		"Mend what its error names, or run meshgate doctor on the node; then run its health check in AWX."
 	fixUnknownToAWX = "Removing a node from AWX does not take it out of the mesh. Stop its Receptor, or list it in a relay's deny_nodes. " +
 		"If it belongs here, add it to AWX."
 )

@@ -14,6 +14,7 @@ import (
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/kubetest"
 	"github.com/meshgate/meshgate/internal/testkit/process"
+	"github.com/meshgate/meshgate/proxy"
 )
 
 func TestMain(m *testing.M) { testkit.Main(m) }
@@ -162,7 +163,7 @@ func (s *site) awaitRoute(host string, matches func(admin.Route) bool) {
 func (s *site) awaitBackends(host string, want ...string) {
 	s.t.Helper()
 	s.awaitRoute(host, func(r admin.Route) bool {
-		return slices.EqualFunc(r.Backends, want, func(b admin.Backend, address string) bool { return b.Address == address })
+		return slices.EqualFunc(r.Backends, want, func(b proxy.BackendStats, address string) bool { return b.Address == address })
 	})
 }
 

@@ -80,7 +80,9 @@ func (b *Backend) LastError() error {
 // Succeeded records a dial that reached addr.
 func (b *Backend) Succeeded(addr netip.AddrPort) {
 	b.mu.Lock()
-	b.addrs, b.succeededAt, b.lastError = withFirst(b.addrs, addr), time.Now(), nil
+	b.addrs = withFirst(b.addrs, addr)
+	b.succeededAt = time.Now()
+	b.lastError = nil
 	wasDown := b.down.Swap(false)
 	b.endProbing()
 	b.mu.Unlock()
@@ -95,8 +97,10 @@ func (b *Backend) Failed(began time.Time, err error) {
 	b.mu.Lock()
 	wentDown := false
 	if !b.succeededAt.After(began) {
-		b.lastError, b.resolvedAt = err, time.Time{}
-		if wentDown = !b.down.Swap(true); wentDown && !b.retired {
+		b.lastError = err
+		b.resolvedAt = time.Time{}
+		wentDown = !b.down.Swap(true)
+		if wentDown && !b.retired {
 			b.stopProbing = b.pool.startProbing(b)
 		}
 	}

@@ -1,6 +1,7 @@
 package backend
 
 import (
+	"cmp"
 	"context"
 	"net"
 	"net/netip"
@@ -58,10 +59,8 @@ func (p *Pool) Update(addresses []string, dialTimeout time.Duration) map[string]
 	defer p.mu.Unlock()
 	next := make(map[string]*Backend, len(p.backends))
 	for _, address := range addresses {
-		if next[address] != nil {
-			continue
-		}
-		if next[address] = p.backends[address]; next[address] == nil {
+		next[address] = cmp.Or(next[address], p.backends[address])
+		if next[address] == nil {
 			next[address] = newBackend(p, address)
 		}
 	}

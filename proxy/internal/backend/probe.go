@@ -41,7 +41,8 @@ func (p *Pool) startProbing(b *Backend) context.CancelFunc {
 				continue
 			}
 			limit := maxProbeTime
-			if made++; p.probes.scarce() && made%longProbeEvery != 0 {
+			made++
+			if p.probes.scarce() && made%longProbeEvery != 0 {
 				limit = shortProbeTime
 			}
 			p.running.Go(func() {

@@ -73,10 +73,13 @@ func (b *Backend) resolve(l *lookup) {
 
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.lookup, b.slowDNS = nil, time.Since(l.began) > b.pool.lookupWait()
+	b.lookup = nil
+	b.slowDNS = time.Since(l.began) > b.pool.lookupWait()
 	// An outage of DNS is no reason to think that the hop has moved.
-	if dns, ok := errors.AsType[*net.DNSError](err); err != nil && (b.addrs == nil || ok && dns.IsNotFound) {
-		b.addrs, l.err = nil, err
+	dns, isDNS := errors.AsType[*net.DNSError](err)
+	if err != nil && b.addrs == nil || isDNS && dns.IsNotFound {
+		b.addrs = nil
+		l.err = err
 		return
 	}
 	if err == nil {
@@ -89,7 +92,8 @@ func (b *Backend) resolve(l *lookup) {
 		}
 		b.addrs = addrs
 	}
-	l.addrs, b.resolvedAt = b.addrs, time.Now()
+	l.addrs = b.addrs
+	b.resolvedAt = time.Now()
 }
 
 func (b *Backend) queryDNS() ([]netip.Addr, error) {
