@@ -72,3 +72,28 @@ func TestARelaysLinksStayInViewWhileAnOldProcessDrainsThem(t *testing.T) {
 		t.Errorf("got %+v", n)
 	}
 }
+
+func TestTheDoctorLeavesNoMarkOnARelayNode(t *testing.T) {
+	r := startRelayRig(t, "")
+	relayEcho(t, r.peer("exec", relayHost).Connect(t))
+	files := testkit.CertFiles(t, r.ca.Node("exec"))
+	doctor := testkit.Run(t, "doctor", "wss://"+relayHost, "--address", r.Addr(), "--ca", files.CA, "--cert", files.Cert, "--key", files.Key)
+	if doctor.Code != 0 {
+		t.Fatal(doctor)
+	}
+	unmarked := func(state nodes.State, reason string) {
+		t.Helper()
+		all := nodesOf(t, r.Gateway)
+		if n := all["exec"]; len(all) != 1 || n.State != state || n.LastCause != "" || n.LastReason != reason || n.Failures > 0 {
+			t.Errorf("got %+v", all)
+		}
+	}
+	unmarked(nodes.Connected, "")
+	if result := r.Control("upgrade"); result.Code != 0 {
+		t.Fatal(result)
+	}
+	testkit.Eventually(t, "the old process to end", func() bool { return !statusOf(t, r.Gateway).OldProcessDraining })
+	unmarked(nodes.Absent, "shutdown")
+	relayEcho(t, r.peer("exec", relayHost).Connect(t))
+	unmarked(nodes.Connected, "shutdown")
+}

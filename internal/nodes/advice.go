@@ -57,7 +57,6 @@ const (
 	fixAbsent = "The node is not dialling, or cannot reach the gateway. " +
 		"Check that Receptor runs there, then run meshgate doctor on it."
 	fixFlapping = "The node keeps losing its link. " +
-		"" +
 		"Look for a Receptor that restarts at either end, a lossy path, or a NAT or firewall that drops flows."
 	fixExpiring      = "Renew the node's certificate before it expires."
 	fixSharedAddress = "Check each node at this address; receptorctl status on the hop lists those that are here."
