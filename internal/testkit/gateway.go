@@ -1,6 +1,7 @@
 package testkit
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -19,7 +20,9 @@ import (
 // control socket and pid file, and serves metrics on a free loopback port. It
 // listens on another such port unless its config file has listeners.
 type GatewayOptions struct {
-	Args []string
+	// Command defaults to "serve". A site's is "connect".
+	Command string
+	Args    []string
 	// Config is the text of a config file, which is written to the working directory.
 	Config string
 	// Env holds NAME=value settings.
@@ -72,7 +75,7 @@ func StartGatewayWith(t testing.TB, options GatewayOptions) *Gateway {
 		options.setDefault("listen", "127.0.0.1:0")
 	}
 
-	cmd := process.Command(slices.Concat(options.Prefix, []string{options.Binary, "serve"}, options.Args), options.Env)
+	cmd := process.Command(slices.Concat(options.Prefix, []string{options.Binary, cmp.Or(options.Command, "serve")}, options.Args), options.Env)
 	cmd.Dir, cmd.ExtraFiles = g.Dir, options.ExtraFiles
 	g.Process = startLogged(t, cmd, g.log.path)
 	t.Cleanup(g.Kill)

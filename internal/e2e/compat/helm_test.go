@@ -50,20 +50,21 @@ func (f facts) addValues(t *testing.T, path string, s, root *schema) {
 	}
 }
 
-func TestHelmValues(t *testing.T) {
-	released, current := versions(t)
-	gather := func(v version) facts {
+func TestStoredHelmValuesAreStillInTheSchema(t *testing.T) {
+	gather := func(path string) facts {
 		root, found := new(schema), facts{}
-		must.Succeed(t, json.Unmarshal([]byte(v.read(t, chart+"/values.schema.json")), root))
+		must.Succeed(t, json.Unmarshal([]byte(read(path)), root))
 		found.addValues(t, "", root, root)
 		return found
 	}
-	wantKept(t, gather(released), gather(current))
+	for _, sample := range samples(t, "helm*/values.schema.json") {
+		wantKept(t, gather(sample), gather(filepath.Join(testkit.Root(t), chart, "values.schema.json")))
+	}
 }
 
-// addObjects notes the objects that a chart makes from a file of values.
-func (f facts) addObjects(t *testing.T, chartDir, values string) {
-	home := t.TempDir()
+// objectsOf returns the objects that a chart makes from a file of values.
+func objectsOf(t *testing.T, chartDir, values string) facts {
+	home, found := t.TempDir(), facts{}
 	result := testkit.RunCommand(t, process.Command(
 		[]string{testkit.Program(t, "helm"), "template", "meshgate", chartDir, "--namespace", "awx", "--values", values},
 		[]string{"HOME=" + home, "KUBECONFIG=" + filepath.Join(home, "none")}))
@@ -82,33 +83,30 @@ func (f facts) addObjects(t *testing.T, chartDir, values string) {
 		}
 		err := decoder.Decode(&object)
 		if errors.Is(err, io.EOF) {
-			return
+			return found
 		}
 		must.Succeed(t, err)
 		// A workload's selector cannot be changed, so a new one fails the upgrade.
-		f.addf("%s makes the %s %s/%s, selecting %v", filepath.Base(values),
+		found.addf("there is the %s %s/%s, selecting %v",
 			object.Kind, object.Metadata.Namespace, object.Metadata.Name, object.Spec.Selector.MatchLabels)
 	}
 }
 
-func TestHelmRendersTheReleasedValues(t *testing.T) {
-	released, current := versions(t)
-	before, after := facts{}, facts{}
-	for _, path := range released.glob(t, chart+"/values.yaml", chart+"/examples/*.yaml", "internal/e2e/deploy/testdata/everything.yaml") {
-		before.addObjects(t, filepath.Join(released.tree, chart), filepath.Join(released.tree, path))
-		after.addObjects(t, filepath.Join(current.tree, chart), filepath.Join(released.tree, path))
+func TestStoredHelmValuesMakeTheSameObjects(t *testing.T) {
+	t.Parallel()
+	for _, sample := range samples(t, "helm*/*.yaml") {
+		t.Run(filepath.Base(sample), func(t *testing.T) {
+			wantKept(t, storedFacts(sample), objectsOf(t, filepath.Join(testkit.Root(t), chart), sample))
+		})
 	}
-	wantKept(t, before, after)
 }
 
 // "helm upgrade --reuse-values" gives the new templates the old defaults, without the new ones.
-func TestHelmReusesTheReleasedDefaults(t *testing.T) {
-	released, current := versions(t)
-	mixed := t.TempDir()
-	must.Succeed(t, os.CopyFS(mixed, os.DirFS(filepath.Join(current.tree, chart))))
-	defaults := testkit.WriteFile(t, mixed, "values.yaml", released.read(t, chart+"/values.yaml"))
-	before, after := facts{}, facts{}
-	before.addObjects(t, filepath.Join(released.tree, chart), defaults)
-	after.addObjects(t, mixed, defaults)
-	wantKept(t, before, after)
+func TestHelmReusesStoredDefaults(t *testing.T) {
+	t.Parallel()
+	for _, sample := range samples(t, "helm*/values.yaml") {
+		mixed := t.TempDir()
+		must.Succeed(t, os.CopyFS(mixed, os.DirFS(filepath.Join(testkit.Root(t), chart))))
+		wantKept(t, storedFacts(sample), objectsOf(t, mixed, testkit.WriteFile(t, mixed, "values.yaml", read(sample))))
+	}
 }

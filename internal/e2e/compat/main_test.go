@@ -2,9 +2,9 @@
 
 // Package compat is the compatibility gate, which .ci/compat runs.
 //
-// It keeps no list of what was released. Each test gathers facts, such as "serve
-// takes --listen", in the same way from the released tree and binary and from
-// today's. Every released fact must still hold; new ones are welcome.
+// It holds two promises. What users stored with any release opens whole: testdata has
+// samples, with what their release made of them, and none is ever made again. And the
+// links of the released commit live through an upgrade, a restart and a tunnel.
 package compat
 
 import (
@@ -24,42 +24,30 @@ import (
 
 func TestMain(m *testing.M) { testkit.Main(m) }
 
-// version is one version's source and binary.
-type version struct{ tree, binary string }
-
-func versions(t *testing.T) (released, current version) {
+// binaries returns the released commit's and today's.
+func binaries(t *testing.T) (released, current string) {
 	t.Helper()
 	folder := os.Getenv("MESHGATE_TEST_RELEASED")
 	if folder == "" {
 		t.Skip("skipped: run .ci/compat, which builds the released commit")
 	}
 	t.Parallel()
-	return version{filepath.Join(folder, "tree"), filepath.Join(folder, "meshgate")}, version{testkit.Root(t), testkit.Binary(t)}
+	return filepath.Join(folder, "meshgate"), testkit.Binary(t)
 }
 
-func (v version) run(t *testing.T, args ...string) testkit.Result {
+func run(t *testing.T, args ...string) testkit.Result {
 	t.Helper()
-	return testkit.RunCommand(t, process.Command(append([]string{v.binary}, args...), nil))
+	return testkit.RunCommand(t, process.Command(args, nil))
 }
 
-func (v version) read(t *testing.T, path string) string {
-	t.Helper()
-	text, err := os.ReadFile(filepath.Join(v.tree, path))
-	must.Succeed(t, err)
-	return string(text)
-}
+func read(path string) string { return string(must.Get(os.ReadFile(path))) }
 
-// glob returns the paths, from the root of the tree, that match any pattern.
-func (v version) glob(t *testing.T, patterns ...string) (paths []string) {
+// samples returns the files of testdata that match a pattern.
+func samples(t *testing.T, pattern string) []string {
 	t.Helper()
-	for _, pattern := range patterns {
-		matches := must.Get(filepath.Glob(filepath.Join(v.tree, pattern)))
-		if len(matches) == 0 {
-			t.Fatalf("%s has no %s", v.tree, pattern)
-		}
-		for _, match := range matches {
-			paths = append(paths, must.Get(filepath.Rel(v.tree, match)))
-		}
+	paths := must.Get(filepath.Glob(filepath.Join(testkit.Root(t), "internal/e2e/compat/testdata", pattern)))
+	if len(paths) == 0 {
+		t.Fatalf("there is no sample %s", pattern)
 	}
 	return paths
 }
@@ -77,18 +65,26 @@ type facts map[string]bool
 
 func (f facts) addf(format string, args ...any) { f[fmt.Sprintf(format, args...)] = true }
 
-// wantKept fails for each released fact that no longer holds.
+// wantKept fails for each released fact that no longer holds. New ones are welcome.
 func wantKept(t *testing.T, released, current facts) {
 	t.Helper()
 	if len(released) == 0 {
-		t.Fatal("nothing was learned about the released version")
+		t.Fatal("nothing is known of the release")
 	}
 	for _, fact := range slices.Sorted(maps.Keys(released)) {
 		if !current[fact] {
 			t.Errorf("no longer true: %s", fact)
 		}
 	}
-	t.Logf("%d released facts", len(released))
+}
+
+// storedFacts reads what a release made of a sample, from the file beside it.
+func storedFacts(sample string) facts {
+	stored := facts{}
+	for line := range strings.Lines(read(strings.TrimSuffix(sample, filepath.Ext(sample)) + ".facts")) {
+		stored[strings.TrimSuffix(line, "\n")] = true
+	}
+	return stored
 }
 
 // walkJSON visits each scalar with its path, in which a list's items are all "[]".
@@ -110,21 +106,4 @@ func walkJSON(t *testing.T, path string, value json.RawMessage, visit func(path,
 	default:
 		visit(path, text)
 	}
-}
-
-// addFields notes the name and type of each field in a JSON document.
-func (f facts) addFields(t *testing.T, source, document string) {
-	t.Helper()
-	walkJSON(t, "", json.RawMessage(document), func(path, scalar string) {
-		kind := "a number"
-		switch {
-		case strings.HasPrefix(scalar, `"`):
-			kind = "a string"
-		case scalar == "true", scalar == "false":
-			kind = "a boolean"
-		case scalar == "null", scalar == "":
-			return
-		}
-		f.addf("%s has %s at %s", source, kind, path)
-	})
 }

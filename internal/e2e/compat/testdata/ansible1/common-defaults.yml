@@ -1,0 +1,2 @@
+meshgate_package: ""
+meshgate_checksum: ""

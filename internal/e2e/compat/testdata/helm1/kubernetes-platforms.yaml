@@ -1,0 +1,3 @@
+hopNetworkPolicy:
+  enabled: true
+  hops: [mesh]

@@ -1,0 +1,3 @@
+config:
+  timeouts:
+    backend_wait: 60s
