@@ -42,18 +42,18 @@ func readAnswer(received []byte) answer {
 	if a.status == http.StatusSwitchingProtocols {
 		a.explanation = closeReason(stream)
 	} else {
-		a.explanation = explanation(response)
+		a.explanation = explanation(response.Header.Get("Content-Type"), response.Body)
 	}
 	return a
 }
 
 // explanation returns the first line of a body that is not a web page.
-func explanation(response *http.Response) string {
-	if strings.Contains(response.Header.Get("Content-Type"), "html") {
+func explanation(contentType string, body io.Reader) string {
+	if strings.Contains(contentType, "html") {
 		return ""
 	}
-	body, _ := io.ReadAll(io.LimitReader(response.Body, maxExplanation)) // A part will do.
-	line, _, _ := strings.Cut(strings.TrimSpace(string(body)), "\n")
+	start, _ := io.ReadAll(io.LimitReader(body, maxExplanation)) // A part will do.
+	line, _, _ := strings.Cut(strings.TrimSpace(string(start)), "\n")
 	return line
 }
 

@@ -3,25 +3,16 @@ package doctor
 import (
 	"slices"
 	"strings"
-	"time"
+
+	"github.com/meshgate/meshgate/internal/tunnel/site"
 )
 
-// Carrier is the outcome of opening one of the tunnel's carriers. It has the
-// fields of the site's own check, whose package this one cannot import.
-type Carrier struct {
-	Gateway, Carrier         string
-	Took                     time.Duration
-	Fault                    string
-	BadCertificate, NoTunnel bool
-	Connected                bool
-}
-
 // carrierSteps fails only if no carrier opens, as one is enough for a site.
-func carrierSteps(carriers []Carrier) (steps []Step) {
-	anyOpens := slices.ContainsFunc(carriers, func(c Carrier) bool { return c.Fault == "" })
+func carrierSteps(carriers []site.Check) (steps []Step) {
+	anyOpens := slices.ContainsFunc(carriers, func(c site.Check) bool { return c.Fault == "" })
 	for _, c := range carriers {
 		title := strings.ToUpper(c.Carrier) + " carrier"
-		v := c.judge(title)
+		v := judgeCarrier(c, title)
 		if v.result == Fail && anyOpens {
 			v.result = Skipped
 			v = v.withWarning("%s The site has to do without it.", v.detail)
@@ -31,13 +22,14 @@ func carrierSteps(carriers []Carrier) (steps []Step) {
 	return steps
 }
 
-func (c Carrier) judge(title string) verdict {
+func judgeCarrier(c site.Check, title string) verdict {
 	v := fail("The %s does not open: %.300s.", title, c.Fault)
 	switch {
 	case c.Fault == "":
 		return pass("It opens, and links outlive it.")
 	case c.BadCertificate:
-		return v.withFix("Sign the node's and the tunnel's certificates with the CA that the other end trusts, and give the name in the tunnel's as --server-name.")
+		return v.withFix("Mend the certificate for that reason; the gateway's log gives its reason for refusing this node's. " +
+			"Each needs a CA that the other end trusts, and the tunnel's needs the name in --server-name.")
 	case c.NoTunnel:
 		return v.withFix("Give the gateway a tunnel block, and have any ingress on the way pass this name through to it.")
 	case c.Connected:

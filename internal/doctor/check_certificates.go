@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/meshgate/meshgate/internal/receptor"
+	"github.com/meshgate/meshgate/internal/tunnel/carrier"
 	"github.com/meshgate/meshgate/tlsutil"
 )
 
@@ -39,8 +40,8 @@ func (p *probe) judgeExpiry(v verdict, whose string, chain []*x509.Certificate, 
 		return v
 	}
 	first := chain[0]
-	if paths, err := p.verify(chain, usage); err == nil {
-		first = slices.MinFunc(paths[0], func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) })
+	if path, err := carrier.VerifyChain(chain, p.roots, usage); err == nil {
+		first = slices.MinFunc(path, func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) })
 	}
 	if v.expires = first.NotAfter.UTC(); first != chain[0] {
 		whose = nameOf(first.Subject) + " CA's"
@@ -73,7 +74,7 @@ func (p *probe) judgeHopChain() verdict {
 	leaf, host := p.chain[0], p.target.Host()
 	if p.rootsErr != nil {
 		return fail("The CA file cannot be used: %v.", p.rootsErr).
-			withFix("%s", fixFile(p.rootsErr, "Give the mesh CA's certificate, in PEM and readable by this user, as --ca or rootcas."))
+			withFix("%s", receptor.FixFile(p.rootsErr, "Give the mesh CA's certificate, in PEM and readable by this user, as --ca or rootcas."))
 	}
 	if p.target.SkipVerify {
 		return skip("The node's config sets insecureskipverify, so it accepts any certificate.")
@@ -81,7 +82,7 @@ func (p *probe) judgeHopChain() verdict {
 	if v, bad := p.judgeDates("hop's", leaf); bad {
 		return v
 	}
-	_, trustErr := p.verify(p.chain, x509.ExtKeyUsageServerAuth)
+	_, trustErr := carrier.VerifyChain(p.chain, p.roots, x509.ExtKeyUsageServerAuth)
 	// Only the system's CAs were there to try, and a mesh has its own.
 	unchecked := trustErr != nil && p.roots == nil && !p.target.FromConfig
 	switch {
@@ -101,20 +102,13 @@ func (p *probe) judgeHopChain() verdict {
 	}
 }
 
-func (p *probe) verify(chain []*x509.Certificate, usage x509.ExtKeyUsage) ([][]*x509.Certificate, error) {
-	options := x509.VerifyOptions{Roots: p.roots, Intermediates: x509.NewCertPool(), KeyUsages: []x509.ExtKeyUsage{usage}}
-	for _, cert := range chain[1:] {
-		options.Intermediates.AddCert(cert)
-	}
-	return chain[0].Verify(options)
+// isUnknownCA reports whether the verifier found no CA to try. If it tried one, its error carries the reason.
+func isUnknownCA(err error) bool {
+	unknown, ok := errors.AsType[x509.UnknownAuthorityError](err)
+	return ok && unknown == x509.UnknownAuthorityError{Cert: unknown.Cert}
 }
 
-// clientIsForeign reports whether the client certificate is not from the CA
-// that the node trusts. That explains a refusal whose alert a reset overtook.
-func (p *probe) clientIsForeign() bool {
-	_, err := p.verify(p.clientChain(), x509.ExtKeyUsageClientAuth)
-	return p.roots != nil && err != nil
-}
+const fixReissue = "Reissue it from the mesh CA with receptor --cert-signreq. If the CA was made anew, give both ends the new one."
 
 func (p *probe) judgeTrust(err error) verdict {
 	issuer := nameOf(p.chain[0].Issuer)
@@ -122,8 +116,9 @@ func (p *probe) judgeTrust(err error) verdict {
 		if v, bad := p.judgeDates("mesh CA's", invalid.Cert); bad {
 			return v
 		}
-		return fail("The hop's certificate is not valid for a server: %.300v.", err).
-			withFix("Reissue it from the mesh CA with receptor --cert-signreq.")
+	}
+	if !isUnknownCA(err) {
+		return fail("The hop's certificate does not verify: %.400v.", err).withFix(fixReissue)
 	}
 	if p.roots == nil {
 		return fail("The hop's certificate is signed by %s, which is not among the system's CAs.", issuer).
@@ -155,7 +150,7 @@ func (p *probe) judgeClientChain() verdict {
 		return noTLS
 	case p.clientErr != nil:
 		return fail("The client certificate and key cannot be used: %v.", p.clientErr).
-			withFix("%s", fixFile(p.clientErr, "Give this node's certificate and the key that was made with it, both in PEM and readable by this user."))
+			withFix("%s", receptor.FixFile(p.clientErr, receptor.FixKeyPair))
 	case p.lacksCertificate() && p.target.FromConfig:
 		return fail("The hop requires a client certificate, and the node's config gives this peer none.").
 			withFix("Set the peer's tls to the name of a tls-client that has cert and key.")
@@ -180,20 +175,35 @@ func needCertificate(detail string) verdict {
 
 func (p *probe) judgeAcceptance(leaf *x509.Certificate) (v verdict, refused bool) {
 	const fixCA = "Get this node a certificate from the mesh CA, or add its CA to the hop's clientcas."
-	switch {
-	case !p.turnedAway():
+	if !p.turnedAway() {
 		return v, false
-	case p.certRequest.SupportsCertificate(p.client) != nil && len(p.certRequest.AcceptableCAs) > 0:
+	}
+	chain, accepted := p.clientChain(), p.certRequest.AcceptableCAs
+	issuerAccepted := slices.ContainsFunc(chain, func(cert *x509.Certificate) bool {
+		return slices.ContainsFunc(accepted, func(name []byte) bool { return bytes.Equal(name, cert.RawIssuer) })
+	})
+	unsupported := p.certRequest.SupportsCertificate(p.client)
+	// The node's own CA gives the reason that an alert lacks, and explains a refusal whose alert a reset overtook.
+	var invalid error
+	if p.roots != nil {
+		_, invalid = carrier.VerifyChain(chain, p.roots, x509.ExtKeyUsageClientAuth)
+	}
+	switch {
+	case len(accepted) > 0 && !issuerAccepted:
 		return fail("The hop does not trust the client certificate's CA %s: it accepts only %s.",
-			nameOf(leaf.Issuer), caNames(p.certRequest.AcceptableCAs)).withFix(fixCA), true
+			nameOf(leaf.Issuer), caNames(accepted)).withFix(fixCA), true
+	case unsupported != nil:
+		return fail("The hop does not take a certificate with this kind of key (%v).", unsupported).withFix(fixReissue), true
 	case p.alerted(tlsutil.AlertCertificateExpired):
 		return fail("The hop says that the client certificate or its CA has expired, though by this machine's clock the certificate %s.", expiry(leaf)).
 			withFix("Set both machines' clocks right, and check the dates of the CA in the hop's clientcas."), true
-	case len(leaf.ExtKeyUsage) > 0 && !slices.Contains(leaf.ExtKeyUsage, x509.ExtKeyUsageClientAuth) && !slices.Contains(leaf.ExtKeyUsage, x509.ExtKeyUsageAny):
-		return fail("The client certificate's extended key usage does not allow client authentication.").
-			withFix("Reissue it with clientAuth, as receptor --cert-signreq does."), true
-	case p.alerted() || p.stopped == stageHandshake || p.clientIsForeign():
+	case isUnknownCA(invalid):
 		return fail("The hop rejected the client certificate, whose CA is %s (%v).", nameOf(leaf.Issuer), p.err).withFix(fixCA), true
+	case invalid != nil:
+		return fail("The hop rejected the client certificate, which does not verify: %.400v.", invalid).withFix(fixReissue), true
+	case p.alerted() || p.stopped == stageHandshake:
+		return fail("The hop rejected the client certificate (%v), in which this node finds no fault.", p.err).
+			withFix("Read the reason in the hop's log, and check its clientcas and pinnedclientcert."), true
 	default:
 		return v, false
 	}

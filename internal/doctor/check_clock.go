@@ -39,7 +39,7 @@ func (p *probe) askClock(ctx context.Context) {
 		if _, err := fmt.Fprintf(conn, "OPTIONS * HTTP/1.1\r\nHost: %s\r\nConnection: close\r\n\r\n", p.target.URL.Host); err != nil {
 			return err
 		}
-		response, err := http.ReadResponse(bufio.NewReader(io.LimitReader(conn, maxProxyAnswer)), nil)
+		response, err := http.ReadResponse(bufio.NewReader(io.LimitReader(conn, maxShortAnswer)), nil)
 		if err != nil {
 			return err
 		}

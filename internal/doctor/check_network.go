@@ -1,11 +1,14 @@
 package doctor
 
 import (
+	"bytes"
 	"errors"
 	"net"
 	"net/http"
 	"strings"
 	"syscall"
+
+	"github.com/meshgate/meshgate/internal/tunnel/site"
 )
 
 func (p *probe) judgeDNS() verdict {
@@ -17,6 +20,9 @@ func (p *probe) judgeDNS() verdict {
 		}
 		return fail("The DNS look-up of %s failed: %v.", host, p.err).
 			withFix("Check this machine's resolver, or try the rest of the path with --address.")
+	}
+	if p.proxyErr != nil {
+		return skip("A proxy would resolve the name.")
 	}
 	if p.proxy != nil {
 		return skip("The proxy %s resolves the name.", p.proxy.Host)
@@ -34,7 +40,7 @@ func (p *probe) judgeDNS() verdict {
 func (p *probe) judgeTCP() verdict {
 	address := p.target.dialAddress()
 	switch {
-	case p.proxy != nil:
+	case p.proxy != nil, p.proxyErr != nil:
 		return p.judgeProxy()
 	case p.stopped != stageTCP:
 		return pass("Connected to %s.", p.connected)
@@ -52,23 +58,29 @@ func (p *probe) judgeTCP() verdict {
 
 func (p *probe) judgeProxy() verdict {
 	address, variable := p.target.dialAddress(), strings.ToUpper(p.target.httpScheme())+"_PROXY"
-	refusal, refused := errors.AsType[proxyRefusal](p.err)
+	var a answer
+	if r, refused := errors.AsType[*site.ProxyRefusal](p.err); refused {
+		a = answer{status: r.Status, explanation: explanation(r.ContentType, bytes.NewReader(r.Body))}
+	}
+	refusal := "HTTP " + statusText(a.status) + a.saying()
 	switch {
+	case p.proxyErr != nil:
+		return fail("%s is not a proxy's URL.", variable).withFix("Correct it: %v.", p.proxyErr)
 	case p.stopped != stageTCP:
 		return pass("Connected to %s through the proxy %s, from %s.", address, p.proxy.Host, variable)
 	case errors.Is(p.err, errProxyScheme):
 		return fail("%s names a %.20s:// proxy, which Receptor cannot use: it logs \"proxy: unknown scheme\".", variable, p.proxy.Scheme).
 			withFix("Set %s to an http:// or socks5:// proxy. The link inside it has its own TLS.", variable)
-	case refusal.status == http.StatusProxyAuthRequired:
+	case a.status == http.StatusProxyAuthRequired:
 		return fail("The proxy %s wants a valid user and password (%v).", p.proxy.Host, refusal).
 			withFix("Set %s to http://USER:PASSWORD@%s.", variable, p.proxy.Host)
-	case strings.HasPrefix(refusal.explanation, siteEndPrefix):
+	case strings.HasPrefix(a.explanation, siteEndPrefix):
 		return fail("The site end of a tunnel, at %s, turned the connection away (%v).", p.proxy.Host, refusal).withFix(fixSiteEnd)
-	case refused:
+	case a.status != 0:
 		return fail("The proxy %s would not connect to %s (%v).", p.proxy.Host, address, refusal).
 			withFix("Allow CONNECT to that address on the proxy and check that it can reach it, or list the host in NO_PROXY.")
 	default:
-		return fail("The proxy %s gave no connection to %s: %.300v.", p.proxy.Host, address, p.err).
+		return fail("The proxy gave no connection to %s (%.300v).", address, p.err).
 			withFix("Correct %s, or list the host in NO_PROXY.", variable)
 	}
 }

@@ -59,7 +59,7 @@ func (p *probe) judgeRefusal() verdict {
 			withFix(fixHopDown)
 	case p.alerted(tlsutil.AlertProtocolVersion, tlsutil.AlertHandshakeFailure):
 		return fail("The server shares no TLS version or cipher with this node (%v).", p.err).
-			withFix("Give both ends the same mintls13, and pass TLS through to the hop.")
+			withFix("Pass TLS through to the hop, and give both ends the same mintls13, which is true by default since Receptor 1.6.")
 	default:
 		return fail("The server refused the TLS hello (%v).", p.err).
 			withFix("Check that the route leads to the hop's TLS listener, and read the hop's log.")

@@ -3,19 +3,24 @@ package doctor
 import (
 	"bufio"
 	"cmp"
+	"crypto/rand"
+	"crypto/rsa"
 	"crypto/sha1"
 	"crypto/tls"
+	"crypto/x509"
 	"encoding/base64"
+	"encoding/pem"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"net/url"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -35,7 +40,7 @@ const bundleConfig = `---
     id: NODE
     datadir: DIR/data
 - work-verification:
-    publickey: DIR/node-ca.crt
+    publickey: DIR/work.pub
 - log-level: info
 - control-service:
     service: control
@@ -63,6 +68,20 @@ const bundleConfig = `---
     tls: tls_client
     redial: true
 `
+
+const version2Config = `version: 2
+node: {id: NODE, datadir: DIR/data}
+log-level: {level: info}
+control-services: [{service: control, filename: DIR/receptor.sock}]
+tls-clients: [{name: mesh, cert: DIR/node.crt, key: DIR/node.key, rootcas: DIR/node-ca.crt}]
+work-commands: [{worktype: ansible-runner, command: cat}]
+ws-peers: [{address: 'wss://HOP', tls: mesh}]
+`
+
+var workKey = sync.OnceValue(func() string {
+	key := must.Get(x509.MarshalPKIXPublicKey(&must.Get(rsa.GenerateKey(rand.Reader, 2048)).PublicKey))
+	return string(pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: key}))
+})
 
 // configCase replaces from with to in bundleConfig, or else appends to. If
 // Receptor would not join then, cause is part of what the doctor says.
@@ -113,8 +132,8 @@ var configCases = []configCase{
 	{"log-level: info", "log-level: verbose", "not a valid level"},
 	{"service: control", "service: controller", "longer than 8"},
 	{"DIR/receptor.sock", "DIR/run/receptor.sock", "the socket's folder"},
-	{"publickey: DIR/node-ca.crt", "publickey: DIR/work.pem", "work.pem, does not exist"},
-	{"- work-verification:\n    publickey: DIR/node-ca.crt\n", "", "no key to verify with"},
+	{"publickey: DIR/work.pub", "publickey: DIR/work.pem", "work.pem, does not exist"},
+	{"- work-verification:\n    publickey: DIR/work.pub\n", "", "no key to verify with"},
 	{"clientcas: DIR/node-ca.crt", "clientcas: DIR/none", "CA file of a tls-server"},
 	{"tls_server\n    cert: DIR/node.crt", "tls_server\n    cert: DIR/bom.crt", "not plain PEM"},
 	{"tls_client\n    cert: DIR/node.crt", "tls_client\n    cert: DIR/bom.crt", "not plain PEM"},
@@ -125,6 +144,13 @@ var configCases = []configCase{
 	{"id: NODE", "id: localhost", "reserved"},
 	{"    datadir", "    maxidleconnectiontimeout: 10s\n    datadir", "21s or more"},
 	{"    datadir", "    firewallrules: [{action: allow}]\n    datadir", "action of a firewall rule"},
+	{"id: NODE", "id: exec+1", "letters, digits"},
+	{"- node:\n    id: NODE\n    datadir: DIR/data\n", "", "no node entry"},
+	{"- ws-peer:\n    address: wss://HOP\n    tls: tls_client\n    redial: true\n", "", "no peer and no listener"},
+	{bundleConfig, version2Config, ""},
+	{bundleConfig, version2Config + "colour: blue\ntcp-listeners: [{port: 99999}]", ""},
+	{bundleConfig, strings.Replace(version2Config, "ws-peers", "ws-peer", 1), "passes over ws-peer"},
+	{bundleConfig, strings.Replace(version2Config, "ws-peers", "x", 1), "no peer and no listener"},
 	{bundleConfig, "node: {id: NODE}\nws-peers: [{address: 'wss://HOP'}]", "not a list of entries"},
 }
 
@@ -135,11 +161,18 @@ func (c configCase) write(t *testing.T, ca *testkit.CA, node, hop string) string
 	testkit.WriteFile(t, dir, "bom.crt", "\ufeff"+string(leaf.CertPEM))
 	testkit.WriteFile(t, dir, "bom-ca.crt", "\ufeff"+string(ca.PEM()))
 	testkit.WriteFile(t, dir, "key-first.pem", string(leaf.KeyPEM)+string(leaf.CertPEM))
+	testkit.WriteFile(t, dir, "work.pub", workKey())
+	testkit.WriteFile(t, dir, "edited.pub", workKey()+"\n")
+	must.Succeed(t, os.Chmod(testkit.WriteFile(t, dir, "stale", "#!/no/such/python3\n"), 0o755))
 	text := bundleConfig + c.to + "\n"
 	if c.from != "" {
 		text = strings.Replace(bundleConfig, c.from, c.to, 1)
 	}
-	return testkit.WriteFile(t, dir, "receptor.conf", strings.NewReplacer("DIR", dir, "NODE", node, "wss://HOP", "wss://"+hop).Replace(text))
+	name := "receptor.conf"
+	if strings.HasPrefix(text, "version: 2") {
+		name = "receptor.yaml"
+	}
+	return testkit.WriteFile(t, dir, name, strings.NewReplacer("DIR", dir, "NODE", node, "wss://HOP", "wss://"+hop).Replace(text))
 }
 
 // examine returns what the doctor says of a file, and whether it passes it.
@@ -185,27 +218,128 @@ func TestWhatWouldKeepANodeOutIsFound(t *testing.T) {
 	}
 }
 
-func TestTheDoctorAgreesWithReceptor(t *testing.T) {
+// withEachReceptor runs a test for each release in CI, beside a hop of that release.
+func withEachReceptor(t *testing.T, test func(t *testing.T, program string, m *testkit.Mesh)) {
 	t.Parallel()
-	m := testkit.StartMesh(t, mesh.Options{HopOnly: true})
-	installed := receptor.AskRelease(t.Context(), "receptor")
-	for i, c := range configCases {
-		t.Run(fmt.Sprint(i), func(t *testing.T) {
+	for _, name := range []string{"receptor", "receptor-1.5"} {
+		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			file := c.write(t, m.CA, fmt.Sprint("exec-", i), m.HopAddr(mesh.WSS))
-			c.expect(t, file, installed)
-			if log, joined := runReceptor(t, file); joined != (c.cause == "") {
-				t.Errorf("%q: joined is %t, with the log:\n%s", c.to, joined, process.Tail(log))
-			}
+			program := testkit.Program(t, name)
+			m := testkit.StartMesh(t, mesh.Options{Receptor: program, HopOnly: true})
+			test(t, program, m)
 		})
 	}
 }
 
-// runReceptor runs a node until it has joined, exited, or failed its first dial.
-func runReceptor(t *testing.T, file string) (log string, joined bool) {
-	command := process.Command([]string{must.Get(exec.LookPath("receptor")), "--config", file}, nil)
-	node := must.Get(process.Start(command, filepath.Join(filepath.Dir(file), "log")))
-	defer node.Kill()
+func TestTheDoctorAgreesWithReceptor(t *testing.T) {
+	withEachReceptor(t, func(t *testing.T, program string, m *testkit.Mesh) {
+		ca, release := m.CA, receptor.AskRelease(t.Context(), program)
+		for i, c := range configCases {
+			t.Run(fmt.Sprint(i), func(t *testing.T) {
+				t.Parallel()
+				file := c.write(t, ca, fmt.Sprint("exec-", i), m.HopAddr(mesh.WSS))
+				c.expect(t, file, release)
+				if log, joined := runReceptor(t, program, file); joined != (c.cause == "") {
+					t.Errorf("%q: joined is %t, with the log:\n%s", c.to, joined, process.Tail(log))
+				}
+			})
+		}
+	})
+}
+
+func TestEachReleaseHasItsOwnOldestTLS(t *testing.T) {
+	withEachReceptor(t, func(t *testing.T, program string, _ *testkit.Mesh) {
+		ca := testkit.NewCA(t, "mesh CA")
+		config := ca.Node("hop", "127.0.0.1").ServerConfig()
+		config.MaxVersion = tls.VersionTLS12
+		hop := testkit.StartHop(t, testkit.HopOptions{TLS: config})
+		for _, c := range []configCase{
+			{}, {from: "insecureskipverify", to: "mintls13"}, {from: "insecureskipverify: false", to: "mintls13: true"},
+			{from: bundleConfig, to: version2Config},
+		} {
+			file := c.write(t, ca, "exec", hop.Addr)
+			said, ok := examine(t, file, receptor.AskRelease(t.Context(), program))
+			if log, joined := runReceptor(t, program, file); joined != ok {
+				t.Errorf("%q: joined is %t, with the log:\n%s\nThe doctor said:\n%s", c.to, joined, process.Tail(log), said)
+			}
+		}
+	})
+}
+
+// jobCases let the node join. If it could take no job then, cause is part of what the doctor says.
+var jobCases = []configCase{
+	{},
+	{"DIR/data", "DIR/not/made/yet", ""},
+	{"command: cat", "command: no-such-runner", `"no-such-runner" is not on the PATH`},
+	{"command: cat", "command: cat -u", `"cat -u" is not on the PATH`},
+	{"command: cat", "command: DIR/none", "no such file"},
+	{"command: cat", "command: DIR/node.crt", "permission denied"},
+	{"command: cat", "command: DIR/stale", "/no/such/python3"},
+	{"DIR/data", "DIR/node.crt/data", "the datadir cannot be written"},
+	{"DIR/data", "/proc/receptor", "the datadir cannot be written"},
+}
+
+func TestWhatWouldFailEveryJobIsFound(t *testing.T) {
+	t.Parallel()
+	ca := testkit.NewCA(t, "mesh CA")
+	hop := testkit.StartHop(t, testkit.HopOptions{Cert: ca.Node("hop", "127.0.0.1")})
+	for _, c := range slices.Concat(jobCases, []configCase{
+		{"DIR/work.pub", "DIR/node-ca.crt", "one RSA PUBLIC KEY"},
+		{"DIR/work.pub", "DIR/edited.pub", "blank line"},
+		{"service: control", "service: other", "no control-service named control"},
+	}) {
+		c.expect(t, c.write(t, ca, "exec", hop.Addr), receptor.Release{})
+	}
+}
+
+func TestTheDoctorAgreesWithReceptorOnJobs(t *testing.T) {
+	withEachReceptor(t, func(t *testing.T, program string, m *testkit.Mesh) {
+		for i, c := range jobCases {
+			t.Run(fmt.Sprint(i), func(t *testing.T) {
+				t.Parallel()
+				file := c.write(t, m.CA, fmt.Sprint("exec-", i), m.HopAddr(mesh.WSS))
+				if log, joined := runReceptor(t, program, file); !joined {
+					t.Fatal(log)
+				}
+				c.expect(t, file, receptor.AskRelease(t.Context(), program))
+				if said, _ := examine(t, file, receptor.Release{}); strings.Contains(said, "no Receptor is seen") {
+					t.Errorf("the running node was not found:\n%s", said)
+				}
+				if outcome := runJob(t, filepath.Dir(file)); strings.Contains(outcome, "Succeeded") != (c.cause == "") {
+					t.Errorf("%q: the job ended with %s", c.to, outcome)
+				}
+			})
+		}
+	})
+}
+
+// runJob gives the node in a folder an empty job, and returns its last word on it.
+func runJob(t *testing.T, dir string) (outcome string) {
+	ask := func(command string) string {
+		conn := must.Get(net.Dial("unix", filepath.Join(dir, "receptor.sock"))).(*net.UnixConn)
+		defer conn.Close()
+		must.Get(fmt.Fprintln(conn, command))
+		must.Succeed(t, errors.Join(conn.SetDeadline(time.Now().Add(testkit.Patience)), conn.CloseWrite()))
+		return string(must.Get(io.ReadAll(conn)))
+	}
+	if outcome = ask("work submit localhost ansible-runner"); strings.Contains(outcome, "ERROR") {
+		return outcome
+	}
+	testkit.Eventually(t, "the job to end", func() bool {
+		outcome = ask("work list")
+		return strings.Contains(outcome, "Succeeded") || strings.Contains(outcome, "Failed")
+	})
+	return outcome
+}
+
+// runReceptor returns once a node has joined, exited, or failed its first dial. It stops with the test.
+func runReceptor(t *testing.T, program, file string) (log string, joined bool) {
+	argv := []string{program, "--config", file}
+	if filepath.Ext(file) == ".yaml" {
+		argv = append(argv, "--config-v2")
+	}
+	node := must.Get(process.Start(process.Command(argv, nil), filepath.Join(filepath.Dir(file), "log")))
+	t.Cleanup(func() { node.Kill() })
 	testkit.Eventually(t, "the node to join or fail", func() bool {
 		exited := node.Exited()
 		log = node.Log()
@@ -221,7 +355,7 @@ func TestAnUnreadableFileSaysToUseSudo(t *testing.T) {
 	if os.Geteuid() <= 0 {
 		t.Skip("skipped: this user can read any file")
 	}
-	s := newSite(t)
+	s := newRig(t)
 	must.Succeed(t, os.Chmod(s.Key, 0))
 	report := s.run()
 	expect(t, report, "client_certificate", Fail, "permission denied")
@@ -237,13 +371,13 @@ func stepOf(report Report, name string) Step {
 func TestCertificatesNearTheirEnd(t *testing.T) {
 	t.Parallel()
 	end := time.Now().Add(2*day + time.Hour).Truncate(time.Second)
-	for name, shorten := range map[string]func(*site){
-		"client_certificate": func(s *site) { s.use(s.ca.Issue(certs.Request{NodeIDs: []string{"exec"}, NotAfter: end})) },
-		"hop_certificate": func(s *site) {
+	for name, shorten := range map[string]func(*rig){
+		"client_certificate": func(s *rig) { s.use(s.ca.Issue(certs.Request{NodeIDs: []string{"exec"}, NotAfter: end})) },
+		"hop_certificate": func(s *rig) {
 			s.startHop(testkit.HopOptions{Cert: s.ca.Issue(certs.Request{NodeIDs: []string{"hop"}, Hosts: []string{meshName}, NotAfter: end})})
 		},
 	} {
-		s := newSite(t)
+		s := newRig(t)
 		if report := s.run(); report.Warnings > 0 || stepOf(report, name).Expires.IsZero() {
 			t.Errorf("with a year left: %+v", report)
 		}
@@ -259,7 +393,7 @@ func TestCertificatesNearTheirEnd(t *testing.T) {
 }
 
 // hopWithClock greets over TLS 1.3, by a clock that is ahead. It gives the date in its upgrade, or only when asked.
-func (s *site) hopWithClock(ahead time.Duration, inUpgrade bool) {
+func (s *rig) hopWithClock(ahead time.Duration, inUpgrade bool) {
 	config := s.hopCert.ServerConfig()
 	config.ClientAuth = tls.RequestClientCert
 	s.Address = listen(s.t, config, func(conn net.Conn) {
@@ -286,7 +420,7 @@ func TestAClockThatIsOff(t *testing.T) {
 	t.Parallel()
 	for _, inUpgrade := range []bool{true, false} {
 		for ahead, want := range map[time.Duration]string{0: "", 3 * day: "3 days behind", -3 * day: "3 days ahead of"} {
-			s := newSite(t)
+			s := newRig(t)
 			s.hopWithClock(ahead, inUpgrade)
 			step := stepOf(s.run(), "receptor")
 			if step.Result != Pass || step.ClockOffset == nil || !strings.Contains(step.Warning, want) || (want == "") != (step.Warning == "") {
@@ -294,7 +428,7 @@ func TestAClockThatIsOff(t *testing.T) {
 			}
 		}
 	}
-	s := newSite(t)
+	s := newRig(t)
 	s.hopCert = s.ca.Issue(certs.Request{NodeIDs: []string{"hop"}, Hosts: []string{meshName}, NotAfter: time.Now().Add(-day), NotBefore: time.Now().Add(-9 * day)})
 	s.hopWithClock(-3*day, false)
 	expect(t, s.run(), "hop_certificate", Fail, "only by that clock")
@@ -303,7 +437,7 @@ func TestAClockThatIsOff(t *testing.T) {
 func TestAProxyThatReceptorCannotUse(t *testing.T) {
 	t.Parallel()
 	for _, scheme := range []string{"https", "socks5h"} {
-		s := newSite(t)
+		s := newRig(t)
 		s.options.proxyFor = func(*url.URL) (*url.URL, error) { return &url.URL{Scheme: scheme, Host: s.Address}, nil }
 		expect(t, s.run(), "tcp", Fail, "Receptor cannot use")
 	}

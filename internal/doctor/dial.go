@@ -1,10 +1,7 @@
 package doctor
 
 import (
-	"bufio"
-	"cmp"
 	"context"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
@@ -15,14 +12,13 @@ import (
 	"strings"
 	"time"
 
-	socks "golang.org/x/net/proxy"
-
+	"github.com/meshgate/meshgate/internal/tunnel/site"
 	"github.com/meshgate/meshgate/tlsutil"
 )
 
 const (
-	// maxProxyAnswer bounds the head of a proxy's answer to CONNECT.
-	maxProxyAnswer = 64 << 10
+	// maxShortAnswer bounds the answer to a question about a server's kind or clock.
+	maxShortAnswer = 64 << 10
 	// identityTimeout is short, as a gateway answers plain HTTP at once.
 	identityTimeout = 3 * time.Second
 	// siteEndPrefix begins every HTTP refusal from the site end of a tunnel.
@@ -32,17 +28,17 @@ const (
 // Receptor's WebSocket library knows no other kind of proxy.
 var errProxyScheme = errors.New("a proxy must be http:// or socks5://")
 
-// proxyRefusal is a proxy's answer to CONNECT, other than success.
-type proxyRefusal struct{ answer }
-
-func (r proxyRefusal) Error() string { return "HTTP " + statusText(r.status) + r.saying() }
-
 func (p *probe) resolve(ctx context.Context) (err error) {
 	// A tcp-peer ignores the proxy variables.
 	if p.target.UsesWebSocket() {
 		p.proxy, err = p.options.proxyFor(&url.URL{Scheme: p.target.httpScheme(), Host: p.target.dialAddress()})
 	}
-	if host, isName := p.dialHost(); err == nil && p.proxy == nil && isName {
+	if p.proxy != nil {
+		// In a malformed one, part of the password passes for the host.
+		p.proxy, p.proxyErr = site.ParseProxy(p.proxy.String())
+		return nil
+	}
+	if host, isName := p.dialHost(); err == nil && isName {
 		p.addresses, err = p.options.resolver.LookupNetIP(ctx, "ip", host)
 	}
 	return err
@@ -56,54 +52,16 @@ func (p *probe) dialHost() (host string, isName bool) {
 
 func (p *probe) dial(ctx context.Context) (net.Conn, error) {
 	direct, address := &net.Dialer{Resolver: p.options.resolver}, p.target.dialAddress()
-	if p.proxy == nil {
+	switch {
+	case p.proxyErr != nil:
+		return nil, p.proxyErr
+	case p.proxy == nil:
 		return direct.DialContext(ctx, "tcp", address)
-	}
-	if p.proxy.Scheme == "http" {
-		conn, err := direct.DialContext(ctx, "tcp", net.JoinHostPort(p.proxy.Hostname(), cmp.Or(p.proxy.Port(), "80")))
-		if err != nil {
-			return nil, err
-		}
-		return p.tunnel(ctx, conn)
-	}
-	if p.proxy.Scheme != "socks5" {
+	case p.proxy.Scheme != "http" && p.proxy.Scheme != "socks5":
 		return nil, errProxyScheme
+	default:
+		return site.DialThrough(ctx, p.proxy, address, direct.DialContext)
 	}
-	dialer, err := socks.FromURL(p.proxy, direct)
-	if err != nil {
-		return nil, err
-	}
-	return dialer.(socks.ContextDialer).DialContext(ctx, "tcp", address)
-}
-
-// tunnel asks an HTTP proxy for a connection to the target.
-func (p *probe) tunnel(ctx context.Context, conn net.Conn) (net.Conn, error) {
-	address := p.target.dialAddress()
-	request := &http.Request{Method: http.MethodConnect, URL: &url.URL{Opaque: address}, Host: address, Header: http.Header{}}
-	if password, ok := p.proxy.User.Password(); ok {
-		secret := base64.StdEncoding.EncodeToString([]byte(p.proxy.User.Username() + ":" + password))
-		request.Header.Set("Proxy-Authorization", "Basic "+secret)
-	}
-	err := on(conn, func() error {
-		if err := request.Write(conn); err != nil {
-			return err
-		}
-		// The client speaks first in the tunnel, so the buffer takes none of it.
-		response, err := http.ReadResponse(bufio.NewReader(io.LimitReader(conn, maxProxyAnswer)), request) //nolint:bodyclose // The body is the tunnel.
-		if err == nil && response.StatusCode != http.StatusOK {
-			refusal := proxyRefusal{answer{status: response.StatusCode}}
-			if response.ContentLength > 0 { // A body of no stated length might never end.
-				refusal.explanation = explanation(response)
-			}
-			return refusal
-		}
-		return err
-	})(ctx)
-	if err != nil {
-		conn.Close()
-		return nil, err
-	}
-	return conn, nil
 }
 
 // needsIdentity reports whether the diagnosis depends on what the ingress is.
@@ -135,7 +93,7 @@ func (p *probe) identify(ctx context.Context) {
 	var hint []byte
 	_ = on(conn, func() (err error) { // Whatever came before an error will do.
 		if _, err = fmt.Fprintf(conn, "GET / HTTP/1.0\r\nUser-Agent: doctor\r\n\r\n"); err == nil {
-			hint, err = io.ReadAll(io.LimitReader(conn, maxProxyAnswer))
+			hint, err = io.ReadAll(io.LimitReader(conn, maxShortAnswer))
 		}
 		return err
 	})(ctx)

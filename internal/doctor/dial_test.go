@@ -16,9 +16,9 @@ import (
 	"github.com/meshgate/meshgate/internal/testkit"
 )
 
-// useDNS has the site dial by name, through a server that gives every query
+// useDNS has the rig dial by name, through a server that gives every query
 // this code, and 127.0.0.1 as the address.
-func (s *site) useDNS(code dnsmessage.RCode) {
+func (s *rig) useDNS(code dnsmessage.RCode) {
 	server := listen(s.t, nil, func(conn net.Conn) {
 		var length uint16
 		_ = binary.Read(conn, binary.BigEndian, &length)
@@ -51,7 +51,7 @@ func TestDNS(t *testing.T) {
 		{dnsmessage.RCodeNameError, Fail, "does not exist"},
 		{dnsmessage.RCodeServerFailure, Fail, "look-up of mesh.example.com failed"},
 	} {
-		s := newSite(t)
+		s := newRig(t)
 		s.useDNS(test.code)
 		expect(t, s.run(), "dns", test.result, test.detail)
 	}
@@ -83,7 +83,7 @@ func connectProxy(t *testing.T, hop string) string {
 }
 
 func TestHTTPSProxy(t *testing.T) {
-	s := newSite(t)
+	s := newRig(t)
 	proxy := connectProxy(t, s.Address)
 	s.useDNS(dnsmessage.RCodeNameError)
 	s.options.proxyFor = nil
@@ -97,6 +97,7 @@ func TestHTTPSProxy(t *testing.T) {
 		{"me:secret@" + proxy, "example.com", meshName, "dns", Fail, "does not exist"},
 		{"me:secret@" + proxy, "", "other.example.com", "tcp", Fail, "403 Forbidden"},
 		{"me:secret@" + proxy, "", "tunnel.example.com", "tcp", Fail, `saying "meshgate connect: no UDP"`},
+		{"secret:1234#word@" + proxy, "", meshName, "tcp", Fail, "not a proxy's URL"},
 		{proxy, "", meshName, "tcp", Fail, "user and password"},
 		{"me:secret@" + testkit.FreeAddr(t), "", meshName, "tcp", Fail, "gave no connection"},
 	} {

@@ -20,6 +20,7 @@ import (
 
 	"github.com/meshgate/meshgate/internal/logging"
 	"github.com/meshgate/meshgate/internal/receptor"
+	"github.com/meshgate/meshgate/internal/tunnel/site"
 )
 
 // DefaultTimeout outlasts a gateway's default backend_reply, after which a
@@ -34,12 +35,12 @@ type Options struct {
 	AllowTermination bool
 	// MinValidity fails a certificate that expires sooner.
 	MinValidity time.Duration
-	// Node, if read from a file, is checked for what would keep Receptor from starting.
+	// Node, if read from a file, is checked for what would keep it from starting or from taking a job.
 	Node *receptor.Config
 	// Release is the Receptor that Node is checked for.
 	Release receptor.Release
 	// Carriers are reported before the peers, whose path may lead through them.
-	Carriers []Carrier
+	Carriers []site.Check
 
 	// Tests set these, to stay off the machine's DNS and environment.
 	resolver *net.Resolver
@@ -115,7 +116,7 @@ func (o Options) checkNode(targets []Target) (steps []Step) {
 		dialled = append(dialled, target.Peer)
 	}
 	for _, finding := range o.Node.Check(o.Release, dialled) {
-		v := verdict{result: Fail, detail: finding.Detail, fix: fixFile(finding.Err, finding.Fix)}
+		v := verdict{result: Fail, detail: finding.Detail, fix: finding.Fix}
 		if !finding.Fatal {
 			v.result, v.warning = Pass, finding.Detail
 		}

@@ -33,8 +33,8 @@ func mustParse(t testing.TB, text string) *url.URL {
 	return u
 }
 
-// site is a node that dials a mesh which works, until a test spoils a part.
-type site struct {
+// rig is a node that dials a mesh which works, until a test spoils a part.
+type rig struct {
 	Target
 	t       *testing.T
 	ca      *testkit.CA
@@ -42,8 +42,8 @@ type site struct {
 	options Options
 }
 
-func newSite(t *testing.T) *site {
-	s := &site{t: t, ca: testkit.NewCA(t, "mesh CA"), Target: Target{Peer: receptor.Peer{URL: mustParse(t, meshName)}}}
+func newRig(t *testing.T) *rig {
+	s := &rig{t: t, ca: testkit.NewCA(t, "mesh CA"), Target: Target{Peer: receptor.Peer{URL: mustParse(t, meshName)}}}
 	s.options = Options{Timeout: testkit.Patience, proxyFor: func(*url.URL) (*url.URL, error) { return nil, nil }}
 	s.hopCert = s.ca.Node("hop", meshName)
 	s.use(s.ca.Node("exec"))
@@ -51,12 +51,12 @@ func newSite(t *testing.T) *site {
 	return s
 }
 
-func (s *site) use(cert *certs.Leaf) {
+func (s *rig) use(cert *certs.Leaf) {
 	files := testkit.CertFiles(s.t, cert)
 	s.CA, s.Cert, s.Key = files.CA, files.Cert, files.Key
 }
 
-func (s *site) startHop(options testkit.HopOptions) *testkit.Hop {
+func (s *rig) startHop(options testkit.HopOptions) *testkit.Hop {
 	hop := testkit.StartHop(s.t, options)
 	s.Address = hop.Addr
 	return hop
@@ -92,7 +92,7 @@ func reply(text string) func(net.Conn) {
 	}
 }
 
-func (s *site) run() Report {
+func (s *rig) run() Report {
 	s.t.Helper()
 	report, err := Run(s.t.Context(), []Target{s.Target}, s.options)
 	if err != nil {
@@ -122,7 +122,7 @@ func expect(t *testing.T, report Report, name string, result Result, detail stri
 }
 
 func TestTheDoctorNeverIntroducesItself(t *testing.T) {
-	s := newSite(t)
+	s := newRig(t)
 	s.Header = map[string][]string{"X-Site": {"east"}}
 	hop := s.startHop(testkit.HopOptions{Cert: s.hopCert, Manual: true})
 	expect(t, s.run(), "receptor", Pass, `"hop"`)
@@ -136,7 +136,7 @@ func TestTheDoctorNeverIntroducesItself(t *testing.T) {
 }
 
 func TestTheExtraHeaderIsKeptFromAnUntrustedServer(t *testing.T) {
-	s := newSite(t)
+	s := newRig(t)
 	s.Header = map[string][]string{"Authorization": {"secret"}}
 	stranger := testkit.NewCA(t, "other CA").Node("hop", meshName).Trusting(s.ca.CA)
 	hop := s.startHop(testkit.HopOptions{Cert: stranger, Manual: true})
@@ -148,7 +148,7 @@ func TestTheExtraHeaderIsKeptFromAnUntrustedServer(t *testing.T) {
 
 func TestAServersTextStaysText(t *testing.T) {
 	const hostile = "a\x1b[2J\n\u009b\u202eb"
-	s := newSite(t)
+	s := newRig(t)
 	s.startHop(testkit.HopOptions{Cert: s.ca.Node(hostile, meshName)})
 	report := s.run()
 	expect(t, report, "receptor", Pass, strconv.Quote(hostile))
@@ -163,7 +163,7 @@ func TestAServersTextStaysText(t *testing.T) {
 
 func TestSilenceEndsAtTheTimeout(t *testing.T) {
 	t.Parallel()
-	s := newSite(t)
+	s := newRig(t)
 	s.Address = listen(t, nil, reply(""))
 	// The timeout bounds the dial too, which a busy machine may not finish in a short one.
 	var report Report
@@ -178,7 +178,7 @@ func TestSilenceEndsAtTheTimeout(t *testing.T) {
 
 func TestCancellingEndsEveryWait(t *testing.T) {
 	for name, useTLS := range map[string]bool{"hello": false, "upgrade": true} {
-		s := newSite(t)
+		s := newRig(t)
 		s.options.Timeout = time.Hour
 		var config *tls.Config
 		if useTLS {

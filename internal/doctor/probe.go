@@ -46,6 +46,7 @@ type probe struct {
 	took    [stageCount]time.Duration
 
 	proxy     *url.URL
+	proxyErr  error
 	addresses []netip.Addr
 	connected net.Addr
 	// chain is the server's, unverified, and hopIDs are the node IDs in it.
@@ -147,7 +148,7 @@ func (p *probe) secure(ctx context.Context, socket net.Conn) *tls.Conn {
 		GetClientCertificate: p.presentCertificate,
 		MinVersion:           tls.VersionTLS13,
 	}
-	if !p.target.RequireTLS13 {
+	if !p.target.RequiresTLS13(p.options.Release) {
 		// Receptor's choice, which keeps its hello within one TCP segment.
 		config.MinVersion = tls.VersionTLS12
 		config.CurvePreferences = []tls.CurveID{tls.CurveP521, tls.CurveP384, tls.CurveP256}

@@ -96,7 +96,7 @@ func (r Report) writeBlock(out *strings.Builder, steps []Step) {
 	switch last := steps[len(steps)-1]; {
 	case causes != "" || steps[0].Name != checks[0].name:
 	case r.Steps[0].Name == nodeCheck.name && r.Steps[0].Result == Fail:
-		out.WriteString("No fault was found on the path, but the node will not join until its config is mended.\n")
+		out.WriteString("No fault was found on the path, but the node will not work until the fault above is mended.\n")
 	case last.Result == Skipped:
 		out.WriteString("No fault was found, but the path was not checked to its end.\n" + last.Fix + "\n")
 	default:

@@ -2,9 +2,7 @@ package doctor
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"io/fs"
 
 	"github.com/meshgate/meshgate/internal/receptor"
 )
@@ -32,20 +30,10 @@ func (t Target) httpScheme() string {
 	return "http"
 }
 
-const fixPermission = "Run the doctor as Receptor's user, as with `sudo -u awx meshgate doctor`. If this is that user, let it read the file."
-
-// fixFile returns the fix for an error in reading a file.
-func fixFile(err error, otherwise string) string {
-	if errors.Is(err, fs.ErrPermission) {
-		return fixPermission
-	}
-	return otherwise
-}
-
 // WithFix adds the fix to an error that says that a file is not for this user to read.
 func WithFix(err error) error {
-	if errors.Is(err, fs.ErrPermission) {
-		return fmt.Errorf("%w. %s", err, fixPermission)
+	if fix := receptor.FixFile(err, ""); fix != "" {
+		return fmt.Errorf("%w. %s", err, fix)
 	}
 	return err
 }

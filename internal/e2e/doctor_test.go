@@ -240,7 +240,7 @@ func TestDoctorWritesForPeople(t *testing.T) {
 
 func TestDoctorNamesBadUsage(t *testing.T) {
 	t.Parallel()
-	listenerOnly := testkit.WriteFile(t, t.TempDir(), "receptor.conf", "- ws-listener: {port: 27199}\n")
+	listenerOnly := testkit.WriteFile(t, t.TempDir(), "receptor.conf", "- node: hop\n- ws-listener: {port: 27199}\n")
 	for want, args := range map[string][]string{
 		"needs a URL":       {},
 		"one URL":           {"localhost", "localhost"},

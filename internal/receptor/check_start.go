@@ -31,9 +31,27 @@ const (
 
 const fixValue = "Correct the value."
 
+// nodeIDPattern is what Receptor allows in a node's id, since 1.5.
+var nodeIDPattern = regexp.MustCompile(`^[\w.@:-]*$`)
+
+func (k *checker) checkStart() {
+	for _, e := range k.entryList {
+		k.checkValues(e)
+	}
+	if k.isList && !k.has("node", "") {
+		k.refuse(k.root, `Add "- node:", with the node's id.`, "the list has no node entry")
+	}
+	isBackend := func(e entry) bool {
+		return e.kind == "local-only" || strings.HasSuffix(e.kind, "-peer") || strings.HasSuffix(e.kind, "-listener")
+	}
+	if !slices.ContainsFunc(k.entryList, isBackend) {
+		k.refuse(k.root, "Give the node a peer in AWX, and install its bundle again, or add a ws-peer.", "the file has no peer and no listener")
+	}
+}
+
 // checkValues looks for the faults that Receptor meets as it sets an entry up.
-func (k *startCheck) checkValues(e entry) {
-	if _, known := k.schema.entries[e.kind]; !known {
+func (k *checker) checkValues(e entry) {
+	if keysOf(e.kind) == nil {
 		return
 	}
 	k.err = nil // What cannot be read has been reported, or is passed over.
@@ -51,7 +69,7 @@ func (k *startCheck) checkValues(e entry) {
 	case "work-signing":
 		k.checkExists(at("privatekey"), k.path(f["privatekey"]), "the signing key")
 		if _, err := time.ParseDuration(k.text(f["tokenexpiration"])); err != nil {
-			k.refuse(at("tokenexpiration"), "Write one such as tokenexpiration: 5m.", "work-signing has no valid tokenexpiration, and Receptor 1.4.9 needs one")
+			k.refuse(at("tokenexpiration"), "Write one such as tokenexpiration: 5m.", "work-signing has no valid tokenexpiration")
 		}
 	case "work-verification":
 		k.checkExists(at("publickey"), k.path(f["publickey"]), "the public key for signed work")
@@ -71,26 +89,29 @@ func (k *startCheck) checkValues(e entry) {
 	k.checkCosts(e, f)
 	if !k.isList { // Version 2 prints such faults, and goes on without the entry.
 		for i, v := range k.findings[found:] {
-			v.Fatal, v.Detail = false, strings.Replace(v.Detail, "will not start", "will pass over an entry", 1)
-			k.findings[found+i] = v
+			k.findings[found+i] = Finding{Detail: strings.Replace(v.Detail, willNotStart, willPassOver, 1), Fix: v.Fix}
 		}
 	}
 }
 
 // has reports whether the file has an entry of a kind, with the name if one is given.
-func (k *startCheck) has(kind, name string) bool {
+func (k *checker) has(kind, name string) bool {
 	return k.named[[2]string{kind, name}]
 }
 
-func (k *startCheck) checkChoice(value *yaml.Node, key string, choices ...string) {
+func (k *checker) checkChoice(value *yaml.Node, key string, choices ...string) {
 	if value != nil && !slices.Contains(choices, strings.ToLower(k.text(value))) {
 		k.refuse(value, "Write one of "+strings.Join(choices, ", ")+".", "%.100q is not a valid %s", k.text(value), key)
 	}
 }
 
-func (k *startCheck) checkNode(f fields, at func(string) *yaml.Node) {
+func (k *checker) checkNode(f fields, at func(string) *yaml.Node) {
 	if id := strings.ToLower(k.NodeID); id == "localhost" || k.text(f["id"]) == "" && strings.HasPrefix(id, "localhost.") {
 		k.refuse(at("id"), "Give the node an id of its own.", "the node's ID would be %q, which is reserved", k.NodeID)
+	}
+	if k.release.atLeast(Release{1, 5}) && !nodeIDPattern.MatchString(k.text(f["id"])) {
+		k.refuse(at("id"), "Choose another, and reissue the node's certificate.",
+			"the ID %.253q has more than the letters, digits and . - _ @ : that Receptor allows since 1.5", k.NodeID)
 	}
 	if text := k.text(f["maxidleconnectiontimeout"]); text != "" {
 		if timeout, err := time.ParseDuration(text); err != nil || timeout < minIdleTimeout {
@@ -104,7 +125,7 @@ func (k *startCheck) checkNode(f fields, at func(string) *yaml.Node) {
 	}
 }
 
-func (k *startCheck) checkFirewallRule(rule *yaml.Node) {
+func (k *checker) checkFirewallRule(rule *yaml.Node) {
 	action := &yaml.Node{Kind: yaml.ScalarNode, Line: rule.Line}
 	for _, pair := range pairsOf(rule) {
 		k.checkChoice(pair.Key, "key of a firewall rule", "action", "fromnode", "tonode", "fromservice", "toservice")
@@ -117,13 +138,19 @@ func (k *startCheck) checkFirewallRule(rule *yaml.Node) {
 	k.checkChoice(action, "action of a firewall rule", "accept", "reject", "drop")
 }
 
-func (k *startCheck) checkTLS(e entry, f fields) {
+func (k *checker) checkTLS(e entry, f fields) {
 	if e.kind == "tls-client" && k.dialled[k.text(f["name"])] {
+		// The caller reads these as its own user, who may have more rights than Receptor's.
+		for _, key := range []string{"cert", "key", "rootcas"} {
+			if _, err := readRegular(k.path(f[key])); k.running != nil && errors.Is(err, fs.ErrPermission) {
+				k.refuse(f[key], k.fixFile(err, ""), "the %s of a tls-client cannot be read (%v)", key, err)
+			}
+		}
 		return
 	}
 	if ca := cmp.Or(f["rootcas"], f["clientcas"]); k.text(ca) != "" {
 		if _, err := readRegular(k.path(ca)); err != nil {
-			k.refuseFile(err, ca, "Correct the path.", "the CA file of a %s cannot be read (%v)", e.kind, err)
+			k.refuse(ca, k.fixFile(err, "Correct the path."), "the CA file of a %s cannot be read (%v)", e.kind, err)
 		}
 	}
 	if k.pins(f["pinnedclientcert"]); k.err != nil {
@@ -135,26 +162,29 @@ func (k *startCheck) checkTLS(e entry, f fields) {
 	checksID := !k.flag(f["skipreceptornamescheck"])
 	pair, err := readPairAsReceptor(k.path(f["cert"]), k.path(f["key"]), checksID)
 	if err != nil {
-		k.refuseFile(err, e.node, "Give this node's certificate and the key that was made with it, both in PEM.", "the certificate and key of a %s cannot be used (%v)", e.kind, err)
+		k.refuse(e.node, k.fixFile(err, FixKeyPair), "the certificate and key of a %s cannot be used (%v)", e.kind, err)
 	} else if ids, _ := tlsutil.NodeIDs(pair.Leaf); checksID && !slices.Contains(ids, k.NodeID) {
 		k.refuse(e.node, "Reissue it with the node's ID as nodeid, or correct the node's id.",
 			"the certificate of a %s is for the node ID %s, but this node is %.253q", e.kind, cmp.Or(QuoteNames(ids), "of no node"), k.NodeID)
 	}
 }
 
-func (k *startCheck) checkSocket(value *yaml.Node) {
+func (k *checker) checkSocket(value *yaml.Node) {
 	path := k.text(value)
+	if path == "" {
+		return
+	}
 	if len(path) > maxSocketPath {
 		k.refuse(value, "Choose a shorter one.", "the socket's path is longer than %d bytes", maxSocketPath)
-	} else if path != "" {
-		k.checkExists(value, k.locate(filepath.Dir(path))+string(filepath.Separator)+".", "the socket's folder")
+	} else if err := tryWrite(k.locate(filepath.Dir(path))); err != nil {
+		k.refuse(value, k.fixFile(err, "Make it, for Receptor's user, or correct the path."), "the socket's folder cannot be used (%v)", err)
 	}
 }
 
-func (k *startCheck) checkExists(at *yaml.Node, path, what string) {
+func (k *checker) checkExists(at *yaml.Node, path, what string) {
 	switch _, err := os.Stat(path); {
 	case errors.Is(err, fs.ErrPermission):
-		k.refuseFile(err, at, "", "%s, %s, is out of this user's reach", what, filepath.Clean(path))
+		k.refuse(at, k.fixFile(err, ""), "%s, %s, is out of this user's reach", what, filepath.Clean(path))
 	case path == "":
 		k.refuse(at, "Add its path.", "%s is not named", what)
 	case err != nil:
@@ -162,7 +192,7 @@ func (k *startCheck) checkExists(at *yaml.Node, path, what string) {
 	}
 }
 
-func (k *startCheck) checkKubernetes(e entry, f fields) {
+func (k *checker) checkKubernetes(e entry, f fields) {
 	k.checkChoice(f["authmethod"], "authmethod", "incluster", "kubeconfig", "runtime")
 	k.checkChoice(f["streammethod"], "streammethod", "logger", "tcp")
 	has := func(key string) bool { return k.text(f[key]) != "" }
@@ -184,7 +214,7 @@ func (k *startCheck) checkKubernetes(e entry, f fields) {
 var dialsOut = regexp.MustCompile(`-peer$|^unix-socket-server$`)
 
 // checkNames checks the names that an entry takes for itself, and those that it refers to.
-func (k *startCheck) checkNames(e entry, f fields) {
+func (k *checker) checkNames(e entry, f fields) {
 	for _, key := range []string{"tls", "tcptls", "tlsserver", "tlsclient"} {
 		kind := "tls-server"
 		if key == "tlsclient" || key == "tls" && dialsOut.MatchString(e.kind) {
@@ -195,7 +225,7 @@ func (k *startCheck) checkNames(e entry, f fields) {
 		}
 	}
 	if name := k.text(f["tls"]); e.kind == "ws-peer" && (name == "default" || name == "" && strings.HasPrefix(strings.ToLower(k.text(f["address"])), "wss:")) && !k.has("tls-client", "default") {
-		k.refuse(e.node, `Give it the name of a tls-client as tls. One with cert: "" and key: "" shows no certificate.`, "a wss:// peer has no tls-client, and Receptor 1.4.9 needs one")
+		k.refuse(e.node, `Give it the name of a tls-client as tls. One with cert: "" and key: "" shows no certificate.`, "a wss:// peer has no tls-client")
 	}
 	if workType := k.text(f["worktype"]); workType == "remote" {
 		k.refuse(f["worktype"], "Choose another.", `the worktype "remote" is reserved`)
@@ -214,7 +244,7 @@ func (k *startCheck) checkNames(e entry, f fields) {
 }
 
 // checkListener cannot tell a port that is in use, as a running node has its own.
-func (k *startCheck) checkListener(e entry, f fields) {
+func (k *checker) checkListener(e entry, f fields) {
 	host, port, at := k.listenAddress(f)
 	if at == nil {
 		return
@@ -244,7 +274,7 @@ func isOwnAddress(host string) bool {
 	return err == nil && socket.Close() == nil
 }
 
-func (k *startCheck) checkCosts(e entry, f fields) {
+func (k *checker) checkCosts(e entry, f fields) {
 	costs := []*yaml.Node{f["cost"]}
 	if byNode := k.visit(f["nodecost"]); byNode != nil {
 		for _, pair := range pairsOf(byNode) {

@@ -2,7 +2,9 @@ package receptor
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -17,12 +19,21 @@ import (
 // maxFindings is more than an operator mends at one go.
 const maxFindings = 20
 
-// startCheck finds what would keep Receptor from starting with a config file.
-// This file checks its shape, and check_start.go what its values refer to.
-type startCheck struct {
+// What follows from a fault, as the start of a finding.
+const (
+	willNotStart = "Receptor will not start"
+	willPassOver = "Receptor will pass over an entry"
+	takesNoJob   = "The node can take no job"
+)
+
+// checker finds what would keep a node from starting, or from taking a job. This file checks the
+// config's shape, check_start.go what its values refer to, and check_work.go what a job needs.
+type checker struct {
 	*Config
 	configReader
-	schema   Release
+	release Release
+	// running is nil unless a Receptor is seen to run with the file.
+	running  *process
 	findings []Finding
 	// dialled names the tls-clients whose files the steps of a peer check.
 	dialled map[string]bool
@@ -35,19 +46,17 @@ type Finding struct {
 	Detail, Fix string
 	// Fatal is false for what does not stop the node, or may not.
 	Fatal bool
-	// Err is why a file could not be used, if that is the fault.
-	Err error
 }
 
-// Check finds what would keep the node from starting. It leaves out the
-// files of the dialled peers, which are the caller's to check.
-func (c *Config) Check(s Release, peers []Peer) []Finding {
+// Check finds what would keep the node from starting, or from taking a job. If Receptor is running, it goes
+// by that process's user and PATH. What is in the files of the dialled peers is the caller's to check.
+func (c *Config) Check(release Release, dialled []Peer) []Finding {
 	if c.root == nil {
 		return nil
 	}
-	k := &startCheck{Config: c, schema: s, dialled: map[string]bool{}, taken: map[string]int{}}
+	k := &checker{Config: c, release: release, running: findProcess(c.File), dialled: map[string]bool{}, taken: map[string]int{}}
 	k.dir, k.old = filepath.Dir(c.File), c.isList
-	for _, peer := range peers {
+	for _, peer := range dialled {
 		k.dialled[peer.name] = k.dialled[peer.name] || peer.UsesTLS()
 	}
 	if k.isList {
@@ -57,32 +66,43 @@ func (c *Config) Check(s Release, peers []Peer) []Finding {
 	} else {
 		k.checkVersion2()
 	}
-	if !slices.ContainsFunc(k.findings, func(f Finding) bool { return f.Fatal }) {
-		for _, e := range k.entryList {
-			k.checkValues(e)
-		}
+	if !slices.ContainsFunc(k.findings, isFatal) {
+		k.running.asItsUser(func() {
+			k.checkStart()
+			k.checkWork()
+		})
 	}
 	// Failures first, so that the limit never hides them all.
-	fatal := slices.DeleteFunc(slices.Clone(k.findings), func(f Finding) bool { return !f.Fatal })
-	all := append(fatal, slices.DeleteFunc(k.findings, func(f Finding) bool { return f.Fatal })...)
+	warnings := slices.DeleteFunc(slices.Clone(k.findings), isFatal)
+	all := append(slices.DeleteFunc(k.findings, func(f Finding) bool { return !f.Fatal }), warnings...)
 	return all[:min(len(all), maxFindings)]
 }
 
+func isFatal(f Finding) bool { return f.Fatal }
+
 // refuse records a fault at which Receptor exits.
-func (k *startCheck) refuse(at *yaml.Node, fix, format string, args ...any) {
-	k.refuseFile(nil, at, fix, format, args...)
+func (k *checker) refuse(at *yaml.Node, fix, format string, args ...any) {
+	k.fail(willNotStart, at, fix, format, args...)
 }
 
-func (k *startCheck) refuseFile(err error, at *yaml.Node, fix, format string, args ...any) {
-	detail := fmt.Sprintf("Receptor will not start: on line %d, %s.", at.Line, fmt.Sprintf(format, args...))
-	k.findings = append(k.findings, Finding{Detail: detail, Fix: fix, Fatal: true, Err: err})
+func (k *checker) fail(outcome string, at *yaml.Node, fix, format string, args ...any) {
+	detail := fmt.Sprintf("%s: on line %d, %s.", outcome, at.Line, fmt.Sprintf(format, args...))
+	k.findings = append(k.findings, Finding{Detail: detail, Fix: fix, Fatal: true})
 }
 
-func (k *startCheck) warn(at *yaml.Node, fix, format string, args ...any) {
+// fixFile returns the fix for an error in using a file.
+func (k *checker) fixFile(err error, otherwise string) string {
+	if k.running != nil && errors.Is(err, fs.ErrPermission) {
+		return fmt.Sprintf("Give Receptor's user, whose ID is %d, access to it.", k.running.uid)
+	}
+	return FixFile(err, otherwise)
+}
+
+func (k *checker) warn(at *yaml.Node, fix, format string, args ...any) {
 	k.findings = append(k.findings, Finding{Detail: fmt.Sprintf("On line %d, %s.", at.Line, fmt.Sprintf(format, args...)), Fix: fix})
 }
 
-func (k *startCheck) unknown(at *yaml.Node, what string, known []string) {
+func (k *checker) unknown(at *yaml.Node, what string, known []string) {
 	slices.Sort(known)
 	fix := "Remove it, or correct its name. `receptor --help` lists the names."
 	if at.Value == "wss-listener" || at.Value == "wss-peer" {
@@ -90,14 +110,15 @@ func (k *startCheck) unknown(at *yaml.Node, what string, known []string) {
 	} else if near, ok := config.Suggest(at.Value, known); ok {
 		fix = "Write " + near + " if that is what was meant."
 	}
-	if k.schema.certain {
+	if k.release.isKnown() {
 		k.refuse(at, fix, "%.100q is not %s", at.Value, what)
 	} else {
-		k.warn(at, fix, "%.100q is not %s in Receptor 1.4.9, which would not start; no receptor on PATH could be asked", at.Value, what)
+		k.warn(at, fix, "%.100q is not %s in Receptor %d.%d, which would not start; the receptor on PATH is newer, or missing",
+			at.Value, what, newestKnown.major, newestKnown.minor)
 	}
 }
 
-func (k *startCheck) checkItem(item *yaml.Node) {
+func (k *checker) checkItem(item *yaml.Node) {
 	name, body := item, (*yaml.Node)(nil)
 	if item.Kind == yaml.MappingNode {
 		pairs := pairsOf(item)
@@ -107,16 +128,16 @@ func (k *startCheck) checkItem(item *yaml.Node) {
 		}
 		name, body = pairs[0].Key, pairs[0].Value
 	}
-	keys, known := k.schema.entries[name.Value]
+	keys := keysOf(name.Value)
 	switch {
 	case name.Kind != yaml.ScalarNode || config.IsNull(name):
 		k.refuse(item, "Remove the stray dash.", "an entry has no name")
 	case oneOffActions.MatchString(name.Value):
 		k.refuse(name, "Remove it.", "%s is a command of its own, not an entry", name.Value)
-	case !known && k.schema.entries[strings.ToLower(name.Value)] != nil:
+	case keys == nil && keysOf(strings.ToLower(name.Value)) != nil:
 		k.refuse(name, "Write it in lower case.", "%q is not an entry", name.Value)
-	case !known:
-		k.unknown(name, "an entry", slices.Collect(maps.Keys(k.schema.entries)))
+	case keys == nil:
+		k.unknown(name, "an entry", slices.Collect(maps.Keys(knownEntries)))
 	default:
 		if slices.Contains(singleEntries, name.Value) {
 			k.takeOnce(name, "the entry "+name.Value)
@@ -125,14 +146,14 @@ func (k *startCheck) checkItem(item *yaml.Node) {
 	}
 }
 
-func (k *startCheck) takeOnce(at *yaml.Node, what string) {
+func (k *checker) takeOnce(at *yaml.Node, what string) {
 	if first, taken := k.taken[what]; taken {
 		k.refuse(at, "Remove or change one of the two.", "%s is there again, after line %d", what, first)
 	}
 	k.taken[what] = at.Line
 }
 
-func (k *startCheck) checkBody(name, body *yaml.Node, keys map[string]key) {
+func (k *checker) checkBody(name, body *yaml.Node, keys map[string]key) {
 	var pairs []config.Pair
 	switch bare := bareKeys[name.Value]; {
 	case config.IsNull(body):
@@ -211,7 +232,7 @@ func fits(value *yaml.Node, kind valueKind) bool {
 var boolWords = strings.Fields("1 t T Y true TRUE True yes Yes YES 0 f F N false FALSE False no No NO")
 
 // checkVersion2 has little to refuse: with --config-v2, Receptor passes over what it does not know.
-func (k *startCheck) checkVersion2() {
+func (k *checker) checkVersion2() {
 	sections := k.fields(k.root, "")
 	if k.text(sections["version"]) != "2" {
 		k.refuse(k.root, `Start each entry with a dash, or add "version: 2" and run Receptor with --config-v2.`, "the file is not a list of entries")
@@ -229,13 +250,14 @@ func (k *startCheck) checkVersion2() {
 		}
 	}
 	for _, e := range k.entryList {
-		if keys, known := k.schema.entries[e.kind]; known && config.FollowAlias(e.node).Kind == yaml.MappingNode {
+		keys := keysOf(e.kind)
+		if keys != nil && config.FollowAlias(e.node).Kind == yaml.MappingNode {
 			for _, pair := range pairsOf(e.node) {
 				if _, known := keys[strings.ToLower(pair.Key.Value)]; !known {
 					k.warn(pair.Key, "Remove it, or correct its name.", "Receptor passes over %.100q, which is not a key of %s", pair.Key.Value, e.kind)
 				}
 			}
-		} else if known && len(keys) > 0 && e.kind != "local-only" {
+		} else if len(keys) > 0 && e.kind != "local-only" {
 			k.refuse(e.node, "Write its keys out.", "%s must have keys and values in a file of version 2", e.kind)
 		}
 	}

@@ -42,7 +42,7 @@ type Config struct {
 	Peers   []Peer
 	clients map[string]Credentials
 
-	// The rest is for checking that Receptor would start.
+	// The rest is for checking that the node would work.
 	root *yaml.Node
 	// isList is false for a file of version 2.
 	isList    bool
@@ -65,7 +65,7 @@ func ReadConfig(path string) (*Config, error) {
 	return config, nil
 }
 
-// Peer returns how the node would dial u: as its peer with that address
+// PeerFor returns how the node would dial u: as its peer with that address
 // does, or else with the TLS settings that it has.
 func (c *Config) PeerFor(u *url.URL) (Peer, error) {
 	peer := Peer{URL: u}
@@ -199,13 +199,14 @@ func (r *configReader) clients(entries []entry, nodeID string) map[string]Creden
 		f := r.fields(e.node, "name")
 		client := Credentials{
 			CA: r.path(f["rootcas"]), Cert: r.path(f["cert"]), Key: r.path(f["key"]),
-			FromConfig:   true,
-			name:         r.text(f["name"]),
-			NodeID:       nodeID,
-			SkipNodeID:   r.flag(f["skipreceptornamescheck"]),
-			SkipVerify:   r.flag(f["insecureskipverify"]),
-			RequireTLS13: r.flag(f["mintls13"]),
-			Pins:         r.pins(f["pinnedservercert"]),
+			FromConfig: true,
+			name:       r.text(f["name"]),
+			NodeID:     nodeID,
+			SkipNodeID: r.flag(f["skipreceptornamescheck"]),
+			SkipVerify: r.flag(f["insecureskipverify"]),
+			MinTLS13:   r.flag(f["mintls13"]),
+			defaultTLS: r.old && f["mintls13"] == nil, // Version 2 applies no defaults.
+			Pins:       r.pins(f["pinnedservercert"]),
 		}
 		if (client.Cert == "") != (client.Key == "") {
 			r.failAt(e.node, "a tls-client needs both cert and key, or neither")

@@ -1,12 +1,13 @@
 package receptor
 
 import (
-	"bytes"
 	"net/http"
 	"net/url"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"reflect"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -36,7 +37,7 @@ func readConfig(t *testing.T, text string) *Config {
 func TestEveryFormOfTheConfigGivesTheSamePeers(t *testing.T) {
 	credentials := Credentials{
 		CA: "/etc/receptor/tls/ca/mesh-CA.crt", Cert: "/etc/receptor/tls/exec-1.crt", Key: "/etc/receptor/tls/exec-1.key",
-		FromConfig: true, name: "mesh", NodeID: "exec-1", RequireTLS13: true,
+		FromConfig: true, name: "mesh", NodeID: "exec-1", MinTLS13: true,
 	}
 	want := []Peer{
 		{URL: &url.URL{Scheme: "wss", Host: "mesh.example.com:443"}, Header: http.Header{"X-Site": {"east"}}, Credentials: credentials},
@@ -138,6 +139,9 @@ func TestParseURL(t *testing.T) {
 	}
 }
 
+// touchesMachine matches the keys whose values are looked up, or written to.
+var touchesMachine = regexp.MustCompile(`(?i)bindaddr|tcplisten|filename|work|\\`)
+
 func FuzzConfig(f *testing.F) {
 	f.Add([]byte(readSample(f, "receptor.conf")))
 	f.Add([]byte(readSample(f, "receptor-v2.conf")))
@@ -147,8 +151,8 @@ func FuzzConfig(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if !bytes.Contains(bytes.ToLower(text), []byte("bindaddr")) && !bytes.Contains(bytes.ToLower(text), []byte("tcplisten")) { // They are looked up.
-			config.Check(builtInSchema(), nil)
+		if !touchesMachine.Match(text) {
+			config.Check(newestKnown, nil)
 		}
 		for _, peer := range config.Peers {
 			if _, err := ParseAddress(peer.HostPort()); err != nil {
@@ -181,15 +185,45 @@ func mustParse(t testing.TB, text string) *url.URL {
 	return u
 }
 
-func TestTheBuiltInEntriesAreReceptors(t *testing.T) {
+func TestTheKnownEntriesAreReceptors(t *testing.T) {
 	for _, program := range []string{"receptor", "receptor-1.5"} {
-		installed := AskRelease(t.Context(), testkit.Program(t, program))
-		for name, keys := range builtInSchema().entries {
-			for field, spec := range keys {
-				if got := installed.entries[name][field]; !installed.certain || got != spec {
-					t.Errorf("the help of %s gives %s of %s as %v, not %v", program, field, name, got, spec)
-				}
+		path := testkit.Program(t, program)
+		if release := AskRelease(t.Context(), path); release == (Release{}) {
+			t.Errorf("the version of %s was not understood", program)
+		}
+		help, _ := exec.Command(path, "--help").Output() // Some versions exit 1 after the help.
+		entries := parseHelp(string(help))
+		for kind, keys := range entries {
+			if !reflect.DeepEqual(keys, keysOf(kind)) {
+				t.Errorf("%s takes %v for %s, not %v", program, keys, kind, keysOf(kind))
 			}
 		}
+		if len(entries) != len(knownEntries) {
+			t.Errorf("%s has %d entries, not %d", program, len(entries), len(knownEntries))
+		}
 	}
+}
+
+var (
+	helpEntry = regexp.MustCompile(`^ {3}--([\w-]+)`)
+	helpKey   = regexp.MustCompile(`^ {6}(\w+)=<(\[\]|JSON list|JSON dict|u?int|float|bool|string)?`)
+	helpKinds = map[string]valueKind{
+		"[]": namesValue, "JSON list": listValue, "JSON dict": mapValue,
+		"int": integerValue, "uint": integerValue, "float": numberValue, "bool": boolValue, "string": textValue,
+	}
+)
+
+func parseHelp(help string) map[string]map[string]key {
+	entries, keys := map[string]map[string]key{}, map[string]key{}
+	for line := range strings.Lines(help) {
+		if entry := helpEntry.FindStringSubmatch(line); entry != nil {
+			keys = map[string]key{}
+			if !oneOffActions.MatchString(entry[1]) {
+				entries[entry[1]] = keys
+			}
+		} else if found := helpKey.FindStringSubmatch(line); found != nil {
+			keys[strings.ToLower(found[1])] = key{helpKinds[found[2]], strings.Contains(line, "(required)")}
+		}
+	}
+	return entries
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 
 	"github.com/meshgate/meshgate/internal/certs"
@@ -13,6 +14,17 @@ import (
 
 // maxPEMSize is many times the size of a system's whole trust store.
 const maxPEMSize = 4 << 20
+
+// FixKeyPair is the fix for a certificate and key that cannot be used.
+const FixKeyPair = "Give this node's certificate and the key that was made with it, both in PEM."
+
+// FixFile returns the fix for an error in using one of the node's files.
+func FixFile(err error, otherwise string) string {
+	if errors.Is(err, fs.ErrPermission) {
+		return "Run the doctor as Receptor's user, as with `sudo -u awx meshgate doctor`. If this is that user, give it access."
+	}
+	return otherwise
+}
 
 // meshgate mends what editors do to a PEM file, but Receptor does not.
 var errNotPlainPEM = errors.New("it is not plain PEM, which is all that Receptor reads: no byte order mark, UTF-16, DER or indentation")
@@ -39,6 +51,20 @@ func (c Credentials) ReadKeyPair() (*tls.Certificate, error) {
 		_, err = readPairAsReceptor(c.Cert, c.Key, !c.SkipNodeID)
 	}
 	return pair, err
+}
+
+// tryWrite makes a file in a folder and removes it, so that a full or read-only disk shows too.
+func tryWrite(folder string) error {
+	file, err := os.CreateTemp(folder, ".meshgate-doctor")
+	if err == nil {
+		defer os.Remove(file.Name())
+		_, err = file.WriteString("\n")
+		file.Close()
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", folder, errors.Unwrap(err))
+	}
+	return nil
 }
 
 func readRegular(path string) ([]byte, error) { return readAtMost(path, maxPEMSize) }

@@ -40,10 +40,17 @@ type Credentials struct {
 	// name is that of the tls-client.
 	name string
 	// NodeID, if set, must be in the certificate.
-	NodeID                               string
-	SkipNodeID, SkipVerify, RequireTLS13 bool
+	NodeID                           string
+	SkipNodeID, SkipVerify, MinTLS13 bool
+	// defaultTLS means that MinTLS13 was left to the release.
+	defaultTLS bool
 	// Pins holds the fingerprints of which the hop's certificate must have one.
 	Pins [][]byte
+}
+
+// RequiresTLS13 reports whether a release of Receptor would refuse TLS 1.2.
+func (c Credentials) RequiresTLS13(release Release) bool {
+	return c.MinTLS13 || c.defaultTLS && release.atLeast(Release{1, 6})
 }
 
 var (

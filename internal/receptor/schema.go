@@ -1,19 +1,40 @@
 package receptor
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"os/exec"
 	"regexp"
 	"strings"
 	"time"
 )
 
-// Release holds what one release of Receptor takes: its entries, and their keys.
-type Release struct {
-	entries map[string]map[string]key
-	// certain is true if it came from the installed Receptor.
-	certain bool
+// Release is a version of Receptor. The zero one is unknown, and is taken for the newest.
+type Release struct{ major, minor int }
+
+// newestKnown is the last release that the tests compare these rules with.
+var newestKnown = Release{1, 6}
+
+// AskRelease asks a receptor program for its version.
+func AskRelease(ctx context.Context, program string) (r Release) {
+	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
+	defer cancel()
+	command := exec.CommandContext(ctx, program, "--version")
+	command.WaitDelay = time.Second
+	version, _ := command.Output() // Without an answer, it is unknown.
+	if _, err := fmt.Sscanf(strings.TrimPrefix(string(version), "v"), "%d.%d", &r.major, &r.minor); err != nil {
+		return Release{}
+	}
+	return r
 }
+
+func (r Release) atLeast(other Release) bool {
+	return r == Release{} || cmp.Or(r.major-other.major, r.minor-other.minor) >= 0
+}
+
+// isKnown reports whether a name that is not in knownEntries is sure to be refused.
+func (r Release) isKnown() bool { return r != Release{} && newestKnown.atLeast(r) }
 
 type key struct {
 	kind     valueKind
@@ -33,7 +54,7 @@ const (
 	mapValue     valueKind = "keys and values"
 )
 
-// knownEntries is what Receptor 1.4.9 takes. A key is text unless it has a
+// knownEntries is what Receptor takes, from 1.4.9 to 1.6. A key is text unless it has a
 // suffix from kindSuffixes, and a leading ! makes it required.
 var knownEntries = map[string]string{
 	"node": "id datadir firewallrules:list maxidleconnectiontimeout receptorkubesupportreconnect receptorkubeclientsetqps " +
@@ -80,52 +101,17 @@ var (
 	oneOffActions = regexp.MustCompile(`^(cert-.*|version|help|config|bash-completion)$`)
 )
 
-func builtInSchema() Release {
-	s := Release{entries: map[string]map[string]key{}}
-	for entry, keys := range knownEntries {
-		s.entries[entry] = map[string]key{}
-		for word := range strings.FieldsSeq(keys) {
-			word, required := strings.CutPrefix(word, "!")
-			name, suffix, _ := strings.Cut(word, ":")
-			s.entries[entry][name] = key{kindSuffixes[suffix], required}
-		}
+// keysOf returns the keys of a kind of entry, or nil if there is no such kind.
+func keysOf(kind string) map[string]key {
+	words, known := knownEntries[kind]
+	if !known {
+		return nil
 	}
-	return s
-}
-
-// AskRelease asks a receptor program what it takes, and falls back on what is built in.
-func AskRelease(ctx context.Context, program string) Release {
-	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
-	defer cancel()
-	command := exec.CommandContext(ctx, program, "--help")
-	command.WaitDelay = time.Second
-	help, _ := command.Output() // Some versions exit 1 after the help.
-	if s := parseHelp(string(help)); ctx.Err() == nil && len(s.entries["node"]) > 0 && len(s.entries["ws-peer"]) > 0 {
-		return s
+	keys := map[string]key{}
+	for word := range strings.FieldsSeq(words) {
+		word, required := strings.CutPrefix(word, "!")
+		name, suffix, _ := strings.Cut(word, ":")
+		keys[name] = key{kindSuffixes[suffix], required}
 	}
-	return builtInSchema()
-}
-
-var (
-	helpEntry = regexp.MustCompile(`^ {3}--([\w-]+)`)
-	helpKey   = regexp.MustCompile(`^ {6}(\w+)=<(\[\]|JSON list|JSON dict|u?int|float|bool|string)?`)
-	helpKinds = map[string]valueKind{
-		"[]": namesValue, "JSON list": listValue, "JSON dict": mapValue,
-		"int": integerValue, "uint": integerValue, "float": numberValue, "bool": boolValue, "string": textValue,
-	}
-)
-
-// parseHelp leaves the kind of a key empty if it has a type that is new to us.
-func parseHelp(help string) Release {
-	s, keys := Release{entries: map[string]map[string]key{}, certain: true}, map[string]key{}
-	for line := range strings.Lines(help) {
-		if entry := helpEntry.FindStringSubmatch(line); entry != nil {
-			if keys = (map[string]key{}); !oneOffActions.MatchString(entry[1]) {
-				s.entries[entry[1]] = keys
-			}
-		} else if found := helpKey.FindStringSubmatch(line); found != nil {
-			keys[strings.ToLower(found[1])] = key{helpKinds[found[2]], strings.Contains(line, "(required)")}
-		}
-	}
-	return s
+	return keys
 }

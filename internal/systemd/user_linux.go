@@ -1,6 +1,7 @@
 package systemd
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"os/user"
@@ -35,16 +36,24 @@ func (s *Service) Open(path string) error {
 	uid, _ := strconv.Atoi(account.Uid)
 	gid, _ := strconv.Atoi(account.Gid)
 
+	var openErr error
+	err = AsUser(uid, gid, groups, func() {
+		var file *os.File
+		file, openErr = os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
+		file.Close()
+	})
+	return cmp.Or(err, openErr)
+}
+
+// AsUser calls do with a user's rights to files, which takes root. Without them, it does not call it.
+func AsUser(uid, gid int, groups []int, do func()) error {
 	result := make(chan error)
 	go func() {
 		// These calls change one thread, which ends with this goroutine as it stays locked.
 		runtime.LockOSThread()
 		err := errors.Join(unix.Setgroups(groups), unix.Setfsgid(gid), unix.Setfsuid(uid))
 		if err == nil {
-			var file *os.File
-			if file, err = os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0); err == nil {
-				file.Close()
-			}
+			do()
 		}
 		result <- err
 	}()
