@@ -92,7 +92,7 @@ func (d *doctorFlags) run(ctx context.Context, operands []string) error {
 }
 
 // checkCarriers shows the certificate of the first peer that has one, unless the flags give one.
-func (d *doctorFlags) checkCarriers(ctx context.Context, peers []receptor.Peer) error {
+func (d *doctorFlags) checkCarriers(ctx context.Context, peers []receptor.Peer) (err error) {
 	o := d.tunnel
 	o.Transport, o.CA, o.Cert, o.Key = "auto", d.ca, d.cert, d.key
 	if i := slices.IndexFunc(peers, func(t receptor.Peer) bool { return t.Cert != "" }); i >= 0 {
@@ -106,10 +106,7 @@ func (d *doctorFlags) checkCarriers(ctx context.Context, peers []receptor.Peer) 
 			listening = netip.AddrPortFrom(local, uint16(port))
 		}
 	}
-	checks, err := site.CheckCarriers(ctx, o, listening)
-	for _, check := range checks {
-		d.options.Carriers = append(d.options.Carriers, doctor.Carrier(check))
-	}
+	d.options.Carriers, err = site.CheckCarriers(ctx, o, listening)
 	return err
 }
 

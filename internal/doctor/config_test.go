@@ -148,6 +148,8 @@ var configCases = []configCase{
 	{"- node:\n    id: NODE\n    datadir: DIR/data\n", "", "no node entry"},
 	{"- ws-peer:\n    address: wss://HOP\n    tls: tls_client\n    redial: true\n", "", "no peer and no listener"},
 	{bundleConfig, version2Config, ""},
+	{bundleConfig, strings.Replace(version2Config, "version: 2", "# version: 2", 1), ""},
+	{bundleConfig, strings.Replace(version2Config, "tls: mesh", "tls: mesh, cost: -1", 1), "no peer and no listener"},
 	{bundleConfig, version2Config + "colour: blue\ntcp-listeners: [{port: 99999}]", ""},
 	{bundleConfig, strings.Replace(version2Config, "ws-peers", "ws-peer", 1), "passes over ws-peer"},
 	{bundleConfig, strings.Replace(version2Config, "ws-peers", "x", 1), "no peer and no listener"},
@@ -169,7 +171,7 @@ func (c configCase) write(t *testing.T, ca *testkit.CA, node, hop string) string
 		text = strings.Replace(bundleConfig, c.from, c.to, 1)
 	}
 	name := "receptor.conf"
-	if strings.HasPrefix(text, "version: 2") {
+	if strings.Contains(text, "version: 2") {
 		name = "receptor.yaml"
 	}
 	return testkit.WriteFile(t, dir, name, strings.NewReplacer("DIR", dir, "NODE", node, "wss://HOP", "wss://"+hop).Replace(text))
@@ -266,6 +268,34 @@ func TestEachReleaseHasItsOwnOldestTLS(t *testing.T) {
 	})
 }
 
+// These are the shapes of file that Receptor's manual shows. They start or not, and have no hop to join.
+func TestTheDoctorAgreesWithReceptorOnItsManualsFiles(t *testing.T) {
+	withEachReceptor(t, func(t *testing.T, program string, m *testkit.Mesh) {
+		const node = "node: {id: NODE, datadir: DIR/data}\nlog-level: {level: Debug}\n# version: 2\n"
+		for _, text := range []string{
+			node,
+			node + "local-only: {local: true}",
+			node + "tcp-listeners: [{port: 0, bindaddr: 127.0.0.1, cost: 1.0, nodecost: {east: 1.5}}]",
+			node + "udp-listeners: [{port: 0, bindaddr: 127.0.0.1}]",
+			node + "ws-listeners: [{port: 0, bindaddr: 127.0.0.1}]",
+			node + "ws-listeners: [{port: 0, bindaddr: 127.0.0.1, path: /}]",
+			node + "tcp-listeners: [{port: 0, bindaddr: 127.0.0.1, tls: a}]\ntls-servers: [{name: a, cert: DIR/node.crt, key: DIR/node.key}]",
+			node + "tcp-listeners: [{port: 0, bindaddr: 127.0.0.1, tls: a}]\ntls-servers: [{name: a, cert: DIR/none, key: DIR/none}]",
+			node + "control-services: [{service: control, filename: DIR/receptor.sock}]",
+			"- node: {id: NODE, datadir: DIR/data}\n- log-level: debug\n- local-only:",
+			"- node: {id: NODE, datadir: DIR/data}\n- log-level: debug\n- control-service: {filename: DIR/receptor.sock}",
+		} {
+			file := configCase{from: bundleConfig, to: text}.write(t, m.CA, "exec", "")
+			said, ok := examine(t, file, receptor.AskRelease(t.Context(), program))
+			node := startReceptor(t, program, file)
+			testkit.Eventually(t, "the node to start or exit", func() bool { return node.Exited() || strings.Contains(node.Log(), started) })
+			if strings.Contains(node.Log(), started) != ok {
+				t.Errorf("%q: Receptor logged:\n%s\nThe doctor said:\n%s", text, process.Tail(node.Log()), said)
+			}
+		}
+	})
+}
+
 // jobCases let the node join. If it could take no job then, cause is part of what the doctor says.
 var jobCases = []configCase{
 	{},
@@ -332,19 +362,25 @@ func runJob(t *testing.T, dir string) (outcome string) {
 	return outcome
 }
 
-// runReceptor returns once a node has joined, exited, or failed its first dial. It stops with the test.
-func runReceptor(t *testing.T, program, file string) (log string, joined bool) {
+const started = "Initialization complete"
+
+func startReceptor(t *testing.T, program, file string) *process.Process {
 	argv := []string{program, "--config", file}
 	if filepath.Ext(file) == ".yaml" {
 		argv = append(argv, "--config-v2")
 	}
 	node := must.Get(process.Start(process.Command(argv, nil), filepath.Join(filepath.Dir(file), "log")))
 	t.Cleanup(func() { node.Kill() })
+	return node
+}
+
+// runReceptor returns once a node has joined, exited, or failed its first dial.
+func runReceptor(t *testing.T, program, file string) (log string, joined bool) {
+	node := startReceptor(t, program, file)
 	testkit.Eventually(t, "the node to join or fail", func() bool {
 		exited := node.Exited()
 		log = node.Log()
-		started := strings.Contains(log, "Initialization complete")
-		joined = !exited && started && strings.Contains(log, "Connection established with hop")
+		joined = !exited && strings.Contains(log, started) && strings.Contains(log, "Connection established with hop")
 		return joined || exited || slices.ContainsFunc([]string{"Backend connection failed", "rejected", "Backend error"},
 			func(failure string) bool { return strings.Contains(log, failure) })
 	})

@@ -35,17 +35,28 @@ const fixValue = "Correct the value."
 var nodeIDPattern = regexp.MustCompile(`^[\w.@:-]*$`)
 
 func (k *checker) checkStart() {
-	for _, e := range k.entryList {
+	hasBackend := false
+	// Other entries refer to the tls ones, which Receptor sets up first.
+	order := func(e entry) int { return -strings.Count(e.kind, "tls-") }
+	for _, e := range slices.SortedStableFunc(slices.Values(k.entryList), func(a, b entry) int { return order(a) - order(b) }) {
+		before := len(k.findings)
 		k.checkValues(e)
+		found := k.findings[before:]
+		if !k.isList && slices.ContainsFunc(found, isFatal) { // Version 2 prints such faults, and goes on without the entry.
+			for i, f := range found {
+				found[i] = Finding{Detail: strings.Replace(f.Detail, willNotStart, willPassOver, 1), Fix: f.Fix}
+			}
+			k.passedOver[[2]string{e.kind, k.text(k.fields(e.node, "")["name"])}] = true
+		} else if e.kind == "local-only" || strings.HasSuffix(e.kind, "-peer") || strings.HasSuffix(e.kind, "-listener") {
+			hasBackend = true
+		}
 	}
 	if k.isList && !k.has("node", "") {
 		k.refuse(k.root, `Add "- node:", with the node's id.`, "the list has no node entry")
 	}
-	isBackend := func(e entry) bool {
-		return e.kind == "local-only" || strings.HasSuffix(e.kind, "-peer") || strings.HasSuffix(e.kind, "-listener")
-	}
-	if !slices.ContainsFunc(k.entryList, isBackend) {
-		k.refuse(k.root, "Give the node a peer in AWX, and install its bundle again, or add a ws-peer.", "the file has no peer and no listener")
+	if !hasBackend {
+		k.refuse(k.root, "Give the node a peer in AWX and install its bundle again, or add a ws-peer.",
+			"the file has no peer and no listener that Receptor can use")
 	}
 }
 
@@ -55,7 +66,7 @@ func (k *checker) checkValues(e entry) {
 		return
 	}
 	k.err = nil // What cannot be read has been reported, or is passed over.
-	f, found := k.fields(e.node, bareKeys[e.kind]), len(k.findings)
+	f := k.fields(e.node, bareKeys[e.kind])
 	at := func(key string) *yaml.Node { return cmp.Or(f[key], e.node) }
 	switch e.kind {
 	case "node":
@@ -79,6 +90,10 @@ func (k *checker) checkValues(e entry) {
 		}
 	case "work-kubernetes":
 		k.checkKubernetes(e, f)
+	case "ws-listener":
+		if !k.isList && !k.release.atLeast(Release{1, 6}) && k.text(f["path"]) == "" {
+			k.refuse(e.node, "Add path: /.", "a ws-listener in a file of version 2 needs a path before Receptor 1.6")
+		}
 	case "udp-peer":
 		if _, _, err := net.SplitHostPort(k.text(f["address"])); err != nil {
 			k.warn(at("address"), "Write it as HOST:PORT.", "the udp-peer can never connect")
@@ -87,16 +102,11 @@ func (k *checker) checkValues(e entry) {
 	k.checkNames(e, f)
 	k.checkListener(e, f)
 	k.checkCosts(e, f)
-	if !k.isList { // Version 2 prints such faults, and goes on without the entry.
-		for i, v := range k.findings[found:] {
-			k.findings[found+i] = Finding{Detail: strings.Replace(v.Detail, willNotStart, willPassOver, 1), Fix: v.Fix}
-		}
-	}
 }
 
-// has reports whether the file has an entry of a kind, with the name if one is given.
+// has reports whether the file has a usable entry of a kind, with the name if one is given.
 func (k *checker) has(kind, name string) bool {
-	return k.named[[2]string{kind, name}]
+	return k.named[[2]string{kind, name}] && !k.passedOver[[2]string{kind, name}]
 }
 
 func (k *checker) checkChoice(value *yaml.Node, key string, choices ...string) {

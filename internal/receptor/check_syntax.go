@@ -39,6 +39,8 @@ type checker struct {
 	dialled map[string]bool
 	// taken holds, by what it is, the line of each thing that there can be only one of.
 	taken map[string]int
+	// passedOver holds those of named that Receptor cannot set up.
+	passedOver map[[2]string]bool
 }
 
 // Finding is a fault in a node's config, in whole sentences.
@@ -54,7 +56,8 @@ func (c *Config) Check(release Release, dialled []Peer) []Finding {
 	if c.root == nil {
 		return nil
 	}
-	k := &checker{Config: c, release: release, running: findProcess(c.File), dialled: map[string]bool{}, taken: map[string]int{}}
+	k := &checker{Config: c, release: release, running: findProcess(c.File)}
+	k.dialled, k.taken, k.passedOver = map[string]bool{}, map[string]int{}, map[[2]string]bool{}
 	k.dir, k.old = filepath.Dir(c.File), c.isList
 	for _, peer := range dialled {
 		k.dialled[peer.name] = k.dialled[peer.name] || peer.UsesTLS()
@@ -233,13 +236,13 @@ var boolWords = strings.Fields("1 t T Y true TRUE True yes Yes YES 0 f F N false
 
 // checkVersion2 has little to refuse: with --config-v2, Receptor passes over what it does not know.
 func (k *checker) checkVersion2() {
-	sections := k.fields(k.root, "")
-	if k.text(sections["version"]) != "2" {
-		k.refuse(k.root, `Start each entry with a dash, or add "version: 2" and run Receptor with --config-v2.`, "the file is not a list of entries")
+	const fixList = "Start each entry with a dash, or end the file's name in .yaml and run Receptor with --config-v2."
+	if !slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(k.File)) {
+		k.refuse(k.root, fixList, "the file is not a list of entries, and version 2 is read only from a .yaml, .yml or .json file")
 		return
 	}
-	if !slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(k.File)) {
-		k.refuse(k.root, "End the file's name in .yaml.", "the file is of version 2, which Receptor reads only from a .yaml, .yml or .json file")
+	if k.text(k.fields(k.root, "")["version"]) != "2" {
+		k.warn(k.root, fixList, "the file is not a list of entries, so Receptor reads it only with --config-v2")
 	}
 	for _, pair := range pairsOf(k.root) {
 		switch name := strings.ToLower(pair.Key.Value); name {
