@@ -44,7 +44,7 @@ fi
 helm package "$work/chart" --version "$VERSION" --app-version "$tag" --destination "$release" >/dev/null
 
 cp -R deploy/ansible "$work/collection"
-cp LICENSE "$work/collection/"
+cp LICENSE CHANGELOG.md "$work/collection/"
 sed -i "s/^version: .*/version: $VERSION/" "$work/collection/galaxy.yml"
 # Ansible refuses a terminal that another program has made non-blocking, and any locale but UTF-8.
 LC_ALL=C.UTF-8 ansible-galaxy collection build "$work/collection" --output-path "$release" </dev/null 2>&1 | cat >&2
