@@ -2,6 +2,8 @@ package certs
 
 import (
 	"bytes"
+	"crypto/fips140"
+	"crypto/rsa"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
@@ -70,6 +72,9 @@ func pairWithKey(chain []*x509.Certificate, certFile, keyFile string) (*tls.Cert
 	pair, err := tls.X509KeyPair(certificatePEM(chain...), pem.EncodeToMemory(key))
 	if err != nil {
 		return nil, fmt.Errorf("%s and %s are not a certificate and its key: %w", certFile, keyFile, err)
+	}
+	if key, isRSA := pair.PrivateKey.(*rsa.PrivateKey); isRSA && fips140.Enabled() && key.N.BitLen() < 2048 {
+		return nil, fmt.Errorf("%s has %d bits, and in FIPS 140 mode an RSA key needs 2048 or more", keyFile, key.N.BitLen())
 	}
 	return &pair, nil
 }

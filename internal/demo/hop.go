@@ -2,6 +2,7 @@ package demo
 
 import (
 	"context"
+	"crypto/fips140"
 	"crypto/tls"
 	"log/slog"
 	"net"
@@ -43,7 +44,8 @@ func StartHop(address string, config *tls.Config, serve func(*websocket.Conn)) (
 			serve(ws)
 		}),
 	}
-	go func() { _ = server.Serve(listener) }() // It ends with Close.
+	// The accept key is a SHA-1 hash, which protects nothing.
+	go fips140.WithoutEnforcement(func() { _ = server.Serve(listener) }) // It ends with Close.
 	return &Hop{Address: listener.Addr().String(), Close: func() {
 		server.Close()
 		listener.Close()

@@ -3,6 +3,7 @@ package demo
 import (
 	"bytes"
 	"context"
+	"crypto/fips140"
 	"crypto/rand"
 	"crypto/sha256"
 	"crypto/tls"
@@ -53,7 +54,9 @@ func dialPeer(ctx context.Context, ca *certs.CA, id, name, address string) (*pee
 		return nil, err
 	}
 	context.AfterFunc(ctx, p.close)
-	if p.ws, err = websocket.NewClient(config, p.conn); err != nil {
+	// The accept key is a SHA-1 hash, which protects nothing.
+	fips140.WithoutEnforcement(func() { p.ws, err = websocket.NewClient(config, p.conn) })
+	if err != nil {
 		return nil, err
 	}
 	p.greeter, err = Greet(p.ws, id)

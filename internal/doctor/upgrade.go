@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"bytes"
+	"crypto/fips140"
 	"encoding/json"
 	"errors"
 	"io"
@@ -81,7 +82,8 @@ func (p *probe) upgradeConfig() *websocket.Config {
 
 func (l *recordingConn) upgrade(config *websocket.Config) (err error) {
 	l.wantHTTP = true
-	l.ws, err = websocket.NewClient(config, l)
+	// The accept key is a SHA-1 hash, which protects nothing.
+	fips140.WithoutEnforcement(func() { l.ws, err = websocket.NewClient(config, l) })
 	return err
 }
 

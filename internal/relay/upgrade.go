@@ -3,6 +3,7 @@ package relay
 import (
 	"bufio"
 	"bytes"
+	"crypto/fips140"
 	"crypto/sha1"
 	"encoding/base64"
 	"errors"
@@ -139,7 +140,9 @@ func hostOf(authority string) string {
 }
 
 func acceptKey(key string) string {
-	sum := sha1.Sum([]byte(key + acceptGUID))
+	var sum [sha1.Size]byte
+	// The protocol fixes this hash, which protects nothing, so it is outside FIPS 140.
+	fips140.WithoutEnforcement(func() { sum = sha1.Sum([]byte(key + acceptGUID)) })
 	return base64.StdEncoding.EncodeToString(sum[:])
 }
 
