@@ -45,6 +45,9 @@ func (c *Conn) DialBackend(ctx context.Context, handshake func(ctx context.Conte
 		switch {
 		case failure == nil:
 			b.Answered()
+			if r, _ := c.owner.currentRoute(); !r.NotMesh {
+				pump.Batch(c.socket, c.sockets()[pump.Backend])
+			}
 			return conn, nil
 		case ctx.Err() != nil:
 			return nil, context.Cause(ctx)

@@ -30,6 +30,18 @@ func splice(from, to, limit int) (int, unix.Errno) {
 	return int(n), errno
 }
 
+// isReady reports whether a socket has one of the events, or has failed. Unlike
+// a peek, it keeps to the socket's low-water mark, and leaves its error to be read.
+func isReady(fd int, events int16) bool {
+	socket, now := unix.PollFd{Fd: int32(fd), Events: events}, unix.Timespec{}
+	for {
+		n, _, errno := unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&socket)), 1, uintptr(unsafe.Pointer(&now)), 0, 0, 0)
+		if errno != unix.EINTR {
+			return n != 0
+		}
+	}
+}
+
 func closeFD(fd int) {
 	_, _, _ = unix.RawSyscall(unix.SYS_CLOSE, uintptr(fd), 0, 0)
 }

@@ -22,12 +22,12 @@ type tcpStream struct {
 	dead atomic.Bool
 	// scheduled says that an inspection is on its way.
 	scheduled atomic.Bool
+	batch     atomic.Pointer[streamBatch]
 
 	in, out transfer
-	// These four belong to whoever holds in.
-	peek   func(fd uintptr) bool
-	peeked [1]byte
-	woken  bool
+	// These three belong to whoever holds in.
+	look   func(fd uintptr) bool
+	waited bool
 	// streak counts the reads since the socket last ran dry.
 	streak uint
 
@@ -56,7 +56,7 @@ type transfer struct {
 
 func newTCPStream(conn *net.TCPConn, engine *Portable) Stream {
 	s := &tcpStream{socketStream: newSocketStream(conn), engine: engine}
-	s.in.attempt, s.out.attempt, s.peek = s.tryRead, s.tryWrite, s.tryPeek
+	s.in.attempt, s.out.attempt, s.look = s.tryRead, s.tryWrite, s.tryLook
 	s.control(func(fd uintptr) { tuneSocket(int(fd), engine.timeouts.Load().Unresponsive) })
 	return s
 }
@@ -64,26 +64,23 @@ func newTCPStream(conn *net.TCPConn, engine *Portable) Stream {
 func (s *tcpStream) WaitRead() error {
 	s.in.Lock()
 	defer s.in.Unlock()
-	s.woken, s.in.errno = false, 0
-	return s.result(&s.in, "read", s.raw.Read(s.peek))
+	s.waited = false
+	return s.raw.Read(s.look)
 }
 
-func (s *tcpStream) tryPeek(fd uintptr) bool {
-	if s.woken {
-		s.in.errno = 0 // A false alarm is rare, and cheaper than a second look each time.
+func (s *tcpStream) tryLook(fd uintptr) bool {
+	// A false alarm is rare, and cheaper than a second look each time.
+	if s.waited || isReady(int(fd), unix.POLLIN) {
 		return true
 	}
-	s.woken = true
-	// The kernel reports a reset only once, so the error must go to the caller.
-	_, s.in.errno = receive(int(fd), s.peeked[:], unix.MSG_PEEK)
-	return s.hadInput()
+	s.waited, s.streak = true, 0
+	return false
 }
 
-func (s *tcpStream) hadInput() bool {
-	if s.in.errno == unix.EAGAIN {
-		s.streak = 0
-	}
-	return s.in.errno != unix.EAGAIN
+// HungUp reports whether the other end is known to have closed, without reading.
+func HungUp(stream Stream) (gone bool) {
+	control(stream, func(fd uintptr) { gone = isReady(int(fd), unix.POLLRDHUP) })
+	return gone
 }
 
 func (s *tcpStream) Read(p []byte) (int, error) {
@@ -101,17 +98,27 @@ func (s *tcpStream) Read(p []byte) (int, error) {
 }
 
 func (s *tcpStream) tryRead(fd uintptr) bool {
-	if s.streak++; s.streak%longStreak == 0 {
+	s.streak++
+	if s.streak%longStreak == 0 {
 		wakeMonitor()
 	}
 	n, errno := receive(int(fd), s.in.buffer, 0)
-	if s.in.errno = errno; errno == 0 && n == 0 && s.dead.Load() {
-		s.in.errno = unix.ETIMEDOUT
-	} else if errno == 0 {
+	s.in.errno = errno
+	switch {
+	case errno == unix.EAGAIN:
+		s.streak = 0
+		return false
+	case errno != 0:
+	case n > 0:
 		s.in.done = n
 		s.review(int(fd), &s.in, n)
+		if b := s.batch.Load(); b != nil {
+			b.observe(s, n)
+		}
+	case s.dead.Load():
+		s.in.errno = unix.ETIMEDOUT
 	}
-	return s.hadInput()
+	return true
 }
 
 func (s *tcpStream) Write(p []byte) (int, error) {

@@ -16,3 +16,9 @@ func newTCPStream(conn *net.TCPConn, engine *Portable) Stream {
 }
 
 func (socketStream) WaitRead() error { return errors.ErrUnsupported }
+
+// HungUp reports whether the other end is known to have closed, without reading.
+func HungUp(stream Stream) bool { return stream.Err() != nil }
+
+// Batch does nothing, as it needs Linux's low-water marks.
+func Batch(_, _ Stream) {}

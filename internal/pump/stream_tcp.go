@@ -30,9 +30,6 @@ func newSocketStream(conn *net.TCPConn) socketStream {
 	return socketStream{conn, raw}
 }
 
-// SyscallConn implements [syscall.Conn].
-func (s socketStream) SyscallConn() (syscall.RawConn, error) { return s.raw, nil }
-
 // control does nothing on a closed socket, which the next read or write reports.
 func (s socketStream) control(use func(fd uintptr)) { _ = s.raw.Control(use) }
 
