@@ -88,7 +88,7 @@ func (c *connection) notePath(sample pump.Sample) {
 	defer c.mu.Unlock()
 	c.path.rttMicros = uint32(min(sample.RoundTrip.Microseconds(), math.MaxUint32))
 	c.path.congestion = sample.Congestion
-	c.path.loss = min(float32(sample.Retransmitted)/float32(max(sample.Sent, 1)), 1)
+	c.path.loss = float32(sample.Loss())
 }
 
 // answeringBackend returns the backend if its bytes have just come. A handler's

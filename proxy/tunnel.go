@@ -59,6 +59,8 @@ type Tunnels interface {
 	ServeLink(socket *net.TCPConn, source Link)
 	// Allows reports whether the route of a link allows it to go on from an address.
 	Allows(key string, from netip.Addr) bool
+	// CongestionAt returns the choice of congestion control of the listener at an address.
+	CongestionAt(local netip.AddrPort) string
 	// Refusing reports that a drain is turning new peers away.
 	Refusing() bool
 }
@@ -101,6 +103,10 @@ func (t *tunnels) MaxSockets() int {
 }
 
 func (t *tunnels) Refusing() bool { return t.server.refusing.Load() }
+
+func (t *tunnels) CongestionAt(local netip.AddrPort) string {
+	return t.server.congestion.Load().at(local)
+}
 
 func (t *tunnels) Allows(key string, from netip.Addr) bool {
 	found, _ := t.links.Load(key)
@@ -177,6 +183,7 @@ func (c *connection) describeLink(info *ConnInfo) {
 		info.Peer, info.Transport, info.Site = cmp.Or(origin.Peer, info.Peer), origin.Transport, origin.Site
 		info.Resumable, info.Resumes, info.Waiting = true, origin.Resumes, origin.Waiting
 		info.RTT, info.Loss, info.CertificateExpires = origin.RTT, origin.Loss, origin.CertificateExpires
+		info.CongestionControl = origin.CongestionControl
 	}
 }
 

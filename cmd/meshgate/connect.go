@@ -60,6 +60,8 @@ func bindConnect(flags *pflag.FlagSet) action {
 	flags.StringVar(&o.Site.Proxy, "proxy", "", "reach the gateway's TCP port through the proxy at `URL`, or none (default HTTPS_PROXY)")
 	flags.DurationVar(&o.Site.Unresponsive, "unresponsive", 0,
 		"close a tunnel that has been silent for `DURATION` (default the gateway's timeouts.unresponsive)")
+	flags.StringVar(&o.Site.CongestionControl, "congestion-control", "auto",
+		"send over TCP with `NAME`, such as bbr; system for the host's default, or auto for BBR where it helps")
 	memory := flags.String("max-buffer-memory", "", "keep the links' large buffers within `SIZE` (default as for the gateway)")
 	flags.StringVar(&o.Flags.MetricsListen, "metrics-listen", "", "serve /metrics, /healthz and /readyz on `ADDR`")
 	flags.StringVar(&o.Flags.ControlSocket, "control-socket", "",

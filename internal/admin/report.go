@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/meshgate/meshgate/internal/logging"
 )
 
 // report is a Status made ready to show.
@@ -52,6 +54,9 @@ func newReport(s *Status) report {
 	if config := s.Config; config.File != "" {
 		age := formatAge(s.Time.Sub(config.LoadedAt))
 		r.Facts = append(r.Facts, fmt.Sprintf("config %s, sha256 %.12s, loaded %s ago", cell(config.File), cell(config.SHA256), age))
+	}
+	for _, hint := range s.Hints {
+		r.Facts = append(r.Facts, "hint: "+logging.Printable(hint))
 	}
 	if config := s.Config; config.ReloadError != "" {
 		r.ReloadError = fmt.Sprintf("The reload of %s ago failed: %s", formatAge(s.Time.Sub(config.ReloadFailedAt)), cell(config.ReloadError))

@@ -24,12 +24,14 @@ const LongPath = 3 * time.Millisecond
 // maxCongestionName is the kernel's limit.
 const maxCongestionName = 15
 
+var errBadCongestion = errors.New("write auto, system, or the name of one of the kernel's algorithms, such as bbr")
+
 // ParseCongestion checks that text has the form of a choice, and returns the default
 // as the empty one. [CheckCongestion] asks the kernel.
 func ParseCongestion(text string) (string, error) {
 	choice := strings.ToLower(text)
 	if choice == "" || len(choice) > maxCongestionName || strings.Trim(choice, "abcdefghijklmnopqrstuvwxyz0123456789_-") != "" {
-		return "", errors.New("write auto, system, or the name of one of the kernel's algorithms, such as bbr")
+		return "", errBadCongestion
 	}
 	if choice == CongestionAuto {
 		return "", nil
@@ -42,8 +44,8 @@ func CheckCongestion(choice string) error {
 	if choice == "" || choice == CongestionAuto || choice == CongestionSystem {
 		return nil
 	}
-	if _, err := ParseCongestion(choice); err != nil {
-		return err
+	if parsed, _ := ParseCongestion(choice); parsed != choice {
+		return errBadCongestion
 	}
 	return tryCongestion(choice)
 }

@@ -4,6 +4,8 @@ package pump
 
 import "fmt"
 
+func (*Sample) readPath(int) {}
+
 func setCongestion(int, string) (changed bool) { return false }
 
 // SystemCongestion returns nothing, as only Linux tells.

@@ -1,6 +1,9 @@
 package pump
 
-import "time"
+import (
+	"net"
+	"time"
+)
 
 // Sample is what is known of one socket at one moment. A field is zero where
 // the system or the stream cannot tell.
@@ -17,12 +20,16 @@ type Sample struct {
 	Congestion string
 }
 
-// SampleOf samples a stream. It may be called from any goroutine.
-func SampleOf(stream Stream) Sample {
-	if sampler, ok := stream.(interface{ Sample() Sample }); ok {
-		return sampler.Sample()
+// Loss is the share of the segments that were sent again.
+func (s Sample) Loss() float64 { return min(float64(s.Retransmitted)/float64(max(s.Sent, 1)), 1) }
+
+// SampleOf samples a socket or a [Stream]. It may be called from any goroutine.
+func SampleOf(conn net.Conn) (s Sample) {
+	if stream, ok := conn.(Stream); ok {
+		s.Queues = stream.Queues()
 	}
-	return Sample{Queues: stream.Queues()}
+	control(conn, func(fd uintptr) { s.readPath(int(fd)) })
+	return s
 }
 
 func (p *streamPair) Sample(side Side) (s Sample) {

@@ -12,27 +12,18 @@ func tcpInfo(fd int) (info unix.TCPInfo) {
 	return info
 }
 
-func sampleSocket(fd int) Sample {
+func (s *Sample) readPath(fd int) {
 	info := tcpInfo(fd)
-	return Sample{
-		Queues:        socketQueues(uintptr(fd)),
-		RoundTrip:     time.Duration(info.Rtt) * time.Microsecond,
-		SinceData:     time.Duration(info.Last_data_recv) * time.Millisecond,
-		Sent:          info.Data_segs_out,
-		Retransmitted: info.Total_retrans,
-		Congestion:    congestionOf(fd),
-	}
+	s.RoundTrip = time.Duration(info.Rtt) * time.Microsecond
+	s.SinceData = time.Duration(info.Last_data_recv) * time.Millisecond
+	s.Sent, s.Retransmitted = info.Data_segs_out, info.Total_retrans
+	s.Congestion = congestionOf(fd)
 }
 
 func (p *pair) Sample(side Side) (s Sample) {
 	if leg := &p.legs[side]; leg.tag != 0 {
-		s = sampleSocket(leg.fd)
-		s.Held = leg.held()
+		s.Queues, s.Held = socketQueues(uintptr(leg.fd)), leg.held()
+		s.readPath(leg.fd)
 	}
 	return s
-}
-
-func (s *tcpStream) Sample() (sample Sample) {
-	s.control(func(fd uintptr) { sample = sampleSocket(int(fd)) })
-	return sample
 }

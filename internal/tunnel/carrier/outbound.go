@@ -41,6 +41,8 @@ type DialOptions struct {
 	ServerName string
 	// Unresponsive is the silence that ends the tunnel. Zero leaves it to the gateway.
 	Unresponsive time.Duration
+	// Congestion is the choice of congestion control for a TLS carrier.
+	Congestion string
 	// OnChange is called whenever [Outbound.Usable] changes.
 	OnChange func()
 }
@@ -221,6 +223,7 @@ func (t *Outbound) watch() {
 	defer t.options.OnChange()
 	ticker := time.NewTicker(watchInterval)
 	defer ticker.Stop()
+	t.FollowPath(t.options.Congestion)
 	retired := t.retired
 	for unanswered := time.Duration(0); ; {
 		select {
@@ -247,6 +250,7 @@ func (t *Outbound) watch() {
 			t.ping()
 		} else if time.Since(lastPing) > heartbeat-watchInterval/2 {
 			t.ping()
+			t.FollowPath(t.options.Congestion)
 			t.reportLoss()
 		}
 		suspect := silence >= suspectAfter

@@ -51,6 +51,8 @@ type Tunnel struct {
 	retired chan struct{}
 	// reported holds the newest value of each kind of message that gives a figure.
 	reported [kindKeyChanged + 1]atomic.Uint64
+	// socket is the last sample of a TLS carrier's.
+	socket atomic.Pointer[pump.Sample]
 
 	mu      sync.Mutex
 	streams int
@@ -66,10 +68,12 @@ func newTunnel(conn connection, control io.ReadWriter) *Tunnel {
 	if stream, ok := control.(*quic.Stream); ok {
 		stream.SetPriority(0, false)
 	}
-	return &Tunnel{
+	t := &Tunnel{
 		conn: conn, control: control, outbox: map[messageKind]message{},
 		wake: make(chan struct{}, 1), retired: make(chan struct{}),
 	}
+	t.socket.Store(new(pump.Sample))
+	return t
 }
 
 // run serves the control stream until the connection ends. It passes pings and pongs to onPing.
@@ -173,8 +177,26 @@ func (t *Tunnel) RoundTrip() time.Duration {
 	return time.Duration(t.reported[kindRoundTrip].Load())
 }
 
-// Loss returns the share of packets lost on the way out and on the way in. TLS shows none.
+// FollowPath applies a choice of congestion control to a TLS carrier, and notes
+// what its socket says. Each end calls it at every heartbeat.
+func (t *Tunnel) FollowPath(congestion string) {
+	if conn, ok := t.conn.(*segments); ok {
+		pump.SetCongestion(conn.wire.Conn, congestion)
+		t.socket.Store(new(pump.SampleOf(conn.wire.Conn)))
+	}
+}
+
+// Congestion names the congestion control of what this end sends.
+func (t *Tunnel) Congestion() string {
+	if t.Kind() == QUIC {
+		return "reno" // quic-go has no other.
+	}
+	return t.socket.Load().Congestion
+}
+
+// Loss returns the share of packets lost on the way out and on the way in.
 func (t *Tunnel) Loss() (outward, inward float64) {
+	outward = t.socket.Load().Loss()
 	if conn, ok := t.conn.(quicConnection); ok {
 		outward = conn.lossRatio()
 	}

@@ -62,6 +62,7 @@ func (t *inbound) Check(isPing bool) {
 	if !isPing {
 		return
 	}
+	t.FollowPath(t.gateway.Proxy.CongestionAt(t.Local()))
 	if now := t.Remote(); now != t.address {
 		t.gateway.metrics.addressChanges.Inc()
 		t.gateway.Log.Info("tunnel moved", "site", t.site.name, "peer", now.String(), "from", t.address.String())

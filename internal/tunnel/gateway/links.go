@@ -80,7 +80,7 @@ func (l *heldLink) Origin() proxy.Origin {
 	if t != nil {
 		outward, inward := t.Loss()
 		origin.Peer, origin.RTT, origin.Loss = t.Remote(), t.RoundTrip(), max(outward, inward)
-		origin.CertificateExpires = t.Chain[0].NotAfter
+		origin.CertificateExpires, origin.CongestionControl = t.Chain[0].NotAfter, t.Congestion()
 		if silence := t.Silence(); silence > 2*time.Second { // Less is the gap between heartbeats.
 			origin.Waiting += silence
 		}

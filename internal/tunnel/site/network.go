@@ -47,6 +47,8 @@ type network struct {
 	lookup    func(ctx context.Context, network, host string) ([]netip.Addr, error)
 	// listening is where peers dial.
 	listening netip.AddrPort
+	// congestion is the choice for each TCP connection.
+	congestion string
 }
 
 func parseGateways(list string) (gateways []*target, err error) {
@@ -188,5 +190,6 @@ func (n *network) dialDirect(ctx context.Context, network, address string) (net.
 		conn.Close()
 		return nil, errLoop
 	}
+	pump.SetCongestion(conn, n.congestion)
 	return conn, nil
 }

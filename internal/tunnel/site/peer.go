@@ -49,6 +49,8 @@ type peer struct {
 	// tunnel is the link's newest. Until it has one in this process, transport names the last.
 	tunnel    atomic.Pointer[outbound]
 	transport string
+	// congestion is that of a passthrough's socket.
+	congestion string
 }
 
 // ServeConn implements [proxy.Handler].
@@ -101,6 +103,7 @@ func (p *peer) open(w way) (near, far pump.Stream) {
 	p.tunnel.Store(w.tunnel)
 	p.site.metrics.connections.WithLabelValues(p.transport).Inc()
 	if w.link == nil {
+		p.congestion = pump.SampleOf(w.conn).Congestion
 		p.conn.Open(p, 0)
 		return p.conn, p.site.server.Wrap(w.conn)
 	}

@@ -59,6 +59,8 @@ type Options struct {
 	Proxy string
 	// Unresponsive is the silence that ends a tunnel or a socket. Zero leaves the first to the gateway.
 	Unresponsive time.Duration
+	// CongestionControl is as a listener's, for what the site sends over TCP.
+	CongestionControl string
 	// MaxBufferMemory is the budget for large buffers, or zero for the default.
 	MaxBufferMemory int64
 }
@@ -96,6 +98,9 @@ func New(options Options, server *proxy.Server, store *certs.Store, log *slog.Lo
 	if err != nil {
 		return nil, err
 	}
+	if err := pump.CheckCongestion(options.CongestionControl); err != nil {
+		return nil, fmt.Errorf("--congestion-control: %w", err)
+	}
 	kinds, known := carriersOf[options.Transport]
 	var credentials certs.Credentials
 	switch {
@@ -121,8 +126,8 @@ func New(options Options, server *proxy.Server, store *certs.Store, log *slog.Lo
 	}
 	s.metrics = newSiteMetrics(s)
 	s.uplink = &uplink{
-		network: &network{gateways: gateways, lookup: net.DefaultResolver.LookupNetIP, resolvers: systemResolvers},
-		options: carrier.DialOptions{Credentials: credentials, Unresponsive: options.Unresponsive},
+		network: &network{gateways: gateways, lookup: net.DefaultResolver.LookupNetIP, resolvers: systemResolvers, congestion: options.CongestionControl},
+		options: carrier.DialOptions{Credentials: credentials, Unresponsive: options.Unresponsive, Congestion: options.CongestionControl},
 		quota:   tunnel.NewQuota(server.Memory()), kinds: kinds, log: s.log, opened: s.metrics.tunnels.Inc, wrap: server.Wrap,
 		failures: map[attemptKey]failure{}, resume: defaultResume, changed: make(chan struct{}),
 	}

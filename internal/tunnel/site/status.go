@@ -12,6 +12,7 @@ import (
 func (p *peer) Describe(info *proxy.ConnInfo) {
 	info.Transport = p.transport
 	if p.link == nil {
+		info.CongestionControl = p.congestion
 		return
 	}
 	status, t := p.link.Status(), p.tunnel.Load()
@@ -21,6 +22,8 @@ func (p *peer) Describe(info *proxy.ConnInfo) {
 	}
 	if t != nil {
 		info.Transport, info.Backend = t.Kind(), t.address
+		info.RTT, info.CongestionControl = t.RoundTrip(), t.Congestion()
+		info.Loss, _ = t.Loss()
 	}
 	if !status.DetachedAt.IsZero() {
 		info.Waiting = time.Since(status.DetachedAt)
