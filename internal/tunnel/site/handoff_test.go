@@ -26,6 +26,7 @@ func move(t *testing.T, from, to movable, committed bool) {
 	t.Helper()
 	data, sockets, saved, err := from.Save()
 	must.Succeed(t, err)
+	defer saved(committed) // Even after a failure, or nothing could close.
 	files := make([]*os.File, len(sockets))
 	for i, socket := range sockets {
 		must.Succeed(t, must.Get(socket.SyscallConn()).Control(func(fd uintptr) {
@@ -35,7 +36,6 @@ func move(t *testing.T, from, to movable, committed bool) {
 	loaded, err := to.Load(data, files)
 	must.Succeed(t, err)
 	loaded(committed)
-	saved(committed)
 }
 
 func TestLinksCrossUpgradesOfBothEnds(t *testing.T) {
