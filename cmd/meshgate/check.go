@@ -42,18 +42,20 @@ meshgate check --kubernetes --kubeconfig ~/.kube/config --namespace awx --json`,
 			var given []string
 			set.Visit(func(flag *pflag.Flag) { given = append(given, flag.Name) })
 			given = slices.DeleteFunc(given, func(name string) bool { return name == "json" || name == "no-service" })
-			if *noService {
-				settings, err := daemon.Check(ctx, flags)
-				return printCheck(ctx, settings, err, *asJSON)
+			settings, err := checkForService(ctx, flags, given, *noService)
+			if err != nil {
+				return err
 			}
-			settings, err := checkForService(ctx, flags, given)
-			return printCheck(ctx, settings, err, *asJSON)
+			return printCheck(ctx, settings, *asJSON)
 		}
 	})
 }
 
 // checkForService checks the installed service's own configuration, unless the flags given describe another.
-func checkForService(ctx context.Context, flags *config.Flags, given []string) (*config.Settings, error) {
+func checkForService(ctx context.Context, flags *config.Flags, given []string, noService bool) (*config.Settings, error) {
+	if noService {
+		return daemon.Check(ctx, flags)
+	}
 	service, err := daemon.InstalledService(ctx)
 	if err != nil && len(given) == 0 {
 		return nil, badUsage(fmt.Errorf("%w\nRun it with sudo, or give --config", err))
@@ -87,13 +89,7 @@ func checkForService(ctx context.Context, flags *config.Flags, given []string) (
 	return settings, daemon.CheckAccess(service, flags, settings, own)
 }
 
-func printCheck(ctx context.Context, settings *config.Settings, err error, asJSON bool) error {
-	switch {
-	case errors.As(err, new(daemon.ConfigError)):
-		return badUsage(err)
-	case err != nil:
-		return err
-	}
+func printCheck(ctx context.Context, settings *config.Settings, asJSON bool) error {
 	settings.Warnings = append(settings.Warnings, awx.Check(ctx, settings)...)
 	if asJSON {
 		return settings.WriteJSON(os.Stdout)
@@ -104,6 +100,6 @@ func printCheck(ctx context.Context, settings *config.Settings, err error, asJSO
 	for _, warning := range settings.Warnings {
 		fmt.Fprintln(os.Stderr, "warning:", warning)
 	}
-	_, err = fmt.Println("\nThe configuration is valid.")
+	_, err := fmt.Println("\nThe configuration is valid.")
 	return err
 }

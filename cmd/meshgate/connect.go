@@ -87,11 +87,11 @@ func bindConnect(flags *pflag.FlagSet) action {
 			}
 		}
 		if *check {
-			return appError(daemon.CheckSite(o))
+			return daemon.CheckSite(o)
 		}
 		resource.LimitHeap()
 		o.Version, o.Flags.Listen = buildVersion(), []string{o.Site.Listen}
-		return appError(daemon.Run(o))
+		return daemon.Run(o)
 	}
 }
 

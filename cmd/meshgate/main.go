@@ -39,7 +39,7 @@ func main() {
 	if err != nil && !errors.As(err, new(actionError)) {
 		err = badUsage(fmt.Errorf("%s\nSee '%s --help'", strings.TrimSpace(err.Error()), cmd.CommandPath()))
 	}
-	if err != nil && !errors.Is(err, errReported) && !errors.Is(err, daemon.ErrRestart) {
+	if err != nil && !isSilent(err) {
 		logging.PrintError("meshgate: " + err.Error())
 	}
 	os.Exit(exitCode(err))
@@ -132,6 +132,10 @@ func noOperands(cmd *cobra.Command, operands []string) error {
 // errReported exits 1 silently: the command has already said what went wrong.
 var errReported = errors.New("failure already reported")
 
+func isSilent(err error) bool {
+	return errors.Is(err, errReported) || errors.Is(err, daemon.ErrLogged) || errors.Is(err, daemon.ErrRestart)
+}
+
 // actionError tells a command's own failure from cobra's refusal of the command line.
 type actionError struct{ error }
 
@@ -148,7 +152,7 @@ func exitCode(err error) int {
 	switch {
 	case err == nil:
 		return exitSuccess
-	case errors.As(err, new(usageError)):
+	case errors.As(err, new(usageError)), errors.As(err, new(daemon.ConfigError)):
 		return exitUsage
 	case errors.Is(err, daemon.ErrRestart):
 		return exitRestart

@@ -41,9 +41,7 @@ func probe(ctx context.Context, flags *config.Flags, operands []string, timeout 
 		return badUsage(err)
 	}
 	settings, err := daemon.Check(ctx, flags)
-	if errors.As(err, new(daemon.ConfigError)) {
-		return badUsage(err)
-	} else if err != nil {
+	if err != nil {
 		return err
 	}
 	for _, warning := range settings.Warnings {

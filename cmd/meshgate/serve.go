@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"runtime"
 
 	"github.com/spf13/cobra"
@@ -54,17 +53,5 @@ func serve(flags *config.Flags) error {
 	workers := runtime.GOMAXPROCS(0)
 	runtime.GOMAXPROCS(2 * workers)
 
-	return appError(daemon.Run(daemon.Options{Flags: flags, Log: log, Version: buildVersion(), Workers: workers}))
-}
-
-// appError gives a failure of package app its exit code.
-func appError(err error) error {
-	switch {
-	case errors.As(err, new(daemon.ConfigError)):
-		return badUsage(err)
-	case errors.Is(err, daemon.ErrLogged):
-		return errReported
-	default:
-		return err
-	}
+	return daemon.Run(daemon.Options{Flags: flags, Log: log, Version: buildVersion(), Workers: workers})
 }

@@ -196,7 +196,7 @@ func TestErrorsNameTheFileAndTheCause(t *testing.T) {
 		"but no private key": {leaf.CertPEM, leaf.CertPEM},
 		"is encrypted":       {leaf.CertPEM, bytes.ReplaceAll(leaf.KeyPEM, []byte(" PRIVATE"), []byte(" ENCRYPTED PRIVATE"))},
 		"is not PEM":         {[]byte("<html>"), leaf.KeyPEM},
-		"larger than 4 MiB":  {make([]byte, maxFileSize+1), leaf.KeyPEM},
+		"larger than 4 MiB":  {make([]byte, MaxFileSize+1), leaf.KeyPEM},
 	} {
 		f.save(f.cert, files[0])
 		f.save(f.key, files[1])

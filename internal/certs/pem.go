@@ -9,7 +9,6 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"strings"
 
@@ -17,8 +16,8 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// maxFileSize is many times the size of a system's whole trust store.
-const maxFileSize = 4 << 20
+// MaxFileSize is many times the size of a system's whole trust store.
+const MaxFileSize = 4 << 20
 
 const (
 	pemBegin       = "-----BEGIN "
@@ -117,27 +116,24 @@ func readKey(file string) (*pem.Block, error) {
 	return nil, fmt.Errorf("%s holds a %.40q, but no private key", file, blocks[0].Type)
 }
 
+// ReadFile reads a regular file of at most limit bytes. Opening a named pipe could block, and a device may never end.
+func ReadFile(file string, limit int64) ([]byte, error) {
+	switch info, err := os.Stat(file); {
+	case err != nil:
+		return nil, err
+	case !info.Mode().IsRegular():
+		return nil, fmt.Errorf("%s is not a regular file", file)
+	case info.Size() > limit:
+		return nil, fmt.Errorf("%s is larger than %d MiB", file, limit>>20)
+	}
+	return os.ReadFile(file)
+}
+
 // readBlocks returns at least one block, or an error that names the file.
 func readBlocks(file string) ([]*pem.Block, error) {
-	// Opening a named pipe would block, so look first.
-	info, err := os.Stat(file)
+	data, err := ReadFile(file, MaxFileSize)
 	if err != nil {
 		return nil, err
-	}
-	if !info.Mode().IsRegular() {
-		return nil, fmt.Errorf("%s is not a regular file", file)
-	}
-	f, err := os.Open(file)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, maxFileSize+1))
-	if err != nil {
-		return nil, err
-	}
-	if len(data) > maxFileSize {
-		return nil, fmt.Errorf("%s is larger than %d MiB", file, maxFileSize>>20)
 	}
 	blocks, err := decodeBlocks(data)
 	if err != nil {

@@ -62,18 +62,12 @@ func parseRouteHost(text string) (string, error) {
 			host = name
 		}
 	}
-	if host, err = proxy.ParseHost(host); err != nil && hostHabit(text) != "" {
-		return "", errors.New(hostHabit(text))
-	}
-	return host, err
+	return proxy.ParseHost(host)
 }
 
 // parseBackend returns a backend's host:port. A URL must agree with protocol,
 // which is the relay's, or empty for passthrough.
 func parseBackend(text, protocol string) (string, error) {
-	if found := optionHabit(text, serverOptions); found != "" && strings.Contains(text, "=") {
-		return "", errors.New(found)
-	}
 	scheme, backend, err := cutURL(text)
 	if err != nil {
 		return "", err
@@ -95,11 +89,6 @@ func parseBackend(text, protocol string) (string, error) {
 
 // parseListenAddress returns the canonical host:port of a socket to bind.
 func parseListenAddress(text string) (string, error) {
-	for word := range strings.FieldsSeq(text) {
-		if found := optionHabit(word, listenOptions); found != "" {
-			return "", errors.New(found)
-		}
-	}
 	_, address, err := cutURL(strings.TrimSpace(text))
 	if err != nil {
 		return "", err
@@ -175,9 +164,6 @@ func parseNetwork(text string) (netip.Prefix, error) {
 	prefix, err := netip.ParsePrefix(text)
 	if addr, addrErr := netip.ParseAddr(strings.Trim(text, "[]")); addrErr == nil && addr.Zone() == "" {
 		prefix, err = addr.Prefix(addr.BitLen())
-	}
-	if strings.EqualFold(text, "all") {
-		return netip.Prefix{}, errors.New(habit(text, "list networks, or leave allow_from out to allow everyone"))
 	}
 	if err != nil {
 		return netip.Prefix{}, fmt.Errorf("%s is neither an IP address nor a network such as 10.0.0.0/8", quote(text))

@@ -40,7 +40,7 @@ type fileReader struct {
 func readFile(path, base string) (*Settings, error) {
 	data, err := readBounded(path)
 	if err != nil {
-		return nil, &fileError{position{file: path}, err}
+		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	settings, err := parseFile(path, base, data)
 	if err == nil {
@@ -59,12 +59,13 @@ func parseFile(path, base string, data []byte) (*Settings, error) {
 		return nil, err
 	}
 	r := &fileReader{settings: defaultSettings(), hostLines: map[string]int{}, foundFiles: map[string]bool{}}
-	if r.aliased, err = CheckShape(root, maxValues, func(line int, cause error) error { return &fileError{position{file: path, line: line}, cause} }); err != nil {
+	errorAt := func(line int, cause error) error { return position{file: path, line: line}.errorf("%w", cause) }
+	if r.aliased, err = CheckShape(root, maxValues, errorAt); err != nil {
 		return nil, err
 	}
 	// Symlinks stay unresolved: a ConfigMap's lead to a folder that is soon replaced.
 	if r.folder, err = filepath.Abs(cmp.Or(base, filepath.Dir(path))); err != nil {
-		return nil, &fileError{position{file: path}, err}
+		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 
 	top := value{position{file: path, line: root.Line}, r, root}.block(topSchema)

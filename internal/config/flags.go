@@ -51,17 +51,17 @@ func BindFlags(set *pflag.FlagSet) *Flags {
 	set.Var(&listFlag{items: &f.Listen, split: splitList}, "listen", "accept TLS peers on `ADDR`; repeatable")
 	set.Lookup("listen").DefValue = defaultListen
 	set.Var(&listFlag{items: &f.Routes, split: splitRoutes}, "route", "add the route `HOST=BACKEND[,BACKEND]`; repeatable")
-	set.Var((*fileFlag)(&f.Config), "config", "read `FILE`, in YAML or JSON, and watch it for changes")
-	set.Var((*fileFlag)(&f.BaseDir), "base-dir", "take the config file's relative paths from `DIR` (default the file's folder)")
-	set.Var((*addressFlag)(&f.MetricsListen), "metrics-listen", "serve /metrics, /healthz and /readyz on `ADDR`")
+	set.Var(textFlag{&f.Config, parseFileName}, "config", "read `FILE`, in YAML or JSON, and watch it for changes")
+	set.Var(textFlag{&f.BaseDir, parseFileName}, "base-dir", "take the config file's relative paths from `DIR` (default the file's folder)")
+	set.Var(textFlag{&f.MetricsListen, parseAddressOrOff}, "metrics-listen", "serve /metrics, /healthz and /readyz on `ADDR`")
 	set.BoolVar(&f.StatusPage, "status-page", false, "also serve the status page on the metrics address")
 	set.StringVar(&f.ControlSocket, "control-socket", "", "make the control socket at `PATH` (default in a per-user run directory)")
 	set.StringVar(&f.PIDFile, "pid-file", "", "keep the serving process's ID in `FILE`")
 	set.BoolVar(&f.Successor, "successor", false, "another gateway takes new peers when this one stops, so stop accepting without waiting for transfers")
 	set.BoolVar(&f.KeepAccepting, "keep-accepting", false, "the next gateway starts only after this one has gone, so accept and stay ready through the drain")
-	set.Var(&keywordFlag{&f.LogFormat, []string{"text", "json"}}, "log-format", "write logs as `FORMAT`: text or json")
-	set.Var(&keywordFlag{&f.LogLevel, []string{"debug", "info", "warn", "error"}}, "log-level", "log from `LEVEL` up: debug, info, warn or error")
-	set.Var(&keywordFlag{&f.Engine, []string{"auto", "portable"}}, "engine", "move bytes with `ENGINE`: auto (epoll and splice on Linux) or portable")
+	set.Var(textFlag{&f.LogFormat, keyword("text", "json")}, "log-format", "write logs as `FORMAT`: text or json")
+	set.Var(textFlag{&f.LogLevel, parseLogLevel}, "log-level", "log from `LEVEL` up: debug, info, warn or error")
+	set.Var(textFlag{&f.Engine, keyword("auto", "portable")}, "engine", "move bytes with `ENGINE`: auto (epoll and splice on Linux) or portable")
 	set.BoolVar(&f.Kubernetes, "kubernetes", false, "take routes from the cluster")
 	set.StringVar(&f.Kubeconfig, "kubeconfig", "", "reach the cluster through `FILE` (default kubectl's, else in-cluster)")
 	set.Var(&listFlag{items: &f.Namespaces, split: splitList}, "namespace", "watch namespace `NS`; repeatable (default the gateway's own)")
@@ -148,53 +148,39 @@ func splitRoutes(text string) []string {
 	return routes
 }
 
-// keywordFlag takes one of a few words, in any letter case.
-type keywordFlag struct {
-	value   *string
-	choices []string
+// textFlag is a flag whose value is checked, and stored in its canonical form.
+type textFlag struct {
+	value *string
+	parse func(string) (string, error)
 }
 
-func (k *keywordFlag) Type() string   { return "keyword" }
-func (k *keywordFlag) String() string { return *k.value }
+func (f textFlag) Type() string   { return "text" }
+func (f textFlag) String() string { return *f.value }
 
-func (k *keywordFlag) Set(value string) error {
-	if strings.EqualFold(value, "warning") && slices.Contains(k.choices, "warn") {
-		value = "warn"
-	}
-	word, err := parseKeyword(value, k.choices...)
-	if err == nil {
-		*k.value = word
-	}
+func (f textFlag) Set(text string) (err error) {
+	*f.value, err = f.parse(text)
 	return err
 }
 
-// addressFlag takes an address to listen on, or nothing for "off".
-type addressFlag string
-
-func (a *addressFlag) Type() string   { return "address" }
-func (a *addressFlag) String() string { return string(*a) }
-
-func (a *addressFlag) Set(value string) error {
-	if value == "" || strings.EqualFold(value, "off") {
-		*a = ""
-		return nil
+func parseLogLevel(text string) (string, error) {
+	if strings.EqualFold(text, "warning") {
+		return "warn", nil
 	}
-	address, err := parseListenAddress(value)
-	*a = addressFlag(address)
-	return err
+	return parseKeyword(text, "debug", "info", "warn", "error")
 }
 
-// fileFlag refuses an empty path. From a script's unset variable, one would
+func parseAddressOrOff(text string) (string, error) {
+	if text == "" || strings.EqualFold(text, "off") {
+		return "", nil
+	}
+	return parseListenAddress(text)
+}
+
+// parseFileName refuses an empty path. From a script's unset variable, one would
 // put the sidecar's open route in the place of the file's rules.
-type fileFlag string
-
-func (f *fileFlag) Type() string   { return "file" }
-func (f *fileFlag) String() string { return string(*f) }
-
-func (f *fileFlag) Set(value string) error {
-	if value == "" {
-		return errors.New("it is empty")
+func parseFileName(text string) (string, error) {
+	if text == "" {
+		return "", errors.New("it is empty")
 	}
-	*f = fileFlag(value)
-	return nil
+	return text, nil
 }

@@ -8,27 +8,27 @@ import (
 	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
-func TestSpellingsOfNGINXAndHAProxyGetOurs(t *testing.T) {
+func TestSpellingsOfNGINXAndHAProxyNeverPassUnnoticed(t *testing.T) {
 	route := func(keys string) string { return "routes: [{" + keys + "}]" }
 	for text, want := range map[string]string{
 		route(`host: default, backends: hop`):                        `write "*"`,
 		route(`host: _, backends: hop`):                              `write "*"`,
-		route(`host: .example.com, backends: hop`):                   `"example.com" and "*.example.com"`,
-		route(`host: "~^mesh", backends: hop`):                       `never a regular expression`,
-		route(`host: "mesh.*", backends: hop`):                       `"*.suffix"`,
+		route(`host: .example.com, backends: hop`):                   `host ".example.com"`,
+		route(`host: "~^mesh", backends: hop`):                       `host "~^mesh"`,
+		route(`host: "mesh.*", backends: hop`):                       `host "mesh.*"`,
 		route(`host: a, backends: [hop-a, "hop-b:27199 backup"]`):    "list a standby last",
-		route(`host: a, backends: "server hop-b backup;"`):           "write the address alone",
-		route(`host: a, backends: "hop down"`):                       "leave that backend out",
-		route(`host: a, backends: "hop weight=5"`):                   "no weights",
-		route(`host: a, backends: "hop max_fails=3"`):                "then probed",
-		route(`host: a, backends: "hop:27199 check send-proxy-v2"`):  "send_proxy: v1 or v2",
+		route(`host: a, backends: "server hop-b backup;"`):           `"server" is taken as one more backend`,
+		route(`host: a, backends: "hop down"`):                       `"down" is taken`,
+		route(`host: a, backends: "hop weight=5"`):                   `"weight=5"`,
+		route(`host: a, backends: "hop max_fails=3"`):                `"max_fails=3"`,
+		route(`host: a, backends: "hop:27199 check send-proxy-v2"`):  `"send-proxy-v2" is taken`,
 		route(`host: a, backends: hop, balance: leastconn`):          "least_connections",
-		route(`host: a, backends: hop, allow_from: all`):             "leave allow_from out",
-		route(`host: a, proxy_pass: hop`):                            "under a route's backends",
+		route(`host: a, backends: hop, allow_from: all`):             "neither an IP address nor a network",
+		route(`host: a, proxy_pass: hop`):                            "backends",
 		route(`host: a, backends: hop, deny: 10.0.0.0/8`):            "allow_from",
-		`listeners: ["443 proxy_protocol"]`:                          "accept_proxy_from",
-		`listeners: [":443 accept-proxy"]`:                           "accept_proxy_from",
-		`timeouts: {proxy_timeout: 1h}`:                              "idle under timeouts",
+		`listeners: ["443 proxy_protocol"]`:                          "write it as :port",
+		`listeners: [":443 accept-proxy"]`:                           "the port must be a number",
+		`timeouts: {proxy_timeout: 1h}`:                              `unknown key "proxy_timeout"`,
 		route(`host: a, backends: [primary, backup]`):                "",
 		route(`host: default.example.com, backends: "main, backup"`): "",
 	} {

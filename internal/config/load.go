@@ -151,9 +151,6 @@ func withoutRepeats(backends []string) []string {
 // mergeRoutes adds to winners the others whose host is free, and warns of the rest.
 func mergeRoutes(winners, others []proxy.Route) (merged []proxy.Route, warnings []string) {
 	merged = append(make([]proxy.Route, 0, len(winners)+len(others)), winners...)
-	if len(winners) == 0 || len(others) == 0 {
-		return append(merged, others...), nil
-	}
 	sources := make(map[string]string, len(winners))
 	for _, route := range winners {
 		sources[route.Host] = route.Source

@@ -2,6 +2,7 @@ package config
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/meshgate/meshgate/proxy"
 )
@@ -48,8 +49,10 @@ func (r *fileReader) readRoute(b block) {
 	}
 
 	for _, item := range b.get("backends").items() {
-		for _, found := range backendHabits(item.node.Value) {
-			item.warnf("%s; as written, it is one more backend", found)
+		for line := range strings.SplitSeq(item.node.Value, ",") {
+			for _, found := range optionHabits(splitList(line)) {
+				item.warnf("%s", found)
+			}
 		}
 	}
 	route.Backends = withoutRepeats(readList(b.get("backends"), maxBackends, func(text string) (string, error) {

@@ -38,7 +38,9 @@ var (
 	awxSchema = &schema{"awx", `under "awx"`,
 		[]string{"url", "token_file", "ca", "interval", "hops"}}
 
-	schemas = []*schema{topSchema, listenerSchema, routeSchema, relaySchema, tunnelSchema, timeoutsSchema, limitsSchema, nodeSchema, awxSchema}
+	schemas = []*schema{
+		topSchema, listenerSchema, routeSchema, relaySchema, tunnelSchema, timeoutsSchema, limitsSchema, nodeSchema, awxSchema,
+	}
 )
 
 // homesOf says where a key may stand.
@@ -61,10 +63,8 @@ func (s *schema) explainUnknown(written string) string {
 	if strings.HasPrefix(key, "//") || strings.HasPrefix(key, "/*") {
 		return unknown + "; a comment starts with #"
 	}
-	if advice := directives[key]; advice != "" {
-		return unknown + "; " + advice
-	}
-	if flag := strings.ReplaceAll(key, "_", "-"); s == topSchema && slices.Contains(flagNames(), flag) && flag != "listen" && flag != "route" {
+	flag := strings.ReplaceAll(key, "_", "-")
+	if s == topSchema && slices.Contains(flagNames(), flag) && flag != "listen" && flag != "route" {
 		return fmt.Sprintf("%s; that is set by the flag --%s or the variable %s", unknown, flag, envName(flag))
 	}
 	if meant, ok := Suggest(key, s.keys); ok {

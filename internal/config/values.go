@@ -18,14 +18,11 @@ const (
 	maxCount    = 1_000_000_000
 )
 
+var separators = strings.NewReplacer("-", "_", " ", "_")
+
 // foldWord makes least-connections and Least_Connections the same word.
 func foldWord(word string) string {
-	return strings.Map(func(r rune) rune {
-		if r == '-' || r == ' ' {
-			return '_'
-		}
-		return r
-	}, strings.ToLower(strings.TrimSpace(word)))
+	return separators.Replace(strings.ToLower(strings.TrimSpace(word)))
 }
 
 func parseKeyword(text string, choices ...string) (string, error) {

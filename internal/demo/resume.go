@@ -3,10 +3,8 @@ package demo
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"log/slog"
-	"net"
 	"slices"
 	"strings"
 
@@ -78,7 +76,7 @@ func carried(p *proxy.Server) (bytes uint64) {
 	return bytes
 }
 
-// acceptTunnels does for the gateway what a tunnel block does.
+// acceptTunnels does for the gateway what a tunnel block does, for the TLS carrier alone.
 func (d *demo) acceptTunnels() (*gateway.Gateway, error) {
 	store, err := d.certificates("gateway", meshName)
 	if err != nil {
@@ -92,17 +90,10 @@ func (d *demo) acceptTunnels() (*gateway.Gateway, error) {
 		Proxy: proxy.Config{Timeouts: proxy.DefaultTimeouts()}, Resume: timeLimit,
 		Tunnel: &config.Tunnel{Cert: inMemory, Key: inMemory, ClientCA: inMemory},
 	})
-	var socket *net.UDPConn
-	if err == nil {
-		commit()
-		socket, err = net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)})
-	}
-	if err == nil {
-		err = tunnels.Listen(socket)
-	}
 	if err != nil {
 		return nil, errors.Join(err, tunnels.Close())
 	}
+	commit()
 	tunnels.Proxy.SetGateway(tunnels)
 	return tunnels, nil
 }
@@ -140,9 +131,5 @@ func (d *demo) certificates(id string, hosts ...string) (*certs.Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	pair, err := tls.X509KeyPair(leaf.CertPEM, leaf.KeyPEM)
-	if err != nil {
-		return nil, err
-	}
-	return certs.Fixed(&pair, d.ca.Pool()), nil
+	return certs.Fixed(&leaf.TLS, d.ca.Pool()), nil
 }

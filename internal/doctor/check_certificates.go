@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"crypto/sha512"
 	"crypto/x509"
@@ -253,18 +254,9 @@ func expiry(cert *x509.Certificate) string {
 	return "expires at " + cert.NotAfter.UTC().Format(timeLayout)
 }
 
-func describe(cert *x509.Certificate) string {
-	return nameOf(cert.Subject) + ", signed by " + nameOf(cert.Issuer)
-}
-
 func nameOf(name pkix.Name) string { return receptor.QuoteNames([]string{shortName(name)}) }
 
-func shortName(name pkix.Name) string {
-	if name.CommonName != "" {
-		return name.CommonName
-	}
-	return name.String()
-}
+func shortName(name pkix.Name) string { return cmp.Or(name.CommonName, name.String()) }
 
 func hostNames(cert *x509.Certificate) string {
 	names := slices.Clone(cert.DNSNames)

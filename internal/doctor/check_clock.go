@@ -19,7 +19,7 @@ func (p *probe) noteClock(theirs time.Time) {
 	}
 }
 
-// askClock gets the time from a hop, whose answer to an upgrade has no date.
+// askClock gets the time from a hop, whose answer to an opening handshake has no date.
 // Go's HTTP server answers this request by itself, so Receptor logs nothing.
 func (p *probe) askClock(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, identityTimeout)

@@ -15,13 +15,13 @@ const (
 	fixListener = "Point the route at the hop's ws-listener, and read the hop's log."
 )
 
-func (p *probe) judgeUpgrade() verdict {
+func (p *probe) judgeWebSocket() verdict {
 	switch {
 	case !p.target.UsesWebSocket():
 		return skip("A tcp-peer does not use WebSocket.")
 	case p.lacksCertificate():
 		return needCertificate(unreached)
-	case p.stopped != stageUpgrade && p.stopped != stageHandshake:
+	case p.stopped != stageWebSocket && p.stopped != stageHandshake:
 		return pass("The server switched to WebSocket.")
 	case isFramedGreeting(p.answer.start):
 		return fail("The hop's port is a Receptor tcp-listener, where a WebSocket listener was expected.").
@@ -29,20 +29,20 @@ func (p *probe) judgeUpgrade() verdict {
 	case p.answer.status != 0:
 		return p.judgeStatus()
 	case len(p.answer.start) > 0:
-		return fail("The server answered the WebSocket upgrade with something other than HTTP, which began %q.", p.answer.start).
+		return fail("The server answered the WebSocket handshake with something other than HTTP, which began %q.", p.answer.start).
 			withFix(fixListener)
 	case p.timedOut():
-		return p.judgeWait("answer the WebSocket upgrade")
+		return p.judgeWait("answer the WebSocket handshake")
 	case !p.target.UsesTLS():
-		return fail("The server closed the connection with no answer to the WebSocket upgrade.").
+		return fail("The server closed the connection with no answer to the WebSocket handshake.").
 			withFix("Dial with wss:// if the port expects TLS, and check that the hop runs.")
 	default:
-		return fail("The server closed the connection with no answer to the WebSocket upgrade (%v).", p.err).withFix(fixListener)
+		return fail("The server closed the connection with no answer to the WebSocket handshake (%v).", p.err).withFix(fixListener)
 	}
 }
 
 func (p *probe) judgeStatus() verdict {
-	v := fail("The WebSocket upgrade was answered with HTTP %s%s.", statusText(p.answer.status), p.answer.saying())
+	v := fail("The WebSocket handshake was answered with HTTP %s%s.", statusText(p.answer.status), p.answer.saying())
 	switch status := p.answer.status; {
 	case status == http.StatusSwitchingProtocols:
 		return fail("The server's switch to WebSocket is malformed: %.200v.", p.err).
@@ -89,14 +89,16 @@ func (p *probe) judgeHop() verdict {
 	v := pass("The hop's node ID is %.253q.", hop)
 	switch {
 	case t.NodeID == hop:
-		return fail("The hop's node ID is %.253q, which is this node's too.", hop).withFix("Give this node an ID of its own, or correct the peer's address.")
+		return fail("The hop's node ID is %.253q, which is this node's too.", hop).
+withFix("Give this node an ID of its own, or correct the peer's address.")
 	case t.AllowedPeers != nil && !slices.Contains(t.AllowedPeers, hop):
 		return fail("The hop's node ID is %.253q, but the peer's allowedpeers has %s.", hop, cmp.Or(receptor.QuoteNames(t.AllowedPeers), "no name")).
 			withFix("Add %.253q to allowedpeers, as an item of its list, or remove that key.", hop)
 	case t.FromConfig && linked && hopsCost != cost:
 		return fail("The peer's cost is %v, but the hop has %v for this node, and both ends must agree.", cost, hopsCost).withFix(fixCost)
 	case cost != 1 && !linked:
-		return v.withWarning("The peer's cost is %v. The link fails unless the hop has the same, which it tells only a node that joins.", cost).withFix(fixCost)
+		return v.withWarning("The peer's cost is %v. The link fails unless the hop has the same, which it tells only a node that joins.", cost).
+withFix(fixCost)
 	default:
 		return v
 	}

@@ -173,7 +173,8 @@ func (p *probe) terminator() string {
 	case strings.Contains(p.answer.explanation, "HTTP request to an HTTPS server"):
 		return "a proxy that then sends plain HTTP to the hop's TLS listener"
 	case p.certRequest == nil && !p.certificateIsHops() && !p.meshgate:
-		return fmt.Sprintf("a server that asks for no client certificate and whose own (%s) lacks the hop's node ID", describe(p.chain[0]))
+		return fmt.Sprintf("a server that asks for no client certificate and whose own (%s, signed by %s) lacks the hop's node ID",
+nameOf(p.chain[0].Subject), nameOf(p.chain[0].Issuer))
 	case p.droppedAfterHandshake():
 		return "a proxy, it seems, which has the hop's certificate but asks for none from this node and then hangs up"
 	default:
@@ -182,15 +183,16 @@ func (p *probe) terminator() string {
 }
 
 // droppedAfterHandshake recognises a terminator that the hop turns away for
-// want of the node's certificate. A hop or relay answers every upgrade.
+// want of the node's certificate. A hop or relay answers every opening handshake.
 func (p *probe) droppedAfterHandshake() bool {
-	return p.client != nil && p.certRequest == nil && p.stopped == stageUpgrade && !p.timedOut() && len(p.answer.start) == 0
+	return p.client != nil && p.certRequest == nil && p.stopped == stageWebSocket && !p.timedOut() && len(p.answer.start) == 0
 }
 
 func (p *probe) passthroughFix() string {
 	switch ingress := strings.ToLower(p.defaultCertificateOwner() + p.answer.server); {
 	case p.meshgate:
-		return `The gateway sends this name to a web server, probably by its "*" route. Correct the name in the peer's address, or add a route for it.`
+		return `The gateway sends this name to a web server, probably by its "*" route. ` +
+"Correct the name in the peer's address, or add a route for it."
 	case strings.Contains(ingress, "traefik"):
 		return "Route this name with an IngressRouteTCP or TCP router that has tls.passthrough: true."
 	case strings.Contains(ingress, "openshift"):

@@ -61,7 +61,7 @@ var checks = []check{
 	{"tls_passthrough", "TLS passthrough", stageHandshake, (*probe).judgePassthrough},
 	{"hop_certificate", "Hop certificate", stageNone, (*probe).judgeHopCertificate},
 	{"client_certificate", "Client certificate", stageNone, (*probe).judgeClientCertificate},
-	{"websocket", "WebSocket", stageUpgrade, (*probe).judgeUpgrade},
+	{"websocket", "WebSocket", stageWebSocket, (*probe).judgeWebSocket},
 	{"receptor", "Receptor", stageGreeting, (*probe).judgeGreeting},
 }
 

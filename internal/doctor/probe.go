@@ -25,7 +25,7 @@ const (
 	stageTCP
 	stageHello     // to the server's certificate
 	stageHandshake // from there to the end of the TLS handshake
-	stageUpgrade
+	stageWebSocket
 	stageGreeting
 	stageCount
 )
@@ -102,7 +102,7 @@ func (p *probe) converse(ctx context.Context) {
 	upper := &recordingConn{conn: conn}
 	defer upper.close()
 	defer func() { p.answer = readAnswer(upper.received) }()
-	if p.target.UsesWebSocket() && !p.run(ctx, stageUpgrade, on(socket, func() error { return upper.upgrade(p.upgradeConfig()) })) {
+	if p.target.UsesWebSocket() && !p.run(ctx, stageWebSocket, on(socket, func() error { return upper.openWebSocket(p.webSocketConfig()) })) {
 		return
 	}
 	p.noteClock(readAnswer(upper.received).date)

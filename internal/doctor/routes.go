@@ -11,8 +11,10 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
-	"sync"
 	"time"
+
+	"github.com/pires/go-proxyproto"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/logging"
@@ -37,12 +39,11 @@ type RouteResult struct {
 // as far as one can without a certificate: to the hop's own.
 func ProbeRoutes(ctx context.Context, address string, settings *config.Settings, timeout time.Duration) []RouteResult {
 	routes := slices.SortedFunc(slices.Values(settings.Proxy.Routes), func(a, b proxy.Route) int { return cmp.Compare(a.Host, b.Host) })
-	results, slots := make([]RouteResult, len(routes)), make(chan struct{}, maxRouteProbes)
-	var probes sync.WaitGroup
+	results := make([]RouteResult, len(routes))
+	var probes errgroup.Group
+	probes.SetLimit(maxRouteProbes)
 	for i, route := range routes {
-		slots <- struct{}{}
-		probes.Go(func() {
-			defer func() { <-slots }()
+		probes.Go(func() error {
 			ctx, cancel := context.WithTimeout(ctx, timeout)
 			defer cancel()
 			detail, err := routeProbe{address, settings, route}.retry(ctx)
@@ -50,9 +51,10 @@ func ProbeRoutes(ctx context.Context, address string, settings *config.Settings,
 				detail = err.Error()
 			}
 			results[i] = RouteResult{Host: route.Host, Detail: logging.Printable(detail), OK: err == nil}
+return nil
 		})
 	}
-	probes.Wait()
+	_ = probes.Wait() // Each failure is in its result.
 	return results
 }
 
@@ -127,18 +129,15 @@ func (p routeProbe) certificate(ctx context.Context) (cert *x509.Certificate, er
 
 // sendProxyHeader sends one, with the true addresses, if the gateway requires it of this address.
 func (p routeProbe) sendProxyHeader(conn net.Conn) error {
-	from, to := netip.MustParseAddrPort(conn.LocalAddr().String()), netip.MustParseAddrPort(conn.RemoteAddr().String())
+	from := netip.MustParseAddrPort(conn.LocalAddr().String()).Addr()
+	holdsUs := func(network netip.Prefix) bool { return network.Contains(from) }
 	required := slices.ContainsFunc(p.settings.Proxy.Listeners, func(l proxy.Listener) bool {
-		return !l.Plaintext && slices.ContainsFunc(l.AcceptProxyFrom, func(network netip.Prefix) bool { return network.Contains(from.Addr()) })
+		return !l.Plaintext && slices.ContainsFunc(l.AcceptProxyFrom, holdsUs)
 	})
 	if !required {
 		return nil
 	}
-	family := "TCP6"
-	if from.Addr().Is4() {
-		family = "TCP4"
-	}
-	_, err := fmt.Fprintf(conn, "PROXY %s %s %s %d %d\r\n", family, from.Addr(), to.Addr(), from.Port(), to.Port())
+	_, err := proxyproto.HeaderProxyFromAddrs(1, conn.LocalAddr(), conn.RemoteAddr()).WriteTo(conn)
 	return err
 }
 

@@ -230,11 +230,14 @@ func (k *checker) checkNames(e entry, f fields) {
 		if key == "tlsclient" || key == "tls" && dialsOut.MatchString(e.kind) {
 			kind = "tls-client"
 		}
-		if name := k.text(f[key]); name != "" && (name != "default" || e.kind != "ws-peer") && !k.has(kind, name) && (key != "tcptls" || f["tcplisten"] != nil) {
+		name := k.text(f[key])
+		unused := key == "tcptls" && f["tcplisten"] == nil
+		if name != "" && !unused && !k.has(kind, name) {
 			k.refuse(f[key], "Correct the name, or add that entry.", "no %s is named %.100q", kind, name)
 		}
 	}
-	if name := k.text(f["tls"]); e.kind == "ws-peer" && (name == "default" || name == "" && strings.HasPrefix(strings.ToLower(k.text(f["address"])), "wss:")) && !k.has("tls-client", "default") {
+	isWSS := e.kind == "ws-peer" && strings.HasPrefix(strings.ToLower(k.text(f["address"])), "wss:")
+	if isWSS && k.text(f["tls"]) == "" && !k.has("tls-client", "default") {
 		k.refuse(e.node, `Give it the name of a tls-client as tls. One with cert: "" and key: "" shows no certificate.`, "a wss:// peer has no tls-client")
 	}
 	if workType := k.text(f["worktype"]); workType == "remote" {

@@ -248,7 +248,9 @@ func (k *checker) checkVersion2() {
 		switch name := strings.ToLower(pair.Key.Value); name {
 		case "ws-peer", "tcp-peer", "tls-client":
 			k.findings = append(k.findings, Finding{
-				Detail: fmt.Sprintf("Receptor passes over %s on line %d, in a file of version 2.", name, pair.Line), Fix: "Write " + name + "s.", Fatal: true,
+				Detail: fmt.Sprintf("Receptor passes over %s on line %d, in a file of version 2.", name, pair.Line),
+Fix: "Write " + name + "s.",
+Fatal: true,
 			})
 		}
 	}

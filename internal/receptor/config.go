@@ -22,6 +22,7 @@ import (
 	"go.yaml.in/yaml/v3"
 	"golang.org/x/net/http/httpguts"
 
+	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/logging"
 )
 
@@ -54,7 +55,7 @@ type Config struct {
 // ReadConfig reads a Receptor config file in either of its shapes: a list
 // of entries such as "- ws-peer:", or version 2's lists such as "ws-peers:".
 func ReadConfig(path string) (*Config, error) {
-	text, err := readAtMost(path, maxConfigSize)
+	text, err := certs.ReadFile(path, maxConfigSize)
 	if err != nil {
 		return nil, err
 	}
@@ -249,7 +250,9 @@ func (r *configReader) peer(e entry, clients map[string]Credentials) Peer {
 		r.failAt(f["tls"], "no tls-client is named %.100q; the file has %s", name, cmp.Or(QuoteNames(slices.Sorted(maps.Keys(clients))), "none"))
 	}
 	credentials.FromConfig = true
-	peer := Peer{Credentials: credentials, Header: r.header(f["extraheader"]), AllowedPeers: r.names(f["allowedpeers"]), Cost: r.number(f["cost"])}
+	peer := Peer{
+Credentials: credentials, Header: r.header(f["extraheader"]), AllowedPeers: r.names(f["allowedpeers"]), Cost: r.number(f["cost"]),
+}
 
 	var err error
 	if peer.URL, err = peerURL(e.kind, r.text(f["address"]), name != ""); err != nil {

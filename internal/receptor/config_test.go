@@ -87,7 +87,7 @@ func TestABadConfigIsRefusedWithItsCause(t *testing.T) {
 		"- node: &self {<<: *self}":                                "inside its own anchor",
 		bomb:                                                       "more than the limit of 200000 values",
 		strings.Repeat("- ws-peer: wss://a.example\n", maxPeers+1): "more than 256 peers",
-		strings.Repeat("#", maxConfigSize+1):                       "at most 1 MiB",
+		strings.Repeat("#", maxConfigSize+1):                       "larger than 1 MiB",
 	} {
 		_, err := ReadConfig(testkit.WriteFile(t, t.TempDir(), "receptor.conf", text))
 		if err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "receptor.conf") {

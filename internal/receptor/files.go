@@ -12,9 +12,6 @@ import (
 	"github.com/meshgate/meshgate/internal/certs"
 )
 
-// maxPEMSize is many times the size of a system's whole trust store.
-const maxPEMSize = 4 << 20
-
 // FixKeyPair is the fix for a certificate and key that cannot be used.
 const FixKeyPair = "Give this node's certificate and the key that was made with it, both in PEM."
 
@@ -67,19 +64,7 @@ func tryWrite(folder string) error {
 	return nil
 }
 
-func readRegular(path string) ([]byte, error) { return readAtMost(path, maxPEMSize) }
-
-func readAtMost(path string, limit int64) ([]byte, error) {
-	info, err := os.Stat(path)
-	if err != nil {
-		return nil, err
-	}
-	// Opening a named pipe could block, and a device may never end.
-	if !info.Mode().IsRegular() || info.Size() > limit {
-		return nil, fmt.Errorf("%s is not a regular file of at most %d MiB", path, limit>>20)
-	}
-	return os.ReadFile(path)
-}
+func readRegular(path string) ([]byte, error) { return certs.ReadFile(path, certs.MaxFileSize) }
 
 func readPoolAsReceptor(caFile string) (*x509.CertPool, error) {
 	bundle, err := readRegular(caFile)

@@ -58,9 +58,9 @@ func (l *recordingConn) Write(p []byte) (int, error) {
 
 func (l *recordingConn) Close() error { return l.conn.Close() }
 
-// upgradeConfig asks as a ws-peer does. Its extra header may be a secret, so
+// webSocketConfig asks as a ws-peer does. Its extra header may be a secret, so
 // that goes only to a server that the node itself would accept.
-func (p *probe) upgradeConfig() *websocket.Config {
+func (p *probe) webSocketConfig() *websocket.Config {
 	config := &websocket.Config{
 		Version:  websocket.ProtocolVersionHybi13,
 		Location: p.target.URL,
@@ -80,7 +80,7 @@ func (p *probe) upgradeConfig() *websocket.Config {
 	return config
 }
 
-func (l *recordingConn) upgrade(config *websocket.Config) (err error) {
+func (l *recordingConn) openWebSocket(config *websocket.Config) (err error) {
 	l.wantHTTP = true
 	// The accept key is a SHA-1 hash, which protects nothing.
 	fips140.WithoutEnforcement(func() { l.ws, err = websocket.NewClient(config, l) })
