@@ -39,7 +39,8 @@ meshgate doctor --receptor-config /etc/receptor/receptor.conf --gateway mesh.exa
 		flags.StringVar(&d.address, "address", "", "dial `HOST:PORT` instead of the URL's host")
 		flags.StringVar(&d.tunnel.Gateway, "gateway", "", "also open each of the tunnel's carriers to `HOST:PORT`, as connect would")
 		flags.StringVar(&d.tunnel.ServerName, "server-name", "", "with --gateway, expect `NAME` in the tunnel's certificate")
-		flags.StringVar(&d.tunnel.Proxy, "proxy", "", "with --gateway, reach its TCP port through the proxy at `URL`, or none (default HTTPS_PROXY)")
+		flags.StringVar(&d.tunnel.Proxy, "proxy", "",
+			"with --gateway, reach its TCP port through the proxy at `URL`, or none (default HTTPS_PROXY)")
 		flags.DurationVar(&d.options.Timeout, "timeout", doctor.DefaultTimeout, "wait up to `DURATION` for each step")
 		flags.BoolVar(&d.options.AllowTermination, "allow-termination", false, "accept a load balancer that ends TLS in front of a relay")
 		flags.Func("min-validity", "fail if a certificate expires within `DURATION`, such as 14d", func(text string) (err error) {

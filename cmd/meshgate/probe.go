@@ -53,7 +53,8 @@ func probe(ctx context.Context, flags *config.Flags, operands []string, timeout 
 	for _, result := range doctor.ProbeRoutes(ctx, address, settings, timeout) {
 		verdict := "pass"
 		if !result.OK {
-			verdict, err = "FAIL", errReported
+			verdict = "FAIL"
+			err = errReported
 		}
 		fmt.Printf("%s  %s: %s\n", verdict, result.Host, result.Detail)
 	}

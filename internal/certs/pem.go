@@ -178,7 +178,8 @@ func tidy(data []byte) ([]byte, error) {
 	lines := strings.NewReplacer("\ufeff", "", "\r", "\n", "-----"+pemBegin, "-----\n"+pemBegin).Replace(string(decoded))
 	var text []byte
 	for line := range strings.Lines(lines) {
-		if line = strings.TrimSpace(line); line != "" && line[0] != '#' {
+		line = strings.TrimSpace(line)
+		if line != "" && line[0] != '#' {
 			text = append(append(text, line...), '\n')
 		}
 	}

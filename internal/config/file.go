@@ -170,10 +170,12 @@ func (r *fileReader) readTimeouts(v value) {
 	read(b.get("drain"), &timeouts.Drain, ParseDuration)
 	read(b.get("transfer_drain"), &timeouts.TransferDrain, ParseDuration)
 	if timeouts.Idle < shortestSafeIdle {
-		b.get("idle").warnf("%s is under %s and may cut healthy links, on which Receptor speaks only every 10s", timeouts.Idle, shortestSafeIdle)
+		b.get("idle").warnf("%s is under %s and may cut healthy links, on which Receptor speaks only every 10s",
+			timeouts.Idle, shortestSafeIdle)
 	}
 	if timeouts.Unresponsive < receptorPatience {
-		b.get("unresponsive").warnf("%s cuts links through outages that Receptor would survive, as it waits %s", timeouts.Unresponsive, receptorPatience)
+		b.get("unresponsive").warnf("%s cuts links through outages that Receptor would survive, as it waits %s",
+			timeouts.Unresponsive, receptorPatience)
 	}
 }
 

@@ -57,11 +57,14 @@ func BindFlags(set *pflag.FlagSet) *Flags {
 	set.BoolVar(&f.StatusPage, "status-page", false, "also serve the status page on the metrics address")
 	set.StringVar(&f.ControlSocket, "control-socket", "", "make the control socket at `PATH` (default in a per-user run directory)")
 	set.StringVar(&f.PIDFile, "pid-file", "", "keep the serving process's ID in `FILE`")
-	set.BoolVar(&f.Successor, "successor", false, "another gateway takes new peers when this one stops, so stop accepting without waiting for transfers")
-	set.BoolVar(&f.KeepAccepting, "keep-accepting", false, "the next gateway starts only after this one has gone, so accept and stay ready through the drain")
+	set.BoolVar(&f.Successor, "successor", false,
+		"another gateway takes new peers when this one stops, so stop accepting without waiting for transfers")
+	set.BoolVar(&f.KeepAccepting, "keep-accepting", false,
+		"the next gateway starts only after this one has gone, so accept and stay ready through the drain")
 	set.Var(textFlag{&f.LogFormat, keyword("text", "json")}, "log-format", "write logs as `FORMAT`: text or json")
 	set.Var(textFlag{&f.LogLevel, parseLogLevel}, "log-level", "log from `LEVEL` up: debug, info, warn or error")
-	set.Var(textFlag{&f.Engine, keyword("auto", "portable")}, "engine", "move bytes with `ENGINE`: auto (epoll and splice on Linux) or portable")
+	set.Var(textFlag{&f.Engine, keyword("auto", "portable")}, "engine",
+		"move bytes with `ENGINE`: auto (epoll and splice on Linux) or portable")
 	set.BoolVar(&f.Kubernetes, "kubernetes", false, "take routes from the cluster")
 	set.StringVar(&f.Kubeconfig, "kubeconfig", "", "reach the cluster through `FILE` (default kubectl's, else in-cluster)")
 	set.Var(&listFlag{items: &f.Namespaces, split: splitList}, "namespace", "watch namespace `NS`; repeatable (default the gateway's own)")

@@ -28,7 +28,8 @@ func hostHabit(host string) string {
 func optionHabits(words []string) (habits []string) {
 	for _, word := range words {
 		if len(words) > 1 && slices.Contains(serverOptions, strings.ToLower(strings.TrimSuffix(word, ":27199"))) {
-			habits = append(habits, fmt.Sprintf("%s is taken as one more backend; there are no server options, so list a standby last", quote(word)))
+			habits = append(habits,
+				fmt.Sprintf("%s is taken as one more backend; there are no server options, so list a standby last", quote(word)))
 		}
 	}
 	return habits

@@ -157,7 +157,8 @@ func mergeRoutes(winners, others []proxy.Route) (merged []proxy.Route, warnings 
 	}
 	for _, route := range others {
 		if source, taken := sources[route.Host]; taken {
-			warnings = append(warnings, fmt.Sprintf("route %s (%s) is not used: another for that host (%s) wins", route.Host, route.Source, source))
+			warnings = append(warnings,
+				fmt.Sprintf("route %s (%s) is not used: another for that host (%s) wins", route.Host, route.Source, source))
 		} else {
 			merged = append(merged, route)
 		}

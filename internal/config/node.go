@@ -212,7 +212,8 @@ func readList[T any](v value, limit int, parse func(string) (T, error)) (list []
 			if err != nil {
 				item.failf("%w", err)
 			}
-			if list = append(list, parsed); len(list) > limit {
+			list = append(list, parsed)
+			if len(list) > limit {
 				v.failf("the list is longer than the limit of %d", limit)
 				return nil
 			}

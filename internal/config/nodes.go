@@ -38,7 +38,8 @@ func (r *fileReader) readNodes(v value) {
 		// Only commas part the names, since a name for an address may hold spaces.
 		text, _ := entry.text()
 		for name := range strings.SplitSeq(text, ",") {
-			if name = strings.TrimSpace(name); name != "" {
+			name = strings.TrimSpace(name)
+			if name != "" {
 				r.addNode(Node{Name: name}, entry, lines)
 			}
 		}

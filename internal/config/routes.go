@@ -72,7 +72,8 @@ func (r *fileReader) readRoute(b block) {
 
 	mesh := true
 	read(b.get("mesh"), &mesh, parseBool)
-	if route.NotMesh = !mesh; route.NotMesh && b.get("relay").given() {
+	route.NotMesh = !mesh
+	if route.NotMesh && b.get("relay").given() {
 		b.get("mesh").failf("a relay carries only Receptor; remove either key")
 	}
 

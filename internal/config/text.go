@@ -30,7 +30,8 @@ func readBounded(path string) (data []byte, err error) {
 		return nil, errTooLarge
 	}
 	// A pipe has no size to go by.
-	if data, err = io.ReadAll(io.LimitReader(file, maxFileSize+1)); len(data) > maxFileSize {
+	data, err = io.ReadAll(io.LimitReader(file, maxFileSize+1))
+	if len(data) > maxFileSize {
 		return nil, errTooLarge
 	}
 	return data, err
@@ -53,21 +54,21 @@ func decodeText(name string, data []byte) (string, error) {
 	text := invisibles.Replace(strings.ToValidUTF8(string(data), string(unicode.ReplacementChar)))
 	text = strings.TrimSuffix(text, "\x1a") // The end-of-file mark of DOS tools.
 
-	line, items := 1, 0
+	at, items := position{file: name, line: 1}, 0
 	for _, r := range text {
 		switch r {
 		case '\n':
-			line++
+			at.line++
 			items++
 		case ',', '[', '{':
 			items++
 		case '\t':
 		case 0:
-			return "", position{file: name, line: line}.errorf("the control character U+0000 cannot be in YAML or JSON; " +
+			return "", at.errorf("the control character U+0000 cannot be in YAML or JSON; " +
 				"if the file is in UTF-32, or in UTF-16 with no byte order mark, convert it to UTF-8 with iconv")
 		default:
 			if unicode.IsControl(r) {
-				return "", position{file: name, line: line}.errorf("the control character %U cannot be in YAML or JSON; is this a text file?", r)
+				return "", at.errorf("the control character %U cannot be in YAML or JSON; is this a text file?", r)
 			}
 		}
 	}

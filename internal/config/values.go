@@ -92,7 +92,8 @@ func ParseDuration(text string) (time.Duration, error) {
 		if err != nil || total > float64(maxDuration) {
 			return 0, fmt.Errorf("%s is longer than the limit of %d days", quote(text), maxDuration/day)
 		}
-		if rest = rest[len(term[0]):]; rest == "" {
+		rest = rest[len(term[0]):]
+		if rest == "" {
 			return time.Duration(math.Round(total)), nil
 		}
 	}

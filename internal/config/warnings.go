@@ -50,7 +50,8 @@ func (s *Settings) warnOfLoops() {
 			continue
 		}
 		if at := slices.IndexFunc(route.Backends, func(backend string) bool { return own[backend] }); at >= 0 {
-			s.warnf("route %s (%s) leads back to this gateway, which listens on %s itself; give it the hop's address", route.Host, route.Source, route.Backends[at])
+			s.warnf("route %s (%s) leads back to this gateway, which listens on %s itself; give it the hop's address",
+				route.Host, route.Source, route.Backends[at])
 		}
 	}
 }

@@ -36,7 +36,8 @@ type Pair struct {
 func EachMapping(node *yaml.Node, visit func(mapping *yaml.Node, pairs []Pair)) {
 	var pairs []Pair
 	var merged []*yaml.Node
-	if node = FollowAlias(node); node.Kind == yaml.MappingNode {
+	node = FollowAlias(node)
+	if node.Kind == yaml.MappingNode {
 		for pair := range slices.Chunk(node.Content, 2) {
 			switch key, value := FollowAlias(pair[0]), FollowAlias(pair[1]); {
 			case key.Value != "<<":

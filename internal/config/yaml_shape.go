@@ -48,7 +48,8 @@ func (m aliasMeter) measure(node *yaml.Node, nesting int) (extent, error) {
 			return extent{}, m.errorAt(node.Line, fmt.Errorf("the alias %.120q is inside its own anchor, or in another document", node.Value))
 		}
 		m.used[node.Alias] = true
-		if total.aliasDepth++; total.aliasDepth > maxAliasDepth {
+		total.aliasDepth++
+		if total.aliasDepth > maxAliasDepth {
 			return extent{}, m.errorAt(node.Line, fmt.Errorf("aliases refer to aliases deeper than the limit of %d", maxAliasDepth))
 		}
 		return total, nil
@@ -61,7 +62,8 @@ func (m aliasMeter) measure(node *yaml.Node, nesting int) (extent, error) {
 		}
 		total = extent{total.values + part.values, max(total.aliasDepth, part.aliasDepth)}
 		if total.values > m.maxValues {
-			return extent{}, m.errorAt(child.Line, fmt.Errorf("with its aliases expanded, the file has more than the limit of %d values", m.maxValues))
+			return extent{}, m.errorAt(child.Line,
+				fmt.Errorf("with its aliases expanded, the file has more than the limit of %d values", m.maxValues))
 		}
 	}
 	if node.Anchor != "" {

@@ -38,7 +38,8 @@ func (d *demo) surviveKill(ctx context.Context) error {
 			return err
 		}
 		defer p.Close()
-		proxies, addresses = append(proxies, p), append(addresses, p.Addrs()[0].String())
+		proxies = append(proxies, p)
+		addresses = append(addresses, p.Addrs()[0].String())
 	}
 	siteAddress, stopSite, err := d.startSite(addresses)
 	if err != nil {

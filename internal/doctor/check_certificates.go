@@ -44,7 +44,8 @@ func (p *probe) judgeExpiry(v verdict, whose string, chain []*x509.Certificate, 
 	if path, err := carrier.VerifyChain(chain, p.roots, usage); err == nil {
 		first = slices.MinFunc(path, func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) })
 	}
-	if v.expires = first.NotAfter.UTC(); first != chain[0] {
+	v.expires = first.NotAfter.UTC()
+	if first != chain[0] {
 		whose = nameOf(first.Subject) + " CA's"
 	}
 	finding := fmt.Sprintf("The %s certificate %s", whose, expiry(first))
@@ -75,7 +76,8 @@ func (p *probe) judgeHopChain() verdict {
 	leaf, host := p.chain[0], p.target.Host()
 	if p.rootsErr != nil {
 		return fail("The CA file cannot be used: %v.", p.rootsErr).
-			withFix("%s", receptor.FixFile(p.rootsErr, "Give the mesh CA's certificate, in PEM and readable by this user, as --ca or rootcas."))
+			withFix("%s",
+				receptor.FixFile(p.rootsErr, "Give the mesh CA's certificate, in PEM and readable by this user, as --ca or rootcas."))
 	}
 	if p.target.SkipVerify {
 		return skip("The node's config sets insecureskipverify, so it accepts any certificate.")
@@ -196,7 +198,8 @@ func (p *probe) judgeAcceptance(leaf *x509.Certificate) (v verdict, refused bool
 	case unsupported != nil:
 		return fail("The hop does not take a certificate with this kind of key (%v).", unsupported).withFix(fixReissue), true
 	case p.alerted(tlsutil.AlertCertificateExpired):
-		return fail("The hop says that the client certificate or its CA has expired, though by this machine's clock the certificate %s.", expiry(leaf)).
+		return fail("The hop says that the client certificate or its CA has expired, though by this machine's clock the certificate %s.",
+			expiry(leaf)).
 			withFix("Set both machines' clocks right, and check the dates of the CA in the hop's clientcas."), true
 	case isUnknownCA(invalid):
 		return fail("The hop rejected the client certificate, whose CA is %s (%v).", nameOf(leaf.Issuer), p.err).withFix(fixCA), true
@@ -241,7 +244,8 @@ func (p *probe) judgeDates(whose string, cert *x509.Certificate) (v verdict, bad
 			withFix("Renew the %s certificate, and restart the Receptor that uses it.", whose), true
 	case now.Before(cert.NotBefore):
 		return fail("The %s certificate is not valid until %s.", whose, cert.NotBefore.UTC().Format(timeLayout)).
-			withFix("Set the clock right on this machine, where it is %s, or on the one that issued the certificate.", now.UTC().Format(timeLayout)), true
+			withFix("Set the clock right on this machine, where it is %s, or on the one that issued the certificate.",
+				now.UTC().Format(timeLayout)), true
 	default:
 		return v, false
 	}

@@ -50,13 +50,16 @@ func (p *probe) judgeStatus() verdict {
 	case status == http.StatusBadRequest && !p.target.UsesTLS():
 		return v.withFix("Dial with wss:// if the port expects TLS, or have the proxy forward the Upgrade and Connection headers.")
 	case status == http.StatusUnauthorized, status == http.StatusForbidden:
-		return v.withFix("Check the route's allow_from, allow_nodes and deny_nodes, and that no proxy changes the Host header, which must agree with Origin.")
+		return v.withFix("Check the route's allow_from, allow_nodes and deny_nodes, and that no proxy changes the Host header, " +
+			"which must agree with Origin.")
 	case status == http.StatusNotFound, status == http.StatusMisdirectedRequest:
 		return v.withFix("Make the host and path in the peer's address match the route and the ws-listener's path.")
 	case status >= http.StatusInternalServerError:
-		return v.withFix("Start the hop, or correct the backend address and protocol that the relay or proxy uses for it. On a relay, check backend_ca and backend_server_name too.")
+		return v.withFix("Start the hop, or correct the backend address and protocol that the relay or proxy uses for it. On a relay, " +
+			"check backend_ca and backend_server_name too.")
 	default:
-		return v.withFix("Point the route at the hop's ws-listener, and have any proxy on the way forward the Upgrade and Connection headers.")
+		return v.withFix("Point the route at the hop's ws-listener, " +
+			"and have any proxy on the way forward the Upgrade and Connection headers.")
 	}
 }
 
@@ -90,22 +93,24 @@ func (p *probe) judgeHop() verdict {
 	switch {
 	case t.NodeID == hop:
 		return fail("The hop's node ID is %.253q, which is this node's too.", hop).
-withFix("Give this node an ID of its own, or correct the peer's address.")
+			withFix("Give this node an ID of its own, or correct the peer's address.")
 	case t.AllowedPeers != nil && !slices.Contains(t.AllowedPeers, hop):
-		return fail("The hop's node ID is %.253q, but the peer's allowedpeers has %s.", hop, cmp.Or(receptor.QuoteNames(t.AllowedPeers), "no name")).
+		return fail("The hop's node ID is %.253q, but the peer's allowedpeers has %s.",
+			hop, cmp.Or(receptor.QuoteNames(t.AllowedPeers), "no name")).
 			withFix("Add %.253q to allowedpeers, as an item of its list, or remove that key.", hop)
 	case t.FromConfig && linked && hopsCost != cost:
 		return fail("The peer's cost is %v, but the hop has %v for this node, and both ends must agree.", cost, hopsCost).withFix(fixCost)
 	case cost != 1 && !linked:
-		return v.withWarning("The peer's cost is %v. The link fails unless the hop has the same, which it tells only a node that joins.", cost).
-withFix(fixCost)
+		return v.withWarning("The peer's cost is %v. The link fails unless the hop has the same, which it tells only a node that joins.",
+			cost).withFix(fixCost)
 	default:
 		return v
 	}
 }
 
 func (v verdict) withClock(p *probe) verdict {
-	if v.clockOffset = p.clockOffset; v.result == Pass && p.clockFault() != "" {
+	v.clockOffset = p.clockOffset
+	if v.result == Pass && p.clockFault() != "" {
 		v.fix = strings.TrimSpace(v.fix + " " + fixClock)
 		return v.withWarning("%s, so certificates and signed work may be refused.", p.clockFault())
 	}
@@ -115,7 +120,8 @@ func (v verdict) withClock(p *probe) verdict {
 // judgeWait explains silence after the handshake, which is how a relay holds a peer.
 func (p *probe) judgeWait(action string) verdict {
 	if p.meshgate {
-		return fail("The server did not %s within %v: the route is a relay that waits for a hop which is down, or the hop is hung.", action, p.options.Timeout).
+		return fail("The server did not %s within %v: the route is a relay that waits for a hop which is down, or the hop is hung.",
+			action, p.options.Timeout).
 			withFix(fixHopDown)
 	}
 	return fail("The server stayed silent and did not %s within %v.", action, p.options.Timeout).

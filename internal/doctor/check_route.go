@@ -52,10 +52,12 @@ func (p *probe) judgeRefusal() verdict {
 		return fail("The ingress does not allow this machine's source address (TLS alert access_denied).").
 			withFix("Add the address that the gateway logs as the peer to the route's allow_from.")
 	case p.alerted(tlsutil.AlertInternalError) && p.siteEnd:
-		return fail("The site end of a tunnel turned the connection away: the tunnel cannot be opened, or else the hop is down (TLS alert internal_error).").
+		return fail("The site end of a tunnel turned the connection away: the tunnel cannot be opened, " +
+			"or else the hop is down (TLS alert internal_error).").
 			withFix(fixSiteEnd)
 	case p.alerted(tlsutil.AlertInternalError):
-		return fail("The ingress has no backend for %s: the hop is down, or else a connection limit is reached (TLS alert internal_error).", p.target.Host()).
+		return fail("The ingress has no backend for %s: the hop is down, "+
+			"or else a connection limit is reached (TLS alert internal_error).", p.target.Host()).
 			withFix(fixHopDown)
 	case p.alerted(tlsutil.AlertProtocolVersion, tlsutil.AlertHandshakeFailure):
 		return fail("The server shares no TLS version or cipher with this node (%v).", p.err).
@@ -87,11 +89,14 @@ func (p *probe) judgeSilence() verdict {
 		return fail("The backend accepted the connection, which then closed with no answer to the TLS hello.").
 			withFix("Point the route at the hop's TLS listener, without send_proxy, which Receptor does not understand.")
 	case !p.target.SendsSNI():
-		return fail("The ingress hung up on the TLS hello: it has no route for a peer that dials by IP and so sends no SNI, or else the hop is down.").
+		return fail("The ingress hung up on the TLS hello: it has no route for a peer that dials by IP and so sends no SNI, " +
+			"or else the hop is down.").
 			withFix("Dial the mesh by name, or give the ingress a default route to a running hop.")
 	default:
-		return fail("The ingress hung up on the TLS hello after %s: it has no route for the SNI %s, or the hop is down or silent.", waited, p.target.Host()).
-			withFix("Check that the hop runs, that the ingress passes exactly this name through to it, and that it expects no PROXY header from this machine.")
+		return fail("The ingress hung up on the TLS hello after %s: it has no route for the SNI %s, or the hop is down or silent.",
+			waited, p.target.Host()).
+			withFix("Check that the hop runs, that the ingress passes exactly this name through to it, " +
+				"and that it expects no PROXY header from this machine.")
 	}
 }
 
@@ -174,7 +179,7 @@ func (p *probe) terminator() string {
 		return "a proxy that then sends plain HTTP to the hop's TLS listener"
 	case p.certRequest == nil && !p.certificateIsHops() && !p.meshgate:
 		return fmt.Sprintf("a server that asks for no client certificate and whose own (%s, signed by %s) lacks the hop's node ID",
-nameOf(p.chain[0].Subject), nameOf(p.chain[0].Issuer))
+			nameOf(p.chain[0].Subject), nameOf(p.chain[0].Issuer))
 	case p.droppedAfterHandshake():
 		return "a proxy, it seems, which has the hop's certificate but asks for none from this node and then hangs up"
 	default:
@@ -192,13 +197,14 @@ func (p *probe) passthroughFix() string {
 	switch ingress := strings.ToLower(p.defaultCertificateOwner() + p.answer.server); {
 	case p.meshgate:
 		return `The gateway sends this name to a web server, probably by its "*" route. ` +
-"Correct the name in the peer's address, or add a route for it."
+			"Correct the name in the peer's address, or add a route for it."
 	case strings.Contains(ingress, "traefik"):
 		return "Route this name with an IngressRouteTCP or TCP router that has tls.passthrough: true."
 	case strings.Contains(ingress, "openshift"):
 		return "Set the Route's spec.tls.termination to passthrough."
 	case strings.Contains(ingress, "nginx"):
-		return "Turn on TLS passthrough: a stream block with ssl_preread in NGINX, or --enable-ssl-passthrough and the ssl-passthrough annotation in ingress-nginx."
+		return "Turn on TLS passthrough: a stream block with ssl_preread in NGINX, " +
+			"or --enable-ssl-passthrough and the ssl-passthrough annotation in ingress-nginx."
 	default:
 		return "Turn on TLS passthrough for this name at the ingress, and exempt it from any TLS inspection on the way."
 	}

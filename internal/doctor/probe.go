@@ -117,7 +117,8 @@ func (p *probe) run(ctx context.Context, s stage, do func(context.Context) error
 	ctx, cancel := context.WithTimeout(ctx, p.options.Timeout)
 	defer cancel()
 	start := time.Now()
-	if p.err = do(ctx); p.err != nil {
+	p.err = do(ctx)
+	if p.err != nil {
 		p.stopped = s
 	}
 	p.took[s] = time.Since(start)
@@ -162,7 +163,8 @@ func (p *probe) secure(ctx context.Context, socket net.Conn) *tls.Conn {
 		conn = nil
 	}
 	if p.chain == nil {
-		p.stopped, p.took[stageHello] = stageHello, p.took[stageHandshake]
+		p.stopped = stageHello
+		p.took[stageHello] = p.took[stageHandshake]
 	}
 	p.took[stageHandshake] = max(0, p.took[stageHandshake]-p.took[stageHello])
 	return conn

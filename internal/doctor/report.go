@@ -81,7 +81,8 @@ func (r Report) writeBlock(out *strings.Builder, steps []Step) {
 	for _, step := range steps {
 		label := string(step.Result)
 		if step.Warning != "" {
-			label, warnings = "warning", warnings+fmt.Sprintf("Warning: %s\nFix:     %s\n", step.Warning, step.Fix)
+			label = "warning"
+			warnings += fmt.Sprintf("Warning: %s\nFix:     %s\n", step.Warning, step.Fix)
 		}
 		fmt.Fprintf(out, "  %-7s  %-18s  %8s", label, step.title, formatSeconds(step.Seconds))
 		if causes == "" || step.Result != Skipped {

@@ -51,7 +51,7 @@ func ProbeRoutes(ctx context.Context, address string, settings *config.Settings,
 				detail = err.Error()
 			}
 			results[i] = RouteResult{Host: route.Host, Detail: logging.Printable(detail), OK: err == nil}
-return nil
+			return nil
 		})
 	}
 	_ = probes.Wait() // Each failure is in its result.

@@ -37,8 +37,8 @@ var nodeIDPattern = regexp.MustCompile(`^[\w.@:-]*$`)
 func (k *checker) checkStart() {
 	hasBackend := false
 	// Other entries refer to the tls ones, which Receptor sets up first.
-	order := func(e entry) int { return -strings.Count(e.kind, "tls-") }
-	for _, e := range slices.SortedStableFunc(slices.Values(k.entryList), func(a, b entry) int { return order(a) - order(b) }) {
+	tlsFirst := func(a, b entry) int { return strings.Count(b.kind, "tls-") - strings.Count(a.kind, "tls-") }
+	for _, e := range slices.SortedStableFunc(slices.Values(k.entryList), tlsFirst) {
 		before := len(k.findings)
 		k.checkValues(e)
 		found := k.findings[before:]
@@ -86,7 +86,8 @@ func (k *checker) checkValues(e entry) {
 		k.checkExists(at("publickey"), k.path(f["publickey"]), "the public key for signed work")
 	case "work-command":
 		if k.flag(f["verifysignature"]) && !k.has("work-verification", "") {
-			k.refuse(f["verifysignature"], "Add a work-verification entry with the mesh's publickey.", "verifysignature is set, but there is no key to verify with")
+			k.refuse(f["verifysignature"], "Add a work-verification entry with the mesh's publickey.",
+				"verifysignature is set, but there is no key to verify with")
 		}
 	case "work-kubernetes":
 		k.checkKubernetes(e, f)
@@ -125,7 +126,8 @@ func (k *checker) checkNode(f fields, at func(string) *yaml.Node) {
 	}
 	if text := k.text(f["maxidleconnectiontimeout"]); text != "" {
 		if timeout, err := time.ParseDuration(text); err != nil || timeout < minIdleTimeout {
-			k.refuse(f["maxidleconnectiontimeout"], "Write one such as 5m.", "maxidleconnectiontimeout must be a duration of %v or more", minIdleTimeout)
+			k.refuse(f["maxidleconnectiontimeout"], "Write one such as 5m.",
+				"maxidleconnectiontimeout must be a duration of %v or more", minIdleTimeout)
 		}
 	}
 	if rules := k.visit(f["firewallrules"]); rules != nil && rules.Kind == yaml.SequenceNode {
@@ -166,7 +168,8 @@ func (k *checker) checkTLS(e entry, f fields) {
 	if k.pins(f["pinnedclientcert"]); k.err != nil {
 		k.refuse(cmp.Or(f["pinnedclientcert"], e.node), fixValue, "pinnedclientcert must hold SHA-256 or SHA-512 fingerprints in hexadecimal")
 	}
-	if k.err = nil; e.kind == "tls-client" && k.text(f["cert"]) == "" {
+	k.err = nil
+	if e.kind == "tls-client" && k.text(f["cert"]) == "" {
 		return
 	}
 	checksID := !k.flag(f["skipreceptornamescheck"])
@@ -238,7 +241,8 @@ func (k *checker) checkNames(e entry, f fields) {
 	}
 	isWSS := e.kind == "ws-peer" && strings.HasPrefix(strings.ToLower(k.text(f["address"])), "wss:")
 	if isWSS && k.text(f["tls"]) == "" && !k.has("tls-client", "default") {
-		k.refuse(e.node, `Give it the name of a tls-client as tls. One with cert: "" and key: "" shows no certificate.`, "a wss:// peer has no tls-client")
+		k.refuse(e.node, `Give it the name of a tls-client as tls. One with cert: "" and key: "" shows no certificate.`,
+			"a wss:// peer has no tls-client")
 	}
 	if workType := k.text(f["worktype"]); workType == "remote" {
 		k.refuse(f["worktype"], "Choose another.", `the worktype "remote" is reserved`)
@@ -268,7 +272,8 @@ func (k *checker) checkListener(e entry, f fields) {
 		return
 	}
 	if host != "" && !isOwnAddress(host) {
-		k.refuse(cmp.Or(f["bindaddr"], at), "Use one of this machine's addresses, or 0.0.0.0.", "%.253q is not an address of this machine", host)
+		k.refuse(cmp.Or(f["bindaddr"], at), "Use one of this machine's addresses, or 0.0.0.0.",
+			"%.253q is not an address of this machine", host)
 	}
 	if number > 0 {
 		protocol := "TCP"

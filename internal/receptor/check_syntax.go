@@ -126,7 +126,8 @@ func (k *checker) checkItem(item *yaml.Node) {
 	if item.Kind == yaml.MappingNode {
 		pairs := pairsOf(item)
 		if len(pairs) != 1 {
-			k.refuse(item, "Start each entry with a dash, and indent its keys by four spaces.", "an entry has %d names where it must have one", len(pairs))
+			k.refuse(item, "Start each entry with a dash, and indent its keys by four spaces.",
+				"an entry has %d names where it must have one", len(pairs))
 			return
 		}
 		name, body = pairs[0].Key, pairs[0].Value
@@ -195,7 +196,8 @@ func pairsOf(node *yaml.Node) (kept []config.Pair) {
 	config.EachMapping(node, func(_ *yaml.Node, pairs []config.Pair) {
 		for _, pair := range slices.Backward(pairs) {
 			if !seen[pair.Key.Value] {
-				seen[pair.Key.Value], kept = true, append(kept, pair)
+				seen[pair.Key.Value] = true
+				kept = append(kept, pair)
 			}
 		}
 	})
@@ -249,8 +251,8 @@ func (k *checker) checkVersion2() {
 		case "ws-peer", "tcp-peer", "tls-client":
 			k.findings = append(k.findings, Finding{
 				Detail: fmt.Sprintf("Receptor passes over %s on line %d, in a file of version 2.", name, pair.Line),
-Fix: "Write " + name + "s.",
-Fatal: true,
+				Fix:    "Write " + name + "s.",
+				Fatal:  true,
 			})
 		}
 	}
@@ -259,7 +261,8 @@ Fatal: true,
 		if keys != nil && config.FollowAlias(e.node).Kind == yaml.MappingNode {
 			for _, pair := range pairsOf(e.node) {
 				if _, known := keys[strings.ToLower(pair.Key.Value)]; !known {
-					k.warn(pair.Key, "Remove it, or correct its name.", "Receptor passes over %.100q, which is not a key of %s", pair.Key.Value, e.kind)
+					k.warn(pair.Key, "Remove it, or correct its name.",
+						"Receptor passes over %.100q, which is not a key of %s", pair.Key.Value, e.kind)
 				}
 			}
 		} else if len(keys) > 0 && e.kind != "local-only" {

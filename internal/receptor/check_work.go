@@ -33,7 +33,8 @@ func (k *checker) checkWork() {
 		verifies = verifies || k.flag(f["verifysignature"])
 		switch e.kind {
 		case "node":
-			at, dataDir = cmp.Or(f["datadir"], e.node), cmp.Or(k.path(f["datadir"]), dataDir)
+			at = cmp.Or(f["datadir"], e.node)
+			dataDir = cmp.Or(k.path(f["datadir"]), dataDir)
 		case "control-service":
 			hasControl = hasControl || cmp.Or(k.text(f["service"]), "control") == "control"
 		case "work-verification":
@@ -49,8 +50,9 @@ func (k *checker) checkWork() {
 		k.fail(takesNoJob, k.entryList[work].node, "Add a control-service entry, with service: control.",
 			"there is work, but no control-service named control to send it to")
 	}
-	if file := publicKey["publickey"]; verifies && !slices.ContainsFunc(k.findings, isFatal) && file != nil {
-		if err := readPublicKeyAsReceptor(k.path(file)); err != nil {
+	// A key file that is missing has been reported already.
+	if file := publicKey["publickey"]; verifies && file != nil {
+		if err := readPublicKeyAsReceptor(k.path(file)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			k.fail(takesNoJob, file, k.fixFile(err, "Copy work_public_key.pem from the node's install bundle again."),
 				"the public key for signed work cannot be used (%v)", err)
 		}

@@ -112,7 +112,8 @@ func parseConfig(text []byte, file string) (*Config, error) {
 	config.NodeID = r.ownID(config.entryList)
 	config.clients = r.clients(config.entryList, config.NodeID)
 	for _, e := range config.entryList {
-		if config.named[[2]string{e.kind}] = true; strings.HasPrefix(e.kind, "tls-") {
+		config.named[[2]string{e.kind}] = true
+		if strings.HasPrefix(e.kind, "tls-") {
 			config.named[[2]string{e.kind, r.text(r.fields(e.node, "name")["name"])}] = true
 		}
 		lenient := *r // An entry that cannot be read is for Check to report.
@@ -247,12 +248,13 @@ func (r *configReader) peer(e entry, clients map[string]Credentials) Peer {
 	name := r.text(f["tls"])
 	credentials, known := clients[name]
 	if !known && name != "" && name != "default" && r.err == nil {
-		r.failAt(f["tls"], "no tls-client is named %.100q; the file has %s", name, cmp.Or(QuoteNames(slices.Sorted(maps.Keys(clients))), "none"))
+		r.failAt(f["tls"],
+			"no tls-client is named %.100q; the file has %s", name, cmp.Or(QuoteNames(slices.Sorted(maps.Keys(clients))), "none"))
 	}
 	credentials.FromConfig = true
 	peer := Peer{
-Credentials: credentials, Header: r.header(f["extraheader"]), AllowedPeers: r.names(f["allowedpeers"]), Cost: r.number(f["cost"]),
-}
+		Credentials: credentials, Header: r.header(f["extraheader"]), AllowedPeers: r.names(f["allowedpeers"]), Cost: r.number(f["cost"]),
+	}
 
 	var err error
 	if peer.URL, err = peerURL(e.kind, r.text(f["address"]), name != ""); err != nil {
@@ -263,7 +265,8 @@ Credentials: credentials, Header: r.header(f["extraheader"]), AllowedPeers: r.na
 
 // names returns nil only if the key has no value: an empty list allows nobody.
 func (r *configReader) names(node *yaml.Node) []string {
-	if node = r.visit(node); node == nil {
+	node = r.visit(node)
+	if node == nil {
 		return nil
 	}
 	names := []string{}

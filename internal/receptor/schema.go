@@ -59,12 +59,12 @@ const (
 var knownEntries = map[string]string{
 	"node": "id datadir firewallrules:list maxidleconnectiontimeout receptorkubesupportreconnect receptorkubeclientsetqps " +
 		"receptorkubeclientsetburst receptorkubeclientsetratelimiter",
-	"local-only":         "local:bool",
-	"log-level":          "level",
-	"trace":              "",
-	"control-service":    "service filename permissions:int tls tcplisten tcptls",
-	"tls-server":         "!name !cert !key requireclientcert:bool clientcas pinnedclientcert:names " +
-"skipreceptornamescheck:bool mintls13:bool",
+	"local-only":      "local:bool",
+	"log-level":       "level",
+	"trace":           "",
+	"control-service": "service filename permissions:int tls tcplisten tcptls",
+	"tls-server": "!name !cert !key requireclientcert:bool clientcas pinnedclientcert:names " +
+		"skipreceptornamescheck:bool mintls13:bool",
 	"tls-client":         "!name !cert !key rootcas insecureskipverify:bool pinnedservercert:names skipreceptornamescheck:bool mintls13:bool",
 	"tcp-listener":       "bindaddr !port:int tls cost:number nodecost:map allowedpeers:names",
 	"udp-listener":       "bindaddr !port:int cost:number nodecost:map allowedpeers:names",
@@ -96,7 +96,7 @@ var (
 	bareKeys = map[string]string{
 		"node": "id", "log-level": "level", "work-signing": "privatekey", "work-verification": "publickey",
 		"tcp-listener": "port", "udp-listener": "port", "ws-listener": "port",
-"tcp-peer": "address", "udp-peer": "address", "ws-peer": "address",
+		"tcp-peer": "address", "udp-peer": "address", "ws-peer": "address",
 	}
 	singleEntries = []string{"node", "log-level", "trace", "local-only", "work-signing", "work-verification"}
 	// oneOffActions are in Receptor's help too, but it runs them alone and exits.

@@ -69,7 +69,8 @@ func (w *walker) failAt(node *yaml.Node, format string, args ...any) {
 
 // visit follows an alias. It returns nil for null, and after an error.
 func (w *walker) visit(node *yaml.Node) *yaml.Node {
-	if node = config.FollowAlias(node); w.err != nil || config.IsNull(node) {
+	node = config.FollowAlias(node)
+	if w.err != nil || config.IsNull(node) {
 		return nil
 	}
 	return node
@@ -77,7 +78,8 @@ func (w *walker) visit(node *yaml.Node) *yaml.Node {
 
 // items returns the items of a list, or a single value as a list of one.
 func (w *walker) items(node *yaml.Node) []*yaml.Node {
-	switch node = w.visit(node); {
+	node = w.visit(node)
+	switch {
 	case node == nil:
 		return nil
 	case node.Kind == yaml.SequenceNode:
@@ -90,7 +92,8 @@ func (w *walker) items(node *yaml.Node) []*yaml.Node {
 // fields reads a mapping. A bare value in its place stands for bareKey.
 func (w *walker) fields(node *yaml.Node, bareKey string) fields {
 	found := fields{}
-	switch node = w.visit(node); {
+	node = w.visit(node)
+	switch {
 	case node == nil:
 	case node.Kind == yaml.ScalarNode:
 		found[bareKey] = node
@@ -110,7 +113,8 @@ func (w *walker) fields(node *yaml.Node, bareKey string) fields {
 }
 
 func (w *walker) text(node *yaml.Node) string {
-	if node = w.visit(node); node == nil {
+	node = w.visit(node)
+	if node == nil {
 		return ""
 	}
 	if node.Kind != yaml.ScalarNode {
@@ -136,7 +140,8 @@ var oldBool = regexp.MustCompile(`^(y|Y|yes|Yes|YES|on|On|ON|n|N|no|No|NO|off|Of
 
 // tagOf returns the type of a value as YAML 1.1 has it.
 func tagOf(node *yaml.Node) string {
-	switch node = config.FollowAlias(node); {
+	node = config.FollowAlias(node)
+	switch {
 	case node.Style == 0 && oldBool.MatchString(node.Value):
 		return "!!bool"
 	case node.Tag == "!!timestamp", node.Tag == "!!bool" && node.Value == "":
