@@ -53,7 +53,8 @@ func ParseBackend(backend string) (string, error) {
 	host, port := backend, receptorPort
 	if strings.Contains(backend, ":") {
 		var err error
-		if host, port, err = net.SplitHostPort(backend); err != nil {
+		host, port, err = net.SplitHostPort(backend)
+		if err != nil {
 			return "", fmt.Errorf("backend %.300q: write it as host, host:port or [v6]:port", backend)
 		}
 	}
@@ -89,7 +90,8 @@ func canonicalName(name string) (string, error) {
 			return "", errors.New("it is not a valid international name")
 		}
 		var err error
-		if name, err = internationalNames.ToASCII(name); err != nil {
+		name, err = internationalNames.ToASCII(name)
+		if err != nil {
 			return "", errors.New("it is not a valid international name")
 		}
 	}

@@ -101,7 +101,9 @@ var setups = sync.Pool{New: func() any { return new(setup) }}
 func (s *Server) newConnection(pair pump.Pair, id uint64, peer netip.AddrPort, started time.Time) *connection {
 	c := &connection{server: s, pair: pair, id: id, peer: peer, started: started, setup: setups.Get().(*setup)}
 	c.setup.openingEntry.Value, c.setup.queuedEntry.Value, c.setup.search.heldEntry.Value = c, c, c
-	c.setup.search.conn, c.setup.search.driver, c.setup.search.done = c, pair, (*connection).searchEnded
+	c.setup.search.conn = c
+	c.setup.search.driver = pair
+	c.setup.search.done = (*connection).searchEnded
 	return c
 }
 
@@ -131,7 +133,9 @@ func (c *connection) setBackend(b *backend.Backend) {
 	if c.backend != nil {
 		c.backend.Release()
 	}
-	if c.backend, c.backendLocal, c.stage = b, (netip.AddrPort{}), stageDialing; b != nil {
+	c.backend, c.backendLocal = b, netip.AddrPort{}
+	c.stage = stageDialing
+	if b != nil {
 		b.Acquire()
 	}
 }

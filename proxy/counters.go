@@ -11,7 +11,7 @@ import (
 )
 
 // dialBounds are the upper bounds of the buckets of [routeTotals.Dials]. They are
-// part of the hand-off format, which carries a count for each.
+// part of the hand-over format, which carries a count for each.
 var dialBounds = [...]time.Duration{
 	250 * time.Microsecond, time.Millisecond, 2500 * time.Microsecond, 10 * time.Millisecond,
 	25 * time.Millisecond, 100 * time.Millisecond, 250 * time.Millisecond, time.Second, 5 * time.Second,

@@ -41,7 +41,7 @@
 //
 // Locks are taken in this order, and any may be skipped:
 //
-//  1. Server.control. A hand-off holds it, and then every pair's turn.
+//  1. Server.control. A hand-over holds it, and then every pair's turn.
 //  2. A connection's turn.
 //  3. connection.mu.
 //  4. One of Server.registry, Conn.mu, or those inside the gate, a queue, a

@@ -56,7 +56,7 @@ type meteredConn struct {
 }
 
 func meter(conn net.Conn, owner *connection, from pump.Side, lastWrite *atomic.Int64) meteredConn {
-	socket := owner.server.streams.Wrap(conn)
+	socket := owner.server.portable.Wrap(conn)
 	return meteredConn{socket, socket, owner, from, lastWrite}
 }
 
@@ -88,7 +88,8 @@ func (c *Conn) Read(buf []byte) (int, error) {
 		return c.socket.Read(buf)
 	}
 	n := copy(buf, c.unread)
-	if c.unread = c.unread[n:]; len(c.unread) == 0 {
+	c.unread = c.unread[n:]
+	if len(c.unread) == 0 {
 		c.unread = nil
 	}
 	return n, nil
@@ -159,8 +160,8 @@ func (c *Conn) admit() error {
 	return nil
 }
 
-// handOver gives the connection to a handler, in a goroutine of its own.
-func (c *connection) handOver(handler Handler, opening []byte) {
+// giveToHandler gives the connection to a handler, in a goroutine of its own.
+func (c *connection) giveToHandler(handler Handler, opening []byte) {
 	c.server.opening.SetBytes(&c.setup.openingEntry, len(opening))
 	unread := bytes.Clone(opening)
 	ctx, cancel := context.WithCancelCause(c.server.ctx)
@@ -227,7 +228,8 @@ func (c *Conn) callHandler(ctx context.Context, handler Handler) (err error) {
 func (c *Conn) abort(always bool) {
 	queues := c.queues()
 	dropped := queues.Unsent + queues.Unread
-	if c.CountDropped(dropped); dropped > 0 || always {
+	c.CountDropped(dropped)
+	if dropped > 0 || always {
 		for _, socket := range c.sockets() {
 			_ = socket.SetLinger(0) // It fails only on a socket that is closed already.
 		}

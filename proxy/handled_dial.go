@@ -14,6 +14,9 @@ import (
 	"github.com/meshgate/meshgate/proxy/internal/backend"
 )
 
+// BackendHandshake readies a socket that has reached the backend at address.
+type BackendHandshake = func(ctx context.Context, backend net.Conn, address string) error
+
 // DialBackend connects to one of the route's backends as passthrough does, with
 // failover, holding and any PROXY header. It calls [Conn.Admit] if need be.
 // Cancel ctx if the peer goes away meanwhile.
@@ -24,7 +27,7 @@ import (
 //
 // The error is a [*CloseError], or ctx's cause. The server closes the returned
 // connection when the handler returns, or when DialBackend is called again.
-func (c *Conn) DialBackend(ctx context.Context, handshake func(ctx context.Context, backend net.Conn, address string) error) (net.Conn, error) {
+func (c *Conn) DialBackend(ctx context.Context, handshake BackendHandshake) (net.Conn, error) {
 	c.turn.Lock()
 	defer c.turn.Unlock()
 	if err := c.admit(); err != nil {
@@ -56,7 +59,8 @@ func (c *Conn) DialBackend(ctx context.Context, handshake func(ctx context.Conte
 		}
 		// It is up but unfit, so holding would not help.
 		b.Demote(errors.New(failure.Detail))
-		search.tried, rejected = append(search.tried, b), append(rejected, b)
+		search.tried = append(search.tried, b)
+		rejected = append(rejected, b)
 		r, _ := c.owner.currentRoute()
 		if other := backend.Choose(r.backends, slices.Concat(search.tried, rejected), false); other == nil || !other.Up() {
 			return nil, failure
@@ -69,8 +73,8 @@ func isTimeout(err error) bool {
 }
 
 // greet sends any PROXY header on a dialled socket, and runs the handshake.
-func (c *Conn) greet(ctx context.Context, b *backend.Backend, dialed net.Conn, handshake func(context.Context, net.Conn, string) error) (net.Conn, *CloseError) {
-	socket := c.owner.server.streams.Wrap(dialed)
+func (c *Conn) greet(ctx context.Context, b *backend.Backend, dialed net.Conn, handshake BackendHandshake) (net.Conn, *CloseError) {
+	socket := c.owner.server.portable.Wrap(dialed)
 	c.setBackend(socket)
 	// Not a deadline on the socket, which would pass even if the reply is there to be read.
 	ctx, cancel := resource.WithTimeout(ctx, c.Timeouts().BackendReply)
@@ -109,7 +113,8 @@ func (c *Conn) setBackend(socket pump.Stream) {
 	if c.backend != nil {
 		c.backend.Close()
 	}
-	if c.backend = socket; c.closed {
+	c.backend = socket
+	if c.closed {
 		socket.Close()
 	}
 }
@@ -139,7 +144,10 @@ type dialResult struct {
 
 func newCallDriver(ctx context.Context, conn *Conn, search *search, paced bool) *callDriver {
 	nothing := func() {}
-	d := &callDriver{conn: conn, search: search, tasks: make(chan func()), paced: paced, freeSlot: nothing, cancelDial: nothing, stopDeadline: nothing}
+	d := &callDriver{
+		conn: conn, search: search, tasks: make(chan func()), paced: paced,
+		freeSlot: nothing, cancelDial: nothing, stopDeadline: nothing,
+	}
 	d.ctx, d.cancel = context.WithCancel(ctx)
 	search.driver, search.done = d, func(_ *connection, refusal *CloseError) { d.refusal = refusal }
 	conn.owner.mu.Lock()
@@ -152,7 +160,8 @@ func newCallDriver(ctx context.Context, conn *Conn, search *search, paced bool) 
 func (d *callDriver) run() (net.Conn, error) {
 	d.awaitSlot()
 	for step := d.search.next; d.ctx.Err() == nil; {
-		if step(); d.refusal != nil {
+		step()
+		if d.refusal != nil {
 			return nil, d.refusal
 		}
 		held := d.conn.owner.stage == stageHeld

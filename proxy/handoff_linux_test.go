@@ -132,7 +132,7 @@ func TestLinksOutliveTheServerThatHandedThemOff(t *testing.T) {
 	g.handOff(t, nil)
 	g.Close()
 	converse(t, peer, backend)
-	down := fill(t, backend) // Its sockets were assumed to have room.
+	down := fill(t, backend)
 	expect(t, peer, down)
 }
 

@@ -95,7 +95,8 @@ func listenerKeys(listeners []Listener) []string {
 	keys, seen := make([]string, len(listeners)), map[string]int{}
 	for i, l := range listeners {
 		keys[i] = l.Address
-		if seen[l.Address]++; seen[l.Address] > 1 {
+		seen[l.Address]++
+		if seen[l.Address] > 1 {
 			keys[i] += "#" + strconv.Itoa(seen[l.Address])
 		}
 	}
@@ -126,17 +127,20 @@ func (l *listener) bindOver(leaving []*listener) error {
 func (l *listener) bind(address string) (err error) {
 	var bound net.Listener
 	if supply := l.server.options.Listen; supply != nil {
-		if bound, err = supply(l.key); err != nil {
+		bound, err = supply(l.key)
+		if err != nil {
 			return err
 		}
 	}
 	if bound == nil {
-		if bound, err = pump.ListenTCP(address); err != nil {
+		bound, err = pump.ListenTCP(address)
+		if err != nil {
 			return err
 		}
 	}
 	l.addr = bound.Addr()
-	if l.socket, err = l.server.engine.Listen(bound, l); err != nil {
+	l.socket, err = l.server.engine.Listen(bound, l)
+	if err != nil {
 		return &net.OpError{Op: "listen", Net: "tcp", Addr: l.addr, Err: err}
 	}
 	return nil
@@ -176,7 +180,8 @@ func (s *Server) closeListeners() {
 	for _, l := range s.listeners {
 		l.close()
 	}
-	s.closedListeners, s.listeners = append(s.closedListeners, s.listeners...), nil
+	s.closedListeners = append(s.closedListeners, s.listeners...)
+	s.listeners = nil
 }
 
 // setAccepting closes the listeners of a server that is stopping, or binds them again.

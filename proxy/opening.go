@@ -109,7 +109,7 @@ func (c *connection) dispatch(name, opening []byte) {
 	case refusal != nil:
 		c.close(refusal)
 	case r.Handler != nil:
-		c.handOver(r.Handler, opening)
+		c.giveToHandler(r.Handler, opening)
 	case c.breakLoop(opening):
 	default:
 		c.pair.Pause()
@@ -123,7 +123,8 @@ func (c *connection) awaitRoutes(name []byte) bool {
 	c.mu.Lock()
 	t := c.server.table.Load()
 	left := t.timeouts.BackendWait - time.Since(c.started)
-	if c.awaitsRoutes = t.pending && !c.plaintext && left > 0; c.awaitsRoutes {
+	c.awaitsRoutes = false
+	if mayWait := t.pending && !c.plaintext && left > 0; mayWait {
 		r := t.match(name, c.dialedAddr().Addr())
 		c.awaitsRoutes = r == nil || r == t.fallback && r.Handler == nil
 		c.sni = string(name[:min(len(name), maxSNILength)])
@@ -208,7 +209,8 @@ func (c *connection) admit() *CloseError {
 	c.server.opening.Remove(&c.setup.openingEntry)
 	c.mu.Lock()
 	err := c.server.gate.Admit(c.peer.Addr())
-	if c.admitted = err == nil; c.admitted {
+	c.admitted = err == nil
+	if c.admitted {
 		c.stage = stageDialing
 	}
 	c.mu.Unlock()
@@ -260,7 +262,8 @@ func (c queueObserver) Queued() {
 // Resumed implements [resource.Observer].
 func (c queueObserver) Resumed() error {
 	c.mu.Lock()
-	c.queuedFor, c.queuedSince = c.queuedFor+time.Since(c.queuedSince), time.Time{}
+	c.queuedFor += time.Since(c.queuedSince)
+	c.queuedSince = time.Time{}
 	c.mu.Unlock()
 	server, setup := c.owner.server, c.owner.setup
 	if setup != nil && server.queued.Remove(&setup.queuedEntry) {

@@ -30,7 +30,8 @@ func (c *connection) receiveRequest(data []byte) {
 	head := requestHead(data[:min(len(data), maxRequestHead)])
 	switch {
 	case head == nil && len(data) >= maxRequestHead:
-		c.refuseRequest(http.StatusRequestHeaderFieldsTooLarge, fmt.Sprintf("the request's headers are larger than %d KiB", maxRequestHead>>10))
+		text := fmt.Sprintf("the request's headers are larger than %d KiB", maxRequestHead>>10)
+		c.refuseRequest(http.StatusRequestHeaderFieldsTooLarge, text)
 		return
 	case head == nil || startsProxyHeader(data) == tooEarly:
 		c.waitForMore()
@@ -68,7 +69,8 @@ func (c *connection) refuseRequest(status int, text string) {
 func requestHead(data []byte) []byte {
 	size := 0
 	for line := range bytes.Lines(data) {
-		if size += len(line); string(line) == "\r\n" || string(line) == "\n" {
+		size += len(line)
+		if string(line) == "\r\n" || string(line) == "\n" {
 			return data[:size]
 		}
 	}

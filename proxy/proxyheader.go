@@ -23,7 +23,8 @@ const (
 	maxProxyV2Body = 4096
 )
 
-var errUntrustedProxyHeader = because(ReasonBadProxyHeader, "the source sent a PROXY header, but is not in the listener's accept_proxy_from")
+var errUntrustedProxyHeader = because(ReasonBadProxyHeader,
+	"the source sent a PROXY header, but is not in the listener's accept_proxy_from")
 
 func startsProxyHeader(data []byte) guess {
 	return startsWithAny(data, proxyV1Signature, proxyV2Signature)

@@ -108,7 +108,8 @@ func (r *Record) AddBytes(before, after *ConnInfo) {
 }
 
 func (r *Record) add(route *routeCounters, event Event) Event {
-	if event.Time = time.Now(); route == nil {
+	event.Time = time.Now()
+	if route == nil {
 		route = &r.unrouted
 	}
 	event.diagnose()

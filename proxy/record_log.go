@@ -40,7 +40,8 @@ func (l *limitedLog) allow(reason string) bool {
 	if l.byReason[reason].lines.Allow() {
 		return true
 	}
-	if l.byReason[reason].unlogged++; l.summary == nil {
+	l.byReason[reason].unlogged++
+	if l.summary == nil {
 		l.summary = time.AfterFunc(summaryDelay, l.summarise)
 	}
 	return false
@@ -101,7 +102,8 @@ func logClose(log *slog.Logger, level slog.Level, event Event) {
 	attrs = appendIfSet(attrs, "cause", string(event.Cause))
 	detail := event.Detail
 	if event.Silence > 0 {
-		attrs, detail = append(attrs, slog.Duration("silent_for", event.Silence.Round(time.Second))), event.Explain()
+		attrs = append(attrs, slog.Duration("silent_for", event.Silence.Round(time.Second)))
+		detail = event.Explain()
 	}
 	attrs = appendIfSet(attrs, "detail", detail)
 	log.LogAttrs(context.Background(), level, "connection closed", attrs...)

@@ -24,7 +24,8 @@ func (r *recentRefusals) add(event Event) {
 		r.byReason = map[string][]Refusal{}
 	}
 	latest := r.byReason[event.Reason]
-	added := Refusal{ConnInfo: event.Conn, CloseError: CloseError{Reason: Reason(event.Reason), Detail: event.Detail}, Time: event.Time, Count: 1}
+	why := CloseError{Reason: Reason(event.Reason), Detail: event.Detail}
+	added := Refusal{ConnInfo: event.Conn, CloseError: why, Time: event.Time, Count: 1}
 	var own []int
 	for i := range latest {
 		earlier, conn := &latest[i].ConnInfo, &event.Conn

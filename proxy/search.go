@@ -110,7 +110,8 @@ func (s *search) choose() (*backend.Backend, *CloseError) {
 }
 
 func (s *search) resolve(b *backend.Backend) {
-	if s.addrs = b.Addrs(); s.addrs != nil {
+	s.addrs = b.Addrs()
+	if s.addrs != nil {
 		s.dial()
 		return
 	}
@@ -123,7 +124,8 @@ func (s *search) resolve(b *backend.Backend) {
 			if c.stage != stageDialing || s.attempt != attempt {
 				return
 			}
-			if s.addrs = addrs; err != nil {
+			s.addrs = addrs
+			if err != nil {
 				s.dialed(netip.AddrPort{}, err)
 			} else {
 				s.dial()
@@ -181,7 +183,8 @@ func (s *search) expired() {
 // still want the reply, so only a held one has given up.
 func (s *search) finished() {
 	known := s.peerFinished
-	if s.peerFinished = true; s.conn.stage == stageHeld {
+	s.peerFinished = true
+	if s.conn.stage == stageHeld {
 		s.done(s.conn, errGaveUp)
 	} else if !known && s.givingUp() {
 		s.driver.SetDeadline(s.dialTime())

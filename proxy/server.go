@@ -49,11 +49,11 @@ type Server struct {
 	log         *slog.Logger
 	descriptors limit.Budget
 	memory      *resource.Budget
-	// engine runs passthrough connections, and streams wraps the sockets of handlers.
+	// engine runs passthrough connections, and portable wraps the sockets of handlers.
 	// Without a tuned engine they are the same.
-	engine  pump.Engine
-	streams *pump.Portable
-	tuned   pump.Movable
+	engine   pump.Engine
+	portable *pump.Portable
+	tuned    pump.Movable
 	// ctx ends when the server closes; background is what must end with it.
 	ctx        context.Context
 	cancel     context.CancelFunc
@@ -110,20 +110,23 @@ func New(options Options) (*Server, error) {
 		options:     options,
 		log:         cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
 		descriptors: limit.NewBudget(limit.Descriptors(), workers),
-		streams:     pump.NewPortable(memory),
+		portable:    pump.NewPortable(memory),
 		connections: map[uint64]*connection{},
 	}
 	if !options.Portable {
 		var err error
-		if s.tuned, err = pump.NewTuned(s.descriptors.Loops, s.descriptors.Pipes, memory); err != nil {
+		s.tuned, err = pump.NewTuned(s.descriptors.Loops, s.descriptors.Pipes, memory)
+		if err != nil {
 			return nil, err
 		}
 	}
-	if s.engine = s.streams; s.tuned != nil {
+	s.engine = s.portable
+	if s.tuned != nil {
 		s.engine = s.tuned
 	}
 	s.record = NewRecord(s.log)
-	s.tunnels.server, s.acceptWarnings.Interval = s, 10*time.Second
+	s.tunnels.server = s
+	s.acceptWarnings.Interval = 10 * time.Second
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.backends = backend.NewPool(backend.Options{
 		Lookup:  net.DefaultResolver.LookupNetIP,
@@ -141,7 +144,7 @@ func New(options Options) (*Server, error) {
 // Connections stay up. One whose route is gone, or whose source is no longer
 // allowed, closes after the drain timeout, unless a later Apply lets it stay.
 //
-// During a shutdown or after a hand-off, only a configuration without listeners
+// During a shutdown or after a hand-over, only a configuration without listeners
 // is taken. The listeners then stay as they are.
 func (s *Server) Apply(config Config) error {
 	config, err := config.canonical()
@@ -178,7 +181,7 @@ func (s *Server) install(config Config) {
 }
 
 func (s *Server) eachEngine(do func(pump.Engine)) {
-	do(s.streams)
+	do(s.portable)
 	if s.tuned != nil {
 		do(s.tuned)
 	}
@@ -222,7 +225,7 @@ func (s *Server) Memory() *resource.Budget { return s.memory }
 func (s *Server) Tunnels() Tunnels { return &s.tunnels }
 
 // Accepting reports whether the server takes new connections. It stops in a
-// shutdown or a hand-off.
+// shutdown or a hand-over.
 func (s *Server) Accepting() bool { return !s.refusing.Load() }
 
 // KeepAccepting makes a server without a successor accept during the drain too,
@@ -248,7 +251,7 @@ func (s *Server) Connections() []ConnInfo {
 
 // Disconnect starts closing a connection, and reports whether there is one with that ID.
 func (s *Server) Disconnect(id uint64) bool {
-	s.control.Lock() // During a hand-off, the connection could move before it closes.
+	s.control.Lock() // During a hand-over, the connection could move before it closes.
 	defer s.control.Unlock()
 	s.registry.Lock()
 	c := s.connections[id]

@@ -60,7 +60,7 @@ func (c *Conn) Open(way Way, sent int) {
 func (c *Conn) Join(ctx context.Context, near, far pump.Stream, early []byte) error {
 	c.setBackend(far)
 	counted := &backendConn{meter(far, c.owner, pump.Peer, c.lastWrite)}
-	outcome := c.owner.server.streams.Join(ctx, near, counted, early, new(pump.Tally))
+	outcome := c.owner.server.portable.Join(ctx, near, counted, early, new(pump.Tally))
 	c.owner.noteDropped(outcome.Dropped)
 	why := &CloseError{Reason: endingReasons[outcome.Ending]}
 	if why.Reason == "" {
@@ -134,7 +134,8 @@ func (s *Server) PauseAccepting() (resume func(moved bool), err error) {
 		}
 	}
 	for i, l := range s.listeners {
-		if files[i], err = l.socket.File(); err != nil {
+		files[i], err = l.socket.File()
+		if err != nil {
 			resume(false)
 			return nil, err
 		}
@@ -156,7 +157,7 @@ func (l *listener) reopen(file *os.File) {
 }
 
 // Wrap puts a socket that is not a connection's under the server's budget and timeouts.
-func (s *Server) Wrap(socket net.Conn) pump.Stream { return s.streams.Wrap(socket) }
+func (s *Server) Wrap(socket net.Conn) pump.Stream { return s.portable.Wrap(socket) }
 
 // Bytes returns the totals of a route, for a handler that moves them with its connections.
 func (s *Server) Bytes(host string) *pump.Tally { return &s.record.Route(host).Bytes }

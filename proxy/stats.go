@@ -30,7 +30,7 @@ type Stats struct {
 	BufferMemory, MaxBufferMemory int64
 }
 
-// RouteStats describes one route. Its counters outlive reloads and hand-offs.
+// RouteStats describes one route. Its counters outlive reloads and hand-overs.
 type RouteStats struct {
 	Host   string
 	Source string
@@ -164,7 +164,8 @@ func routeStats(counters *routeCounters) RouteStats {
 		Dials:          Histogram{Sum: totals.DialTime.Seconds(), Buckets: make(map[float64]uint64, len(dialBounds))},
 	}
 	for i, n := range totals.Dials {
-		if stats.Dials.Count += n; i < len(dialBounds) {
+		stats.Dials.Count += n
+		if i < len(dialBounds) {
 			stats.Dials.Buckets[dialBounds[i].Seconds()] = stats.Dials.Count
 		}
 	}

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"bytes"
+	"cmp"
 	"maps"
 	"net/netip"
 	"slices"
@@ -91,16 +92,10 @@ func (t *table) add(r *route) {
 // match returns the route for a peer that sent name, or else dialled an
 // address. It returns nil if there is none.
 func (t *table) match(name []byte, dialed netip.Addr) *route {
-	var found *route
 	if len(name) > 0 {
-		found = t.matchName(name)
-	} else if found = t.byAddr[dialed]; found == nil {
-		found = t.soleAddr
+		return cmp.Or(t.matchName(name), t.fallback)
 	}
-	if found == nil {
-		return t.fallback
-	}
-	return found
+	return cmp.Or(t.byAddr[dialed], t.soleAddr, t.fallback)
 }
 
 func (t *table) matchName(name []byte) *route {

@@ -84,7 +84,7 @@ type tunnels struct {
 // resumable is the part of a connection that is a resumable link. The connection's mu guards it.
 type resumable struct {
 	key string
-	// source is nil after a hand-off, until the gateway has the link too.
+	// source is nil after a hand-over, until the gateway has the link too.
 	source Link
 	origin Origin
 }
@@ -123,7 +123,7 @@ func (t *tunnels) Allows(key string, from netip.Addr) bool {
 func (t *tunnels) ServeLink(socket *net.TCPConn, source Link) {
 	acceptor := linkAcceptor{t.server, source}
 	if t.server.tuned == nil {
-		t.server.streams.Serve(socket, acceptor.Accepted)
+		t.server.portable.Serve(socket, acceptor.Accepted)
 	} else if err := t.server.tuned.Serve(socket, acceptor); err != nil {
 		acceptor.AcceptFailed(err)
 	}

@@ -25,10 +25,12 @@ func (c Config) canonical() (Config, error) {
 	if c.Timeouts == (Timeouts{}) {
 		c.Timeouts = DefaultTimeouts()
 	}
-	if t := c.Timeouts; min(t.Hello, t.Dial, t.BackendReply, t.Idle, t.HalfClose) <= 0 || min(t.BackendWait, t.Drain, t.TransferDrain) < 0 {
+	t := c.Timeouts
+	if min(t.Hello, t.Dial, t.BackendReply, t.Idle, t.HalfClose) <= 0 || min(t.BackendWait, t.Drain, t.TransferDrain) < 0 {
 		return Config{}, errors.New("timeouts must be positive; only backend_wait, drain and transfer_drain may be zero")
 	}
-	if c.Timeouts.Unresponsive = cmp.Or(c.Timeouts.Unresponsive, pump.DefaultUnresponsive); c.Timeouts.Unresponsive < time.Second {
+	c.Timeouts.Unresponsive = cmp.Or(c.Timeouts.Unresponsive, pump.DefaultUnresponsive)
+	if c.Timeouts.Unresponsive < time.Second {
 		return Config{}, errors.New("the unresponsive timeout must be at least 1s")
 	}
 	if size := c.Limits.MaxBufferMemory; size != 0 && (size < resource.MinBudget || size > resource.MaxBudget) {
@@ -71,7 +73,8 @@ func (l *Listener) canonicalise() (err error) {
 	if err := pump.CheckCongestion(l.CongestionControl); err != nil {
 		return err
 	}
-	if l.AcceptProxyFrom, err = canonicalPrefixes(l.AcceptProxyFrom); err != nil {
+	l.AcceptProxyFrom, err = canonicalPrefixes(l.AcceptProxyFrom)
+	if err != nil {
 		return err
 	}
 	l.TrustForwardedFrom, err = canonicalPrefixes(l.TrustForwardedFrom)
@@ -100,7 +103,8 @@ func (r *Route) canonicalise() error {
 	}
 	r.Host, r.Backends = host, slices.Clone(r.Backends)
 	for i, backend := range r.Backends {
-		if r.Backends[i], err = ParseBackend(backend); err != nil {
+		r.Backends[i], err = ParseBackend(backend)
+		if err != nil {
 			return err
 		}
 	}

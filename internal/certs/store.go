@@ -168,11 +168,7 @@ func (s *Store) follow(ctx context.Context) {
 	if files := s.files(); len(files) > 0 {
 		watcher := filewatch.New(files, s.log)
 		s.refresh() // for a change between the last read and the new watch
-		watching.Go(func() {
-			if err := watcher.Run(ctx, s.refresh); err != nil {
-				s.log.Warn("cannot watch the certificate files; checking them every minute", "error", err)
-			}
-		})
+		watching.Go(func() { watcher.Run(ctx, s.refresh) })
 	}
 	for {
 		select {

@@ -14,7 +14,7 @@ import (
 const (
 	reportInterval = time.Second
 	// firstReportWait keeps status from calling a node absent just before the first
-	// report comes. The first release sends none.
+	// report comes. 0b80fab sends none.
 	firstReportWait = 500 * time.Millisecond
 )
 

@@ -103,15 +103,12 @@ func (g *gateway) startListening() {
 func (g *gateway) watchFile() {
 	watcher := filewatch.New([]string{g.flags.Config}, g.log)
 	g.background.Go(func() {
-		err := watcher.Run(g.running, func() {
+		watcher.Run(g.running, func() {
 			select {
 			case g.fileChanged <- struct{}{}:
 			default:
 			}
 		})
-		if err != nil {
-			g.log.Warn("the config file is not watched; reload with SIGHUP or meshgate reload", "error", err)
-		}
 	})
 }
 
@@ -147,38 +144,6 @@ func (g *gateway) startAlone() error {
 		return err
 	}
 	return g.takeState()
-}
-
-// takeState takes whatever an earlier process has left, and starts the proxy.
-func (g *gateway) takeState() error {
-	if g.site == nil {
-		return g.inherited.TakeOver(g.options.Version, g.state(), g.proxy.Start)
-	}
-	// A site accepts only once every peer is in, so that a new one cannot take an earlier one's ID.
-	if err := g.inherited.TakeOver(g.options.Version, g.state(), func() {}); err != nil {
-		return err
-	}
-	g.site.Start()
-	g.proxy.Start()
-	return nil
-}
-
-func (g *gateway) takeOver(predecessor *handover.Predecessor) error {
-	// Without the cluster's routes, their connections would begin to drain.
-	if err := g.awaitCluster(nil); err != nil {
-		return err
-	}
-	if err := g.takeState(); err != nil {
-		return err
-	}
-	g.ready.Store(true)
-	g.admin.observed.oldLinksKnown = make(chan struct{})
-	g.serveAdmin()
-	predecessor.AwaitRelease(g.admin.observed.followReports)
-	// The old process has named this one already, unless it has died.
-	g.notifyMainPID(os.Getpid())
-	_ = g.updatePIDFile(os.Getpid()) // The old process tells whoever asked for the upgrade.
-	return nil
 }
 
 func (g *gateway) updatePIDFile(pid int) error {

@@ -139,3 +139,36 @@ func (g *gateway) listeningSockets() (listening []handover.Socket, release func(
 		}
 	}, err
 }
+
+// takeOver is the new process's part, once it has its configuration and its sockets.
+func (g *gateway) takeOver(predecessor *handover.Predecessor) error {
+	// The old process serves on meanwhile, where this one could only hold the cluster's peers.
+	if err := g.awaitCluster(nil); err != nil {
+		return err
+	}
+	if err := g.takeState(); err != nil {
+		return err
+	}
+	g.ready.Store(true)
+	g.admin.observed.oldLinksKnown = make(chan struct{})
+	g.serveAdmin()
+	predecessor.AwaitRelease(g.admin.observed.followReports)
+	// The old process has named this one already, unless it has died.
+	g.notifyMainPID(os.Getpid())
+	_ = g.updatePIDFile(os.Getpid()) // The old process tells whoever asked for the upgrade.
+	return nil
+}
+
+// takeState takes whatever an earlier process has left, and starts the proxy.
+func (g *gateway) takeState() error {
+	if g.site == nil {
+		return g.inherited.TakeOver(g.options.Version, g.state(), g.proxy.Start)
+	}
+	// A site accepts only once every peer is in, so that a new one cannot take an earlier one's ID.
+	if err := g.inherited.TakeOver(g.options.Version, g.state(), func() {}); err != nil {
+		return err
+	}
+	g.site.Start()
+	g.proxy.Start()
+	return nil
+}

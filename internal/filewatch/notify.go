@@ -19,10 +19,8 @@ type eventKind int
 const (
 	// eventOther only prompts a look at the files.
 	eventOther eventKind = iota
-	// eventWrite is a write, on a system that does not report the close.
+	// eventWrite is a write that eventClosed will follow.
 	eventWrite
-	// eventOpenWrite is a write that eventClosed will follow.
-	eventOpenWrite
 	// eventClosed says that the file at the path no longer has its writer.
 	eventClosed
 	// eventLost says that the kernel dropped events.

@@ -100,7 +100,7 @@ func (n *inotify) decode(records []byte) (e event, rest []byte) {
 	case mask&unix.IN_Q_OVERFLOW != 0:
 		e.kind = eventLost
 	case mask&unix.IN_MODIFY != 0:
-		e.kind = eventOpenWrite
+		e.kind = eventWrite
 	case mask&writerGone != 0:
 		e.kind = eventClosed
 	default:

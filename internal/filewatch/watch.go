@@ -1,14 +1,13 @@
 // Package filewatch reports when files have changed and stopped changing.
 //
 // It follows names, not inodes, so it sees a write in place, an editor's
-// rename, a ConfigMap's symlink swap and a replaced folder alike. Kernel
-// notifications make it prompt; it polls as well, for the file systems and
-// machines that give none.
+// rename, a ConfigMap's symlink swap and a replaced folder alike. On Linux,
+// the kernel's notifications make it prompt. It polls as well, for the file
+// systems and machines that give none.
 package filewatch
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"maps"
 	"slices"
@@ -66,14 +65,11 @@ func New(paths []string, logger *slog.Logger) *Watcher {
 }
 
 // Run calls changed each time the files have changed and then stayed as they
-// are; a removal is a change too. It returns nil when ctx ends.
-func (w *Watcher) Run(ctx context.Context, changed func()) error {
-	if len(w.files) == 0 {
-		return errors.New("no file to watch")
-	}
+// are; a removal is a change too. It returns when ctx ends.
+func (w *Watcher) Run(ctx context.Context, changed func()) {
 	notifications, err := w.newNotifier()
 	if err != nil {
-		w.logger.Warn("no file notifications, so polling for changes", "file", w.files[0].path, "error", err)
+		w.logger.Warn("no file notifications, so polling for changes", "error", err)
 		notifications = silence{}
 	}
 	defer notifications.close()
@@ -84,7 +80,7 @@ func (w *Watcher) Run(ctx context.Context, changed func()) error {
 	for {
 		select {
 		case <-ctx.Done():
-			return nil
+			return
 		case event := <-notifications.events():
 			w.note(event)
 			if !notified {
@@ -121,10 +117,8 @@ func (w *Watcher) note(e event) {
 		return
 	}
 	switch e.kind {
-	case eventOpenWrite:
-		w.writers[e.path] = true
-		w.changedAt, w.gradual = time.Now(), true
 	case eventWrite:
+		w.writers[e.path] = true
 		w.changedAt, w.gradual = time.Now(), true
 	case eventClosed:
 		if w.writers[e.path] {

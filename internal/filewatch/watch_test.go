@@ -40,9 +40,10 @@ func run(t *testing.T, w *Watcher) <-chan string {
 	path := w.files[0].path
 	reports := make(chan string, 100)
 	ctx, cancel := context.WithCancel(context.Background())
-	ended := make(chan error)
+	ended := make(chan struct{})
 	go func() {
-		ended <- w.Run(ctx, func() {
+		defer close(ended)
+		w.Run(ctx, func() {
 			content, err := os.ReadFile(path)
 			if err != nil {
 				content = []byte(missing)
@@ -52,7 +53,7 @@ func run(t *testing.T, w *Watcher) <-chan string {
 	}()
 	t.Cleanup(func() {
 		cancel()
-		must.Succeed(t, <-ended)
+		<-ended
 	})
 	return reports
 }
@@ -223,9 +224,9 @@ func TestQuietDependsOnTheKindOfChange(t *testing.T) {
 	}{
 		"rename":            {"rename over", true, []eventKind{eventClosed}, time.Hour},
 		"found by polling":  {"rename over", false, nil, 2 * time.Hour},
-		"written, closed":   {"in place", true, []eventKind{eventOpenWrite, eventClosed}, 2 * time.Hour},
-		"still open":        {"in place", true, []eventKind{eventOpenWrite}, 3 * time.Hour},
-		"close may be lost": {"in place", true, []eventKind{eventOpenWrite, eventLost}, 2 * time.Hour},
+		"written, closed":   {"in place", true, []eventKind{eventWrite, eventClosed}, 2 * time.Hour},
+		"still open":        {"in place", true, []eventKind{eventWrite}, 3 * time.Hour},
+		"close may be lost": {"in place", true, []eventKind{eventWrite, eventLost}, 2 * time.Hour},
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := t.TempDir()

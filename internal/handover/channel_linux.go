@@ -11,11 +11,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-type unixStream struct{ *net.UnixConn }
+type channelMedium struct{ *net.UnixConn }
 
-func channelStream(conn *net.UnixConn) stream { return unixStream{conn} }
+func overChannel(conn *net.UnixConn) medium { return channelMedium{conn} }
 
-func (s unixStream) WriteSockets(data []byte, sockets []int) error {
+func (s channelMedium) WriteSockets(data []byte, sockets []int) error {
 	var rights []byte
 	if len(sockets) > 0 {
 		rights = unix.UnixRights(sockets...)
@@ -27,7 +27,7 @@ func (s unixStream) WriteSockets(data []byte, sockets []int) error {
 	return err
 }
 
-func (s unixStream) ReadSockets(data []byte) ([]int, error) {
+func (s channelMedium) ReadSockets(data []byte) ([]int, error) {
 	control := make([]byte, unix.CmsgSpace(4*maxSockets))
 	n, controlSize, _, _, err := s.ReadMsgUnix(data, control)
 	if err != nil {
@@ -37,7 +37,7 @@ func (s unixStream) ReadSockets(data []byte) ([]int, error) {
 	return parseRights(control[:controlSize]), err
 }
 
-func (unixStream) CloseSocket(fd int) { unix.Close(fd) }
+func (channelMedium) CloseSocket(fd int) { unix.Close(fd) }
 
 // parseRights returns the descriptors in a control message that the kernel wrote.
 func parseRights(control []byte) (sockets []int) {

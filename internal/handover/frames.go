@@ -26,32 +26,32 @@ const (
 )
 
 // writeSnapshot sends a snapshot. The descriptors stay open here.
-func writeSnapshot(stream stream, snapshot Snapshot) error {
-	if _, err := stream.Write(binary.BigEndian.AppendUint16([]byte(snapshotMagic), snapshotVersion)); err != nil {
+func writeSnapshot(via medium, snapshot Snapshot) error {
+	if _, err := via.Write(binary.BigEndian.AppendUint16([]byte(snapshotMagic), snapshotVersion)); err != nil {
 		return err
 	}
 	var payload bytes.Buffer // Shared by the frames, as fresh memory is much of the pause.
-	if err := writeBatch(stream, &payload, Snapshot{LastID: snapshot.LastID}); err != nil {
+	if err := writeBatch(via, &payload, Snapshot{LastID: snapshot.LastID}); err != nil {
 		return err
 	}
 	for counters := range slices.Chunk(snapshot.Counters, maxFrameCounters) {
-		if err := writeBatch(stream, &payload, Snapshot{Counters: counters}); err != nil {
+		if err := writeBatch(via, &payload, Snapshot{Counters: counters}); err != nil {
 			return err
 		}
 	}
 	for backends := range slices.Chunk(snapshot.Backends, maxFrameBackends) {
-		if err := writeBatch(stream, &payload, Snapshot{Backends: backends}); err != nil {
+		if err := writeBatch(via, &payload, Snapshot{Backends: backends}); err != nil {
 			return err
 		}
 	}
 	for rest := snapshot.Connections; len(rest) > 0; {
 		n := batchLength(rest)
-		if err := writeBatch(stream, &payload, Snapshot{Connections: rest[:n]}); err != nil {
+		if err := writeBatch(via, &payload, Snapshot{Connections: rest[:n]}); err != nil {
 			return err
 		}
 		rest = rest[n:]
 	}
-	_, err := stream.Write(make([]byte, frameHeaderSize))
+	_, err := via.Write(make([]byte, frameHeaderSize))
 	return err
 }
 
@@ -63,7 +63,7 @@ func batchLength(connections []Connection) (n int) {
 	return n
 }
 
-func writeBatch(stream stream, payload *bytes.Buffer, batch Snapshot) error {
+func writeBatch(via medium, payload *bytes.Buffer, batch Snapshot) error {
 	payload.Reset()
 	if err := gob.NewEncoder(payload).Encode(batch); err != nil {
 		return err
@@ -74,17 +74,17 @@ func writeBatch(stream stream, payload *bytes.Buffer, batch Snapshot) error {
 		sockets = append(sockets, c.sockets[:c.socketCount()]...)
 	}
 	header := binary.BigEndian.AppendUint32(nil, uint32(payload.Len()))
-	if err := stream.WriteSockets(binary.BigEndian.AppendUint16(header, uint16(len(sockets))), sockets); err != nil {
+	if err := via.WriteSockets(binary.BigEndian.AppendUint16(header, uint16(len(sockets))), sockets); err != nil {
 		return err
 	}
-	_, err := stream.Write(payload.Bytes())
+	_, err := via.Write(payload.Bytes())
 	return err
 }
 
 // readSnapshot receives a snapshot, and nothing past its end. If it fails, it closes
 // the descriptors that it has received.
-func readSnapshot(stream stream) (Snapshot, error) {
-	if err := readPreamble(stream); err != nil {
+func readSnapshot(via medium) (Snapshot, error) {
+	if err := readPreamble(via); err != nil {
 		return Snapshot{}, err
 	}
 	var whole Snapshot
@@ -92,11 +92,11 @@ func readSnapshot(stream stream) (Snapshot, error) {
 	var connections [][]Connection // Joined once, as growing a slice this large is slow.
 	var payload bytes.Buffer
 	for {
-		batch, sockets, err := readBatch(stream, &payload)
+		batch, sockets, err := readBatch(via, &payload)
 		received = append(received, sockets...)
 		if err != nil {
 			for _, socket := range received {
-				stream.CloseSocket(socket)
+				via.CloseSocket(socket)
 			}
 			return Snapshot{}, err
 		}
@@ -111,24 +111,25 @@ func readSnapshot(stream stream) (Snapshot, error) {
 	}
 }
 
-func readPreamble(stream stream) error {
+func readPreamble(via medium) error {
 	var preamble [len(snapshotMagic) + 2]byte
-	if _, err := io.ReadFull(stream, preamble[:]); err != nil {
+	if _, err := io.ReadFull(via, preamble[:]); err != nil {
 		return err
 	}
 	if string(preamble[:len(snapshotMagic)]) != snapshotMagic {
-		return errors.New("this is not a meshgate hand-off")
+		return errors.New("this is not a meshgate hand-over")
 	}
 	if found := binary.BigEndian.Uint16(preamble[len(snapshotMagic):]); found == 0 || found > snapshotVersion {
-		return fmt.Errorf("the hand-off has format version %d, and this release reads up to version %d", found, snapshotVersion)
+		return fmt.Errorf("the hand-over has format version %d, and this release reads up to version %d", found, snapshotVersion)
 	}
 	return nil
 }
 
 // readBatch returns a nil batch at the end of the stream.
-func readBatch(stream stream, payload *bytes.Buffer) (batch *Snapshot, sockets []int, err error) {
+func readBatch(via medium, payload *bytes.Buffer) (batch *Snapshot, sockets []int, err error) {
 	var header [frameHeaderSize]byte
-	if sockets, err = stream.ReadSockets(header[:]); err != nil {
+	sockets, err = via.ReadSockets(header[:])
+	if err != nil {
 		return nil, sockets, err
 	}
 	size, announced := binary.BigEndian.Uint32(header[:]), int(binary.BigEndian.Uint16(header[4:]))
@@ -142,7 +143,7 @@ func readBatch(stream stream, payload *bytes.Buffer) (batch *Snapshot, sockets [
 	}
 	payload.Grow(int(size))
 	encoded := payload.AvailableBuffer()[:size]
-	if _, err := io.ReadFull(stream, encoded); err != nil {
+	if _, err := io.ReadFull(via, encoded); err != nil {
 		return nil, sockets, err
 	}
 	batch = &Snapshot{}

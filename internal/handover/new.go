@@ -141,7 +141,7 @@ func (p *Predecessor) takeOver(version string, state State, start func()) (int, 
 	if err := send(p.channel, ready); err != nil {
 		return 0, fmt.Errorf("the old process went away: %w", err)
 	}
-	taken, parts, err := state.load(channelStream(p.channel), ready.Parts)
+	taken, parts, err := state.load(overChannel(p.channel), ready.Parts)
 	if err == nil {
 		err = p.awaitCommit()
 	}

@@ -89,7 +89,7 @@ func (s *Successor) handOver(ctx context.Context) error {
 
 	began := time.Now()
 	_ = s.channel.SetDeadline(began.Add(s.plan.FreezeTimeout))
-	moved, frozen, err := s.plan.State.save(channelStream(s.channel), s.parts)
+	moved, frozen, err := s.plan.State.save(overChannel(s.channel), s.parts)
 	if err == nil {
 		err = s.commit()
 	} else {

@@ -20,13 +20,14 @@ func Store([]Socket, State) (int, error) { return 0, errors.ErrUnsupported }
 
 // ListenUDPOver fails: only Linux binds over a socket that is still open.
 func ListenUDPOver(running *net.UDPConn, address string) (*net.UDPConn, error) {
-	return nil, fmt.Errorf("%s overlaps the running tunnel's address, %s; reload without the tunnel block first", address, running.LocalAddr())
+	return nil, fmt.Errorf("%s overlaps the running tunnel's address, %s; reload without the tunnel block first",
+		address, running.LocalAddr())
 }
 
 func executable() (string, error)              { return os.Executable() }
 func (*Successor) spawn() error                { return Possible() }
 func inheritedChannel() (*net.UnixConn, error) { return nil, nil }
-func channelStream(*net.UnixConn) stream       { return nil }
+func overChannel(*net.UnixConn) medium         { return nil }
 func killGroup(int)                            {}
 func joinGroup(int)                            {}
 

@@ -14,11 +14,12 @@ import (
 
 // Possible says why this process cannot be replaced, or returns nil.
 func Possible() error {
+	const outcome = ", so its container would stop when this process exits; replace the container instead"
 	if os.Getpid() == 1 {
-		return errors.New("meshgate runs as PID 1, so its container would stop when this process exits; replace the container instead")
+		return errors.New("meshgate runs as PID 1" + outcome)
 	}
 	if wrappedByInit() {
-		return errors.New("PID 1 only waits for meshgate, so its container would stop when this process exits; replace the container instead")
+		return errors.New("PID 1 only waits for meshgate" + outcome)
 	}
 	return nil
 }
@@ -38,7 +39,8 @@ func (s *Successor) spawn() error {
 		return os.NewSyscallError("socketpair", err)
 	}
 	defer syscall.Close(pair[1])
-	if s.channel, err = openChannel(pair[0]); err != nil {
+	s.channel, err = openChannel(pair[0])
+	if err != nil {
 		return err
 	}
 	s.offer = message{Step: stepOffer, Protocol: protocolVersion, Executable: s.plan.Executable, ProcessGroup: syscall.Getpgrp()}

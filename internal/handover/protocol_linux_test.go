@@ -80,7 +80,7 @@ func playSuccessor(part string) int {
 	} {
 		check(expect(channel, line.hear))
 		if line.name == "ack" {
-			_, err := readSnapshot(channelStream(channel))
+			_, err := readSnapshot(overChannel(channel))
 			check(err)
 		}
 		switch part {

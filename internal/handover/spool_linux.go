@@ -24,7 +24,7 @@ var (
 	errEmpty = errors.New("the spool is empty")
 )
 
-// spool is a [stream] at rest: written whole, packed into one descriptor, and
+// spool is a [medium] at rest: written whole, packed into one descriptor, and
 // read later, by a process that may not have existed at the time.
 //
 // The bytes lie in a file in memory. The descriptors wait, in flight, in the
@@ -75,7 +75,7 @@ func (s *spool) Read(data []byte) (int, error) {
 	return n, err
 }
 
-// WriteSockets implements [stream].
+// WriteSockets implements [medium].
 func (s *spool) WriteSockets(data []byte, sockets []int) error {
 	if len(sockets) > 0 {
 		b := batch{s.offset, make([]byte, len(sockets)), sockets}
@@ -107,11 +107,12 @@ func (s *spool) enqueue(b batch) error {
 		return err
 	}
 	closeAll(s.sender)
-	s.queues, s.sender = append(s.queues, receiver), sender
+	s.queues = append(s.queues, receiver)
+	s.sender = sender
 	return sendDatagram(sender, message, b.sockets)
 }
 
-// ReadSockets implements [stream]. The descriptors also stay in the spool.
+// ReadSockets implements [medium]. The descriptors also stay in the spool.
 func (s *spool) ReadSockets(data []byte) (sockets []int, err error) {
 	for s.next == nil && s.reading < len(s.queues) {
 		s.next, err = receiveBatch(s.queues[s.reading], unix.MSG_PEEK)
@@ -134,7 +135,7 @@ func (s *spool) ReadSockets(data []byte) (sockets []int, err error) {
 	return sockets, err
 }
 
-// CloseSocket implements [stream]. A connection is reset, even after [spool.Keep].
+// CloseSocket implements [medium]. A connection is reset, even after [spool.Keep].
 func (*spool) CloseSocket(fd int) {
 	resetOnClose(fd)
 	unix.Close(fd)

@@ -40,10 +40,10 @@ type Connections interface {
 	Restore(Snapshot) error
 }
 
-// stream carries bytes and descriptors: over the channel to a process that is running,
+// medium carries bytes and descriptors: over the channel to a process that is running,
 // or through a spool to one that has yet to start. What WriteSockets wrote must be
 // read by one ReadSockets of the same length.
-type stream interface {
+type medium interface {
 	io.ReadWriter
 	// WriteSockets writes data, which is not empty, with the descriptors attached. They stay open here.
 	WriteSockets(data []byte, sockets []int) error
@@ -113,12 +113,12 @@ func (p pending) done(succeeded bool) {
 
 // save freezes and writes the named parts, and then the connections, which it counts.
 // Whether it fails or not, the caller must tell what is frozen the outcome.
-func (s State) save(stream stream, names []string) (moved int, frozen pending, err error) {
+func (s State) save(via medium, names []string) (moved int, frozen pending, err error) {
 	for _, name := range names {
 		data, conns, done, err := s.part(name).Save()
 		if err == nil {
 			frozen = append(frozen, done)
-			err = writePart(stream, name, data, conns)
+			err = writePart(via, name, data, conns)
 		}
 		if err != nil {
 			return 0, frozen, fmt.Errorf("the state of %s: %w", name, err)
@@ -132,16 +132,16 @@ func (s State) save(stream stream, names []string) (moved int, frozen pending, e
 		return 0, frozen, err
 	}
 	frozen = slices.Insert(frozen, 0, thaw) // First, as a part may need the proxy.
-	return len(snapshot.Connections), frozen, writeSnapshot(stream, snapshot)
+	return len(snapshot.Connections), frozen, writeSnapshot(via, snapshot)
 }
 
 // load reads what save wrote. It too leaves the outcome to its caller.
-func (s State) load(stream stream, names []string) (taken int, loaded pending, err error) {
+func (s State) load(via medium, names []string) (taken int, loaded pending, err error) {
 	if err := s.canMove(); err != nil {
 		return 0, nil, err
 	}
 	for _, name := range names {
-		done, err := s.loadPart(stream, name)
+		done, err := s.loadPart(via, name)
 		if err != nil {
 			return 0, loaded, fmt.Errorf("the state of %.100s: %w", name, err)
 		}
@@ -150,14 +150,14 @@ func (s State) load(stream stream, names []string) (taken int, loaded pending, e
 	if s.Connections == nil {
 		return s.count(), loaded, nil
 	}
-	snapshot, err := readSnapshot(stream)
+	snapshot, err := readSnapshot(via)
 	if err != nil {
 		return 0, loaded, fmt.Errorf("reading the connections: %w", err)
 	}
 	return len(snapshot.Connections), loaded, s.Connections.Restore(snapshot)
 }
 
-func writePart(stream stream, name string, data []byte, conns []syscall.Conn) error {
+func writePart(via medium, name string, data []byte, conns []syscall.Conn) error {
 	fds := make([]int, len(conns))
 	for i, conn := range conns {
 		raw, err := conn.SyscallConn()
@@ -168,17 +168,17 @@ func writePart(stream stream, name string, data []byte, conns []syscall.Conn) er
 			return err
 		}
 	}
-	if err := send(stream, message{Step: stepPart, Name: name, Size: int64(len(data)), Descriptors: len(fds)}); err != nil {
+	if err := send(via, message{Step: stepPart, Name: name, Size: int64(len(data)), Descriptors: len(fds)}); err != nil {
 		return err
 	}
-	if _, err := stream.Write(data); err != nil {
+	if _, err := via.Write(data); err != nil {
 		return err
 	}
-	return writeDescriptors(stream, fds)
+	return writeDescriptors(via, fds)
 }
 
-func (s State) loadPart(stream stream, name string) (done func(bool), err error) {
-	header, err := receive(stream, stepPart)
+func (s State) loadPart(via medium, name string) (done func(bool), err error) {
+	header, err := receive(via, stepPart)
 	if err != nil {
 		return nil, err
 	}
@@ -187,22 +187,23 @@ func (s State) loadPart(stream stream, name string) (done func(bool), err error)
 	}
 	var data bytes.Buffer
 	data.Grow(int(min(header.Size, maxPartReserve)) + bytes.MinRead)
-	if _, err := io.CopyN(&data, stream, header.Size); err != nil {
+	if _, err := io.CopyN(&data, via, header.Size); err != nil {
 		return nil, err
 	}
-	fds, err := readDescriptors(stream, header.Descriptors)
+	fds, err := readDescriptors(via, header.Descriptors)
 	if err != nil {
 		return nil, err
 	}
 	part := s.part(name)
 	if part == nil { // A later release stored it before a restart.
-		return func(bool) { closeDescriptors(stream, fds) }, nil
+		return func(bool) { closeDescriptors(via, fds) }, nil
 	}
 	files := make([]*os.File, len(fds))
 	for i, fd := range fds {
 		files[i] = os.NewFile(uintptr(fd), name)
 	}
-	if done, err = part.Load(data.Bytes(), files); err != nil {
+	done, err = part.Load(data.Bytes(), files)
+	if err != nil {
 		for _, file := range files {
 			file.Close()
 		}
@@ -210,33 +211,33 @@ func (s State) loadPart(stream stream, name string) (done func(bool), err error)
 	return done, err
 }
 
-func writeDescriptors(stream stream, fds []int) error {
+func writeDescriptors(via medium, fds []int) error {
 	for batch := range slices.Chunk(fds, maxSockets) {
-		if err := stream.WriteSockets([]byte(batchMarker), batch); err != nil {
+		if err := via.WriteSockets([]byte(batchMarker), batch); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func readDescriptors(stream stream, count int) (fds []int, err error) {
+func readDescriptors(via medium, count int) (fds []int, err error) {
 	for len(fds) < count {
 		want := min(count-len(fds), maxSockets)
-		batch, err := stream.ReadSockets(make([]byte, len(batchMarker)))
+		batch, err := via.ReadSockets(make([]byte, len(batchMarker)))
 		fds = append(fds, batch...)
 		if err == nil && len(batch) != want {
 			err = errors.New("not all descriptors arrived; the limit on open files may be too low")
 		}
 		if err != nil {
-			closeDescriptors(stream, fds)
+			closeDescriptors(via, fds)
 			return nil, err
 		}
 	}
 	return fds, nil
 }
 
-func closeDescriptors(stream stream, fds []int) {
+func closeDescriptors(via medium, fds []int) {
 	for _, fd := range fds {
-		stream.CloseSocket(fd)
+		via.CloseSocket(fd)
 	}
 }

@@ -275,11 +275,7 @@ func (p *pair) noteWrite(from Side, n int, errno unix.Errno) int {
 		p.inspectSoon()
 		return n
 	case unix.EAGAIN:
-		target := &p.legs[from.other()]
-		if target.writable = false; target.assumesRoom {
-			target.assumesRoom = false
-			p.rewatch(from.other())
-		}
+		p.legs[from.other()].writable = false
 	case unix.EINTR:
 	default:
 		p.noteBroken(from.other(), errno, p.loop.now)

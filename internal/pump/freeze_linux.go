@@ -157,8 +157,6 @@ func (l *loop) adopt(frozen *Frozen) *pair {
 	}
 	for side := range p.legs {
 		p.legs[side].backlog = p.legs[side].backlog.extended(state.Pending[side])
-		// Or else every socket would report its room at the start, ahead of the first bytes.
-		p.legs[side].writable, p.legs[side].assumesRoom = state.steady(), state.steady()
 		p.orderly[side] = state.Broken[side] && state.Ending == PeerClosed+Ending(side)
 	}
 	if p.drained = state.Finished; state.Forwarding {
@@ -179,9 +177,4 @@ func (l *loop) watchAdopted(pairs []*pair) error {
 		}
 	}
 	return nil
-}
-
-// steady reports that the pair is forwarding and all its state is in its sockets.
-func (s *State) steady() bool {
-	return s.Forwarding && len(s.Pending[Peer])+len(s.Pending[Backend]) == 0 && s.Ending == notEnding && s.DeadlineIn == 0
 }

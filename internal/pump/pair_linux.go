@@ -31,8 +31,6 @@ type leg struct {
 	tag int32 // zero while there is no socket
 	// Epoll reports only changes, so these remember what it last said.
 	readable, writable, hungUp bool
-	// assumesRoom says that epoll is not asked for room until a write finds none.
-	assumesRoom bool
 	// blocked says that bytes wait in the socket for the other side to take them.
 	blocked bool
 	// spliceCredit is positive while the flow's reads are large.
@@ -71,12 +69,9 @@ func (p *pair) rewatch(side Side) {
 }
 
 func (l *leg) events() uint32 {
-	events := uint32(unix.EPOLLRDHUP | unix.EPOLLET)
+	events := uint32(unix.EPOLLOUT | unix.EPOLLRDHUP | unix.EPOLLET)
 	if !l.trickle.gathered {
 		events |= unix.EPOLLIN
-	}
-	if !l.assumesRoom {
-		events |= unix.EPOLLOUT
 	}
 	return events
 }

@@ -135,7 +135,8 @@ func (l *Lease) Release() { l.Force(0) }
 // Wait gives back what the lease has, and then waits in line for all of size.
 // Those who wait hold nothing, so they cannot deadlock each other.
 func (l *Lease) Wait(ctx context.Context, size int64) error {
-	if l.Release(); size == 0 {
+	l.Release()
+	if size == 0 {
 		return nil
 	}
 	b, w := l.budget, &waiter{lease: l, size: size, granted: make(chan struct{})}
@@ -158,7 +159,8 @@ func (l *Lease) Wait(ctx context.Context, size int64) error {
 // set needs the budget's mu.
 func (l *Lease) set(size int64) {
 	l.budget.used.Add(size - l.size)
-	if l.size = size; size == 0 && l.waited {
+	l.size = size
+	if size == 0 && l.waited {
 		l.waited = false
 		l.budget.waited--
 	}

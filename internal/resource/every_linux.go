@@ -14,7 +14,8 @@ import (
 // A ticker of Go's wakes three threads, which was a sixth of an idle gateway's
 // CPU. A timer descriptor wakes only the one that polls. It knows no fake time.
 func Every(ctx context.Context, interval time.Duration, do func(now time.Time)) {
-	if everyByDescriptor(ctx, interval, do); ctx.Err() == nil {
+	everyByDescriptor(ctx, interval, do)
+	if ctx.Err() == nil {
 		EveryByTicker(ctx, interval, do)
 	}
 }

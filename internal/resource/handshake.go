@@ -15,7 +15,7 @@ const maxInput = 96 << 10
 
 var errTooLarge = fmt.Errorf("a TLS handshake of more than %d KiB", maxInput>>10)
 
-// Observer is told while a handshake waits for a turn, which is no fault of its peer's.
+// Observer is told while a handshake waits for a slot, which is no fault of its peer's.
 type Observer interface {
 	Queued()
 	// Resumed returns an error if the peer has left meanwhile, so that no work is spent on it.
@@ -34,31 +34,29 @@ type Handshake struct {
 	queue    *Queue
 	ctx      context.Context
 	observer Observer
-	prefix   netip.Prefix
+	from     Source
 	granted  chan struct{}
 
 	// The queue's lock guards the rest.
-	started, hasTurn bool
+	started, hasSlot bool
 	// counted is true while it takes up room among those under way.
 	counted bool
 	// isTunnel is true while it has a place among the tunnels.
 	isTunnel bool
 	list     *list.List
 	entry    *list.Element
-	since    time.Time // when it entered its list, or began its turn
-	source   *source
+	since    time.Time // when it entered its list, or began its slot
+	source   *sourceLine
 	socket   net.Conn
 	err      error
 }
 
 func (q *Queue) newHandshake(ctx context.Context, from netip.Addr) *Handshake {
 	observer, _ := ctx.Value(observerKey{}).(Observer)
-	from = from.Unmap()
-	prefix, _ := from.Prefix(min(from.BitLen(), 64)) // Peers with no address share one source.
-	return &Handshake{queue: q, ctx: ctx, observer: observer, prefix: prefix, granted: make(chan struct{}, 1)}
+	return &Handshake{queue: q, ctx: ctx, observer: observer, from: SourceOf(from), granted: make(chan struct{}, 1)}
 }
 
-// Accept waits for the first turn of a handshake that a peer has asked for.
+// Accept waits for the first slot of a handshake that a peer has asked for.
 // Call it before allocating anything large, and then [Handshake.End].
 func (q *Queue) Accept(ctx context.Context, from netip.Addr) (*Handshake, error) {
 	h := q.newHandshake(ctx, from)
@@ -77,43 +75,43 @@ func (q *Queue) Dial(ctx context.Context) (*Handshake, error) {
 func (h *Handshake) End() { h.queue.leave(h, net.ErrClosed) }
 
 // Run calls shake, and then End. The connection that shake is given to run TLS
-// over gives up the turn for each read and write, and afterwards is just socket.
+// over gives up the slot for each read and write, and afterwards is just socket.
 func (h *Handshake) Run(socket net.Conn, shake func(net.Conn) error) error {
 	h.queue.mu.Lock()
 	h.socket = socket
 	h.queue.mu.Unlock()
-	conn := &turnConn{Conn: socket, handshake: h}
+	conn := &slotConn{Conn: socket, handshake: h}
 	defer h.End()
 	defer func() { conn.handshake = nil }()
 	return shake(conn)
 }
 
-type turnConn struct {
+type slotConn struct {
 	net.Conn
 	handshake *Handshake
 	input     int
 }
 
-func (c *turnConn) Read(p []byte) (int, error) {
+func (c *slotConn) Read(p []byte) (int, error) {
 	if c.handshake == nil {
 		return c.Conn.Read(p)
 	}
 	if c.input > maxInput {
 		return 0, errTooLarge
 	}
-	n, err := c.withoutTurn(c.Conn.Read, p)
+	n, err := c.withoutSlot(c.Conn.Read, p)
 	c.input += n
 	return n, err
 }
 
-func (c *turnConn) Write(p []byte) (int, error) {
+func (c *slotConn) Write(p []byte) (int, error) {
 	if c.handshake == nil {
 		return c.Conn.Write(p)
 	}
-	return c.withoutTurn(c.Conn.Write, p)
+	return c.withoutSlot(c.Conn.Write, p)
 }
 
-func (c *turnConn) withoutTurn(transfer func([]byte) (int, error), p []byte) (int, error) {
+func (c *slotConn) withoutSlot(transfer func([]byte) (int, error), p []byte) (int, error) {
 	h := c.handshake
 	h.queue.release(h, 0)
 	n, err := transfer(p)

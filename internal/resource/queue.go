@@ -4,7 +4,6 @@ import (
 	"container/list"
 	"context"
 	"errors"
-	"net/netip"
 	"runtime"
 	"sync"
 	"time"
@@ -22,7 +21,7 @@ const (
 
 	// quotaShare is the part of a quota up to which handshakes fill the process's use.
 	quotaShare = 0.6
-	// maxCharge bounds what a turn is charged, as a multiple of its length, so
+	// maxCharge bounds what a slot is charged, as a multiple of its length, so
 	// that handshakes go on while traffic alone uses the whole quota.
 	maxCharge = 3
 	// restSlack lets short rests add up, as timers are too coarse for each alone.
@@ -35,35 +34,35 @@ var (
 	ErrEvicted = errors.New("too many handshakes are under way, and this peer had been silent the longest")
 )
 
-// Queue hands out turns. A process has one, [Handshakes].
+// Queue hands out slots, each the right to compute for a moment. A process has one, [Handshakes].
 type Queue struct {
-	maxTurns, maxUnderWay int
+	maxSlots, maxUnderWay int
 	// cores is the CPU use above which the queue rests, or 0 if it never does.
 	cores   float64
 	cpuTime func() time.Duration
 
 	// mu guards the rest, and the queue's part of each Handshake. No other lock is taken under it.
 	mu              sync.Mutex
-	turns, underWay int
-	// resuming holds the handshakes under way that want a turn, and silent
+	slots, underWay int
+	// resuming holds the handshakes under way that want a slot, and silent
 	// those that wait for their peer. Both are oldest first.
 	resuming, silent list.List
 	// rotation holds the sources with handshakes yet to start, the next to be served first.
 	rotation list.List
-	sources  map[netip.Prefix]*source
+	sources  map[Source]*sourceLine
 	waiting  int
 	// These two count the places that [Queue.AdmitTunnel] has given.
 	tunnels         int
-	tunnelsBySource map[netip.Prefix]int
+	tunnelsBySource map[Source]int
 
-	charged   time.Duration // the process's CPU time at the end of the last turn
+	charged   time.Duration // the process's CPU time at the end of the last slot
 	restUntil time.Time
 	timer     *time.Timer
 }
 
-// source is an IPv4 address or an IPv6 /64, and its handshakes that have yet to start.
-type source struct {
-	prefix  netip.Prefix
+// sourceLine is one source's handshakes that have yet to start.
+type sourceLine struct {
+	from    Source
 	waiting list.List
 	entry   *list.Element
 }
@@ -77,18 +76,18 @@ var shared = sync.OnceValue(func() *Queue {
 })
 
 func newQueue(cores int, limits Limits, cpuTime func() time.Duration) *Queue {
-	q := &Queue{maxUnderWay: maxUnderWay, cpuTime: cpuTime, sources: map[netip.Prefix]*source{}, tunnelsBySource: map[netip.Prefix]int{}}
+	q := &Queue{maxUnderWay: maxUnderWay, cpuTime: cpuTime, sources: map[Source]*sourceLine{}, tunnelsBySource: map[Source]int{}}
 	if limits.CPU > 0 && limits.CPU < float64(cores) {
 		cores, q.cores = int(limits.CPU), limits.CPU*quotaShare
 	}
-	q.maxTurns = max(cores/2, 1)
+	q.maxSlots = max(cores/2, 1)
 	if limits.Memory > 0 {
 		q.maxUnderWay = int(min(max(limits.Memory/8/memoryEach, minUnderWay), maxUnderWay))
 	}
 	return q
 }
 
-// acquire returns once h has a turn, or else with an error and none.
+// acquire returns once h has a slot, or else with an error and none.
 func (q *Queue) acquire(h *Handshake) error {
 	granted, err := q.enter(h)
 	if granted || err != nil {
@@ -124,11 +123,11 @@ func (q *Queue) enter(h *Handshake) (granted bool, err error) {
 	case q.waiting >= maxWaiting:
 		return false, ErrFull
 	default:
-		h.source = q.sources[h.prefix]
+		h.source = q.sources[h.from]
 		if h.source == nil {
-			h.source = &source{prefix: h.prefix}
+			h.source = &sourceLine{from: h.from}
 			h.source.entry = q.rotation.PushBack(h.source)
-			q.sources[h.prefix] = h.source
+			q.sources[h.from] = h.source
 		}
 		q.move(h, &h.source.waiting)
 		q.waiting++
@@ -149,12 +148,12 @@ func (q *Queue) enter(h *Handshake) (granted bool, err error) {
 func (q *Queue) move(h *Handshake, to *list.List) {
 	if h.list != nil {
 		h.list.Remove(h.entry)
-		if from := h.source; from != nil {
+		if line := h.source; line != nil {
 			h.source = nil
 			q.waiting--
-			if from.waiting.Len() == 0 {
-				q.rotation.Remove(from.entry)
-				delete(q.sources, from.prefix)
+			if line.waiting.Len() == 0 {
+				q.rotation.Remove(line.entry)
+				delete(q.sources, line.from)
 			}
 		}
 	}
@@ -164,19 +163,19 @@ func (q *Queue) move(h *Handshake, to *list.List) {
 	}
 }
 
-// release ends h's turn, as it is about to wait for the network. Unmeasured
-// is the cost of work that could not be done within the turn.
+// release ends h's slot, as it is about to wait for the network. Unmeasured
+// is the cost of work that could not be done within the slot.
 func (q *Queue) release(h *Handshake, unmeasured time.Duration) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.endTurn(h, unmeasured)
+	q.endSlot(h, unmeasured)
 	if h.counted {
 		q.move(h, &q.silent)
 	}
 	q.dispatch()
 }
 
-// leave gives back all that h holds. Its later turns fail with err.
+// leave gives back all that h holds. Its later slots fail with err.
 func (q *Queue) leave(h *Handshake, err error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -188,7 +187,7 @@ func (q *Queue) leave(h *Handshake, err error) {
 }
 
 func (q *Queue) remove(h *Handshake, err error) {
-	q.endTurn(h, 0)
+	q.endSlot(h, 0)
 	q.move(h, nil)
 	if h.counted {
 		q.underWay--
@@ -196,14 +195,14 @@ func (q *Queue) remove(h *Handshake, err error) {
 	h.counted, h.err = false, err
 }
 
-// endTurn charges the turn for all that the process has used since the last,
+// endSlot charges the slot for all that the process has used since the last,
 // because accepting, collecting garbage and traffic count against the quota too.
-func (q *Queue) endTurn(h *Handshake, unmeasured time.Duration) {
-	if !h.hasTurn {
+func (q *Queue) endSlot(h *Handshake, unmeasured time.Duration) {
+	if !h.hasSlot {
 		return
 	}
-	h.hasTurn = false
-	q.turns--
+	h.hasSlot = false
+	q.slots--
 	if q.cores == 0 {
 		return
 	}
@@ -215,9 +214,9 @@ func (q *Queue) endTurn(h *Handshake, unmeasured time.Duration) {
 	q.charged, q.restUntil = used, q.restUntil.Add(time.Duration(float64(cost)/q.cores))
 }
 
-// dispatch gives out the turns that are free.
+// dispatch gives out the slots that are free.
 func (q *Queue) dispatch() {
-	for q.turns < q.maxTurns && q.resuming.Len()+q.waiting > 0 {
+	for q.slots < q.maxSlots && q.resuming.Len()+q.waiting > 0 {
 		if rest := time.Until(q.restUntil); rest > 0 {
 			q.dispatchAfter(rest)
 			return
@@ -227,8 +226,8 @@ func (q *Queue) dispatch() {
 			return
 		}
 		q.move(h, nil)
-		q.turns++
-		h.hasTurn = true
+		q.slots++
+		h.hasSlot = true
 		h.granted <- struct{}{}
 	}
 }
@@ -241,9 +240,9 @@ func (q *Queue) next() *Handshake {
 	if q.underWay >= q.maxUnderWay && !q.evict() {
 		return nil
 	}
-	from := q.rotation.Front().Value.(*source)
-	q.rotation.MoveToBack(from.entry)
-	h := from.waiting.Front().Value.(*Handshake)
+	line := q.rotation.Front().Value.(*sourceLine)
+	q.rotation.MoveToBack(line.entry)
+	h := line.waiting.Front().Value.(*Handshake)
 	h.started, h.counted = true, true
 	q.underWay++
 	return h

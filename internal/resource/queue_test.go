@@ -33,12 +33,12 @@ func (q *Queue) mustAccept(t *testing.T) *Handshake {
 }
 
 func (q *Queue) mustBeEmpty(t *testing.T) {
-	if q.tunnels+len(q.tunnelsBySource)+q.turns+q.underWay+q.waiting+len(q.sources)+q.rotation.Len()+q.resuming.Len()+q.silent.Len() != 0 {
+	if q.tunnels+len(q.tunnelsBySource)+q.slots+q.underWay+q.waiting+len(q.sources)+q.rotation.Len()+q.resuming.Len()+q.silent.Len() != 0 {
 		t.Errorf("the queue still holds something: %+v", q)
 	}
 }
 
-func TestSourcesTakeTurnsAfterThoseUnderWay(t *testing.T) {
+func TestSourcesRotateAfterThoseUnderWay(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q := oneAtATime()
 		first := q.mustAccept(t)
@@ -65,7 +65,7 @@ func TestSourcesTakeTurnsAfterThoseUnderWay(t *testing.T) {
 	})
 }
 
-func TestSilentPeersHoldNoTurnAndGiveUpTheirRoom(t *testing.T) {
+func TestSilentPeersHoldNoSlotAndGiveUpTheirRoom(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q := newQueue(2, Limits{Memory: 1}, nil)
 		began, results := time.Now(), make(chan error, minUnderWay)
@@ -129,7 +129,7 @@ type observer struct {
 func (o *observer) Queued()        { o.queued++ }
 func (o *observer) Resumed() error { o.resumed++; return o.gone }
 
-func TestPeersThatLeaveOrOverflowGetNoTurn(t *testing.T) {
+func TestPeersThatLeaveOrOverflowGetNoSlot(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q := oneAtATime()
 		first := q.mustAccept(t)
@@ -161,7 +161,7 @@ func TestPeersThatLeaveOrOverflowGetNoTurn(t *testing.T) {
 	})
 }
 
-func TestBothEndsOfTLSCanShareOneTurn(t *testing.T) {
+func TestBothEndsOfTLSCanShareOneSlot(t *testing.T) {
 	ca, err := certs.NewCA("mesh")
 	must.Succeed(t, err)
 	leaf, err := ca.Issue(certs.Request{Hosts: []string{"hop"}})

@@ -59,7 +59,8 @@ func (t *Timer) Stop() bool {
 }
 
 func (t *Timer) start(wait time.Duration) {
-	if t.due = time.Now().Add(wait); t.timer == nil {
+	t.due = time.Now().Add(wait)
+	if t.timer == nil {
 		t.timer = time.AfterFunc(wait, t.fire)
 	} else {
 		t.timer.Reset(wait)

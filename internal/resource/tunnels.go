@@ -28,11 +28,11 @@ func (q *Queue) AdmitTunnel(ctx context.Context, from netip.Addr) (*Handshake, e
 	h := q.newHandshake(ctx, from)
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.tunnels >= maxTunnels || q.tunnelsBySource[h.prefix] >= maxTunnelsPerSource {
+	if q.tunnels >= maxTunnels || q.tunnelsBySource[h.from] >= maxTunnelsPerSource {
 		return nil, ErrFull
 	}
 	q.tunnels++
-	q.tunnelsBySource[h.prefix]++
+	q.tunnelsBySource[h.from]++
 	h.isTunnel = true
 	return h, nil
 }
@@ -48,9 +48,9 @@ func (q *Queue) Tunnels() int {
 func (q *Queue) forgetTunnel(h *Handshake) {
 	h.isTunnel = false
 	q.tunnels--
-	q.tunnelsBySource[h.prefix]--
-	if q.tunnelsBySource[h.prefix] == 0 {
-		delete(q.tunnelsBySource, h.prefix)
+	q.tunnelsBySource[h.from]--
+	if q.tunnelsBySource[h.from] == 0 {
+		delete(q.tunnelsBySource, h.from)
 	}
 }
 

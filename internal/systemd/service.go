@@ -134,7 +134,8 @@ func unquote(text string, end byte) (value, rest string) {
 		case quote != 0 && c == quote:
 			quote = 0
 		case c == '\\' && quote != '\'' && i+1 < len(text):
-			if i++; text[i] != '\n' {
+			i++
+			if text[i] != '\n' {
 				read = append(read, text[i])
 			}
 		case c == end && quote == 0:

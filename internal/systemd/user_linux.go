@@ -16,7 +16,8 @@ import (
 func (s *Service) Open(path string) error {
 	account, err := user.Lookup(s.User)
 	if err != nil {
-		if account, _ = user.LookupId(s.User); account == nil {
+		account, _ = user.LookupId(s.User)
+		if account == nil {
 			return err
 		}
 	}

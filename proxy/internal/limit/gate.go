@@ -59,7 +59,9 @@ func (g *Gate) Arrive(addr netip.Addr, now time.Time) error {
 		return err
 	}
 	if now.Sub(g.rotatedAt) >= time.Second || len(g.recent) >= maxRateSources {
-		g.recent, g.older, g.rotatedAt = map[resource.Source]time.Time{}, g.recent, now
+		g.older = g.recent
+		g.recent = map[resource.Source]time.Time{}
+		g.rotatedAt = now
 	}
 	whole, known := g.recent[from]
 	if !known {
@@ -116,7 +118,8 @@ func (g *Gate) add(from resource.Source, delta int32) {
 		g.bySource = map[resource.Source]int32{}
 	}
 	g.admitted += int(delta)
-	if g.bySource[from] += delta; g.bySource[from] == 0 {
+	g.bySource[from] += delta
+	if g.bySource[from] == 0 {
 		delete(g.bySource, from)
 	}
 }
