@@ -99,7 +99,7 @@ func (s *fakeServer) connect() *fakePair {
 	p.conn = s.newConnection(p, s.lastID.Add(1), netip.MustParseAddrPort("198.51.100.9:4000"), time.Now())
 	p.onTurn(func() {
 		p.conn.begin()
-		p.conn.Received(fakeHello)
+		p.conn.Received(clienthello.For(&tls.Config{ServerName: fakeHost})) // A repeat would pass for a loop.
 	})
 	synctest.Wait()
 	return p

@@ -67,15 +67,15 @@ func Test400IdleConnectionsFitIn1024Descriptors(t *testing.T) {
 		Env:    []string{"GOMAXPROCS=4"}, // Each event loop takes descriptors too.
 		Prefix: serveShell("ulimit -n 1024"),
 	})
-	hello := serveHello(serveHost)
 	var conns []net.Conn
+	var hellos [][]byte
 	for range 400 {
-		conn := serveDial(t, gateway.Addr())
+		conn, hello := serveDial(t, gateway.Addr()), serveHello(serveHost)
 		must.Succeed(t, serveTrade(conn, hello, nil))
-		conns = append(conns, conn)
+		conns, hellos = append(conns, conn), append(hellos, hello)
 	}
-	for _, conn := range conns {
-		must.Succeed(t, serveTrade(conn, nil, hello))
+	for i, conn := range conns {
+		must.Succeed(t, serveTrade(conn, nil, hellos[i]))
 	}
 	serveExpect(t, gateway.Control("upgrade"), 0, "moved 400 connections")
 	for _, conn := range conns {
@@ -89,7 +89,7 @@ func Test400IdleConnectionsFitIn1024Descriptors(t *testing.T) {
 func TestRunningOutOfDescriptorsHarmsNoConnection(t *testing.T) {
 	t.Parallel()
 	gateway := testkit.StartGateway(t, serveEchoRoute(t)...)
-	established, hello := serveOpen(t, gateway.Addr(), serveHost), serveHello(serveHost)
+	established := serveOpen(t, gateway.Addr(), serveHost)
 	finish := serveStreams(t, gateway.Addr(), 1)
 
 	// The gateway budgets for its limit, so only a lower one makes it run out.
@@ -97,7 +97,7 @@ func TestRunningOutOfDescriptorsHarmsNoConnection(t *testing.T) {
 	must.Succeed(t, unix.Prlimit(gateway.PID(), unix.RLIMIT_NOFILE, nil, &limit))
 	must.Succeed(t, unix.Prlimit(gateway.PID(), unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 3, Max: limit.Max}, nil))
 	for range 20 {
-		must.Succeed(t, serveTrade(serveDial(t, gateway.Addr()), hello, nil))
+		must.Succeed(t, serveTrade(serveDial(t, gateway.Addr()), serveHello(serveHost), nil))
 	}
 	testkit.Eventually(t, "accept to fail", func() bool { return strings.Contains(gateway.Process.Log(), "too many open files") })
 	gateway.Signal(syscall.SIGUSR2)
