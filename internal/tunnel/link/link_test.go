@@ -237,3 +237,26 @@ func FuzzLoad(f *testing.F) {
 		}
 	})
 }
+
+// Its socket then stays behind, so only this process can reset it.
+func TestALinkThatIsResetAsItFreezesResetsItsSocket(t *testing.T) {
+	listener := must.Get(net.Listen("tcp", "127.0.0.1:0"))
+	defer listener.Close()
+	peer, local := must.Get(net.Dial("tcp", listener.Addr().String())), must.Get(listener.Accept()).(*net.TCPConn)
+	defer peer.Close()
+	memory := resource.NewBudget(0)
+	l := New(resume.ID{}, Options{tunnel.NewQuota(memory), func() time.Duration { return resumeWait }, slog.New(slog.DiscardHandler)})
+	near, far := l.Bind(local, pump.NewPortable(memory).Wrap(local), nil)
+	l.freeze()
+	for _, stream := range []pump.Stream{near, far} {
+		must.Succeed(t, errors.Join(stream.SetLinger(0), stream.Close()))
+	}
+	if _, socket, settled := l.snapshot(); socket != nil || !settled {
+		t.Errorf("the snapshot has %v, and settled is %t", socket, settled)
+	}
+	l.thaw(true)
+	l.Wait()
+	if _, err := peer.Read(make([]byte, 1)); err == nil || errors.Is(err, io.EOF) {
+		t.Errorf("the peer read %v", err)
+	}
+}
