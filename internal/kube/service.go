@@ -49,17 +49,21 @@ func usablePorts(ports []servicePort) []servicePort {
 	})
 }
 
+// serviceObject is a Service as the API server sends it.
+type serviceObject struct {
+	header
+	Spec struct {
+		Type        string        `json:"type"`
+		Ports       []servicePort `json:"ports"`
+		ClusterIP   string        `json:"clusterIP"`
+		ExternalIPs []string      `json:"externalIPs"`
+		Ranges      []string      `json:"loadBalancerSourceRanges"`
+	} `json:"spec"`
+	Status loadBalancerStatus `json:"status"`
+}
+
 func decodeService(data []byte) item {
-	var in struct {
-		header
-		Spec struct {
-			Type        string        `json:"type"`
-			Ports       []servicePort `json:"ports"`
-			ClusterIP   string        `json:"clusterIP"`
-			ExternalIPs []string      `json:"externalIPs"`
-		} `json:"spec"`
-		Status loadBalancerStatus `json:"status"`
-	}
+	var in serviceObject
 	_ = json.Unmarshal(data, &in) // The API server enforces the types of its own kinds.
 	s := &service{
 		name:         in.name(),

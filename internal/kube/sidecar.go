@@ -51,18 +51,10 @@ type Sidecar struct {
 	source  *Source
 	hop     deployment
 	// service is the sidecar's own, or nil.
-	service *sidecarService
+	service *serviceObject
 }
 
-type sidecarService struct {
-	Spec struct {
-		Type   string        `json:"type"`
-		Ports  []servicePort `json:"ports"`
-		Ranges []string      `json:"loadBalancerSourceRanges"`
-	} `json:"spec"`
-}
-
-func (s *sidecarService) leadsToSidecar() bool {
+func (s *serviceObject) leadsToSidecar() bool {
 	return slices.ContainsFunc(s.Spec.Ports, func(p servicePort) bool { return p.Target.name == component })
 }
 
@@ -122,7 +114,6 @@ func (s *Sidecar) ownName() string { return s.options.Name + "-" + component }
 
 // Add adds the sidecar, or brings it in line with the options.
 func (s *Sidecar) Add(ctx context.Context) error {
-	defer s.source.client.close()
 	values, err := s.readValues(ctx)
 	if err != nil {
 		return err
@@ -151,7 +142,6 @@ func (s *Sidecar) publishing(value string) change {
 
 // Remove undoes [Sidecar.Add]. It also clears what a deleted hop has left behind.
 func (s *Sidecar) Remove(ctx context.Context) error {
-	defer s.source.client.close()
 	hopErr := s.get(ctx, deploymentResource, s.options.Name, &s.hop)
 	if err := cmp.Or(unlessNotFound(hopErr), unlessNotFound(s.get(ctx, serviceKind.resource, s.ownName(), &s.service))); err != nil {
 		return err

@@ -24,20 +24,12 @@ func applying(resource schema.GroupVersionResource, name string, manifest []byte
 	return change{resource: resource, name: name, patch: types.ApplyYAMLPatchType, body: manifest, force: true}
 }
 
-// action is what kubectl would be told, less the file with the body.
-func (c change) action() string {
-	object := c.resource.Resource + "/" + c.name
-	switch c.patch {
-	case types.ApplyYAMLPatchType:
-		return "apply " + object
-	case types.JSONPatchType:
-		return "patch --type=json " + object
-	case types.MergePatchType:
-		return "patch --type=merge " + object
-	default:
-		return "delete " + object
-	}
+// verbs has what kubectl would be told for each type of change, less the file with the body.
+var verbs = map[types.PatchType]string{
+	"": "delete", types.ApplyYAMLPatchType: "apply", types.JSONPatchType: "patch --type=json", types.MergePatchType: "patch --type=merge",
 }
+
+func (c change) action() string { return verbs[c.patch] + " " + c.resource.Resource + "/" + c.name }
 
 // carryOut has the API server try every change before it makes the first.
 func (s *Sidecar) carryOut(ctx context.Context, changes []change) error {
