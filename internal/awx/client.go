@@ -29,8 +29,8 @@ const (
 	maxRedirects                = 5
 	// maxName is AWX's own limit, with room to spare. Longer text than maxText is cut.
 	maxName, maxText = 255, 1000
-	// firstPage asks for half of the rows that AWX allows, since it spends several queries on each.
-	firstPage = "order_by=id&page_size=100"
+	// firstPage asks for few rows, as AWX spends about 7 ms of CPU on each, and a busy one must still answer in time.
+	firstPage = "order_by=id&page_size=50"
 )
 
 // client makes the requests of one reading.
