@@ -1,6 +1,7 @@
 package soak
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,10 +15,15 @@ import (
 	"github.com/meshgate/meshgate/internal/resource"
 )
 
-// cgroup is a memory control group for the gateway and its successors alone.
+// cgroup is a control group for a gateway and its successors alone.
 type cgroup struct {
 	dir  string
 	isV2 bool
+}
+
+// memoryGroup is one with a memory limit.
+type memoryGroup struct {
+	*cgroup
 	// stop ends the sampling, which owns use until then.
 	stop func()
 	use  memoryUse
@@ -31,25 +37,49 @@ type memoryUse struct {
 	OOMKills  int64 `json:"oom_kills"`
 }
 
-// newCgroup makes the group inside parent, or else inside this process's own.
-func newCgroup(parent string, limit int64) (*cgroup, error) {
-	if parent == "" {
-		if parent = resource.ControlGroup(os.DirFS("/"), "memory"); parent == "" {
-			return nil, errors.New("--memory-limit: this machine has no memory control groups")
+// newCgroup makes a group for one controller inside parent, or else inside this process's own.
+func newCgroup(parent, controller string) (*cgroup, error) {
+	c := &cgroup{dir: cmp.Or(parent, resource.ControlGroup(os.DirFS("/"), controller))}
+	if c.dir == "" {
+		return nil, fmt.Errorf("this machine has no %s control groups", controller)
+	}
+	c.isV2 = c.has("cgroup.controllers")
+	if c.isV2 {
+		if err := c.write("cgroup.subtree_control", "+"+controller); err != nil {
+			return nil, fmt.Errorf("%w; a v2 group with processes cannot limit its children, so name an empty one with --cgroup-parent", err)
 		}
 	}
-	c := &cgroup{dir: parent, use: memoryUse{LimitBytes: limit}}
-	if c.isV2 = c.has("cgroup.controllers"); c.isV2 {
-		if err := c.write("cgroup.subtree_control", "+memory"); err != nil {
-			return nil, fmt.Errorf("--memory-limit: %w; a v2 group with processes cannot limit its children, so name an empty one with --cgroup-parent", err)
-		}
+	c.dir = filepath.Join(c.dir, fmt.Sprint("meshgate-soak-", os.Getpid()))
+	return c, os.Mkdir(c.dir, 0o755)
+}
+
+func newCPUGroup(parent string, cores float64) (*cgroup, error) {
+	const period = 100_000 // in microseconds, which is the kernel's default
+	if !(&cgroup{dir: parent}).has("cgroup.controllers") {
+		parent = "" // Under v1 it is in the memory controller's tree.
 	}
-	c.dir = filepath.Join(parent, fmt.Sprint("meshgate-soak-", os.Getpid()))
-	if err := os.Mkdir(c.dir, 0o755); err != nil {
+	c, err := newCgroup(parent, "cpu")
+	if err != nil {
+		return nil, fmt.Errorf("--cpu-limit: %w", err)
+	}
+	file := "cpu.cfs_quota_us"
+	if c.isV2 {
+		file = "cpu.max"
+	}
+	if err := c.write(file, strconv.Itoa(int(cores*period))); err != nil {
+		return nil, errors.Join(fmt.Errorf("--cpu-limit: %w", err), c.remove())
+	}
+	return c, nil
+}
+
+func newMemoryGroup(parent string, limit int64) (*memoryGroup, error) {
+	group, err := newCgroup(parent, "memory")
+	if err != nil {
 		return nil, fmt.Errorf("--memory-limit: %w", err)
 	}
+	c := &memoryGroup{cgroup: group, use: memoryUse{LimitBytes: limit}}
 	if err := c.setLimit(limit); err != nil {
-		return nil, errors.Join(fmt.Errorf("--memory-limit: %w", err), os.Remove(c.dir))
+		return nil, errors.Join(fmt.Errorf("--memory-limit: %w", err), c.remove())
 	}
 	var sampling sync.WaitGroup
 	ctx, cancel := context.WithCancel(context.Background())
@@ -62,7 +92,7 @@ func newCgroup(parent string, limit int64) (*cgroup, error) {
 	return c, nil
 }
 
-func (c *cgroup) setLimit(limit int64) error {
+func (c *memoryGroup) setLimit(limit int64) error {
 	size := strconv.FormatInt(limit, 10)
 	hard, optional := "memory.max", map[string]string{"memory.swap.max": "0"}
 	if !c.isV2 {
@@ -84,7 +114,7 @@ func (c *cgroup) enter(argv []string) []string {
 }
 
 // charged leaves out cached files, such as the log, which the kernel drops when it needs the room.
-func (c *cgroup) charged() int64 {
+func (c *memoryGroup) charged() int64 {
 	cached := c.number("memory.stat", "\ninactive_file ") + c.number("memory.stat", "\nactive_file ")
 	if c.isV2 {
 		return c.number("memory.current", "") - cached
@@ -92,15 +122,20 @@ func (c *cgroup) charged() int64 {
 	return c.number("memory.usage_in_bytes", "") + c.number("memory.kmem.tcp.usage_in_bytes", "") - cached
 }
 
-// close removes the group, which the gateway must have been told to leave.
-func (c *cgroup) close() (memoryUse, error) {
+// close removes the group, and says how the gateway fared.
+func (c *memoryGroup) close() (memoryUse, error) {
 	c.stop()
 	events := "memory.oom_control"
 	if c.isV2 {
 		events = "memory.events"
 	}
 	c.use.OOMKills = c.number(events, "\noom_kill ")
-	return c.use, await(context.Background(), "the removal of "+c.dir, func() bool { return os.Remove(c.dir) == nil })
+	return c.use, c.remove()
+}
+
+// remove waits for the gateway, which must have been told to leave.
+func (c *cgroup) remove() error {
+	return await(context.Background(), "the removal of "+c.dir, func() bool { return os.Remove(c.dir) == nil })
 }
 
 func (c *cgroup) has(file string) bool {

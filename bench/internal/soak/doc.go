@@ -22,6 +22,10 @@
 //     waits of an open link and of /readyz include the generator's own delays.
 //  4. Redial storm. Every peer hangs up, and all dial again in the same instant. As
 //     they share their cores with the backend, they finish their handshakes 64 at a time.
+//  5. Sites. A second gateway, with an RSA-4096 key and held to --cpu-limit, serves
+//     --sites processes of `meshgate connect`, each with an idle link. In each round
+//     it is upgraded, and then five of the sites are, while links open through them and
+//     are reset. There is a round for each 2 minutes of --duration, and at least two.
 //
 // Each stream runs at 16 Mbit/s, and has a twin on a resumable link. An upgrade's pause is the longest round trip of
 // four probes that each send every 2 ms while it happens.
@@ -38,6 +42,7 @@
 //   - CPU and memory per connection at full size are at most 1.5 times those at a
 //     tenth. Memory leaves out the program's code, and the tenth counts as at least
 //     1 MiB. This is judged from 5,000 peers and 80 s.
+//   - Every site's link is in a tunnel, and resumes within 21 s of an upgrade. No upgrade of a site fails.
 //   - In each storm every peer gets in, and /readyz never fails in the relay's.
 //   - Nothing in the cgroup is killed, and its charge stays within the limit. That is
 //     sampled every 20 ms, with socket buffers and without cached files.

@@ -39,14 +39,9 @@ func (s *soak) startGateway(ctx context.Context, group *cgroup) (*gateway, error
 	if err != nil {
 		return nil, err
 	}
-	relay, err := relayRoute(s.ca, dir, s.relayed.Address())
-	tunnel, tunnelErr := tunnelBlock(s.ca, dir)
-	g := &gateway{
-		dir: dir, control: admin.Client{Socket: filepath.Join(dir, "control.sock")},
-		backend: s.steady.Address(),
-		routes:  tunnel + "timeouts: {drain: 2s}\nroutes:\n" + route(steadyHost, s.steady.Address()) + route(restartingHost, s.restarting.Address()) + relay,
-	}
-	if err = errors.Join(err, tunnelErr); err == nil {
+	g := &gateway{dir: dir, control: admin.Client{Socket: filepath.Join(dir, "control.sock")}, backend: s.steady.Address()}
+	err = s.configure(g)
+	if err == nil {
 		err = g.start(ctx, s.binary, group)
 	}
 	if err != nil {
@@ -54,6 +49,17 @@ func (s *soak) startGateway(ctx context.Context, group *cgroup) (*gateway, error
 		return nil, err
 	}
 	return g, nil
+}
+
+func (s *soak) configure(g *gateway) (err error) {
+	if g.listen, err = ports.Reserve(); err != nil {
+		return err
+	}
+	relay, relayErr := relayRoute(s.ca, g.dir, s.relayed.Address())
+	tunnel, tunnelErr := tunnelBlock(s.ca, g.dir, g.address())
+	g.routes = tunnel + "timeouts: {drain: 2s}\nroutes:\n" +
+		route(steadyHost, s.steady.Address()) + route(restartingHost, s.restarting.Address()) + relay
+	return errors.Join(relayErr, tunnelErr)
 }
 
 func route(host, backend string) string {
@@ -65,9 +71,6 @@ func (g *gateway) start(ctx context.Context, binary string, group *cgroup) (err 
 		if binary, err = rig.Build(g.dir); err != nil {
 			return err
 		}
-	}
-	if g.listen, err = ports.Reserve(); err != nil {
-		return err
 	}
 	if g.metrics, err = ports.Reserve(); err != nil {
 		return err
@@ -160,21 +163,23 @@ func (g *gateway) addRoute(ctx context.Context, host string) error {
 	return err
 }
 
-// upgrade returns once the old process has gone and a new one answers.
-func (g *gateway) upgrade(ctx context.Context) error {
+func (g *gateway) upgrade(ctx context.Context) error { return upgrade(ctx, g.control, &g.pid) }
+
+// upgrade returns once the process with pid has gone, and sets pid to the one that answers in its place.
+func upgrade(ctx context.Context, control admin.Client, pid *int) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	if _, err := g.control.Upgrade(ctx); err != nil {
+	if _, err := control.Upgrade(ctx); err != nil {
 		return fmt.Errorf("upgrade: %w", err)
 	}
-	if err := await(ctx, "the old process to exit", func() bool { return !process.Alive(g.pid) }); err != nil {
+	if err := await(ctx, "the old process to exit", func() bool { return !process.Alive(*pid) }); err != nil {
 		return err
 	}
-	status, err := g.control.Status(ctx, admin.Filter{Limit: 1})
+	status, err := control.Status(ctx, admin.Filter{Limit: 1})
 	if err != nil {
 		return err
 	}
-	g.pid = status.PID
+	*pid = status.PID
 	return nil
 }
 

@@ -12,15 +12,15 @@ import (
 )
 
 const (
-	// relayKeyBits is the size of key that the relay's manual suggests, and the dearest to sign with.
-	relayKeyBits = 4096
+	// keyBits is the size of the relay's and the tunnel's keys. It is what AWX issues, and the dearest to sign with.
+	keyBits = 4096
 	// largeStall is how long the hop takes nothing while the large messages pile up.
 	largeStall = 2 * time.Second
 )
 
 // relayRoute writes the relay's certificate in dir, and returns its route.
 func relayRoute(ca *certs.CA, dir, backend string) (string, error) {
-	leaf, err := ca.Issue(certs.Request{CommonName: relayHost, Hosts: []string{relayHost}, RSABits: relayKeyBits})
+	leaf, err := ca.Issue(certs.Request{CommonName: relayHost, Hosts: []string{relayHost}, RSABits: keyBits})
 	if err != nil {
 		return "", err
 	}

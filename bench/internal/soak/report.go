@@ -42,6 +42,7 @@ type report struct {
 	CostVerdict string      `json:"cost_verdict"`
 	Storm       *storm      `json:"redial_storm,omitempty"`
 	RelayStorm  *relayStorm `json:"relay_storm,omitempty"`
+	Fleet       *fleet      `json:"fleet,omitempty"`
 	Cgroup      *memoryUse  `json:"cgroup,omitempty"`
 
 	// Failures is empty if the run passed.
@@ -143,6 +144,14 @@ func (r *report) writeSummary(out io.Writer) {
 	}
 	if r.Storm != nil {
 		fmt.Fprintf(out, "Redial storm\t%v\n", *r.Storm)
+	}
+	if f := r.Fleet; f != nil {
+		limit := "no CPU limit"
+		if f.CPULimit > 0 {
+			limit = fmt.Sprint(f.CPULimit, " cores")
+		}
+		fmt.Fprintf(out, "Sites\t%d on a gateway with %s; seconds to resume after each upgrade: %.1f\n", f.Sites, limit, f.Resumes)
+		fmt.Fprintf(out, "\t%d upgrades of sites, beside %d links that were reset\n", f.SiteUpgrades, f.Resets)
 	}
 	if c := r.Cgroup; c != nil {
 		fmt.Fprintf(out, "Memory cgroup\tat most %.0f of %.0f MiB, socket buffers included; %d OOM kills\n", mebibytes(c.PeakBytes), mebibytes(c.LimitBytes), c.OOMKills)

@@ -51,6 +51,9 @@ type soak struct {
 func run(ctx context.Context, o options, progress io.Writer) *report {
 	s := &soak{options: o, progress: progress, start: time.Now(), live: map[*traffic.Swarm]bool{}}
 	s.report = report{Peers: o.peers, Streams: o.streams, Failures: []string{}}
+	if o.sitesOnly {
+		s.report.Peers, s.report.Streams = 0, 0
+	}
 	if err := s.setUpAndRun(ctx); err != nil {
 		s.report.Failures = append(s.report.Failures, "the run ended early: "+err.Error())
 	}
@@ -81,13 +84,24 @@ func (s *soak) setUpAndRun(ctx context.Context) (err error) {
 		return err
 	}
 	defer s.relayed.Close()
-	var group *cgroup
-	if s.memoryLimit > 0 {
-		if group, err = newCgroup(s.cgroupParent, s.memoryLimit); err != nil {
+	if !s.sitesOnly {
+		if err := s.runMainGateway(ctx); err != nil {
 			return err
 		}
+	}
+	return s.runFleet(ctx)
+}
+
+func (s *soak) runMainGateway(ctx context.Context) (err error) {
+	var group *cgroup
+	if s.memoryLimit > 0 {
+		var memory *memoryGroup
+		if memory, err = newMemoryGroup(s.cgroupParent, s.memoryLimit); err != nil {
+			return err
+		}
+		group = memory.cgroup
 		defer func() {
-			use, closeErr := group.close()
+			use, closeErr := memory.close()
 			s.report.Cgroup, err = &use, errors.Join(err, closeErr)
 		}()
 	}
@@ -100,14 +114,19 @@ func (s *soak) setUpAndRun(ctx context.Context) (err error) {
 		return err
 	}
 	err = s.runPhases(ctx)
+	s.wrapUp(ctx, s.gateway, err)
+	return err
+}
+
+// wrapUp ends the swarms that are left, and keeps the gateway's logs if anything went wrong.
+func (s *soak) wrapUp(ctx context.Context, g *gateway, err error) {
 	for swarm := range s.live {
 		s.settle(swarm, swarm.Abort())
 	}
 	if ctx.Err() == nil && (err != nil || len(s.report.Errors) > 0) {
-		s.gateway.keepFiles = true
-		s.say("the gateway's log is kept in %s", s.gateway.logFile())
+		g.keepFiles = true
+		s.say("the logs are kept in %s", g.dir)
 	}
-	return err
 }
 
 // checkRoom speaks for this process too: it has the gateway's descriptor limit,
@@ -130,8 +149,13 @@ func (s *soak) runPhases(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	resumable, stopSite, err := s.connectThroughSite(ctx)
-	defer stopSite()
+	site, err := s.startSite(ctx, s.gateway, "site")
+	if err != nil {
+		return err
+	}
+	defer site.close()
+	s.report.ResumableStreams = s.streams
+	resumable, err := s.connectThrough(ctx, site, streaming, s.streams)
 	if err != nil {
 		return err
 	}

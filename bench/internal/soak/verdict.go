@@ -3,6 +3,7 @@ package soak
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/meshgate/meshgate/bench/internal/traffic"
 )
@@ -20,6 +21,9 @@ const (
 	heapStep = 1 << 20
 	// Fewer peers than this cost too little to tell from the fixed costs.
 	minPeersForCost = 500
+
+	// resumeWithin is Receptor's limit on silence.
+	resumeWithin = 21 * time.Second
 
 	verdictFlat, verdictLevel, verdictRising, verdictNone = "flat", "level", "rising", "not judged"
 )
@@ -70,6 +74,9 @@ func (r *report) judge() {
 		r.failIf(c.OOMKills > 0, "the gateway was killed for lack of memory")
 		// Under v1 the kernel does not hold socket buffers to the limit.
 		r.failIf(c.PeakBytes > c.LimitBytes, "the gateway and its socket buffers outgrew the memory limit")
+	}
+	if f := r.Fleet; f != nil {
+		r.failIf(len(f.Resumes) > 0 && slices.Max(f.Resumes) > resumeWithin.Seconds(), "a site's link waited longer than Receptor does")
 	}
 	r.failIf(r.Lost > 0, fmt.Sprintf("%d connections were lost", r.Lost))
 	r.failIf(r.BytesLost != 0, fmt.Sprintf("%d bytes were lost", r.BytesLost))
