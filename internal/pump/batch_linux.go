@@ -169,7 +169,8 @@ func (p *pair) setMarks() {
 		// The kernel enlarges a buffer to twice its mark, which must not take it past its lease.
 		room := int64(ownReceive)
 		if u := p.legs[side].upkeep; u != nil {
-			room += u.receive.Size()
+			own, _ := u.own()
+			room = own + u.receive.Size()
 		}
 		if mark, changed := p.batch.newMark(side, int(min(room/3, highestMark))); changed {
 			setOption(p.legs[side].fd, unix.SOL_SOCKET, unix.SO_RCVLOWAT, mark)

@@ -23,6 +23,9 @@ const (
 	// stays under half a MiB. A receive buffer must offer room for a whole segment,
 	// which on loopback is 64 KiB, or its sender stalls.
 	ownReceive, ownSend = 176 << 10, 48 << 10
+	// A resumable link also has both ends of a [LoopbackPair], which must fit in
+	// that half MiB too. Their segments are short, which is also how they are known.
+	pairReceive, pairSend, pairSegment = 40 << 10, 32 << 10, 8000
 	// smallMove is what a flow may take from the kernel at once without a
 	// lease, and how much it moves before its buffers are first reviewed.
 	smallMove = 16 << 10
@@ -59,6 +62,7 @@ type buffers struct {
 	// peak is the size from which the receive buffer was shrunk.
 	peak   int32
 	pinned uint8
+	inPair bool
 }
 
 type direction struct {
@@ -67,13 +71,27 @@ type direction struct {
 }
 
 func newBuffers(fd int, memory *resource.Budget) buffers {
+	const optionRoom = 40 // TCP's options come out of each segment.
+	info := tcpInfo(fd)
 	return buffers{
 		memory: memory, receive: direction{Lease: memory.Lease()}, send: direction{Lease: memory.Lease()},
 		// The process before this one may have shrunk it. The kernel still knows the flow's record.
-		peak: 2 * int32(tcpInfo(fd).Rcv_space),
+		peak: 2 * int32(info.Rcv_space),
 		move: smallMove, pinned: uint8(option(fd, unix.SOL_SOCKET, unix.SO_BUF_LOCK) & sendPinned),
+		inPair: info.Snd_mss <= pairSegment && info.Snd_mss >= pairSegment-optionRoom,
 	}
 }
+
+// own returns what the socket may hold outside the budget.
+func (b *buffers) own() (receive, send int64) {
+	if b.inPair {
+		return pairReceive, pairSend
+	}
+	return ownReceive, ownSend
+}
+
+// shortenSegments comes before a [LoopbackPair] is connected. Its listener sets the size for both directions.
+func shortenSegments(fd uintptr) { setOption(int(fd), unix.IPPROTO_TCP, unix.TCP_MAXSEG, pairSegment) }
 
 func (b *buffers) leased() bool { return b.receive.Size()+b.send.Size() > 0 }
 
@@ -103,9 +121,10 @@ func socketMemory(fd int) (info [unix.SK_MEMINFO_VARS]int32) {
 func (b *buffers) reviewReceive(fd int, now instant) {
 	info := socketMemory(fd)
 	size, queued := int64(info[unix.SK_MEMINFO_RCVBUF]), int64(info[unix.SK_MEMINFO_RMEM_ALLOC])
-	room, resting := ownReceive+b.receive.Share(), b.resting(&b.receive, now)
+	own, _ := b.own()
+	room, resting := own+b.receive.Share(), b.resting(&b.receive, now)
 	if resting && b.memory.Tight() {
-		room = ownReceive
+		room = own
 	}
 	switch wanted := min(int64(b.peak), room/2); {
 	case size > room+room/4:
@@ -120,7 +139,7 @@ func (b *buffers) reviewReceive(fd int, now instant) {
 	case wanted > size+size/2:
 		size = b.growReceive(fd, wanted)
 	}
-	b.receive.Force(max(max(size, queued)-ownReceive, 0))
+	b.receive.Force(max(max(size, queued)-own, 0))
 }
 
 // growReceive is needed as the kernel grows a buffer only when a flow beats its
@@ -147,14 +166,15 @@ func (b *buffers) reviewSend(fd, held, wanted int, now instant) {
 	if resting {
 		wanted = smallMove
 	}
-	used, room := int64(info[unix.SK_MEMINFO_WMEM_QUEUED])+int64(held), ownSend+b.send.Share()
+	_, own := b.own()
+	used, room := int64(info[unix.SK_MEMINFO_WMEM_QUEUED])+int64(held), own+b.send.Share()
 	// Up to half a move more passes before the next review.
 	need := used + int64(wanted+wanted/2)
 	if need <= room {
 		b.move = int32(wanted)
 		b.unpinSend(fd)
-		if lease := ownSend + b.send.Size(); resting || need > lease || lease > room {
-			b.send.Force(max(need-ownSend, 0))
+		if lease := own + b.send.Size(); resting || need > lease || lease > room {
+			b.send.Force(max(need-own, 0))
 		}
 		return
 	}
@@ -167,10 +187,10 @@ func (b *buffers) reviewSend(fd, held, wanted int, now instant) {
 		setOption(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, int(size/2))
 	}
 	// A flow with no lease may pass its own part by a packet, which is not charged.
-	if used <= ownSend+copyBufferSize {
+	if used <= own+copyBufferSize {
 		used = 0
 	}
-	b.send.Force(max(room, used) - ownSend)
+	b.send.Force(max(room, used) - own)
 }
 
 func (b *buffers) unpinSend(fd int) {

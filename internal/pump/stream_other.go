@@ -22,3 +22,6 @@ func HungUp(stream Stream) bool { return stream.Err() != nil }
 
 // Batch does nothing, as it needs Linux's low-water marks.
 func Batch(_, _ Stream) {}
+
+// shortenSegments has nothing to gain where socket buffers are not governed.
+func shortenSegments(uintptr) {}

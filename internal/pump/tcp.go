@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"net/netip"
+	"syscall"
 	"time"
 )
 
@@ -30,6 +31,37 @@ func DialTCP(ctx context.Context, addr netip.AddrPort) (net.Conn, error) {
 	dialer := net.Dialer{KeepAlive: -1}
 	dialer.SetMultipathTCP(false)
 	return dialer.DialContext(ctx, "tcp", addr.String())
+}
+
+// LoopbackPair returns the two ends of a TCP connection. Unlike a Unix socket
+// pair it passes resets on, and every system has it.
+func LoopbackPair(ctx context.Context) (a, b *net.TCPConn, err error) {
+	config := net.ListenConfig{Control: func(_, _ string, socket syscall.RawConn) error { return socket.Control(shortenSegments) }}
+	config.SetMultipathTCP(false)
+	listener, err := config.Listen(ctx, "tcp", "127.0.0.1:0")
+	if err != nil {
+		listener, err = config.Listen(ctx, "tcp", "[::1]:0")
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	defer listener.Close()
+	defer context.AfterFunc(ctx, func() { listener.Close() })()
+	dialled, err := DialTCP(ctx, AddrPort(listener.Addr()))
+	if err != nil {
+		return nil, nil, err
+	}
+	for {
+		accepted, err := listener.Accept()
+		if err != nil {
+			dialled.Close()
+			return nil, nil, err
+		}
+		if AddrPort(accepted.RemoteAddr()) == AddrPort(dialled.LocalAddr()) {
+			return dialled.(*net.TCPConn), accepted.(*net.TCPConn), nil
+		}
+		accepted.Close() // Another program found the port.
+	}
 }
 
 // AddrPort returns a TCP or UDP address in the form that allow lists match.

@@ -15,8 +15,9 @@ import (
 var ErrNoAnswer = errors.New("no answer")
 
 var (
-	errNoALPN = errors.New("the other end has no tunnel")
-	errSilent = errors.New("the other end has been silent for too long")
+	errNoALPN  = errors.New("the other end has no tunnel")
+	errTooBusy = errors.New("the gateway was too busy to answer this dial in time")
+	errSilent  = errors.New("the other end has been silent for too long")
 )
 
 // handshakeAlert returns the TLS alert that ended a handshake, or zero.
@@ -57,6 +58,8 @@ func Describe(err error) string {
 		return "the other end's certificate is not trusted: " + untrusted.Err.Error()
 	case IsCertificateError(err) && remote:
 		return "the other end refused this end's certificate: " + code.String()
+	case errors.Is(err, errTooBusy):
+		return errTooBusy.Error()
 	case IsNoTunnel(err):
 		return "the other end does not speak the tunnel's protocol"
 	case isClosed && closed.ErrorCode == CodeClosed:

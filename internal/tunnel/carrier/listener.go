@@ -170,7 +170,7 @@ func (l *Listener) beginHandshake(ctx context.Context, client *quic.ClientInfo) 
 	if client.AddrVerified {
 		proven = peer.Addr()
 	}
-	waiting, cancel := context.WithTimeoutCause(ctx, quicPatience, resource.ErrFull)
+	waiting, cancel := context.WithTimeoutCause(ctx, quicPatience, errTooBusy)
 	handshake, err := resource.Handshakes().AdmitTunnel(waiting, proven)
 	if err != nil {
 		cancel()

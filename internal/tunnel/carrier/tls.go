@@ -135,7 +135,10 @@ func (s *Server) shake(ctx context.Context, w *wire, from netip.Addr) (secure *t
 	if err != nil {
 		return nil, err
 	}
-	if err := handshake.Wait(); err != nil {
+	switch err := handshake.Wait(); {
+	case errors.Is(err, context.DeadlineExceeded):
+		return nil, errTooBusy
+	case err != nil:
 		return nil, err
 	}
 	credentials := s.acceptor.Credentials()

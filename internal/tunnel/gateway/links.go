@@ -167,7 +167,9 @@ func (t *inbound) openLink(id resume.ID) (*heldLink, error) {
 	if err != nil {
 		return nil, err
 	}
-	ours, proxys, err := loopbackPair(g.ctx)
+	ctx, cancel := resource.WithTimeout(g.ctx, carrier.HandshakeTimeout)
+	defer cancel()
+	ours, proxys, err := pump.LoopbackPair(ctx)
 	if err != nil {
 		t.site.quota.Remove()
 		return nil, err
@@ -267,30 +269,4 @@ func (g *Gateway) endLinks() {
 		}
 		l.Abort(errStopped)
 	}
-}
-
-// loopbackPair returns the two ends of a TCP connection. Unlike a Unix socket
-// pair it passes resets on, and every system has it.
-func loopbackPair(ctx context.Context) (a, b *net.TCPConn, err error) {
-	listener, err := pump.ListenTCP("127.0.0.1:0")
-	if err != nil {
-		if listener, err = pump.ListenTCP("[::1]:0"); err != nil {
-			return nil, nil, err
-		}
-	}
-	ctx, cancel := resource.WithTimeout(ctx, carrier.HandshakeTimeout)
-	defer cancel()
-	context.AfterFunc(ctx, func() { listener.Close() })
-	dialled, err := pump.DialTCP(ctx, pump.AddrPort(listener.Addr()))
-	for err == nil {
-		var accepted net.Conn
-		if accepted, err = listener.Accept(); err != nil {
-			dialled.Close()
-		} else if pump.AddrPort(accepted.RemoteAddr()) == pump.AddrPort(dialled.LocalAddr()) {
-			return dialled.(*net.TCPConn), accepted.(*net.TCPConn), nil
-		} else {
-			accepted.Close() // Another program found the port.
-		}
-	}
-	return nil, nil, err
 }
