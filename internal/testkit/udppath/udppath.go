@@ -25,9 +25,6 @@ type Path struct {
 	mappings map[netip.AddrPort]*net.UDPConn
 	drop     func(size int) bool
 	dropped  int
-	// other, if set, gets every port but the first, as a load balancer's second replica might.
-	other netip.AddrPort
-	first netip.AddrPort
 }
 
 // New returns a path that leads nowhere yet.
@@ -76,14 +73,7 @@ func (p *Path) toGateway(packet []byte, site netip.AddrPort) {
 			p.relay(mapping, func(reply []byte, _ netip.AddrPort) { _, _ = p.front.WriteToUDPAddrPort(reply, site) })
 		})
 	}
-	if !p.first.IsValid() {
-		p.first = site
-	}
-	if p.other.IsValid() && site != p.first {
-		_, _ = mapping.WriteToUDPAddrPort(packet, p.other)
-	} else {
-		_, _ = mapping.WriteToUDPAddrPort(packet, p.gateway)
-	}
+	_, _ = mapping.WriteToUDPAddrPort(packet, p.gateway)
 }
 
 // LeadTo sets the gateway.
@@ -117,13 +107,6 @@ func (p *Path) Drops() int {
 	return p.dropped
 }
 
-// Ports counts the source ports that have been seen.
-func (p *Path) Ports() int {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return len(p.mappings)
-}
-
 // Everything is an outage.
 func Everything(int) bool { return true }
 
@@ -135,13 +118,6 @@ func OneIn(n int) func(int) bool {
 
 // OverMTU1280 leaves room for the headers of IPv6 and UDP.
 func OverMTU1280(size int) bool { return size > 1280-40-8 }
-
-// Balance sends every port but the first to the present gateway from now on.
-func (p *Path) Balance() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.other = p.gateway
-}
 
 // Listen binds a UDP socket.
 func Listen(t *testing.T, address string) *net.UDPConn {

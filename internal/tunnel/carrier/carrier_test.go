@@ -108,56 +108,24 @@ func (r *rig) open(t *Outbound) (near, far *Stream) {
 
 var say, expect = must.Write[string], must.Read[string]
 
-// interrupt begins a transfer in an outage, and returns once the site has noticed the silence.
-func (r *rig) interrupt(t *Outbound, from, to *Stream) (finish func()) {
+// The gateway's own probes are full packets. Until those pass again it sends only ACKs, and its links must look elsewhere.
+func TestATunnelStaysSuspectUntilTheGatewayCanSendAgain(t *testing.T) {
+	r := newRig(t)
+	site := r.dial()
+	near, far := r.open(site)
 	r.path.Spoil(udppath.Everything)
-	data := strings.Repeat(rand.Text(), 40_000)
-	sent := make(chan error, 1)
-	go func() {
-		_, err := io.WriteString(from, data)
-		sent <- err
-	}()
-	testkit.Eventually(r.t, "the site to suspect its tunnel", func() bool { return !t.Usable() })
-	return func() {
-		r.path.Spoil(nil)
-		expect(r.t, to, data)
-		must.Succeed(r.t, <-sent)
-	}
-}
+	download := strings.Repeat(rand.Text(), 40_000)
+	go func() { _, _ = io.WriteString(far, download) }()
+	testkit.Eventually(t, "the site to suspect its tunnel", site.Suspect)
 
-func TestTheSparePathCarriesAnUploadToANewAddress(t *testing.T) {
-	r := newRig(t)
-	site := r.dial()
-	near, far := r.open(site)
-	testkit.Eventually(t, "the spare path", site.spare.proven.Load)
-	finish := r.interrupt(site, near, far)
-	r.path.Rebind()
-	finish()
-}
-
-// The gateway's own probes are full packets, so until those pass again, only
-// the answer to a PING among its ACKs can show it what it has lost.
-func TestADownloadResumesAfterAnOutageWithoutTheGatewaysTimer(t *testing.T) {
-	r := newRig(t)
-	site := r.dial()
-	near, far := r.open(site)
-	finish := r.interrupt(site, far, near)
-	stats := far.tunnel.conn.(quicConnection).ConnectionStats
-	before := stats().PacketsLost
 	r.path.Spoil(func(size int) bool { return size > packetSize/2 })
-	testkit.Eventually(t, "the gateway to see its loss", func() bool { return stats().PacketsLost > before })
-	finish()
-}
-
-func TestTheSparePathsProbeMayReachAnotherReplica(t *testing.T) {
-	r := newRig(t)
-	r.path.Balance()
-	r.listen()
-	site := r.dial()
-	testkit.Eventually(t, "the probe", func() bool { return r.path.Ports() == 2 })
-	for range 50 {
-		must.Succeed(t, site.confirm(t.Context()))
+	testkit.Eventually(t, "an ACK", func() bool { return site.Silence() < suspectAfter })
+	if lost := far.tunnel.conn.(quicConnection).ConnectionStats().PacketsLost; site.Usable() && lost == 0 {
+		t.Error("the tunnel is used, though the gateway has yet to see its loss")
 	}
+	r.path.Spoil(nil)
+	expect(t, near, download)
+	testkit.Eventually(t, "the tunnel to be usable", site.Usable)
 }
 
 func TestAHeartbeatAloneDrawsAStatelessReset(t *testing.T) {

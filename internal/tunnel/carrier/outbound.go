@@ -22,14 +22,9 @@ import (
 
 const (
 	watchInterval = 250 * time.Millisecond
-	// resendAfter is the silence after which the site sends afresh; see [sparePath].
-	resendAfter = time.Second
 	// suspectAfter is the silence after which the site dials a second tunnel. It
 	// leaves two of the five seconds in which a silent tunnel is to be replaced.
 	suspectAfter = 3 * time.Second
-	// Two pings draw an ACK, so this many leave a margin over the 20 that [Outbound.pingBurst] needs.
-	burstPings    = 64
-	burstInterval = 4 * time.Millisecond
 	// streamWait covers the time that the gateway takes to free a closed stream's place.
 	streamWait = time.Second
 )
@@ -51,19 +46,17 @@ type DialOptions struct {
 type Outbound struct {
 	*Tunnel
 	options DialOptions
-	// socket and spare are nil for the TLS carrier.
+	// socket is nil for the TLS carrier.
 	socket *socket
-	spare  *sparePath
-	// suspect is true while the gateway has been silent for suspectAfter.
+	// suspect is true from a silence of suspectAfter until the next pong. Other packets
+	// prove too little: after an outage, QUIC may send nothing but ACKs for as long again.
 	suspect atomic.Bool
-	// ended is closed once the goroutines and the sockets are gone.
-	ended chan struct{}
+	// accepted is closed by the first pong, and ended once the goroutines and the socket are gone.
+	accepted, ended chan struct{}
 
 	pingMu         sync.Mutex
 	pinged, ponged uint64
 	lastPing       time.Time
-	// pong is closed and replaced whenever one arrives.
-	pong chan struct{}
 }
 
 // DialQUIC returns once the gateway has accepted the site. The tunnel has a UDP
@@ -89,9 +82,6 @@ func DialQUIC(ctx context.Context, gateway netip.AddrPort, options DialOptions) 
 	if err == nil {
 		control, err = conn.OpenStream()
 	}
-	if err == nil {
-		t.spare, err = newSparePath(conn, t.socket, network)
-	}
 	if err != nil {
 		release()
 		if unsent := t.socket.lastError.Load(); unsent != nil {
@@ -99,14 +89,11 @@ func DialQUIC(ctx context.Context, gateway netip.AddrPort, options DialOptions) 
 		}
 		return nil, err
 	}
-	return t.start(ctx, quicConnection{conn}, control, func() {
-		t.spare.release()
-		release()
-	})
+	return t.start(ctx, quicConnection{conn}, control, release)
 }
 
 func (t *Outbound) start(ctx context.Context, conn connection, control io.ReadWriter, release func()) (*Outbound, error) {
-	t.Tunnel, t.ended, t.pong = newTunnel(conn, control), make(chan struct{}), make(chan struct{})
+	t.Tunnel, t.accepted, t.ended = newTunnel(conn, control), make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(t.ended)
 		var watching sync.WaitGroup
@@ -116,14 +103,19 @@ func (t *Outbound) start(ctx context.Context, conn connection, control io.ReadWr
 		release()
 	}()
 	// In TLS 1.3 the client finishes before its certificate has been checked.
-	if err := t.confirm(ctx); err != nil {
+	t.ping()
+	select {
+	case <-t.accepted:
+		return t, nil
+	case <-t.ended:
+		return nil, t.Err()
+	case <-ctx.Done():
 		t.Discard()
-		return nil, err
+		return nil, context.Cause(ctx)
 	}
-	return t, nil
 }
 
-// Wait returns once the tunnel has ended and its sockets are closed.
+// Wait returns once the tunnel has ended and its socket is closed.
 func (t *Outbound) Wait() { <-t.ended }
 
 // Discard closes a tunnel that is not needed, and waits for it.
@@ -144,18 +136,23 @@ func (t *Outbound) Timeouts() Timeouts {
 	return Timeouts{time.Duration(t.reported[kindUnresponsive].Load()), time.Duration(t.reported[kindResume].Load())}
 }
 
-func (t *Outbound) ping() uint64 {
+func (t *Outbound) ping() {
 	t.pingMu.Lock()
 	defer t.pingMu.Unlock()
 	t.pinged++
 	t.lastPing = time.Now()
 	t.send(message{kind: kindPing, features: featureResume, value: t.pinged})
-	return t.pinged
 }
 
 func (t *Outbound) onPong(m message) {
+	if t.suspect.Swap(false) {
+		t.options.OnChange()
+	}
 	t.pingMu.Lock()
 	defer t.pingMu.Unlock()
+	if t.ponged == 0 {
+		close(t.accepted)
+	}
 	if t.Kind() == TLS && m.value == t.pinged && t.ponged < t.pinged {
 		// It rises slowly, as a ping also waits behind data.
 		measured := time.Since(t.lastPing)
@@ -165,29 +162,7 @@ func (t *Outbound) onPong(m message) {
 		t.reported[kindRoundTrip].Store(uint64(measured))
 		t.send(message{kind: kindRoundTrip, value: uint64(measured)})
 	}
-	t.ponged = max(t.ponged, m.value)
-	close(t.pong)
-	t.pong = make(chan struct{})
-}
-
-// confirm returns once the gateway has answered a new ping.
-func (t *Outbound) confirm(ctx context.Context) error {
-	asked := t.ping()
-	for {
-		t.pingMu.Lock()
-		answered, pong := t.ponged >= asked, t.pong
-		t.pingMu.Unlock()
-		if answered {
-			return nil
-		}
-		select {
-		case <-pong:
-		case <-t.conn.Context().Done():
-			return t.Err()
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
-	}
+	t.ponged = max(t.ponged, m.value, 1)
 }
 
 // Usable reports whether new connections should go into this tunnel.
@@ -225,7 +200,7 @@ func (t *Outbound) watch() {
 	defer ticker.Stop()
 	t.FollowPath(t.options.Congestion)
 	retired := t.retired
-	for unanswered := time.Duration(0); ; {
+	for ticks := 1; ; ticks++ {
 		select {
 		case <-ticker.C:
 		case <-retired:
@@ -236,44 +211,13 @@ func (t *Outbound) watch() {
 			return
 		}
 		t.Watch(watchInterval, cmp.Or(t.options.Unresponsive, t.Timeouts().Unresponsive, pump.DefaultUnresponsive))
-		t.pingMu.Lock()
-		waiting, lastPing := t.ponged < t.pinged, t.lastPing
-		t.pingMu.Unlock()
-		silence := t.Silence()
-		outageOver := unanswered >= resendAfter && waiting && silence == 0
-		unanswered += watchInterval
-		if !waiting || silence == 0 {
-			unanswered = 0
-		}
-		if unanswered > 0 && unanswered%resendAfter == 0 && t.spare != nil {
-			t.spare.resend()
-			t.ping()
-		} else if time.Since(lastPing) > heartbeat-watchInterval/2 {
+		if ticks%int(heartbeat/watchInterval) == 0 {
 			t.ping()
 			t.FollowPath(t.options.Congestion)
 			t.reportLoss()
 		}
-		suspect := silence >= suspectAfter
-		if t.suspect.Swap(suspect) != suspect {
+		if t.Silence() >= suspectAfter && !t.suspect.Swap(true) {
 			t.options.OnChange()
-		}
-		if outageOver && t.spare != nil {
-			t.pingBurst()
-		}
-	}
-}
-
-// pingBurst makes the gateway send afresh after an outage. With its congestion window
-// full of lost packets it sends only ACKs, until a timer fires that has doubled
-// all through the outage. But quic-go adds a PING to every 20th bare ACK, and
-// the answer to that shows it the loss.
-func (t *Outbound) pingBurst() {
-	for range burstPings {
-		ctx, cancel := context.WithTimeout(t.conn.Context(), burstInterval)
-		err := t.confirm(ctx)
-		cancel()
-		if !errors.Is(err, context.DeadlineExceeded) {
-			return
 		}
 	}
 }

@@ -1,7 +1,6 @@
 package carrier
 
 import (
-	"context"
 	"io"
 	"net"
 	"os"
@@ -10,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
@@ -27,11 +27,11 @@ func TestATunnelWorksWhereTheKernelCannotSegment(t *testing.T) {
 	}
 	r := newLoneRig(t)
 	site := r.dial()
-	ctx, cancel := context.WithTimeout(t.Context(), HandshakeTimeout)
-	defer cancel()
-	for range 5 {
-		must.Succeed(t, site.confirm(ctx))
-	}
+	testkit.Eventually(t, "heartbeats, which are single packets", func() bool {
+		site.pingMu.Lock()
+		defer site.pingMu.Unlock()
+		return site.ponged > 2
+	})
 	near, far := r.open(site)
 	upload := strings.Repeat("job", 100_000)
 	go func() { _, _ = io.WriteString(near, upload) }()

@@ -286,7 +286,7 @@ func (r *rig) startSite(transport string) *testSite {
 
 func (s *testSite) waitUp() *testSite {
 	s.rig.t.Helper()
-	testkit.Eventually(s.rig.t, "the tunnel", s.uplink.isUp)
+	testkit.Eventually(s.rig.t, "the tunnel", func() bool { return s.uplink.current() != nil })
 	return s
 }
 

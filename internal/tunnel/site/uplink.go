@@ -121,8 +121,6 @@ func (u *uplink) current() *outbound {
 	return t
 }
 
-func (u *uplink) isUp() bool { return u.current() != nil }
-
 // gatewayIsBusy reports that the way which last led to a tunnel is open, and slow to answer. It needs mu.
 func (u *uplink) gatewayIsBusy() bool { return u.unanswered > 0 && u.lastKind == carrier.TLS }
 

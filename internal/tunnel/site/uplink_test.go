@@ -45,7 +45,7 @@ func TestAnUploadOutlivesAnOutageThatEndsOnANewAddress(t *testing.T) {
 	r.path.Spoil(udppath.Everything)
 	done := make(chan error)
 	go func() { done <- exchange(peer, far, 1<<20) }()
-	testkit.Eventually(t, "the site to suspect its tunnel", func() bool { return !site.uplink.isUp() })
+	testkit.Eventually(t, "the site to suspect its tunnel", func() bool { return site.uplink.current() == nil })
 	r.path.Rebind()
 	r.path.Spoil(nil)
 	must.Succeed(t, <-done)
@@ -183,4 +183,17 @@ func TestASiteDoesNotDialItself(t *testing.T) {
 	site.address = r.path.Address
 	expectEnd(t, site.start().dial(hello), string(tlsutil.AlertInternalError.Record()), nil)
 	site.journal.wait(t, "leads back to --listen")
+}
+
+func TestADownloadOutlivesAnOutage(t *testing.T) {
+	r := newRig(t)
+	site := r.startSite(carrier.QUIC)
+	peer, far := site.connect()
+	download := randomText(4 << 20)
+	go func() { _, _ = io.WriteString(far, download) }()
+	expect(t, peer, download[:1<<20])
+	r.path.Spoil(udppath.Everything)
+	testkit.Eventually(t, "the site to suspect its tunnel", func() bool { return site.uplink.current() == nil })
+	r.path.Spoil(nil)
+	expect(t, peer, download[1<<20:])
 }
