@@ -18,6 +18,8 @@ type Config struct {
 	// none, or only a passthrough "*", is held for up to BackendWait, and a
 	// connection from [Server.Restore] stays without its route.
 	RoutesPending bool
+	// NoTunnel drains the links that came through a tunnel, as a removed route's are.
+	NoTunnel bool
 }
 
 // Listener is one TCP address that peers dial.

@@ -20,6 +20,9 @@ func (c *connection) review() {
 	}
 	table, before, wasBarred := c.server.table.Load(), c.route, c.drainFor(byConfig) != nil
 	barred := c.reassess(table)
+	if barred == nil && table.noTunnel && c.origin() != nil {
+		barred = because(ReasonRouteRemoved, "the tunnel was removed")
+	}
 	if barred == nil {
 		c.stopDrain(byConfig)
 	} else {

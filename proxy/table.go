@@ -17,9 +17,10 @@ type table struct {
 	timeouts Timeouts
 	limits   Limits
 	// pending says that more routes are expected.
-	pending bool
-	byHost  map[string]*route
-	byAddr  map[netip.Addr]*route
+	pending  bool
+	noTunnel bool
+	byHost   map[string]*route
+	byAddr   map[netip.Addr]*route
 	// bySuffix holds the wildcard routes under ".example.com".
 	bySuffix map[string]*route
 	// firstUser names a route of each backend, for the log.
@@ -47,6 +48,7 @@ func compile(config Config, pool *backend.Pool) *table {
 		timeouts: config.Timeouts,
 		limits:   config.Limits,
 		pending:  config.RoutesPending,
+		noTunnel: config.NoTunnel,
 		byHost:   make(map[string]*route, len(config.Routes)),
 		byAddr:   map[netip.Addr]*route{},
 		bySuffix: map[string]*route{},

@@ -159,6 +159,9 @@ func (g *gateway) handleEvent(done <-chan struct{}) bool {
 		}
 	case routes := <-g.cluster.updates:
 		g.updateCluster(routes)
+	case <-g.tunnels.drained():
+		g.tunnels.closeIfDrained()
+		g.announceListeners()
 	case request := <-requests:
 		request()
 	}

@@ -83,6 +83,7 @@ type handlersByHost = map[string]proxy.Handler
 func (g *gateway) applyRoutes(settings *config.Settings, handlers handlersByHost, cluster []config.ClusterRoute) (*config.Settings, error) {
 	merged := settings.WithClusterRoutes(cluster)
 	merged.Proxy.RoutesPending = !g.routesLoaded()
+	merged.Proxy.NoTunnel = settings.Tunnel == nil && g.site == nil
 	for i, route := range merged.Proxy.Routes {
 		if route.Handler == nil { // A site's route has its own.
 			merged.Proxy.Routes[i].Handler = handlers[route.Host]

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -21,6 +22,8 @@ import (
 type tunnels struct {
 	gateway atomic.Pointer[tunnel.Gateway] // scrapes read it
 	socket  *net.UDPConn
+	// address is the socket's, as it was configured.
+	address string
 	started bool
 }
 
@@ -33,10 +36,10 @@ func (g *gateway) prepareTunnel(settings *config.Settings) (change, error) {
 		return change{commit: nothing, abandon: nothing}, nil
 	}
 	if next == nil {
-		return change{commit: t.close, abandon: nothing}, nil
+		return change{commit: t.withdraw, abandon: nothing}, nil
 	}
 	gateway := t.gateway.Load()
-	unmoved := t.socket != nil && next.Address == g.settings.Tunnel.Address
+	unmoved := t.socket != nil && next.Address == t.address
 	if gateway == nil {
 		gateway = tunnel.New(tunnel.Options{
 			Store: g.certs, Proxy: g.proxy.Tunnels(),
@@ -58,7 +61,7 @@ func (g *gateway) prepareTunnel(settings *config.Settings) (change, error) {
 		commit: func() {
 			commit()
 			t.gateway.Store(gateway)
-			t.socket, t.started = socket, false
+			t.socket, t.address, t.started = socket, next.Address, false
 			gateway.Proxy.SetGateway(gateway)
 			g.sockets.Add(handover.RoleTunnel, next.Address, socket)
 		},
@@ -86,7 +89,7 @@ func (g *gateway) bindTunnel(address string) (*net.UDPConn, error) {
 func (g *gateway) tunnelOwnsPort(port int) bool {
 	running := g.tunnels.socket
 	return running != nil && running.LocalAddr().(*net.UDPAddr).Port == port &&
-		len(g.sockets.Matching("udp", g.settings.Tunnel.Address)) == 0
+		len(g.sockets.Matching("udp", g.tunnels.address)) == 0
 }
 
 // start is apart from commit because, in an upgrade, two processes must never
@@ -109,6 +112,42 @@ func (t *tunnels) drain(ctx context.Context, began time.Time) {
 	if gateway := t.gateway.Load(); gateway != nil {
 		gateway.Drain(ctx, began)
 	}
+}
+
+// withdraw leaves the tunnel to the links that it has, which the proxy drains.
+func (t *tunnels) withdraw() {
+	if gateway := t.gateway.Load(); gateway != nil {
+		gateway.Withdraw()
+		t.closeIfDrained()
+	}
+}
+
+// drained gets a signal when it is worth calling closeIfDrained.
+func (t *tunnels) drained() <-chan struct{} {
+	if gateway := t.gateway.Load(); gateway != nil {
+		return gateway.Drained
+	}
+	return nil
+}
+
+func (t *tunnels) closeIfDrained() {
+	if t.gateway.Load().IsDrained() {
+		t.close()
+	}
+}
+
+// guardTunnelled makes an upgrade fail if it brings links that this process has no tunnel for.
+func (g *gateway) guardTunnelled(state handover.State) handover.State {
+	if g.inherited.Predecessor == nil || g.tunnels.gateway.Load() != nil {
+		return state
+	}
+	state.Parts = append(state.Parts, handover.Part{Name: "tunnel", Load: func(_ []byte, links []*os.File) (func(bool), error) {
+		if len(links) > 0 {
+			return nil, errors.New("the configuration has no tunnel block, so its links would be cut; reload, and upgrade once they have drained")
+		}
+		return nil, nil
+	}})
+	return state
 }
 
 func (t *tunnels) close() {

@@ -162,7 +162,7 @@ func (g *gateway) takeOver(predecessor *handover.Predecessor) error {
 // takeState takes whatever an earlier process has left, and starts the proxy.
 func (g *gateway) takeState() error {
 	if g.site == nil {
-		return g.inherited.TakeOver(g.options.Version, g.state(), g.proxy.Start)
+		return g.inherited.TakeOver(g.options.Version, g.guardTunnelled(g.state()), g.proxy.Start)
 	}
 	// A site accepts only once every peer is in, so that a new one cannot take an earlier one's ID.
 	if err := g.inherited.TakeOver(g.options.Version, g.state(), func() {}); err != nil {

@@ -18,6 +18,7 @@ import (
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/internal/resource"
+	"github.com/meshgate/meshgate/internal/tunnel"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
 	"github.com/meshgate/meshgate/proxy"
 )
@@ -39,7 +40,7 @@ type Gateway struct {
 	metrics     *gatewayMetrics
 	credentials atomic.Pointer[certs.Credentials]
 	timeouts    atomic.Pointer[carrier.Timeouts]
-	drain       atomic.Int64 // timeouts.drain
+	drains      atomic.Pointer[proxy.Timeouts]
 	server      *carrier.Server
 	engine      *pump.Portable
 	registry    registry
@@ -59,6 +60,10 @@ type Gateway struct {
 	// aborted says that closing has given links up, which their sites have yet to read.
 	aborted atomic.Bool
 
+	// withdrawnAt is nil unless the gateway is left to its last links. Drained then gets a signal while [Gateway.IsDrained].
+	withdrawnAt atomic.Pointer[time.Time]
+	Drained     chan struct{}
+
 	// mu guards the socket and its listener.
 	mu       sync.Mutex
 	socket   *net.UDPConn
@@ -70,6 +75,7 @@ type Gateway struct {
 func New(options Options) *Gateway {
 	g := &Gateway{Options: options, engine: pump.NewPortable(options.Memory), registry: registry{memory: options.Memory}}
 	g.metrics, g.server = newGatewayMetrics(g.registry.count), carrier.NewServer(g, g.Log)
+	g.Drained = make(chan struct{}, 1)
 	g.ctx, g.cancel = context.WithCancel(context.Background())
 	return g
 }
@@ -85,11 +91,21 @@ func (g *Gateway) Prepare(settings *config.Settings) (commit func(), err error) 
 	return func() {
 		timeouts := settings.Proxy.Timeouts
 		g.credentials.Store(&loaded)
-		g.drain.Store(int64(timeouts.Drain))
+		g.drains.Store(&timeouts)
+		g.withdrawnAt.Store(nil)
 		g.timeouts.Store(&carrier.Timeouts{Unresponsive: timeouts.Unresponsive, Resume: settings.Resume})
 		// The proxy's own timeouts come first. These only end a link whose peer ignores that.
 		g.engine.SetTimeouts(pump.Timeouts{Idle: 2 * timeouts.Idle, HalfClose: 2 * timeouts.HalfClose, Unresponsive: timeouts.Unresponsive})
 	}, nil
+}
+
+// Withdraw turns new links away, until the next commit. Those that are open can still resume.
+func (g *Gateway) Withdraw() { g.withdrawnAt.CompareAndSwap(nil, new(time.Now())) }
+
+// IsDrained reports that the gateway has been withdrawn, and that its links have ended or had all their time.
+func (g *Gateway) IsDrained() bool {
+	since, drains := g.withdrawnAt.Load(), g.drains.Load()
+	return since != nil && (len(g.registry.allLinks()) == 0 || time.Since(*since) > drains.Drain+drains.TransferDrain+drainingWait)
 }
 
 // Collector returns the gateway's tunnel metrics.
@@ -146,6 +162,9 @@ func (g *Gateway) watch() {
 			g.freeUnreachableLinks()
 		}
 		g.reportKeyChange(tunnels)
+		if g.IsDrained() {
+			tunnel.Signal(g.Drained)
+		}
 	}
 }
 

@@ -130,7 +130,7 @@ func (t *inbound) answer(request resume.Request, stream *carrier.Stream) resume.
 	case l == nil && !request.Open:
 		g.metrics.resumes.WithLabelValues(resumeUnknown).Inc()
 		return resume.Unknown
-	case l == nil && g.Proxy.Refusing():
+	case l == nil && (g.Proxy.Refusing() || g.withdrawnAt.Load() != nil):
 		return resume.Draining
 	case l == nil:
 		var err error
@@ -246,7 +246,7 @@ func (g *Gateway) freeUnreachableLinks() {
 // Drain waits until every link has delivered what the proxy gave it, or
 // until ctx or the drain that began at a time ends.
 func (g *Gateway) Drain(ctx context.Context, began time.Time) {
-	ctx, cancel := context.WithDeadline(ctx, began.Add(time.Duration(g.drain.Load())))
+	ctx, cancel := context.WithDeadline(ctx, began.Add(g.drains.Load().Drain))
 	defer cancel()
 	g.waitWhile(ctx, func(l *heldLink) bool { return l.Status().Unacked > 0 })
 }
