@@ -43,8 +43,8 @@ func TestResumableLinksThatStallBothWaysKeepToHalfAMebibyte(t *testing.T) {
 	r.startWith("limits: {max_buffer_memory: 4MiB}\n")
 
 	var stalling sync.WaitGroup
-	hello := echo.Hello("mesh.test")
 	for range links {
+		hello := echo.Hello("mesh.test")
 		peer := must.Get(net.Dial("tcp", r.listen))
 		defer peer.Close()
 		must.Get(peer.Write(hello))

@@ -60,6 +60,8 @@ func Describe(err error) string {
 		return "the other end refused this end's certificate: " + code.String()
 	case errors.Is(err, errTooBusy):
 		return errTooBusy.Error()
+	case code == tlsutil.AlertInternalError && remote:
+		return "the gateway could not answer, as when it is too busy"
 	case IsNoTunnel(err):
 		return "the other end does not speak the tunnel's protocol"
 	case isClosed && closed.ErrorCode == CodeClosed:

@@ -208,7 +208,8 @@ func (g *Gateway) run(l *heldLink, socket *net.TCPConn) {
 		g.registry.removeLink(l)
 		l.uncount()
 		// The proxy has logged the connection, but cannot see what was still in the link.
-		if status := l.Status(); status.Failure != nil && !status.Moved {
+		status := l.Status()
+		if status.Failure != nil && !status.Moved && status.Delivered > 0 {
 			g.metrics.lostLinks.Inc()
 			g.Record.Warn("link lost", "link_lost", slog.String("site", l.site.name), slog.String("peer", l.Origin().Peer.String()),
 				slog.Uint64("bytes_dropped", outcome.Dropped+status.DroppedBefore+uint64(status.Unacked)), slog.String("detail", status.Failure.Error()))

@@ -27,6 +27,10 @@ import (
 // A stream is read through a small buffer until a read fills it, since most links are idle.
 const smallBuffer, largeBuffer = 2 << 10, 32 << 10
 
+// openingWait bounds the wait of a link whose ends have never met. A site forgets
+// one whose peer leaves while it is being opened, and has no way to say so.
+const openingWait = 10 * time.Second
+
 var buffers = sync.Pool{New: func() any { return new([largeBuffer]byte) }}
 
 // ErrExpired is the failure of a link that waited in vain for a stream.
@@ -221,10 +225,15 @@ func (l *Link) closeStream() {
 func (l *Link) detach() {
 	l.closeStream()
 	l.state.Detach()
-	if l.detachedAt = time.Now(); l.expiry == nil {
-		l.expiry = resource.AfterFunc(l.options.Wait(), l.expire)
+	l.detachedAt = time.Now()
+	wait := l.options.Wait()
+	if l.state.Streams == 0 {
+		wait = min(wait, openingWait)
+	}
+	if l.expiry == nil {
+		l.expiry = resource.AfterFunc(wait, l.expire)
 	} else {
-		l.expiry.Reset(l.options.Wait())
+		l.expiry.Reset(wait)
 	}
 	tunnel.Signal(l.detached)
 	l.wake()

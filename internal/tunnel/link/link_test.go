@@ -149,6 +149,17 @@ func TestALinkWaitsOnlySoLong(t *testing.T) {
 	})
 }
 
+func TestALinkThatItsSiteNeverUsedIsSoonLetGo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := New(resume.ID{}, Options{tunnel.NewQuota(resource.NewBudget(0)), func() time.Duration { return resumeWait }, nil})
+		began := time.Now()
+		l.Close()
+		if l.Wait(); time.Since(began) != openingWait {
+			t.Errorf("it waited for %s", time.Since(began))
+		}
+	})
+}
+
 func TestAnIdleLinkGivesItsMemoryBack(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := newPair(t, resource.NewBudget(0))

@@ -29,6 +29,9 @@ const (
 	noTunnelRedial = time.Minute
 	// tlsHeadStart is how long QUIC holds back for TLS, which is the faster on a lossy path.
 	tlsHeadStart = 300 * time.Millisecond
+	// busyHeadStart replaces it while the gateway is slow to answer, as both carriers wait in
+	// one queue. It leaves time for QUIC within the 11 s that an idle link is sure to have.
+	busyHeadStart = 7 * time.Second
 	// tlsLastChance is the least time that TLS gets once QUIC has shown that the gateway is there.
 	tlsLastChance = time.Second
 )
@@ -79,7 +82,9 @@ func (d *dialer) gap() time.Duration {
 		return noTunnelRedial
 	case !urgent:
 		return d.backoff
-	case d.unanswered > 0 && (d.kind == carrier.TLS || d.lastKind != carrier.QUIC):
+	case d.unanswered > 0 && d.kind == carrier.QUIC:
+		return carrier.HandshakeTimeout // QUIC resends by itself, and a gateway cannot tell when it has been given up.
+	case d.unanswered > 0:
 		return busyRedial
 	case refused: // A restart is soon over, and what lasts longer may be overload.
 		return min(max(quickRedial, time.Since(d.wantedAt)/8), urgentRedial)
@@ -94,7 +99,7 @@ func (d *dialer) holdBack() time.Duration {
 	case d.kind == d.kinds[0]:
 		return 0
 	case d.gatewayIsBusy():
-		return carrier.HandshakeTimeout // Both carriers wait in the same queue.
+		return busyHeadStart
 	default:
 		return tlsHeadStart
 	}
@@ -165,7 +170,9 @@ func (d *dialer) dialBest(ctx context.Context, turn int) attempt {
 	first := d.dial(ctx, d.kind, turn)
 	d.mu.Lock()
 	// A link that is looking for its gateway may find it over either carrier.
-	settled := d.kind == d.kinds[0] || d.kind == d.lastKind || d.searching > 0
+	searching := d.searching > 0
+	hadItsChance := d.unanswered > 0 && time.Since(d.unansweredAt) > busyRedial
+	settled := d.kind == d.kinds[0] || d.kind == d.lastKind || searching || hadItsChance
 	d.mu.Unlock()
 	if first.err != nil || settled {
 		return first

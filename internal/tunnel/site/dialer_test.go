@@ -19,14 +19,14 @@ import (
 func TestASiteBacksOffFromAGatewayThatIsOverloaded(t *testing.T) {
 	testkit.Slow(t)
 	t.Parallel()
-	const overload = 4500 * time.Millisecond
+	const overload = 5500 * time.Millisecond
 	for name, c := range map[string]struct {
 		transport string
 		refuses   bool
 		mostDials int64
 	}{
 		"it is slow to answer": {transportAuto, false, 4},
-		"it turns dials away":  {carrier.TLS, true, 20},
+		"it turns dials away":  {carrier.TLS, true, 22},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)

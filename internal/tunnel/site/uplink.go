@@ -1,6 +1,7 @@
 package site
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -44,7 +45,8 @@ type uplink struct {
 	// those of them for which none of the usable ones will do.
 	waiting, searching int
 	// unanswered counts the TLS dials that have their TCP connection, and wait for the handshake.
-	unanswered int
+	unanswered   int
+	unansweredAt time.Time
 	// goodTurn is the turn, as [network.resolve] counts them, that last carried a link.
 	goodTurn int
 	// lastKind is the carrier of the newest tunnel.
@@ -81,14 +83,18 @@ func (u *uplink) update(change func()) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	change()
-	switch {
-	case u.searching == 0 && u.best(takesNewLinks) != nil:
-		u.wantedAt = time.Time{}
-	case u.wantedAt.IsZero():
-		u.wantedAt = time.Now()
-	}
+	u.wantedAt = since(u.wantedAt, u.searching > 0 || u.best(takesNewLinks) == nil)
+	u.unansweredAt = since(u.unansweredAt, u.unanswered > 0)
 	close(u.changed)
 	u.changed = make(chan struct{})
+}
+
+// since keeps the time from which a condition has held, which is zero while it does not.
+func since(began time.Time, holds bool) time.Time {
+	if !holds {
+		return time.Time{}
+	}
+	return cmp.Or(began, time.Now())
 }
 
 func (u *uplink) announce() { u.update(func() {}) }
