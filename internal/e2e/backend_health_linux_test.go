@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -77,4 +78,41 @@ func TestAStoppedHopBehindAForwarderIsDown(t *testing.T) {
 	testkit.StartHop(t, testkit.HopOptions{Address: address, Cert: ca.Node("hop", "mesh.example.com")})
 	peer.Connect(t)
 	gateway.WaitMetric(1, "meshgate_backend_up")
+}
+
+func TestAHopThatRestartsIsNamedInPlaceOfItsNodes(t *testing.T) {
+	for _, mode := range []string{"passthrough", "relay"} {
+		t.Run(mode, func(t *testing.T) {
+			t.Parallel()
+			ca, address := testkit.NewCA(t, "mesh"), testkit.FreeAddr(t)
+			config := fmt.Sprintf("routes: [{host: %s, backends: [%q]}]\n", relayHost, address)
+			if mode == "relay" {
+				config = relayConfig(testkit.CertFiles(t, ca.Node("relay", relayHost)), address, "")
+			}
+			gateway := testkit.StartGatewayWith(t, testkit.GatewayOptions{Config: config})
+			for starts := 1; ; starts++ {
+				hop := testkit.StartHop(t, testkit.HopOptions{Address: address, Cert: ca.Node("hop", "127.0.0.1", relayHost)})
+				var links []*testkit.Link
+				for i := range 3 {
+					peer := testkit.Peer{Address: gateway.Addr(), Host: relayHost, Cert: ca.Node(fmt.Sprint("exec-", i))}
+					peer.DialContext = dialerAt(fmt.Sprint("127.0.1.", i+1)).DialContext
+					links = append(links, peer.Connect(t))
+				}
+				relayEcho(t, links...)
+				if starts > 3 {
+					break
+				}
+				hop.Stop()
+				for _, link := range links {
+					relayCloseCode(link)
+				}
+				testkit.Eventually(t, "the closes", func() bool { return len(gateway.Logs("connection closed")) == 3*starts })
+			}
+			want := "the hop at " + address + " has dropped its links 3 times in 10 minutes"
+			problems := slices.DeleteFunc(statusOf(t, gateway).Problems, func(p string) bool { return strings.Contains(p, "certificate expiry") })
+			if !slices.Equal(problems, []string{want}) || gateway.Metric("meshgate_backend_recent_drops") != 3 {
+				t.Errorf("got %q", problems)
+			}
+		})
+	}
 }
