@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/meshgate/meshgate/internal/pump"
+	"github.com/meshgate/meshgate/proxy/internal/limit"
 )
 
 // Stats is a snapshot of a server's routes and counters.
@@ -128,6 +129,9 @@ type Refusal struct {
 	// Count is how often its source has been refused for this reason and under this name.
 	Count uint64
 }
+
+// Descriptors returns the limit on open descriptors, from which the default limits derive.
+func Descriptors() int { return limit.Descriptors() }
 
 // Stats returns a snapshot of the routes and counters.
 func (s *Server) Stats() Stats {

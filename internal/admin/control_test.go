@@ -27,7 +27,7 @@ func startControl(t *testing.T, listener net.Listener, options ControlOptions) *
 
 func listenInTemp(t *testing.T) (*net.UnixListener, Client) {
 	path := filepath.Join(testkit.ShortDir(t), "run", socketName)
-	return must.Get(ListenControl(path)), Client{Socket: path}
+	return must.Get(ListenControl(path, false)), Client{Socket: path}
 }
 
 func TestCommands(t *testing.T) {
@@ -137,7 +137,7 @@ func TestOneOfManyReplacesAStaleSocket(t *testing.T) {
 	var starters sync.WaitGroup
 	for range 4 {
 		starters.Go(func() {
-			listener, err := ListenControl(client.Socket)
+			listener, err := ListenControl(client.Socket, false)
 			if err == nil {
 				winners.Add(1)
 				t.Cleanup(func() { _ = listener.Close() })
@@ -156,16 +156,16 @@ func TestListenRefusesBadPaths(t *testing.T) {
 	directory := testkit.ShortDir(t)
 	notes := filepath.Join(directory, "notes")
 	_ = must.Get(os.Create(notes)).Close()
-	_, err := ListenControl(notes)
+	_, err := ListenControl(notes, false)
 	wantError(t, err, "something other than a socket")
 	if !must.Get(os.Stat(notes)).Mode().IsRegular() {
 		t.Error("the file was replaced")
 	}
-	_, err = ListenControl(filepath.Join(directory, strings.Repeat("x", 200)))
+	_, err = ListenControl(filepath.Join(directory, strings.Repeat("x", 200)), false)
 	wantError(t, err, "the system allows")
 
 	t.Chdir(directory)
-	defer must.Get(ListenControl("@gate")).Close()
+	defer must.Get(ListenControl("@gate", false)).Close()
 	if _, err := os.Stat("@gate"); err != nil {
 		t.Errorf("the socket is abstract, and so open to all: %v", err)
 	}
@@ -188,7 +188,7 @@ func TestDefaultPath(t *testing.T) {
 			t.Setenv("TMPDIR", testkit.ShortDir(t))
 			t.Setenv("XDG_RUNTIME_DIR", test.run)
 			t.Setenv("HOME", "")
-			listener := must.Get(ListenControl(""))
+			listener := must.Get(ListenControl("", false))
 			startControl(t, listener, ControlOptions{Gateway: sampleGateway()})
 			path := listener.Addr().String()
 			if first := (Client{}).paths()[0]; first != path || !strings.HasPrefix(path, os.Getenv(test.wantIn)) {
@@ -197,7 +197,7 @@ func TestDefaultPath(t *testing.T) {
 			if _, err := (Client{}).Status(t.Context(), Filter{}); err != nil {
 				t.Error(err)
 			}
-			if _, err := ListenControl(""); !errors.Is(err, errSocketInUse) {
+			if _, err := ListenControl("", false); !errors.Is(err, errSocketInUse) {
 				t.Errorf("a second gateway got %v", err)
 			}
 		})

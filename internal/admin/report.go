@@ -1,9 +1,9 @@
 package admin
 
 import (
+	"cmp"
 	"fmt"
 	"net"
-	"net/netip"
 	"strconv"
 	"strings"
 	"time"
@@ -40,7 +40,7 @@ func newReport(s *Status) report {
 		Nodes:       newNodeReport(&s.Nodes),
 		Routes:      routeTable(s.Routes),
 		Backends:    backendTable(s.Routes, s.Time),
-		Connections: connectionTable(s),
+		Connections: connectionTable(s.Connections),
 		Problems:    len(s.Problems) > 0,
 	}
 	notes := remarks(s)
@@ -63,7 +63,7 @@ func newReport(s *Status) report {
 	}
 	for _, group := range s.Refusals {
 		shown := refusalReport{Reason: cell(string(group.Reason)), Fix: cell(group.Fix), Total: group.Total}
-		shown.Recent = refusalTable(group.Recent, s)
+		shown.Recent = refusalTable(group.Recent, s.Time)
 		if group.Omitted > 0 {
 			shown.Omitted = are(int(group.Omitted), "earlier refusal") + " not listed, as only the latest sources are kept."
 		}
@@ -113,14 +113,6 @@ func joinCells(texts []string, separator string) string {
 	return strings.Join(cells, separator)
 }
 
-// nodeName is a peer's ID, or else what the configuration calls its address.
-func (s *Status) nodeName(peer, node, site string) string {
-	if address, err := netip.ParseAddrPort(peer); err == nil && node == "" && site == "" {
-		return s.NodeNames[address.Addr()]
-	}
-	return node
-}
-
 func routeTable(routes []Route) *table {
 	t := newTable(text("Host"), text("Mode"), text("Source"),
 		number("Active"), number("Held"), number("To backend"), number("To peer"))
@@ -136,7 +128,7 @@ func routeTable(routes []Route) *table {
 }
 
 func backendTable(routes []Route, now time.Time) *table {
-	t := newTable(text("Backend"), text("Route"), text("Health"), text("Answered"), number("Active"), prose("Error"))
+	t := newTable(text("Backend"), text("Route"), text("Health"), text("Answered"), number("Active"), text("Error"))
 	for _, route := range routes {
 		if len(route.Backends) == 0 && !route.Draining {
 			t.add(route.Host, true, "", route.Host, "down", "", "0", "the route has no backend")
@@ -158,16 +150,16 @@ func backendTable(routes []Route, now time.Time) *table {
 	return t.hideIfEmpty("Answered", "Error")
 }
 
-func connectionTable(s *Status) *table {
+func connectionTable(connections []Connection) *table {
 	t := newTable(text("ID"), text("Peer"), text("SNI"), text("Node"), text("Site"), text("State"), text("Activity"), number("Age"),
 		number("To backend"), number("To peer"), text("Backend"), text("Hop sees"))
-	for _, conn := range s.Connections {
+	for _, conn := range connections {
 		age := time.Duration(conn.Duration * float64(time.Second))
 		id := strconv.FormatUint(conn.ID, 10)
 		if conn.OldProcess {
 			conn.State += ", draining"
 		}
-		t.add(id, conn.State == "held", id, conn.Peer, conn.SNI, s.nodeName(conn.Peer, conn.Node, conn.Site),
+		t.add(id, conn.State == "held", id, conn.Peer, conn.SNI, cmp.Or(conn.Node, conn.Expected),
 			tunnelText(conn.Transport+resumeText(&conn), conn.Site), conn.State, conn.Activity, formatAge(age),
 			withRate(conn.BytesToBackend, conn.RateToBackend), withRate(conn.BytesToPeer, conn.RateToPeer), conn.Backend, conn.BackendLocal)
 	}
@@ -181,13 +173,13 @@ func withRate(total, rate uint64) string {
 	return formatBytes(total) + " (" + Rate(rate) + ")"
 }
 
-func refusalTable(refusals []Refusal, s *Status) *table {
-	t := newTable(text("Last"), number("Times"), text("Peer"), text("SNI"), text("Node"), text("Site"), prose("Detail"))
+func refusalTable(refusals []Refusal, now time.Time) *table {
+	t := newTable(text("Last"), number("Times"), text("Peer"), text("SNI"), text("Node"), text("Site"), text("Detail"))
 	for _, refusal := range refusals {
 		source, _, _ := net.SplitHostPort(refusal.Peer)
 		t.add(source+" "+refusal.SNI+" "+refusal.Node+" "+refusal.Site, false,
-			formatAge(s.Time.Sub(refusal.Time))+" ago", strconv.FormatUint(refusal.Count, 10), refusal.Peer, refusal.SNI,
-			s.nodeName(refusal.Peer, refusal.Node, refusal.Site), tunnelText(refusal.Transport, refusal.Site), refusal.Detail)
+			formatAge(now.Sub(refusal.Time))+" ago", strconv.FormatUint(refusal.Count, 10), refusal.Peer, refusal.SNI,
+			cmp.Or(refusal.Node, refusal.Expected), tunnelText(refusal.Transport, refusal.Site), refusal.Detail)
 	}
 	return t.hideIfEmpty("Node", "Site", "Detail")
 }

@@ -23,7 +23,7 @@ type nodeFix struct{ For, Text string }
 func newNodeReport(list *nodes.List) nodeReport {
 	t := newTable(text("Node"), text("State"), number("For"), text("AWX"), number("Jobs"),
 		text("Address"), number("Links"), number("Reconnects"), text("Activity"),
-		number("RTT"), number("Loss"), text("Expires"), text("Last cause"), prose("Note"))
+		number("RTT"), number("Loss"), text("Expires"), text("Last cause"), text("Note"))
 	var fixes []string
 	names := map[string][]string{}
 	for i := range list.Nodes {

@@ -41,14 +41,13 @@ func defaultDirectories() []string {
 // ListenControl binds the control socket at path, or at the default path if that is
 // empty. It replaces a socket that a dead process left, and nothing else.
 // Closing the listener leaves the file, since an upgrade may have passed it on.
-func ListenControl(path string) (*net.UnixListener, error) { return listen(path, socketName) }
-
-// ListenSiteControl is [ListenControl] for meshgate connect.
-func ListenSiteControl(path string) (*net.UnixListener, error) { return listen(path, siteSocketName) }
-
-func listen(path, name string) (*net.UnixListener, error) {
+func ListenControl(path string, atSite bool) (*net.UnixListener, error) {
 	if path != "" {
 		return listenAt(path)
+	}
+	name := socketName
+	if atSite {
+		name = siteSocketName
 	}
 	var failures []string
 	for _, directory := range defaultDirectories() {

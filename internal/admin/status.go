@@ -2,7 +2,6 @@ package admin
 
 import (
 	"cmp"
-	"net/netip"
 	"os"
 	"slices"
 	"time"
@@ -62,8 +61,6 @@ type Status struct {
 	// Omitted counts the connections that matched the filter beyond its limit.
 	Omitted  int            `json:"connections_omitted"`
 	Refusals []RefusalGroup `json:"refusals"`
-	// NodeNames has the configured names of the addresses that are listed without a node ID.
-	NodeNames map[netip.Addr]string `json:"node_names,omitempty"`
 }
 
 // Route is one route with its backends.
@@ -109,6 +106,8 @@ type Connection struct {
 	CongestionControl string `json:"congestion_control"`
 	// OldProcess says that it drains in the process which an upgrade replaced.
 	OldProcess bool `json:"old_process,omitempty"`
+	// Expected names the nodes that are expected at its address, unless it has an ID.
+	Expected string `json:"expected_node,omitempty"`
 }
 
 // RefusalGroup is the recent refusals that share a reason.
@@ -134,6 +133,7 @@ type Refusal struct {
 	Transport string    `json:"transport"`
 	Site      string    `json:"site,omitempty"`
 	Detail    string    `json:"detail"`
+	Expected  string    `json:"expected_node,omitempty"`
 }
 
 // ReadStatus returns the state of gateway, narrowed by filter.
@@ -150,7 +150,7 @@ func ReadStatus(gateway Source, version string, filter Filter) (*Status, error) 
 		Version: version, PID: os.Getpid(), Time: time.Now(),
 		Admitted: stats.Admitted, MaxConnections: stats.MaxConnections, Opening: stats.Opening,
 		BufferMemory: stats.BufferMemory, MaxBufferMemory: stats.MaxBufferMemory,
-		Routes: []Route{}, Connections: []Connection{}, NodeNames: map[netip.Addr]string{},
+		Routes: []Route{}, Connections: []Connection{},
 	}
 	status.OtherBackendsDown, _ = backendsDown(stats.Routes, true)
 	status.countLinks(connections, list)
@@ -173,8 +173,7 @@ func ReadStatus(gateway Source, version string, filter Filter) (*Status, error) 
 		case filter.Limit > 0 && len(status.Connections) == filter.Limit:
 			status.Omitted++
 		default:
-			status.Connections = append(status.Connections, describeConnection(conn, status.Time))
-			status.noteName(conn, list)
+			status.Connections = append(status.Connections, describeConnection(conn, list, status.Time))
 		}
 	}
 	return status, nil
@@ -213,10 +212,11 @@ func (s *Status) countLinks(connections []proxy.ConnInfo, list nodes.List) {
 	}
 }
 
-func (s *Status) noteName(conn *proxy.ConnInfo, list nodes.List) {
-	if names := list.NamesAt(conn.Peer.Addr()); len(names) > 0 && !hasID(conn) {
-		s.NodeNames[conn.Peer.Addr()] = examples(names)
+func expectedAt(conn *proxy.ConnInfo, list nodes.List) string {
+	if hasID(conn) {
+		return ""
 	}
+	return examples(list.NamesAt(conn.Peer.Addr()))
 }
 
 func hasID(conn *proxy.ConnInfo) bool { return conn.Node != "" || conn.Site != "" }
@@ -233,7 +233,7 @@ func describeRoute(stats proxy.RouteStats) Route {
 	return route
 }
 
-func describeConnection(conn *proxy.ConnInfo, now time.Time) Connection {
+func describeConnection(conn *proxy.ConnInfo, list nodes.List, now time.Time) Connection {
 	described := Connection{
 		ID: conn.ID, Peer: addressText(conn.Peer), SNI: conn.SNI, Route: conn.Route,
 		Backend: conn.Backend, BackendLocal: addressText(conn.BackendLocal), Node: conn.Node,
@@ -242,7 +242,7 @@ func describeConnection(conn *proxy.ConnInfo, now time.Time) Connection {
 		State:    conn.State, Transport: conn.Transport, Site: conn.Site,
 		Waiting:  conn.Waiting.Round(time.Millisecond).Seconds(),
 		Activity: conn.Activity, RateToBackend: conn.RateToBackend, RateToPeer: conn.RateToPeer,
-		CongestionControl: conn.CongestionControl, OldProcess: conn.OldProcess,
+		CongestionControl: conn.CongestionControl, OldProcess: conn.OldProcess, Expected: expectedAt(conn, list),
 	}
 	if conn.Resumable {
 		described.Resumes = new(conn.Resumes)
@@ -275,9 +275,8 @@ func (s *Status) groupRefusals(stats proxy.Stats, wanted *matcher, list nodes.Li
 		s.Refusals[i].Recent = append(s.Refusals[i].Recent, Refusal{
 			Time: refusal.Time, Peer: addressText(refusal.Peer), SNI: refusal.SNI,
 			Route: refusal.Route, Node: refusal.Node, Transport: refusal.Transport, Site: refusal.Site,
-			Detail: refusal.CloseError.Detail, Count: max(refusal.Count, 1),
+			Detail: refusal.CloseError.Detail, Count: max(refusal.Count, 1), Expected: expectedAt(&refusal.ConnInfo, list),
 		})
-		s.noteName(&refusal.ConnInfo, list)
 	}
 }
 

@@ -11,13 +11,13 @@ type table struct {
 	Omitted int
 }
 
-// column is a heading. Numeric columns align right, and Prose may wrap.
+// column is a heading. Numeric columns align right.
 type column struct {
-	Title          string
-	Numeric, Prose bool
+	Title   string
+	Numeric bool
 }
 
-// longCell is the length from which the page lets any cell wrap.
+// longCell is the length from which the page lets a cell wrap.
 const longCell = 32
 
 // Class says how the page styles one of the column's cells.
@@ -31,7 +31,7 @@ func (c column) Class(cell string) string {
 		return "number"
 	case c.Title == "Activity":
 		return cell
-	case c.Prose || len(cell) > longCell:
+	case len(cell) > longCell:
 		return "prose"
 	default:
 		return ""
@@ -48,7 +48,6 @@ type row struct {
 }
 
 func text(title string) column   { return column{Title: title} }
-func prose(title string) column  { return column{Title: title, Prose: true} }
 func number(title string) column { return column{Title: title, Numeric: true} }
 
 func newTable(columns ...column) *table { return &table{Columns: columns} }

@@ -7,7 +7,6 @@ import (
 	"io"
 	"strings"
 	"unicode"
-	"unicode/utf8"
 
 	"golang.org/x/text/width"
 
@@ -130,9 +129,7 @@ func writeTable(out *bytes.Buffer, t *table, indent string) {
 func displayWidth(text string) int {
 	cells := 0
 	for _, r := range text {
-		if r < utf8.RuneSelf {
-			cells++
-		} else if kind := width.LookupRune(r).Kind(); kind == width.EastAsianWide || kind == width.EastAsianFullwidth {
+		if kind := width.LookupRune(r).Kind(); kind == width.EastAsianWide || kind == width.EastAsianFullwidth {
 			cells += 2
 		} else if !unicode.Is(unicode.Mn, r) {
 			cells++

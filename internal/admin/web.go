@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/pires/go-proxyproto"
+
+	"github.com/meshgate/meshgate/proxy"
 )
 
 const (
@@ -48,7 +50,7 @@ type WebServer struct {
 // ServeWeb starts to answer on listener, which it owns from here on.
 func ServeWeb(listener net.Listener, options WebOptions) *WebServer {
 	ctx, stop := context.WithCancel(context.Background())
-	web := &WebServer{listener: listener, stop: stop, clients: clientSet{limit: clientLimit(descriptorLimit())}}
+	web := &WebServer{listener: listener, stop: stop, clients: clientSet{limit: clientLimit(proxy.Descriptors())}}
 	mux := http.NewServeMux()
 	mux.Handle("GET /", options.Metrics)
 	if options.Page != nil {

@@ -77,13 +77,9 @@ func (g *gateway) bindAdmin() error {
 		g.sockets.Add(handover.RoleMetrics, address, listener.(syscall.Conn))
 	}
 
-	listenControl := admin.ListenControl
-	if g.site != nil {
-		listenControl = admin.ListenSiteControl
-	}
 	listener, err := g.inheritedControl()
 	if listener == nil && err == nil {
-		listener, err = listenControl(g.flags.ControlSocket)
+		listener, err = admin.ListenControl(g.flags.ControlSocket, g.site != nil)
 	}
 	switch {
 	case err == nil:

@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"context"
 	"encoding/gob"
 	"io"
 	"slices"
@@ -8,6 +9,7 @@ import (
 	"time"
 
 	"github.com/meshgate/meshgate/internal/handover"
+	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -36,28 +38,23 @@ func (o *observed) reportLinks(successor *handover.Successor) (finish func()) {
 		ended = append(ended, event)
 	})
 	encoder := gob.NewEncoder(successor)
-	send := func() {
+	send := func(time.Time) {
 		report := linkReport{Links: o.Connections()}
 		mu.Lock()
 		report.Ended, ended = ended, nil
 		mu.Unlock()
 		_ = encoder.Encode(report) // A successor that has gone needs none.
 	}
-	last, sent := make(chan struct{}), make(chan struct{})
+	ctx, stop := context.WithCancel(context.Background())
+	sent := make(chan struct{})
 	go func() {
 		defer close(sent)
-		for {
-			send()
-			select {
-			case <-time.After(reportInterval):
-			case <-last:
-				send()
-				return
-			}
-		}
+		send(time.Now())
+		resource.Every(ctx, reportInterval, send)
+		send(time.Now())
 	}()
 	return func() {
-		close(last)
+		stop()
 		select {
 		case <-sent:
 		case <-time.After(reportInterval): // A successor that hangs must not keep this process.

@@ -1,5 +1,0 @@
-package admin
-
-import "math"
-
-func descriptorLimit() int { return math.MaxInt32 }
