@@ -1,8 +1,10 @@
 package relay
 
 import (
+	"runtime/debug"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/meshgate/meshgate/proxy"
 )
@@ -13,6 +15,9 @@ type registry struct {
 	sessions map[*session]identity
 	// byNode holds, by node, the sessions whose claim was let through.
 	byNode map[string][]*session
+	// joined counts the sessions since memory was last given back, which tidying does.
+	joined  int
+	tidying *time.Timer
 }
 
 func newRegistry() *registry {
@@ -45,7 +50,28 @@ func (r *registry) applyRules(s *session, who identity) bool {
 func (r *registry) add(s *session) (allowed bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.tidySoon()
 	return r.applyRules(s, s.who)
+}
+
+// tidySoon gives memory back once a wave of peers is in. Their handshakes leave five
+// times as much garbage as their links keep, and an idle process would never return it.
+// A wave must be a fair share of all sessions, since each collection visits them all.
+func (r *registry) tidySoon() {
+	const smallestWave, calm = 64, 500 * time.Millisecond
+	r.joined++
+	if r.joined < max(smallestWave, len(r.sessions)/8) {
+		return
+	}
+	if r.tidying != nil {
+		r.tidying.Stop()
+	}
+	r.tidying = time.AfterFunc(calm, func() {
+		r.mu.Lock()
+		r.joined = 0
+		r.mu.Unlock()
+		debug.FreeOSMemory()
+	})
 }
 
 func (r *registry) remove(s *session) {

@@ -3,6 +3,7 @@ package relay
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -18,6 +19,7 @@ import (
 type session struct {
 	route *route
 	conn  *proxy.Conn
+	log   *slog.Logger
 	peer  *side
 	hop   *hop
 
@@ -48,7 +50,7 @@ type session struct {
 
 func newSession(r *route, conn *proxy.Conn, who identity, peer *side, hop *hop) *session {
 	s := &session{
-		route: r, conn: conn, who: who, peer: peer, hop: hop,
+		route: r, conn: conn, log: conn.Logger(), who: who, peer: peer, hop: hop,
 		ended: make(chan struct{}), closingWake: make(chan struct{}, 1), released: make(chan struct{}), closed: make(chan struct{}),
 	}
 	s.running, s.stop = context.WithCancel(context.Background())
@@ -100,7 +102,7 @@ func (s *session) run(ctx context.Context) error {
 // safely returns a task in which a panic ends this session alone, with resets.
 func (s *session) safely(task func()) func() {
 	return func() {
-		defer proxy.Contain(s.conn.Logger(), func(bug error) {
+		defer proxy.Contain(s.log, func(bug error) {
 			s.panicked.CompareAndSwap(nil, &bug)
 			s.stop()
 			for _, side := range []*side{s.peer, s.hop.side} {

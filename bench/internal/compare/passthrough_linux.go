@@ -22,7 +22,7 @@ const (
 	// slice is the length of a measurement. The shorter it is, the less the machine drifts within a round.
 	slice = 80 * time.Millisecond
 	// settleTime lets a proxy tidy up before its memory is read.
-	settleTime = 300 * time.Millisecond
+	settleTime = time.Second
 )
 
 // generated is a field whose peers and backend are the generator's.
