@@ -57,7 +57,8 @@ func (b *backlog) extended(data []byte) *backlog {
 
 // consumed returns the backlog without its first n bytes.
 func (b *backlog) consumed(n int) *backlog {
-	if b.start += n; b.start < len(b.data) {
+	b.start += n
+	if b.start < len(b.data) {
 		return b
 	}
 	b.recycle()

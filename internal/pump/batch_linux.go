@@ -42,7 +42,8 @@ func (m *streamMeter) observe(n int, now instant) bool {
 		*m = streamMeter{since: now}
 	}
 	// A large read stands for several packets, each of which could have woken the loop.
-	if m.reads += uint16(1 + n/copyBufferSize); m.reads < streamReads {
+	m.reads += uint16(1 + n/copyBufferSize)
+	if m.reads < streamReads {
 		return false
 	}
 	streams := 2*m.reads >= 3*m.answers
@@ -111,12 +112,14 @@ func (b *batch) beginFlush(now instant) {
 }
 
 func (b *batch) endFlush(now instant) {
-	if b.poor++; b.flushed > oneRecord {
+	b.poor++
+	if b.flushed > oneRecord {
 		b.poor = 0
 	} else if b.flushed > 0 { // The sender may be waiting for each record's answer.
 		b.flows[Peer].window, b.flows[Backend].window = b.flows[Peer].window/2, b.flows[Backend].window/2
 	}
-	if b.due = now + flushInterval; b.poor == poorFlushes {
+	b.due = now + flushInterval
+	if b.poor == poorFlushes {
 		b.due = 0
 	}
 }
@@ -158,7 +161,8 @@ func (p *pair) considerBatching(from Side, n int) {
 		p.legs[from.other()].readable = true
 	}
 	p.setMarks()
-	if l.nextFlush = earliest(l.nextFlush, p.batch.due); len(l.batched) == 1 {
+	l.nextFlush = earliest(l.nextFlush, p.batch.due)
+	if len(l.batched) == 1 {
 		l.nextFlush = p.batch.due
 	}
 }
@@ -186,7 +190,8 @@ func (l *loop) flushBatches() {
 		}
 		p.batch.beginFlush(l.now)
 		p.legs[Peer].readable, p.legs[Backend].readable = true, true
-		if p.forward(); p.phase == forwarding {
+		p.forward()
+		if p.phase == forwarding {
 			p.batch.endFlush(l.now)
 			p.setMarks()
 		}
@@ -200,7 +205,8 @@ func (l *loop) flushBatches() {
 
 func (l *loop) stopBatching() {
 	for _, p := range l.batched {
-		if p.batch.due = 0; p.phase == forwarding {
+		p.batch.due = 0
+		if p.phase == forwarding {
 			p.setMarks()
 		}
 	}

@@ -178,7 +178,8 @@ func (b *buffers) reviewSend(fd, held, wanted int, now instant) {
 		}
 		return
 	}
-	if b.move = int32(min(int64(wanted), room/4)); b.move < copyBufferSize {
+	b.move = int32(min(int64(wanted), room/4))
+	if b.move < copyBufferSize {
 		b.move = 0
 	}
 	size, current := room-int64(b.move), int64(info[unix.SK_MEMINFO_SNDBUF])
@@ -197,7 +198,8 @@ func (b *buffers) unpinSend(fd int) {
 	if b.pinned&sendPinned == 0 {
 		return
 	}
-	if b.pinned &^= sendPinned; kernel().canUnpin {
+	b.pinned &^= sendPinned
+	if kernel().canUnpin {
 		setOption(fd, unix.SOL_SOCKET, unix.SO_BUF_LOCK, int(b.pinned))
 	} else {
 		setOption(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, math.MaxInt32)

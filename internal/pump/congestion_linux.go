@@ -3,6 +3,7 @@ package pump
 import (
 	"errors"
 	"fmt"
+	"os"
 	"time"
 	"unique"
 	"unsafe"
@@ -46,27 +47,22 @@ func congestionOf(fd int) string {
 
 // SystemCongestion returns the name that a new socket has, or nothing if it cannot tell.
 func SystemCongestion() string {
-	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return ""
-	}
+	fd, _ := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0) // Without one, there is no name.
 	defer closeFD(fd)
 	return congestionOf(fd)
 }
 
 func tryCongestion(name string) error {
 	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return fmt.Errorf("trying the congestion control %s: %w", name, err)
+	if err == nil {
+		defer closeFD(fd)
+		err = unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, name)
 	}
-	defer closeFD(fd)
-	switch err := unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, name); {
+	switch {
 	case errors.Is(err, unix.ENOENT):
 		return fmt.Errorf("the kernel has no congestion control %[1]s; on the host, run: modprobe tcp_%[1]s", name)
 	case errors.Is(err, unix.EPERM):
 		return fmt.Errorf("the congestion control %s is not in the host's net.ipv4.tcp_allowed_congestion_control", name)
-	case err != nil:
-		return fmt.Errorf("trying the congestion control %s: %w", name, err)
 	}
-	return nil
+	return os.NewSyscallError("setsockopt", err)
 }

@@ -1,6 +1,6 @@
 // Package pump moves bytes between peers and backends, and decides nothing.
 //
-// Its unit is the [Pair]. A pair begins as a peer's socket, gathers the opening
+// Its unit is the [Pair]. A pair begins as a peer's socket, reads the opening
 // bytes for its [Owner], dials where the owner says, and then forwards both ways
 // until it ends. Each direction is a flow, named by the [Side] that it is read
 // from. Nothing is read while a flow holds bytes, which is the back-pressure.
@@ -15,11 +15,12 @@
 // for the forwarding. Each kind of tuning is explained in its own file:
 //
 //	flow_linux.go      copying or splicing, and the size of a move
-//	batch_linux.go     a job's stream of small records
+//	batch_linux.go     a job's stream of small records; stream_batch_linux.go does the same for a relay
 //	gather_linux.go    an idle mesh's route updates
 //	poller_linux.go    waiting without waking Go's runtime
 //	buffers_linux.go   the kernel's buffers, within the budget
 //	liveness_linux.go  telling a dead side from one that takes no bytes
+//	congestion.go      BBR on a long path
 //
 // io.Copy is not used, since it holds six descriptors for each connection and
 // loses what is in its pipe when interrupted. An eBPF socket map has no
@@ -39,6 +40,6 @@
 //
 //  1. A pair's turn.
 //  2. tunedListener.mu, which a loop holds while it accepts.
-//  3. The owner's locks, or a tcpStream's in or out and then its mu.
+//  3. The owner's locks, or a tcpStream's in or out, its streamBatch's mu and then its own.
 //  4. One of loop.mu, Portable.mu and the budget's.
 package pump

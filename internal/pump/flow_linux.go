@@ -10,12 +10,12 @@ import (
 
 // Choice                                     Reason
 // Reads are copied until one fills 64 KiB    Splicing costs more than copying below about that
-// A flow makes one move in a turn            No flow can keep the loop to itself
+// A flow makes one move in a round           No flow can keep the loop to itself
 // Moves are short while messages pass        Large moves are the cheapest, but a message waits behind one
 // Bulk goes last, and 1 MiB of it a round    A message's wait does not grow with the number of streams
 // A pipe is borrowed only for bytes in it    An unprivileged user gets few large pipes; without one, a flow copies
 const (
-	// moveSize is the most that one flow moves in one turn.
+	// moveSize is the most that one flow moves at once.
 	moveSize = 1 << 20
 	// Within messageGap of a small message another is likely, so moves are short.
 	smallMessage = 4 << 10
@@ -34,7 +34,8 @@ func (p *pair) forward() {
 				p.legs[side].readable, p.legs[side].hungUp = true, true
 			}
 		}
-		if p.endIfOver(); p.phase == closed {
+		p.endIfOver()
+		if p.phase == closed {
 			return
 		}
 		if p.finished[Peer] && p.finished[Backend] { // One side is slow, and the other need not wait for its FIN.
@@ -148,7 +149,8 @@ func (p *pair) peekOnce(from Side) {
 		return
 	}
 	sent, errno := send(p.legs[from.other()].fd, data, 0)
-	if sent = p.noteWrite(from, sent, errno); sent < len(data) {
+	sent = p.noteWrite(from, sent, errno)
+	if sent < len(data) {
 		source.readable, source.blocked = true, true
 	}
 	if sent > 0 {
@@ -159,7 +161,8 @@ func (p *pair) peekOnce(from Side) {
 
 func (p *pair) noteCopy(from Side, n int) {
 	source := &p.legs[from]
-	if source.spliceCredit = 0; n == copyBufferSize {
+	source.spliceCredit = 0
+	if n == copyBufferSize {
 		source.spliceCredit = fullSpliceCredit
 	} else if n <= smallMessage {
 		p.loop.lastMessage = p.loop.now
@@ -173,7 +176,8 @@ func (p *pair) noteRead(from Side, n int) {
 		p.considerGathering(from, n)
 	}
 	source := &p.legs[from]
-	if source.unreviewed += int32(n); source.unreviewed >= smallMove {
+	source.unreviewed += int32(n)
+	if source.unreviewed >= smallMove {
 		p.reviewBuffers(from, n)
 	}
 }
@@ -209,7 +213,8 @@ func (p *pair) spliceOnce(from Side, allowance int) {
 	n, errno := splice(source.fd, pipe.writeFD, min(allowance, p.loop.moveLimit()))
 	if errno == 0 && n > 0 {
 		// A short splice may only mean a full pipe, so the socket stays readable.
-		if source.spliceCredit--; n >= copyBufferSize/2 {
+		source.spliceCredit--
+		if n >= copyBufferSize/2 {
 			source.spliceCredit = fullSpliceCredit
 		}
 		p.loop.spliced += n
@@ -240,7 +245,8 @@ func (p *pair) flush(from Side) {
 		return
 	}
 	n, errno := splice(source.pipe.readFD, target, source.pipe.held)
-	if source.pipe.held -= p.noteWrite(from, n, errno); source.pipe.held == 0 {
+	source.pipe.held -= p.noteWrite(from, n, errno)
+	if source.pipe.held == 0 {
 		p.loop.pipes.giveBack(source.pipe, p.loop.now)
 		source.pipe = nil
 	} else if errno == 0 {

@@ -1,12 +1,12 @@
 package pump
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
 	"sync"
 
-	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 )
 
@@ -19,7 +19,12 @@ func (e *tuned) Freeze(visit func(Frozen)) (func(moved bool), error) {
 	thawed := make(chan struct{})
 	for _, l := range e.loops {
 		parked.Add(1)
-		if !l.post(func() { parked.Done(); <-thawed; l.now = clock() }) {
+		park := func() {
+			parked.Done()
+			<-thawed
+			l.now = clock()
+		}
+		if !l.post(park) {
 			parked.Done()
 		}
 	}
@@ -117,19 +122,17 @@ func (p *pair) releaseMoved() {
 
 func (e *tuned) Adopt(frozen []Frozen, own func(int, Pair) Owner) error {
 	pairs := make([]*pair, len(frozen))
+	var failure error
 	for i := range frozen {
-		pairs[i] = e.choose(e.loops[0]).adopt(&frozen[i])
+		var err error
+		pairs[i], err = e.choose(e.loops[0]).adopt(&frozen[i])
+		failure = cmp.Or(failure, err)
 	}
-	// This is the longest step, and traffic may be standing still.
-	var watching errgroup.Group
-	for _, l := range e.loops {
-		watching.Go(func() error { return l.watchAdopted(pairs) })
-	}
-	if err := watching.Wait(); err != nil {
+	if failure != nil {
 		for _, p := range pairs {
 			p.release()
 		}
-		return err
+		return failure
 	}
 	for i, p := range pairs {
 		p.owner = own(i, p)
@@ -138,15 +141,16 @@ func (e *tuned) Adopt(frozen []Frozen, own func(int, Pair) Owner) error {
 	return nil
 }
 
-func (l *loop) adopt(frozen *Frozen) *pair {
+// adopt returns a pair that has the sockets, even if it fails.
+func (l *loop) adopt(frozen *Frozen) (*pair, error) {
 	l.load.Add(1)
 	l.now = clock()
 	p, state := l.newPair(), &frozen.State
-	p.assign(Peer, frozen.Sockets[Peer])
+	err := p.attach(Peer, frozen.Sockets[Peer])
 	switch {
 	case state.Forwarding:
 		p.phase = forwarding
-		p.assign(Backend, frozen.Sockets[Backend])
+		err = errors.Join(err, p.attach(Backend, frozen.Sockets[Backend]))
 	case state.Paused:
 		p.phase = paused
 	}
@@ -159,22 +163,9 @@ func (l *loop) adopt(frozen *Frozen) *pair {
 		p.legs[side].backlog = p.legs[side].backlog.extended(state.Pending[side])
 		p.orderly[side] = state.Broken[side] && state.Ending == PeerClosed+Ending(side)
 	}
-	if p.drained = state.Finished; state.Forwarding {
+	p.drained = state.Finished
+	if state.Forwarding {
 		p.inspectAt = l.now + busyInspection // What the sockets hold joins this process's budget then.
 	}
-	return p
-}
-
-func (l *loop) watchAdopted(pairs []*pair) error {
-	for _, p := range pairs {
-		for side := range p.legs {
-			if p.loop != l || p.legs[side].tag == 0 {
-				continue
-			}
-			if err := p.watch(Side(side)); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
+	return p, err
 }

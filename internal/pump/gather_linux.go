@@ -78,7 +78,8 @@ type gatherer struct {
 }
 
 func (g *gatherer) noteRead(n int) {
-	if g.reads++; g.smallest == 0 || n < g.smallest {
+	g.reads++
+	if g.smallest == 0 || n < g.smallest {
 		g.smallest = n
 	} else if n >= 2*g.smallest {
 		g.reads++
@@ -133,10 +134,12 @@ func (l *loop) beginGathering() {
 // endGathering runs in each round from when the wait is due until all is read.
 func (l *loop) endGathering() {
 	g := &l.gatherer
-	if g.left -= gatherChunk; l.readGathered() && g.left > 0 {
+	g.left -= gatherChunk
+	if l.readGathered() && g.left > 0 {
 		return
 	}
-	if g.pause = min(2*g.pause+gatherTime, longestGatherPause); g.reads > 1 {
+	g.pause = min(2*g.pause+gatherTime, longestGatherPause)
+	if g.reads > 1 {
 		g.pause = 0
 	}
 	g.due, g.pausedUntil = 0, l.now+g.pause-gatherTime

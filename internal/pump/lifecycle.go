@@ -119,7 +119,8 @@ func (l *lifecycle) noteBroken(side Side, err error, now instant) {
 	// The owner's deadline no longer matters, and an overdue one would keep the timer firing.
 	l.broken[side], l.lastActive, l.deadline = true, now, 0
 	// EPIPE means that the side closed in good order, and only then reset what we sent it.
-	if l.orderly[side] = errors.Is(err, syscall.EPIPE); l.orderly[side] {
+	l.orderly[side] = errors.Is(err, syscall.EPIPE)
+	if l.orderly[side] {
 		l.noteEnding(PeerClosed+Ending(side), nil)
 	}
 	l.noteEnding(PeerReset+Ending(side), err)
@@ -162,7 +163,8 @@ func (l *lifecycle) observe(b *backlogs, now instant) {
 			unacked, held = unacked+b[side].Unacked, held+b[side.other()].held
 		}
 	}
-	if l.waiting = unacked+held > 0; int32(unacked) != l.unacked {
+	l.waiting = unacked+held > 0
+	if int32(unacked) != l.unacked {
 		l.unacked, l.lastActive = int32(unacked), now
 	}
 }

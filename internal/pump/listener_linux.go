@@ -32,12 +32,16 @@ type tunedListener struct {
 func (e *tuned) Listen(listener net.Listener, acceptor Acceptor) (Listener, error) {
 	// Closing the original takes it out of Go's poller, which every arrival would wake.
 	defer listener.Close()
-	fd, err := duplicateListener(listener)
+	socket, ok := listener.(syscall.Conn)
+	if !ok {
+		return nil, fmt.Errorf("the listener on %s is a %T, not a socket", listener.Addr(), listener)
+	}
+	fd, err := duplicateSocket(socket)
 	if err != nil {
 		return nil, err
 	}
 	ln := &tunedListener{engine: e, acceptor: acceptor, tag: e.lastListenerID.Add(1), fd: fd}
-	tuneSocket(fd, e.unresponsiveTimeout())
+	tuneSocket(fd, DefaultUnresponsive)          // A socket's first inspection gives it any other timeout.
 	ln.untuned.Store(int64(tcpInfo(fd).Unacked)) // For a listener, the length of its queue.
 	e.listeners.Store(ln.tag, ln)
 	for _, l := range e.loops {
@@ -47,14 +51,6 @@ func (e *tuned) Listen(listener net.Listener, acceptor Acceptor) (Listener, erro
 		}
 	}
 	return ln, nil
-}
-
-func duplicateListener(listener net.Listener) (int, error) {
-	socket, ok := listener.(syscall.Conn)
-	if !ok {
-		return 0, fmt.Errorf("the listener on %s is a %T, not a socket", listener.Addr(), listener)
-	}
-	return duplicateSocket(socket)
 }
 
 func duplicateSocket(socket syscall.Conn) (fd int, err error) {
@@ -79,15 +75,6 @@ func (ln *tunedListener) watch(l *loop) error {
 		return os.NewSyscallError("fcntl", err)
 	}
 	return l.poller.add(ln.fd, unix.EPOLLIN|unix.EPOLLEXCLUSIVE, listenerToken, ln.tag)
-}
-
-// retune changes the options that the sockets accepted from now on inherit.
-func (ln *tunedListener) retune() {
-	ln.mu.RLock()
-	defer ln.mu.RUnlock()
-	if ln.fd >= 0 {
-		tuneSocket(ln.fd, ln.engine.unresponsiveTimeout())
-	}
 }
 
 func (ln *tunedListener) Open() { ln.opened.Store(true) }
@@ -174,7 +161,7 @@ func (e *tuned) Serve(conn *net.TCPConn, acceptor Acceptor) error {
 	if err != nil {
 		return err
 	}
-	tuneSocket(fd, e.unresponsiveTimeout())
+	tuneSocket(fd, DefaultUnresponsive)
 	target := e.choose(e.loops[0])
 	target.load.Add(1)
 	target.postSocket(fd, AddrPort(conn.RemoteAddr()), acceptor)

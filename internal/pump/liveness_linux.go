@@ -34,7 +34,7 @@ func tuneSocket(fd int, unresponsive time.Duration) {
 
 // nextInspection rounds down, so that many sockets share one wake-up.
 func nextInspection(busy bool, unresponsive time.Duration, now instant) instant {
-	interval := unresponsive / 3
+	interval := min(unresponsive, DefaultUnresponsive) / 3 // A new socket has the default.
 	if busy {
 		interval = min(interval, busyInspection)
 	}

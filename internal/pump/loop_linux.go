@@ -40,7 +40,7 @@ type loop struct {
 	timers  timerHeap
 	// graceUntil puts the timers off after the process has stood still.
 	graceUntil instant
-	// ready holds the pairs that have more to move, each due one turn.
+	// ready holds the pairs that have more to move, each due one move.
 	ready []*pair
 	// spliced counts the bytes of the current round.
 	spliced   int
@@ -220,7 +220,8 @@ func (l *loop) post(task func()) bool {
 	if l.closed {
 		return false
 	}
-	if l.mailbox = append(l.mailbox, task); len(l.mailbox) == 1 {
+	l.mailbox = append(l.mailbox, task)
+	if len(l.mailbox) == 1 {
 		l.poller.wake()
 	}
 	return true

@@ -46,21 +46,14 @@ type leg struct {
 }
 
 func (p *pair) attach(side Side, fd int) error {
-	p.assign(side, fd)
-	return p.watch(side)
-}
-
-func (p *pair) assign(side Side, fd int) {
-	if p.loop.lastTag++; p.loop.lastTag == 0 {
+	p.loop.lastTag++
+	if p.loop.lastTag == 0 {
 		p.loop.lastTag++
 	}
 	leg := &p.legs[side]
 	leg.fd, leg.tag = fd, p.loop.lastTag
 	leg.readable, leg.writable, leg.hungUp = false, false, false
-}
-
-func (p *pair) watch(side Side) error {
-	return p.loop.poller.add(p.legs[side].fd, p.legs[side].events(), p.token(side), p.legs[side].tag)
+	return p.loop.poller.add(fd, leg.events(), p.token(side), leg.tag)
 }
 
 // rewatch raises an event for whatever is ready now.
@@ -131,11 +124,11 @@ func (p *pair) handle(side Side, events uint32) {
 	}
 }
 
-// advance gives the pair one turn at whatever it is doing.
+// advance takes one step in whatever the pair is doing.
 func (p *pair) advance() {
 	switch p.phase {
 	case opening, paused:
-		p.gather()
+		p.readOpening()
 	case forwarding:
 		p.forward()
 	case refusing:
@@ -143,8 +136,8 @@ func (p *pair) advance() {
 	}
 }
 
-// gather reads the opening bytes. Once paused, the rest waits in the kernel.
-func (p *pair) gather() {
+// readOpening reads the opening bytes. Once paused, the rest waits in the kernel.
+func (p *pair) readOpening() {
 	peer := &p.legs[Peer]
 	if p.phase == opening && peer.readable {
 		n, errno := p.read(Peer, copyBufferSize, 0)
@@ -279,7 +272,8 @@ func (p *pair) Close(refusal []byte) {
 	p.phase, p.owner, p.inspectAt, peer.backlog, peer.readable = refusing, nil, 0, nil, true
 	patient := p.loop.engine.lingering.Add(1) <= maxLingering
 	p.SetDeadline(refusalLinger)
-	if p.linger(); !patient {
+	p.linger()
+	if !patient {
 		p.release()
 	}
 }

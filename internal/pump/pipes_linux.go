@@ -64,7 +64,8 @@ func (pool *pipePool) giveBack(p *pipe, now instant) {
 		pool.destroy(p)
 		return
 	}
-	if pool.idle = append(pool.idle, p); pool.trimAt == 0 {
+	pool.idle = append(pool.idle, p)
+	if pool.trimAt == 0 {
 		pool.trimAt, pool.unused = now+pipeRest, len(pool.idle)
 	}
 }
@@ -75,7 +76,8 @@ func (pool *pipePool) trim(now instant) {
 		return
 	}
 	pool.closeOldest(pool.unused)
-	if pool.unused, pool.trimAt = len(pool.idle), 0; pool.unused > 0 {
+	pool.unused, pool.trimAt = len(pool.idle), 0
+	if pool.unused > 0 {
 		pool.trimAt = now + pipeRest
 	}
 }

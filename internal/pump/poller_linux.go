@@ -43,7 +43,8 @@ func (e epoll) remove(fd int) { _ = unix.EpollCtl(int(e), unix.EPOLL_CTL_DEL, fd
 
 // poll returns nil if it is interrupted. It keeps Go's processor while it waits.
 func (e epoll) poll(events []unix.EpollEvent, wait time.Duration) []unix.EpollEvent {
-	n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(e), uintptr(unsafe.Pointer(&events[0])), uintptr(len(events)), uintptr(wait.Milliseconds()), 0, 0)
+	n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(e),
+		uintptr(unsafe.Pointer(&events[0])), uintptr(len(events)), uintptr(wait.Milliseconds()), 0, 0)
 	switch errno {
 	case 0:
 		return events[:n]
@@ -103,7 +104,8 @@ func (p *poller) open() error {
 			p.add(p.wakeFD, unix.EPOLLIN|unix.EPOLLET, wakeToken, 0), p.add(p.timerFD, unix.EPOLLIN|unix.EPOLLET, timerToken, 0),
 			p.outer.add(int(p.epoll), unix.EPOLLIN, 0, 0), unix.SetNonblock(int(p.outer), true))
 	}
-	if p.outerFile = os.NewFile(uintptr(p.outer), "epoll"); err != nil {
+	p.outerFile = os.NewFile(uintptr(p.outer), "epoll")
+	if err != nil {
 		return fmt.Errorf("making an event loop: %w", err)
 	}
 	p.tryPoll = func(uintptr) bool {
@@ -138,7 +140,9 @@ func (p *poller) wait(until, now instant) []unix.EpollEvent {
 		return p.poll(p.events[:], 0)
 	}
 	// A timer is put back only when it is about to fire in vain, so that most rounds leave it alone.
-	if until != 0 && (until < p.timerAt || p.timerAt <= now+flushInterval && until > p.timerAt+flushInterval/8 || p.timerAt <= now) {
+	spent, late := p.timerAt <= now, until < p.timerAt
+	inVain := p.timerAt <= now+flushInterval && until > p.timerAt+flushInterval/8
+	if until != 0 && (spent || late || inVain) {
 		p.timerAt = until
 		in := unix.ItimerSpec{Value: unix.NsecToTimespec(int64(max(until-clock(), 1)))}
 		_, _, _ = unix.RawSyscall6(unix.SYS_TIMERFD_SETTIME, uintptr(p.timerFD), 0, uintptr(unsafe.Pointer(&in)), 0, 0, 0)

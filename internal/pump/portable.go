@@ -3,9 +3,11 @@ package pump
 import (
 	"context"
 	"errors"
+	"maps"
 	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -105,11 +107,7 @@ func (e *Portable) forget(p *streamPair) {
 func (e *Portable) snapshot() []*streamPair {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	pairs := make([]*streamPair, 0, len(e.pairs))
-	for p := range e.pairs {
-		pairs = append(pairs, p)
-	}
-	return pairs
+	return slices.Collect(maps.Keys(e.pairs))
 }
 
 // Close implements [Engine].

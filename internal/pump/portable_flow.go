@@ -53,12 +53,16 @@ func (p *streamPair) sourceEnded(from Side, err error) {
 	eof := errors.Is(err, io.EOF)
 	// A socket reports a reset once. If a write took that report, the read saw
 	// a plain EOF, so the write is hurried to say how it went.
-	if p.eofPending[from] = eof && p.writingTo[from].Load(); p.eofPending[from] {
+	p.eofPending[from] = eof && p.writingTo[from].Load()
+	if p.eofPending[from] {
 		_ = p.conns[from].SetWriteDeadline(time.Now())
 		return
 	}
 	if !eof {
-		if p.orderly[from] = p.orderly[from] && !errors.Is(err, syscall.ECONNRESET); !p.orderly[from] && p.ending == PeerClosed+Ending(from) {
+		if errors.Is(err, syscall.ECONNRESET) {
+			p.orderly[from] = false
+		}
+		if !p.orderly[from] && p.ending == PeerClosed+Ending(from) {
 			// This read took the report, so a write got the EPIPE of an orderly close.
 			p.ending, p.detail = PeerReset+Ending(from), err
 		}
@@ -106,9 +110,11 @@ func (w *streamWriter) write(data []byte) (alive bool) {
 func (w *streamWriter) noteWrite(data []byte, n int, err error) (rest []byte) {
 	p, to, now := w.pair, w.from.other(), clock()
 	p.writingTo[to].Store(false)
-	if rest = data[n:]; n > 0 {
+	rest = data[n:]
+	if n > 0 {
 		count(p.owner, w.from, n, &p.uncounted)
-		if p.lastActive = now; w.from == Backend {
+		p.lastActive = now
+		if w.from == Backend {
 			p.deadline = 0
 		}
 	}
@@ -122,7 +128,8 @@ func (w *streamWriter) noteWrite(data []byte, n int, err error) (rest []byte) {
 		p.noteBroken(to, err, now)
 		p.arm()
 	}
-	if w.failed = p.broken[to]; w.failed {
+	w.failed = p.broken[to]
+	if w.failed {
 		p.discarded, rest = p.discarded+uint64(len(rest)), nil
 	}
 	p.held[w.from].Store(int32(len(rest)))

@@ -97,8 +97,9 @@ func (p *streamPair) servePeer() {
 	peer := p.conns[Peer]
 	buf := make([]byte, smallBufferSize)
 	n, err := peer.Read(buf)
-	for p.gather(buf[:n], err) {
-		if n = 0; err != nil || p.full() {
+	for p.noteOpening(buf[:n], err) {
+		n = 0
+		if err != nil || p.full() {
 			break
 		}
 		n, err = peer.Read(buf)
@@ -116,8 +117,8 @@ func (p *streamPair) servePeer() {
 	}
 }
 
-// gather takes the result of a read, unless the pair is past its opening.
-func (p *streamPair) gather(data []byte, err error) (more bool) {
+// noteOpening takes the result of a read, unless the pair is past its opening.
+func (p *streamPair) noteOpening(data []byte, err error) (more bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.phase > paused {

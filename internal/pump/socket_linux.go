@@ -21,12 +21,14 @@ func receive(fd int, buf []byte, flags uintptr) (int, unix.Errno) {
 }
 
 func send(fd int, data []byte, flags uintptr) (int, unix.Errno) {
-	n, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(&data[0])), uintptr(len(data)), flags|unix.MSG_NOSIGNAL, 0, 0)
+	n, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(&data[0])), uintptr(len(data)),
+		flags|unix.MSG_NOSIGNAL, 0, 0)
 	return int(n), errno
 }
 
 func splice(from, to, limit int) (int, unix.Errno) {
-	n, _, errno := unix.RawSyscall6(unix.SYS_SPLICE, uintptr(from), 0, uintptr(to), 0, uintptr(limit), unix.SPLICE_F_MOVE|unix.SPLICE_F_NONBLOCK)
+	n, _, errno := unix.RawSyscall6(unix.SYS_SPLICE, uintptr(from), 0, uintptr(to), 0, uintptr(limit),
+		unix.SPLICE_F_MOVE|unix.SPLICE_F_NONBLOCK)
 	return int(n), errno
 }
 
@@ -54,7 +56,8 @@ func shutdown(fd int, how uintptr) {
 // setOption fails only on a dead socket, which its own event reports.
 func setOption(fd, level, option, value int) {
 	value32 := int32(value)
-	_, _, _ = unix.RawSyscall6(unix.SYS_SETSOCKOPT, uintptr(fd), uintptr(level), uintptr(option), uintptr(unsafe.Pointer(&value32)), 4, 0)
+	_, _, _ = unix.RawSyscall6(unix.SYS_SETSOCKOPT, uintptr(fd), uintptr(level), uintptr(option),
+		uintptr(unsafe.Pointer(&value32)), 4, 0)
 }
 
 // option returns zero for an option that the kernel lacks.
@@ -65,7 +68,8 @@ func option(fd, level, name int) int {
 }
 
 func readOption(fd, level, name int, value unsafe.Pointer, size uint32) {
-	_, _, _ = unix.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(fd), uintptr(level), uintptr(name), uintptr(value), uintptr(unsafe.Pointer(&size)), 0)
+	_, _, _ = unix.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(fd), uintptr(level), uintptr(name),
+		uintptr(value), uintptr(unsafe.Pointer(&size)), 0)
 }
 
 func resetOnClose(fd int) {
@@ -81,7 +85,8 @@ func queueLength(fd int, request uintptr) int {
 
 // sendQueue leaves Unread out, as only the count of a loss needs it.
 func sendQueue(fd int) (q Queues) {
-	if q.Unacked = queueLength(fd, unix.SIOCOUTQ); q.Unacked > 0 {
+	q.Unacked = queueLength(fd, unix.SIOCOUTQ)
+	if q.Unacked > 0 {
 		q.Unsent = queueLength(fd, unix.SIOCOUTQNSD)
 	}
 	return q
@@ -96,7 +101,8 @@ func socketQueues(fd uintptr) Queues {
 func accept(listener int) (int, netip.AddrPort, unix.Errno) {
 	var addr unix.RawSockaddrInet6
 	size := uint32(unix.SizeofSockaddrInet6)
-	fd, _, errno := unix.RawSyscall6(unix.SYS_ACCEPT4, uintptr(listener), uintptr(unsafe.Pointer(&addr)), uintptr(unsafe.Pointer(&size)), unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0, 0)
+	fd, _, errno := unix.RawSyscall6(unix.SYS_ACCEPT4, uintptr(listener), uintptr(unsafe.Pointer(&addr)), uintptr(unsafe.Pointer(&size)),
+		unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0, 0)
 	return int(fd), decodeAddr(&addr), errno
 }
 

@@ -134,7 +134,8 @@ func (s *tcpStream) tryWrite(fd uintptr) bool {
 	defer s.inspectSoon()
 	for t := &s.out; t.done < len(t.buffer); {
 		var n int
-		if n, t.errno = send(int(fd), t.buffer[t.done:], 0); t.errno != 0 {
+		n, t.errno = send(int(fd), t.buffer[t.done:], 0)
+		if t.errno != 0 {
 			return t.errno != unix.EAGAIN
 		}
 		t.done += n
@@ -144,7 +145,8 @@ func (s *tcpStream) tryWrite(fd uintptr) bool {
 
 // result lets go of the caller's buffer, and gives the error that package net would.
 func (s *tcpStream) result(t *transfer, op string, pollErr error) error {
-	if t.buffer = nil; pollErr != nil || t.errno == 0 {
+	t.buffer = nil
+	if pollErr != nil || t.errno == 0 {
 		return pollErr
 	}
 	if s.dead.Load() {
@@ -155,7 +157,8 @@ func (s *tcpStream) result(t *transfer, op string, pollErr error) error {
 
 // review follows a read of n bytes, or comes before a write of that many.
 func (s *tcpStream) review(fd int, t *transfer, n int) {
-	if t.unreviewed += n; t.unreviewed < smallMove {
+	t.unreviewed += n
+	if t.unreviewed < smallMove {
 		return
 	}
 	t.unreviewed = 0
@@ -197,10 +200,12 @@ func (s *tcpStream) inspectSoon() {
 func (s *tcpStream) schedule(busy bool) {
 	now := clock()
 	at := nextInspection(busy, s.engine.timeouts.Load().Unresponsive, now)
-	if s.closed || s.scheduled.Swap(true) && s.inspectAt <= at {
+	wasScheduled := s.scheduled.Swap(true)
+	if s.closed || wasScheduled && s.inspectAt <= at {
 		return
 	}
-	if s.inspectAt = at; s.timer == nil {
+	s.inspectAt = at
+	if s.timer == nil {
 		s.timer = time.AfterFunc(at-now, func() { s.control(s.inspect) })
 	} else {
 		s.timer.Reset(at - now)
@@ -231,7 +236,8 @@ func (s *tcpStream) CloseWrite() error {
 
 func (s *tcpStream) Close() error {
 	s.mu.Lock()
-	if s.closed = true; s.timer != nil {
+	s.closed = true
+	if s.timer != nil {
 		s.timer.Stop()
 	}
 	if s.upkeep != nil {

@@ -5,7 +5,6 @@ import (
 	"runtime"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/meshgate/meshgate/internal/resource"
 )
@@ -20,8 +19,6 @@ type tuned struct {
 	started atomic.Bool
 	frozen  atomic.Bool
 	running sync.WaitGroup
-	// unresponsive is the listeners' copy of that timeout.
-	unresponsive atomic.Int64
 
 	// The loops share these limits.
 	memory    *resource.Budget
@@ -36,7 +33,6 @@ type tuned struct {
 // Start. At most maxPipes pipes, of two descriptors each, are open at once.
 func NewTuned(loops, maxPipes int, memory *resource.Budget) (Movable, error) {
 	e := &tuned{memory: memory}
-	e.unresponsive.Store(int64(DefaultUnresponsive))
 	e.pipesLeft.Store(int32(maxPipes))
 	for range loops {
 		l, err := newLoop(e, runtime.GOMAXPROCS(0) > loops)
@@ -73,14 +69,7 @@ func (e *tuned) Ping(ctx context.Context) error {
 	return nil
 }
 
-func (e *tuned) unresponsiveTimeout() time.Duration { return time.Duration(e.unresponsive.Load()) }
-
 func (e *tuned) SetTimeouts(timeouts Timeouts) {
-	if e.unresponsive.Swap(int64(timeouts.Unresponsive)) != int64(timeouts.Unresponsive) {
-		for _, ln := range e.listeners.Range {
-			ln.(*tunedListener).retune()
-		}
-	}
 	for _, l := range e.loops {
 		l.post(func() { l.setTimeouts(timeouts) })
 	}

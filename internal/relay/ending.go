@@ -99,7 +99,8 @@ func endingOf(from *side, err error) *ending {
 	}
 	if bad, ok := errors.AsType[*violation](err); ok {
 		e := refusal(proxy.ReasonProtocolError, bad.code, "%s", bad.text)
-		if e.manner = failed; from.role == hopRole {
+		e.manner = failed
+		if from.role == hopRole {
 			e.Detail = "from the backend: " + bad.text
 			e.toPeer, e.toHop = closeStatus{ws.StatusInternalServerError, e.Error()}, bad.closeStatus
 		}
@@ -116,7 +117,8 @@ func endingOf(from *side, err error) *ending {
 	lost := from.role.lost(err)
 	e := goingAway(lost.Reason, lost.Detail)
 	e.Err = lost.Err
-	if e.manner = failed; lost.Reason == from.role.closed {
+	e.manner = failed
+	if lost.Reason == from.role.closed {
 		e.manner = orderly
 	}
 	return e

@@ -100,7 +100,8 @@ func (f *flow) releaseMemory() {
 
 func (f *flow) add(m message) {
 	f.output.bytes = f.to.framing.encode(f.output.borrow(), m)
-	if f.midFrame = m.after > 0; m.before > 0 && !f.midFrame {
+	f.midFrame = m.after > 0
+	if m.before > 0 && !f.midFrame {
 		f.flush() // Control frames may be waiting for this one to end.
 	}
 }

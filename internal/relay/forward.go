@@ -79,7 +79,8 @@ func readAcceptance(hop *side, key string) error {
 	defer response.Body.Close()
 	switch status, header := response.StatusCode, response.Header; {
 	case status > http.StatusBadRequest && status < http.StatusInternalServerError:
-		return badRequest(status, fmt.Sprintf("the backend answered the upgrade with %d; check the path in the peer's address, and its extra header", status))
+		const advice = "check the path in the peer's address, and its extra header"
+		return badRequest(status, fmt.Sprintf("the backend answered the upgrade with %d; %s", status, advice))
 	case status >= http.StatusMultipleChoices && status < http.StatusBadRequest:
 		return badRequest(http.StatusBadGateway, "the backend redirected the upgrade; check the path in the peer's address")
 	case status == http.StatusLoopDetected:

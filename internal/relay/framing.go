@@ -87,7 +87,8 @@ func (a *assembly) release() {
 }
 
 func (a *assembly) reset() {
-	if a.buffer.release(); a.large != nil {
+	a.buffer.release()
+	if a.large != nil {
 		largePool.Put(a.large)
 	}
 	*a = assembly{}

@@ -169,7 +169,8 @@ func (s *side) watch(log *slog.Logger, read func() error, gone func(error)) (sto
 	})
 	return func() {
 		s.readUntil(longAgo)
-		if watching.Wait(); bug != nil {
+		watching.Wait()
+		if bug != nil {
 			panic(bug) // It is the caller's now.
 		}
 		s.readUntil(time.Time{})
@@ -192,7 +193,8 @@ func (s *side) sendBatch(batch *buffer, midFrame bool) error {
 		s.dropped.Add(max(size-(s.wire.written.Load()-before), 0))
 		return err
 	}
-	if s.midFrame = midFrame; !midFrame && s.deferred != nil {
+	s.midFrame = midFrame
+	if !midFrame && s.deferred != nil {
 		err, s.deferred = s.write(&buffer{bytes: s.deferred}), nil
 	}
 	return err
@@ -242,8 +244,11 @@ func (s *side) finish(last []byte) {
 	s.wire.cork()
 	if s.tls == nil {
 		_, _ = s.wire.Write(last)
-	} else if _, _ = s.tls.Write(last); whole {
-		_ = s.tls.CloseWrite()
+	} else {
+		_, _ = s.tls.Write(last)
+		if whole {
+			_ = s.tls.CloseWrite()
+		}
 	}
 	before := s.wire.written.Load()
 	err := s.wire.uncork()

@@ -87,11 +87,13 @@ func parseHeader(p []byte) (h ws.Header, size int) {
 	var least int64
 	switch h.Length {
 	case length16:
-		if size += 2; len(p) >= size {
+		size += 2
+		if len(p) >= size {
 			h.Length, least = int64(binary.BigEndian.Uint16(p[2:])), length16
 		}
 	case length64:
-		if size += 8; len(p) >= size {
+		size += 8
+		if len(p) >= size {
 			h.Length, least = int64(binary.BigEndian.Uint64(p[2:])), math.MaxUint16+1
 		}
 	}
@@ -99,7 +101,8 @@ func parseHeader(p []byte) (h ws.Header, size int) {
 		h.Length = -1
 	}
 	if h.Masked {
-		if size += maskSize; len(p) >= size {
+		size += maskSize
+		if len(p) >= size {
 			h.Mask = [maskSize]byte(p[size-maskSize:])
 		}
 	}
@@ -206,7 +209,8 @@ func (f *webSocketFraming) encode(dst []byte, m message) []byte {
 	}
 	var mask [maskSize]byte
 	binary.LittleEndian.PutUint32(mask[:], m.mask)
-	if dst = appendHeader(dst, m, maskBit); m.before == 0 {
+	dst = appendHeader(dst, m, maskBit)
+	if m.before == 0 {
 		dst = append(dst, mask[:]...)
 	}
 	start := len(dst)

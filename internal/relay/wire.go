@@ -8,6 +8,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/meshgate/meshgate/internal/pump"
 )
 
 const (
@@ -27,14 +29,12 @@ func (drainedError) Error() string   { return "no more buffered input" }
 func (drainedError) Timeout() bool   { return true }
 func (drainedError) Temporary() bool { return true }
 
-type readWaiter interface{ WaitRead() error }
-
 // wire lies between a socket and TLS, so that one system call moves many records.
 type wire struct {
 	net.Conn
 
 	// The reading goroutine owns these.
-	waiter  readWaiter // nil if only a read can tell that the socket has input
+	waiter  pump.Stream // nil if only a read can tell that the socket has input
 	standby []byte
 	input   buffer
 	unread  []byte
@@ -180,13 +180,15 @@ type recordCursor struct {
 func (c *recordCursor) advance(p []byte) (n int) {
 	if c.headerSeen < recordHeaderSize {
 		n = copy(c.header[c.headerSeen:], p)
-		if c.headerSeen += n; c.headerSeen < recordHeaderSize {
+		c.headerSeen += n
+		if c.headerSeen < recordHeaderSize {
 			return n
 		}
 		c.bodyLeft = int(binary.BigEndian.Uint16(c.header[3:]))
 	}
 	body := min(c.bodyLeft, len(p)-n)
-	if c.bodyLeft -= body; c.bodyLeft == 0 {
+	c.bodyLeft -= body
+	if c.bodyLeft == 0 {
 		c.headerSeen = 0
 	}
 	return n + body

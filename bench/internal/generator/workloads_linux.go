@@ -242,6 +242,9 @@ func (g *Generator) Churn(run Run, concurrent int) (Result, error) {
 			return err
 		}
 		n, err := discard(fd)
+		if n > 0 && n != replySize {
+			return errors.New("the proxy refused a connection")
+		}
 		if n > 0 {
 			_, err = discard(fd)
 		}
