@@ -110,6 +110,7 @@ func TestWhatTheHopIsAsked(t *testing.T) {
 	expect(t, atHop, claim)
 	request := atHop.Request
 	request.Header.Del(keyHeader)
+	request.Header.Del(loopHeader) // Its value is random, and the test of loops shows that it is sent.
 	var got strings.Builder
 	must.Succeed(t, request.Header.Write(&got))
 	want := "Authorization: Bearer b\r\nConnection: Upgrade\r\nOrigin: https://" + request.Host + "\r\n" +
