@@ -143,7 +143,7 @@ func (g *gateway) guardTunnelled(state handover.State) handover.State {
 	}
 	state.Parts = append(state.Parts, handover.Part{Name: "tunnel", Load: func(_ []byte, links []*os.File) (func(bool), error) {
 		if len(links) > 0 {
-			return nil, errors.New("the configuration has no tunnel block, so its links would be cut; reload, and upgrade once they have drained")
+			return nil, errors.New("there is no tunnel block, so its links would be cut; reload, and upgrade once they have drained")
 		}
 		return nil, nil
 	}})

@@ -3,7 +3,6 @@ package tunnel
 import (
 	"fmt"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/meshgate/meshgate/internal/resource"
@@ -29,10 +28,9 @@ const (
 // ErrTooManyStreams refuses a connection past [MaxStreams].
 var ErrTooManyStreams = fmt.Errorf("the site is at its limit of %d tunnelled connections", MaxStreams)
 
-// Quota is what one site may hold.
+// Quota is the memory that one site may borrow.
 type Quota struct {
-	memory  *resource.Budget
-	streams atomic.Int64
+	memory *resource.Budget
 
 	mu   sync.Mutex
 	lent int
@@ -40,24 +38,6 @@ type Quota struct {
 
 // NewQuota returns a quota whose loans come out of memory.
 func NewQuota(memory *resource.Budget) *Quota { return &Quota{memory: memory} }
-
-// Add counts one more connection, unless the site is at its limit.
-func (q *Quota) Add() error {
-	if q.streams.Add(1) > MaxStreams {
-		q.Remove()
-		return ErrTooManyStreams
-	}
-	return nil
-}
-
-// Readd counts a connection that another process had let in.
-func (q *Quota) Readd() { q.streams.Add(1) }
-
-// Remove undoes an Add.
-func (q *Quota) Remove() { q.streams.Add(-1) }
-
-// Streams counts the site's connections.
-func (q *Quota) Streams() int { return int(q.streams.Load()) }
 
 // Loan is what one buffer holds beyond [OwnWindow]. One goroutine at a time may use it.
 type Loan struct {

@@ -76,7 +76,8 @@ type storm struct {
 }
 
 func (s storm) String() string {
-	return fmt.Sprintf("%d of %d in after %.1f s, with %d retries; dial p50 %.0f ms, p99 %.0f ms", s.In, s.Peers, s.Seconds, s.Retries, s.Dials.P50, s.Dials.P99)
+	return fmt.Sprintf("%d of %d in after %.1f s, with %d retries; dial p50 %.0f ms, p99 %.0f ms",
+		s.In, s.Peers, s.Seconds, s.Retries, s.Dials.P50, s.Dials.P99)
 }
 
 type relayStorm struct {
@@ -122,7 +123,8 @@ func (r *report) writeText(w io.Writer) error {
 
 func (r *report) writeSummary(out io.Writer) {
 	fmt.Fprintf(out, "\nRun\t%d peers, %d streams and %d resumable ones, %.0f s in all\n", r.Peers, r.Streams, r.ResumableStreams, r.Seconds)
-	fmt.Fprintf(out, "Events\t%d reloads, %d upgrades, %d restarts, %d drains, %d backend restarts, %d stalled readers, %d silent clients, %d relay messages of 1 MiB\n",
+	fmt.Fprintf(out, "Events\t%d reloads, %d upgrades, %d restarts, %d drains, %d backend restarts, "+
+		"%d stalled readers, %d silent clients, %d relay messages of 1 MiB\n",
 		r.Reloads, len(r.UpgradePauses), r.Restarts, r.Drains, r.BackendRestarts, r.StalledReaders, r.SilentClients, r.LargeMessages)
 	fmt.Fprintf(out, "Connections\t%d lost, %d failed dials\n", r.Lost, r.FailedDials)
 	for _, kind := range slices.Sorted(maps.Keys(r.Errors)) {
@@ -133,7 +135,8 @@ func (r *report) writeSummary(out io.Writer) {
 		fmt.Fprintf(out, "Upgrade pauses\tlongest %.0f ms; each %.0f\n", slices.Max(r.UpgradePauses), r.UpgradePauses)
 	}
 	if r.Memory != nil {
-		fmt.Fprintf(out, "Memory\t%s: %.1f to %.1f MiB in the last process\n", r.Memory.Verdict, mebibytes(r.Memory.Early), mebibytes(r.Memory.Late))
+		fmt.Fprintf(out, "Memory\t%s: %.1f to %.1f MiB in the last process\n",
+			r.Memory.Verdict, mebibytes(r.Memory.Early), mebibytes(r.Memory.Late))
 	}
 	if r.Descriptors != nil {
 		fmt.Fprintf(out, "Descriptors\t%s: %d to %d\n", r.Descriptors.Verdict, r.Descriptors.Early, r.Descriptors.Late)
@@ -154,6 +157,7 @@ func (r *report) writeSummary(out io.Writer) {
 		fmt.Fprintf(out, "\t%d upgrades of sites, beside %d links that were reset\n", f.SiteUpgrades, f.Resets)
 	}
 	if c := r.Cgroup; c != nil {
-		fmt.Fprintf(out, "Memory cgroup\tat most %.0f of %.0f MiB, socket buffers included; %d OOM kills\n", mebibytes(c.PeakBytes), mebibytes(c.LimitBytes), c.OOMKills)
+		fmt.Fprintf(out, "Memory cgroup\tat most %.0f of %.0f MiB, socket buffers included; %d OOM kills\n",
+			mebibytes(c.PeakBytes), mebibytes(c.LimitBytes), c.OOMKills)
 	}
 }

@@ -89,7 +89,7 @@ func (r *rig) dial() *Outbound {
 	ctx, cancel := context.WithTimeout(r.t.Context(), testkit.Patience)
 	defer cancel()
 	t, err := DialQUIC(ctx, netip.MustParseAddrPort(r.path.Address), DialOptions{
-		Credentials: r.load(r.ca.Node("exec")), ServerName: "gateway", OnChange: func() {},
+		Credentials: r.load(r.ca.Node("exec")), ServerName: "gateway", OnChange: func() {}, Log: slog.New(slog.DiscardHandler),
 	})
 	must.Succeed(r.t, err)
 	r.t.Cleanup(t.Discard)
@@ -268,9 +268,9 @@ func TestSmallBuffersDrawOneWarning(t *testing.T) {
 	must.Succeed(t, conn.SetReadBuffer(64<<10))
 	var log strings.Builder
 	logger := slog.New(slog.NewTextHandler(&log, nil))
-	var check BufferCheck
-	check.Inspect(conn, logger)
-	check.Inspect(conn, logger)
+	warnedOfBuffers.Store(false)
+	warnOfSmallBuffers(conn, logger)
+	warnOfSmallBuffers(conn, logger)
 	if text := log.String(); strings.Count(text, "level=WARN") != 1 || !strings.Contains(text, "sysctl -w") {
 		t.Errorf("the log is %q", text)
 	}

@@ -31,7 +31,8 @@ func handshakeAlert(err error) (code tlsutil.Alert, remote bool) {
 // IsCertificateError reports whether one end would not trust the other.
 func IsCertificateError(err error) bool {
 	switch code, _ := handshakeAlert(err); code {
-	case tlsutil.AlertBadCertificate, tlsutil.AlertUnsupportedCertificate, tlsutil.AlertCertificateExpired, tlsutil.AlertUnknownCA, tlsutil.AlertCertificateRequired:
+	case tlsutil.AlertBadCertificate, tlsutil.AlertUnsupportedCertificate, tlsutil.AlertCertificateExpired,
+		tlsutil.AlertUnknownCA, tlsutil.AlertCertificateRequired:
 		return true
 	default:
 		return errors.As(err, new(*tls.CertificateVerificationError))

@@ -1,6 +1,7 @@
 package carrier
 
 import (
+	"bytes"
 	"crypto/tls"
 	"crypto/x509"
 	"io"
@@ -22,9 +23,10 @@ type Inbound struct {
 	// Chain is the site's certificate, verified in the handshake, and its issuers.
 	Chain []*x509.Certificate
 	// lastPing is the newest ping's value, and lastPong when that was last answered, in Unix nanoseconds.
-	lastPing  atomic.Uint64
-	lastPong  atomic.Int64
-	toldOfKey atomic.Bool
+	lastPing atomic.Uint64
+	lastPong atomic.Int64
+	// resetKeyOf is the public key of the pair whose stateless resets the site recognises. The TLS carrier has none.
+	resetKeyOf []byte
 }
 
 // Handler is the gateway's side of one tunnel.
@@ -53,14 +55,18 @@ func (t *Inbound) Run(handler Handler) {
 			t.send(message{kind: kindResume, value: uint64(told.Resume)})
 		}
 		t.reportLoss()
+		t.reportKeyChange()
 		t.lastPing.Store(ping.value)
 		t.pong()
 	})
 }
 
-// ReportKeyChange tells the site, once, of what [Listener.KeyChanged] has found.
-func (t *Inbound) ReportKeyChange() {
-	if t.Kind() == QUIC && !t.toldOfKey.Swap(true) {
+// reportKeyChange warns the site once the gateway's key has been replaced, since after a crash
+// the resets would come from the new one. Listening afresh would mend that too, but would cut
+// the links of any site that cannot pass a new handshake.
+func (t *Inbound) reportKeyChange() {
+	current := t.server.acceptor.Credentials().Pair.Current().Leaf.RawSubjectPublicKeyInfo
+	if t.resetKeyOf != nil && !bytes.Equal(t.resetKeyOf, current) {
 		t.send(message{kind: kindKeyChanged, value: 1})
 	}
 }

@@ -58,9 +58,8 @@ type Listener struct {
 	transport *quic.Transport
 	listener  *quic.Listener
 	calm      *rate.Limiter
-	// checked is the certificate of which KeyChanged last found keyChanged.
-	checked    *tls.Certificate
-	keyChanged bool
+	// publicKey is of the pair from which the listener derives its stateless resets.
+	publicKey []byte
 	// stop ends the wait for new tunnels and for their control streams.
 	stop    context.CancelFunc
 	serving sync.WaitGroup
@@ -69,7 +68,10 @@ type Listener struct {
 // Listen serves sites on conn, which stays the caller's to close.
 func (s *Server) Listen(conn *net.UDPConn) (l *Listener, err error) {
 	l = &Listener{Server: s, transport: newTransport(&socket{UDPConn: conn}), calm: rate.NewLimiter(calmHandshakeRate, calmHandshakes)}
-	if l.transport.StatelessResetKey, err = resetKey(s.acceptor.Credentials().Pair.Current()); err != nil {
+	pair := s.acceptor.Credentials().Pair.Current()
+	l.publicKey = pair.Leaf.RawSubjectPublicKeyInfo
+	l.transport.StatelessResetKey, err = resetKey(pair)
+	if err != nil {
 		return nil, err
 	}
 	l.transport.VerifySourceAddress, l.transport.ConnContext = l.mustProveAddress, l.beginHandshake
@@ -88,20 +90,11 @@ func (s *Server) Listen(conn *net.UDPConn) (l *Listener, err error) {
 	if err != nil {
 		return nil, fmt.Errorf("tunnel: listen on %s: %w", conn.LocalAddr(), err)
 	}
+	warnOfSmallBuffers(conn, s.log)
 	var ctx context.Context
 	ctx, l.stop = context.WithCancel(context.Background())
 	l.serving.Go(func() { l.accept(ctx) })
 	return l, nil
-}
-
-// KeyChanged reports that the gateway's key is no longer the one from which the
-// listener derives its stateless resets, so a successor's would go unrecognised.
-func (l *Listener) KeyChanged() bool {
-	if pair := l.acceptor.Credentials().Pair.Current(); pair != l.checked {
-		key, err := resetKey(pair)
-		l.checked, l.keyChanged = pair, err == nil && *key != *l.transport.StatelessResetKey
-	}
-	return l.keyChanged
 }
 
 // Close stops accepting, calls shutdown to end the tunnels in good order, and
@@ -139,7 +132,9 @@ func (l *Listener) serve(ctx context.Context, conn *quic.Conn) {
 	}
 	if pending := pendingOf(conn.Context()); pending.unwatch() {
 		pending.End()
-		l.acceptor.Serve(l.inbound(quicConnection{conn}, control, conn.ConnectionState().TLS))
+		t := l.inbound(quicConnection{conn}, control, conn.ConnectionState().TLS)
+		t.resetKeyOf = l.publicKey
+		l.acceptor.Serve(t)
 	}
 }
 

@@ -40,14 +40,13 @@ type DialOptions struct {
 	Congestion string
 	// OnChange is called whenever [Outbound.Usable] changes.
 	OnChange func()
+	Log      *slog.Logger
 }
 
 // Outbound is one tunnel, at the site.
 type Outbound struct {
 	*Tunnel
 	options DialOptions
-	// socket is nil for the TLS carrier.
-	socket *socket
 	// suspect is true from a silence of suspectAfter until the next pong. Other packets
 	// prove too little: after an outage, QUIC may send nothing but ACKs for as long again.
 	suspect atomic.Bool
@@ -71,8 +70,8 @@ func DialQUIC(ctx context.Context, gateway netip.AddrPort, options DialOptions) 
 	if err != nil {
 		return nil, err
 	}
-	t := &Outbound{options: options, socket: &socket{UDPConn: udp}}
-	transport := newTransport(t.socket)
+	forgiving := &socket{UDPConn: udp}
+	transport := newTransport(forgiving)
 	release := func() { _ = errors.Join(transport.Close(), udp.Close()) } // Nothing is left to send.
 
 	// QUIC uses the lower of both ends' timeouts, so a very long one leaves it to the gateway.
@@ -84,16 +83,17 @@ func DialQUIC(ctx context.Context, gateway netip.AddrPort, options DialOptions) 
 	}
 	if err != nil {
 		release()
-		if unsent := t.socket.lastError.Load(); unsent != nil {
+		if unsent := forgiving.lastError.Load(); unsent != nil {
 			return nil, fmt.Errorf("UDP cannot be sent: %w", *unsent)
 		}
 		return nil, err
 	}
-	return t.start(ctx, quicConnection{conn}, control, release)
+	warnOfSmallBuffers(udp, options.Log)
+	return start(ctx, quicConnection{conn}, control, options, release)
 }
 
-func (t *Outbound) start(ctx context.Context, conn connection, control io.ReadWriter, release func()) (*Outbound, error) {
-	t.Tunnel, t.accepted, t.ended = newTunnel(conn, control), make(chan struct{}), make(chan struct{})
+func start(ctx context.Context, conn connection, control io.ReadWriter, options DialOptions, release func()) (*Outbound, error) {
+	t := &Outbound{Tunnel: newTunnel(conn, control), options: options, accepted: make(chan struct{}), ended: make(chan struct{})}
 	go func() {
 		defer close(t.ended)
 		var watching sync.WaitGroup
@@ -122,13 +122,6 @@ func (t *Outbound) Wait() { <-t.ended }
 func (t *Outbound) Discard() {
 	t.Close(CodeClosed, "")
 	t.Wait()
-}
-
-// CheckBuffers warns, once for each check, if the tunnel has a UDP socket with small buffers.
-func (t *Outbound) CheckBuffers(check *BufferCheck, log *slog.Logger) {
-	if t.socket != nil {
-		check.Inspect(t.socket.UDPConn, log)
-	}
 }
 
 // Timeouts returns the gateway's. They are zero if it has not told them.

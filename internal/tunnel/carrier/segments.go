@@ -46,8 +46,8 @@ type segments struct {
 	control *segmentStream
 	// accepted is nil at the site.
 	accepted chan *segmentStream
-	// turn lets writers wait for room in the order that they came. The other two say that there is room, and work.
-	turn, room, work chan struct{}
+	// writers lets them wait for room in the order that they came. The other two say that there is room, and work.
+	writers, room, work chan struct{}
 
 	mu      sync.Mutex
 	streams map[uint32]*segmentStream
@@ -58,10 +58,11 @@ type segments struct {
 func newSegments(secure io.ReadWriter, w *wire, remote net.Addr, atGateway bool) *segments {
 	c := &segments{
 		secure: secure, wire: w, remote: remote, streams: map[uint32]*segmentStream{},
-		turn: make(chan struct{}, 1), room: make(chan struct{}, 1), work: make(chan struct{}, 1),
+		writers: make(chan struct{}, 1), room: make(chan struct{}, 1), work: make(chan struct{}, 1),
 	}
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
-	if c.control = c.add(0); atGateway {
+	c.control = c.add(0)
+	if atGateway {
 		c.accepted = make(chan *segmentStream)
 	}
 	return c
@@ -100,7 +101,8 @@ func (c *segments) CloseWithError(code Code, why string) error {
 func (c *segments) add(id uint32) *segmentStream {
 	s := &segmentStream{conn: c, id: id, closed: make(chan struct{})}
 	s.out, s.in = io.Pipe()
-	if c.streams[id], c.lastID = s, id; c.ctx.Err() != nil {
+	c.streams[id], c.lastID = s, id
+	if c.ctx.Err() != nil {
 		s.in.CloseWithError(context.Cause(c.ctx))
 	}
 	return s
@@ -208,7 +210,8 @@ func (c *segments) read() error {
 func (c *segments) dispatch(kind byte, id uint32, size int) (s *segmentStream, valid bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	switch s = c.streams[id]; {
+	s = c.streams[id]
+	switch {
 	case kind == segmentData:
 		return s, id <= c.lastID
 	case kind == segmentClose && size == 0:
@@ -236,8 +239,8 @@ func (s *segmentStream) Read(p []byte) (int, error) { return s.out.Read(p) }
 func (s *segmentStream) Write(p []byte) (written int, err error) {
 	c := s.conn
 	select {
-	case c.turn <- struct{}{}:
-		defer func() { <-c.turn }()
+	case c.writers <- struct{}{}:
+		defer func() { <-c.writers }()
 	case <-s.closed:
 		return 0, net.ErrClosed
 	}

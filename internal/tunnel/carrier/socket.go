@@ -5,7 +5,6 @@ import (
 	"log/slog"
 	"net"
 	"os"
-	"sync"
 	"sync/atomic"
 	"syscall"
 
@@ -47,32 +46,23 @@ func (s *socket) forgive(err error) error {
 	return nil
 }
 
-// quic-go has no other switch for a warning that bypasses the logger.
-var silenceLibraryWarning = sync.OnceFunc(func() {
-	_ = os.Setenv("QUIC_GO_DISABLE_RECEIVE_BUFFER_WARNING", "true") // At worst, it warns twice.
-})
-
 func newTransport(conn net.PacketConn) *quic.Transport {
-	silenceLibraryWarning()
+	// quic-go has no other switch for a warning that bypasses the logger.
+	_ = os.Setenv("QUIC_GO_DISABLE_RECEIVE_BUFFER_WARNING", "true") // At worst, it warns twice.
 	return &quic.Transport{Conn: conn, ConnectionIDLength: connectionIDLength}
 }
 
 // wantedBuffer is the size that quic-go asks the kernel for.
 const wantedBuffer = 7 << 20
 
-// BufferCheck warns once about UDP buffers that drop packets under load.
-type BufferCheck struct {
-	once sync.Once
-}
+var warnedOfBuffers atomic.Bool
 
-// Inspect must run after quic-go has tried to enlarge the buffers.
-func (c *BufferCheck) Inspect(conn *net.UDPConn, log *slog.Logger) {
+// warnOfSmallBuffers speaks once in a process. It must run after quic-go has tried to enlarge them.
+func warnOfSmallBuffers(conn *net.UDPConn, log *slog.Logger) {
 	receive, send, err := bufferSizes(conn)
-	if err != nil || min(receive, send) >= wantedBuffer {
+	if err != nil || min(receive, send) >= wantedBuffer || warnedOfBuffers.Swap(true) {
 		return
 	}
-	c.once.Do(func() {
-		log.Warn("the UDP buffers are small, which slows the tunnel under load",
-			"receive", receive, "send", send, "wanted", wantedBuffer, "fix", bufferFix())
-	})
+	log.Warn("the UDP buffers are small, which slows the tunnel under load",
+		"receive", receive, "send", send, "wanted", wantedBuffer, "fix", bufferFix())
 }

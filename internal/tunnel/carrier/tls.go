@@ -87,7 +87,7 @@ func DialTLS(ctx context.Context, socket net.Conn, options DialOptions) (*Outbou
 	}
 	conn := newSegments(secure, w, socket.RemoteAddr(), false)
 	conn.start()
-	return (&Outbound{options: options}).start(ctx, conn, conn.control, conn.running.Wait)
+	return start(ctx, conn, conn.control, options, conn.running.Wait)
 }
 
 // ServeTLS runs a TLS carrier to its end, and closes socket. Opening is what has

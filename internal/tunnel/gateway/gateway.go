@@ -37,14 +37,11 @@ type Options struct {
 // Gateway is the end of the tunnel that sites dial.
 type Gateway struct {
 	Options
-	metrics     *gatewayMetrics
-	credentials atomic.Pointer[certs.Credentials]
-	timeouts    atomic.Pointer[carrier.Timeouts]
-	drains      atomic.Pointer[proxy.Timeouts]
-	server      *carrier.Server
-	engine      *pump.Portable
-	registry    registry
-	buffers     carrier.BufferCheck
+	metrics  *gatewayMetrics
+	rules    atomic.Pointer[rules]
+	server   *carrier.Server
+	engine   *pump.Portable
+	registry registry
 	// sockets counts the TLS carriers and this side's ends of links.
 	sockets atomic.Int64
 
@@ -71,11 +68,18 @@ type Gateway struct {
 	watching sync.Once
 }
 
+// rules is what a reload can change.
+type rules struct {
+	credentials certs.Credentials
+	timeouts    proxy.Timeouts
+	resume      time.Duration
+}
+
 // New returns a gateway that needs [Gateway.Prepare] before anything else. It does no I/O.
 func New(options Options) *Gateway {
-	g := &Gateway{Options: options, engine: pump.NewPortable(options.Memory), registry: registry{memory: options.Memory}}
+	g := &Gateway{Options: options, engine: pump.NewPortable(options.Memory), Drained: make(chan struct{}, 1)}
+	g.registry = registry{memory: options.Memory, sites: map[string]*siteEntry{}, links: map[string]*heldLink{}}
 	g.metrics, g.server = newGatewayMetrics(g.registry.count), carrier.NewServer(g, g.Log)
-	g.Drained = make(chan struct{}, 1)
 	g.ctx, g.cancel = context.WithCancel(context.Background())
 	return g
 }
@@ -90,10 +94,8 @@ func (g *Gateway) Prepare(settings *config.Settings) (commit func(), err error) 
 	}
 	return func() {
 		timeouts := settings.Proxy.Timeouts
-		g.credentials.Store(&loaded)
-		g.drains.Store(&timeouts)
+		g.rules.Store(&rules{loaded, timeouts, settings.Resume})
 		g.withdrawnAt.Store(nil)
-		g.timeouts.Store(&carrier.Timeouts{Unresponsive: timeouts.Unresponsive, Resume: settings.Resume})
 		// The proxy's own timeouts come first. These only end a link whose peer ignores that.
 		g.engine.SetTimeouts(pump.Timeouts{Idle: 2 * timeouts.Idle, HalfClose: 2 * timeouts.HalfClose, Unresponsive: timeouts.Unresponsive})
 	}, nil
@@ -104,7 +106,7 @@ func (g *Gateway) Withdraw() { g.withdrawnAt.CompareAndSwap(nil, new(time.Now())
 
 // IsDrained reports that the gateway has been withdrawn, and that its links have ended or had all their time.
 func (g *Gateway) IsDrained() bool {
-	since, drains := g.withdrawnAt.Load(), g.drains.Load()
+	since, drains := g.withdrawnAt.Load(), g.rules.Load().timeouts
 	return since != nil && (len(g.registry.allLinks()) == 0 || time.Since(*since) > drains.Drain+drains.TransferDrain+drainingWait)
 }
 
@@ -122,7 +124,6 @@ func (g *Gateway) Listen(conn *net.UDPConn) (err error) {
 		return errors.Join(err, conn.Close())
 	}
 	g.socket = conn
-	g.buffers.Inspect(conn, g.Log)
 	return nil
 }
 
@@ -154,30 +155,14 @@ func (g *Gateway) watch() {
 		case <-g.ctx.Done():
 			return
 		}
-		tunnels := g.registry.tunnels()
-		for _, t := range tunnels {
+		for _, t := range g.registry.tunnels() {
 			t.Watch(watchInterval, g.Timeouts().Unresponsive)
 		}
 		if g.Proxy.Refusing() {
 			g.freeUnreachableLinks()
 		}
-		g.reportKeyChange(tunnels)
 		if g.IsDrained() {
 			tunnel.Signal(g.Drained)
-		}
-	}
-}
-
-// reportKeyChange warns the sites once the key has been replaced. They recognise
-// a stateless reset only from the key that the listener began with, and after a
-// crash there would be the new one. Listening afresh would mend that too, but
-// would cut the links of any site that cannot pass a new handshake.
-func (g *Gateway) reportKeyChange(tunnels []*inbound) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.listener != nil && g.listener.KeyChanged() {
-		for _, t := range tunnels {
-			t.ReportKeyChange()
 		}
 	}
 }
@@ -229,10 +214,13 @@ func (g *Gateway) shutdownTunnels(kind carrier.Kind) {
 }
 
 // Credentials implements [carrier.Acceptor].
-func (g *Gateway) Credentials() certs.Credentials { return *g.credentials.Load() }
+func (g *Gateway) Credentials() certs.Credentials { return g.rules.Load().credentials }
 
 // Timeouts implements [carrier.Acceptor].
-func (g *Gateway) Timeouts() carrier.Timeouts { return *g.timeouts.Load() }
+func (g *Gateway) Timeouts() carrier.Timeouts {
+	now := g.rules.Load()
+	return carrier.Timeouts{Unresponsive: now.timeouts.Unresponsive, Resume: now.resume}
+}
 
 // Retried implements [carrier.Acceptor].
 func (g *Gateway) Retried() { g.metrics.retries.Inc() }

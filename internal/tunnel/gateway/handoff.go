@@ -27,7 +27,8 @@ func (g *Gateway) Save() (data []byte, sockets []syscall.Conn, done func(moved b
 	}
 	return data, sockets, func(moved bool) {
 		defer g.handOff.Unlock()
-		if thaw(moved); moved {
+		thaw(moved)
+		if moved {
 			g.leaving.Store(true)
 		}
 	}, nil
@@ -49,9 +50,8 @@ func (g *Gateway) Load(data []byte, files []*os.File) (done func(committed bool)
 		}
 		held := make([]*heldLink, len(links))
 		for i, loaded := range links { // All are counted first, so that none can end and take its site's entry with it.
-			held[i] = g.hold(loaded.Link, loaded.ID, g.registry.site(loaded.About.Site))
-			held[i].route = loaded.About
-			held[i].site.quota.Readd()
+			site := g.registry.site(loaded.About.Site)
+			held[i] = &heldLink{Link: loaded.Link, key: linkKey(site.name, loaded.ID), site: site, route: loaded.About}
 			g.registry.addLink(held[i])
 		}
 		for i, loaded := range links {

@@ -74,13 +74,14 @@ func (t *inbound) Check(isPing bool) {
 func (t *inbound) retireIfUntrusted() {
 	t.trustMu.Lock()
 	defer t.trustMu.Unlock()
-	roots := t.gateway.credentials.Load().CA.Current()
+	roots := t.gateway.Credentials().CA.Current()
 	if t.IsRetired() || roots == t.roots && time.Now().Before(t.expiry) {
 		return
 	}
 	path, err := carrier.VerifyChain(t.Chain, roots, x509.ExtKeyUsageClientAuth)
 	if err != nil {
-		t.gateway.Log.Warn("tunnel takes no new connections: its certificate is no longer trusted", "site", t.site.name, "detail", err.Error())
+		t.gateway.Log.Warn("tunnel takes no new connections: its certificate is no longer trusted",
+			"site", t.site.name, "detail", err.Error())
 		t.Retire()
 		return
 	}
@@ -94,5 +95,6 @@ func (t *inbound) retireIfUntrusted() {
 
 func (t *inbound) refuse(message, reason, detail string) {
 	t.gateway.Record.Refuse(proxy.ConnInfo{Peer: t.Remote(), Transport: t.Kind(), Site: t.site.name}, reason, detail)
-	t.gateway.Record.Warn(message, reason, slog.String("peer", t.Remote().String()), slog.String("site", t.site.name), slog.String("detail", detail))
+	t.gateway.Record.Warn(message, reason,
+		slog.String("peer", t.Remote().String()), slog.String("site", t.site.name), slog.String("detail", detail))
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/internal/resource"
+	"github.com/meshgate/meshgate/internal/tunnel"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
 	"github.com/meshgate/meshgate/internal/tunnel/link"
 	"github.com/meshgate/meshgate/internal/tunnel/resume"
@@ -39,8 +40,6 @@ type heldLink struct {
 	*link.Link
 	key  string
 	site *siteEntry
-	// uncount gives its place in the site's quota back.
-	uncount func()
 
 	mu sync.Mutex
 	// tunnel is its newest. Until it has one in this process, route describes the last.
@@ -72,7 +71,8 @@ func (l *heldLink) Origin() proxy.Origin {
 	}
 	if !status.Moved {
 		origin.Failure = status.Failure
-		origin.Lost = errors.Is(status.Failure, link.ErrExpired) || errors.Is(status.Failure, errEvicted) || errors.Is(status.Failure, errUnreachable)
+		origin.Lost = errors.Is(status.Failure, link.ErrExpired) ||
+			errors.Is(status.Failure, errEvicted) || errors.Is(status.Failure, errUnreachable)
 	}
 	if !status.DetachedAt.IsZero() {
 		origin.Waiting = time.Since(status.DetachedAt)
@@ -147,9 +147,11 @@ func (t *inbound) answer(request resume.Request, stream *carrier.Stream) resume.
 	if !l.Accept(request, stream) {
 		return resume.Later
 	}
-	if l.setTunnel(t); !request.Open {
+	l.setTunnel(t)
+	if !request.Open {
 		g.metrics.resumes.WithLabelValues(resultAccepted).Inc()
-		g.Record.Info("link resumed", "resumed", slog.String("site", t.site.name), slog.String("peer", t.Remote().String()), slog.String("transport", t.Kind()))
+		g.Record.Info("link resumed", "resumed",
+			slog.String("site", t.site.name), slog.String("peer", t.Remote().String()), slog.String("transport", t.Kind()))
 	}
 	return resume.Accepted
 }
@@ -160,21 +162,16 @@ func (t *inbound) openLink(id resume.ID) (*heldLink, error) {
 	if limit := int64(g.Proxy.MaxSockets()); g.sockets.Load() >= limit-limit/8 {
 		return nil, errNoSockets
 	}
-	err := t.site.quota.Add()
-	if err != nil && g.evictAbandoned(t.site) {
-		err = t.site.quota.Add()
-	}
-	if err != nil {
-		return nil, err
+	if g.registry.isFull(t.site) && !g.evictAbandoned(t.site) {
+		return nil, tunnel.ErrTooManyStreams
 	}
 	ctx, cancel := resource.WithTimeout(g.ctx, carrier.HandshakeTimeout)
 	defer cancel()
 	ours, proxys, err := pump.LoopbackPair(ctx)
 	if err != nil {
-		t.site.quota.Remove()
 		return nil, err
 	}
-	l := g.hold(link.New(id, g.linkOptions(t.site)), id, t.site)
+	l := &heldLink{Link: link.New(id, g.linkOptions(t.site)), key: linkKey(t.site.name, id), site: t.site}
 	l.setTunnel(t)
 	g.registry.addLink(l)
 	g.run(l, ours)
@@ -184,10 +181,6 @@ func (t *inbound) openLink(id resume.ID) (*heldLink, error) {
 
 func (g *Gateway) linkOptions(site *siteEntry) link.Options {
 	return link.Options{Quota: site.quota, Wait: func() time.Duration { return g.Timeouts().Resume }, Log: g.Log}
-}
-
-func (g *Gateway) hold(l *link.Link, id resume.ID, site *siteEntry) *heldLink {
-	return &heldLink{Link: l, key: linkKey(site.name, id), site: site, uncount: sync.OnceFunc(site.quota.Remove)}
 }
 
 // run joins a link to its socket, which is nil if that has been closed, and sees it to its end.
@@ -206,13 +199,13 @@ func (g *Gateway) run(l *heldLink, socket *net.TCPConn) {
 		l.Close()
 		l.Wait()
 		g.registry.removeLink(l)
-		l.uncount()
 		// The proxy has logged the connection, but cannot see what was still in the link.
 		status := l.Status()
 		if status.Failure != nil && !status.Moved && status.Delivered > 0 {
 			g.metrics.lostLinks.Inc()
+			dropped := outcome.Dropped + status.DroppedBefore + uint64(status.Unacked)
 			g.Record.Warn("link lost", "link_lost", slog.String("site", l.site.name), slog.String("peer", l.Origin().Peer.String()),
-				slog.Uint64("bytes_dropped", outcome.Dropped+status.DroppedBefore+uint64(status.Unacked)), slog.String("detail", status.Failure.Error()))
+				slog.Uint64("bytes_dropped", dropped), slog.String("detail", status.Failure.Error()))
 		}
 	})
 }
@@ -231,7 +224,7 @@ func (g *Gateway) evictAbandoned(site *siteEntry) bool {
 	}
 	if oldest != nil {
 		oldest.Abort(errEvicted)
-		oldest.uncount()
+		g.registry.removeLink(oldest)
 	}
 	return oldest != nil
 }
@@ -247,7 +240,7 @@ func (g *Gateway) freeUnreachableLinks() {
 // Drain waits until every link has delivered what the proxy gave it, or
 // until ctx or the drain that began at a time ends.
 func (g *Gateway) Drain(ctx context.Context, began time.Time) {
-	ctx, cancel := context.WithDeadline(ctx, began.Add(g.drains.Load().Drain))
+	ctx, cancel := context.WithDeadline(ctx, began.Add(g.rules.Load().timeouts.Drain))
 	defer cancel()
 	g.waitWhile(ctx, func(l *heldLink) bool { return l.Status().Unacked > 0 })
 }

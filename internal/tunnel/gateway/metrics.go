@@ -38,7 +38,8 @@ func newGatewayMetrics(count func() counts) *gatewayMetrics {
 	m.addressChanges = m.Counter("address_changes_total", "Times that a tunnel followed its site to a new address or port.")
 	m.refusedStreams = m.Counter("streams_refused_total", "Streams refused because their site was at its limit.")
 	m.Gauge("links_waiting", "Links that have no tunnel, and wait for their site to resume them.", func() float64 { return count().waiting })
-	m.resumes = m.Counters("resumes_total", "Requests to resume a link, by their answer.", "result", resultAccepted, resumeUnknown, resumeDenied)
+	m.resumes = m.Counters("resumes_total", "Requests to resume a link, by their answer.",
+		"result", resultAccepted, resumeUnknown, resumeDenied)
 	m.lostLinks = m.Counter("links_lost_total", "Links that were given up, as when no tunnel came in time.")
 	return m
 }

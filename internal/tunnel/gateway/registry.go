@@ -53,9 +53,6 @@ type siteEntry struct {
 
 // entry needs mu.
 func (r *registry) entry(site string) *siteEntry {
-	if r.sites == nil {
-		r.sites, r.links = map[string]*siteEntry{}, map[string]*heldLink{}
-	}
 	if r.sites[site] == nil {
 		r.sites[site] = &siteEntry{name: site, quota: tunnel.NewQuota(r.memory)}
 	}
@@ -131,9 +128,17 @@ func (r *registry) addLink(l *heldLink) {
 func (r *registry) removeLink(l *heldLink) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	delete(r.links, l.key)
-	l.site.links--
-	r.prune(l.site)
+	if r.links[l.key] == l { // One that was evicted has gone already.
+		delete(r.links, l.key)
+		l.site.links--
+		r.prune(l.site)
+	}
+}
+
+func (r *registry) isFull(site *siteEntry) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return site.links >= tunnel.MaxStreams
 }
 
 func (r *registry) link(key string) *heldLink {
@@ -172,10 +177,9 @@ type counts struct {
 func (r *registry) count() counts {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	c := counts{tunnels: float64(r.tunnelCount)}
+	c := counts{tunnels: float64(r.tunnelCount), streams: float64(len(r.links))}
 	for _, entry := range r.sites {
 		c.sites += float64(min(len(entry.tunnels), 1))
-		c.streams += float64(entry.quota.Streams())
 	}
 	for _, l := range r.links {
 		if !l.Status().DetachedAt.IsZero() {

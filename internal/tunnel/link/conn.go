@@ -36,7 +36,8 @@ func (c conn) tryRead(p []byte) (int, error) {
 		c.wake()
 	}
 	s := c.state
-	switch c.peeked = s.Peek(p, 0); {
+	c.peeked = s.Peek(p, 0)
+	switch {
 	case s.Closed != 0:
 		return 0, net.ErrClosed
 	case c.peeked > 0:
@@ -62,7 +63,8 @@ func (c conn) Write(p []byte) (written int, err error) {
 	var expired <-chan time.Time
 	for {
 		n, deadline, err := c.tryWrite(p[written:])
-		if written += n; err != nil {
+		written += n
+		if err != nil {
 			return written, err
 		}
 		if written == len(p) {
@@ -86,7 +88,8 @@ func (c conn) tryWrite(p []byte) (n int, deadline time.Time, err error) {
 	if err := c.writeErr(); err != nil {
 		return 0, deadline, err
 	}
-	if n = len(p); c.thawed == nil { // A frozen link takes all that the pump holds.
+	n = len(p)
+	if c.thawed == nil { // A frozen link takes all that the pump holds.
 		n = min(n, c.room(n))
 	}
 	if n > 0 {
@@ -133,7 +136,8 @@ func (c conn) SetLinger(seconds int) error {
 // Close returns at once. What was written is still delivered, even before a reset.
 func (l *Link) Close() error {
 	l.update(func() {
-		if l.peeked = 0; l.resetOnClose {
+		l.peeked = 0
+		if l.resetOnClose {
 			l.state.Close(resume.Reset)
 		}
 		l.state.Close(resume.Clean)

@@ -48,7 +48,9 @@ type stored[T any] struct {
 // Save freezes the links, and returns their state with what their owner says of
 // each and its totals, and their sockets. Done lets them go, or lets them carry on
 // here. The links lose their streams either way, so that nothing more is acknowledged.
-func Save[T any](links []*Link, totals *pump.Tally, about func(index int) T) (data []byte, sockets []syscall.Conn, done func(moved bool), err error) {
+func Save[T any](links []*Link, totals *pump.Tally, about func(index int) T) (
+	data []byte, sockets []syscall.Conn, done func(moved bool), err error,
+) {
 	for _, l := range links {
 		l.freeze()
 	}
@@ -72,7 +74,8 @@ func Save[T any](links []*Link, totals *pump.Tally, about func(index int) T) (da
 			continue
 		}
 		all.Links = append(all.Links, stored[T]{
-			snapshot.Progress, uint64(len(snapshot.Unacked)), uint64(len(snapshot.Unread)), s != nil, s != nil && s.wasReset, l.discarded(), about(i),
+			Progress: snapshot.Progress, Unacked: uint64(len(snapshot.Unacked)), Unread: uint64(len(snapshot.Unread)),
+			HasSocket: s != nil, SocketReset: s != nil && s.wasReset, Discarded: l.discarded(), About: about(i),
 		})
 		pieces = append(pieces, snapshot.Unacked, snapshot.Unread)
 		if s != nil {
@@ -80,7 +83,8 @@ func Save[T any](links []*Link, totals *pump.Tally, about func(index int) T) (da
 		}
 	}
 	all.Totals = [2]uint64{totals[pump.Peer].Load(), totals[pump.Backend].Load()}
-	if pieces[0], err = json.Marshal(all); err != nil {
+	pieces[0], err = json.Marshal(all)
+	if err != nil {
 		done(false)
 		return nil, nil, nil, err
 	}
@@ -128,7 +132,8 @@ func (l *Link) discarded() [2]uint64 {
 
 func (l *Link) thaw(moved bool) {
 	l.mu.Lock()
-	if l.moved = moved && l.state.Failure() == nil; l.moved {
+	l.moved = moved && l.state.Failure() == nil
+	if l.moved {
 		l.state.Fail(errMoved)
 	}
 	s := l.socket
@@ -178,7 +183,8 @@ func Load[T any](data []byte, files []*os.File, totals *[2]uint64, options func(
 		if from.Unacked > uint64(len(rest)) || from.Unread > uint64(len(rest))-from.Unacked {
 			return links, errors.New("their bytes are cut short")
 		}
-		state, err := resume.Restore(resume.Snapshot{Progress: from.Progress, Unacked: rest[:from.Unacked], Unread: rest[from.Unacked:][:from.Unread]})
+		unacked, unread := rest[:from.Unacked], rest[from.Unacked:][:from.Unread]
+		state, err := resume.Restore(resume.Snapshot{Progress: from.Progress, Unacked: unacked, Unread: unread})
 		rest = rest[from.Unacked+from.Unread:]
 		if err != nil {
 			return links, err

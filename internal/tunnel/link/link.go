@@ -105,7 +105,8 @@ func New(id resume.ID, options Options) *Link {
 
 func build(state *resume.State, options Options) *Link {
 	return &Link{
-		options: options, state: state, window: options.Quota.Window(), replay: options.Quota.Loan(), grantedAt: state.Consumed(), delivered: state.Consumed(),
+		options: options, state: state, window: options.Quota.Window(), replay: options.Quota.Loan(),
+		grantedAt: state.Consumed(), delivered: state.Consumed(),
 		readable: make(chan struct{}, 1), writable: make(chan struct{}, 1), detached: make(chan struct{}, 1), over: make(chan struct{}),
 	}
 }
@@ -133,24 +134,33 @@ func (l *Link) Request() (request resume.Request, ok bool) {
 func (l *Link) Attach(request resume.Request, stream Stream) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.thawed == nil && !l.moved && !l.released && l.state.Attach(request.Epoch) && l.run(stream, request.Epoch, nil)
+	attached := l.takesStreams() && l.state.Attach(request.Epoch)
+	if attached {
+		l.run(stream, request.Epoch, nil)
+	}
+	return attached
 }
 
 // Accept is Attach for the gateway. Unless it returns false, it also sends the answer.
 func (l *Link) Accept(request resume.Request, stream Stream) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.thawed == nil && !l.moved && !l.released && l.state.Accept(request) && l.run(stream, request.Epoch, []byte{byte(resume.Accepted)})
+	accepted := l.takesStreams() && l.state.Accept(request)
+	if accepted {
+		l.run(stream, request.Epoch, []byte{byte(resume.Accepted)})
+	}
+	return accepted
 }
 
-func (l *Link) run(stream Stream, epoch uint64, answer []byte) bool {
+func (l *Link) takesStreams() bool { return l.thawed == nil && !l.moved && !l.released }
+
+func (l *Link) run(stream Stream, epoch uint64, answer []byte) {
 	l.closeStream()
 	l.expiry.Stop()
 	a := &attachment{stream, epoch, make(chan struct{}, 1)}
 	l.attached = a
 	l.running.Go(func() { l.receive(a) })
 	l.running.Go(func() { l.send(a, answer) })
-	return true
 }
 
 func (l *Link) receive(a *attachment) {
@@ -181,7 +191,9 @@ func (l *Link) send(a *attachment, answer []byte) {
 		n := copy(buffer[:], answer)
 		out, finished := l.output(a, buffer[n:])
 		var err error
-		if n, answer = n+len(out), nil; n > 0 {
+		n += len(out)
+		answer = nil
+		if n > 0 {
 			_, err = a.Write(buffer[:n])
 		}
 		buffers.Put(buffer)
@@ -342,9 +354,12 @@ func (s Status) Backlog() int {
 func (l *Link) Status() Status {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	s := Status{Resumes: max(l.state.Streams, 1) - 1, Unacked: l.state.Unacked(), Unread: l.state.Unread(), Failure: l.state.Failure(), Moved: l.moved}
-	s.DroppedBefore = l.discardedBefore[0] + l.discardedBefore[1]
-	if s.Written, s.Delivered = l.state.Written(), l.delivered; l.attached == nil {
+	s := Status{
+		Resumes: max(l.state.Streams, 1) - 1, Failure: l.state.Failure(), Moved: l.moved,
+		Written: l.state.Written(), Delivered: l.delivered, DroppedBefore: l.discardedBefore[0] + l.discardedBefore[1],
+		Unacked: l.state.Unacked(), Unread: l.state.Unread(),
+	}
+	if l.attached == nil {
 		s.DetachedAt = l.detachedAt
 	}
 	return s

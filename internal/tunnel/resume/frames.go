@@ -39,7 +39,9 @@ func (s *State) Receive(epoch uint64, p []byte) {
 			if s.Closed == 0 {
 				s.unread.push(p[:n])
 			}
-			s.Received, c.dataLeft, p = s.Received+uint64(n), c.dataLeft-n, p[n:]
+			s.Received += uint64(n)
+			c.dataLeft -= n
+			p = p[n:]
 			continue
 		}
 		if c.gathered == 0 {
@@ -51,7 +53,9 @@ func (s *State) Receive(epoch uint64, p []byte) {
 			return
 		}
 		n := copy(c.header[c.gathered:headerSizes[kind]], p)
-		if c.gathered, p = c.gathered+n, p[n:]; c.gathered == headerSizes[kind] {
+		c.gathered += n
+		p = p[n:]
+		if c.gathered == headerSizes[kind] {
 			c.gathered = 0
 			s.failure = s.receiveFrame(kind, c.header[1:])
 		}
@@ -77,7 +81,8 @@ func (s *State) receiveFrame(kind int, fields []byte) error {
 		}
 		return fmt.Errorf("%w: an end of kind %d", ErrProtocol, fields[0])
 	}
-	if c.dataLeft = int(binary.BigEndian.Uint16(fields)); s.Received+uint64(c.dataLeft) > c.promised {
+	c.dataLeft = int(binary.BigEndian.Uint16(fields))
+	if s.Received+uint64(c.dataLeft) > c.promised {
 		return fmt.Errorf("%w: data past the limit of %d", ErrProtocol, c.promised)
 	}
 	return nil
@@ -100,7 +105,8 @@ func (s *State) receiveStatus(received, limit uint64, flags byte) error {
 	}
 	s.unacked.drop(int(received - s.Acked))
 	s.Acked = received
-	c.mustConfirm, c.peerLimit = c.mustConfirm || limit < c.peerLimit, limit
+	c.mustConfirm = c.mustConfirm || limit < c.peerLimit
+	c.peerLimit = limit
 	s.EndSeen = s.EndSeen || flags&flagSawEnd != 0
 	s.CloseSeen = s.CloseSeen || flags&flagSawClose != 0
 	switch {
@@ -191,7 +197,9 @@ func (s *State) flags() (flags byte) {
 func (s *State) appendStatus(out []byte) []byte {
 	c, limit := &s.stream, s.nextLimit()
 	c.lowering = c.lowering || limit < c.limit
-	c.sentStatus, c.reported, c.limit, c.promised, c.flags = true, s.Received, limit, max(c.promised, limit), s.flags()
+	c.promised = max(c.promised, limit)
+	c.sentStatus = true
+	c.reported, c.limit, c.flags = s.Received, limit, s.flags()
 	flags := c.flags
 	if c.mustConfirm {
 		flags, c.mustConfirm = flags|flagLowered, false

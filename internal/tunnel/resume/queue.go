@@ -37,7 +37,8 @@ func (q *queue) peek(p []byte, skip int) (n int) {
 func (q *queue) drop(n int) {
 	q.start, q.size = q.start+n, q.size-n
 	used := q.start / blockSize
-	if q.start %= blockSize; q.size == 0 {
+	q.start %= blockSize
+	if q.size == 0 {
 		used, q.start = len(q.blocks), 0
 	}
 	for _, block := range q.blocks[:used] {

@@ -133,7 +133,8 @@ func (s *State) Close(how Ending) {
 	if s.Closed != 0 {
 		return
 	}
-	if s.Closed = how; s.End == 0 {
+	s.Closed = how
+	if s.End == 0 {
 		s.End = how
 	}
 	s.unread.drop(s.unread.size)

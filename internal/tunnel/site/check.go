@@ -92,10 +92,15 @@ func (u *uplink) check(ctx context.Context, kind carrier.Kind, gateway int) Chec
 func (u *uplink) dialEachAddress(ctx context.Context, kind carrier.Kind, gateway int) attempt {
 	ctx, cancel := resource.WithTimeout(ctx, carrier.HandshakeTimeout)
 	defer cancel()
+	choices := 1
 	if u.network.gateways[gateway].proxy == nil || kind == carrier.QUIC {
-		_, _ = u.network.resolve(ctx, gateway) // This only counts the addresses. A dial reports any failure.
+		// The second choice may pass over a hosts entry. A dial reports any failure.
+		first, _ := u.network.resolve(ctx, gateway)
+		if second, _ := u.network.resolve(ctx, gateway+len(u.network.gateways)); second != first {
+			choices = max(u.network.addressCount(gateway), 2)
+		}
 	}
-	attempts := make([]attempt, max(u.network.addressCount(gateway), 1))
+	attempts := make([]attempt, choices)
 	var dials sync.WaitGroup
 	for i := range attempts {
 		dials.Go(func() {

@@ -53,7 +53,7 @@ type dialer struct {
 }
 
 type attempt struct {
-	turn    int
+	choice  int
 	address string
 	tunnel  *carrier.Outbound
 	err     error
@@ -130,7 +130,7 @@ func (d *dialer) dialWhileWanted(ctx context.Context) {
 		}
 	}()
 	d.mu.Lock()
-	turn := d.goodTurn
+	choice := d.goodChoice
 	// A gateway that is draining lets each dial in, and then wants none of them.
 	if !slices.ContainsFunc(d.tunnels, func(t *outbound) bool { return t.draining }) {
 		d.backoff = quickRedial
@@ -144,8 +144,8 @@ func (d *dialer) dialWhileWanted(ctx context.Context) {
 		}
 		select {
 		case <-time.After(time.Until(due)):
-			go func(turn int) { results <- d.dialBest(dialling, turn) }(turn)
-			turn++
+			go func(choice int) { results <- d.dialBest(dialling, choice) }(choice)
+			choice++
 			underWay++
 			d.lastAttempt, d.failure = time.Now(), nil
 			d.backoff = min(max(2*d.backoff, firstRedial), lastRedial)
@@ -166,8 +166,8 @@ func (d *dialer) dialWhileWanted(ctx context.Context) {
 
 // dialBest is dial, but gives up a QUIC tunnel for a TLS one if it can. After an
 // outage QUIC wins the race, having fewer round trips, and links stay where they land.
-func (d *dialer) dialBest(ctx context.Context, turn int) attempt {
-	first := d.dial(ctx, d.kind, turn)
+func (d *dialer) dialBest(ctx context.Context, choice int) attempt {
+	first := d.dial(ctx, d.kind, choice)
 	d.mu.Lock()
 	// A link that is looking for its gateway may find it over either carrier.
 	searching := d.searching > 0
@@ -179,7 +179,7 @@ func (d *dialer) dialBest(ctx context.Context, turn int) attempt {
 	}
 	ctx, cancel := resource.WithTimeout(ctx, max(tlsLastChance, 4*first.tunnel.RoundTrip()))
 	defer cancel()
-	second := d.dial(ctx, d.kinds[0], turn)
+	second := d.dial(ctx, d.kinds[0], choice)
 	if second.err != nil {
 		return first
 	}
@@ -187,29 +187,29 @@ func (d *dialer) dialBest(ctx context.Context, turn int) attempt {
 	return second
 }
 
-// dial makes one attempt, to the address whose turn it is.
-func (u *uplink) dial(ctx context.Context, kind carrier.Kind, turn int) attempt {
+// dial makes one attempt, to the chosen address.
+func (u *uplink) dial(ctx context.Context, kind carrier.Kind, choice int) attempt {
 	ctx, cancel := resource.WithTimeout(ctx, carrier.HandshakeTimeout)
 	defer cancel()
-	gateway := u.network.gateways[u.network.gatewayOf(turn)]
-	a := attempt{turn: turn, address: gateway.String()}
+	gateway := u.network.gateways[u.network.gatewayOf(choice)]
+	a := attempt{choice: choice, address: gateway.String()}
 	options := u.options
 	options.ServerName = gateway.serverName
 	if kind == carrier.QUIC {
 		var address netip.AddrPort
-		address, a.err = u.network.resolve(ctx, turn)
+		address, a.err = u.network.resolve(ctx, choice)
 		if a.err == nil {
 			a.address = address.String()
 			a.tunnel, a.err = carrier.DialQUIC(ctx, address, options)
 		}
 	} else {
 		var socket net.Conn
-		socket, a.err = u.network.dialTCP(ctx, turn)
+		socket, a.err = u.network.dialTCP(ctx, choice)
 		if a.err == nil {
 			a.address, a.connected = socket.RemoteAddr().String(), true
-			uncount := u.count(&u.unanswered)
+			u.add(&u.unanswered, 1)
 			a.tunnel, a.err = carrier.DialTLS(ctx, u.wrap(socket), options)
-			uncount()
+			u.add(&u.unanswered, -1)
 		}
 	}
 	ranOut := ctx.Err() != nil && errors.Is(a.err, context.Cause(ctx))
@@ -220,10 +220,10 @@ func (u *uplink) dial(ctx context.Context, kind carrier.Kind, turn int) attempt 
 }
 
 func (d *dialer) install(ctx context.Context, a attempt) {
-	t := &outbound{Outbound: a.tunnel, turn: a.turn, address: a.address, opened: time.Now()}
+	t := &outbound{Outbound: a.tunnel, choice: a.choice, address: a.address, opened: time.Now()}
 	d.update(func() {
 		if len(d.tunnels) == 0 && d.waiting == 0 {
-			d.goodTurn = a.turn
+			d.goodChoice = a.choice
 		}
 		d.tunnels = append(d.tunnels, t)
 		d.lastKind = t.Kind()
@@ -234,7 +234,7 @@ func (d *dialer) install(ctx context.Context, a attempt) {
 
 // noteFailure warns once for each outage, and again if it turns out to be about certificates.
 func (d *dialer) noteFailure(a attempt) {
-	key := attemptKey{d.kind, d.network.gatewayOf(a.turn)}
+	key := attemptKey{d.kind, d.network.gatewayOf(a.choice)}
 	var previous error
 	d.update(func() { previous, d.failures[key] = d.failures[key].err, failure{a.err, time.Now()} })
 	level := slog.LevelDebug
@@ -244,5 +244,6 @@ func (d *dialer) noteFailure(a attempt) {
 	case previous == nil:
 		level = slog.LevelWarn
 	}
-	d.log.Log(context.Background(), level, "tunnel cannot be opened", "address", a.address, "transport", d.kind, "detail", carrier.Describe(a.err))
+	d.log.Log(context.Background(), level, "tunnel cannot be opened",
+		"address", a.address, "transport", d.kind, "detail", carrier.Describe(a.err))
 }

@@ -75,11 +75,12 @@ func TestOpeningALinkWakesNoOther(t *testing.T) {
 	r.listenTCP()
 	site := r.startSite(carrier.TLS)
 	site.connect()
-	defer site.uplink.count(&site.uplink.waiting)()
+	site.uplink.add(&site.uplink.waiting, 1)
 	_, changed := site.uplink.pick(takesNewLinks)
 	for range 20 {
 		site.connect()
-		site.uplink.count(&site.uplink.waiting)() // As a link does that loses its tunnel, and finds another.
+		site.uplink.add(&site.uplink.waiting, 1) // As a link does that loses its tunnel, and then finds another.
+		site.uplink.add(&site.uplink.waiting, -1)
 	}
 	select {
 	case <-changed:

@@ -79,7 +79,7 @@ func (r *rig) dialBare(gateway netip.AddrPort, node string) (*carrier.Outbound, 
 	loaded, err := r.store.Credentials(files.Cert, files.Key, files.CA)
 	must.Succeed(r.t, err)
 	dialled, err := carrier.DialQUIC(r.t.Context(), gateway, carrier.DialOptions{
-		Credentials: loaded, ServerName: "gateway", OnChange: func() {},
+		Credentials: loaded, ServerName: "gateway", OnChange: func() {}, Log: r.logger,
 	})
 	if err == nil {
 		r.t.Cleanup(dialled.Discard)

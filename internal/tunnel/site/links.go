@@ -57,7 +57,7 @@ func (u *uplink) ask(ctx context.Context, t *outbound, l *link.Link) (resume.Ans
 func (u *uplink) noteCarried(t *outbound) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	u.goodTurn = t.turn
+	u.goodChoice = t.choice
 	u.resume = cmp.Or(t.Timeouts().Resume, u.resume)
 }
 
@@ -80,8 +80,9 @@ type keeper struct {
 
 func (k *keeper) run(ctx context.Context) {
 	k.refusedBy, k.refusals = map[*outbound]bool{}, map[int]int{}
-	var stopWaiting, stopSearching func()
-	defer func() { k.setCount(&stopWaiting, &k.waiting, false); k.setCount(&stopSearching, &k.searching, false) }()
+	var isWaiting, isSearching bool
+	defer k.setCounted(&k.waiting, &isWaiting, false)
+	defer k.setCounted(&k.searching, &isSearching, false)
 	for {
 		_, changed := k.pick(takesNewLinks)
 		detached := !k.link.Status().DetachedAt.IsZero()
@@ -91,8 +92,9 @@ func (k *keeper) run(ctx context.Context) {
 		}
 		t, _ := k.pick(func(t *outbound) bool { return inNeed && !k.refusedBy[t] && (detached || t != k.tunnel) })
 		other, _ := k.pick(func(*outbound) bool { return true })
-		k.setCount(&stopWaiting, &k.waiting, inNeed)
-		k.setCount(&stopSearching, &k.searching, inNeed && (t == nil && other != nil || !k.searchBegan.IsZero()))
+		noneWillDo := t == nil && other != nil
+		k.setCounted(&k.waiting, &isWaiting, inNeed)
+		k.setCounted(&k.searching, &isSearching, inNeed && (noneWillDo || !k.searchBegan.IsZero()))
 		var again <-chan time.Time
 		select {
 		case <-k.link.Over():
@@ -123,14 +125,15 @@ func (k *keeper) run(ctx context.Context) {
 	}
 }
 
-// setCount has the link counted in one of the uplink's counters, or no longer.
-func (k *keeper) setCount(uncount *func(), counter *int, counted bool) {
-	if counted && *uncount == nil {
-		*uncount = k.count(counter)
-	} else if !counted && *uncount != nil {
-		(*uncount)()
-		*uncount = nil
+// setCounted has the link counted in one of the uplink's counters, or no longer.
+func (k *keeper) setCounted(counter *int, isCounted *bool, counted bool) {
+	switch {
+	case counted && !*isCounted:
+		k.add(counter, 1)
+	case !counted && *isCounted:
+		k.add(counter, -1)
 	}
+	*isCounted = counted
 }
 
 // offer reports whether the tunnel gave a final answer.
@@ -151,7 +154,7 @@ func (k *keeper) offer(ctx context.Context, t *outbound) bool {
 		}
 	}
 	k.refusedBy[t], k.lastRefusal = true, answer
-	k.refusals[k.network.gatewayOf(t.turn)]++
+	k.refusals[k.network.gatewayOf(t.choice)]++
 	if k.searchBegan.IsZero() {
 		k.searchBegan = time.Now()
 	}

@@ -40,7 +40,7 @@ type target struct {
 func (g *target) String() string { return net.JoinHostPort(g.host, strconv.Itoa(int(g.port))) }
 
 // network says where the gateways are, and reaches them over TCP. Its callers
-// count their attempts in turns, which go round the gateways and their addresses.
+// number their attempts, and each number is a choice. Those go round the gateways and their addresses.
 type network struct {
 	gateways  []*target
 	resolvers func() []*dns.ClientConfig
@@ -91,20 +91,21 @@ func (n *network) setListening(address netip.AddrPort, log *slog.Logger) {
 			continue
 		}
 		host, _ := netip.ParseAddr(g.proxy.Hostname()) // A name is not one of the addresses below.
-		if g.proxy.Port() == strconv.Itoa(int(address.Port())) && (g.proxy.Hostname() == "localhost" || host.IsLoopback() || host == address.Addr()) {
+		thisHost := g.proxy.Hostname() == "localhost" || host.IsLoopback() || host == address.Addr()
+		if thisHost && g.proxy.Port() == strconv.Itoa(int(address.Port())) {
 			log.Info("the proxy is this program's own --listen, so it is not used", "proxy", g.proxy.Host)
 			g.proxy = nil
 		}
 	}
 }
 
-func (n *network) gatewayOf(turn int) int { return turn % len(n.gateways) }
+func (n *network) gatewayOf(choice int) int { return choice % len(n.gateways) }
 
 func (n *network) addressCount(gateway int) int { return int(n.gateways[gateway].addresses.Load()) }
 
-// resolve looks a gateway up anew, since its name may have moved, and returns the address whose turn it is.
-func (n *network) resolve(ctx context.Context, turn int) (netip.AddrPort, error) {
-	g := n.gateways[n.gatewayOf(turn)]
+// resolve looks a gateway up anew, since its name may have moved, and returns the chosen address.
+func (n *network) resolve(ctx context.Context, choice int) (netip.AddrPort, error) {
+	g := n.gateways[n.gatewayOf(choice)]
 	addresses, err := n.lookup(ctx, "ip", g.host)
 	if err != nil {
 		return netip.AddrPort{}, err
@@ -118,16 +119,16 @@ func (n *network) resolve(ctx context.Context, turn int) (netip.AddrPort, error)
 		if addresses, err = n.lookPastSite(ctx, g.host, addresses, isSite); err != nil {
 			return netip.AddrPort{}, fmt.Errorf("%w through a hosts entry, and %w; give --gateway an address", errLoop, err)
 		}
-	case named && addresses[0].Unmap() == n.listening.Addr() && turn/len(n.gateways)%2 == 1:
+	case named && addresses[0].Unmap() == n.listening.Addr() && choice/len(n.gateways)%2 == 1:
 		// A hosts entry may lead to this host on another port too. That can also be a
-		// gateway on this host, so the two take turns.
+		// gateway on this host, so the two alternate.
 		if others, err := lookUpInDNS(ctx, n.resolvers(), g.host, isSite); err == nil {
 			addresses = others
 		}
 	}
 	g.addresses.Store(int32(len(addresses)))
 	addresses = interleave(addresses)
-	return netip.AddrPortFrom(addresses[turn/len(n.gateways)%len(addresses)], g.port), nil
+	return netip.AddrPortFrom(addresses[choice/len(n.gateways)%len(addresses)], g.port), nil
 }
 
 // lookPastSite finds a host where Receptor did before an entry sent it to the site:
@@ -143,31 +144,37 @@ func (n *network) lookPastSite(ctx context.Context, host string, entries []netip
 	return lookUpInDNS(ctx, n.resolvers(), host, isSite)
 }
 
-// interleave lets the IP versions take turns, so that one which is broken costs one attempt at a time.
+// interleave lets the IP versions alternate, so that one which is broken costs one attempt at a time.
 func interleave(addresses []netip.Addr) (mixed []netip.Addr) {
 	var first, other []netip.Addr
 	for _, address := range addresses {
-		if address = address.Unmap(); address.Is4() == addresses[0].Unmap().Is4() {
+		address = address.Unmap()
+		if address.Is4() == addresses[0].Unmap().Is4() {
 			first = append(first, address)
 		} else {
 			other = append(other, address)
 		}
 	}
-	// A resolver may rotate its answers, and a turn should mean the same address each time.
+	// A resolver may rotate its answers, and a choice should mean the same address each time.
 	slices.SortFunc(first, netip.Addr.Compare)
 	slices.SortFunc(other, netip.Addr.Compare)
 	for i := range max(len(first), len(other)) {
-		mixed = slices.Concat(mixed, first[min(i, len(first)):min(i+1, len(first))], other[min(i, len(other)):min(i+1, len(other))])
+		if i < len(first) {
+			mixed = append(mixed, first[i])
+		}
+		if i < len(other) {
+			mixed = append(mixed, other[i])
+		}
 	}
 	return mixed
 }
 
-// dialTCP connects to the gateway whose turn it is, through its proxy if it has one.
-func (n *network) dialTCP(ctx context.Context, turn int) (net.Conn, error) {
-	if g := n.gateways[n.gatewayOf(turn)]; g.proxy != nil {
+// dialTCP connects to the chosen gateway, through its proxy if it has one.
+func (n *network) dialTCP(ctx context.Context, choice int) (net.Conn, error) {
+	if g := n.gateways[n.gatewayOf(choice)]; g.proxy != nil {
 		return DialThrough(ctx, g.proxy, g.String(), n.dialDirect)
 	}
-	address, err := n.resolve(ctx, turn)
+	address, err := n.resolve(ctx, choice)
 	if err != nil {
 		return nil, err
 	}

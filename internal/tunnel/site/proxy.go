@@ -82,7 +82,8 @@ func DialThrough(ctx context.Context, proxy *url.URL, target string, dial DialFu
 	conn := socket
 	switch proxy.Scheme {
 	case "https":
-		conn = tls.Client(socket, &tls.Config{ServerName: proxy.Hostname(), MinVersion: tls.VersionTLS12, CurvePreferences: carrier.SmallHello})
+		config := &tls.Config{ServerName: proxy.Hostname(), MinVersion: tls.VersionTLS12, CurvePreferences: carrier.SmallHello}
+		conn = tls.Client(socket, config)
 		fallthrough
 	case "http":
 		err = connect(conn, proxy.User, target)

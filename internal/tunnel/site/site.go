@@ -127,7 +127,7 @@ func New(options Options, server *proxy.Server, store *certs.Store, log *slog.Lo
 	s.metrics = newSiteMetrics(s)
 	s.uplink = &uplink{
 		network: &network{gateways: gateways, lookup: net.DefaultResolver.LookupNetIP, resolvers: systemResolvers, congestion: options.CongestionControl},
-		options: carrier.DialOptions{Credentials: credentials, Unresponsive: options.Unresponsive, Congestion: options.CongestionControl},
+		options: carrier.DialOptions{Credentials: credentials, Log: s.log, Unresponsive: options.Unresponsive, Congestion: options.CongestionControl},
 		quota:   tunnel.NewQuota(server.Memory()), kinds: kinds, log: s.log, opened: s.metrics.tunnels.Inc, wrap: server.Wrap,
 		failures: map[attemptKey]failure{}, resume: defaultResume, changed: make(chan struct{}),
 	}

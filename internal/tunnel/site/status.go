@@ -62,7 +62,7 @@ func (u *uplink) describeGateways() (gateways []proxy.BackendStats) {
 		}
 		stats.Up = len(reasons) < max(len(u.kinds), 1)
 		for _, t := range u.tunnels {
-			if u.network.gatewayOf(t.turn) == i {
+			if u.network.gatewayOf(t.choice) == i {
 				stats.Active, stats.Up = stats.Active+t.Streams(), stats.Up || t.Usable()
 				if heard := time.Now().Add(-t.Silence()); heard.After(stats.LastAnswered) {
 					stats.LastAnswered = heard

@@ -81,7 +81,7 @@ func (s *Site) openTunnelled(ctx context.Context) (w way, err error) {
 			l.Wait()
 		}
 	}()
-	var stopWaiting func()
+	isWaiting := false
 	var refusal error
 	for {
 		t, changed := u.pick(takesNewLinks)
@@ -90,9 +90,10 @@ func (s *Site) openTunnelled(ctx context.Context) (w way, err error) {
 			if err := u.untrusted(); err != nil {
 				return way{}, err
 			}
-			if stopWaiting == nil {
-				stopWaiting = u.count(&u.waiting)
-				defer stopWaiting()
+			if !isWaiting {
+				isWaiting = true
+				u.add(&u.waiting, 1)
+				defer u.add(&u.waiting, -1)
 			}
 		} else {
 			w, refusal = u.openIn(ctx, t, l)
@@ -151,21 +152,21 @@ func (s *Site) dialPassthrough(ctx context.Context) (net.Conn, error) {
 		}
 	}()
 	next := time.After(0)
-	for turn, err := 0, noAnswer(carrier.TLS); ; {
+	for choice, err := 0, noAnswer(carrier.TLS); ; {
 		due := next
 		if underWay == 2 {
 			due = nil
 		}
 		select {
 		case <-due:
-			go func(turn int) {
+			go func(choice int) {
 				// Later attempts get longer, in case it is the path that is slow.
-				attempt, cancel := resource.WithTimeout(ctx, time.Duration(turn+2)*time.Second)
+				attempt, cancel := resource.WithTimeout(ctx, time.Duration(choice+2)*time.Second)
 				defer cancel()
-				conn, err := s.uplink.network.dialTCP(attempt, turn)
+				conn, err := s.uplink.network.dialTCP(attempt, choice)
 				results <- result{conn, err, attempt.Err() != nil}
-			}(turn)
-			turn++
+			}(choice)
+			choice++
 			underWay++
 			next = time.After(tcpRetry)
 		case r := <-results:
@@ -209,7 +210,8 @@ func (s *Site) reachEitherWay(ctx context.Context) (way, error) {
 	var tcp net.Conn
 	tcpErr := racing.Err()
 	if tcpErr == nil {
-		if tcp, tcpErr = s.dialPassthrough(racing); tcpErr == nil && !noTunnel {
+		tcp, tcpErr = s.dialPassthrough(racing)
+		if tcpErr == nil && !noTunnel {
 			// The whole gateway may have been down, so its tunnel may well be back too.
 			defer time.AfterFunc(quicChance, cancel).Stop()
 		} else {
@@ -217,7 +219,8 @@ func (s *Site) reachEitherWay(ctx context.Context) (way, error) {
 		}
 	}
 	<-finished
-	if tunnelErr == nil || carrier.IsCertificateError(tunnelErr) || errors.Is(tunnelErr, tunnel.ErrTooManyStreams) || errors.Is(tcpErr, context.Canceled) {
+	final := tunnelErr == nil || carrier.IsCertificateError(tunnelErr) || errors.Is(tunnelErr, tunnel.ErrTooManyStreams)
+	if final || errors.Is(tcpErr, context.Canceled) {
 		if tcp != nil {
 			tcp.Close()
 		}

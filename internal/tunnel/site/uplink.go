@@ -34,8 +34,7 @@ type uplink struct {
 	log    *slog.Logger
 	opened func()
 	// wrap puts a carrier's socket under the memory budget.
-	wrap    func(net.Conn) pump.Stream
-	buffers carrier.BufferCheck
+	wrap func(net.Conn) pump.Stream
 
 	mu      sync.Mutex
 	tunnels []*outbound
@@ -47,8 +46,8 @@ type uplink struct {
 	// unanswered counts the TLS dials that have their TCP connection, and wait for the handshake.
 	unanswered   int
 	unansweredAt time.Time
-	// goodTurn is the turn, as [network.resolve] counts them, that last carried a link.
-	goodTurn int
+	// goodChoice is the choice, as [network.resolve] counts them, that last carried a link.
+	goodChoice int
 	// lastKind is the carrier of the newest tunnel.
 	lastKind carrier.Kind
 	// wantedAt is since when the site has needed another tunnel, or zero while it does not.
@@ -61,7 +60,7 @@ type uplink struct {
 // outbound is one of the uplink's tunnels.
 type outbound struct {
 	*carrier.Outbound
-	turn    int
+	choice  int
 	address string
 	opened  time.Time
 	// draining says that its gateway takes no new links. The uplink's mu guards it.
@@ -144,13 +143,7 @@ func (u *uplink) patience() time.Duration {
 	}
 }
 
-// count adds one to a counter, until the function that it returns is called.
-func (u *uplink) count(counter *int) (uncount func()) {
-	u.add(counter, 1)
-	return func() { u.add(counter, -1) }
-}
-
-// add announces only a change to or from zero, or each link would wake all the others.
+// add changes a counter. It announces only a change to or from zero, or each link would wake all the others.
 func (u *uplink) add(counter *int, n int) {
 	u.mu.Lock()
 	wasZero := *counter == 0
@@ -260,7 +253,6 @@ func (u *uplink) prune() (surplus bool) {
 func (u *uplink) keep(ctx context.Context, t *outbound) {
 	u.opened()
 	u.log.Info("tunnel opened", "address", t.address, "transport", t.Kind())
-	t.CheckBuffers(&u.buffers, u.log)
 	stop := context.AfterFunc(ctx, t.Shutdown)
 	defer stop()
 	t.Wait()
