@@ -12,13 +12,13 @@ const (
 	maxStreak = 4096
 )
 
-// Batcher decides when a writer should pause. A job is a stream of records
+// batcher decides when a writer should pause. A job is a stream of records
 // that are each a little larger than a packet, so sent one by one they cost two
 // packets and several wake-ups apiece.
 //
 // A pause that gathers nothing, as with a writer that waits for an answer,
 // doubles the streak that it takes to try again.
-type Batcher struct {
+type batcher struct {
 	// returned is when the last write ended, with its pause.
 	returned time.Time
 	paused   bool
@@ -28,7 +28,7 @@ type Batcher struct {
 }
 
 // After returns how long to pause after a write of size bytes that ran from begun to ended.
-func (b *Batcher) After(size int, begun, ended time.Time) (pause time.Duration) {
+func (b *batcher) After(size int, begun, ended time.Time) (pause time.Duration) {
 	b.needed = max(b.needed, minStreak)
 	switch {
 	case size >= fullBatch:

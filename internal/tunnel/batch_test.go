@@ -7,7 +7,7 @@ import (
 
 // pauses counts those that 10,000 writes draw, when each follows the last after gap.
 func pauses(gap time.Duration, size func(afterPause bool) int) (count int) {
-	var b Batcher
+	var b batcher
 	now, pause := time.Now(), time.Duration(0)
 	for range 10_000 {
 		now = now.Add(pause + gap)

@@ -7,41 +7,30 @@ import (
 // Family is a set of metrics under one prefix. No label names a site, since
 // that is a peer's own text.
 type Family struct {
-	Prefix  string
-	Members []prometheus.Collector
+	*prometheus.Registry
+	Prefix string
 }
 
-// Describe implements [prometheus.Collector].
-func (f *Family) Describe(out chan<- *prometheus.Desc) {
-	for _, member := range f.Members {
-		member.Describe(out)
-	}
-}
-
-// Collect implements [prometheus.Collector].
-func (f *Family) Collect(out chan<- prometheus.Metric) {
-	for _, member := range f.Members {
-		member.Collect(out)
-	}
-}
+// NewFamily returns an empty family, which is a [prometheus.Collector].
+func NewFamily(prefix string) Family { return Family{prometheus.NewRegistry(), prefix} }
 
 // Gauge adds a gauge that is read at each scrape.
 func (f *Family) Gauge(name, help string, value func() float64) {
-	f.Members = append(f.Members, prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: f.Prefix + name, Help: help}, value))
+	f.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: f.Prefix + name, Help: help}, value))
 }
 
 // Gauges adds a gauge with one series for each of a label's values.
 func (f *Family) Gauges(name, help, label string, value func(string) float64, values ...string) {
 	for _, each := range values {
 		options := prometheus.GaugeOpts{Name: f.Prefix + name, Help: help, ConstLabels: prometheus.Labels{label: each}}
-		f.Members = append(f.Members, prometheus.NewGaugeFunc(options, func() float64 { return value(each) }))
+		f.MustRegister(prometheus.NewGaugeFunc(options, func() float64 { return value(each) }))
 	}
 }
 
 // Counter adds a counter.
 func (f *Family) Counter(name, help string) prometheus.Counter {
 	counter := prometheus.NewCounter(prometheus.CounterOpts{Name: f.Prefix + name, Help: help})
-	f.Members = append(f.Members, counter)
+	f.MustRegister(counter)
 	return counter
 }
 
@@ -51,6 +40,6 @@ func (f *Family) Counters(name, help, label string, values ...string) *prometheu
 	for _, value := range values {
 		counters.WithLabelValues(value)
 	}
-	f.Members = append(f.Members, counters)
+	f.MustRegister(counters)
 	return counters
 }

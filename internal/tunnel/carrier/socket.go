@@ -2,7 +2,6 @@ package carrier
 
 import (
 	"errors"
-	"log/slog"
 	"net"
 	"os"
 	"sync/atomic"
@@ -50,19 +49,4 @@ func newTransport(conn net.PacketConn) *quic.Transport {
 	// quic-go has no other switch for a warning that bypasses the logger.
 	_ = os.Setenv("QUIC_GO_DISABLE_RECEIVE_BUFFER_WARNING", "true") // At worst, it warns twice.
 	return &quic.Transport{Conn: conn, ConnectionIDLength: connectionIDLength}
-}
-
-// wantedBuffer is the size that quic-go asks the kernel for.
-const wantedBuffer = 7 << 20
-
-var warnedOfBuffers atomic.Bool
-
-// warnOfSmallBuffers speaks once in a process. It must run after quic-go has tried to enlarge them.
-func warnOfSmallBuffers(conn *net.UDPConn, log *slog.Logger) {
-	receive, send, err := bufferSizes(conn)
-	if err != nil || min(receive, send) >= wantedBuffer || warnedOfBuffers.Swap(true) {
-		return
-	}
-	log.Warn("the UDP buffers are small, which slows the tunnel under load",
-		"receive", receive, "send", send, "wanted", wantedBuffer, "fix", bufferFix())
 }

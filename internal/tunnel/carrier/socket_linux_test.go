@@ -2,6 +2,7 @@ package carrier
 
 import (
 	"io"
+	"log/slog"
 	"net"
 	"os"
 	"strings"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/must"
+	"github.com/meshgate/meshgate/internal/testkit/udppath"
 )
 
 // On an IPsec route, the kernel refuses even a single packet that asks to be segmented.
@@ -36,4 +38,18 @@ func TestATunnelWorksWhereTheKernelCannotSegment(t *testing.T) {
 	upload := strings.Repeat("job", 100_000)
 	go func() { _, _ = io.WriteString(near, upload) }()
 	expect(t, far, upload)
+}
+
+func TestSmallBuffersDrawOneWarning(t *testing.T) {
+	conn := udppath.Listen(t, "127.0.0.1:0")
+	defer conn.Close()
+	must.Succeed(t, conn.SetReadBuffer(64<<10))
+	var log strings.Builder
+	logger := slog.New(slog.NewTextHandler(&log, nil))
+	warnedOfBuffers.Store(false)
+	warnOfSmallBuffers(conn, logger)
+	warnOfSmallBuffers(conn, logger)
+	if text := log.String(); strings.Count(text, "level=WARN") != 1 || !strings.Contains(text, "sysctl -w") {
+		t.Errorf("the log is %q", text)
+	}
 }

@@ -1,13 +1,17 @@
-//go:build !unix
+//go:build !linux
 
 package carrier
 
 import (
-	"errors"
+	"log/slog"
 	"net"
 )
 
-// Windows grants buffers of any size, so there is nothing to warn about.
-func bufferSizes(*net.UDPConn) (receive, send int, err error) { return 0, 0, errors.ErrUnsupported }
+// receiver has nothing to add to quic-go's own reading here.
+type receiver struct{}
 
-func bufferFix() string { return "" }
+// asksToSegment is false, as only Linux segments.
+func asksToSegment([]byte) bool { return false }
+
+// warnOfSmallBuffers knows only Linux's limits.
+func warnOfSmallBuffers(*net.UDPConn, *slog.Logger) {}

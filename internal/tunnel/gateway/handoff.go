@@ -5,7 +5,7 @@ import (
 	"syscall"
 
 	"github.com/meshgate/meshgate/internal/pump"
-	"github.com/meshgate/meshgate/internal/tunnel/link"
+	"github.com/meshgate/meshgate/internal/tunnel"
 )
 
 // Save freezes the links for an upgrade or a restart. Their tunnels do not move:
@@ -13,11 +13,11 @@ import (
 func (g *Gateway) Save() (data []byte, sockets []syscall.Conn, done func(moved bool), err error) {
 	g.handOff.Lock()
 	held := g.registry.allLinks()
-	links := make([]*link.Link, len(held))
+	links := make([]*tunnel.Link, len(held))
 	for i, l := range held {
 		links[i] = l.Link
 	}
-	data, sockets, thaw, err := link.Save(links, new(pump.Tally), func(i int) route {
+	data, sockets, thaw, err := tunnel.Save(links, new(pump.Tally), func(i int) route {
 		origin := held[i].Origin()
 		return route{origin.Site, origin.Transport, origin.Peer, origin.Local}
 	})
@@ -37,7 +37,7 @@ func (g *Gateway) Save() (data []byte, sockets []syscall.Conn, done func(moved b
 // Load rebuilds the links that another process saved, and does no I/O until done
 // has committed them.
 func (g *Gateway) Load(data []byte, files []*os.File) (done func(committed bool), err error) {
-	links, err := link.Load(data, files, new([2]uint64), func(r route) link.Options { return g.linkOptions(g.registry.site(r.Site)) })
+	links, err := tunnel.Load(data, files, new([2]uint64), func(r route) tunnel.LinkOptions { return g.linkOptions(g.registry.site(r.Site)) })
 	if err != nil {
 		return nil, err
 	}
@@ -45,7 +45,7 @@ func (g *Gateway) Load(data []byte, files []*os.File) (done func(committed bool)
 	return func(committed bool) {
 		defer g.handOff.Unlock()
 		if !committed {
-			link.Discard(links)
+			tunnel.Discard(links)
 			return
 		}
 		held := make([]*heldLink, len(links))

@@ -15,7 +15,6 @@ import (
 	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/internal/tunnel"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
-	"github.com/meshgate/meshgate/internal/tunnel/link"
 	"github.com/meshgate/meshgate/internal/tunnel/resume"
 	"github.com/meshgate/meshgate/proxy"
 )
@@ -37,7 +36,7 @@ var (
 
 // heldLink is a resumable link, at the gateway.
 type heldLink struct {
-	*link.Link
+	*tunnel.Link
 	key  string
 	site *siteEntry
 
@@ -71,7 +70,7 @@ func (l *heldLink) Origin() proxy.Origin {
 	}
 	if !status.Moved {
 		origin.Failure = status.Failure
-		origin.Lost = errors.Is(status.Failure, link.ErrExpired) ||
+		origin.Lost = errors.Is(status.Failure, tunnel.ErrExpired) ||
 			errors.Is(status.Failure, errEvicted) || errors.Is(status.Failure, errUnreachable)
 	}
 	if !status.DetachedAt.IsZero() {
@@ -171,7 +170,7 @@ func (t *inbound) openLink(id resume.ID) (*heldLink, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &heldLink{Link: link.New(id, g.linkOptions(t.site)), key: linkKey(t.site.name, id), site: t.site}
+	l := &heldLink{Link: tunnel.NewLink(id, g.linkOptions(t.site)), key: linkKey(t.site.name, id), site: t.site}
 	l.setTunnel(t)
 	g.registry.addLink(l)
 	g.run(l, ours)
@@ -179,8 +178,8 @@ func (t *inbound) openLink(id resume.ID) (*heldLink, error) {
 	return l, nil
 }
 
-func (g *Gateway) linkOptions(site *siteEntry) link.Options {
-	return link.Options{Quota: site.quota, Wait: func() time.Duration { return g.Timeouts().Resume }, Log: g.Log}
+func (g *Gateway) linkOptions(site *siteEntry) tunnel.LinkOptions {
+	return tunnel.LinkOptions{Quota: site.quota, Wait: func() time.Duration { return g.Timeouts().Resume }, Log: g.Log}
 }
 
 // run joins a link to its socket, which is nil if that has been closed, and sees it to its end.

@@ -28,7 +28,7 @@ type gatewayMetrics struct {
 }
 
 func newGatewayMetrics(count func() counts) *gatewayMetrics {
-	m := &gatewayMetrics{Family: tunnel.Family{Prefix: "meshgate_tunnel_"}}
+	m := &gatewayMetrics{Family: tunnel.NewFamily("meshgate_tunnel_")}
 	m.Gauge("sites", "Sites that have a tunnel.", func() float64 { return count().sites })
 	m.Gauge("connections_active", "Open tunnels, of both carriers.", func() float64 { return count().tunnels })
 	m.Gauge("streams_active", "Peers' connections inside tunnels.", func() float64 { return count().streams })

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/meshgate/meshgate/internal/pump"
-	"github.com/meshgate/meshgate/internal/tunnel/link"
+	"github.com/meshgate/meshgate/internal/tunnel"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -90,11 +90,11 @@ func (s *Site) Save() (data []byte, sockets []syscall.Conn, done func(moved bool
 	}
 	s.lockWhenSettled()
 	s.moving = s.settledWhere(func(p *peer) bool { return p.link != nil })
-	links := make([]*link.Link, len(s.moving))
+	links := make([]*tunnel.Link, len(s.moving))
 	for i, p := range s.moving {
 		links[i] = p.link
 	}
-	data, sockets, thaw, err := link.Save(links, s.server.Bytes(onlyRoute), func(i int) saved { return s.moving[i].save() })
+	data, sockets, thaw, err := tunnel.Save(links, s.server.Bytes(onlyRoute), func(i int) saved { return s.moving[i].save() })
 	if err != nil {
 		s.mu.Unlock()
 		resume(false)
@@ -142,7 +142,7 @@ func (s *Site) Moving() int { return len(s.moving) + s.loaded }
 // Load rebuilds the links that another process saved. Once committed, they wait for [Site.Start].
 func (s *Site) Load(data []byte, files []*os.File) (done func(committed bool), err error) {
 	var totals [2]uint64
-	links, err := link.Load(data, files, &totals, func(saved) link.Options { return s.linkOptions() })
+	links, err := tunnel.Load(data, files, &totals, func(saved) tunnel.LinkOptions { return s.linkOptions() })
 	if err != nil {
 		return nil, err
 	}
@@ -150,7 +150,7 @@ func (s *Site) Load(data []byte, files []*os.File) (done func(committed bool), e
 	return func(committed bool) {
 		s.loaded = 0
 		if !committed {
-			link.Discard(links)
+			tunnel.Discard(links)
 			return
 		}
 		for from, n := range totals {
@@ -197,7 +197,7 @@ func (s *Site) adoptPeer(held heldPeer) {
 	})
 }
 
-func (s *Site) adoptLink(l link.Loaded[saved]) {
+func (s *Site) adoptLink(l tunnel.Loaded[saved]) {
 	was, status := l.About.info(), l.Status()
 	was.BytesToBackend, was.BytesToPeer = status.Written, status.Delivered
 	if l.About.Resume > 0 {

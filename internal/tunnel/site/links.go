@@ -7,7 +7,7 @@ import (
 	"io"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/tunnel/link"
+	"github.com/meshgate/meshgate/internal/tunnel"
 	"github.com/meshgate/meshgate/internal/tunnel/resume"
 )
 
@@ -24,7 +24,7 @@ var errFrozen = errors.New("the site is being upgraded")
 
 // ask offers a link to a tunnel, and attaches it if the gateway accepts. Until
 // then the link stays on the stream that it has.
-func (u *uplink) ask(ctx context.Context, t *outbound, l *link.Link) (resume.Answer, error) {
+func (u *uplink) ask(ctx context.Context, t *outbound, l *tunnel.Link) (resume.Answer, error) {
 	request, ok := l.Request()
 	if !ok {
 		return 0, errFrozen
@@ -64,7 +64,7 @@ func (u *uplink) noteCarried(t *outbound) {
 // keeper finds a link another tunnel whenever its own has closed or fallen silent.
 type keeper struct {
 	*uplink
-	link *link.Link
+	link *tunnel.Link
 	// onMove hears of each tunnel that the link moves to.
 	onMove func(*outbound)
 	// tunnel carries the link, or last did. It is nil after an upgrade.

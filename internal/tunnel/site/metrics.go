@@ -23,7 +23,7 @@ type siteMetrics struct {
 }
 
 func newSiteMetrics(s *Site) *siteMetrics {
-	m := &siteMetrics{Family: tunnel.Family{Prefix: "meshgate_connect_"}}
+	m := &siteMetrics{Family: tunnel.NewFamily("meshgate_connect_")}
 	ofTunnel := func(value func(*outbound) float64) float64 {
 		if t := s.uplink.current(); t != nil {
 			return value(t)
@@ -67,7 +67,7 @@ func newSiteMetrics(s *Site) *siteMetrics {
 // addTotal adds one series of a counter that the server keeps.
 func (m *siteMetrics) addTotal(name, help, label, value string, total func() uint64) {
 	options := prometheus.CounterOpts{Name: m.Prefix + name, Help: help, ConstLabels: prometheus.Labels{label: value}}
-	m.Members = append(m.Members, prometheus.NewCounterFunc(options, func() float64 { return float64(total()) }))
+	m.MustRegister(prometheus.NewCounterFunc(options, func() float64 { return float64(total()) }))
 }
 
 func (s *Site) countOpen(match func(*proxy.ConnInfo) bool) (n float64) {

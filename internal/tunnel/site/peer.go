@@ -15,7 +15,6 @@ import (
 	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/internal/tunnel"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
-	"github.com/meshgate/meshgate/internal/tunnel/link"
 	"github.com/meshgate/meshgate/proxy"
 	"github.com/meshgate/meshgate/tlsutil"
 )
@@ -42,7 +41,7 @@ type peer struct {
 	// These change only while the peer is not among the site's settled ones.
 	// stopHolding is set while it is held, and link if it can resume.
 	stopHolding context.CancelFunc
-	link        *link.Link
+	link        *tunnel.Link
 	// moved says that it was held, and has gone to another process. The site's mu guards it.
 	moved bool
 
@@ -137,8 +136,8 @@ func (p *peer) carry(ctx context.Context, near, far pump.Stream) (why error) {
 	return why
 }
 
-func (s *Site) linkOptions() link.Options {
-	return link.Options{Quota: s.uplink.quota, Wait: s.uplink.resumeTimeout, Log: s.log}
+func (s *Site) linkOptions() tunnel.LinkOptions {
+	return tunnel.LinkOptions{Quota: s.uplink.quota, Wait: s.uplink.resumeTimeout, Log: s.log}
 }
 
 // keepLink finds the link its tunnels. Finish closes it, waits for its end, and

@@ -19,7 +19,6 @@ import (
 	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/internal/tunnel"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
-	"github.com/meshgate/meshgate/internal/tunnel/link"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -80,7 +79,7 @@ type Site struct {
 	closeTunnels func()
 
 	// These came from an earlier process, and wait for Start.
-	inheritedLinks []link.Loaded[saved]
+	inheritedLinks []tunnel.Loaded[saved]
 	inheritedPeers []heldPeer
 	loaded         int
 

@@ -11,7 +11,6 @@ import (
 	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/internal/tunnel"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
-	"github.com/meshgate/meshgate/internal/tunnel/link"
 	"github.com/meshgate/meshgate/internal/tunnel/resume"
 )
 
@@ -31,7 +30,7 @@ const (
 
 // way is how one peer reaches the gateway: a resumable link in a tunnel, or else a TCP connection for passthrough.
 type way struct {
-	link   *link.Link
+	link   *tunnel.Link
 	tunnel *outbound
 	conn   net.Conn
 }
@@ -74,7 +73,7 @@ func (s *Site) reachGateway(ctx context.Context) (way, error) {
 func (s *Site) openTunnelled(ctx context.Context) (w way, err error) {
 	u := s.uplink
 	// The same link is offered to each tunnel, since one whose answer was lost may have made it.
-	l := link.New(resume.NewID(), s.linkOptions())
+	l := tunnel.NewLink(resume.NewID(), s.linkOptions())
 	defer func() {
 		if w.link == nil {
 			l.Abort(net.ErrClosed)
@@ -119,7 +118,7 @@ type answerError struct{ resume.Answer }
 
 func (e answerError) Error() string { return e.String() }
 
-func (u *uplink) openIn(ctx context.Context, t *outbound, l *link.Link) (way, error) {
+func (u *uplink) openIn(ctx context.Context, t *outbound, l *tunnel.Link) (way, error) {
 	answer, err := u.ask(ctx, t, l)
 	switch {
 	case err != nil:

@@ -1,4 +1,4 @@
-package link
+package tunnel
 
 import (
 	"bytes"
@@ -160,7 +160,7 @@ type Loaded[T any] struct {
 }
 
 // Load rebuilds what [Save] returned, and closes the files.
-func Load[T any](data []byte, files []*os.File, totals *[2]uint64, options func(T) Options) (links []Loaded[T], err error) {
+func Load[T any](data []byte, files []*os.File, totals *[2]uint64, options func(T) LinkOptions) (links []Loaded[T], err error) {
 	defer func(all []*os.File) {
 		for _, file := range all {
 			file.Close()

@@ -1,14 +1,4 @@
-// Package link runs one end of a resumable link: it gives the state machine of
-// package resume its streams, its clock and its memory.
-//
-//	socket <--pump.Join--> Link <--two goroutines--> the attached stream
-//
-// To the pump, a Link is a connection like a TCP socket (conn.go), so links end
-// by the pump's one rule. Its owner gives it streams (link.go), and may stop it
-// and move it to another process (socket.go, handoff.go).
-//
-// Link.mu guards everything, and is never held across I/O that can block.
-package link
+package tunnel
 
 import (
 	"errors"
@@ -19,7 +9,6 @@ import (
 	"time"
 
 	"github.com/meshgate/meshgate/internal/resource"
-	"github.com/meshgate/meshgate/internal/tunnel"
 	"github.com/meshgate/meshgate/internal/tunnel/resume"
 	"github.com/meshgate/meshgate/proxy"
 )
@@ -42,23 +31,24 @@ type Stream interface {
 	RoundTrip() time.Duration
 }
 
-// Options is what a link needs of its owner.
-type Options struct {
-	Quota *tunnel.Quota
+// LinkOptions is what a link needs of its owner.
+type LinkOptions struct {
+	Quota *Quota
 	// Wait returns how long to wait for a new stream.
 	Wait func() time.Duration
 	Log  *slog.Logger
 }
 
-// Link is one end of a resumable link.
+// Link is one end of a resumable link: it gives the state machine of package resume its
+// streams, its clock and its memory. Its mu is never held across I/O that can block.
 type Link struct {
-	options Options
+	options LinkOptions
 	// Each of these wakes the one goroutine that waits for it.
 	readable, writable, detached chan struct{}
 	over                         chan struct{}
 	running                      sync.WaitGroup
 	// batcher belongs to the caller of Write.
-	batcher tunnel.Batcher
+	batcher batcher
 
 	mu       sync.Mutex
 	state    *resume.State
@@ -67,10 +57,10 @@ type Link struct {
 	expiry     *resource.Timer
 	detachedAt time.Time
 
-	window tunnel.Window
+	window Window
 	// grantedAt is how many bytes had been consumed at the window's last grant.
 	grantedAt uint64
-	replay    tunnel.Loan
+	replay    Loan
 	// review runs while the link has a loan.
 	review   *time.Timer
 	released bool
@@ -96,14 +86,14 @@ type attachment struct {
 	sendable chan struct{}
 }
 
-// New returns a link that waits for its first stream. End it with [Link.Wait].
-func New(id resume.ID, options Options) *Link {
+// NewLink returns a link that waits for its first stream. End it with [Link.Wait].
+func NewLink(id resume.ID, options LinkOptions) *Link {
 	l := build(resume.New(id), options)
 	l.Start()
 	return l
 }
 
-func build(state *resume.State, options Options) *Link {
+func build(state *resume.State, options LinkOptions) *Link {
 	return &Link{
 		options: options, state: state, window: options.Quota.Window(), replay: options.Quota.Loan(),
 		grantedAt: state.Consumed(), delivered: state.Consumed(),
@@ -229,7 +219,7 @@ func (l *Link) closeStream() {
 	if a := l.attached; a != nil {
 		l.attached = nil
 		a.Close()
-		tunnel.Signal(a.sendable)
+		Signal(a.sendable)
 	}
 }
 
@@ -247,7 +237,7 @@ func (l *Link) detach() {
 	} else {
 		l.expiry.Reset(wait)
 	}
-	tunnel.Signal(l.detached)
+	Signal(l.detached)
 	l.wake()
 }
 
@@ -274,12 +264,12 @@ func (l *Link) wake() {
 	s := l.state
 	ending := s.Failure() != nil || s.Closed != 0
 	if ending || s.PeerEnd != 0 || s.Unread() > l.peeked {
-		tunnel.Signal(l.readable)
+		Signal(l.readable)
 	}
-	tunnel.Signal(l.writable)
+	Signal(l.writable)
 	if l.attached != nil {
 		if s.Pending() || s.Over() {
-			tunnel.Signal(l.attached.sendable)
+			Signal(l.attached.sendable)
 		}
 		return
 	}
@@ -289,6 +279,14 @@ func (l *Link) wake() {
 		if s.Over() {
 			close(l.over)
 		}
+	}
+}
+
+// Signal wakes the goroutine that waits on a channel of capacity one.
+func Signal(wake chan<- struct{}) {
+	select {
+	case wake <- struct{}{}:
+	default:
 	}
 }
 

@@ -2,8 +2,10 @@ package carrier
 
 import (
 	"encoding/binary"
+	"log/slog"
 	"net"
 	"slices"
+	"sync/atomic"
 
 	"golang.org/x/net/ipv4"
 	"golang.org/x/sys/unix"
@@ -97,4 +99,27 @@ func asksToSegment(control []byte) bool {
 	return slices.ContainsFunc(messages, func(m unix.SocketControlMessage) bool {
 		return m.Header.Level == unix.IPPROTO_UDP && m.Header.Type == unix.UDP_SEGMENT
 	})
+}
+
+// wantedBuffer is the size that quic-go asks the kernel for.
+const wantedBuffer = 7 << 20
+
+var warnedOfBuffers atomic.Bool
+
+// warnOfSmallBuffers speaks once in a process. It must run after quic-go has tried to enlarge them.
+func warnOfSmallBuffers(conn *net.UDPConn, log *slog.Logger) {
+	receive, send := socketOption(conn, unix.SO_RCVBUF), socketOption(conn, unix.SO_SNDBUF)
+	if min(receive, send) >= wantedBuffer || warnedOfBuffers.Swap(true) {
+		return
+	}
+	log.Warn("the UDP buffers are small, which slows the tunnel under load", "receive", receive, "send", send, "wanted", wantedBuffer,
+		"fix", "on the host (for a pod, its node): sysctl -w net.core.rmem_max=7500000 net.core.wmem_max=7500000")
+}
+
+// socketOption returns 0 for a socket that is closed.
+func socketOption(conn *net.UDPConn, option int) (value int) {
+	if raw, err := conn.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { value, _ = unix.GetsockoptInt(int(fd), unix.SOL_SOCKET, option) })
+	}
+	return value
 }

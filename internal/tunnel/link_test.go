@@ -1,4 +1,4 @@
-package link
+package tunnel
 
 import (
 	"bytes"
@@ -19,7 +19,6 @@ import (
 	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/internal/testkit/must"
-	"github.com/meshgate/meshgate/internal/tunnel"
 	"github.com/meshgate/meshgate/internal/tunnel/resume"
 )
 
@@ -61,7 +60,7 @@ func newPair(t *testing.T, memory *resource.Budget) *pair {
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	for i := range p.links {
-		l := New(resume.ID{}, Options{tunnel.NewQuota(memory), func() time.Duration { return resumeWait }, slog.New(slog.DiscardHandler)})
+		l := NewLink(resume.ID{}, LinkOptions{NewQuota(memory), func() time.Duration { return resumeWait }, slog.New(slog.DiscardHandler)})
 		app, local := net.Pipe()
 		p.links[i], p.apps[i] = l, app
 		near, far := l.Bind(nil, engine.Wrap(local), nil)
@@ -151,7 +150,7 @@ func TestALinkWaitsOnlySoLong(t *testing.T) {
 
 func TestALinkThatItsSiteNeverUsedIsSoonLetGo(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l := New(resume.ID{}, Options{tunnel.NewQuota(resource.NewBudget(0)), func() time.Duration { return resumeWait }, nil})
+		l := NewLink(resume.ID{}, LinkOptions{NewQuota(resource.NewBudget(0)), func() time.Duration { return resumeWait }, nil})
 		began := time.Now()
 		l.Close()
 		if l.Wait(); time.Since(began) != openingWait {
@@ -163,10 +162,10 @@ func TestALinkThatItsSiteNeverUsedIsSoonLetGo(t *testing.T) {
 func TestAnIdleLinkGivesItsMemoryBack(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := newPair(t, resource.NewBudget(0))
-		if p.transfer(0, 16<<20)(); p.leased() < tunnel.MaxLoan {
+		if p.transfer(0, 16<<20)(); p.leased() < MaxLoan {
 			t.Errorf("a busy link has only %d bytes", p.leased())
 		}
-		if time.Sleep(3 * tunnel.IdleAfter); p.leased() != 0 {
+		if time.Sleep(3 * idleAfter); p.leased() != 0 {
 			t.Errorf("an idle link still has %d bytes", p.leased())
 		}
 		p.transfer(0, 1<<20)()
@@ -213,7 +212,7 @@ func TestDroppedBytesAreStillCountedAfterAMove(t *testing.T) {
 			data, _, done, err := Save([]*Link{l}, new(pump.Tally), func(int) bool { return true })
 			must.Succeed(t, err)
 			done(true)
-			l = must.Get(Load(data, nil, new([2]uint64), func(bool) Options { return l.options }))[0].Link
+			l = must.Get(Load(data, nil, new([2]uint64), func(bool) LinkOptions { return l.options }))[0].Link
 			if status := l.Status(); status.Delivered != 100 || status.DroppedBefore != 10 {
 				t.Fatalf("got %+v", status)
 			}
@@ -225,7 +224,7 @@ func TestDroppedBytesAreStillCountedAfterAMove(t *testing.T) {
 func TestFormatOneIsRead(t *testing.T) {
 	const sample = `{"version":1,"links":[{"id":[1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16],"epoch":5,"streams":3,"acked":100,"received":7,` +
 		`"end":2,"peer_end":1,"closed":2,"close_seen":true,"unacked":4,"unread":2,"about":"site"}]}` + "\nlastxy"
-	links, err := Load([]byte(sample), nil, new([2]uint64), func(string) Options { return Options{Quota: tunnel.NewQuota(resource.NewBudget(0))} })
+	links, err := Load([]byte(sample), nil, new([2]uint64), func(string) LinkOptions { return LinkOptions{Quota: NewQuota(resource.NewBudget(0))} })
 	must.Succeed(t, err)
 	want := resume.Snapshot{Unacked: []byte("last"), Unread: []byte("xy"), Progress: resume.Progress{
 		ID: resume.ID{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16}, Epoch: 5, Streams: 3, Acked: 100, Received: 7,
@@ -240,7 +239,7 @@ func FuzzLoad(f *testing.F) {
 	f.Add([]byte(`{"version":1,"links":[{"received":3,"unread":3,"closed":1,"end":1,"about":"site"}]}` + "\nabc"))
 	f.Add([]byte(`{"version":1,"links":[{"has_socket":true}]}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		links, err := Load(data, nil, new([2]uint64), func(string) Options { return Options{Quota: tunnel.NewQuota(resource.NewBudget(0))} })
+		links, err := Load(data, nil, new([2]uint64), func(string) LinkOptions { return LinkOptions{Quota: NewQuota(resource.NewBudget(0))} })
 		for _, l := range links {
 			if err != nil || l.state.Closed == 0 || l.state.Consumed() > l.state.Received {
 				t.Fatalf("%v, with a link that has %+v and no socket", err, l.state.Progress)
@@ -256,7 +255,7 @@ func TestALinkThatIsResetAsItFreezesResetsItsSocket(t *testing.T) {
 	peer, local := must.Get(net.Dial("tcp", listener.Addr().String())), must.Get(listener.Accept()).(*net.TCPConn)
 	defer peer.Close()
 	memory := resource.NewBudget(0)
-	l := New(resume.ID{}, Options{tunnel.NewQuota(memory), func() time.Duration { return resumeWait }, slog.New(slog.DiscardHandler)})
+	l := NewLink(resume.ID{}, LinkOptions{NewQuota(memory), func() time.Duration { return resumeWait }, slog.New(slog.DiscardHandler)})
 	near, far := l.Bind(local, pump.NewPortable(memory).Wrap(local), nil)
 	l.freeze()
 	for _, stream := range []pump.Stream{near, far} {

@@ -1,4 +1,4 @@
-package link
+package tunnel
 
 import (
 	"errors"
@@ -10,8 +10,13 @@ import (
 	"time"
 
 	"github.com/meshgate/meshgate/internal/pump"
-	"github.com/meshgate/meshgate/internal/tunnel"
 	"github.com/meshgate/meshgate/internal/tunnel/resume"
+)
+
+// The errors of a link, which the pump takes for those of TCP.
+var (
+	errReset  = fmt.Errorf("reset through the tunnel: %w", syscall.ECONNRESET)
+	errClosed = fmt.Errorf("closed through the tunnel: %w", syscall.EPIPE)
 )
 
 // conn is a link as the pump sees it. Only writes have a deadline, as the pump sets no other.
@@ -45,7 +50,7 @@ func (c conn) tryRead(p []byte) (int, error) {
 	case s.PeerEnd == resume.Clean:
 		return 0, io.EOF
 	case s.PeerEnd == resume.Reset:
-		return 0, tunnel.ErrReset
+		return 0, errReset
 	default:
 		return 0, lost(s.Failure())
 	}
@@ -106,9 +111,9 @@ func (l *Link) writeErr() error {
 	case s.Closed != 0:
 		return net.ErrClosed
 	case s.PeerClosed == resume.Reset:
-		return tunnel.ErrReset
+		return errReset
 	case s.PeerClosed == resume.Clean:
-		return tunnel.ErrClosed
+		return errClosed
 	default:
 		return lost(s.Failure())
 	}
