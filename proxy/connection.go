@@ -275,25 +275,31 @@ var endingReasons = [...]Reason{
 	pump.Idle:          ReasonIdle,
 }
 
+func endedBy(ending pump.Ending, detail error) *CloseError {
+	why := &CloseError{Reason: endingReasons[ending], Err: detail}
+	if detail != nil {
+		why.Detail = detail.Error()
+	}
+	return why
+}
+
 // Ended implements [pump.Owner].
 func (c *connection) Ended(ending pump.Ending, detail error, dropped uint64) {
 	c.noteDropped(dropped)
-	why := CloseError{Reason: endingReasons[ending]}
 	if ending == pump.PeerReset {
 		detail = cmp.Or(c.linkFailure(), detail)
 	}
+	why := endedBy(ending, detail)
 	if given, ok := errors.AsType[*CloseError](detail); ok {
-		why = *given
+		why = given
 	} else if c.stage == stageHello {
-		why = *c.abandonedHello()
-	} else if detail != nil {
-		why.Detail, why.Err = detail.Error(), detail
+		why = c.abandonedHello()
 	}
 	byBackend := ending == pump.BackendClosed || ending == pump.BackendReset
 	if byBackend && c.stage == stageOpen && c.tally[pump.Backend].Load() == 0 {
 		c.backend.HungUp()
 	}
-	c.finish(&why)
+	c.finish(why)
 }
 
 // PeerFinished implements [pump.Owner].

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/handover"
 	"github.com/meshgate/meshgate/internal/pump"
 )
 
@@ -62,11 +63,24 @@ func (c *routeCounters) Totals() routeTotals {
 	return totals
 }
 
-// SetTotals takes over the totals of an earlier process.
-func (c *routeCounters) SetTotals(totals routeTotals) {
+func (c *routeCounters) export(host string) handover.Counters {
+	totals := c.Totals()
+	saved := handover.Counters{Host: host, Bytes: loadTally(&c.Bytes), DialBuckets: totals.Dials[:], DialTime: totals.DialTime}
+	for reason, n := range totals.Closed {
+		saved.Closed = append(saved.Closed, handover.Closes{Reason: reason, Count: n})
+	}
+	return saved
+}
+
+func (c *routeCounters) restore(saved handover.Counters) {
+	storeTally(&c.Bytes, saved.Bytes)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.totals = totals
+	c.totals = routeTotals{Closed: map[string]uint64{}, DialTime: saved.DialTime}
+	copy(c.totals.Dials[:], saved.DialBuckets)
+	for _, closes := range saved.Closed {
+		c.totals.Closed[closes.Reason] += closes.Count
+	}
 }
 
 // retention is how long a removed route's counters stay after its last

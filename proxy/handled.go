@@ -62,8 +62,11 @@ func meter(conn net.Conn, owner *connection, from pump.Side, lastWrite *atomic.I
 
 func (m *meteredConn) WaitRead() error { return m.socket.WaitRead() }
 
-// Undelivered counts the bytes that closing could still lose, where the system tells.
-func (m *meteredConn) Undelivered() int { return m.socket.Queues().Unacked }
+// Queues returns the bytes that wait in the socket.
+func (m *meteredConn) Queues() pump.Queues { return m.socket.Queues() }
+
+// Err reports a reset, even while the socket is not being read.
+func (m *meteredConn) Err() error { return m.socket.Err() }
 
 // Write implements [net.Conn].
 func (m *meteredConn) Write(data []byte) (int, error) {
@@ -316,12 +319,6 @@ func (c *Conn) closeSockets() {
 		c.backend.Close()
 	}
 }
-
-// Queues returns the bytes that wait in the peer's socket.
-func (c *Conn) Queues() pump.Queues { return c.socket.Queues() }
-
-// Err reports a reset of the peer's socket, even while it is not being read.
-func (c *Conn) Err() error { return c.socket.Err() }
 
 // Memory returns the server's budget.
 func (c *Conn) Memory() *resource.Budget { return c.owner.server.memory }

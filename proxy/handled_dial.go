@@ -81,7 +81,7 @@ func (c *Conn) greet(ctx context.Context, b *backend.Backend, dialed net.Conn, h
 	defer cancel()
 	stop := context.AfterFunc(ctx, func() { _ = socket.SetDeadline(time.Now()) })
 
-	conn := &backendConn{meter(socket, c.owner, pump.Peer, c.lastWrite)}
+	conn := new(meter(socket, c.owner, pump.Peer, c.lastWrite))
 	prefix, err := c.owner.proxyPrefix()
 	if err == nil && prefix != nil {
 		_, err = socket.Write(prefix)
@@ -242,9 +242,3 @@ func (d *callDriver) CancelDial() {
 	d.cancelDial()
 	d.dialed = nil
 }
-
-// backendConn is the [pump.Stream] that [Conn.DialBackend] returns.
-type backendConn struct{ meteredConn }
-
-func (b *backendConn) Queues() pump.Queues { return b.socket.Queues() }
-func (b *backendConn) Err() error          { return b.socket.Err() }

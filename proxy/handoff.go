@@ -72,12 +72,14 @@ func (s *Server) Restore(snapshot handover.Snapshot) error {
 		return errors.New("the server has already started")
 	}
 	s.lastID.Store(snapshot.LastID)
-	s.restoreCounters(snapshot.Counters)
+	for _, saved := range snapshot.Counters {
+		s.record.Route(saved.Host).restore(saved)
+	}
 	s.backends.Restore(snapshot.Backends)
 	saved := snapshot.Connections
 	frozen := make([]pump.Frozen, len(saved))
 	for i := range saved {
-		frozen[i] = pump.Frozen{State: loadPair(&saved[i].Pair), Sockets: saved[i].Sockets()}
+		frozen[i] = pump.Frozen{State: pump.State(saved[i].Pair), Sockets: saved[i].Sockets()}
 	}
 	return s.tuned.Adopt(frozen, func(i int, pair pump.Pair) pump.Owner { return s.restore(pair, &saved[i]) })
 }
@@ -92,7 +94,7 @@ func (c *connection) export(pair pump.Frozen) handover.Connection {
 		SNI:             c.sni,
 		Bytes:           loadTally(&c.tally),
 		Plaintext:       c.plaintext,
-		Pair:            savePair(&pair.State),
+		Pair:            handover.Pair(pair.State),
 	}
 	saved.SetSockets(pair.Sockets)
 	if c.route != nil {
@@ -195,43 +197,9 @@ func (s *Server) exportCounters() (exported []handover.Counters) {
 	used := s.record.Used()
 	used[""] = s.record.Route("")
 	for host, counters := range used {
-		totals := counters.Totals()
-		saved := handover.Counters{Host: host, Bytes: loadTally(&counters.Bytes), DialBuckets: totals.Dials[:], DialTime: totals.DialTime}
-		for reason, n := range totals.Closed {
-			saved.Closed = append(saved.Closed, handover.Closes{Reason: reason, Count: n})
-		}
-		exported = append(exported, saved)
+		exported = append(exported, counters.export(host))
 	}
 	return exported
-}
-
-func (s *Server) restoreCounters(all []handover.Counters) {
-	for _, saved := range all {
-		totals := routeTotals{Closed: map[string]uint64{}, DialTime: saved.DialTime}
-		copy(totals.Dials[:], saved.DialBuckets)
-		for _, closes := range saved.Closed {
-			totals.Closed[closes.Reason] += closes.Count
-		}
-		counters := s.record.Route(saved.Host)
-		counters.SetTotals(totals)
-		storeTally(&counters.Bytes, saved.Bytes)
-	}
-}
-
-func savePair(p *pump.State) handover.Pair {
-	return handover.Pair{
-		Paused: p.Paused, Forwarding: p.Forwarding, Pending: p.Pending, Uncounted: p.Uncounted,
-		Finished: p.Finished, Broken: p.Broken, Ending: uint8(p.Ending), Silence: p.Silence, DeadlineIn: p.DeadlineIn,
-		Discarded: p.Discarded,
-	}
-}
-
-func loadPair(p *handover.Pair) pump.State {
-	return pump.State{
-		Paused: p.Paused, Forwarding: p.Forwarding, Pending: p.Pending, Uncounted: p.Uncounted,
-		Finished: p.Finished, Broken: p.Broken, Ending: pump.Ending(p.Ending), Silence: p.Silence, DeadlineIn: p.DeadlineIn,
-		Discarded: p.Discarded,
-	}
 }
 
 func loadTally(tally *pump.Tally) [2]uint64 {

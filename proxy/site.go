@@ -59,17 +59,13 @@ func (c *Conn) Open(way Way, sent int) {
 // or ctx's cause.
 func (c *Conn) Join(ctx context.Context, near, far pump.Stream, early []byte) error {
 	c.setBackend(far)
-	counted := &backendConn{meter(far, c.owner, pump.Peer, c.lastWrite)}
-	outcome := c.owner.server.portable.Join(ctx, near, counted, early, new(pump.Tally))
+	counted := new(meter(far, c.owner, pump.Peer, c.lastWrite))
+	outcome := c.owner.server.portable.Join(ctx, near, counted, early, c.owner.HungUp)
 	c.owner.noteDropped(outcome.Dropped)
-	why := &CloseError{Reason: endingReasons[outcome.Ending]}
-	if why.Reason == "" {
+	if outcome.Ending == 0 {
 		return context.Cause(ctx)
 	}
-	if outcome.Detail != nil {
-		why.Detail = outcome.Detail.Error()
-	}
-	return why
+	return endedBy(outcome.Ending, outcome.Detail)
 }
 
 // UpdateRate is what the meter has learned of the mesh's size, for [Server.Adopt].

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"net/netip"
 	"time"
+
+	"github.com/meshgate/meshgate/internal/pump"
 )
 
 // Snapshot is the proxy's share of the [State]. It travels as gob, in the frames of
@@ -52,10 +54,7 @@ type Backend struct {
 // Every array of two has the peer's element first.
 const peer, backend = 0, 1
 
-// lastEnding is the highest value of [Pair.Ending].
-const lastEnding = 5
-
-// Pair is the state of a connection's sockets.
+// Pair is the state of a connection's sockets. It has the fields of [pump.State], which it converts to.
 type Pair struct {
 	// Paused means that the hello is whole, and Forwarding that a backend has been reached.
 	Paused, Forwarding bool
@@ -67,12 +66,12 @@ type Pair struct {
 	Finished, Broken [2]bool
 	// Ending is the first sign of the end: none, the peer's FIN, the backend's,
 	// the peer's reset, the backend's, or silence.
-	Ending  uint8
+	Ending  pump.Ending
 	Silence time.Duration
-	// DeadlineIn is zero if the connection's stage has no deadline.
-	DeadlineIn time.Duration
 	// Discarded counts the bytes that came for a side after it had broken.
 	Discarded uint64
+	// DeadlineIn is zero if the connection's stage has no deadline.
+	DeadlineIn time.Duration
 }
 
 // Connection is one passthrough connection, at any stage.
@@ -123,7 +122,7 @@ func (c *Connection) check() error {
 		return errors.New("its stage and its route disagree")
 	case pair.Uncounted < 0 || pair.Uncounted > len(pair.Pending[peer]):
 		return errors.New("its prefix is longer than its pending bytes")
-	case pair.Ending > lastEnding, pair.Silence < 0, pair.DeadlineIn < 0:
+	case pair.Ending > pump.Idle, pair.Silence < 0, pair.DeadlineIn < 0:
 		return errors.New("a value is out of range")
 	case !pair.Forwarding && (len(pair.Pending[backend]) > 0 || pair.Finished != [2]bool{} || pair.Broken != [2]bool{}):
 		return errors.New("it has the state of an open connection, but no backend")

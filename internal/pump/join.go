@@ -17,9 +17,9 @@ type Outcome struct {
 }
 
 // Join forwards between two open connections until the pair ends or ctx does,
-// and closes both. It sends the backend early first, and adds to total as it goes.
-func (e *Portable) Join(ctx context.Context, peer, backend net.Conn, early []byte, total *Tally) Outcome {
-	j := &joinOwner{total: total, ended: make(chan struct{})}
+// and closes both. It sends the backend early first. HungUp is as that of an [Owner].
+func (e *Portable) Join(ctx context.Context, peer, backend net.Conn, early []byte, hungUp func()) Outcome {
+	j := &joinOwner{hungUp: hungUp, ended: make(chan struct{})}
 	p := e.serve(peer, func(p *streamPair) Owner {
 		p.conns[Backend], p.pending = e.Wrap(backend), early
 		p.Forward(nil)
@@ -44,18 +44,20 @@ func (e *Portable) Join(ctx context.Context, peer, backend net.Conn, early []byt
 // joinOwner owns a pair that is open from the start, so only its end is news.
 type joinOwner struct {
 	Outcome
-	own   Tally
-	total *Tally
-	ended chan struct{}
+	// Whoever joins a pair counts its bytes, so nothing reads these.
+	own, shared Tally
+	hungUp      func()
+	ended       chan struct{}
 }
 
 func (*joinOwner) Received([]byte)              {}
 func (*joinOwner) PeerFinished()                {}
 func (*joinOwner) Dialed(netip.AddrPort, error) {}
-func (*joinOwner) HungUp()                      {}
 func (*joinOwner) Expired()                     {}
 
-func (j *joinOwner) Tallies() (own, shared *Tally) { return &j.own, j.total }
+func (j *joinOwner) HungUp() { j.hungUp() }
+
+func (j *joinOwner) Tallies() (own, shared *Tally) { return &j.own, &j.shared }
 
 func (j *joinOwner) Ended(ending Ending, detail error, dropped uint64) {
 	j.Ending, j.Detail, j.Dropped = ending, detail, dropped

@@ -17,7 +17,7 @@ func TestAQueueThatShrinksKeepsEveryTimerOff(t *testing.T) {
 		"closed":      {func(l *lifecycle) { l.noteEOF(Backend, 1); l.noteBroken(Backend, syscall.EPIPE, 1) }, timeouts.Idle},
 		"reset":       {func(l *lifecycle) { l.noteBroken(Backend, syscall.ECONNRESET, 1); l.noteEOF(Backend, 1) }, resetPatience},
 	} {
-		l, b, now := lifecycle{owner: new(joinOwner), phase: forwarding}, backlogs{}, instant(1)
+		l, b, now := lifecycle{owner: &joinOwner{hungUp: func() {}}, phase: forwarding}, backlogs{}, instant(1)
 		test.begin(&l)
 		for queued := 1000; queued > 900; queued-- {
 			now += time.Hour
@@ -35,7 +35,7 @@ func TestAQueueThatShrinksKeepsEveryTimerOff(t *testing.T) {
 }
 
 func TestACutIsAResetOnlyInMidStream(t *testing.T) {
-	l := lifecycle{owner: new(joinOwner), phase: forwarding, lastActive: time.Hour}
+	l := lifecycle{owner: &joinOwner{hungUp: func() {}}, phase: forwarding, lastActive: time.Hour}
 	for since, want := range map[time.Duration]bool{0: true, midStream: false} {
 		if dropped, reset := l.losses(&backlogs{}, l.lastActive+since); dropped != 0 || reset != [2]bool{want, want} {
 			t.Errorf("%s after the last byte, %d are dropped and the resets are %v", since, dropped, reset)

@@ -65,7 +65,7 @@ func newPair(t *testing.T, memory *resource.Budget) *pair {
 		p.links[i], p.apps[i] = l, app
 		near, far := l.Bind(nil, engine.Wrap(local), nil)
 		running.Go(func() {
-			engine.Join(ctx, near, far, nil, &pump.Tally{})
+			engine.Join(ctx, near, far, nil, func() {})
 			l.Wait()
 		})
 	}

@@ -30,7 +30,8 @@ var layers = [][]string{
 	{"internal/certs", "internal/config"},
 	{"internal/filewatch", "internal/logging"},
 	{"proxy"},
-	{"internal/handover", "internal/pump"},
+	{"internal/handover"},
+	{"internal/pump"},
 	{"internal/activity", "internal/systemd", "internal/resource"},
 	{"tlsutil"},
 }

@@ -192,7 +192,7 @@ func (g *Gateway) run(l *heldLink, socket *net.TCPConn) {
 	g.running.Go(func() {
 		var outcome pump.Outcome
 		if socket != nil {
-			outcome = g.engine.Join(g.ctx, near, far, nil, &pump.Tally{})
+			outcome = g.engine.Join(g.ctx, near, far, nil, func() {})
 			g.sockets.Add(-1)
 		}
 		l.Close()
