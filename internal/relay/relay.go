@@ -32,12 +32,18 @@ package relay
 import (
 	"fmt"
 	"maps"
+	"os"
+	"runtime/debug"
 	"slices"
 
 	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/proxy"
 )
+
+// gcPercent is lower than Go's default, with which a handshake's garbage leaves holes among what
+// the links keep, and adds a fifth to their memory. Forwarding makes no garbage, so it costs little.
+const gcPercent = 40
 
 // Relay holds what relay routes share, and what outlives a reload.
 type Relay struct {
@@ -60,6 +66,9 @@ func (r *Relay) Prepare(routes map[string]config.Relay) (handlers map[string]pro
 			return nil, nil, fmt.Errorf("relay route %s: %w", host, err)
 		}
 		handlers[host] = route
+	}
+	if len(routes) > 0 && os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
 	}
 	return handlers, r.registry.enforce, nil
 }

@@ -45,7 +45,12 @@ type trial struct {
 }
 
 // fewestRounds are needed before a trial may end, unless --rounds is lower.
-const fewestRounds = 3
+func (t *trial) fewestRounds() int {
+	if t.fresh {
+		return 2 // Memory hardly varies.
+	}
+	return 3
+}
 
 func (l *lab) try(w workload) (*trial, error) {
 	t := &trial{lab: l, workload: w, began: time.Now(), running: map[string]*instance{}}
@@ -124,7 +129,7 @@ func (t *trial) repeat(play func(round) error) error {
 		t.rounds = append(t.rounds, r)
 		outOfTime := time.Since(t.began)+time.Since(began) > t.budget+t.extraTime
 		settled := t.seasoned() && len(t.unclear()) == 0
-		if settled || outOfTime && len(t.rounds) >= fewestRounds || len(t.rounds) == t.options.rounds {
+		if settled || outOfTime && len(t.rounds) >= t.fewestRounds() || len(t.rounds) == t.options.rounds {
 			return nil
 		}
 	}
@@ -132,7 +137,7 @@ func (t *trial) repeat(play func(round) error) error {
 
 // seasoned reports whether there are enough rounds for a figure to be worth showing, however clear its verdict.
 func (t *trial) seasoned() bool {
-	return len(t.rounds) >= fewestRounds && time.Since(t.began) >= t.budget/3
+	return len(t.rounds) >= t.fewestRounds() && time.Since(t.began) >= t.budget/3
 }
 
 func (t *trial) sleep(length time.Duration) error {

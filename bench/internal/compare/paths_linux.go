@@ -115,7 +115,7 @@ func (t *trial) sideBySide(job func(name string) error) error {
 	names := slices.Collect(maps.Keys(t.running))
 	// The last round's slowest job needs about as long again as the round.
 	roundTime := time.Duration(len(names)) * stagger
-	count := min(max(int((t.budget+t.extraTime-time.Since(t.began))/roundTime)-1, fewestRounds), t.options.rounds)
+	count := min(max(int((t.budget+t.extraTime-time.Since(t.began))/roundTime)-1, t.fewestRounds()), t.options.rounds)
 	var jobs errgroup.Group
 	var results sync.Mutex
 	busy := map[string]*sync.Mutex{}
