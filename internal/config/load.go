@@ -49,7 +49,6 @@ func Load(flags *Flags) (*Settings, error) {
 		s.warnf("%s has no routes, so every peer will be refused", flags.Config)
 	}
 	s.warnOfUselessListeners()
-	s.warnOfLoops()
 	return s.WithClusterRoutes(nil), nil
 }
 

@@ -166,8 +166,6 @@ func TestWarnings(t *testing.T) {
 	for _, tc := range []struct{ file, want string }{
 		{oneRoute + "timeouts: {idle: 29s}", "gate.yaml:4: timeouts.idle: 29s is under 30s"},
 		{"routes: []", "has no routes"},
-		{"routes: {host: a, backends: [hop, 'localhost:443']}", "route a (file) leads back to this gateway, which listens on localhost:443"},
-		{"listeners: 10.0.0.5:27199\nroutes: [{host: a, backends: 10.0.0.5}, {host: b, backends: 127.0.0.1}]", "route a (file) leads back"},
 		{oneRelay + "  - {host: b.example, backends: \"HOP:27199\"}", "passthrough route b.example (file) reaches hop:27199, a backend of relay route a.example"},
 		{wsFirst + oneRelay, "the ws listener on :80 reaches no route"},
 		{wsFirst + oneRelay + "      allow_unauthenticated: true", "reach this route without the certificate"},

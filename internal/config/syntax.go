@@ -2,6 +2,7 @@ package config
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"regexp"
 	"strconv"
@@ -16,7 +17,8 @@ func parseDocument(name, text string) (*yaml.Node, error) {
 	roots, err := parseRoots(input)
 	switch {
 	case err != nil:
-		return nil, syntaxError(name, text[:input.offset], err)
+		line, key, cause := ExplainSyntax(text[:input.offset], err)
+		return nil, position{name, line, key}.errorf("%w", cause)
 	case len(roots) == 0:
 		return nil, position{file: name}.errorf("the file is empty, or has only comments")
 	case len(roots) > 1:
@@ -62,25 +64,24 @@ func (r *lineReader) Read(buffer []byte) (int, error) {
 
 var parserMessage = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)$`)
 
-// syntaxError explains err, which the parser met by the end of read.
-func syntaxError(name, read string, err error) error {
+// ExplainSyntax finds the place and the cause of err, which the YAML parser met by the end of read. The key may be empty.
+func ExplainSyntax(read string, err error) (line int, key string, cause error) {
 	parts := parserMessage.FindStringSubmatch(err.Error())
 	problem := parts[2]
 	if strings.Contains(problem, "unexpected end of stream") {
 		opened, _ := strconv.Atoi(parts[1])
-		return position{file: name, line: max(opened, 1)}.errorf("not valid YAML or JSON: a quote is never closed")
+		return max(opened, 1), "", errors.New("not valid YAML or JSON: a quote is never closed")
 	}
 	// The parser takes such a comment for a value, and stumbles only later.
 	if found := foreignComment.FindStringIndex(read); found != nil {
-		return position{file: name, line: strings.Count(read[:found[0]], "\n") + 1}.errorf("not valid YAML or JSON: a comment starts with #")
+		return strings.Count(read[:found[0]], "\n") + 1, "", errors.New("not valid YAML or JSON: a comment starts with #")
 	}
 	read = shortestFailing(strings.TrimRight(read, "\n"), err)
-	at := position{file: name, line: strings.Count(read, "\n") + 1}
-	line := read[strings.LastIndexByte(read, '\n')+1:]
-	if key := leadingKey.FindStringSubmatch(line); key != nil {
-		at.key = key[1]
+	last := read[strings.LastIndexByte(read, '\n')+1:]
+	if found := leadingKey.FindStringSubmatch(last); found != nil {
+		key = found[1]
 	}
-	return at.errorf("not valid YAML or JSON: %.200s%s", problem, syntaxHint(line, problem))
+	return strings.Count(read, "\n") + 1, key, fmt.Errorf("not valid YAML or JSON: %.200s%s", problem, syntaxHint(last, problem))
 }
 
 // shortestFailing drops lines from the end of text for as long as it fails in

@@ -31,31 +31,6 @@ func (s *Settings) warnOfUselessListeners() {
 	}
 }
 
-// warnOfLoops names the passthrough routes whose backend is one of the gateway's
-// own listeners. One peer of such a route would use up every connection.
-func (s *Settings) warnOfLoops() {
-	own := make(map[string]bool)
-	for _, listener := range s.Proxy.Listeners {
-		host, port, _ := net.SplitHostPort(listener.Address)
-		hosts := []string{host}
-		if isEveryAddress(host) {
-			hosts = []string{"localhost", "127.0.0.1", "::1"}
-		}
-		for _, host := range hosts {
-			own[net.JoinHostPort(host, port)] = true
-		}
-	}
-	for _, route := range s.Proxy.Routes {
-		if _, relayed := s.Relays[route.Host]; relayed {
-			continue
-		}
-		if at := slices.IndexFunc(route.Backends, func(backend string) bool { return own[backend] }); at >= 0 {
-			s.warnf("route %s (%s) leads back to this gateway, which listens on %s itself; give it the hop's address",
-				route.Host, route.Source, route.Backends[at])
-		}
-	}
-}
-
 // bypassWarnings names the passthrough routes that reach a relay's backend:
 // a peer that takes one of them meets none of the relay's checks. A cluster
 // route lists pods where a relay names their Service, hence services, by host.

@@ -3,19 +3,27 @@ package doctor
 import (
 	"bufio"
 	"bytes"
+	"context"
+	"errors"
 	"io"
+	"net"
 	"net/http"
 	"strconv"
 	"strings"
 	"time"
 
-	"github.com/gobwas/ws"
-
 	"github.com/meshgate/meshgate/internal/receptor"
 )
 
-// maxExplanation is how much of a refusal's body is worth quoting.
-const maxExplanation = 200
+const (
+	// maxReceived is far above an HTTP head and the greeting of any hop.
+	maxReceived = 2 << 20
+	// maxExplanation is how much of a refusal's body is worth quoting.
+	maxExplanation = 200
+	httpPrefix     = "HTTP/"
+)
+
+var errNotHTTP = errors.New("the answer is not HTTP")
 
 // answer is what the other end sent above TLS.
 type answer struct {
@@ -23,6 +31,8 @@ type answer struct {
 	start []byte
 	// status is 0 unless it was HTTP.
 	status int
+	// accepted means that it switched to WebSocket.
+	accepted bool
 	// server is the Server header, which Receptor never sends.
 	server string
 	date   time.Time
@@ -30,20 +40,43 @@ type answer struct {
 	explanation string
 }
 
-func readAnswer(received []byte) answer {
-	a := answer{start: received[:min(len(received), 40)]}
-	stream := bufio.NewReader(bytes.NewReader(received))
-	response, err := http.ReadResponse(stream, nil)
+func boundedReader(conn io.Reader) *bufio.Reader {
+	return bufio.NewReader(io.LimitReader(conn, maxReceived))
+}
+
+// peekStart returns the first few bytes of a stream, which tell its protocol.
+func peekStart(stream *bufio.Reader) ([]byte, error) {
+	_, err := stream.Peek(len(httpPrefix))
+	start, _ := stream.Peek(min(stream.Buffered(), 40)) // They are there.
+	return bytes.Clone(start), err
+}
+
+// readAnswer reads an HTTP response. After an error, the answer still has its start.
+func readAnswer(stream *bufio.Reader) (a answer, err error) {
+	if a.start, err = peekStart(stream); err != nil {
+		return a, err
+	}
+	// A tcp-listener's greeting has no newline, so an HTTP parser would wait for good.
+	if !bytes.HasPrefix(a.start, []byte(httpPrefix)) {
+		return a, errNotHTTP
+	}
+	response, err := http.ReadResponse(stream, nil) //nolint:bodyclose // Closing would read all of it.
 	if err != nil {
-		return a
+		return a, err
 	}
-	defer response.Body.Close()
-	a.status, a.server, a.date = response.StatusCode, response.Header.Get("Server"), dateOf(response)
-	if a.status == http.StatusSwitchingProtocols {
-		a.explanation = closeReason(stream)
-	} else {
-		a.explanation = explanation(response.Header.Get("Content-Type"), response.Body)
-	}
+	a.status, a.server = response.StatusCode, response.Header.Get("Server")
+	a.date, _ = http.ParseTime(response.Header.Get("Date")) // Zero stands for none.
+	a.accepted = a.status == http.StatusSwitchingProtocols && response.Header.Get("Sec-WebSocket-Accept") == openingAccept
+	a.explanation = explanation(response.Header.Get("Content-Type"), response.Body)
+	return a, nil
+}
+
+// ask sends a request of its own, and returns whatever answer comes before ctx ends.
+func ask(ctx context.Context, conn net.Conn, request string) answer {
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	_, _ = io.WriteString(conn, request) // After a failure, no answer comes.
+	a, _ := readAnswer(boundedReader(conn))
 	return a
 }
 
@@ -55,16 +88,6 @@ func explanation(contentType string, body io.Reader) string {
 	start, _ := io.ReadAll(io.LimitReader(body, maxExplanation)) // A part will do.
 	line, _, _ := strings.Cut(strings.TrimSpace(string(start)), "\n")
 	return line
-}
-
-func closeReason(frames io.Reader) string {
-	header, err := ws.ReadHeader(frames)
-	if err != nil || header.OpCode != ws.OpClose {
-		return ""
-	}
-	payload, _ := io.ReadAll(io.LimitReader(frames, min(header.Length, ws.MaxControlFramePayloadSize))) // A part will do.
-	_, reason := ws.ParseCloseFrameData(payload)
-	return reason
 }
 
 // saying quotes the explanation as the end of a sentence.

@@ -1,11 +1,8 @@
 package doctor
 
 import (
-	"bufio"
 	"context"
 	"fmt"
-	"io"
-	"net/http"
 	"time"
 )
 
@@ -30,27 +27,9 @@ func (p *probe) askClock(ctx context.Context) {
 		return
 	}
 	defer socket.Close()
-	conn := again.secure(ctx, socket)
-	if conn == nil {
-		return
+	if conn := again.secure(ctx, socket); conn != nil {
+		p.noteClock(ask(ctx, conn, "OPTIONS * HTTP/1.1\r\nHost: "+p.target.URL.Host+"\r\nConnection: close\r\n\r\n").date)
 	}
-	defer conn.Close()
-	_ = on(socket, func() error { // Without an answer the clock goes unchecked.
-		if _, err := fmt.Fprintf(conn, "OPTIONS * HTTP/1.1\r\nHost: %s\r\nConnection: close\r\n\r\n", p.target.URL.Host); err != nil {
-			return err
-		}
-		response, err := http.ReadResponse(bufio.NewReader(io.LimitReader(conn, maxShortAnswer)), nil)
-		if err != nil {
-			return err
-		}
-		p.noteClock(dateOf(response))
-		return response.Body.Close()
-	})(ctx)
-}
-
-func dateOf(response *http.Response) time.Time {
-	date, _ := http.ParseTime(response.Header.Get("Date")) // Zero stands for none.
-	return date
 }
 
 // clockFault says how far off this machine's clock is, or nothing if it is not known to be.

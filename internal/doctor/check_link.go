@@ -69,7 +69,7 @@ func (p *probe) judgeGreeting() verdict {
 		return needCertificate(unreached)
 	case p.err == nil:
 		return p.judgeHop().withClock(p)
-	case errors.Is(p.err, errNotReceptor), errors.Is(p.err, errTooMuch):
+	case errors.Is(p.err, errNotReceptor):
 		return fail("The server is not a Receptor hop: %v.", p.err).
 			withFix("Correct the peer's address, or the route's backend.")
 	case !p.target.UsesWebSocket():

@@ -3,8 +3,6 @@ package doctor
 import (
 	"context"
 	"errors"
-	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"net/netip"
@@ -17,8 +15,6 @@ import (
 )
 
 const (
-	// maxShortAnswer bounds the answer to a question about a server's kind or clock.
-	maxShortAnswer = 64 << 10
 	// identityTimeout is short, as a gateway answers plain HTTP at once.
 	identityTimeout = 3 * time.Second
 	// siteEndPrefix begins every HTTP refusal from the site end of a tunnel.
@@ -89,15 +85,7 @@ func (p *probe) identify(ctx context.Context) {
 	if err != nil {
 		return
 	}
-	defer conn.Close()
-	var hint []byte
-	_ = on(conn, func() (err error) { // Whatever came before an error will do.
-		if _, err = fmt.Fprintf(conn, "GET / HTTP/1.0\r\nUser-Agent: doctor\r\n\r\n"); err == nil {
-			hint, err = io.ReadAll(io.LimitReader(conn, maxShortAnswer))
-		}
-		return err
-	})(ctx)
-	a := readAnswer(hint)
+	a := ask(ctx, conn, "GET / HTTP/1.0\r\nUser-Agent: doctor\r\n\r\n")
 	p.siteEnd = strings.HasPrefix(a.explanation, siteEndPrefix)
 	p.meshgate = p.siteEnd || a.status == http.StatusBadRequest && strings.Contains(a.explanation, "meshgate")
 }

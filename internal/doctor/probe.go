@@ -99,17 +99,13 @@ func (p *probe) converse(ctx context.Context) {
 		}
 		conn = secured
 	}
-	upper := &recordingConn{conn: conn}
-	defer upper.close()
-	defer func() { p.answer = readAnswer(upper.received) }()
-	if p.target.UsesWebSocket() && !p.run(ctx, stageWebSocket, on(socket, func() error { return upper.openWebSocket(p.webSocketConfig()) })) {
+	defer p.takeLeave(conn)
+	stream := boundedReader(conn)
+	if p.target.UsesWebSocket() && !p.run(ctx, stageWebSocket, on(socket, func() error { return p.openWebSocket(conn, stream) })) {
 		return
 	}
-	p.noteClock(readAnswer(upper.received).date)
-	p.run(ctx, stageGreeting, on(socket, func() (err error) {
-		p.greeting, err = upper.readGreeting()
-		return err
-	}))
+	p.noteClock(p.answer.date)
+	p.run(ctx, stageGreeting, on(socket, func() error { return p.readGreeting(stream) }))
 }
 
 // run times one stage, within the timeout, and reports whether it worked.

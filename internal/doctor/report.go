@@ -57,12 +57,10 @@ func (r Report) WriteJSON(w io.Writer) error {
 func (r Report) WriteText(w io.Writer) error {
 	var out strings.Builder
 	for rest := r.Steps; len(rest) > 0; {
-		size := len(checks)
-		if rest[0].Name != checks[0].name {
-			size = 1
-			for size < len(rest) && rest[size].Peer == rest[0].Peer && rest[size].Name != checks[0].name {
-				size++
-			}
+		// A block ends with its peer, or where the same peer is dialled again.
+		size := 1
+		for size < len(rest) && rest[size].Peer == rest[0].Peer && rest[size].Name != checks[0].name {
+			size++
 		}
 		if out.Len() > 0 {
 			out.WriteByte('\n')

@@ -1,131 +1,88 @@
 package doctor
 
 import (
-	"bytes"
-	"crypto/fips140"
-	"encoding/json"
+	"bufio"
 	"errors"
 	"io"
+	"maps"
 	"net"
-	"net/url"
+	"net/http"
 	"time"
 
-	"golang.org/x/net/websocket"
+	"github.com/gobwas/ws"
+	"github.com/gobwas/ws/wsutil"
 
 	"github.com/meshgate/meshgate/internal/receptor"
 )
 
+// The key and its hash are RFC 6455's example. They protect nothing, so any pair will do.
 const (
-	// maxReceived is far above an HTTP head and the greeting of any hop.
-	maxReceived  = 2 << 20
-	closeTimeout = time.Second
-	httpPrefix   = "HTTP/"
+	openingKey    = "dGhlIHNhbXBsZSBub25jZQ=="
+	openingAccept = "s3pPLMBiTxaQ9kYGzzhZRbK+xOo="
 )
 
 var (
-	errNotHTTP     = errors.New("the answer is not HTTP")
-	errTooMuch     = errors.New("more than 2 MiB came with no end in sight")
+	errNotAccepted = errors.New("it lacks the right Sec-WebSocket-Accept")
 	errNotReceptor = errors.New("the first message is not a Receptor route update")
 )
 
-// recordingConn is the connection above TLS. It keeps all that it receives, because
-// the WebSocket client's errors do not say what the other end answered.
-type recordingConn struct {
-	conn     net.Conn
-	ws       *websocket.Conn
-	received []byte
-	wantHTTP bool
-}
-
-func (l *recordingConn) Read(p []byte) (int, error) {
-	if len(l.received) > maxReceived {
-		return 0, errTooMuch
-	}
-	// A tcp-listener's greeting has no newline, so an HTTP parser would wait for good.
-	if l.wantHTTP && len(l.received) >= len(httpPrefix) && !bytes.HasPrefix(l.received, []byte(httpPrefix)) {
-		return 0, errNotHTTP
-	}
-	n, err := l.conn.Read(p)
-	l.received = append(l.received, p[:n]...)
-	return n, err
-}
-
-// Write hides its error: the next Read has the alert that explains it.
-func (l *recordingConn) Write(p []byte) (int, error) {
-	_, _ = l.conn.Write(p)
-	return len(p), nil
-}
-
-func (l *recordingConn) Close() error { return l.conn.Close() }
-
-// webSocketConfig asks as a ws-peer does. Its extra header may be a secret, so
+// openWebSocket asks as a ws-peer does. Its extra header may be a secret, so
 // that goes only to a server that the node itself would accept.
-func (p *probe) webSocketConfig() *websocket.Config {
-	config := &websocket.Config{
-		Version:  websocket.ProtocolVersionHybi13,
-		Location: p.target.URL,
-		Origin:   &url.URL{Scheme: p.target.httpScheme(), Host: p.target.URL.Host},
-	}
+func (p *probe) openWebSocket(conn io.Writer, stream *bufio.Reader) (err error) {
+	request := &http.Request{URL: p.target.URL, Header: http.Header{
+		"Upgrade": {"websocket"}, "Connection": {"Upgrade"}, "Origin": {p.target.httpScheme() + "://" + p.target.URL.Host},
+		"Sec-WebSocket-Version": {"13"}, "Sec-WebSocket-Key": {openingKey},
+	}}
 	if p.judgeHopCertificate().result != Fail {
-		config.Header = p.target.Header
+		maps.Copy(request.Header, p.target.Header)
+		request.Host = request.Header.Get("Host")
 	}
-	// The library would leave these two out, where Receptor's lets them replace its own.
-	if host := config.Header.Get("Host"); host != "" {
-		config.Location = new(*p.target.URL)
-		config.Location.Host = host
+	_ = request.Write(conn) // The read has the alert that explains a failure.
+	p.answer, err = readAnswer(stream)
+	if err == nil && !p.answer.accepted {
+		return errNotAccepted
 	}
-	if origin, err := url.Parse(config.Header.Get("Origin")); err == nil && origin.String() != "" {
-		config.Origin = origin
-	}
-	return config
-}
-
-func (l *recordingConn) openWebSocket(config *websocket.Config) (err error) {
-	l.wantHTTP = true
-	// The accept key is a SHA-1 hash, which protects nothing.
-	fips140.WithoutEnforcement(func() { l.ws, err = websocket.NewClient(config, l) })
 	return err
 }
 
-// readGreeting returns the first Receptor message.
-func (l *recordingConn) readGreeting() (none receptor.RouteUpdate, err error) {
-	if l.ws != nil {
-		// Read as a stream, the message may come in any number of fragments.
-		return decodeGreeting(l.ws)
+// readGreeting reads the first Receptor message.
+func (p *probe) readGreeting(stream *bufio.Reader) error {
+	message, err := p.readMessage(stream)
+	if closed, ok := errors.AsType[wsutil.ClosedError](err); ok {
+		p.answer.explanation = closed.Reason
 	}
-	if _, err := io.ReadFull(l, make([]byte, receptor.FrameHeaderSize)); err != nil {
-		return none, err
+	if err != nil {
+		return err
 	}
-	return decodeGreeting(l)
+	p.greeting, err = receptor.ParseRouteUpdate(message)
+	if err != nil || p.greeting.ForwardingNode == "" {
+		return errNotReceptor
+	}
+	return nil
 }
 
-func decodeGreeting(stream io.Reader) (none receptor.RouteUpdate, err error) {
-	message := make([]byte, 1)
-	if _, err := io.ReadFull(stream, message); err != nil {
-		return none, err
+func (p *probe) readMessage(stream *bufio.Reader) (message []byte, err error) {
+	if p.target.UsesWebSocket() {
+		// A visit is too short for a ping to need its answer.
+		message, _, err = wsutil.ReadServerData(bufio.NewReadWriter(stream, bufio.NewWriter(io.Discard)))
+		return message, err
 	}
-	if !receptor.TypeRouteUpdate.Is(message) {
-		return none, errNotReceptor
+	if p.answer.start, err = peekStart(stream); err != nil {
+		return nil, err
 	}
-	var body json.RawMessage
-	if err := json.NewDecoder(stream).Decode(&body); err != nil {
-		if _, malformed := errors.AsType[*json.SyntaxError](err); malformed {
-			return none, errNotReceptor
-		}
-		return none, err
+	if !isFramedGreeting(p.answer.start) {
+		return nil, errNotReceptor
 	}
-	update, err := receptor.ParseRouteUpdate(append(message, body...))
-	if err != nil || update.ForwardingNode == "" {
-		return none, errNotReceptor
-	}
-	return update, nil
+	frame := make([]byte, receptor.FrameHeaderSize+receptor.FrameLength(p.answer.start))
+	_, err = io.ReadFull(stream, frame)
+	return frame[receptor.FrameHeaderSize:], err
 }
 
-// close takes leave, so that the gateway logs an orderly end.
-func (l *recordingConn) close() {
-	_ = l.conn.SetDeadline(time.Now().Add(closeTimeout)) // The socket closes next in any case.
-	if l.ws != nil {
-		l.ws.Close()
+// takeLeave closes in good order, so that the other end logs no fault.
+func (p *probe) takeLeave(conn net.Conn) {
+	_ = conn.SetDeadline(time.Now().Add(time.Second)) // The socket closes next in any case.
+	if p.answer.accepted {
+		_ = wsutil.WriteClientMessage(conn, ws.OpClose, ws.NewCloseFrameBody(ws.StatusNormalClosure, ""))
 	}
-	l.conn.Close()
+	conn.Close()
 }

@@ -71,8 +71,8 @@ func TestABadConfigIsRefusedWithItsCause(t *testing.T) {
 	for text, want := range map[string]string{
 		"":                             "the file is empty",
 		"- node:\n    id:\u00a0exec":   "line 2: a no-break space",
-		"- node:\n\tid: exec":          "line 2: YAML is indented with spaces",
-		"```yaml\n- node: exec\n```":   "line 1: a Markdown code fence",
+		"- node:\n\tid: exec":          "line 2: not valid YAML or JSON: found character that cannot start any token; indent with spaces",
+		"```yaml\n- node: exec\n```":   "line 1: not valid YAML or JSON: found character that cannot start any token; remove the Markdown code fence",
 		"just words":                   "line 1: expected a list",
 		"- ws-peer: [":                 "line 1",
 		"- ws-peer:":                   "line 1: ws-peer: it has no address",

@@ -16,32 +16,17 @@ import (
 // maxValues bounds the file with its aliases expanded.
 const maxValues = 200_000
 
-// These slips are named and not mended, because Receptor stumbles on them too.
-var (
-	noBreakSpace = regexp.MustCompile(`(?m)^[ -]*([\w-]+:)?\x{a0}`)
-	tabIndent    = regexp.MustCompile(`(?m)^ *\t`)
-	codeFence    = regexp.MustCompile("(?m)^```")
-)
+// noBreakSpace is named and not mended, because Receptor stumbles on it too. YAML takes it for part of a value.
+var noBreakSpace = regexp.MustCompile(`(?m)^[ -]*([\w-]+:)?\x{a0}`)
 
 func parseYAML(text []byte) (*yaml.Node, error) {
-	slip := func(pattern *regexp.Regexp, cause string) error {
-		at := pattern.FindIndex(text)
-		if at == nil {
-			return nil
-		}
-		return fmt.Errorf("line %d: %s", bytes.Count(text[:at[0]], []byte("\n"))+1, cause)
-	}
-	// YAML takes this one for part of a value, and reports nothing.
-	if err := slip(noBreakSpace, "a no-break space stands where YAML needs an ordinary one"); err != nil {
-		return nil, err
+	if at := noBreakSpace.FindIndex(text); at != nil {
+		return nil, errorAt(bytes.Count(text[:at[0]], []byte("\n"))+1, errors.New("a no-break space stands where YAML needs an ordinary one"))
 	}
 	var document yaml.Node
 	if err := yaml.Unmarshal(text, &document); err != nil {
-		return nil, cmp.Or(
-			slip(codeFence, "a Markdown code fence is not YAML"),
-			slip(tabIndent, "YAML is indented with spaces, not tabs"),
-			fmt.Errorf("not valid YAML: %.300s", strings.TrimPrefix(err.Error(), "yaml: ")),
-		)
+		line, _, cause := config.ExplainSyntax(string(text), err)
+		return nil, errorAt(line, cause)
 	}
 	if len(document.Content) == 0 {
 		return nil, errors.New("the file is empty")

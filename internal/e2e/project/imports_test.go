@@ -41,7 +41,7 @@ var confined = map[string][]string{
 	"k8s.io":                       {"internal/kube", "internal/testkit/kubetest"},
 	"github.com/quic-go":           {"internal/tunnel/carrier"},
 	"github.com/gorilla/websocket": {"internal/testkit"},
-	"golang.org/x/net/websocket":   {"internal/demo", "internal/doctor", "bench"},
+	"golang.org/x/net/websocket":   {"internal/demo", "bench"},
 	module + "internal/testkit":    {"internal/testkit", "bench"},
 }
 
