@@ -100,6 +100,19 @@ func (t *table) match(name []byte, dialed netip.Addr) *route {
 	return cmp.Or(t.byAddr[dialed], t.soleAddr, t.fallback)
 }
 
+// Matcher returns a function that gives the host of the route which would take a peer that
+// dials a name or an address, or "" if none would. The routes' hosts must come from [ParseHost].
+func Matcher(routes []Route) func(dialed string) string {
+	t := compile(Config{Routes: routes}, backend.NewPool(backend.Options{}))
+	return func(dialed string) string {
+		address, isAddress := parseIP(dialed)
+		if isAddress {
+			dialed = "" // Such a peer sends no name.
+		}
+		return cmp.Or(t.match([]byte(dialed), address), &route{}).Host
+	}
+}
+
 func (t *table) matchName(name []byte) *route {
 	name = bytes.TrimSuffix(name, []byte("."))
 	if len(name) > maxNameLength {

@@ -90,9 +90,9 @@ func (c Client) call(ctx context.Context, asked request) (reply, error) {
 }
 
 func (c Client) dial(ctx context.Context) (net.Conn, error) {
-	paths := c.paths()
+	paths, sitePaths := c.paths()
 	var dialer net.Dialer
-	for _, path := range slices.Concat(paths, c.sitePaths(paths)) {
+	for _, path := range slices.Concat(paths, sitePaths) {
 		conn, err := dialer.DialContext(ctx, "unix", asFile(path))
 		switch {
 		case err == nil:
@@ -107,31 +107,23 @@ func (c Client) dial(ctx context.Context) (net.Conn, error) {
 		ErrNoGateway, strings.Join(paths, " or "))
 }
 
-// sitePaths are tried after a gateway's, so that a host with only meshgate connect needs no flag either.
-func (c Client) sitePaths(gateways []string) (paths []string) {
+// paths lists where a gateway's socket may be, and where a site's, so that a host
+// with only meshgate connect needs no flag either.
+func (c Client) paths() (gateways, sites []string) {
 	if c.Socket != "" {
-		return nil
-	}
-	for _, path := range gateways {
-		paths = append(paths, filepath.Join(filepath.Dir(path), siteSocketName))
-	}
-	return append(paths, siteServiceSocket)
-}
-
-func (c Client) paths() []string {
-	if c.Socket != "" {
-		return []string{c.Socket}
+		return []string{c.Socket}, nil
 	}
 	// A directory that another user made could hold an impostor's socket.
-	paths := slices.DeleteFunc(defaultDirectories(), func(directory string) bool {
+	directories := slices.DeleteFunc(defaultDirectories(), func(directory string) bool {
 		err := checkPrivate(directory)
 		return err != nil && !errors.Is(err, fs.ErrNotExist)
 	})
-	if !slices.Contains(paths, serviceDirectory) {
-		paths = append(paths, serviceDirectory)
+	if !slices.Contains(directories, serviceDirectory) {
+		directories = append(directories, serviceDirectory)
 	}
-	for i, directory := range paths {
-		paths[i] = filepath.Join(directory, socketName)
+	for _, directory := range directories {
+		gateways = append(gateways, filepath.Join(directory, socketName))
+		sites = append(sites, filepath.Join(directory, siteSocketName))
 	}
-	return paths
+	return gateways, append(sites, siteServiceSocket)
 }

@@ -191,8 +191,8 @@ func TestDefaultPath(t *testing.T) {
 			listener := must.Get(ListenControl("", false))
 			startControl(t, listener, ControlOptions{Gateway: sampleGateway()})
 			path := listener.Addr().String()
-			if first := (Client{}).paths()[0]; first != path || !strings.HasPrefix(path, os.Getenv(test.wantIn)) {
-				t.Fatalf("the gateway listens on %s, and clients start at %s", path, first)
+			if paths, _ := (Client{}).paths(); paths[0] != path || !strings.HasPrefix(path, os.Getenv(test.wantIn)) {
+				t.Fatalf("the gateway listens on %s, and clients start at %s", path, paths[0])
 			}
 			if _, err := (Client{}).Status(t.Context(), Filter{}); err != nil {
 				t.Error(err)

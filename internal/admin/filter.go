@@ -13,7 +13,8 @@ import (
 	"github.com/meshgate/meshgate/proxy"
 )
 
-const maxFilterBytes = 512
+// These bound the work that one search makes for each connection.
+const maxFilterBytes, maxQueryTerms = 512, 16
 
 // flapping is no state of its own, but is asked for like one.
 const flapping = "flapping"
@@ -44,84 +45,160 @@ type Filter struct {
 	// Limit is the most connections to list, oldest first. Zero lists all.
 	Limit int `json:"limit,omitempty"`
 
-	// Only the status page sets these.
+	// Only the status page sets these. With troubleFirst, the limit keeps trouble and not the oldest.
 	terms        string
 	troubleFirst bool
 }
 
-// TroubleFirst returns f with a limit that keeps trouble, and not the oldest.
-func (f Filter) TroubleFirst(limit int) Filter {
-	f.Limit, f.troubleFirst = limit, true
-	return f
+// parseQuery reads the status page's search. Each word narrows it further:
+//
+//   - a flag of `meshgate status`, as in node=exec-* or --state held
+//   - an address, a range or address:port
+//   - a state or an activity
+//   - a pattern for any name
+//   - any other text, to find in a name, an address or a reason
+func parseQuery(query string) (f Filter, err error) {
+	words := strings.Fields(query)
+	if len(query) > maxFilterBytes || len(words) > maxQueryTerms {
+		return f, fmt.Errorf("search: it is longer than %d bytes or %d words", maxFilterBytes, maxQueryTerms)
+	}
+	fields := map[string]*string{
+		"route": &f.Route, "sni": &f.SNI, "node": &f.Node, "peer": &f.Peer, "backend": &f.Backend, "activity": &f.Activity,
+		"backend-local": &f.BackendLocal, "backend_local": &f.BackendLocal, "state": &f.State, "search": &f.Search,
+	}
+	for ; len(words) > 0; words = words[1:] {
+		word := words[0]
+		flag, dashed := strings.CutPrefix(word, "--")
+		name, value, assigned := strings.Cut(flag, "=")
+		if dashed && !assigned && len(words) > 1 {
+			words = words[1:]
+			value = words[0]
+			assigned = true
+		}
+		switch field := fields[strings.ToLower(name)]; {
+		case assigned && field != nil:
+			*field = strings.Trim(value, `'"`)
+		case slices.Contains(states, strings.ToLower(word)):
+			f.State = word
+		case slices.Contains(activities, strings.ToLower(word)):
+			f.Activity = word
+		default:
+			f.terms += " " + word
+		}
+	}
+	return f, f.Validate()
 }
 
 // Validate reports a field that cannot be used. The error starts with the name
 // of the field's flag.
 func (f Filter) Validate() error {
-	_, err := f.compile()
+	_, err := f.compile(nodes.List{})
 	return err
 }
 
-// matcher is a parsed Filter.
-type matcher struct {
-	route, sni, backend, state, activity string
-	peer, backendLocal                   addressRange
-	// node is nil unless it is set. It looks only at names, and the terms at every text.
-	node  *term
-	terms []*term
+// Nodes narrows a list of nodes.
+func (f Filter) Nodes(list nodes.List) (nodes.List, error) {
+	wanted, err := f.compile(list)
+	return list.Narrow(wanted.matchesNode, f.Limit), err
 }
 
-func (f Filter) compile() (*matcher, error) {
+// subject is what a filter sees of a connection, a refusal or a node.
+type subject struct {
+	route, sni, backend, state, activity string
+	peer, backendLocal                   netip.AddrPort
+	// names is searched for a node, and all the texts for anything else.
+	names, texts []string
+	// nameless means that it goes by the name that is configured for its address.
+	nameless, flapping bool
+}
+
+// condition is one field of a filter, or one word of a search.
+type condition func(*subject) bool
+
+// matcher is a parsed Filter.
+type matcher []condition
+
+// compile takes the names of addresses from list.
+func (f Filter) compile(list nodes.List) (m matcher, err error) {
 	if f.Limit < 0 {
 		return nil, errors.New("limit: it cannot be negative")
 	}
-	m := &matcher{terms: parseTerms(f.terms)}
-	var search *term
-	err := errors.Join(
-		parseField(&m.route, "route", f.Route, proxy.ParseHost),
-		parseField(&m.sni, "sni", foldName(f.SNI), checkPattern),
-		parseField(&m.node, "node", f.Node, patternTerm),
-		parseField(&m.peer, "peer", f.Peer, parseAddressRange),
-		parseField(&m.backendLocal, "backend-local", f.BackendLocal, parseAddressRange),
-		parseField(&m.backend, "backend", f.Backend, proxy.ParseBackend),
-		parseField(&m.state, "state", f.State, oneOf(states)),
-		parseField(&m.activity, "activity", f.Activity, oneOf(activities)),
-		parseField(&search, "search", f.Search, textTerm),
-	)
-	if search != nil {
-		m.terms = append(m.terms, search)
+	route := parseField(&err, "route", f.Route, proxy.ParseHost)
+	sni := parseField(&err, "sni", foldName(f.SNI), parsePattern)
+	node := parseField(&err, "node", f.Node, parsePattern)
+	peer := parseField(&err, "peer", f.Peer, parseAddressRange)
+	local := parseField(&err, "backend-local", f.BackendLocal, parseAddressRange)
+	backend := parseField(&err, "backend", f.Backend, proxy.ParseBackend)
+	state := parseField(&err, "state", f.State, oneOf(states))
+	doing := parseField(&err, "activity", f.Activity, oneOf(activities))
+	search := parseField(&err, "search", f.Search, func(text string) (string, error) { return strings.ToLower(text), nil })
+
+	add := func(given string, holds condition) {
+		if given != "" {
+			m = append(m, holds)
+		}
+	}
+	add(f.Route, func(s *subject) bool { return s.route == route })
+	add(f.SNI, func(s *subject) bool { return matchesPattern(sni, foldName(s.sni)) })
+	add(f.Peer, func(s *subject) bool { return peer.contains(s.peer) })
+	add(f.BackendLocal, func(s *subject) bool { return local.contains(s.backendLocal) })
+	add(f.Backend, func(s *subject) bool { return s.backend == backend })
+	add(f.State, func(s *subject) bool { return s.state == state || s.flapping && state == flapping })
+	add(f.Activity, func(s *subject) bool { return s.activity == doing })
+	if node != "" {
+		m = append(m, lookIn(list, true, func(name string) bool { return matchesPattern(node, name) }))
+	}
+	if search != "" {
+		m = append(m, lookIn(list, false, func(text string) bool { return strings.Contains(text, search) }))
+	}
+	for word := range strings.FieldsSeq(strings.ToLower(f.terms)) {
+		m = append(m, searchTerm(list, word))
 	}
 	return m, err
 }
 
-// learnNames lets a configured name find the connections that come from its address.
-func (m *matcher) learnNames(list nodes.List) {
-	for _, t := range append(m.terms, m.node) {
-		if t != nil {
-			t.from = list.From(t.finds)
-		}
+// lookIn gives finds each of a subject's texts in lower case, or only its names.
+func lookIn(list nodes.List, onlyNames bool, finds func(lowerCase string) bool) condition {
+	found := func(text string) bool { return finds(strings.ToLower(text)) }
+	foundAt := list.From(found)
+	return func(s *subject) bool {
+		named := slices.ContainsFunc(s.names, found) || s.nameless && foundAt(s.peer.Addr())
+		return named || !onlyNames && slices.ContainsFunc(s.texts, found)
 	}
 }
 
-func parseField[T any](into *T, name, text string, parse func(string) (T, error)) (err error) {
-	if text == "" {
-		return nil
-	}
-	if len(text) > maxFilterBytes {
-		return fmt.Errorf("%s: it is longer than %d bytes", name, maxFilterBytes)
-	}
-	*into, err = parse(text)
+// searchTerm reads a word of a search that names no field. A whole address is the
+// peer's, so that 10.0.0.1 does not find 10.0.0.11. With a port it may be any
+// address, as in a line of the hop's log.
+func searchTerm(list nodes.List, word string) condition {
+	address, err := parseAddressRange(word)
 	if err != nil {
-		return fmt.Errorf("%s: %w", name, err)
+		return lookIn(list, false, func(text string) bool { return strings.Contains(text, word) || matchesPattern(word, text) })
 	}
-	return nil
+	return func(s *subject) bool {
+		return address.contains(s.peer) || address.port != 0 && slices.Contains(s.texts, word)
+	}
 }
 
-func checkPattern(pattern string) (string, error) {
+// parseField adds any mistake to failures.
+func parseField[T any](failures *error, flag, text string, parse func(string) (T, error)) (value T) {
+	var err error
+	if len(text) > maxFilterBytes {
+		err = fmt.Errorf("it is longer than %d bytes", maxFilterBytes)
+	} else if text != "" {
+		value, err = parse(text)
+	}
+	if err != nil {
+		*failures = errors.Join(*failures, fmt.Errorf("%s: %w", flag, err))
+	}
+	return value
+}
+
+func parsePattern(pattern string) (string, error) {
 	if _, err := path.Match(pattern, ""); err != nil {
 		return "", fmt.Errorf(`%q is not a valid pattern; put \ before a literal [ or \`, pattern)
 	}
-	return pattern, nil
+	return strings.ToLower(pattern), nil
 }
 
 func oneOf(words []string) func(string) (string, error) {
@@ -133,44 +210,27 @@ func oneOf(words []string) func(string) (string, error) {
 	}
 }
 
-// matches also searches the texts in more, such as a refusal's reason.
-func (m *matcher) matches(conn *proxy.ConnInfo, more ...string) bool {
-	fields := (m.route == "" || m.route == conn.Route) &&
-		(m.backend == "" || m.backend == conn.Backend) &&
-		(m.state == "" || m.state == conn.State) &&
-		(m.activity == "" || m.activity == conn.Activity) &&
-		(m.sni == "" || matchesPattern(m.sni, foldName(conn.SNI))) &&
-		(m.node == nil || m.node.matches(conn.Peer, conn.Node, conn.Site) || m.node.names(conn)) &&
-		m.peer.contains(conn.Peer) && m.backendLocal.contains(conn.BackendLocal)
-	if !fields || m.terms == nil {
-		return fields
-	}
-	texts := append(more, addressText(conn.Peer), conn.SNI, conn.Node, conn.Site, conn.Route, conn.Backend, addressText(conn.BackendLocal))
-	return !slices.ContainsFunc(m.terms, func(t *term) bool { return !t.matches(conn.Peer, texts...) && !t.names(conn) })
+func (m matcher) holdsFor(s *subject) bool {
+	return !slices.ContainsFunc(m, func(holds condition) bool { return !holds(s) })
 }
 
-// Nodes narrows a list of nodes.
-func (f Filter) Nodes(list nodes.List) (nodes.List, error) {
-	wanted, err := f.compile()
-	if err != nil {
-		return list, err
-	}
-	return list.Narrow(wanted.matchesNode, f.Limit), nil
+// matches also searches the texts in more, such as a refusal's reason.
+func (m matcher) matches(conn *proxy.ConnInfo, more ...string) bool {
+	return len(m) == 0 || m.holdsFor(&subject{
+		route: conn.Route, sni: conn.SNI, backend: conn.Backend, state: conn.State, activity: conn.Activity,
+		peer: conn.Peer, backendLocal: conn.BackendLocal, names: []string{conn.Node, conn.Site}, nameless: !hasID(conn),
+		texts: append(more, addressText(conn.Peer), conn.SNI, conn.Route, conn.Backend, addressText(conn.BackendLocal)),
+	})
 }
 
 // matchesNode is false for a filter on what only a connection has.
-func (m *matcher) matchesNode(node *nodes.Node) bool {
+func (m matcher) matchesNode(node *nodes.Node) bool {
 	address, _ := netip.ParseAddr(node.Address)
-	peer := netip.AddrPortFrom(address, m.peer.port)
-	return m.sni == "" && m.backend == "" && !m.backendLocal.prefix.IsValid() &&
-		(m.route == "" || m.route == node.Route) &&
-		(m.state == "" || m.state == string(node.State) || m.state == flapping && node.Flapping) &&
-		(m.activity == "" || m.activity == node.Activity) &&
-		(m.node == nil || m.node.matches(peer, node.Name, node.Claims)) &&
-		m.peer.contains(peer) &&
-		!slices.ContainsFunc(m.terms, func(t *term) bool {
-			return !t.matches(peer, node.Name, node.Address, node.Claims, node.Route, node.LastReason, string(node.LastCause))
-		})
+	return m.holdsFor(&subject{
+		route: node.Route, state: string(node.State), flapping: node.Flapping, activity: node.Activity,
+		peer: netip.AddrPortFrom(address, 0), names: []string{node.Name, node.Claims},
+		texts: []string{node.Address, node.Route, node.LastReason, string(node.LastCause)},
+	})
 }
 
 func foldName(name string) string {
@@ -182,7 +242,7 @@ func matchesPattern(pattern, name string) bool {
 	return name != "" && (matched || pattern == name)
 }
 
-// addressRange holds every address while it is the zero value.
+// addressRange has a port of zero for every port, as has the address of a node.
 type addressRange struct {
 	prefix netip.Prefix
 	port   uint16
@@ -205,10 +265,8 @@ func parseAddressRange(text string) (addressRange, error) {
 }
 
 func (r addressRange) contains(address netip.AddrPort) bool {
-	if !r.prefix.IsValid() {
-		return true
-	}
-	return r.prefix.Contains(address.Addr().Unmap().WithZone("")) && (r.port == 0 || r.port == address.Port())
+	samePort := r.port == 0 || address.Port() == 0 || r.port == address.Port()
+	return samePort && r.prefix.Contains(address.Addr().Unmap().WithZone(""))
 }
 
 func addressText(address netip.AddrPort) string {

@@ -80,11 +80,13 @@ func (p *Page) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	query := r.URL.Query()
 	v := view{Search: strings.TrimSpace(query.Get("search")), Live: !query.Has("paused")}
 	v.Style, v.Script = template.CSS(style), template.JS(script)
-	filter, err := ParseQuery(v.Search)
+	filter, err := parseQuery(v.Search)
 	if err != nil { // The page goes on, and shows everything.
 		filter = Filter{}
 		v.SearchError = cell(err.Error())
 	}
+	filter.Limit = maxRows
+	filter.troubleFirst = true
 	page, err := p.render(r.Context(), v, filter)
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
@@ -101,7 +103,7 @@ func (p *Page) render(ctx context.Context, v view, filter Filter) ([]byte, error
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	s, err := ReadStatus(p.gateway, p.version, filter.TroubleFirst(maxRows))
+	s, err := ReadStatus(p.gateway, p.version, filter)
 	if err != nil {
 		return nil, err
 	}

@@ -67,5 +67,48 @@ func nodeSummary(list *nodes.List) string {
 	if list.Gateways > 1 {
 		summary += fmt.Sprintf(", over %d gateways", list.Gateways)
 	}
-	return summary + awxSummary(list)
+	if counts.Unknown > 0 {
+		summary += fmt.Sprintf("; %d unknown", counts.Unknown)
+	}
+	for _, problem := range awxProblems(list) {
+		summary += "; " + problem
+	}
+	if list.AWX == nil {
+		return summary
+	}
+	if list.AWX.Error != "" {
+		summary += ": " + cell(list.AWX.Error)
+	}
+	if list.AWX.ReadAt.IsZero() {
+		return summary + "; no list from AWX yet"
+	}
+	return summary + "; AWX's list is " + formatAge(list.Time.Sub(list.AWX.ReadAt)) + " old"
+}
+
+// awxCells is a node's state in AWX, and its running jobs.
+func awxCells(node *nodes.Node) (state, jobs string) {
+	switch {
+	case node.UnknownToAWX:
+		return "not listed", ""
+	case node.AWX == nil:
+		return "", ""
+	case node.Disabled():
+		return "disabled", strconv.Itoa(node.AWX.JobsRunning)
+	default:
+		return node.AWX.State, strconv.Itoa(node.AWX.JobsRunning)
+	}
+}
+
+// awxProblems lists where AWX disagrees, and whether it can be read.
+func awxProblems(list *nodes.List) (found []string) {
+	if n := list.Counts.UnavailableInAWX; n > 0 {
+		found = append(found, are(n, "node")+" unavailable in AWX")
+	}
+	if n := list.Counts.UnknownToAWX; n > 0 {
+		found = append(found, are(n, "node")+" unknown to AWX")
+	}
+	if list.AWX != nil && list.AWX.Error != "" {
+		found = append(found, "AWX cannot be read")
+	}
+	return found
 }

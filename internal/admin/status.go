@@ -1,3 +1,11 @@
+// Package admin is what operators see of a running meshgate, and how they reach it.
+//
+// A [Status] is read from a [Source] and narrowed by a [Filter]. A report lays it
+// out as tables of safe text, which the terminal and the status page both show.
+//
+// There are two servers. The control socket is the only way to change a running
+// gateway, apart from signals. The metrics port is read-only, and serves the
+// probes, the metrics and the page.
 package admin
 
 import (
@@ -78,22 +86,29 @@ type Route struct {
 	Backends       []proxy.BackendStats `json:"backends"`
 }
 
+// Caller says who made a connection, and for which route.
+type Caller struct {
+	Peer      string `json:"peer"`
+	SNI       string `json:"sni"`
+	Route     string `json:"route"`
+	Node      string `json:"node"`
+	Transport string `json:"transport"`
+	Site      string `json:"site,omitempty"`
+	// Expected names the nodes that are expected at its address, unless it has an ID.
+	Expected string `json:"expected_node,omitempty"`
+}
+
 // Connection has the keys of the "connection closed" log line, less its reason.
 type Connection struct {
-	ID             uint64 `json:"id"`
-	Peer           string `json:"peer"`
-	SNI            string `json:"sni"`
-	Route          string `json:"route"`
+	ID uint64 `json:"id"`
+	Caller
 	Backend        string `json:"backend"`
 	BackendLocal   string `json:"backend_local"`
-	Node           string `json:"node"`
 	BytesToBackend uint64 `json:"bytes_to_backend"`
 	BytesToPeer    uint64 `json:"bytes_to_peer"`
 	// Duration is the connection's age in seconds.
-	Duration  float64 `json:"duration"`
-	State     string  `json:"state"`
-	Transport string  `json:"transport"`
-	Site      string  `json:"site,omitempty"`
+	Duration float64 `json:"duration"`
+	State    string  `json:"state"`
 	// Resumes counts a tunnelled link's changes of carrier, and is absent if it cannot resume.
 	Resumes *uint64 `json:"resumes,omitempty"`
 	// Waiting is how many seconds it has been without a carrier that answers.
@@ -106,8 +121,6 @@ type Connection struct {
 	CongestionControl string `json:"congestion_control"`
 	// OldProcess says that it drains in the process which an upgrade replaced.
 	OldProcess bool `json:"old_process,omitempty"`
-	// Expected names the nodes that are expected at its address, unless it has an ID.
-	Expected string `json:"expected_node,omitempty"`
 }
 
 // RefusalGroup is the recent refusals that share a reason.
@@ -124,27 +137,20 @@ type RefusalGroup struct {
 
 // Refusal is the last time that one source was turned away under one name.
 type Refusal struct {
-	Count     uint64    `json:"count"`
-	Time      time.Time `json:"time"`
-	Peer      string    `json:"peer"`
-	SNI       string    `json:"sni"`
-	Route     string    `json:"route"`
-	Node      string    `json:"node"`
-	Transport string    `json:"transport"`
-	Site      string    `json:"site,omitempty"`
-	Detail    string    `json:"detail"`
-	Expected  string    `json:"expected_node,omitempty"`
+	Count uint64    `json:"count"`
+	Time  time.Time `json:"time"`
+	Caller
+	Detail string `json:"detail"`
 }
 
 // ReadStatus returns the state of gateway, narrowed by filter.
 func ReadStatus(gateway Source, version string, filter Filter) (*Status, error) {
-	wanted, err := filter.compile()
+	process, stats, connections := gateway.Process(), gateway.Stats(), gateway.Connections()
+	list := gateway.Nodes(connections)
+	wanted, err := filter.compile(list)
 	if err != nil {
 		return nil, err
 	}
-	process, stats, connections := gateway.Process(), gateway.Stats(), gateway.Connections()
-	list := gateway.Nodes(connections)
-	wanted.learnNames(list)
 	status := &Status{
 		Problems: problems(process, stats, list), Hints: hints(connections), Process: process,
 		Version: version, PID: os.Getpid(), Time: time.Now(),
@@ -155,9 +161,10 @@ func ReadStatus(gateway Source, version string, filter Filter) (*Status, error) 
 	status.OtherBackendsDown, _ = backendsDown(stats.Routes, true)
 	status.countLinks(connections, list)
 	status.groupRefusals(stats, wanted, list)
+	host, _ := proxy.ParseHost(filter.Route) // It is empty without a filter.
 	for _, route := range stats.Routes {
 		drained := route.Removed && route.Active == 0 // Only metrics still need it.
-		if !drained && (wanted.route == "" || wanted.route == route.Host) {
+		if !drained && (host == "" || host == route.Host) {
 			status.Routes = append(status.Routes, describeRoute(route))
 		}
 	}
@@ -212,11 +219,14 @@ func (s *Status) countLinks(connections []proxy.ConnInfo, list nodes.List) {
 	}
 }
 
-func expectedAt(conn *proxy.ConnInfo, list nodes.List) string {
-	if hasID(conn) {
-		return ""
+func describeCaller(conn *proxy.ConnInfo, list nodes.List) Caller {
+	caller := Caller{
+		Peer: addressText(conn.Peer), SNI: conn.SNI, Route: conn.Route, Node: conn.Node, Transport: conn.Transport, Site: conn.Site,
 	}
-	return examples(list.NamesAt(conn.Peer.Addr()))
+	if !hasID(conn) {
+		caller.Expected = examples(list.NamesAt(conn.Peer.Addr()))
+	}
+	return caller
 }
 
 func hasID(conn *proxy.ConnInfo) bool { return conn.Node != "" || conn.Site != "" }
@@ -235,14 +245,11 @@ func describeRoute(stats proxy.RouteStats) Route {
 
 func describeConnection(conn *proxy.ConnInfo, list nodes.List, now time.Time) Connection {
 	described := Connection{
-		ID: conn.ID, Peer: addressText(conn.Peer), SNI: conn.SNI, Route: conn.Route,
-		Backend: conn.Backend, BackendLocal: addressText(conn.BackendLocal), Node: conn.Node,
-		BytesToBackend: conn.BytesToBackend, BytesToPeer: conn.BytesToPeer,
-		Duration: float64(now.Sub(conn.Started).Milliseconds()) / 1000,
-		State:    conn.State, Transport: conn.Transport, Site: conn.Site,
-		Waiting:  conn.Waiting.Round(time.Millisecond).Seconds(),
+		ID: conn.ID, Caller: describeCaller(conn, list), Backend: conn.Backend, BackendLocal: addressText(conn.BackendLocal),
+		BytesToBackend: conn.BytesToBackend, BytesToPeer: conn.BytesToPeer, State: conn.State,
+		Duration: float64(now.Sub(conn.Started).Milliseconds()) / 1000, Waiting: conn.Waiting.Round(time.Millisecond).Seconds(),
 		Activity: conn.Activity, RateToBackend: conn.RateToBackend, RateToPeer: conn.RateToPeer,
-		CongestionControl: conn.CongestionControl, OldProcess: conn.OldProcess, Expected: expectedAt(conn, list),
+		CongestionControl: conn.CongestionControl, OldProcess: conn.OldProcess,
 	}
 	if conn.Resumable {
 		described.Resumes = new(conn.Resumes)
@@ -251,7 +258,7 @@ func describeConnection(conn *proxy.ConnInfo, list nodes.List, now time.Time) Co
 }
 
 // groupRefusals puts the reason that occurred last first.
-func (s *Status) groupRefusals(stats proxy.Stats, wanted *matcher, list nodes.List) {
+func (s *Status) groupRefusals(stats proxy.Stats, wanted matcher, list nodes.List) {
 	refusals := slices.SortedStableFunc(slices.Values(stats.Refusals),
 		func(a, b proxy.Refusal) int { return b.Time.Compare(a.Time) })
 	kept := map[proxy.Reason]uint64{}
@@ -273,9 +280,7 @@ func (s *Status) groupRefusals(stats proxy.Stats, wanted *matcher, list nodes.Li
 			s.Refusals = append(s.Refusals, group)
 		}
 		s.Refusals[i].Recent = append(s.Refusals[i].Recent, Refusal{
-			Time: refusal.Time, Peer: addressText(refusal.Peer), SNI: refusal.SNI,
-			Route: refusal.Route, Node: refusal.Node, Transport: refusal.Transport, Site: refusal.Site,
-			Detail: refusal.CloseError.Detail, Count: max(refusal.Count, 1), Expected: expectedAt(&refusal.ConnInfo, list),
+			Count: max(refusal.Count, 1), Time: refusal.Time, Caller: describeCaller(&refusal.ConnInfo, list), Detail: refusal.CloseError.Detail,
 		})
 	}
 }

@@ -75,7 +75,9 @@ func TestQueries(t *testing.T) {
 		"route=mesh.example.com state=open": {1}, "--node 'exec-*'": {3}, "--backend=hop-b": {3}, "nothing": nil,
 	} {
 		var got []uint64
-		for _, conn := range must.Get(ReadStatus(gateway, "", must.Get(ParseQuery(query)).TroubleFirst(9))).Connections {
+		filter := must.Get(parseQuery(query))
+		filter.troubleFirst = true
+		for _, conn := range must.Get(ReadStatus(gateway, "", filter)).Connections {
 			got = append(got, conn.ID)
 		}
 		if !slices.Equal(got, want) {
@@ -83,7 +85,7 @@ func TestQueries(t *testing.T) {
 		}
 	}
 	for query, want := range map[string]string{"peer=site": "peer: ", strings.Repeat("a ", 17): "16 words"} {
-		_, err := ParseQuery(query)
+		_, err := parseQuery(query)
 		wantError(t, err, want)
 	}
 }
@@ -91,7 +93,7 @@ func TestQueries(t *testing.T) {
 func FuzzQuery(f *testing.F) {
 	f.Add("--node exec-* 10.0.0.0/8 held [ --state")
 	f.Fuzz(func(t *testing.T, query string) {
-		if filter, err := ParseQuery(query); err == nil {
+		if filter, err := parseQuery(query); err == nil {
 			if _, err := ReadStatus(sampleGateway(), "", filter); err != nil {
 				t.Errorf("%q was accepted, and then: %v", query, err)
 			}

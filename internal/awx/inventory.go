@@ -9,13 +9,12 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"net/netip"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/logging"
+	"github.com/meshgate/meshgate/proxy"
 )
 
 // checkTimeout keeps a slow AWX from holding up whoever checks a configuration.
@@ -53,48 +52,25 @@ type address struct {
 // routes is what decides which of AWX's addresses lead here.
 type routes struct {
 	// kinds is by host.
-	kinds map[string]routeKind
-	// soleIP is the host of the IP route, if there is exactly one.
-	soleIP string
+	kinds  map[string]routeKind
+	hostOf func(dialled string) string
 }
 
-type routeKind struct{ mesh, relay bool }
+type routeKind struct{ mesh, relay, exact bool }
 
 func routesOf(settings *config.Settings) routes {
-	r := routes{kinds: map[string]routeKind{}}
-	var ips []string
+	r := routes{kinds: map[string]routeKind{}, hostOf: proxy.Matcher(settings.Proxy.Routes)}
 	for _, route := range settings.Proxy.Routes {
 		_, relay := settings.Relays[route.Host]
-		r.kinds[route.Host] = routeKind{mesh: !route.NotMesh, relay: relay}
-		if _, err := netip.ParseAddr(route.Host); err == nil {
-			ips = append(ips, route.Host)
-		}
-	}
-	if len(ips) == 1 {
-		r.soleIP = ips[0]
+		r.kinds[route.Host] = routeKind{mesh: !route.NotMesh, relay: relay, exact: route.ExactAddress}
 	}
 	return r
 }
 
-// match chooses as the proxy does. It returns nothing unless that route carries a mesh.
-func (r routes) match(host string) string {
-	host = strings.ToLower(strings.Trim(host, "[]."))
-	candidates := []string{host}
-	if ip, err := netip.ParseAddr(host); err == nil {
-		candidates = []string{ip.String(), r.soleIP}
-	} else if len(host) <= maxName {
-		for i := range len(host) {
-			if host[i] == '.' {
-				candidates = append(candidates, "*"+host[i:])
-			}
-		}
-	}
-	for _, candidate := range append(candidates, "*") {
-		if kind, found := r.kinds[candidate]; found && kind.mesh {
-			return candidate
-		} else if found {
-			break
-		}
+// match returns the host of the route that takes an address, if that route carries a mesh.
+func (r routes) match(dialled string) string {
+	if host := r.hostOf(dialled); r.kinds[host].mesh {
+		return host
 	}
 	return ""
 }

@@ -24,16 +24,18 @@ type queue struct {
 	reportLoss func(w io.Writer, lines uint64)
 	dropped    atomic.Uint64
 
-	wake, done chan struct{}
+	done chan struct{}
 
 	mu      sync.Mutex
+	wake    sync.Cond
 	pending []byte
 	writing int // bytes in the batch that is on its way out
 	closed  bool
 }
 
 func newQueue(out io.Writer, limit int, reportLoss func(io.Writer, uint64)) *queue {
-	q := &queue{out: out, limit: limit, reportLoss: reportLoss, wake: make(chan struct{}, 1), done: make(chan struct{})}
+	q := &queue{out: out, limit: limit, reportLoss: reportLoss, done: make(chan struct{})}
+	q.wake.L = &q.mu
 	go q.run()
 	return q
 }
@@ -45,36 +47,27 @@ func (q *queue) Write(line []byte) (int, error) {
 		q.dropped.Add(1)
 		return len(line), nil
 	}
-	if len(q.pending) == 0 {
-		q.signal()
-	}
 	q.pending = append(q.pending, line...)
+	q.wake.Signal()
 	return len(line), nil
-}
-
-func (q *queue) signal() {
-	select {
-	case q.wake <- struct{}{}:
-	default:
-	}
 }
 
 func (q *queue) run() {
 	defer close(q.done)
 	var batch []byte
 	var reported uint64
-	for range q.wake {
+	for {
 		q.mu.Lock()
+		q.writing = 0
+		for len(q.pending) == 0 && !q.closed {
+			q.wake.Wait()
+		}
 		batch, q.pending = q.pending, batch[:0]
 		q.writing = len(batch)
 		closed := q.closed
 		q.mu.Unlock()
 
 		delivered := q.deliver(PrintableJSON(batch))
-
-		q.mu.Lock()
-		q.writing = 0
-		q.mu.Unlock()
 		if dropped := q.dropped.Load(); delivered && dropped > reported {
 			q.reportLoss(q.out, dropped-reported)
 			reported = dropped
@@ -114,7 +107,7 @@ func (q *queue) close(timeout time.Duration) {
 	if again {
 		return
 	}
-	q.signal()
+	q.wake.Signal()
 	select {
 	case <-q.done:
 	case <-time.After(timeout):

@@ -2,6 +2,9 @@ package nodes
 
 import (
 	"cmp"
+	"fmt"
+	"strings"
+	"time"
 
 	"github.com/meshgate/meshgate/proxy"
 )
@@ -30,10 +33,8 @@ var refusalFixes = map[proxy.Reason]string{
 	proxy.ReasonNodeDenied:    "If the node belongs in the mesh, add it to allow_nodes or take it out of deny_nodes.",
 	proxy.ReasonDuplicateNode: "Two machines have this node ID, as after cloning one. Give the newer one an ID and a certificate of its own.",
 	proxy.ReasonProtocolError: "Use a Receptor ws-peer, and make backend_protocol match the hop's listener.",
-}
 
-// siteFixes has the reasons that only meshgate connect gives.
-var siteFixes = map[proxy.Reason]string{
+	// Only meshgate connect gives these.
 	proxy.ReasonBadRequest: "Only TLS and HTTP CONNECT pass through this port. " +
 		"Dial with wss://, and keep other programs' traffic away with NO_PROXY.",
 	proxy.ReasonNoGateway:      "Check --gateway, any proxy, and that the firewall passes its port. The detail names what each carrier met.",
@@ -60,12 +61,75 @@ const (
 		"Look for a Receptor that restarts at either end, a lossy path, or a NAT or firewall that drops flows."
 	fixExpiring      = "Renew the node's certificate before it expires."
 	fixSharedAddress = "Check each node at this address; receptorctl status on the hop lists those that are here."
+	fixUnavailable   = "AWX sends this node no jobs. " +
+		"Mend what its error names, or run meshgate doctor on the node; then run its health check in AWX."
+	fixUnknownToAWX = "Removing a node from AWX does not take it out of the mesh. Stop its Receptor, or list it in a relay's deny_nodes. " +
+		"If it belongs here, add it to AWX."
 )
 
 // FixForRefusal is empty for a reason that is no refusal.
-func FixForRefusal(reason proxy.Reason) string {
-	return cmp.Or(refusalFixes[reason], siteFixes[reason])
-}
+func FixForRefusal(reason proxy.Reason) string { return refusalFixes[reason] }
 
-// fixForCause is empty if there is no cause.
-func fixForCause(cause proxy.Cause) string { return causeFixes[cause] }
+// explain says what the columns of a row cannot, and what to do about trouble.
+// Compared means that there is a list from AWX.
+func (n *Node) explain(compared bool, now time.Time) (note, fix string) {
+	var notes []string
+	add := func(format string, args ...any) { notes = append(notes, fmt.Sprintf(format, args...)) }
+	if n.Claims != "" {
+		add("claims to be %.80s", n.Claims)
+	}
+	if n.Failures > 1 && n.State == Failing {
+		add("%d failed dials in a row", n.Failures)
+	}
+	if n.Draining {
+		add("its link is draining in the process that an upgrade replaced, and it will redial")
+	}
+	if n.Flapping {
+		add("lost %d links in %.0f min", n.RecentDrops, flapWindow.Minutes())
+	}
+	switch {
+	case n.lacksLinks():
+		add("only %d of the %d nodes at this address are here, and passthrough cannot tell which", n.Links, n.NodesAtAddress)
+	case n.ByAddress && n.Links > 1:
+		add("%d links share this address, and passthrough cannot tell their nodes apart", n.Links)
+	case n.Links > 0 && n.State == Failing:
+		add("a link works, while another node at this address fails")
+	case n.State == Absent && n.LastClosed.IsZero() && !n.Joined:
+		add("not seen yet")
+	}
+	if n.ExpiresSoon(now) {
+		add("its certificate expires on %s", n.CertificateExpires.UTC().Format(time.DateOnly))
+	}
+	if n.State != Connected && n.LastDetail != "" {
+		add("%s", n.LastDetail)
+	}
+	if n.State == Unknown && n.Links == 0 {
+		add("any link that has no name may be its own")
+	}
+	if compared && n.State == Connected && n.ByAddress && !n.Expected {
+		add("no node in AWX has this address: it is behind a NAT, or was removed from AWX")
+	}
+	if n.AWX != nil && n.AWX.Errors != "" {
+		add("AWX says: %s", strings.Join(strings.Fields(n.AWX.Errors), " "))
+	}
+
+	switch {
+	case !n.Trouble:
+	case n.intrudes():
+		add("it is in the mesh, but AWX has no such instance")
+		fix = fixUnknownToAWX
+	case n.unavailable(now):
+		fix = fixUnavailable
+	case n.lacksLinks() && n.Failures == 0:
+		fix = fixSharedAddress
+	case n.State == Failing:
+		fix = cmp.Or(causeFixes[n.LastCause], FixForRefusal(proxy.Reason(n.LastCause)), FixForRefusal(proxy.Reason(n.LastReason)))
+	case n.Flapping:
+		fix = fixFlapping
+	case n.State == Absent:
+		fix = cmp.Or(causeFixes[n.LastCause], fixAbsent)
+	default:
+		fix = fixExpiring
+	}
+	return strings.Join(notes, "; "), fix
+}

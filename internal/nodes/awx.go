@@ -5,9 +5,6 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
-	"strings"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/meshgate/meshgate/internal/awx"
@@ -19,76 +16,33 @@ import (
 // its advertisement, AWX's heartbeat and the health check.
 const firstContact = 3 * time.Minute
 
-const (
-	fixUnavailable = "AWX sends this node no jobs. " +
-		"Mend what its error names, or run meshgate doctor on the node; then run its health check in AWX."
-	fixUnknownToAWX = "Removing a node from AWX does not take it out of the mesh. Stop its Receptor, or list it in a relay's deny_nodes. " +
-		"If it belongs here, add it to AWX."
-)
-
-// sources is where the expected nodes come from.
-type sources struct {
-	// mu orders the changes. It is taken before the registry's, and never on the data path.
-	mu         sync.Mutex
-	configured []config.Node
-	view       *awx.View
-	// joined is nil without AWX.
-	joined atomic.Pointer[awxNodes]
-}
-
-// awxNodes is AWX's view, joined to the configuration. It never changes.
-type awxNodes struct {
-	*awx.View
-	// configured is by name, and is true for a node that has a `from`.
-	configured map[string]bool
-}
-
-// Expect replaces the configuration's nodes.
-func (r *Registry) Expect(nodes []config.Node) {
-	r.sources.mu.Lock()
-	defer r.sources.mu.Unlock()
-	r.sources.configured = nodes
-	r.expect(r.sources.join())
-}
-
-// FollowAWX replaces AWX's nodes. The view is nil without AWX.
-func (r *Registry) FollowAWX(view *awx.View) {
-	r.sources.mu.Lock()
-	defer r.sources.mu.Unlock()
-	r.sources.view = view
-	r.expect(r.sources.join())
-}
-
-// join returns every expected node. One of AWX's that has no `from` gets the addresses of its name. It needs mu.
-func (s *sources) join() []config.Node {
-	if s.view == nil {
-		s.joined.Store(nil)
-		return s.configured
+// withAWX returns every expected node. One of AWX's that has no `from` gets the addresses of its name.
+func withAWX(configured []config.Node, view *awx.View) []config.Node {
+	if view == nil {
+		return configured
 	}
-	joined := &awxNodes{s.view, map[string]bool{}}
 	from := map[string][]netip.Prefix{}
-	for _, node := range s.configured {
-		from[node.Name], joined.configured[node.Name] = node.From, len(node.From) > 0
+	for _, node := range configured {
+		from[node.Name] = node.From
 	}
-	configured := newExpected(s.configured, nil, time.Now())
+	own := newExpected(configured, nil, time.Now())
 	// The configuration may have its own name for a node, and one link must not count as two nodes.
 	isLabel := func(name string) bool {
-		_, known := s.view.Nodes[name]
+		_, known := view.Nodes[name]
 		return !known
 	}
-	for name, node := range s.view.Nodes {
-		if len(node.Routes) == 0 || joined.configured[name] {
+	for name, node := range view.Nodes {
+		if len(node.Routes) == 0 || len(from[name]) > 0 {
 			continue
 		}
 		from[name] = nil
 		for _, address := range node.Addresses {
 			address = address.Unmap()
-			if !slices.ContainsFunc(configured.byNetwork[configured.networkOf(address)], isLabel) {
+			if !slices.ContainsFunc(own.namesAt(address), isLabel) {
 				from[name] = append(from[name], netip.PrefixFrom(address, address.BitLen()))
 			}
 		}
 	}
-	s.joined.Store(joined)
 	all := make([]config.Node, 0, len(from))
 	for _, name := range slices.Sorted(maps.Keys(from)) {
 		all = append(all, config.Node{Name: name, From: from[name]})
@@ -97,24 +51,24 @@ func (s *sources) join() []config.Node {
 }
 
 // compare adds AWX's word to nodes that have been judged, and returns how its readings go.
-func (a *awxNodes) compare(nodes []Node, expected *expected, links []proxy.ConnInfo) *awx.Status {
-	if a == nil {
+func (e *expected) compare(nodes []Node, links []proxy.ConnInfo) *awx.Status {
+	if e.awx == nil {
 		return nil
 	}
 	byName := make(map[string]*Node, len(nodes))
 	for i := range nodes {
 		n := &nodes[i]
 		byName[n.Name] = n
-		if instance, known := a.Nodes[n.Name]; known {
+		if instance, known := e.awx.Nodes[n.Name]; known {
 			n.AWX = &instance.Health
 		} else {
-			covered := len(a.Nodes) > 0 && (a.Routes == nil || a.Routes[n.Route])
+			covered := len(e.awx.Nodes) > 0 && (e.awx.Routes == nil || e.awx.Routes[n.Route])
 			n.UnknownToAWX = covered && n.Joined && !n.ByAddress
 		}
 	}
-	unnamed := a.unnamedLinks(byName, expected, links)
+	unnamed := e.unnamedLinks(byName, links)
 	for _, n := range byName {
-		routes := a.Nodes[n.Name].Routes
+		routes := e.awx.Nodes[n.Name].Routes
 		if n.Route == "" && len(routes) > 0 {
 			n.Route = routes[0]
 		}
@@ -122,24 +76,24 @@ func (a *awxNodes) compare(nodes []Node, expected *expected, links []proxy.ConnI
 		couldBeOn := func(route string) bool {
 			return !unnamed[route].IsZero() && (!n.Joined || unnamed[route].After(n.Since.Add(-replacedWithin)))
 		}
-		if n.State == Absent && !a.configured[n.Name] && slices.ContainsFunc(routes, couldBeOn) {
+		if n.State == Absent && !e.placed[n.Name] && slices.ContainsFunc(routes, couldBeOn) {
 			n.State = Unknown
 		}
 	}
-	return &a.Status
+	return &e.awx.Status
 }
 
 // unnamedLinks gives, by route, when the newest link began that could be any node's.
-func (a *awxNodes) unnamedLinks(byName map[string]*Node, expected *expected, links []proxy.ConnInfo) map[string]time.Time {
+func (e *expected) unnamedLinks(byName map[string]*Node, links []proxy.ConnInfo) map[string]time.Time {
 	newest := map[string]time.Time{}
 	for i := range links {
 		link := &links[i]
 		if link.Node != "" || !isLink(link) {
 			continue
 		}
-		k := expected.owner(identity(link), link.Peer.Addr())
+		k := e.owner(identity(link), link.Peer.Addr())
 		if k.network.IsValid() {
-			k.name = expected.byNetwork[k.network][0]
+			k.name = e.byNetwork[k.network][0]
 		}
 		n := byName[cmp.Or(k.name, k.address.String())]
 		if n == nil || n.Links == 0 {
@@ -147,7 +101,7 @@ func (a *awxNodes) unnamedLinks(byName map[string]*Node, expected *expected, lin
 		}
 		// A site that carries several nodes, or that the configuration knows by address, may have a name of its own.
 		shared := n.Links > max(n.NodesAtAddress, 1)
-		if shared || a.configured[n.Name] {
+		if shared || e.placed[n.Name] {
 			n.UnknownToAWX = false
 		}
 		if (shared || n.AWX == nil && !n.UnknownToAWX) && link.Started.After(newest[link.Route]) {
@@ -203,24 +157,3 @@ func (n *Node) unavailable(now time.Time) bool {
 
 // intrudes reports that a node is in the mesh under an ID that AWX does not know.
 func (n *Node) intrudes() bool { return n.UnknownToAWX && n.Links > 0 }
-
-// explainAWX is [Node.explain] for what AWX adds.
-func (n *Node) explainAWX(now time.Time) (notes []string, fix string) {
-	if n.State == Unknown && n.Links == 0 {
-		notes = append(notes, "any link that has no name may be its own")
-	}
-	if n.compared && n.State == Connected && n.ByAddress && !n.Expected {
-		notes = append(notes, "no node in AWX has this address: it is behind a NAT, or was removed from AWX")
-	}
-	if n.AWX != nil && n.AWX.Errors != "" {
-		notes = append(notes, "AWX says: "+strings.Join(strings.Fields(n.AWX.Errors), " "))
-	}
-	switch {
-	case n.intrudes():
-		return append(notes, "it is in the mesh, but AWX has no such instance"), fixUnknownToAWX
-	case n.unavailable(now):
-		return notes, fixUnavailable
-	default:
-		return notes, ""
-	}
-}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/awx"
 	"github.com/meshgate/meshgate/internal/config"
 )
 
@@ -17,7 +18,7 @@ type key struct {
 	address netip.Addr
 }
 
-// expected is the configuration's nodes, indexed. It never changes.
+// expected is the nodes of the configuration and of AWX, indexed. It never changes.
 type expected struct {
 	nodes []config.Node
 	// since holds when each was first expected.
@@ -26,10 +27,13 @@ type expected struct {
 	byNetwork map[netip.Prefix][]string
 	// lengths holds each prefix length in use, longest first.
 	lengths []int
+	// awx is nil without AWX. Placed has the nodes to which the configuration itself gives a `from`.
+	awx    *awx.View
+	placed map[string]bool
 }
 
 func newExpected(nodes []config.Node, before map[string]time.Time, now time.Time) *expected {
-	e := &expected{nodes: nodes, since: make(map[string]time.Time, len(nodes)), byNetwork: map[netip.Prefix][]string{}}
+	e := &expected{nodes: nodes, since: map[string]time.Time{}, byNetwork: map[netip.Prefix][]string{}, placed: map[string]bool{}}
 	for _, node := range nodes {
 		e.since[node.Name] = cmp.Or(before[node.Name], now)
 		for _, network := range node.From {
@@ -78,10 +82,10 @@ func (e *expected) networkOf(address netip.Addr) netip.Prefix {
 	return netip.Prefix{}
 }
 
+func (e *expected) namesAt(address netip.Addr) []string { return e.byNetwork[e.networkOf(address)] }
+
 // NamesAt returns the expected nodes that dial from an address. The result must not be changed.
-func (l List) NamesAt(address netip.Addr) []string {
-	return l.expected.byNetwork[l.expected.networkOf(address)]
-}
+func (l List) NamesAt(address netip.Addr) []string { return l.expected.namesAt(address) }
 
 // From returns a test of whether [List.NamesAt] has a name that matches. Its cost
 // does not grow with the nodes that share a network.

@@ -76,13 +76,3 @@ func (r *Registry) hopHistories(now time.Time) map[string]hopHistory {
 	})
 	return maps.Clone(r.hops)
 }
-
-// listHops takes the recent drops of each address.
-func listHops(drops map[string]int) (hops []Hop) {
-	for _, address := range slices.Sorted(maps.Keys(drops)) {
-		if count := drops[address]; count > 0 {
-			hops = append(hops, Hop{Address: address, RecentDrops: count, Flapping: count >= flapDrops})
-		}
-	}
-	return hops
-}

@@ -61,9 +61,7 @@ func (r *Registry) List(links []proxy.ConnInfo) List {
 		drops[address] = countRecent(hop.Drops, now)
 	}
 	nodes := judgeRows(rows, expected, now)
-	reading := r.sources.joined.Load().compare(nodes, expected, links)
-	list := newList(nodes, 1, reading, now)
-	list.Hops = listHops(drops)
+	list := newList(nodes, drops, 1, expected.compare(nodes, links), now)
 	list.expected = *expected
 	return list
 }

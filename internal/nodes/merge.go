@@ -40,10 +40,7 @@ func Merge(lists []List) List {
 	nodes = slices.DeleteFunc(nodes, func(n Node) bool {
 		return n.ByAddress && !n.Expected && n.State == Absent && arrived[n.Address].After(n.Since.Add(-replacedWithin))
 	})
-	reading := mergeAWX(nodes, lists)
-	merged := newList(nodes, gateways, reading, now)
-	merged.Hops = listHops(drops)
-	return merged
+	return newList(nodes, drops, gateways, mergeAWX(nodes, lists), now)
 }
 
 func mergeViews(views []Node) Node {

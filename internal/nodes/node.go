@@ -9,6 +9,7 @@ package nodes
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -87,10 +88,8 @@ type Node struct {
 	// AWX is nil unless AWX has an instance of this name. UnknownToAWX means that it has none, and that the name is a node's ID.
 	AWX          *awx.Health `json:"awx,omitempty"`
 	UnknownToAWX bool        `json:"unknown_to_awx"`
-	// compared means that there is a list from AWX.
-	compared bool
 
-	// The rest follows from the above; see conclude.
+	// The rest follows from the above; see conclude and explain.
 	Flapping bool   `json:"flapping"`
 	Trouble  bool   `json:"trouble"`
 	Note     string `json:"note,omitempty"`
@@ -127,12 +126,18 @@ type Counts struct {
 	UnknownToAWX     int `json:"unknown_to_awx,omitempty"`
 }
 
-func newList(nodes []Node, gateways int, reading *awx.Status, now time.Time) List {
+// newList takes the recent drops of each hop by its address.
+func newList(nodes []Node, drops map[string]int, gateways int, reading *awx.Status, now time.Time) List {
 	list := List{Time: now, Gateways: gateways, Matched: len(nodes), AWX: reading, Nodes: nodes}
+	for _, address := range slices.Sorted(maps.Keys(drops)) {
+		if count := drops[address]; count > 0 {
+			list.Hops = append(list.Hops, Hop{Address: address, RecentDrops: count, Flapping: count >= flapDrops})
+		}
+	}
 	for i := range nodes {
 		node := &nodes[i]
-		node.compared = reading != nil && !reading.ReadAt.IsZero()
 		node.conclude(now)
+		node.Note, node.Fix = node.explain(reading != nil && !reading.ReadAt.IsZero(), now)
 		switch node.State {
 		case Connected:
 			list.Counts.Connected++
@@ -186,7 +191,6 @@ func (n *Node) conclude(now time.Time) {
 	n.Flapping = n.RecentDrops >= flapDrops*max(n.Links, n.NodesAtAddress, 1)
 	badLink := n.State == Failing || n.Flapping || n.missed(now)
 	n.Trouble = badLink && !n.Disabled() || n.unavailable(now) || n.intrudes() || n.ExpiresSoon(now)
-	n.Note, n.Fix = n.explain(now)
 }
 
 // Persists reports that a node is failing, and is not just a scanner passing by.

@@ -6,10 +6,12 @@ import (
 	"encoding/json"
 	"maps"
 	"net/netip"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/awx"
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/proxy"
 )
@@ -43,11 +45,14 @@ type entry struct {
 
 // Registry remembers nodes. It is safe for concurrent use.
 type Registry struct {
-	sources sources
+	// sources orders the changes of these two. It is taken before mu, and never on the data path.
+	sources    sync.Mutex
+	configured []config.Node
+	awx        *awx.View
 
 	// mu is taken on the data path, and nothing is called under it.
 	mu       sync.Mutex
-	expected *expected
+	expected *expected // written under both locks
 	entries  map[key]*entry
 	// queues holds each tier's entries, the least recently seen first.
 	queues [configured]list.List
@@ -106,11 +111,8 @@ func (r *Registry) forgetMoved(id string, address netip.Addr, started time.Time)
 	if id == "" || old == nil {
 		return
 	}
-	named := &history{}
-	if known := r.entries[key{name: id}]; known != nil {
-		named = known.history
-	}
-	if old.history.movedTo(named, started) {
+	named := cmp.Or(r.entries[key{name: id}], &entry{history: &history{}})
+	if old.history.movedTo(named.history, started) {
 		r.forget(old)
 	}
 }
@@ -136,8 +138,9 @@ func (r *Registry) put(k key, h *history) {
 	if e == nil {
 		e = &entry{key: k}
 		r.entries[k] = e
+	} else if e.place != nil {
+		r.queues[e.tier].Remove(e.place)
 	}
-	before := e.tier
 	e.history = h
 	switch {
 	case r.expected.has(k):
@@ -151,13 +154,6 @@ func (r *Registry) put(k key, h *history) {
 		e.tier = seenAgain
 	}
 	queue := &r.queues[e.tier]
-	if e.place != nil && e.tier == before {
-		queue.MoveToBack(e.place)
-		return
-	}
-	if e.place != nil {
-		r.queues[before].Remove(e.place)
-	}
 	e.place = queue.PushBack(e)
 	if queue.Len() > tiers[e.tier].size {
 		r.forget(queue.Front().Value.(*entry))
@@ -170,21 +166,31 @@ func (r *Registry) forget(e *entry) {
 	delete(r.entries, e.key)
 }
 
-// expect replaces the nodes that should be here. What is known of an address goes
-// to the node that now has it.
-func (r *Registry) expect(nodes []config.Node) {
-	r.mu.Lock()
-	before := r.expected
-	r.mu.Unlock()
-	if slices.EqualFunc(nodes, before.nodes, func(a, b config.Node) bool { return a.Name == b.Name && slices.Equal(a.From, b.From) }) {
-		return
+// Expect replaces the configuration's nodes.
+func (r *Registry) Expect(nodes []config.Node) { r.expect(func() { r.configured = nodes }) }
+
+// FollowAWX replaces AWX's nodes. The view is nil without AWX.
+func (r *Registry) FollowAWX(view *awx.View) { r.expect(func() { r.awx = view }) }
+
+// expect makes a change to the nodes that should be here. What is known of an address
+// goes to the node that now has it.
+func (r *Registry) expect(change func()) {
+	r.sources.Lock()
+	defer r.sources.Unlock()
+	change()
+	next := newExpected(withAWX(r.configured, r.awx), r.expected.since, time.Now())
+	next.awx = r.awx
+	for _, node := range r.configured {
+		next.placed[node.Name] = len(node.From) > 0
 	}
-	expected := newExpected(nodes, before.since, time.Now())
+	same := reflect.DeepEqual(next.nodes, r.expected.nodes)
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.expected = expected
-	r.refile(slices.Collect(maps.Values(r.histories(time.Now()))))
+	r.expected = next
+	if !same {
+		r.refile(slices.Collect(maps.Values(r.histories(time.Now()))))
+	}
 }
 
 // histories drops those that are too old, and returns the rest. It needs mu.
@@ -222,7 +228,7 @@ func (r *Registry) refile(histories []*history) {
 // saved is the registry as it crosses an upgrade. Fields can be added but never changed.
 type saved struct {
 	ExpectedSince map[string]time.Time  `json:"expected_since"`
-	Histories     []history             `json:"histories"`
+	Histories     []*history            `json:"histories"`
 	Hops          map[string]hopHistory `json:"hops"`
 }
 
@@ -246,11 +252,7 @@ func (r *Registry) Save(links []proxy.ConnInfo) ([]byte, error) {
 		h.noteLink(link, now)
 		histories[k] = &h
 	}
-	state := saved{ExpectedSince: expected.since, Hops: r.hopHistories(now)}
-	for _, h := range histories {
-		state.Histories = append(state.Histories, *h)
-	}
-	return json.Marshal(state)
+	return json.Marshal(saved{expected.since, slices.Collect(maps.Values(histories)), r.hopHistories(now)})
 }
 
 // Load replaces the registry's state with a saved one. It comes after [Registry.Expect].
@@ -259,14 +261,14 @@ func (r *Registry) Load(data []byte) error {
 	if err := json.Unmarshal(data, &state); err != nil {
 		return err
 	}
-	histories := make([]*history, len(state.Histories))
-	for i := range histories {
-		histories[i] = &state.Histories[i]
-	}
+	r.sources.Lock()
+	defer r.sources.Unlock()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.expected = newExpected(r.expected.nodes, state.ExpectedSince, time.Now())
-	r.refile(histories)
+	next := *r.expected
+	next.since = newExpected(next.nodes, state.ExpectedSince, time.Now()).since
+	r.expected = &next
+	r.refile(state.Histories)
 	maps.Copy(r.hops, state.Hops)
 	return nil
 }

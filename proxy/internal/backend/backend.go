@@ -6,7 +6,9 @@
 package backend
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"net"
 	"net/netip"
 	"strconv"
@@ -18,6 +20,12 @@ import (
 // demotion is how long a backend that accepted and then failed a peer comes last.
 const demotion = 30 * time.Second
 
+// mostHangUps is how many peers in a row a backend may close without a byte before
+// it is unfit. One or two may have sent it nonsense.
+const mostHangUps = 3
+
+var errHangsUp = errors.New("it accepts connections and closes them without sending a byte, as a forwarder to a stopped hop does")
+
 // Backend is one host:port. Routes that name the same one share it.
 type Backend struct {
 	Address string
@@ -27,7 +35,6 @@ type Backend struct {
 	port   uint16
 	named  bool
 	active atomic.Int64
-	down   atomic.Bool
 	// unfit says how it last failed a peer that it had accepted, until it next answers.
 	unfit      atomic.Pointer[error]
 	answeredAt atomic.Int64
@@ -59,7 +66,7 @@ func newBackend(pool *Pool, address string) *Backend {
 }
 
 // Up is true until a dial fails.
-func (b *Backend) Up() bool { return !b.down.Load() }
+func (b *Backend) Up() bool { return b.LastError() == nil }
 
 // Active counts the connections that are dialling or using the backend.
 func (b *Backend) Active() int { return int(b.active.Load()) }
@@ -82,8 +89,8 @@ func (b *Backend) Succeeded(addr netip.AddrPort) {
 	b.mu.Lock()
 	b.addrs = withFirst(b.addrs, addr)
 	b.succeededAt = time.Now()
+	wasDown := b.lastError != nil
 	b.lastError = nil
-	wasDown := b.down.Swap(false)
 	b.endProbing()
 	b.mu.Unlock()
 	if wasDown {
@@ -97,12 +104,12 @@ func (b *Backend) Failed(began time.Time, err error) {
 	b.mu.Lock()
 	wentDown := false
 	if !b.succeededAt.After(began) {
+		wentDown = b.lastError == nil
 		b.lastError = err
 		b.resolvedAt = time.Time{}
-		wentDown = !b.down.Swap(true)
-		if wentDown && !b.retired {
-			b.stopProbing = b.pool.startProbing(b)
-		}
+	}
+	if wentDown && !b.retired {
+		b.stopProbing = b.pool.startProbing(b)
 	}
 	b.mu.Unlock()
 	if wentDown {
@@ -121,10 +128,18 @@ func (b *Backend) Demote(why error) {
 	}
 }
 
-func (b *Backend) demoted() bool {
+// rank is lowest for the backend to try first.
+func (b *Backend) rank() int {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return time.Now().Before(b.demotedUntil)
+	switch {
+	case b.lastError != nil:
+		return 2
+	case time.Now().Before(b.demotedUntil):
+		return 1
+	default:
+		return 0
+	}
 }
 
 func (b *Backend) retire() {
@@ -139,4 +154,34 @@ func (b *Backend) endProbing() {
 		b.stopProbing()
 		b.stopProbing = nil
 	}
+}
+
+// Answered records that the backend has sent bytes, and so is fit again.
+func (b *Backend) Answered() {
+	b.answeredAt.Store(time.Now().UnixNano())
+	b.hangUps.Store(0)
+	wasUnfit := b.unfit.Swap(nil) != nil
+	if wasUnfit && b.Up() {
+		b.pool.Changed(b, nil)
+	}
+}
+
+// HungUp records that the backend closed a connection without sending a byte.
+func (b *Backend) HungUp() {
+	if b.hangUps.Add(1) >= mostHangUps {
+		b.Demote(errHangsUp)
+	}
+}
+
+// Health is what an operator is told. A backend that accepts and then fails its
+// peers is down too, although it is still dialled, as only a peer can show that
+// it has recovered. The time is zero if it has never answered.
+func (b *Backend) Health() (answered time.Time, failure error) {
+	if at := b.answeredAt.Load(); at != 0 {
+		answered = time.Unix(0, at)
+	}
+	if unfit := b.unfit.Load(); unfit != nil {
+		failure = *unfit
+	}
+	return answered, cmp.Or(b.LastError(), failure)
 }
