@@ -20,7 +20,8 @@ const (
 	evictAfter = 2 * time.Second
 
 	// quotaShare is the part of a quota up to which handshakes fill the process's use.
-	quotaShare = 0.6
+	// Tunnels may fill more of it, since open links wait for them.
+	quotaShare, tunnelShare = 0.6, 0.9
 	// maxCharge bounds what a slot is charged, as a multiple of its length, so
 	// that handshakes go on while traffic alone uses the whole quota.
 	maxCharge = 3
@@ -37,7 +38,7 @@ var (
 // Queue hands out slots, each the right to compute for a moment. A process has one, [Handshakes].
 type Queue struct {
 	maxSlots, maxUnderWay int
-	// cores is the CPU use above which the queue rests, or 0 if it never does.
+	// cores is the CPU quota within which the queue rests, or 0 if it never does.
 	cores   float64
 	cpuTime func() time.Duration
 
@@ -78,7 +79,7 @@ var shared = sync.OnceValue(func() *Queue {
 func newQueue(cores int, limits Limits, cpuTime func() time.Duration) *Queue {
 	q := &Queue{maxUnderWay: maxUnderWay, cpuTime: cpuTime, sources: map[Source]*sourceLine{}, tunnelsBySource: map[Source]int{}}
 	if limits.CPU > 0 && limits.CPU < float64(cores) {
-		cores, q.cores = int(limits.CPU), limits.CPU*quotaShare
+		cores, q.cores = int(limits.CPU), limits.CPU
 	}
 	q.maxSlots = max(cores/2, 1)
 	if limits.Memory > 0 {
@@ -211,7 +212,12 @@ func (q *Queue) endSlot(h *Handshake, unmeasured time.Duration) {
 	if earliest := h.since.Add(-restSlack); q.restUntil.Before(earliest) {
 		q.restUntil = earliest
 	}
-	q.charged, q.restUntil = used, q.restUntil.Add(time.Duration(float64(cost)/q.cores))
+	share := quotaShare
+	if h.isTunnel {
+		share = tunnelShare
+	}
+	q.charged = used
+	q.restUntil = q.restUntil.Add(time.Duration(float64(cost) / (share * q.cores)))
 }
 
 // dispatch gives out the slots that are free.

@@ -220,7 +220,7 @@ func TestTunnelsAreBoundedForEachSourceAndInAll(t *testing.T) {
 
 // These sites dial twice a second until one dial is answered, and never say that they have given one up.
 func TestSitesThatKeepRediallingAllGetIn(t *testing.T) {
-	const sites, signature, patience = 40, 8 * time.Millisecond, 5 * time.Second
+	const sites, signature, patience = 40, 12 * time.Millisecond, 5 * time.Second
 	for name, sources := range map[string]int{"behind one address": 1, "each with its own": sites} {
 		synctest.Test(t, func(t *testing.T) {
 			var work, in atomic.Int64

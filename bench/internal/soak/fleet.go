@@ -17,6 +17,7 @@ import (
 const (
 	// fleetRoundEvery is the part of --duration for which the fleet gets one more round.
 	fleetRoundEvery = 2 * time.Minute
+	scrapePause     = 450 * time.Millisecond
 	// upgradedSites is how many sites a round upgrades.
 	upgradedSites = 5
 	// While a site is upgraded, resetters open links and reset them, resetPause apart, and lateLinks open to stay.
@@ -92,7 +93,7 @@ func (s *soak) upgradeFleet(ctx context.Context, g *gateway, sites []*site) erro
 		if err := g.upgrade(ctx); err != nil {
 			return err
 		}
-		if err := g.awaitMetric(ctx, "meshgate_tunnel_links_waiting", 0); err != nil {
+		if err := awaitResumed(ctx, g); err != nil {
 			return err
 		}
 		result.Resumes = append(result.Resumes, time.Since(began).Seconds())
@@ -106,6 +107,18 @@ func (s *soak) upgradeFleet(ctx context.Context, g *gateway, sites []*site) erro
 	}
 	s.finish(lasting...)
 	return nil
+}
+
+// awaitResumed looks seldom, since each scrape comes out of the gateway's CPU limit.
+func awaitResumed(ctx context.Context, g *gateway) error {
+	var failure error
+	err := await(ctx, "every link to resume", func() bool {
+		time.Sleep(scrapePause)
+		var waiting float64
+		waiting, failure = g.sumMetric(ctx, "meshgate_tunnel_links_waiting")
+		return failure != nil || waiting == 0
+	})
+	return errors.Join(err, failure)
 }
 
 // upgradeBusySite upgrades a site while its links are opening and being reset.
