@@ -61,7 +61,9 @@ func (n *Node) CheckHealth(on *Node, limit time.Duration) error {
 }
 
 func (n *Node) runWork(on *Node, params string, input []byte, limit time.Duration, read func(io.Reader) error) error {
+	on.submissions.Add(1)
 	unit, err := n.submitSigned(on, params, input, limit)
+	on.submissions.Add(-1)
 	if err != nil {
 		return err
 	}
@@ -84,6 +86,9 @@ func (n *Node) runWork(on *Node, params string, input []byte, limit time.Duratio
 	_, err = n.command("work release "+unit, limit)
 	return err
 }
+
+// Submissions counts the jobs and health checks that are being sent to this node.
+func (n *Node) Submissions() int { return int(n.submissions.Load()) }
 
 func (n *Node) submitSigned(on *Node, params string, input []byte, limit time.Duration) (unit string, err error) {
 	s, err := n.openSession(limit)

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 
 	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/testkit/process"
@@ -41,6 +42,8 @@ type Node struct {
 	dir       string
 	argv, env []string
 	process   *process.Process
+
+	submissions atomic.Int32
 }
 
 // commonConfig takes the ID, the node's directory, its certificate settings and

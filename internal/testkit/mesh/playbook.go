@@ -68,7 +68,9 @@ func (m *Mesh) Transmit(playbook Playbook) (*Payload, error) {
 	for name, content := range map[string][]byte{
 		"project/site.yml":  fmt.Appendf(nil, playbookText, text, lines, playbook.Pause.Seconds()),
 		"project/files.bin": padding,
-		"inventory/hosts":   fmt.Appendf(nil, "host[1:%d] ansible_connection=local\n", hosts),
+		// By default Ansible looks for results a thousand times a second, which takes a tenth of a core.
+		"project/ansible.cfg": []byte("[defaults]\ninternal_poll_interval = 0.05\n"),
+		"inventory/hosts":     fmt.Appendf(nil, "host[1:%d] ansible_connection=local\n", hosts),
 	} {
 		path := filepath.Join(dir, name)
 		if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
