@@ -92,7 +92,7 @@ func (c *connection) noteHangUp(known [2]time.Duration) {
 	if c.stage != stageOpen || c.hangUp.age > 0 {
 		return
 	}
-	peer, backend := c.meter.Silence(c.moved())
+	peer, backend := c.meter.Silence(c.Moved())
 	c.hangUp.age = float32(time.Since(c.started).Seconds())
 	c.hangUp.silence[pump.Peer] = float32(cmp.Or(known[pump.Peer], peer).Seconds())
 	c.hangUp.silence[pump.Backend] = float32(cmp.Or(known[pump.Backend], backend).Seconds())

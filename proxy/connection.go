@@ -172,7 +172,7 @@ func (c *connection) info() ConnInfo {
 		BytesToBackend: c.tally[pump.Peer].Load(),
 		BytesToPeer:    c.tally[pump.Backend].Load(),
 	}
-	moved, rates := c.moved(), c.meter.Rates()
+	moved, rates := c.Moved(), c.meter.Rates()
 	info.Activity, info.RateToBackend, info.RateToPeer = c.activity(), rates.Up, rates.Down
 	info.PeerSilence, info.BackendSilence = c.meter.Silence(moved)
 	info.Movable = c.server.tuned != nil && !c.handled

@@ -54,20 +54,23 @@ func (c *connection) drainFor(cause drainCause) *drain {
 	return c.extra.drains[cause]
 }
 
-// startDrain closes the connection when period has passed from since. If it is
-// draining for that cause already, only the reason changes. It needs mu.
-func (c *connection) startDrain(cause drainCause, why *CloseError, since time.Time, period time.Duration) {
+// startDrain closes the connection when period has passed from wanted.since. If it
+// is draining for that cause already, only the reason changes. It needs mu.
+func (c *connection) startDrain(cause drainCause, wanted drain, period time.Duration) {
 	if d := c.drainFor(cause); d != nil {
-		d.why = why
+		d.why = wanted.why
 	} else if c.stage != stageClosed {
-		d := &drain{why: why, since: since, limit: c.timeouts().drainLimit(since)}
-		d.timer = time.AfterFunc(period-time.Since(since), func() { c.drainIsDue(cause, d) })
+		d := new(wanted)
+		d.timer = time.AfterFunc(period-time.Since(d.since), func() { c.drainIsDue(cause, d) })
 		c.extras().drains[cause] = d
 	}
 }
 
-func (t *Timeouts) drainLimit(since time.Time) time.Time {
-	return since.Add(t.Drain).Add(t.TransferDrain)
+// startConfigDrain drains a connection that the configuration no longer admits. It needs mu.
+func (c *connection) startConfigDrain(why *CloseError, since time.Time) {
+	timeouts := c.timeouts()
+	limit := since.Add(timeouts.Drain).Add(timeouts.TransferDrain)
+	c.startDrain(byConfig, drain{why: why, since: since, limit: limit}, timeouts.Drain)
 }
 
 // stopDrain needs mu.
@@ -82,13 +85,16 @@ func (c *connection) drainIsDue(cause drainCause, d *drain) {
 	c.review() // A dial that has ended meanwhile can make the connection admissible again.
 	var why *CloseError
 	c.mu.Lock()
-	spared := c.activity() == activity.Transfer || cause == byShutdown && c.server.keepingLinks.Load()
+	inTime := time.Now().Before(d.limit)
 	switch {
 	case c.drainFor(cause) != d:
 	case d.why.Reason == ReasonDenied:
 		why = d.why
-	case spared && time.Now().Before(d.limit):
+	case inTime && cause == byShutdown && c.server.keepingLinks.Load():
 		d.paced = false
+		d.timer.Reset(drainPoll)
+	case inTime && c.activity() == activity.Transfer:
+		d.paced = true // Its quiet moment may be too short to wait in.
 		d.timer.Reset(drainPoll)
 	case !d.paced:
 		d.paced = true

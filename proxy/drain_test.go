@@ -79,12 +79,12 @@ func TestIdleLinksCloseAtAnEvenPace(t *testing.T) {
 			links = append(links, s.connect())
 		}
 		began, done := time.Now(), s.shutDown()
-		if <-done; time.Since(began) > drainTime+maxPace+drainPoll {
+		if <-done; time.Since(began) > drainTime+maxPace+3*drainPoll {
 			t.Errorf("it stopped after %s", time.Since(began))
 		}
 		perTenth := map[time.Duration]int{}
 		for _, link := range links {
-			at := link.expectEnd(ReasonShutdown, began, drainTime, drainTime+maxPace).Time.Sub(began).Truncate(100 * time.Millisecond)
+			at := link.expectEnd(ReasonShutdown, began, drainTime, drainTime+maxPace+2*drainPoll).Time.Sub(began).Truncate(100 * time.Millisecond)
 			if perTenth[at]++; perTenth[at] > 40 {
 				t.Fatalf("over 40 links closed in the tenth of a second after %s", at)
 			}
@@ -99,7 +99,7 @@ func (s *fakeServer) expectAccepting(want bool, after time.Duration) {
 	}
 }
 
-func TestALoneGatewayLocksNoOneOutWhileItWaitsForATransfer(t *testing.T) {
+func TestALoneGatewayServesOnUntilAnUploadUnderWayHasEnded(t *testing.T) {
 	onFakeTime(t, Options{}, func(_ *testing.T, s *fakeServer) {
 		idle, busy, began := s.connect(), s.connect(), time.Now()
 		busy.upload(time.Minute)
@@ -107,26 +107,134 @@ func TestALoneGatewayLocksNoOneOutWhileItWaitsForATransfer(t *testing.T) {
 		s.expectAccepting(true, time.Minute)
 		newcomer := s.connect()
 		s.expectAccepting(false, slack)
-
-		// A job that begins in the drain opens the port again when the drain ends.
-		newcomer.upload(time.Minute)
-		s.expectAccepting(false, 15*time.Second)
-		s.expectAccepting(true, 10*time.Second)
-		for _, link := range []*fakePair{idle, busy, newcomer, s.connect()} {
-			link.expectEnd(ReasonShutdown, began, 125*time.Second, 125*time.Second+slack)
+		for _, link := range []*fakePair{idle, busy, newcomer} {
+			link.expectEnd(ReasonShutdown, began, time.Minute+settleTime, time.Minute+settleTime+slack)
 		}
 	})
 }
 
-func TestALoneGatewayStopsInTimeWhateverIsTransferring(t *testing.T) {
-	onFakeTime(t, Options{}, func(t *testing.T, s *fakeServer) {
-		idle, endless, began := s.connect(), s.connect(), time.Now()
-		endless.upload(time.Hour)
-		if <-s.shutDown(); time.Since(began) > longest+time.Second {
-			t.Errorf("it stopped after %s", time.Since(began))
+func TestALoneGatewayLetsNodesBackInWhileItWaitsForALaterUpload(t *testing.T) {
+	onFakeTime(t, Options{}, func(_ *testing.T, s *fakeServer) {
+		idle, busy, began := s.connect(), s.connect(), time.Now()
+		s.shutDown()
+		s.expectAccepting(false, 20*time.Second)
+		busy.upload(27 * time.Second)
+		idle.expectEnd(ReasonShutdown, began, drainTime, drainTime+time.Second)
+		s.expectAccepting(false, 18*time.Second)
+		s.expectAccepting(true, 2*time.Second)
+
+		// The upload ends at once, yet a node on its longest pause still gets in, and is given time.
+		s.expectAccepting(true, 18*time.Second)
+		returned := s.connect()
+		s.expectAccepting(false, 2*time.Second)
+		for _, link := range []*fakePair{busy, returned} {
+			link.expectEnd(ReasonShutdown, began, 75*time.Second, 76*time.Second)
 		}
-		idle.expectEnd(ReasonShutdown, began, longest, longest+time.Second)
-		endless.expectEnd(ReasonShutdown, began, longest, longest+time.Second)
+	})
+}
+
+func TestAStopNeedsNoMomentWhenEveryLinkIsQuiet(t *testing.T) {
+	for _, options := range []Options{{}, {Successor: true}} {
+		onFakeTime(t, options, func(t *testing.T, s *fakeServer) {
+			var links []*fakePair
+			for range 8 {
+				link := s.connect()
+				links = append(links, link)
+				link.repeat(6*time.Second, 6000, 9400) // A small job.
+				link.repeat(time.Second, 24_000, 1000) // Another's output.
+				time.Sleep(750 * time.Millisecond)
+			}
+			began := time.Now()
+			s.shutDown()
+			for _, link := range links {
+				if end := link.expectEnd(ReasonShutdown, began, drainTime, drainTime+slack); end.Detail != "" {
+					t.Errorf("the detail is %q", end.Detail)
+				}
+			}
+		})
+	}
+}
+
+// Whenever a long upload begins, nodes that redial as Receptor does are soon back, and
+// no quiet link is left when an upload of 30 s could no longer end.
+func TestALoneGatewayKeepsNoNodeOutForLongAndStopsInTime(t *testing.T) {
+	for _, transferDrain := range []time.Duration{time.Minute, 80 * time.Second, 100 * time.Second, 4 * time.Minute} {
+		for _, uploadAt := range []time.Duration{0, 24 * time.Second} {
+			onFakeTime(t, Options{}, func(t *testing.T, s *fakeServer) {
+				s.config.Timeouts.TransferDrain = transferDrain
+				s.apply(s.config.Routes...)
+				quiet, endless, began := s.connect(), s.connect(), time.Now()
+				limit := drainTime + transferDrain
+				if uploadAt == 0 {
+					endless.upload(time.Hour)
+				} else {
+					time.AfterFunc(uploadAt, func() { endless.upload(time.Hour) })
+				}
+				done := s.shutDown()
+				for lastIn := began; time.Since(began) < limit; time.Sleep(time.Second) {
+					end, closed := s.ends.Load(quiet.conn.id)
+					switch {
+					case !closed && time.Since(began) > limit-30*time.Second:
+						t.Fatalf("with %s, a quiet link is open after %s", transferDrain, time.Since(began))
+					case !closed:
+						lastIn = time.Now()
+					case end.(Event).Detail != "":
+						t.Fatalf("the quiet link's detail is %q", end.(Event).Detail)
+					case s.Accepting():
+						quiet = s.connect()
+					case time.Since(lastIn) > 40*time.Second:
+						t.Fatalf("with %s, a node has been out since %s", transferDrain, lastIn.Sub(began))
+					}
+				}
+				if cut := endless.expectEnd(ReasonShutdown, began, limit, limit+time.Second); !strings.Contains(cut.Detail, "a transfer was cut") {
+					t.Errorf("the detail is %q", cut.Detail)
+				}
+				if <-done; time.Since(began) > limit+time.Second {
+					t.Errorf("it stopped after %s", time.Since(began))
+				}
+			})
+		}
+	}
+}
+
+func TestARestartClosesEachLinkThatCannotMoveAtItsOwnQuietMoment(t *testing.T) {
+	onFakeTime(t, Options{}, func(t *testing.T, s *fakeServer) {
+		var links []*fakePair
+		for range 8 {
+			links = append(links, s.connect())
+			links[len(links)-1].repeat(6*time.Second, 6000, 9400)
+			time.Sleep(750 * time.Millisecond)
+		}
+		began := time.Now()
+		s.DrainUnmovable(t.Context())
+		if time.Since(began) > 2*slack {
+			t.Errorf("it took %s", time.Since(began))
+		}
+		for _, link := range links {
+			if end := link.expectEnd(ReasonShutdown, began, 0, 2*slack); strings.Contains(end.Detail, "transfer") {
+				t.Errorf("the detail is %q", end.Detail)
+			}
+		}
+	})
+}
+
+func TestABurstOfRoutingUpdatesIsNoTransferOnAPrintingLink(t *testing.T) {
+	onFakeTime(t, Options{}, func(t *testing.T, s *fakeServer) {
+		idle, printing := s.connect(), s.connect()
+		time.Sleep(300 * time.Millisecond)
+		printing.repeat(time.Second, 2700, 400)
+		time.Sleep(10 * time.Second)
+		idle.repeat(10*time.Second, 190, 20_000)
+		printing.repeat(10*time.Second, 190, 20_000)
+		for range 60 {
+			time.Sleep(499 * time.Millisecond)
+			if got := printing.conn.info().Activity; got != "job" {
+				t.Fatalf("it is %s", got)
+			}
+		}
+		if printing.upload(time.Minute); !printing.conn.transferring() {
+			t.Error("its upload does not show")
+		}
 	})
 }
 

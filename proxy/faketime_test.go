@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/meshgate/meshgate/internal/pump"
+	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/internal/testkit/clienthello"
 	"github.com/meshgate/meshgate/internal/testkit/must"
 )
@@ -141,22 +142,29 @@ func (*fakePair) Forward([]byte)               {}
 func (*fakePair) Abort() uint64                { return 0 }
 func (*fakePair) Sample(pump.Side) pump.Sample { return pump.Sample{} }
 
+func (p *fakePair) count(up, down uint64) {
+	p.conn.tally[pump.Peer].Add(up)
+	p.conn.tally[pump.Backend].Add(down)
+}
+
+// repeat counts some bytes now, and again in each period.
+func (p *fakePair) repeat(period time.Duration, up, down uint64) {
+	p.count(up, down)
+	go resource.EveryByTicker(p.server.ctx, period, func(time.Time) { p.count(up, down) })
+}
+
 // upload counts a job's handshake now, and then its payload at 256 kbit/s.
 func (p *fakePair) upload(length time.Duration) {
-	count := func(up, down uint64) {
-		p.conn.tally[pump.Peer].Add(up)
-		p.conn.tally[pump.Backend].Add(down)
-	}
-	count(5500, 6000)
+	p.count(5500, 6000)
 	go func() {
 		// The job then runs for a while, and is asked for its status.
 		for end := time.Now().Add(length); time.Since(end) < 5*time.Second; {
 			select {
 			case now := <-time.After(100 * time.Millisecond):
 				if now.After(end) {
-					count(25, 20)
+					p.count(25, 20)
 				} else {
-					count(210, 3200)
+					p.count(210, 3200)
 				}
 			case <-p.server.ctx.Done():
 				return

@@ -166,12 +166,12 @@ func (c *connection) restoreRouted(saved *handover.Connection, now time.Time) {
 	}
 	if saved.DoomedFor > 0 {
 		// The review that follows gives the true reason, or calls the drain off.
-		c.startDrain(byConfig, &CloseError{Reason: ReasonRouteRemoved}, now.Add(-saved.DoomedFor), table.timeouts.Drain)
+		c.startConfigDrain(&CloseError{Reason: ReasonRouteRemoved}, now.Add(-saved.DoomedFor))
 	}
 	if saved.Pair.Forwarding {
 		c.stage, c.backend, c.backendLocal = stageOpen, s.backendAt(r, saved.Backend), saved.BackendLocal
 		c.backend.Acquire()
-		c.meter = activity.Resume(c.moved(), saved.Activity, saved.UpdateRate)
+		c.meter = activity.Resume(c.Moved(), saved.Activity, saved.UpdateRate)
 	}
 	c.mu.Unlock()
 

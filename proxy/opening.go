@@ -99,6 +99,9 @@ func (c *connection) dispatch(name, opening []byte) {
 		// The engine may be reading the socket, so it cannot hand it over now.
 		refusal = because(ReasonOverLimit, "the route came while the peer waited, and it must dial again")
 	}
+	if refusal == nil && r.Handler != nil && c.server.refusingHandled.Load() {
+		refusal = because(ReasonShutdown, "the gateway is about to restart")
+	}
 	if refusal == nil {
 		refusal = overLimit(c.server.gate.Arrive(c.peerAddr().Addr(), time.Now()))
 	}

@@ -94,7 +94,7 @@ func (c *connection) notePath(sample pump.Sample) {
 // answeringBackend returns the backend if its bytes have just come. A handler's
 // bytes may be its own, so DialBackend speaks for those. It needs mu.
 func (c *connection) answeringBackend() *backend.Backend {
-	moved := c.moved()
+	moved := c.Moved()
 	if _, silence := c.meter.Silence(moved); c.stage != stageOpen || c.handled || moved.Down == 0 || silence > 0 {
 		return nil
 	}

@@ -26,7 +26,7 @@ func (c *connection) review() {
 	if barred == nil {
 		c.stopDrain(byConfig)
 	} else {
-		c.startDrain(byConfig, barred, time.Now(), table.timeouts.Drain)
+		c.startConfigDrain(barred, time.Now())
 	}
 	if before.NotMesh != c.route.NotMesh {
 		defer c.pair.Do(c.setPace)

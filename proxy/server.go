@@ -62,6 +62,7 @@ type Server struct {
 	// These guard themselves.
 	table      atomic.Pointer[table]
 	congestion atomic.Pointer[congestionChoices]
+	witnesses  atomic.Pointer[witnesses]
 	lastID     atomic.Uint64
 	backends   *backend.Pool
 	tunnels    tunnels
@@ -75,6 +76,8 @@ type Server struct {
 	// refusing says that the listeners have closed, and keepingLinks that a
 	// shutdown closes no link while another is transferring.
 	refusing, keepingLinks atomic.Bool
+	// refusingHandled is set while [Server.DrainUnmovable] closes links, so that they stay away.
+	refusingHandled atomic.Bool
 	// keepAccepting is set by [Server.KeepAccepting].
 	keepAccepting atomic.Bool
 
@@ -127,6 +130,7 @@ func New(options Options) (*Server, error) {
 	s.record = NewRecord(s.log)
 	s.tunnels.server = s
 	s.acceptWarnings.Interval = 10 * time.Second
+	s.witnesses.Store(&witnesses{})
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.backends = backend.NewPool(backend.Options{
 		Lookup:  net.DefaultResolver.LookupNetIP,
@@ -207,11 +211,13 @@ func (s *Server) maintain() {
 	}
 	every(s.ctx, activity.Interval, func(now time.Time) {
 		s.record.Prune(now)
+		next := witnesses{}
 		for _, c := range s.snapshot() {
-			c.sample()
+			c.sample(next)
 			c.watch()
 			c.followAddress()
 		}
+		s.witnesses.Store(&next)
 	})
 }
 

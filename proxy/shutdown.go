@@ -2,10 +2,10 @@ package proxy
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/activity"
 	"github.com/meshgate/meshgate/internal/pump"
 )
 
@@ -18,9 +18,9 @@ const closePoll = 10 * time.Millisecond
 // TransferDrain runs out. It ends as [Server.Close] does, and at once if ctx
 // ends, whose error it then returns.
 //
-// Without [Options.Successor], peers have nowhere else to go. So while any link
-// is transferring, the server goes on accepting and keeps every link, and the
-// drain begins after that.
+// Without [Options.Successor], peers have nowhere else to go. So the server goes
+// on serving until each upload that is under way has ended, and lets its peers
+// back in if a later one takes long.
 //
 // After a hand-off it spreads the closes of the connections that stayed
 // over the drain timeout.
@@ -32,7 +32,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	}
 	s.control.Unlock()
 	if wasServing {
-		s.drainAll(ctx, handedOff)
+		s.drainAll(ctx, s.shutdownPlan(handedOff))
 	}
 	if err := s.Close(); err != nil {
 		return err
@@ -40,45 +40,78 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	return ctx.Err()
 }
 
-func (s *Server) drainAll(ctx context.Context, handedOff bool) {
-	timeouts, began := s.table.Load().timeouts, time.Now()
-	limit := timeouts.drainLimit(began)
+// DrainUnmovable closes the connections that cannot pass to another process, each
+// at a moment that fails no job. The others are served as usual.
+func (s *Server) DrainUnmovable(ctx context.Context) {
+	defer s.refusingHandled.Store(false)
+	s.drainAll(ctx, stopPlan{
+		why:    because(ReasonShutdown, "it cannot be kept through a restart"),
+		alone:  true,
+		spares: func(c *connection) bool { return c.info().Movable },
+		admit:  func(admitting bool) { s.refusingHandled.Store(!admitting) },
+	})
+}
+
+// stopPlan says which connections a stop closes, and how.
+type stopPlan struct {
+	why *CloseError
+	// period is the least time for which connections stay. With spread, they close all through it.
+	period time.Duration
+	spread bool
+	// alone says that a peer which is closed has nowhere else to go.
+	alone  bool
+	spares func(*connection) bool
+	// admit opens or shuts the way in.
+	admit func(bool)
+}
+
+func (s *Server) shutdownPlan(handedOff bool) stopPlan {
+	plan := stopPlan{
+		why:    &CloseError{Reason: ReasonShutdown},
+		period: s.table.Load().timeouts.Drain,
+		spread: handedOff,
+		alone:  !handedOff && !s.options.Successor,
+		spares: func(*connection) bool { return false },
+		admit:  s.setAccepting,
+	}
+	if handedOff {
+		plan.why.Detail = "it could not move to the new process in an upgrade"
+	}
+	return plan
+}
+
+// drainAll gives each connection a drain, and returns when none is left.
+func (s *Server) drainAll(ctx context.Context, plan stopPlan) {
+	transferDrain, began := s.table.Load().timeouts.TransferDrain, time.Now()
+	limit := began.Add(plan.period).Add(transferDrain)
 	ctx, cancel := context.WithDeadline(ctx, limit.Add(maxPace+handlerGrace))
 	defer cancel()
-
-	why, alone := &CloseError{Reason: ReasonShutdown}, !handedOff && !s.options.Successor
-	if handedOff {
-		why.Detail = "it could not move to the new process in an upgrade"
-	}
 	announce := sync.OnceFunc(func() {
-		s.log.Info("waiting for transfers to end", "transfer_drain", timeouts.TransferDrain, "accepting", alone)
+		s.log.Info("waiting for transfers to end", "transfer_drain", transferDrain, "accepting", plan.alone)
 	})
-	s.waitUntil(ctx, drainPoll, func() bool {
-		busy := alone && time.Since(began) < timeouts.TransferDrain && s.transferring()
-		if busy {
-			announce()
-		}
-		return !busy
-	})
-	// The links had been quiet for a while before that could be known.
-	period := timeouts.Drain + max(time.Since(began)-activity.Hold, 0)
+	remaining := func() []*connection { return slices.DeleteFunc(s.snapshot(), plan.spares) }
+	lone := newLoneStop(began, plan.period, limit, remaining())
 
 	s.waitUntil(ctx, drainPoll, func() bool {
-		// A job that began during the drain must not lock the other peers out either.
-		busy, over := time.Now().Before(limit) && s.transferring(), time.Since(began) >= period
-		s.keepingLinks.Store(alone && busy)
-		s.setAccepting(alone && (over && busy || !over && s.keepAccepting.Load()))
-		if over && busy {
+		now, live := time.Now(), remaining()
+		inPeriod := now.Sub(began) < plan.period
+		admitting, keeping := false, false
+		if plan.alone {
+			admitting, keeping = lone.step(now, live)
+			admitting = admitting || inPeriod && s.keepAccepting.Load()
+		}
+		s.keepingLinks.Store(keeping)
+		plan.admit(admitting)
+		if len(lone.awaited) > 0 && plan.alone || !inPeriod && slices.ContainsFunc(live, (*connection).transferring) {
 			announce()
 		}
-		live := s.snapshot()
 		for i, c := range live {
-			own := period
-			if handedOff {
-				own = period / time.Duration(len(live)) * time.Duration(i)
+			period := plan.period
+			if plan.spread {
+				period = period / time.Duration(len(live)) * time.Duration(i)
 			}
 			c.mu.Lock()
-			c.startDrain(byShutdown, why, began, own)
+			c.startDrain(byShutdown, drain{why: plan.why, since: began, limit: limit}, period)
 			c.mu.Unlock()
 		}
 		return len(live) == 0

@@ -20,7 +20,7 @@ func TestAStalledTransferOpensThePortAgainAndLosesNothing(t *testing.T) {
 			onBothEngines(t, func(t *testing.T, g *gateway) {
 				h, address := newHop(t), testkit.FreeAddr(t)
 				g.config.Listeners[0].Address = address
-				g.config.Timeouts.Drain, g.config.Timeouts.TransferDrain = 5*time.Second, time.Hour
+				g.config.Timeouts.Drain, g.config.Timeouts.TransferDrain = 5*time.Second, 50*time.Second
 				g.apply(handledRoute(handler, h.addr))
 				peer, backend := g.link(meshName, h)
 				done := make(chan error, 1)

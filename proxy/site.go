@@ -91,7 +91,7 @@ func (s *Server) Adopt(socket net.Conn, was ConnInfo, updateRate int32, prepare 
 	c.bind(s.table.Load().fallback)
 	c.tally[pump.Peer].Store(was.BytesToBackend)
 	c.tally[pump.Backend].Store(was.BytesToPeer)
-	c.meter = activity.Resume(c.moved(), was.Activity, updateRate)
+	c.meter = activity.Resume(c.Moved(), was.Activity, updateRate)
 	ctx, cancel := context.WithCancelCause(s.ctx)
 	conn := &Conn{meteredConn: meter(socket, c, pump.Backend, new(atomic.Int64))}
 	conn.lastWrite.Store(int64(time.Since(c.started)))

@@ -1,20 +1,22 @@
 // Package activity tells what a Receptor link is doing from its byte counts and
 // queues alone, since its content is encrypted.
 //
-// Bytes toward the node say little by themselves: every node is sent every other
-// node's routing updates, which in a mesh of 1,000 is as much as a slow upload.
-// Bytes toward the hop do not grow with the mesh. Measured on Receptor 1.4.9, in
-// bytes a second:
+// A cut fails a job only from its opening until its input has arrived, and both
+// show in the bytes toward the node. Measured on Receptor 1.6, in bytes a second:
 //
-//	The node             Toward the hop        Toward the node, beside the updates
-//	is idle              190 once in 10 s      nothing
-//	runs a silent job    210 to 250            150 to 200
-//	opens a job          5,500 in all          6,000 in all
-//	is sent a job        7% of the payload     the payload
+//	The node        Toward the hop     Toward the node, beside routing updates
+//	is idle         190 once in 10 s   nothing
+//	runs a job      330                200
+//	prints          the output         3 to 7% of it
+//	opens a job     2,800 at once      3,100 at once
+//	is sent a job   2 to 9% of it      the payload
+//
+// So a link is transferring when bytes toward the node jump, as in an opening, or
+// flow beyond what jobs' polls explain, or have yet to be answered. Routing
+// updates grow with the mesh and come in bursts, so [Witnesses] take them out first.
 //
 // A wrong "transfer" only delays a close, while a wrong "idle" fails a job, so
-// each threshold errs toward the first. A control node's upload looks like a job's
-// heavy output, and both count as transfers.
+// each threshold errs toward the first.
 package activity
 
 import (
@@ -34,24 +36,26 @@ const (
 )
 
 const (
-	// holdSamples bridges the round trips between a job's handshake and its payload.
-	holdSamples = 3
-	// Hold is the least time for which a transfer has been quiet when it counts as over.
-	Hold = holdSamples * Interval
+	// holdSamples bridges the round trips between a job's opening and its payload. An opening
+	// shows for two samples, so a link is quiet after 2 to 3 s, which a busy node can still find.
+	holdSamples = 1
+	// doubtSamples is the hold of a transfer that is known only from a queue, or from another process.
+	doubtSamples = 3
 	// stallSamples is about the longest stall that an upload survives.
 	stallSamples = 20
 
-	// A job's handshake adds this much within two samples. Toward the hop that is
-	// its first reply or two, and more than the updates of a few forwarded nodes.
-	handshakeUp, handshakeDown = 2400, 1200
-	// An upload at 64 kbit/s passes these in each sample, and a silent job does not.
-	payloadDown, acknowledgementsUp = 4 << 10, 400
-	// These need no answer from the other side to be a transfer. The second is
-	// more than all the updates of a mesh of 1,000 in one burst.
-	bulkUp, bulkDown = 12 << 10, 512 << 10
+	// opening is the least that a job's handshake moves each way, within two samples.
+	opening = 2400
+	// An upload at 64 kbit/s passes these in each sample, beside any polls and output.
+	leastPayload, leastAnswers = 3000, 400
+	// maxPolls is how much may pass for the polls of jobs that began during a transfer: those of 22.
+	maxPolls = 4500
+	// A control node that dials in uploads toward the hop, and only its rate tells that
+	// from output. bulkUp is for two samples. bulkDown is all the updates of a mesh of 2,000.
+	bulkUp, bulkDown = 96 << 10, 512 << 10
 	// longQueue is more than routing updates keep in flight on a slow path.
 	longQueue = 16 << 10
-	// A byte of acknowledgement answers about 14 of payload. Counting fewer keeps
+	// A byte of acknowledgement answers 11 or more of payload. Counting fewer keeps
 	// some unanswered to the end. No more than maxUnanswered is ever in flight.
 	payloadPerAnswer, maxUnanswered = 8, 8 << 20
 	// A running job is asked for its status every second.
@@ -61,15 +65,20 @@ const (
 // Bytes counts both directions. Up is toward the hop.
 type Bytes struct{ Up, Down uint64 }
 
-// sample is capped at 2 GiB, far above every threshold.
-type sample struct{ up, down int32 }
+// sample is what moved in one interval. The bytes toward the node are its own, or routing updates.
+type sample struct{ up, own, updates int32 }
+
+func (s sample) down() int32 { return s.own + s.updates }
+
+// maxSample is far above every threshold, and keeps their sums from overflowing.
+const maxSample = 1 << 27
 
 // Meter follows one link. The zero value suits a new one. It has no lock or clock.
 type Meter struct {
 	total   Bytes
 	samples [4]sample // newest first
-	// updates and usualUp are the rates each way while nothing is transferred.
-	updates, usualUp int32
+	// usualUp and usualDown are the link's own rates while nothing is transferred.
+	usualUp, usualDown int32
 	// unanswered is payload that the node may have yet to acknowledge.
 	unanswered int32
 	// delivered is the low half of the bytes that had been acknowledged at the last Queued.
@@ -87,74 +96,62 @@ type Meter struct {
 // Resume returns the meter of a link that another process has followed so far.
 // An activity that is not known counts as a transfer.
 func Resume(total Bytes, activity string, updates int32) Meter {
-	m := Meter{total: total, updates: max(updates, 0)}
+	m := Meter{total: total, usualDown: min(max(updates, 0), maxSample)}
 	switch activity {
 	case Idle:
 	case Job:
 		m.job, m.polls = true, math.MaxUint8
 	default:
-		m.hold, m.unanswered = holdSamples, maxUnanswered/8
+		m.hold, m.unanswered = doubtSamples, maxUnanswered/8
 	}
 	return m
 }
 
-// Updates returns what the meter has learned of the mesh's size, for [Resume].
-func (m *Meter) Updates() int32 { return m.updates }
+// Updates returns the link's usual rate toward the node, for [Resume].
+func (m *Meter) Updates() int32 { return m.usualDown }
 
-// Sample takes the link's totals. Call it once in each [Interval].
-func (m *Meter) Sample(total Bytes) {
-	newest := m.since(total)
-	m.followUpload(newest)
+// Sample takes the link's totals, and the routing updates since the last
+// sample, if [Witnesses] know them. Call it once in each [Interval].
+func (m *Meter) Sample(total Bytes, updates uint64) {
+	next := m.since(total, updates)
+	m.followUpload(next)
 	switch {
-	case m.showsTransfer(newest):
-		m.hold = max(m.hold, holdSamples+1) - 1
+	case m.showsTransfer(next):
+		m.hold = max(m.hold, holdSamples)
+	case m.hold > 0 && next.updates >= m.steady().updates+2*opening:
+		// On a narrow path, a burst of updates crowds the link's own bytes out.
 	case m.hold > 0:
 		m.hold--
 	default:
 		// The sample is old enough to be sure that no transfer began in it.
-		m.updates += (m.samples[2].down - m.updates) / 8
+		m.usualDown += (m.samples[2].own - m.usualDown) / 8
 		m.usualUp += (m.samples[2].up - m.usualUp) / 8
 	}
-	unanswered := int64(m.unanswered) + m.payload(newest) - payloadPerAnswer*int64(newest.up)
-	if m.unanswered = int32(min(max(unanswered, 0), maxUnanswered)); m.hold == 0 {
+	if m.hold == 0 {
 		m.unanswered = 0
 	}
 	copy(m.samples[1:], m.samples[:])
-	m.samples[0], m.total = newest, total
-	m.silentUp, m.silentDown = countSilence(m.silentUp, newest.up), countSilence(m.silentDown, newest.down)
+	m.samples[0] = next
+	m.total = total
+	m.silentUp = countSilence(m.silentUp, next.up)
+	m.silentDown = countSilence(m.silentDown, next.down())
 
-	if m.polls <<= 1; newest.up >= pollUp && newest.down >= pollDown {
+	m.polls <<= 1
+	if next.up >= pollUp && next.down() >= pollDown {
 		m.polls |= 1
 	}
 	// Forwarded updates can fill a few seconds in a row, so it takes five of six to
 	// begin a job. One that has begun, or follows its upload, lasts until two are missed.
-	m.job = bits.OnesCount8(m.polls&0b111111) >= 5 || (m.job || m.hold > 0) && m.polls&0b11 != 0
+	begins := bits.OnesCount8(m.polls&0b111111) >= 5
+	lasts := (m.job || m.hold > 0) && m.polls&0b11 != 0
+	m.job = begins || lasts
 }
 
-// followUpload tells a stalled upload from a finished one. When an upload ends, the
-// control node connects again, asks for the job's status every second, and fetches
-// its output. An upload that stops with none of that after it has stalled, even if
-// nothing is queued here, as when the control node or the node is short of CPU.
-func (m *Meter) followUpload(next sample) {
-	last := m.samples[0]
-	// A stream that flows both ways is no upload, and needs no such end.
-	oneWay := m.showsUpload(last) && m.payload(last) >= 4*int64(last.up)
-	switch {
-	case !m.showsUpload(next) && next.up >= handshakeUp/2 && next.down >= handshakeDown:
-		m.hold = min(m.hold, holdSamples)
-	case oneWay && (m.showsUpload(next) || m.showsAnswers(next)) && m.showsTransfer(next):
-		m.hold = stallSamples
-	case m.hold > holdSamples && m.showsStatus(next) && m.showsStatus(last) && m.showsStatus(m.samples[1]):
-		m.hold = 1
-	}
-}
-
-func (m *Meter) showsStatus(s sample) bool {
-	return s.up >= pollUp && s.down >= pollDown && !m.showsUpload(s)
-}
-
-func (m *Meter) since(total Bytes) sample {
-	return sample{int32(min(total.Up-m.total.Up, math.MaxInt32)), int32(min(total.Down-m.total.Down, math.MaxInt32))}
+func (m *Meter) since(total Bytes, updates uint64) sample {
+	up := min(total.Up-m.total.Up, maxSample)
+	down := min(total.Down-m.total.Down, maxSample)
+	updates = min(updates, down)
+	return sample{up: int32(up), own: int32(down - updates), updates: int32(updates)}
 }
 
 func countSilence(samples uint16, moved int32) uint16 {
@@ -166,55 +163,105 @@ func countSilence(samples uint16, moved int32) uint16 {
 
 // showsTransfer judges a sample, whole or not, that follows those in the meter.
 func (m *Meter) showsTransfer(next sample) bool {
-	if next.up >= bulkUp || next.down >= bulkDown || m.showsAnswers(next) {
-		return true
+	bulk := next.up+m.samples[0].up >= bulkUp || next.down() >= bulkDown
+	return bulk || m.showsOpening(next) || m.showsUpload(next)
+}
+
+// steady returns the least of the last samples, which has the polls of any number of jobs.
+func (m *Meter) steady() sample {
+	least := m.samples[0]
+	for _, s := range m.samples[1:] {
+		least = sample{min(least.up, s.up), min(least.own, s.own), min(least.updates, s.updates)}
 	}
-	// Many jobs at once, or many forwarded nodes, raise every sample alike.
-	steady, uploading := m.samples[0].up, 0
-	for i, s := range m.samples {
-		if steady = min(steady, s.up); i < 3 && m.showsUpload(s) {
-			uploading++
-		}
+	return least
+}
+
+// showsOpening looks for a jump in the bytes toward the node, which the node has answered.
+func (m *Meter) showsOpening(next sample) bool {
+	last, steady := m.samples[0], m.steady().own
+	jump := max(next.own-steady, 0) + last.own - steady
+	answers := next.up + last.up
+	if m.hold > 0 { // On a long or busy path, the rest of an opening comes in pieces.
+		return jump >= opening/2 && answers >= pollUp
 	}
-	last := m.samples[0]
-	return int64(next.up-steady)+int64(last.up-steady) >= handshakeUp && int64(next.down)+int64(last.down) >= handshakeDown ||
-		m.showsUpload(next) && (uploading >= 2 || m.hold > 0 && uploading >= 1)
+	return jump >= opening && answers >= opening
 }
 
-func (m *Meter) payload(s sample) int64 { return max(int64(s.down)-int64(m.updates), 0) }
+// pollsFor returns the most bytes of polls that have these answers.
+func pollsFor(up int32) int32 { return up * 2 / 3 }
 
-// showsAnswers sees an upload whose payload has passed already, and waits in a
-// buffer nearer the node, such as a load balancer's. Only its acknowledgements
-// still come, and unlike jobs' statuses, nothing asked for them.
-func (m *Meter) showsAnswers(s sample) bool {
-	return m.unanswered > 0 && int64(s.up)-int64(m.usualUp)-m.payload(s)*3/2 >= acknowledgementsUp
+// showsUpload needs three samples of payload to begin, as a burst of updates may fill two.
+func (m *Meter) showsUpload(next sample) bool {
+	underWay := m.hold > 0 || m.showsOpening(next) || m.isPayload(m.samples[0]) && m.isPayload(m.samples[1])
+	return underWay && m.isPayload(next)
 }
 
-func (m *Meter) showsUpload(s sample) bool {
-	return s.up >= acknowledgementsUp && m.payload(s)-int64(s.up) >= payloadDown
+func (m *Meter) isPayload(s sample) bool {
+	return s.up >= leastAnswers && m.extra(s)-min(pollsFor(s.up), maxPolls) >= leastPayload
 }
+
+func (m *Meter) extra(s sample) int32 { return max(s.own-m.usualDown, 0) }
+
+// followUpload keeps a link transferring while payload is unanswered. It may wait in
+// a buffer nearer the node, such as a load balancer's, or either end may have stalled.
+func (m *Meter) followUpload(next sample) {
+	uploading := m.showsUpload(next)
+	if uploading {
+		m.unanswered += m.extra(next)
+	}
+	m.unanswered = min(max(m.unanswered-payloadPerAnswer*next.up, 0), maxUnanswered)
+	switch {
+	case m.unanswered == 0:
+		m.hold = min(m.hold, doubtSamples)
+	case !uploading && m.showsJobStarted(next):
+		m.unanswered = 0
+		m.hold = 1
+	case uploading || m.isAnswers(next):
+		m.hold = stallSamples
+	}
+}
+
+// showsJobStarted sees what follows an upload: the control node opens another
+// connection for the output, and asks for the job's status every second.
+func (m *Meter) showsJobStarted(next sample) bool {
+	change := next.up - m.samples[1].up
+	reopened := next.up >= opening && next.own >= opening && max(change, -change) >= opening/2
+	return reopened || m.isPoll(next) && m.isPoll(m.samples[0]) && m.isPoll(m.samples[1])
+}
+
+func (m *Meter) isPoll(s sample) bool {
+	return s.up >= pollUp && s.own >= pollDown && !m.isPayload(s) && !m.isAnswers(s)
+}
+
+// isAnswers sees acknowledgements. Unlike a job's status, nothing asked for them.
+func (m *Meter) isAnswers(s sample) bool { return s.up-m.usualUp-2*m.extra(s) >= leastAnswers }
 
 // WantsQueue reports whether [Meter.Queued] could tell anything. Asking the
 // system costs more than a sample does, and most links need not.
 func (m *Meter) WantsQueue() bool {
-	return m.hold > 0 || m.queueIsLong || m.samples[0].down >= longQueue
+	return m.hold > 0 || m.queueIsLong || m.samples[0].down() >= longQueue
 }
 
 // Queued takes the link's totals, and how many of those bytes the receivers have
 // yet to acknowledge. They show a transfer that is stalled, or held back.
 func (m *Meter) Queued(total Bytes, queued int) {
 	delivered := uint32(total.Up + total.Down - uint64(queued))
-	stalled, long := queued > 0 && delivered == m.delivered, queued >= longQueue
+	stalled := queued > 0 && delivered == m.delivered
+	long := queued >= longQueue
 	if m.hold > 0 && (stalled || long) || long && m.queueIsLong {
-		m.hold = max(m.hold, holdSamples)
+		m.hold = max(m.hold, doubtSamples)
 	}
 	m.delivered, m.queueIsLong = delivered, long
 }
 
-// Activity judges the link now, by the bytes since the last sample too.
-func (m *Meter) Activity(total Bytes) string {
+// Activity judges the link now, by the bytes and the updates since the last sample too.
+func (m *Meter) Activity(total Bytes, updates uint64) string {
+	next, steady := m.since(total, updates), m.steady()
+	// Some of this interval's polls are yet to come, and must not hide an opening.
+	unasked := max(steady.up-next.up+opening/2, 0)
+	next.own += min(pollsFor(unasked), steady.own)
 	switch {
-	case m.hold > 0 || m.showsTransfer(m.since(total)):
+	case m.hold > 0 || m.showsTransfer(next):
 		return Transfer
 	case m.job:
 		return Job
@@ -226,7 +273,8 @@ func (m *Meter) Activity(total Bytes) string {
 // Rates returns the mean bytes a second of the last few samples.
 func (m *Meter) Rates() (rates Bytes) {
 	for _, s := range m.samples {
-		rates.Up, rates.Down = rates.Up+uint64(s.up), rates.Down+uint64(s.down)
+		rates.Up += uint64(s.up)
+		rates.Down += uint64(s.down())
 	}
 	return Bytes{rates.Up / uint64(len(m.samples)), rates.Down / uint64(len(m.samples))}
 }

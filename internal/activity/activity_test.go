@@ -19,13 +19,15 @@ const (
 type link struct {
 	Meter
 	moved Bytes
+	// witnessed is how much of the next second's bytes other links show to be updates.
+	witnessed uint64
 }
 
 // second returns the first letter of the activity, just before the next sample.
 func (l *link) second(up, down int) string {
 	l.moved.Up, l.moved.Down = l.moved.Up+uint64(up), l.moved.Down+uint64(down)
-	defer l.Sample(l.moved)
-	return l.Activity(l.moved)[:1]
+	defer l.Sample(l.moved, l.witnessed)
+	return l.Activity(l.moved, l.witnessed)[:1]
 }
 
 // updates is what an idle node is sent in a second: a quarter of them in one burst.
@@ -84,8 +86,8 @@ func TestRecordedLinksInMeshesOfAnySize(t *testing.T) {
 	for trace, want := range map[string]string{
 		uploadAt256k: "iitttttttttttttttttii",
 		uploadAt64k:  "iittttttttttttttt",
-		silentJob:    "iitttttjjjjjjjj",
-		silentOnTCP:  "iitttttjjjjjjjj",
+		silentJob:    "iitttjjjjjjjjjj",
+		silentOnTCP:  "iittttjjjjjjjjj",
 	} {
 		for _, nodes := range []int{3, 43, 1000} {
 			if trace == uploadAt64k && nodes == 1000 {
@@ -110,7 +112,7 @@ func TestSteadyLinks(t *testing.T) {
 		"forwards for 4 in step":       {func(s int) int { return 5 * idle(s) }, func(s int) int { return updates(1000, s) }, "i"},
 		"forwards for 9 in turn":       {func(int) int { return 193 }, func(s int) int { return updates(1000, s) }, "i"},
 		"a job among 1,000":            {func(s int) int { return 251 + idle(s) }, func(s int) int { return 200 + updates(1000, s) }, "j"},
-		"twenty jobs":                  {func(s int) int { return 20*251 + idle(s) }, func(s int) int { return 20*200 + updates(43, s) }, "j"},
+		"twenty jobs":                  {func(s int) int { return 20*251 + idle(s) }, func(s int) int { return 20*200 + updates(3, s) }, "j"},
 		"an upload among 1,000":        {func(int) int { return 600 }, func(s int) int { return 32_000 + updates(1000, s) }, "t"},
 		"a control node's upload":      {func(int) int { return 32_000 }, func(s int) int { return 2100 + updates(1000, s) }, "t"},
 		"bulk with no answer":          {func(int) int { return 0 }, func(int) int { return 3 << 30 }, "t"},
@@ -121,6 +123,21 @@ func TestSteadyLinks(t *testing.T) {
 			if got := l.second(c.up(s), c.down(s)); s > 10 && got != c.want {
 				t.Errorf("%s: after %d s it is %q, want %q", name, s, got, c.want)
 				break
+			}
+		}
+	}
+}
+
+func TestBusyLinksAreJobsWhenOthersShowTheUpdates(t *testing.T) {
+	for name, own := range map[string][2]int{"twenty jobs": {20 * 335, 20 * 205}, "two lines a second": {2740, 385}, "32 KiB/s": {35_500, 1100}} {
+		for _, nodes := range []int{43, 1000} {
+			var l link
+			l.second(2100, 5100)
+			for s := 1; s < 200; s++ {
+				l.witnessed = uint64(updates(nodes, s))
+				if got := l.second(own[0], own[1]+updates(nodes, s)); s > 10 && got != "j" {
+					t.Fatalf("among %d nodes, %s is %q after %d s", nodes, name, got, s)
+				}
 			}
 		}
 	}
@@ -194,7 +211,7 @@ func TestRatesSilenceAndResuming(t *testing.T) {
 		t.Errorf("the rates are %v, and the silences %s and %s", l.Rates(), up, down)
 	}
 	for was, want := range map[string]string{Idle: Idle, Job: Job, Transfer: Transfer, "": Transfer} {
-		if m := Resume(Bytes{1 << 40, 1 << 40}, was, 0); m.Activity(Bytes{1 << 40, 1 << 40}) != want {
+		if m := Resume(Bytes{1 << 40, 1 << 40}, was, 0); m.Activity(Bytes{1 << 40, 1 << 40}, 0) != want {
 			t.Errorf("%q did not resume as %q", was, want)
 		}
 	}
@@ -214,8 +231,8 @@ func TestAnUploadThatWaitsInABufferNearerTheNodeLastsUntilItIsAcknowledged(t *te
 				}
 			}
 			got := ""
-			for range 6 {
-				got = l.second(jobs*251, jobs*200+int(l.updates))
+			for range max(stallSamples+2-5*jobs, 6) { // With nothing after it, the upload has stalled.
+				got = l.second(jobs*251, jobs*200+int(l.usualDown))
 			}
 			if got != want {
 				t.Errorf("among %d nodes and with %d jobs, it is then %q", nodes, jobs, got)

@@ -1,15 +1,10 @@
 package daemon
 
 import (
-	"context"
 	"errors"
-	"slices"
 	"syscall"
-	"time"
 
-	"github.com/meshgate/meshgate/internal/activity"
 	"github.com/meshgate/meshgate/internal/handover"
-	"github.com/meshgate/meshgate/proxy"
 )
 
 // restart leaves the listeners and the connections with systemd, for the next
@@ -22,12 +17,9 @@ func (g *gateway) restart() bool {
 	g.log.Info("restarting", "connections", g.proxy.Stats().Admitted)
 	g.extendStopTimeout()
 	g.restarting.Store(true)
-	limit := g.settings.Proxy.Timeouts.TransferDrain
 	g.await(func() {
-		ctx, cancel := context.WithTimeout(g.signals.abort, limit)
-		defer cancel()
 		g.awaitPredecessor(g.signals.abort)
-		g.awaitTransfers(ctx)
+		g.proxy.DrainUnmovable(g.signals.abort)
 	})
 	g.restarting.Store(false)
 	if g.signals.abort.Err() != nil {
@@ -45,23 +37,6 @@ func (g *gateway) restart() bool {
 	}
 	g.log.Info("left the connections with systemd", "connections", stored)
 	return true
-}
-
-// awaitTransfers waits for a moment at which the restart would cut no transfer.
-func (g *gateway) awaitTransfers(ctx context.Context) {
-	wouldBeCut := func(conn proxy.ConnInfo) bool { return !conn.Movable && conn.Activity == activity.Transfer }
-	for first := true; slices.ContainsFunc(g.proxy.Connections(), wouldBeCut); first = false {
-		if first {
-			g.log.Info("waiting for transfers on links that cannot be kept; the gateway serves meanwhile")
-			g.notify("STATUS=Waiting for transfers to end before the restart")
-		}
-		select {
-		case <-time.After(pollInterval):
-		case <-ctx.Done():
-			g.log.Warn("the wait for transfers is over, so the restart cuts them and their jobs may fail")
-			return
-		}
-	}
 }
 
 // bindAfterRestart frees the ports from before a restart if they are in the way,

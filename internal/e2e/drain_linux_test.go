@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
-	"net"
-	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -17,60 +15,11 @@ import (
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/mesh"
 	"github.com/meshgate/meshgate/internal/testkit/must"
+	"github.com/meshgate/meshgate/internal/testkit/slowpath"
 )
 
-// slowPath stands for a long, narrow network and a load balancer at its end.
-type slowPath struct {
-	address string
-	target  atomic.Pointer[string]
-}
-
-func startSlowPath(t *testing.T, bytesPerSecond int, roundTrip time.Duration) *slowPath {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	must.Succeed(t, err)
-	t.Cleanup(func() { listener.Close() })
-	path := &slowPath{address: listener.Addr().String()}
-	go func() {
-		for {
-			node, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			gateway, err := net.Dial("tcp", *path.target.Load())
-			if err != nil {
-				node.Close()
-				continue
-			}
-			go carrySlowly(node, gateway, bytesPerSecond, roundTrip/2)
-			go carrySlowly(gateway, node, 20*bytesPerSecond, roundTrip/2)
-		}
-	}()
-	return path
-}
-
-func carrySlowly(to io.WriteCloser, from io.Reader, bytesPerSecond int, delay time.Duration) {
-	type packet struct {
-		data []byte
-		due  time.Time
-	}
-	packets := make(chan packet, 64)
-	go func() {
-		defer close(packets)
-		for free := time.Now(); ; {
-			data := make([]byte, 1400)
-			n, err := from.Read(data)
-			if err != nil {
-				return
-			}
-			free = time.Now().Add(max(time.Until(free), 0) + time.Duration(n)*time.Second/time.Duration(bytesPerSecond))
-			packets <- packet{data[:n], free.Add(delay)}
-		}
-	}()
-	defer to.Close()
-	for p := range packets {
-		time.Sleep(time.Until(p.due))
-		_, _ = to.Write(p.data) // The other direction's read sees a failure too.
-	}
+func startSlowPath(t *testing.T, bytesPerSecond int, roundTrip time.Duration) *slowpath.Path {
+	return slowpath.Start(t, "", slowpath.Options{Down: bytesPerSecond, Up: 20 * bytesPerSecond, RoundTrip: roundTrip})
 }
 
 // drainMode is a way in which a gateway is replaced.
@@ -89,12 +38,12 @@ type drainRig struct {
 	*testkit.Gateway
 	mode    drainMode
 	options testkit.GatewayOptions
-	path    *slowPath
+	path    *slowpath.Path
 	mesh    *testkit.Mesh
 	node    *mesh.Node
 }
 
-func startDrainRig(t *testing.T, m *testkit.Mesh, id string, mode drainMode, path *slowPath) *drainRig {
+func startDrainRig(t *testing.T, m *testkit.Mesh, id string, mode drainMode, path *slowpath.Path) *drainRig {
 	r := &drainRig{mode: mode, path: path, mesh: m}
 	r.options.Config = fmt.Sprintf("timeouts: {drain: 1s}\nroutes: [{host: '*', backends: [%q]}]", m.HopAddr(mesh.WSS))
 	switch mode {
@@ -106,13 +55,13 @@ func startDrainRig(t *testing.T, m *testkit.Mesh, id string, mode drainMode, pat
 	case onALoneHost:
 	}
 	r.startGateway(t)
-	r.node = m.Join(mesh.NodeOptions{ID: id, Peer: fmt.Sprintf("wss://%s:%d", relayHost, testkit.Port(t, path.address))})
+	r.node = m.Join(mesh.NodeOptions{ID: id, Peer: fmt.Sprintf("wss://%s:%d", relayHost, testkit.Port(t, path.Address))})
 	return r
 }
 
 func (r *drainRig) startGateway(t *testing.T) {
 	r.Gateway = testkit.StartGatewayWith(t, r.options)
-	r.path.target.Store(new(r.Addr()))
+	r.path.SetTarget(r.Addr())
 }
 
 // replace returns once the old process has gone and the new one serves.
@@ -128,8 +77,18 @@ func (r *drainRig) replace(t *testing.T) {
 	case underARelay:
 		serveExpect(t, old.Control("upgrade"), 0, "upgraded")
 	}
-	old.WaitLog("stopped", "pid", fmt.Sprint(pid))
-	for _, line := range old.Logs("connection closed") {
+	awaitStop(t, old, pid)
+}
+
+// awaitStop waits for as long as a stop may take, and wants no transfer cut.
+func awaitStop(t *testing.T, g *testkit.Gateway, pid int) {
+	for end := time.Now().Add(5 * time.Minute); len(g.Logs("stopped", "pid", fmt.Sprint(pid))) == 0; time.Sleep(100 * time.Millisecond) {
+		if time.Now().After(end) {
+			t.Errorf("process %d did not stop", pid)
+			return
+		}
+	}
+	for _, line := range g.Logs("connection closed") {
 		if strings.Contains(line.Text("detail"), "transfer was cut") {
 			t.Errorf("the log has %s", line)
 		}
@@ -177,13 +136,15 @@ func TestALoneGatewayTakesARealNodeWhileItWaitsForAnUpload(t *testing.T) {
 // from just before each begins until after the link has closed. Receptor retries
 // for up to a minute at a time, so the outputs are awaited only at the end.
 func TestRealJobsLaunchedThroughAHundredDrainsAllSucceed(t *testing.T) {
-	if os.Getenv("MESHGATE_TEST_DRAINS") == "" {
-		t.Skip("skipped: it takes minutes; set MESHGATE_TEST_DRAINS=1")
-	}
+	needDrains(t)
 	const rounds, jobLimit = 9, 7 * time.Minute
 	var rigs []*drainRig
+	var payloads []*mesh.Payload
 	for _, mode := range drainModes {
-		m := testkit.StartMesh(t, mesh.Options{})
+		m := testkit.StartAWXMesh(t, mesh.Options{})
+		for _, files := range []int{0, 20_000, 60_000, 150_000} {
+			payloads = append(payloads, m.Transmit(mesh.Playbook{Files: files, Lines: 5, Pause: 500 * time.Millisecond}))
+		}
 		for _, roundTrip := range []time.Duration{0, 20 * time.Millisecond, 100 * time.Millisecond, 300 * time.Millisecond} {
 			rigs = append(rigs, startDrainRig(t, m, fmt.Sprint("exec", len(rigs)), mode, startSlowPath(t, 64_000, roundTrip)))
 		}
@@ -194,12 +155,13 @@ func TestRealJobsLaunchedThroughAHundredDrainsAllSucceed(t *testing.T) {
 		running.Go(func() {
 			random := rand.New(rand.NewPCG(uint64(i), 13))
 			for round := range rounds {
-				at, size := time.Duration(random.Int64N(int64(7*time.Second))), 1+random.Int64N(200_000)
+				at, payload := time.Duration(random.Int64N(int64(7*time.Second))), payloads[random.IntN(len(payloads))]
 				running.Go(func() {
 					time.Sleep(at)
 					began := time.Now()
-					if err := r.mesh.RunJobWithin(r.node, size, jobLimit); err != nil {
-						t.Errorf("%s, %s, round %d: a job of %d bytes failed after %s: %v", r.node.ID, r.mode, round, size, time.Since(began), err)
+					if err := r.mesh.Control.RunPlaybook(r.node, payload, jobLimit); err != nil {
+						t.Errorf("%s, %s, round %d: a job of %d bytes failed after %s: %v",
+							r.node.ID, r.mode, round, payload.Size(), time.Since(began), err)
 					} else {
 						succeeded.Add(1)
 					}
