@@ -86,6 +86,8 @@ type ConnInfo struct {
 	Node string
 	// Transport is "tcp", or the carrier of the tunnel from Site.
 	Transport, Site string
+	// SiteHasNoID says that Site is not a node ID, as the certificate has none.
+	SiteHasNoID bool
 	// State is "hello", "dialing", "held" or "open".
 	State                       string
 	Started                     time.Time

@@ -183,7 +183,7 @@ func (c *connection) describeLink(info *ConnInfo) {
 		info.Peer, info.Transport, info.Site = cmp.Or(origin.Peer, info.Peer), origin.Transport, origin.Site
 		info.Resumable, info.Resumes, info.Waiting = true, origin.Resumes, origin.Waiting
 		info.RTT, info.Loss, info.CertificateExpires = origin.RTT, origin.Loss, origin.CertificateExpires
-		info.CongestionControl = origin.CongestionControl
+		info.CongestionControl, info.SiteHasNoID = origin.CongestionControl, origin.SiteHasNoID
 	}
 }
 

@@ -42,7 +42,7 @@ func bindNodes(flags *pflag.FlagSet) action {
 	flags.StringVar(&filter.Route, "route", "", "only nodes of the route with this `HOST`")
 	flags.StringVar(&filter.State, "state", "", "only this `STATE`: connected, absent, failing, unknown or flapping")
 	flags.StringVar(&filter.Activity, "activity", "", "only this `ACTIVITY`: idle, job or transfer")
-	flags.StringVar(&filter.Search, "search", "", "only those with this `TEXT` in a name, an address or a cause")
+	flags.StringVar(&filter.Search, "search", "", "only those with this `TEXT` in a name, an address, a cause, a note or AWX's state")
 	flags.IntVar(&filter.Limit, "limit", 0, "list at most `N` nodes (default all)")
 	trouble := flags.Bool("trouble", false, "only nodes that need attention")
 	merge := flags.Bool("merge", false, "show several gateways' JSON as one view")

@@ -226,10 +226,11 @@ func (m matcher) matches(conn *proxy.ConnInfo, more ...string) bool {
 // matchesNode is false for a filter on what only a connection has.
 func (m matcher) matchesNode(node *nodes.Node) bool {
 	address, _ := netip.ParseAddr(node.Address)
+	inAWX, _ := awxCells(node)
 	return m.holdsFor(&subject{
 		route: node.Route, state: string(node.State), flapping: node.Flapping, activity: node.Activity,
 		peer: netip.AddrPortFrom(address, 0), names: []string{node.Name, node.Claims},
-		texts: []string{node.Address, node.Route, node.LastReason, string(node.LastCause)},
+		texts: []string{node.Address, node.Route, node.LastReason, string(node.LastCause), inAWX, node.Note},
 	})
 }
 

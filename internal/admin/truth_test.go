@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/awx"
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/nodes"
 	"github.com/meshgate/meshgate/internal/testkit"
@@ -113,6 +114,19 @@ func TestAConfiguredNameShowsWhereverItsAddressDoes(t *testing.T) {
 	terminal, page := views(t, g, "no_route")
 	testkit.WantText(t, page, "0 connections and 1 refused peer")
 	testkit.WantText(t, terminal, "10.1.0.1:5000")
+}
+
+func TestASearchFindsWhatAWXSays(t *testing.T) {
+	g := healthyGateway(3)
+	g.Registry.FollowAWX(&awx.View{Nodes: map[string]awx.Node{
+		"exec-001": {Health: awx.Health{State: "unavailable", Enabled: true, Errors: "no ansible-runner"}},
+		"exec-002": {Health: awx.Health{State: "ready"}},
+	}})
+	for search, want := range map[string]string{"Unavailable": "exec-001", "ansible-runner": "exec-001", "disabled": "exec-002"} {
+		if found := must.Get(Filter{Search: search}.Nodes(g.Nodes(g.Conns))).Nodes; len(found) != 1 || found[0].Name != want {
+			t.Errorf("%s finds %+v", search, found)
+		}
+	}
 }
 
 func TestEveryCutTableSaysSo(t *testing.T) {

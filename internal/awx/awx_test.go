@@ -14,6 +14,7 @@ import (
 	"path"
 	"path/filepath"
 	"reflect"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -148,7 +149,10 @@ func TestBadRepliesAreNamed(t *testing.T) {
 		"503 Service":        func(w http.ResponseWriter, _ *http.Request) { http.Error(w, token, http.StatusServiceUnavailable) },
 		"repeats a page":     reply(`{"next": "?page=2", ` + row + `}`),
 		"50000 rows":         reply(`{"count": 50001, "next": "?page=2", ` + row + `}`),
-		"8 MiB":              reply(strings.Repeat(" ", maxPageBytes+1)),
+		"1000 rows":          reply(`{"results": [` + strings.Repeat("{},", maxPageRows) + `{}]}`),
+		"1 of its 6 rows":    reply(`{"count": 6, ` + row + `}`),
+		"500000 peers":       reply(`{"results": [{"hostname": "a", "peers": [` + strings.Repeat("2,", maxPeers) + `2]}]}`),
+		"2 MiB":              reply(strings.Repeat(" ", maxPageBytes+1)),
 		"255 bytes":          reply(`{"results": [{"hostname": "` + strings.Repeat("a", 256) + `"}]}`),
 		"redirects to":       func(w http.ResponseWriter, r *http.Request) { http.Redirect(w, r, r.URL.Path, http.StatusFound) },
 		"1000 pages": func(w http.ResponseWriter, _ *http.Request) {
@@ -182,6 +186,44 @@ func TestAWXsTextIsBoundedAndLosesTheToken(t *testing.T) {
 	text := must.Get(read(t.Context(), serve(t, reply(body)))).Instances[0].Errors
 	if !strings.HasPrefix(text, "[token]é") || !strings.HasSuffix(text, "é...") || len(text) > maxText+3 {
 		t.Errorf("got %q", text)
+	}
+}
+
+func TestNoFieldOfAWXsKeepsTheToken(t *testing.T) {
+	body := strings.ReplaceAll(`{"results": [{"hostname": "T", "node_type": "T", "node_state": "T", "address": "T"}]}`, "T", token)
+	if found := fmt.Sprint(must.Get(read(t.Context(), serve(t, reply(body))))); strings.Contains(found, token) {
+		t.Errorf("got %s", found)
+	}
+}
+
+func TestTinyRowsTakeLittleMemory(t *testing.T) {
+	settings := serve(t, reply(`{"results": [`+strings.Repeat("{},", maxPageBytes/3-10)+`{}]}`))
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	wantFailure(t, settings, "past the limit")
+	runtime.ReadMemStats(&after)
+	if took := after.TotalAlloc - before.TotalAlloc; took > 16*maxPageBytes {
+		t.Errorf("one page took %d MiB", took>>20)
+	}
+}
+
+func TestEachNewFailureIsLoggedOnce(t *testing.T) {
+	var log strings.Builder
+	w := NewWatcher(slog.New(slog.NewTextHandler(&log, nil)), func(*View) {})
+	empty, missing := serve(t, reply(`{"results": []}`)), serve(t, http.NotFound)
+	for _, settings := range []*config.AWX{empty, empty, missing, missing} {
+		w.refresh(t.Context(), settings, routes{})
+	}
+	if got := log.String(); strings.Count(got, "no instances") != 1 || strings.Count(got, "(404)") != 1 {
+		t.Error(got)
+	}
+}
+
+func TestARouteForAnExactAddressTakesNoOther(t *testing.T) {
+	settings := routed(nil, "10.0.0.7")
+	settings.Proxy.Routes[0].ExactAddress = true
+	if got := routesOf(settings).match("203.0.113.7"); got != "" {
+		t.Errorf("it takes the route %s", got)
 	}
 }
 

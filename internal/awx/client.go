@@ -24,11 +24,13 @@ import (
 const (
 	pageTimeout, readingTimeout = 15 * time.Second, 5 * time.Minute
 	maxPages, maxRows           = 1000, 50_000
-	maxPageBytes, maxListBytes  = 8 << 20, 128 << 20
-	maxTokenBytes               = 16 << 10
-	maxRedirects                = 5
-	// maxName is AWX's own limit, with room to spare. Longer text than maxText is cut.
-	maxName, maxText = 255, 1000
+	maxPageBytes, maxListBytes  = 2 << 20, 128 << 20
+	// A row or a peer takes far more memory than its JSON may, so bytes alone are no bound. AWX gives 200 rows a page at most.
+	maxPageRows, maxPeers = 1000, 500_000
+	maxTokenBytes         = 16 << 10
+	maxRedirects          = 5
+	// maxName is AWX's own limit, with room to spare. Longer text than maxText, or a longer state or type, is cut.
+	maxName, maxText, maxWord = 255, 1000, 40
 	// firstPage asks for few rows, as AWX spends about 7 ms of CPU on each, and a busy one must still answer in time.
 	firstPage = "order_by=id&page_size=50"
 )
@@ -59,7 +61,7 @@ func (c *client) read(ctx context.Context) (inventory, error) {
 		err = fmt.Errorf("%s did not answer in time", c.api.Host)
 	}
 	if err != nil {
-		return inventory{}, errors.New(c.clean(err.Error()))
+		return inventory{}, errors.New(c.clean(err.Error(), maxText))
 	}
 	return found, nil
 }
@@ -120,42 +122,52 @@ func (c *client) checkRedirect(next *http.Request, via []*http.Request) error {
 }
 
 // clean bounds a text of AWX's, which might also repeat the token.
-func (c *client) clean(text string) string {
+func (c *client) clean(text string, limit int) string {
 	text = strings.ReplaceAll(text, c.token, "[token]")
-	if len(text) > maxText {
-		return strings.ToValidUTF8(text[:maxText], "") + "..."
+	if len(text) > limit {
+		return strings.ToValidUTF8(text[:limit], "") + "..."
 	}
 	return text
 }
 
 func (c *client) readInventory(ctx context.Context) (found inventory, err error) {
-	if found.Instances, err = readList[instance](ctx, c, "instances/"); err != nil {
+	peers := 0
+	found.Instances, err = readList(ctx, c, "instances/", func(in *instance) error {
+		peers += len(in.Peers)
+		if peers > maxPeers {
+			return fmt.Errorf("the instances are past the limit of %d peers in all", maxPeers)
+		}
+		if in.Hostname == "" || len(in.Hostname) > maxName {
+			return fmt.Errorf("the hostname of instance %d is empty, or longer than %d bytes", in.ID, maxName)
+		}
+		in.Hostname, in.Errors = c.clean(in.Hostname, maxName), c.clean(in.Errors, maxText)
+		in.Type, in.State = c.clean(in.Type, maxWord), c.clean(in.State, maxWord)
+		return nil
+	})
+	if err != nil {
 		return found, err
 	}
 	if len(found.Instances) == 0 {
 		return found, errors.New("AWX lists no instances; the token's user must be a System Auditor")
 	}
-	for i := range found.Instances {
-		in := &found.Instances[i]
-		if in.Hostname == "" || len(in.Hostname) > maxName {
-			return found, fmt.Errorf("the hostname of instance %d is empty, or longer than %d bytes", in.ID, maxName)
-		}
-		in.State, in.Errors = c.clean(in.State), c.clean(in.Errors)
-	}
-	found.Addresses, err = readList[address](ctx, c, "receptor_addresses/")
+	found.Addresses, err = readList(ctx, c, "receptor_addresses/", func(a *address) error {
+		a.Host = c.clean(a.Host, maxName)
+		return nil
+	})
 	return found, err
 }
 
 // page is one reply to a request for a list.
 type page[Row instance | address] struct {
-	Count   int    `json:"count"`
-	Next    string `json:"next"`
-	Results []Row  `json:"results"`
+	Count int    `json:"count"`
+	Next  string `json:"next"`
+	// Results is an array so that the rows past its end take no memory.
+	Results *[maxPageRows + 1]*Row `json:"results"`
 }
 
-// readList follows a list's pages. Of each link it takes only the query, since
-// behind a proxy that moves the API, AWX does not know its own path.
-func readList[Row instance | address](ctx context.Context, c *client, name string) (rows []Row, err error) {
+// readList follows a list's pages, and has admit check and clean each row. Of each link it takes
+// only the query, since behind a proxy that moves the API, AWX does not know its own path.
+func readList[Row instance | address](ctx context.Context, c *client, name string, admit func(*Row) error) (rows []Row, err error) {
 	location := c.api.JoinPath(name)
 	location.RawQuery = firstPage
 	asked := map[string]bool{}
@@ -170,7 +182,15 @@ func readList[Row instance | address](ctx context.Context, c *client, name strin
 		if err := json.Unmarshal(body, &p); err != nil || p.Results == nil {
 			return nil, fmt.Errorf("the reply from %s is not a list of AWX's; check awx.url", location)
 		}
-		rows = append(rows, p.Results...)
+		if p.Results[maxPageRows] != nil {
+			return nil, fmt.Errorf("a page from AWX is past the limit of %d rows", maxPageRows)
+		}
+		for i := 0; p.Results[i] != nil; i++ {
+			if err := admit(p.Results[i]); err != nil {
+				return nil, err
+			}
+			rows = append(rows, *p.Results[i])
+		}
 		size += len(body)
 		next, err := location.Parse(p.Next)
 		switch {
@@ -178,6 +198,8 @@ func readList[Row instance | address](ctx context.Context, c *client, name strin
 			return nil, fmt.Errorf("the list %s is past the limit of %d rows or %d MiB", name, maxRows, maxListBytes>>20)
 		case len(asked) > 1 && p.Count != count: // Rows have moved between pages, so one may have been skipped.
 			return nil, fmt.Errorf("the list %s changed while it was read", name)
+		case p.Next == "" && len(rows) < p.Count: // The nodes that are left out would look removed.
+			return nil, fmt.Errorf("the list %s ends after %d of its %d rows", name, len(rows), p.Count)
 		case p.Next == "":
 			return rows, nil
 		case err != nil || !c.isOwn(next):

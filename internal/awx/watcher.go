@@ -130,7 +130,7 @@ func (w *Watcher) refresh(ctx context.Context, settings *config.AWX, r routes) {
 	switch {
 	case ctx.Err() != nil:
 		return
-	case err != nil && before.Error == "":
+	case err != nil && next.Error != before.Error:
 		w.log.Warn("AWX cannot be read; the last list of its nodes stays", "url", settings.URL, "error", err)
 	case err == nil && (before.Error != "" || before.ReadAt.IsZero()):
 		w.log.Info("read AWX", "url", settings.URL, "instances", len(found.Instances))

@@ -59,6 +59,8 @@ const (
 		"Check that Receptor runs there, then run meshgate doctor on it."
 	fixFlapping = "The node keeps losing its link. " +
 		"Look for a Receptor that restarts at either end, a lossy path, or a NAT or firewall that drops flows."
+	fixDroppedByHop = "The hop ended the last link, while the node was still sending. " +
+		"Look at the hop first: it may be restarting, and its log says why."
 	fixExpiring      = "Renew the node's certificate before it expires."
 	fixSharedAddress = "Check each node at this address; receptorctl status on the hop lists those that are here."
 	fixUnavailable   = "AWX sends this node no jobs. " +
@@ -124,6 +126,8 @@ func (n *Node) explain(compared bool, now time.Time) (note, fix string) {
 		fix = fixSharedAddress
 	case n.State == Failing:
 		fix = cmp.Or(causeFixes[n.LastCause], FixForRefusal(proxy.Reason(n.LastCause)), FixForRefusal(proxy.Reason(n.LastReason)))
+	case n.Flapping && hopsDoing(n.LastReason, n.LastCause):
+		fix = fixDroppedByHop
 	case n.Flapping:
 		fix = fixFlapping
 	case n.State == Absent:

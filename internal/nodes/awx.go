@@ -99,9 +99,9 @@ func (e *expected) unnamedLinks(byName map[string]*Node, links []proxy.ConnInfo)
 		if n == nil || n.Links == 0 {
 			continue
 		}
-		// A site that carries several nodes, or that the configuration knows by address, may have a name of its own.
+		// A site that proves no ID, carries several nodes, or that the configuration knows by address, may have a name of its own.
 		shared := n.Links > max(n.NodesAtAddress, 1)
-		if shared || e.placed[n.Name] {
+		if link.SiteHasNoID || shared || e.placed[n.Name] {
 			n.UnknownToAWX = false
 		}
 		if (shared || n.AWX == nil && !n.UnknownToAWX) && link.Started.After(newest[link.Route]) {

@@ -125,6 +125,9 @@ func TestLinksThatStandForSeveralNodes(t *testing.T) {
 		tunnelled.read(map[string]awx.Node{"a": instance("ready"), "b": instance("ready")})
 		tunnelled.open("192.0.2.1", "").Site = "site"
 		wantTrouble(t, tunnelled.list(), "a", "b", "site")
+		tunnelled.live[0].SiteHasNoID = true
+		wantTrouble(t, tunnelled.want("site connected 1/0", "a unknown 0/0", "b unknown 0/0"))
+		tunnelled.live[0].SiteHasNoID = false
 		tunnelled.open("192.0.2.1", "").Site = "site"
 		wantTrouble(t, tunnelled.want("site connected 2/0", "a unknown 0/0", "b unknown 0/0"))
 	})

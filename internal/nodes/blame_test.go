@@ -114,6 +114,20 @@ func TestAHopIsNotBlamedForItsNodes(t *testing.T) {
 	})
 }
 
+func TestTheFixForALoneNodeNamesTheSideThatEndsItsLinks(t *testing.T) {
+	for reason, want := range map[proxy.Reason]string{proxy.ReasonBackendClosed: fixDroppedByHop, proxy.ReasonPeerReset: fixFlapping} {
+		synctest.Test(t, func(t *testing.T) {
+			g := newGateway(t)
+			for range flapDrops {
+				g.visit("10.0.0.1", "exec", time.Minute, reason)
+			}
+			if got := g.list().Nodes[0].Fix; got != want {
+				t.Errorf("%s: the fix is %q", reason, got)
+			}
+		})
+	}
+}
+
 func TestTheDoctorLeavesNoMark(t *testing.T) {
 	visited := func(t *testing.T) *gateway {
 		g := newGateway(t)

@@ -84,7 +84,7 @@ type ending struct {
 func endingOf(event *proxy.Event) ending {
 	end := ending{Closed: event.Time, Reason: event.Reason, Cause: event.Cause, Detail: clip(event.Explain())}
 	// A hop answers a hello before it sees a certificate, so this says nothing of the node.
-	if closedByBackend(event) && event.Conn.State == stateOpen && event.Conn.BytesToPeer == 0 {
+	if closedByBackend(event.Reason) && event.Conn.State == stateOpen && event.Conn.BytesToPeer == 0 {
 		end.Cause = causeNoBackend
 		end.Detail = "the backend closed without sending a byte"
 	}

@@ -30,15 +30,13 @@ type hopHistory struct {
 	confirmed bool
 }
 
-// droppedByHop reports whether a link ended while its node was well.
-func droppedByHop(event *proxy.Event) bool {
-	hungUp := closedByBackend(event) && event.Cause != proxy.CausePeerSilent
-	return event.Conn.Backend != "" && (hungUp || event.Cause == proxy.CauseBackendSilent)
+// hopsDoing reports whether a link ended at the hop, while its node was well.
+func hopsDoing(reason string, cause proxy.Cause) bool {
+	return closedByBackend(reason) && cause != proxy.CausePeerSilent || cause == proxy.CauseBackendSilent
 }
 
-func closedByBackend(event *proxy.Event) bool {
-	reason := proxy.Reason(event.Reason)
-	return reason == proxy.ReasonBackendClosed || reason == proxy.ReasonBackendReset
+func closedByBackend(reason string) bool {
+	return reason == string(proxy.ReasonBackendClosed) || reason == string(proxy.ReasonBackendReset)
 }
 
 // blameHop follows the loss of k's link, which its hop dropped. It needs mu.

@@ -100,7 +100,7 @@ func (r *Registry) Observe(event proxy.Event) {
 	h.ID = id
 	h.Claims = claims
 	r.put(k, h.with(&event))
-	if worked(&event) && droppedByHop(&event) {
+	if worked(&event) && conn.Backend != "" && hopsDoing(event.Reason, event.Cause) {
 		r.blameHop(k, &event)
 	}
 }

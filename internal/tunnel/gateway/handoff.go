@@ -19,7 +19,7 @@ func (g *Gateway) Save() (data []byte, sockets []syscall.Conn, done func(moved b
 	}
 	data, sockets, thaw, err := tunnel.Save(links, new(pump.Tally), func(i int) route {
 		origin := held[i].Origin()
-		return route{origin.Site, origin.Transport, origin.Peer, origin.Local}
+		return route{origin.Site, origin.Transport, origin.Peer, origin.Local, origin.SiteHasNoID}
 	})
 	if err != nil {
 		g.handOff.Unlock()

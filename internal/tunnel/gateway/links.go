@@ -17,6 +17,7 @@ import (
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
 	"github.com/meshgate/meshgate/internal/tunnel/resume"
 	"github.com/meshgate/meshgate/proxy"
+	"github.com/meshgate/meshgate/tlsutil"
 )
 
 const (
@@ -52,6 +53,7 @@ type route struct {
 	Transport string         `json:"transport"`
 	Peer      netip.AddrPort `json:"peer"`
 	Local     netip.AddrPort `json:"local"`
+	NoID      bool           `json:"no_id,omitempty"`
 }
 
 // linkKey includes the site, so that no other can resume or end the link.
@@ -65,7 +67,7 @@ func (l *heldLink) Origin() proxy.Origin {
 	l.mu.Unlock()
 	status := l.Status()
 	origin := proxy.Origin{
-		ConnInfo: proxy.ConnInfo{Peer: r.Peer, Transport: r.Transport, Site: r.Site, Resumes: status.Resumes},
+		ConnInfo: proxy.ConnInfo{Peer: r.Peer, Transport: r.Transport, Site: r.Site, SiteHasNoID: r.NoID, Resumes: status.Resumes},
 		Local:    r.Local, Backlog: status.Backlog(),
 	}
 	if !status.Moved {
@@ -88,9 +90,10 @@ func (l *heldLink) Origin() proxy.Origin {
 }
 
 func (l *heldLink) setTunnel(t *inbound) {
+	ids, _ := tlsutil.NodeIDs(t.Chain[0]) // A malformed ID counts as none.
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.tunnel, l.route = t, route{t.site.name, t.Kind(), t.Remote(), t.Local()}
+	l.tunnel, l.route = t, route{t.site.name, t.Kind(), t.Remote(), t.Local(), len(ids) == 0}
 }
 
 // Find implements [proxy.TunnelEnd].
