@@ -1,4 +1,7 @@
 // Package e2e tests the real binary from outside, beside real neighbours.
+//
+// A file's name begins with its feature: awx, backends, cli, doctor, drain, relay, reload, restart,
+// serve, service, site, status, tunnel or upgrade. They share a package, so that the binary is linked once.
 package e2e
 
 import (

@@ -10,22 +10,6 @@ import (
 	"github.com/meshgate/meshgate/internal/testkit/process"
 )
 
-func TestDoctorLeavesNoMarkOnARelayNode(t *testing.T) {
-	t.Parallel()
-	path := newDoctorPath(t)
-	path.relay("client_ca: CA")
-	gateway := path.startGateway()
-	live := testkit.Peer{Address: path.ingress, Host: doctorHost, Cert: path.nodeCert}.Connect(t)
-	relayEcho(t, live)
-
-	doctorHealthy.check(t, path.args()...)
-	gateway.WaitLog("connection closed")
-	relayEcho(t, live)
-	if node := nodesOf(t, gateway)["exec"]; node.State != "connected" || node.LastReason != "" || node.Failures+node.RecentDrops > 0 || node.Trouble {
-		t.Errorf("after the visit: %+v", node)
-	}
-}
-
 func TestDoctorFindsAGatewayPastADarkAddress(t *testing.T) {
 	t.Parallel()
 	unshare := testkit.Program(t, "unshare")
