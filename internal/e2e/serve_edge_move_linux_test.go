@@ -17,12 +17,13 @@ import (
 	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
-// edgeHost has the addresses that stand in for those in the page on moving.
+// edgeHost has the addresses that stand in for those in the manual's section on moving.
 type edgeHost struct{ front, hop, ui string }
 
 func (h edgeHost) sample(language string) string {
-	page := strings.ReplaceAll(string(must.Get(os.ReadFile("../../docs/edge-migration.md"))), "\r", "")
-	_, sample, _ := strings.Cut(page, "```"+language+"\n")
+	page := strings.ReplaceAll(string(must.Get(os.ReadFile("../../docs/edge.md"))), "\r", "")
+	_, section, _ := strings.Cut(page, "## Moving from")
+	_, sample, _ := strings.Cut(section, "```"+language+"\n")
 	sample, _, _ = strings.Cut(sample, "```")
 	return strings.NewReplacer("hop-a:27199", h.hop, "hop-b:27199", h.hop, "127.0.0.1:8443", h.ui, "listen 443", "listen "+h.front, ":443", h.front).Replace(sample)
 }

@@ -25,8 +25,8 @@ func testGuide(t *testing.T) {
 - tls-client: {name: client, cert: %q, key: %q, rootcas: %q}
 - ws-peer: {address: "wss://mesh.example.com:443", tls: client}`, files.Cert, files.Key, files.CA))
 	s.run(strings.NewReplacer("meshgate ", testkit.Binary(t)+" ", "/etc/receptor/receptor.conf", config, "203.0.113.7", s.address).
-		Replace(s.fromDocs("kubernetes-migration.md", "meshgate doctor")))
-	s.await(s.fromDocs("kubernetes-migration.md", "get events"), "Routing mesh.example.com to Service mesh")
+		Replace(s.fromDocs("kubernetes.md", "meshgate doctor")))
+	s.await(s.fromDocs("kubernetes.md", "get events"), "Routing mesh.example.com to Service mesh")
 	testkit.WantText(t, s.run("kubectl -n awx exec deployment/meshgate -- "+s.fromDocs("kubernetes-routes.md", "check --kubernetes")), "AWXMeshIngress awx/mesh")
 
 	s.run("kubectl -n awx scale deployment/mesh --replicas=0")
