@@ -76,7 +76,7 @@ func health(s *Status) string {
 	connected := Count(s.Nodes.Counts.Connected, "node") + " connected"
 	switch {
 	case len(s.Problems) > 0:
-		return "Trouble: " + joinCells(s.Problems, "; ") + "."
+		return "Trouble: " + logging.Printable(strings.Join(s.Problems, "; ")) + "."
 	case s.Nodes.Gateways == 0: // The site end of a tunnel knows no nodes.
 		return "Healthy."
 	case len(s.OtherBackendsDown) > 0:
@@ -89,7 +89,7 @@ func health(s *Status) string {
 // remarks has a sentence for each thing that is no trouble, but that an operator must not miss.
 func remarks(s *Status) (sentences []string) {
 	if n := s.Transfers; n > 0 {
-		names := joinCells(s.Transferring, ", ")
+		names := logging.Printable(strings.Join(s.Transferring, ", "))
 		if more := n - len(s.Transferring); more > 0 {
 			names += fmt.Sprintf(" and %d more", more)
 		}
@@ -103,14 +103,6 @@ func remarks(s *Status) (sentences []string) {
 		sentences = append(sentences, fmt.Sprintf("%s outside the mesh %s down (%s).", Count(n, "backend"), verb(n, "is", "are"), names))
 	}
 	return sentences
-}
-
-func joinCells(texts []string, separator string) string {
-	cells := make([]string, len(texts))
-	for i, text := range texts {
-		cells[i] = cell(text)
-	}
-	return strings.Join(cells, separator)
 }
 
 func routeTable(routes []Route) *table {

@@ -59,7 +59,7 @@ func WriteNodes(w io.Writer, list *nodes.List) error {
 	r := newNodeReport(list)
 	out := bytes.NewBufferString("Nodes: " + r.Summary + "\n\n")
 	if problems := hopProblems(list.Hops); len(problems) > 0 {
-		fmt.Fprintf(out, "Trouble: %s.\n\n", joinCells(problems, "; "))
+		fmt.Fprintf(out, "Trouble: %s.\n\n", logging.Printable(strings.Join(problems, "; ")))
 	}
 	writeNodes(out, r, "")
 	_, err := out.WriteTo(w)

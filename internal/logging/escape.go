@@ -4,19 +4,21 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"unicode/utf16"
 	"unicode/utf8"
 )
 
 const del = 0x7f
 
+// unescapePlain undoes the two escapes that only a quoted string needs.
+var unescapePlain = strings.NewReplacer(`\\`, `\`, `\"`, `"`)
+
 // Printable makes any text safe for one line of a terminal. Control characters,
 // direction overrides and invalid bytes become escapes as in Go source.
 func Printable(text string) string {
-	return string(escape(text, func(out []byte, character string) []byte {
-		quoted := strconv.QuoteToASCII(character)
-		return append(out, quoted[1:len(quoted)-1]...)
-	}))
+	quoted := strconv.Quote(text)
+	return unescapePlain.Replace(quoted[1 : len(quoted)-1])
 }
 
 // PrintableJSON is [Printable] for lines of JSON or of the log. Their encoders let
@@ -26,29 +28,15 @@ func PrintableJSON(lines []byte) []byte {
 	if !slices.ContainsFunc(lines, func(b byte) bool { return b >= del }) {
 		return lines
 	}
-	return escape(string(lines), func(out []byte, character string) []byte {
-		if character == "\n" {
-			return append(out, '\n')
+	out := make([]byte, 0, len(lines))
+	for _, r := range string(lines) {
+		if r == '\n' || strconv.IsPrint(r) {
+			out = utf8.AppendRune(out, r)
+			continue
 		}
-		for _, unit := range utf16.Encode([]rune(character)) {
+		for _, unit := range utf16.AppendRune(nil, r) {
 			out = fmt.Appendf(out, `\u%04x`, unit)
 		}
-		return out
-	})
-}
-
-// escape has spell append each character that is not printable, and each invalid byte.
-func escape(text string, spell func(out []byte, character string) []byte) []byte {
-	out := make([]byte, 0, len(text))
-	for text != "" {
-		r, size := utf8.DecodeRuneInString(text)
-		invalid := r == utf8.RuneError && size == 1
-		if invalid || !strconv.IsPrint(r) {
-			out = spell(out, text[:size])
-		} else {
-			out = append(out, text[:size]...)
-		}
-		text = text[size:]
 	}
 	return out
 }

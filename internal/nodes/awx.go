@@ -111,35 +111,6 @@ func (e *expected) unnamedLinks(byName map[string]*Node, links []proxy.ConnInfo)
 	return newest
 }
 
-// mergeAWX gives merged nodes the latest word from AWX. It returns the worst of the gateways' readings.
-func mergeAWX(nodes []Node, lists []List) (worst *awx.Status) {
-	lists = slices.DeleteFunc(slices.Clone(lists), func(list List) bool { return list.AWX == nil })
-	slices.SortStableFunc(lists, func(a, b List) int { return a.AWX.ReadAt.Compare(b.AWX.ReadAt) })
-	latest, unknown := map[string]*Node{}, map[string]bool{}
-	for _, list := range lists {
-		if worst == nil || worst.Error == "" && list.AWX.Error != "" {
-			worst = list.AWX
-		}
-		for i := range list.Nodes {
-			view := &list.Nodes[i]
-			unknown[view.Name] = unknown[view.Name] || view.State == Unknown
-			if view.AWX != nil || view.UnknownToAWX {
-				latest[view.Name] = view
-			}
-		}
-	}
-	for i := range nodes {
-		n := &nodes[i]
-		if view := latest[n.Name]; view != nil {
-			n.AWX, n.UnknownToAWX = view.AWX, view.UnknownToAWX
-		}
-		if n.State == Absent && unknown[n.Name] {
-			n.State = Unknown
-		}
-	}
-	return worst
-}
-
 // Disabled reports that AWX has been told to give a node no jobs, so that nothing needs its link.
 func (n *Node) Disabled() bool { return n.AWX != nil && !n.AWX.Enabled }
 

@@ -1,20 +1,29 @@
 package nodes
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
 	"time"
+
+	"github.com/meshgate/meshgate/internal/awx"
 )
 
 // Merge makes one view of several gateways, such as the replicas of a release. A
-// node is absent only if none of them has it.
+// node is absent only if none of them has it. The result has the worst of their readings of AWX.
 func Merge(lists []List) List {
 	var now time.Time
 	gateways, views, drops := 0, map[string][]Node{}, map[string]int{}
+	var worst *awx.Status
+	latest := map[string]Node{} // each node's view from the latest reading of AWX that speaks of it
+	lists = slices.SortedStableFunc(slices.Values(lists), func(a, b List) int { return a.readAt().Compare(b.readAt()) })
 	for _, list := range lists {
+		if worst == nil || worst.Error == "" && list.AWX != nil && list.AWX.Error != "" {
+			worst = list.AWX
+		}
 		gateways += list.Gateways
 		if list.Time.After(now) {
 			now = list.Time
@@ -24,12 +33,19 @@ func Merge(lists []List) List {
 		}
 		for _, node := range list.Nodes {
 			views[node.Name] = append(views[node.Name], node)
+			if node.AWX != nil || node.UnknownToAWX {
+				latest[node.Name] = node
+			}
 		}
 	}
 	nodes := make([]Node, 0, len(views))
 	arrived := map[string]time.Time{} // when a node with an ID last made its first link from each address
-	for _, view := range views {
+	for name, view := range views {
 		n := mergeViews(view)
+		n.AWX, n.UnknownToAWX = latest[name].AWX, latest[name].UnknownToAWX
+		if n.State == Absent && slices.ContainsFunc(view, func(there Node) bool { return there.State == Unknown }) {
+			n.State = Unknown
+		}
 		nodes = append(nodes, n)
 		firstLink := !n.ByAddress && n.Links > 0 && n.Reconnects == 0
 		if firstLink && n.Since.After(arrived[n.Address]) {
@@ -40,8 +56,11 @@ func Merge(lists []List) List {
 	nodes = slices.DeleteFunc(nodes, func(n Node) bool {
 		return n.ByAddress && !n.Expected && n.State == Absent && arrived[n.Address].After(n.Since.Add(-replacedWithin))
 	})
-	return newList(nodes, drops, gateways, mergeAWX(nodes, lists), now)
+	return newList(nodes, drops, gateways, worst, now)
 }
+
+// readAt is zero without a list from AWX.
+func (l List) readAt() time.Time { return cmp.Or(l.AWX, &awx.Status{}).ReadAt }
 
 func mergeViews(views []Node) Node {
 	// The last close comes last, and gateways that have seen none come first.

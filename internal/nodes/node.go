@@ -137,7 +137,7 @@ func newList(nodes []Node, drops map[string]int, gateways int, reading *awx.Stat
 	for i := range nodes {
 		node := &nodes[i]
 		node.conclude(now)
-		node.Note, node.Fix = node.explain(reading != nil && !reading.ReadAt.IsZero(), now)
+		node.Note, node.Fix = node.explain(!list.readAt().IsZero(), now)
 		switch node.State {
 		case Connected:
 			list.Counts.Connected++

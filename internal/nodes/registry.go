@@ -45,10 +45,11 @@ type entry struct {
 
 // Registry remembers nodes. It is safe for concurrent use.
 type Registry struct {
-	// sources orders the changes of these two. It is taken before mu, and never on the data path.
+	// sources orders the changes of these three. It is taken before mu, and never on the data path.
 	sources    sync.Mutex
 	configured []config.Node
 	awx        *awx.View
+	since      map[string]time.Time
 
 	// mu is taken on the data path, and nothing is called under it.
 	mu       sync.Mutex
@@ -178,7 +179,8 @@ func (r *Registry) expect(change func()) {
 	r.sources.Lock()
 	defer r.sources.Unlock()
 	change()
-	next := newExpected(withAWX(r.configured, r.awx), r.expected.since, time.Now())
+	next := newExpected(withAWX(r.configured, r.awx), r.since, time.Now())
+	r.since = next.since
 	next.awx = r.awx
 	for _, node := range r.configured {
 		next.placed[node.Name] = len(node.From) > 0
@@ -261,13 +263,9 @@ func (r *Registry) Load(data []byte) error {
 	if err := json.Unmarshal(data, &state); err != nil {
 		return err
 	}
-	r.sources.Lock()
-	defer r.sources.Unlock()
+	r.expect(func() { r.since = state.ExpectedSince })
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	next := *r.expected
-	next.since = newExpected(next.nodes, state.ExpectedSince, time.Now()).since
-	r.expected = &next
 	r.refile(state.Histories)
 	maps.Copy(r.hops, state.Hops)
 	return nil

@@ -54,7 +54,7 @@ type Backend struct {
 }
 
 func newBackend(pool *Pool, address string) *Backend {
-	b := &Backend{Address: address, pool: pool}
+	b := &Backend{Address: address, pool: pool, stopProbing: func() {}}
 	if addr, err := netip.ParseAddrPort(address); err == nil {
 		b.addrs = []netip.AddrPort{addr}
 		return b
@@ -91,7 +91,7 @@ func (b *Backend) Succeeded(addr netip.AddrPort) {
 	b.succeededAt = time.Now()
 	wasDown := b.lastError != nil
 	b.lastError = nil
-	b.endProbing()
+	b.stopProbing()
 	b.mu.Unlock()
 	if wasDown {
 		b.pool.Changed(b, nil)
@@ -146,14 +146,7 @@ func (b *Backend) retire() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.retired = true
-	b.endProbing()
-}
-
-func (b *Backend) endProbing() {
-	if b.stopProbing != nil {
-		b.stopProbing()
-		b.stopProbing = nil
-	}
+	b.stopProbing()
 }
 
 // Answered records that the backend has sent bytes, and so is fit again.
