@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"io"
+	"os"
 	"testing"
 	"time"
 
@@ -12,7 +13,7 @@ import (
 func TestRemovingTheTunnelDrainsItsLinksAsARoutesAre(t *testing.T) {
 	r := newTunnelRig(t)
 	routes := fmt.Sprintf("[{host: mesh.test, backends: [%q]}]", r.hop.Addr)
-	const drain = "timeouts: {drain: 2s}\n"
+	const drain = "timeouts: {drain: 5s}\n"
 	with := tunnelConfig(t, r.ca, r.address, routes) + drain
 	without := fmt.Sprintf("listeners: [{address: %q}]\nroutes: %s\n", r.address, routes) + drain
 	r.start("auto", "")
@@ -42,12 +43,15 @@ func TestRemovingTheTunnelDrainsItsLinksAsARoutesAre(t *testing.T) {
 	// Nothing closes if the block comes back in time.
 	reload(without)
 	reload(with)
-	time.Sleep(3 * time.Second)
+	time.Sleep(6 * time.Second)
 	must.Succeed(t, idle.Echo(10))
 
 	reload(without)
 	serveExpect(t, r.gateway.Control("upgrade"), 1, "no tunnel block")
-	_, _ = io.Copy(io.Discard, idle.Conn)
+	if _, err := io.Copy(io.Discard, idle.Conn); os.IsTimeout(err) {
+		t.Fatal("the idle link was not closed")
+	}
+	idle.Close()
 	r.gateway.WaitLog("connection closed", "reason", "route_removed", "detail", "the tunnel was removed")
 	r.echo(r.peer()).Close()
 	r.gateway.WaitLog("connection closed", "transport", "tcp", "route", "mesh.test")
