@@ -34,6 +34,10 @@ const (
 	busyGap  = 50 * time.Millisecond
 	restTime = 10 * time.Second
 
+	// Within nearPath, a receive buffer of nearReceive carries all that a core can move.
+	// A larger one only holds bytes until they have left the processor's cache.
+	nearPath, nearReceive = 250 * time.Microsecond, 768 << 10
+
 	// sendPinned is the bit of SO_BUF_LOCK that turns the send buffer's tuning off.
 	sendPinned = 1
 )
@@ -63,6 +67,7 @@ type buffers struct {
 	peak   int32
 	pinned uint8
 	inPair bool
+	near   bool
 }
 
 type direction struct {
@@ -77,9 +82,16 @@ func newBuffers(fd int, memory *resource.Budget) buffers {
 		memory: memory, receive: direction{Lease: memory.Lease()}, send: direction{Lease: memory.Lease()},
 		// The process before this one may have shrunk it. The kernel still knows the flow's record.
 		peak: 2 * int32(info.Rcv_space),
+		near: isNear(&info),
 		move: smallMove, pinned: uint8(option(fd, unix.SOL_SOCKET, unix.SO_BUF_LOCK) & sendPinned),
 		inPair: info.Snd_mss <= pairSegment && info.Snd_mss >= pairSegment-optionRoom,
 	}
+}
+
+// isNear looks at the mean round trips too, as the least may be that of a load balancer which answered the handshake.
+func isNear(info *unix.TCPInfo) bool {
+	least, mean := time.Duration(info.Min_rtt)*time.Microsecond, time.Duration(max(info.Rtt, info.Rcv_rtt))*time.Microsecond
+	return least < nearPath && mean < LongPath
 }
 
 // own returns what the socket may hold outside the budget.
@@ -125,6 +137,9 @@ func (b *buffers) reviewReceive(fd int, now instant) {
 	room, resting := own+b.receive.Share(), b.resting(&b.receive, now)
 	if resting && b.memory.Tight() {
 		room = own
+	}
+	if b.near {
+		room = min(room, nearReceive)
 	}
 	switch wanted := min(int64(b.peak), room/2); {
 	case size > room+room/4:

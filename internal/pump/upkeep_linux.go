@@ -29,13 +29,14 @@ func (u *upkeep) allowance() int {
 // inspect gives back the leases that a socket has stopped using, and judges
 // whether its other end is dead. Held counts the bytes that wait to be written to it.
 func (u *upkeep) inspect(fd, held int, unsent bool, unresponsive time.Duration, now instant) (dead bool) {
+	info := tcpInfo(fd)
+	u.near = isNear(&info)
 	u.reviewReceive(fd, now)
 	u.reviewSend(fd, held, max(int(u.move), smallMove), now)
 	if !unsent {
 		u.liveness = liveness{}
 		return false
 	}
-	info := tcpInfo(fd)
 	return u.isDead(&info, unresponsive, now)
 }
 
