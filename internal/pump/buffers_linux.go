@@ -138,7 +138,7 @@ func (b *buffers) reviewReceive(fd int, now instant) {
 	if resting && b.memory.Tight() {
 		room = own
 	}
-	if b.near {
+	if b.near && !resting {
 		room = min(room, nearReceive)
 	}
 	switch wanted := min(int64(b.peak), room/2); {

@@ -93,6 +93,7 @@ func TestLeasesGoBackAtRestAndAreTakenAgain(t *testing.T) {
 		u := newUpkeep(fd, newRig(t, portableEngine).memory)
 		size := func() int { return option(fd, unix.SOL_SOCKET, unix.SO_RCVBUF) }
 		busy := func() {
+			u.near = false // Only a distant socket keeps a large buffer.
 			u.receive.noteTraffic(moveSize, now)
 			u.reviewReceive(fd, now)
 			u.send.noteTraffic(moveSize, now)
@@ -112,6 +113,12 @@ func TestLeasesGoBackAtRestAndAreTakenAgain(t *testing.T) {
 		crowd.Release()
 		if busy(); size() < grown/2 || option(fd, unix.SOL_SOCKET, unix.SO_BUF_LOCK) != 0 {
 			t.Errorf("busy again, it is %d, where it was %d", size(), grown)
+		}
+		u.growReceive(fd, 2<<20)
+		u.near = true
+		u.reviewReceive(fd, now)
+		if size() > nearReceive {
+			t.Errorf("a near socket keeps a buffer of %d", size())
 		}
 	})
 }
