@@ -18,6 +18,8 @@ type Process struct {
 	// Draining is true once it has been told to stop.
 	Draining bool   `json:"draining"`
 	Config   Config `json:"config"`
+	// Forbidden has a line of advice for each kind of the cluster that may not be listed.
+	Forbidden []string `json:"-"`
 }
 
 // Config says which configuration is in force.
@@ -48,6 +50,7 @@ func problems(process Process, stats proxy.Stats, list nodes.List) []string {
 	}
 	add(process.Draining, "the gateway is draining, and will exit")
 	add(process.Config.ReloadError != "", "the last reload failed, so the old configuration still runs")
+	add(len(process.Forbidden) > 0, "no new route is served from the cluster (%s)", examples(process.Forbidden))
 
 	var held int
 	var empty []string

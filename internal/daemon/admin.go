@@ -38,7 +38,7 @@ func (g *gateway) exportMetrics() error {
 	}
 	g.admin.observed = &observed{
 		Server: g.proxy, site: g.site, stop: g.signals.stop, predecessor: g.inherited.Predecessor,
-		nodes: registry, awx: awx.NewWatcher(g.log, registry.FollowAWX),
+		nodes: registry, awx: awx.NewWatcher(g.log, registry.FollowAWX), cluster: &g.cluster,
 	}
 	if g.flags.StatusPage {
 		g.admin.page = admin.NewPage(g.admin.observed, g.options.Version)

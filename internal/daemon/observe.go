@@ -26,9 +26,10 @@ type observed struct {
 	// site is nil at a gateway.
 	site *site.Site
 	// stop ends when the gateway is told to stop.
-	stop  context.Context
-	nodes *nodes.Registry
-	awx   *awx.Watcher
+	stop    context.Context
+	nodes   *nodes.Registry
+	awx     *awx.Watcher
+	cluster *cluster
 	// predecessor is nil unless this process came from an upgrade.
 	predecessor *handover.Predecessor
 	// oldLinks are those that it still drains, once oldLinksKnown is closed. That
@@ -58,7 +59,7 @@ func (a *adminServers) observeReload(err error) {
 
 // Process implements [admin.Source].
 func (o *observed) Process() admin.Process {
-	process := admin.Process{Draining: o.stop.Err() != nil, Config: *o.config.Load()}
+	process := admin.Process{Draining: o.stop.Err() != nil, Config: *o.config.Load(), Forbidden: o.cluster.forbidden()}
 	if o.predecessor != nil {
 		select {
 		case <-o.predecessor.Drained():

@@ -107,7 +107,9 @@ func (g guards) narrow(all restriction, service objectName, binds func(*guard) b
 }
 
 // restrictionOn is what binds the routes of a hop's AWXMeshIngress, even one that is excluded.
-func (s *snapshot) restrictionOn(hop objectName) restriction {
-	objects := slices.SortedFunc(slices.Values(s.objects), oldestFirst)
-	return s.collectGuards(objects, nil).narrow(restriction{}, hop, func(*guard) bool { return true })
+// The sidecar's Service is named too, as one that was made by hand has no annotation yet.
+func (s *snapshot) restrictionOn(hop, sidecar objectName) restriction {
+	g := s.collectGuards(slices.SortedFunc(slices.Values(s.objects), oldestFirst), nil)
+	always := func(*guard) bool { return true }
+	return g.narrow(g.narrow(restriction{}, hop, always), sidecar, always)
 }

@@ -22,7 +22,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/yaml"
 )
 
-const clusterIP = "ClusterIP"
+const (
+	clusterIP = "ClusterIP"
+	// rangesAnnotation counts only where a Service has no loadBalancerSourceRanges.
+	rangesAnnotation = "service.beta.kubernetes.io/load-balancer-source-ranges"
+)
 
 var serviceTypes = []string{clusterIP, "LoadBalancer", "NodePort"}
 
@@ -82,6 +86,14 @@ func (v *sidecarValues) render(name string) []byte {
 	return text.Bytes()
 }
 
+// pod returns the parts that the sidecar adds to the hop's pod.
+func (v *sidecarValues) pod() (parts podSpec) {
+	if err := yaml.Unmarshal(v.render("pod"), &parts); err != nil {
+		panic(err) // Every value in the text is quoted.
+	}
+	return parts
+}
+
 // NewSidecar checks the options and loads the credentials. It does not contact the cluster.
 func NewSidecar(options SidecarOptions) (*Sidecar, error) {
 	if len(validation.IsDNS1123Label(options.Name)) > 0 {
@@ -125,12 +137,8 @@ func (s *Sidecar) Add(ctx context.Context) error {
 	service := applying(serviceKind.resource, s.ownName(), values.render("service"))
 	// Source ranges that someone wrote by hand make a conflict, so that ours never replace them.
 	service.force = len(values.Allow) == 0 || s.service == nil || len(s.service.Spec.Ranges) == 0
-	var parts podSpec
-	if err := yaml.Unmarshal(values.render("pod"), &parts); err != nil {
-		return err
-	}
 	// The hop comes last, so that its new pod can be reached as soon as it starts.
-	return s.carryOut(ctx, slices.Concat([]change{s.publishing("true")}, policy, []change{service, s.patchingHop(parts)}))
+	return s.carryOut(ctx, slices.Concat([]change{s.publishing("true")}, policy, []change{service, s.patchingHop(values.pod())}))
 }
 
 // publishing sets whether the hop's Service keeps a pod that is not ready. If it
@@ -158,9 +166,13 @@ func (s *Sidecar) Remove(ctx context.Context) error {
 		changes = append(changes, change{resource: policyResource, name: s.ownName()})
 	}
 	if named(s.hop.pod().Volumes, runVolume) != nil {
-		changes = append(changes, s.patchingHop(podSpec{}), s.publishing("null"))
+		changes = append(changes, s.patchingHop(podSpec{}))
 	}
 	if len(changes) > 0 {
+		// This comes first, as a run that is cut short is finished only while something else is left.
+		if !apierrors.IsNotFound(s.get(ctx, serviceKind.resource, s.options.Name, &header{})) {
+			changes = slices.Insert(changes, 0, s.publishing("null"))
+		}
 		return s.carryOut(ctx, changes)
 	}
 	if hopErr != nil {
@@ -199,15 +211,37 @@ func (s *Sidecar) readValues(ctx context.Context) (*sidecarValues, error) {
 		v.ServiceType = cmp.Or(v.ServiceType, s.service.Spec.Type)
 	}
 	v.ServiceType = cmp.Or(v.ServiceType, clusterIP)
-	if current := named(s.hop.pod().Containers, component); current != nil {
-		v.Image = cmp.Or(v.Image, current.Image)
-		v.Env, v.Resources = current.Env, current.Resources
+	if err := v.takeOver(s.hop.pod()); err != nil {
+		return nil, err
 	}
-	v.Resumable = named(s.hop.pod().InitContainers, initContainer) != nil
 	if s.options.Resumable != nil {
 		v.Resumable = *s.options.Resumable
 	}
 	return v, errors.Join(s.findImage(ctx, v), s.findCertificate(ctx, v, &mesh), s.findAllowList(ctx, v))
+}
+
+// takeOver keeps the choices of a sidecar that is already there. Arguments or
+// mounts that are not ours may hold rules, which replacing them would lift.
+func (v *sidecarValues) takeOver(pod *podSpec) error {
+	current := named(pod.Containers, component)
+	if current == nil {
+		return nil
+	}
+	if issuer := named(pod.InitContainers, initContainer); issuer != nil {
+		v.Resumable = true
+		for _, arg := range issuer.Args {
+			if host, ok := strings.CutPrefix(arg, "--host="); ok {
+				v.Hosts = append(v.Hosts, host)
+			}
+		}
+	}
+	if ours := v.pod().Containers[0]; !slices.Equal(current.Args, ours.Args) || !slices.Equal(current.Mounts, ours.Mounts) {
+		return errors.New("the sidecar's args or volumeMounts were changed by hand, and would be lost: " +
+			"change it with kubectl, or move the flags into its MESHGATE_ variables, which are kept")
+	}
+	v.Image = cmp.Or(v.Image, current.Image)
+	v.Env, v.Resources = current.Env, current.Resources
+	return nil
 }
 
 func (s *Sidecar) findImage(ctx context.Context, v *sidecarValues) error {
@@ -239,14 +273,16 @@ func (s *Sidecar) findCertificate(ctx context.Context, v *sidecarValues, mesh *m
 	if v.CAVolume == "" {
 		return fmt.Errorf("--resumable needs the mesh CA, and the hop's pod has no volume of a Secret named *%s", caSuffix)
 	}
-	v.Hosts = mesh.hosts(&object{})
+	hosts := mesh.hosts(&object{})
 	if mesh.Spec.Hostname == "" { // As on OpenShift, where the name may be in the Route alone.
 		cluster, err := s.readCluster(ctx)
 		if err != nil {
 			return err
 		}
-		v.Hosts = append(v.Hosts, cluster.hostsOf(objectName{v.Namespace, v.Name})...)
+		hosts = append(hosts, cluster.hostsOf(objectName{v.Namespace, v.Name})...)
 	}
+	// Sites may dial the names that the certificate has already.
+	v.Hosts = append(v.Hosts, slices.DeleteFunc(hosts, func(host string) bool { return slices.Contains(v.Hosts, host) })...)
 	if len(v.Hosts) == 0 {
 		return errors.New("--resumable needs the name that sites dial: set spec.external_hostname of the AWXMeshIngress to a valid one")
 	}
@@ -263,12 +299,16 @@ func (s *Sidecar) findAllowList(ctx context.Context, v *sidecarValues) error {
 	if err != nil {
 		return err
 	}
-	limit := cluster.restrictionOn(objectName{v.Namespace, v.Name})
+	limit := cluster.restrictionOn(objectName{v.Namespace, v.Name}, objectName{v.Namespace, s.ownName()})
 	if v.ServiceType == "NodePort" && len(limit.allow) > 0 {
 		limit = unenforceable("it has an allow list")
 	}
 	if limit.obstacle != "" {
 		return fmt.Errorf("a %s would lead around a restriction on the hop, so use a ClusterIP: %s", v.ServiceType, limit.obstacle)
+	}
+	if len(limit.allow) > 0 && s.service != nil && s.service.Metadata.Annotations[rangesAnnotation] != "" {
+		return fmt.Errorf("the hop's allow list would override the annotation %s of the Service %s: keep the list on the hop alone",
+			rangesAnnotation, s.ownName())
 	}
 	v.Allow = limit.allow
 	return nil

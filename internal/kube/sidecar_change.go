@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -36,7 +37,9 @@ func (s *Sidecar) carryOut(ctx context.Context, changes []change) error {
 	restarts := false
 	for _, c := range changes {
 		generation, err := s.send(ctx, c, metav1.DryRunAll)
-		if err != nil {
+		if s.options.DryRun && apierrors.IsForbidden(err) { // Under GitOps, people often may only read.
+			s.note("The cluster did not try to %s: %v", c.action(), err)
+		} else if err != nil {
 			return fmt.Errorf("nothing was changed, as the cluster would refuse to %s: %w", c.action(), err)
 		}
 		if c.resource == deploymentResource {

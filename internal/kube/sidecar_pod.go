@@ -41,10 +41,12 @@ type podSpec struct {
 
 // podPart is a container, a volume or the name of a Secret.
 type podPart struct {
-	Name      string          `json:"name"`
-	Image     string          `json:"image"`
-	Env       json.RawMessage `json:"env"`
-	Resources json.RawMessage `json:"resources"`
+	Name      string                             `json:"name"`
+	Image     string                             `json:"image"`
+	Args      []string                           `json:"args"`
+	Mounts    []struct{ Name, MountPath string } `json:"volumeMounts"`
+	Env       json.RawMessage                    `json:"env"`
+	Resources json.RawMessage                    `json:"resources"`
 	Secret    struct {
 		Name string `json:"secretName"`
 	} `json:"secret"`

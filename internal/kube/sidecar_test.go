@@ -7,8 +7,6 @@ import (
 	"strings"
 	"testing"
 
-	"k8s.io/apimachinery/pkg/util/yaml"
-
 	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
@@ -29,9 +27,7 @@ func TestSidecarFilesDoNotDrift(t *testing.T) {
 	*bare.hop.pod() = podSpec{Containers: []podPart{{Name: "mesh-mesh-ingress"}}, Volumes: []podPart{{Name: values.CAVolume}}}
 	for name, resumable := range map[string]bool{"patch.json": false, "resumable.json": true} {
 		values.Resumable = resumable
-		var parts podSpec
-		must.Succeed(t, yaml.Unmarshal(values.render("pod"), &parts))
-		files[name] = bare.patchingHop(parts).body
+		files[name] = bare.patchingHop(values.pod()).body
 	}
 	for name, want := range files {
 		path := "../../deploy/sidecar/" + name

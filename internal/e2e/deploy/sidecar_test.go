@@ -35,6 +35,7 @@ func TestSidecar(t *testing.T) {
 	for name, test := range map[string]func(*hop){
 		"life-cycle": testSidecarLifeCycle, "files": testSidecarFiles, "dry-run": testSidecarDryRun, "refusals": testSidecarRefusals,
 		"allow-lists": testSidecarAllowLists, "policies": testSidecarPolicies, "openshift": testSidecarOnOpenShift,
+		"hand-edits": testSidecarHandEdits, "half-done": testSidecarHalfDone,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -192,6 +193,59 @@ func testSidecarFiles(h *hop) {
 	}
 }
 
+// What someone wrote into the sidecar may shut strangers out or let sites in.
+func testSidecarHandEdits(h *hop) {
+	edit := func(op, path, value string) {
+		h.t.Helper()
+		h.kubectl("patch", "deployment/mesh", "--type=json", "--patch",
+			fmt.Sprintf(`[{"op": %q, "path": "/spec/template/spec/%s", "value": %s}]`, op, path, value))
+	}
+	h.add(sidecarImage, "--resumable")
+	edit("add", "initContainers/0/args/2", `"--host=other.example.com"`)
+	h.unchanged(0, "does not restart", "add", "mesh")
+
+	edit("add", "containers/1/args/-", `"--route=mesh.example.com=127.0.0.1:27199"`)
+	h.unchanged(1, "by hand", "add", "mesh", "--image=registry.example.com/meshgate:new")
+	edit("remove", "containers/1/args/3", "null")
+	edit("add", "containers/1/volumeMounts/-", `{"name": "mesh-receptor-tls", "mountPath": "/rules"}`)
+	h.unchanged(1, "by hand", "add", "mesh")
+
+	// A config of their own, under the very names that the resumable mode uses.
+	edit("remove", "containers/1/volumeMounts/2", "null")
+	edit("remove", "initContainers", "null")
+	edit("replace", "volumes/3", `{"name": "meshgate-config", "configMap": {"name": "rules"}}`)
+	h.unchanged(1, "by hand", "add", "mesh")
+	h.unchanged(1, "by hand", "add", "mesh", "--resumable")
+	output(h.t, h.run("remove", "mesh"))
+
+	// A Service from the files has no annotation to tie it to the hop.
+	h.apply("{apiVersion: v1, kind: Service, metadata: {name: mesh-meshgate}, spec: {ports: [{name: tls, port: 443, targetPort: meshgate}]}}")
+	h.apply(`{apiVersion: networking.k8s.io/v1, kind: Ingress, metadata: {name: front, annotations: {` + allowList + `: 10.0.0.0/8}},
+  spec: {ingressClassName: other, defaultBackend: {service: {name: mesh-meshgate, port: {number: 443}}}}}`)
+	h.add(sidecarImage, "--service-type=LoadBalancer")
+	h.service().want(h.t, "spec.loadBalancerSourceRanges", "[10.0.0.0/8]")
+
+	// Some load balancers take their list from this annotation, which the field would override.
+	h.add("--service-type=ClusterIP")
+	h.kubectl("patch", "service/mesh-meshgate", "--patch",
+		`{"metadata": {"annotations": {"service.beta.kubernetes.io/load-balancer-source-ranges": "10.1.0.0/16"}}, "spec": {"type": "LoadBalancer"}}`)
+	h.unchanged(1, "load-balancer-source-ranges", "add", "mesh")
+}
+
+func testSidecarHalfDone(h *hop) {
+	bare := h.state("spec")
+	h.add(sidecarImage)
+	h.kubectl("replace", "--filename=testdata/hop.yaml") // As after a run that ended before its last step.
+	output(h.t, h.run("remove", "mesh"))
+	if after := h.state("spec"); after != bare {
+		h.t.Errorf("remove left\n%s\nin place of\n%s", after, bare)
+	}
+
+	h.add(sidecarImage)
+	h.kubectl("delete", "service/mesh")
+	output(h.t, h.run("remove", "mesh"))
+}
+
 func testSidecarDryRun(h *hop) {
 	h.apply("{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: deny}, spec: {podSelector: {}}}")
 	printed := h.unchanged(0, restarts, "add", "mesh", sidecarImage, "--resumable", "--dry-run").Stdout
@@ -236,6 +290,7 @@ func testSidecarRefusals(h *hop) {
 	testkit.Eventually(h.t, "the Role to take effect", func() bool { return h.MayList(h.t, h.namespace, "limited", "apps", "deployments") })
 	h.kubeconfig = h.ServiceAccountKubeconfig(h.t, h.namespace, "limited")
 	h.unchanged(1, "nothing was changed", "add", "mesh", sidecarImage)
+	testkit.WantText(h.t, h.unchanged(0, "did not try", "add", "mesh", sidecarImage, "--dry-run").Stdout, "deployments/mesh")
 	h.unchanged(1, "routes.route.openshift.io", "add", "mesh", sidecarImage, "--service-type=LoadBalancer")
 
 	h.kubeconfig = h.Kubeconfig

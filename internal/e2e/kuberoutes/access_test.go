@@ -43,6 +43,7 @@ func testForbiddenKind(t *testing.T, cluster *kubetest.Cluster) {
 	if result := testkit.Run(t, append([]string{"check"}, s.flags()...)...); result.Code != 1 || !strings.Contains(result.Stderr, wayOut) {
 		t.Errorf("check: %v", result)
 	}
+	testkit.WantText(t, s.gateway.Control("status").Stdout, "routes.route.openshift.io", wayOut)
 
 	s.apply(rbac)
 	s.gateway.WaitReady()
