@@ -37,7 +37,7 @@ NAME-meshgate. Run it again to change the sidecar: what you leave out stays as i
 		Example: "meshgate sidecar remove mesh --namespace awx",
 		Args:    oneMeshIngress,
 	}, func(set *pflag.FlagSet) action {
-		return bindSidecar(set, &kube.SidecarOptions{}, (*kube.Sidecar).Remove)
+		return bindSidecar(set, &kube.Sidecar{}, (*kube.Sidecar).Remove)
 	}))
 	return cmd
 }
@@ -50,27 +50,26 @@ func oneMeshIngress(cmd *cobra.Command, operands []string) error {
 }
 
 func bindSidecarAdd(set *pflag.FlagSet) action {
-	var options kube.SidecarOptions
-	set.StringVar(&options.Image, "image", "", "run `IMAGE` (default that of the chart's pods in the namespace)")
+	var sidecar kube.Sidecar
+	set.StringVar(&sidecar.Image, "image", "", "run `IMAGE` (default that of the chart's pods in the namespace)")
 	resumable := set.Bool("resumable", false, "hold sites' resumable links; --resumable=false turns that off again")
-	set.StringVar(&options.ServiceType, "service-type", "", "make the Service a `TYPE`: ClusterIP (the default), LoadBalancer or NodePort")
-	add := bindSidecar(set, &options, (*kube.Sidecar).Add)
+	set.StringVar(&sidecar.ServiceType, "service-type", "", "make the Service a `TYPE`: ClusterIP (the default), LoadBalancer or NodePort")
+	add := bindSidecar(set, &sidecar, (*kube.Sidecar).Add)
 	return func(ctx context.Context, operands []string) error {
 		if set.Changed("resumable") {
-			options.Resumable = resumable
+			sidecar.Resumable = resumable
 		}
 		return add(ctx, operands)
 	}
 }
 
-func bindSidecar(set *pflag.FlagSet, options *kube.SidecarOptions, run func(*kube.Sidecar, context.Context) error) action {
-	set.StringVarP(&options.Namespace, "namespace", "n", "", "find the hop in namespace `NS` (default that of the kubeconfig's context)")
-	set.StringVar(&options.Kubeconfig, "kubeconfig", "", "reach the cluster through `FILE` (default kubectl's)")
-	set.BoolVar(&options.DryRun, "dry-run", false, "print the changes, and make none")
+func bindSidecar(set *pflag.FlagSet, sidecar *kube.Sidecar, run func(*kube.Sidecar, context.Context) error) action {
+	set.StringVarP(&sidecar.Namespace, "namespace", "n", "", "find the hop in namespace `NS` (default that of the kubeconfig's context)")
+	set.StringVar(&sidecar.Kubeconfig, "kubeconfig", "", "reach the cluster through `FILE` (default kubectl's)")
+	set.BoolVar(&sidecar.DryRun, "dry-run", false, "print the changes, and make none")
 	return func(ctx context.Context, operands []string) error {
-		options.Name, options.Out, options.Notes = operands[0], os.Stdout, os.Stderr
-		sidecar, err := kube.NewSidecar(*options)
-		if err != nil {
+		sidecar.Name = operands[0]
+		if err := sidecar.Prepare(); err != nil {
 			return badUsage(err)
 		}
 		return run(sidecar, ctx)

@@ -159,8 +159,8 @@ func parsePort(text string) (uint16, error) {
 	return uint16(port), nil
 }
 
-// parseNetwork reads a CIDR network or a single address. Host bits are kept.
-func parseNetwork(text string) (netip.Prefix, error) {
+// ParseNetwork reads a CIDR network or a single address. Host bits are kept.
+func ParseNetwork(text string) (netip.Prefix, error) {
 	prefix, err := netip.ParsePrefix(text)
 	if addr, addrErr := netip.ParseAddr(strings.Trim(text, "[]")); addrErr == nil && addr.Zone() == "" {
 		prefix, err = addr.Prefix(addr.BitLen())

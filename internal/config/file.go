@@ -135,7 +135,7 @@ func readTrustedSources(v value) []netip.Prefix {
 
 func readNetworks(v value) []netip.Prefix {
 	return readList(v, maxListSize, func(text string) (netip.Prefix, error) {
-		network, err := parseNetwork(text)
+		network, err := ParseNetwork(text)
 		if network != network.Masked() {
 			v.warnf("%s stands for the whole network %s; for one address, leave out the /%d", network, network.Masked(), network.Bits())
 		}

@@ -61,8 +61,8 @@ func TestListenAddresses(t *testing.T) {
 }
 
 func TestMappedNetworksMatchPlainAddresses(t *testing.T) {
-	equal(t, must.Get(parseNetwork("::ffff:10.0.0.0/104")).String(), "10.0.0.0/8")
-	equal(t, must.Get(parseNetwork("::ffff:10.0.0.1")).String(), "10.0.0.1/32")
+	equal(t, must.Get(ParseNetwork("::ffff:10.0.0.0/104")).String(), "10.0.0.0/8")
+	equal(t, must.Get(ParseNetwork("::ffff:10.0.0.1")).String(), "10.0.0.1/32")
 }
 
 func TestMemory(t *testing.T) {

@@ -57,7 +57,7 @@ func listCluster(ctx context.Context, flags *config.Flags) (routes []config.Clus
 	if !flags.Kubernetes {
 		return nil, nil, nil
 	}
-	source, err := kube.New(clusterOptions(flags, nil))
+	source, err := kube.New(flags, nil)
 	if err != nil {
 		return nil, nil, ConfigError{err}
 	}

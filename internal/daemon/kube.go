@@ -1,7 +1,6 @@
 package daemon
 
 import (
-	"log/slog"
 	"time"
 
 	"github.com/meshgate/meshgate/internal/config"
@@ -17,23 +16,11 @@ type cluster struct {
 	synced  bool
 }
 
-func clusterOptions(flags *config.Flags, log *slog.Logger) kube.Options {
-	return kube.Options{
-		Kubeconfig:     flags.Kubeconfig,
-		Namespaces:     flags.Namespaces,
-		AllNamespaces:  flags.AllNamespaces,
-		IngressClasses: flags.IngressClasses,
-		SkipGroups:     flags.SkipAPIGroups,
-		PublishService: flags.PublishService,
-		Logger:         log,
-	}
-}
-
 func (g *gateway) watchCluster() error {
 	if !g.flags.Kubernetes {
 		return nil
 	}
-	source, err := kube.New(clusterOptions(g.flags, g.log))
+	source, err := kube.New(g.flags, g.log)
 	if err != nil {
 		return ConfigError{err}
 	}

@@ -46,11 +46,7 @@ func logNew(logger *slog.Logger, warnings []job, last map[job]bool) map[job]bool
 }
 
 type event struct {
-	APIVersion string `json:"apiVersion"`
-	Kind       string `json:"kind"`
-	Metadata   struct {
-		Name string `json:"name"`
-	} `json:"metadata"`
+	header
 	About   reference `json:"involvedObject"`
 	Type    string    `json:"type"`
 	Reason  string    `json:"reason"`
@@ -69,24 +65,21 @@ func (n notice) namespace() string { return n.about.Namespace }
 func (n notice) send(ctx context.Context, c *client) error {
 	now := time.Now().UTC().Format(time.RFC3339)
 	e := event{
-		APIVersion: "v1", Kind: "Event", About: n.about, Type: "Warning", Reason: n.reason, Message: n.message,
+		About: n.about, Type: "Warning", Reason: n.reason, Message: n.message,
 		Reporter: component, Count: 1, First: now, Last: now,
 	}
 	if n.reason == reasonAccepted {
 		e.Type = "Normal"
 	}
-	e.Metadata.Name = eventName(n)
+	e.APIVersion, e.Kind, e.Name = "v1", "Event", eventName(n)
 	e.Source.Component = component
-	body, err := json.Marshal(e)
-	if err != nil {
-		return err
-	}
+	body, _ := json.Marshal(e) // It holds only text and numbers.
 	events := "/api/v1/namespaces/" + n.about.Namespace + "/events"
-	err = c.raw.Post().AbsPath(events).SetHeader("Content-Type", "application/json").Body(body).Do(ctx).Error()
+	err := c.raw.Post().AbsPath(events).SetHeader("Content-Type", "application/json").Body(body).Do(ctx).Error()
 	if !apierrors.IsAlreadyExists(err) {
 		return err
 	}
-	return c.raw.Patch(types.MergePatchType).AbsPath(events, e.Metadata.Name).
+	return c.raw.Patch(types.MergePatchType).AbsPath(events, e.Name).
 		Body(fmt.Appendf(nil, `{"lastTimestamp": %q}`, now)).Do(ctx).Error()
 }
 

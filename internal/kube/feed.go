@@ -6,7 +6,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"log/slog"
+	"reflect"
 	"slices"
+	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -44,16 +46,24 @@ const (
 	unreachable verdict = "kubernetes API is unavailable; retrying, and keeping the last routes"
 )
 
-// feed keeps a store in step with one kind in one namespace, or in all.
+// complete reports whether the kind has been read, or can be done without.
+func (v verdict) complete() bool { return v == readable || v == missing || v == skipped }
+
+// feed keeps the objects of one kind in decoded form, for one namespace or for all.
 type feed struct {
 	kind
-	store
 	client    *client
 	namespace string
 	selector  string
 	logger    *slog.Logger
+	changed   signal
 	// optional lets routes be served while the kind is forbidden.
 	optional bool
+
+	mu    sync.Mutex
+	items map[objectName]item
+	// state is readable only while items has all that the cluster has.
+	state verdict
 
 	// Owned by the goroutine in run.
 	reported     verdict
@@ -74,6 +84,45 @@ func (f *feed) wayOut() string {
 		return advice
 	}
 	return advice + ", or serve without it and its allow lists with --skip-api-group " + f.resource.Group
+}
+
+// put deletes the object if it is given nil.
+func (f *feed) put(name objectName, decoded item) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if reflect.DeepEqual(f.items[name], decoded) {
+		return
+	}
+	f.items[name] = decoded
+	if decoded == nil {
+		delete(f.items, name)
+	}
+	f.changed.raise()
+}
+
+// mark sets the state and, unless they are nil, all the objects.
+func (f *feed) mark(state verdict, items map[objectName]item) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.state != state || items != nil && len(f.items)+len(items) > 0 {
+		f.changed.raise()
+	}
+	f.state = state
+	if items != nil {
+		f.items = items
+	}
+}
+
+// read returns the state, and adds the objects that go with it to a snapshot, if it is given one.
+func (f *feed) read(into *snapshot) verdict {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if into != nil {
+		for _, item := range f.items {
+			item.addTo(into)
+		}
+	}
+	return f.state
 }
 
 func (f *feed) api() dynamic.ResourceInterface {
@@ -99,7 +148,7 @@ func (f *feed) run(ctx context.Context) {
 }
 
 // listAndWatch returns at the first break in the watch, which client-go's informers
-// would retry unseen: we have to know when the store may be behind.
+// would retry unseen: we have to know when our objects may be behind.
 func (f *feed) listAndWatch(ctx context.Context) (listed bool, err error) {
 	version, err := f.list(ctx)
 	if err != nil {
@@ -127,7 +176,7 @@ func (f *feed) watch(ctx context.Context, version string) (string, error) {
 			return "", nil
 		}
 		version = object.GetResourceVersion()
-		switch name := nameOf(object); change.Type {
+		switch name := (objectName{object.GetNamespace(), object.GetName()}); change.Type {
 		case watch.Added, watch.Modified:
 			f.put(name, f.reduce(object))
 		case watch.Deleted:
@@ -140,7 +189,7 @@ func (f *feed) watch(ctx context.Context, version string) (string, error) {
 	return version, nil
 }
 
-// list fills the store, and returns the version to watch from.
+// list replaces the objects, and returns the version to watch from.
 func (f *feed) list(ctx context.Context) (version string, err error) {
 	items := map[objectName]item{}
 	// With no version the answer is current. A cached one could lack a restriction.
@@ -153,18 +202,14 @@ func (f *feed) list(ctx context.Context) (version string, err error) {
 			return "", err
 		}
 		for _, object := range page.Items {
-			items[nameOf(&object)] = f.reduce(&object)
+			items[objectName{object.GetNamespace(), object.GetName()}] = f.reduce(&object)
 		}
 		options.Continue = page.GetContinue()
 		if options.Continue == "" {
-			f.replace(items, current)
+			f.mark(readable, items)
 			return page.GetResourceVersion(), nil
 		}
 	}
-}
-
-func nameOf(object *unstructured.Unstructured) objectName {
-	return objectName{object.GetNamespace(), object.GetName()}
 }
 
 func (f *feed) reduce(object *unstructured.Unstructured) item {
@@ -178,7 +223,7 @@ func (f *feed) reduce(object *unstructured.Unstructured) item {
 func (f *feed) settle(ctx context.Context, listed bool, err error) time.Duration {
 	f.answered = f.answered || listed
 	if err == nil {
-		f.mark(stale)
+		f.mark(unreachable, nil)
 		return retryInterval
 	}
 	outcome := f.classify(ctx, err)
@@ -192,7 +237,7 @@ func (f *feed) settle(ctx context.Context, listed bool, err error) time.Duration
 	case f.missingSince.IsZero():
 		f.missingSince = time.Now()
 	case time.Since(f.missingSince) > forgetAfter:
-		f.replace(nil, f.freshness())
+		f.mark(missing, map[objectName]item{})
 	}
 	if outcome == unreachable {
 		f.unreachableAt = time.Now()
@@ -202,13 +247,13 @@ func (f *feed) settle(ctx context.Context, listed bool, err error) time.Duration
 	doubted := !f.answered && time.Since(f.unreachableAt) < forgetAfter
 	switch {
 	case outcome == unreachable || doubted:
-		f.mark(stale)
+		f.mark(unreachable, nil)
 		return retryInterval
 	case outcome == forbidden:
-		f.mark(denied)
+		f.mark(forbidden, nil)
 		return pollInterval
 	case !listed:
-		f.mark(unavailable)
+		f.mark(outcome, nil)
 	}
 	f.answered = true
 	return pollInterval

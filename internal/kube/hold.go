@@ -6,7 +6,7 @@ import (
 )
 
 // laggards are the feeds that were not current when a snapshot was taken.
-type laggards map[*feed]freshness
+type laggards map[*feed]verdict
 
 // staleCheck returns a test for whether a namespace may hold a restriction that the
 // snapshot lacks: a feed is behind, or its kind has only just become readable.
@@ -19,7 +19,7 @@ func (l laggards) staleCheck(ctx context.Context) func(namespace string) bool {
 			}
 			behind, asked := answers[f]
 			if !asked {
-				behind = state.behind() || !f.stillUnavailable(ctx)
+				behind = !state.complete() || !f.stillUnavailable(ctx)
 				answers[f] = behind
 			}
 			if behind {

@@ -53,9 +53,9 @@ func decodeIngress(data []byte, classes []string) item {
 	var in ingress
 	err := json.Unmarshal(data, &in)
 	o := in.object()
-	o.class = cmp.Or(in.Spec.Class, in.Metadata.Annotations[classAnnotation])
+	o.class = cmp.Or(in.Spec.Class, in.Annotations[classAnnotation])
 	o.addresses = in.Status.LoadBalancer.Ingress
-	o.foreign = whyForeign(o.class, in.Metadata.Annotations, classes)
+	o.foreign = whyForeign(o.class, in.Annotations, classes)
 
 	if len(in.Spec.Rules) == 0 {
 		in.Spec.Rules = []ingressRule{{}}
@@ -63,7 +63,7 @@ func decodeIngress(data []byte, classes []string) item {
 	for _, r := range in.Spec.Rules {
 		o.rules = append(o.rules, r.rule(o, in.Spec.DefaultBackend))
 	}
-	return o.finish(in.Metadata.Annotations, err)
+	return o.finish(in.Annotations, err)
 }
 
 // whyForeign returns nothing for an Ingress that is ours to serve.

@@ -42,24 +42,22 @@ func decodeMeshIngress(data []byte) item {
 		services:    []string{o.Name},
 		restriction: mesh.plannedRestriction(),
 	}}
-	return o.finish(mesh.Metadata.Annotations, err)
+	return o.finish(mesh.Annotations, err)
 }
 
 func (m *meshIngress) hosts(o *object) []string {
 	var hosts []string
 	name, address := strings.TrimSpace(m.Spec.Hostname), strings.TrimSpace(m.Spec.Address)
-	if name == "" {
+	switch host, err := proxy.ParseHost(name); {
+	case name == "":
 		o.warn(reasonNoHost, "Set spec.external_hostname to the name that peers dial, or the operator cannot register the hop. "+
 			"If they dial an address, "+dialByAddress)
-	} else {
-		switch host, err := proxy.ParseHost(name); {
-		case err != nil:
-			o.warn(reasonInvalidHost, "Correct spec.external_hostname: %v", err)
-		case strings.HasPrefix(host, "*"):
-			o.warn(reasonInvalidHost, "spec.external_hostname must be the one name that peers dial, not %q", host)
-		default:
-			hosts = append(hosts, host)
-		}
+	case err != nil:
+		o.warn(reasonInvalidHost, "Correct spec.external_hostname: %v", err)
+	case strings.HasPrefix(host, "*"):
+		o.warn(reasonInvalidHost, "spec.external_hostname must be the one name that peers dial, not %q", host)
+	default:
+		hosts = append(hosts, host)
 	}
 	if address != "" {
 		if host, err := proxy.ParseHost(address); err == nil && isAddress(host) {

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -130,29 +132,14 @@ func (p port) String() string {
 }
 
 // header is the part that every kind shares on the wire.
-type header struct {
-	APIVersion string `json:"apiVersion"`
-	Kind       string `json:"kind"`
-	Metadata   struct {
-		Namespace   string            `json:"namespace"`
-		Name        string            `json:"name"`
-		UID         string            `json:"uid"`
-		Generation  int64             `json:"generation"`
-		Created     time.Time         `json:"creationTimestamp"`
-		Labels      map[string]string `json:"labels"`
-		Annotations map[string]string `json:"annotations"`
-		Owners      []reference       `json:"ownerReferences"`
-	} `json:"metadata"`
-}
-
-func (h *header) name() objectName { return objectName{h.Metadata.Namespace, h.Metadata.Name} }
+type header metav1.PartialObjectMetadata
 
 func (h *header) object() *object {
 	o := &object{
-		reference: reference{h.APIVersion, h.Kind, h.Metadata.Namespace, h.Metadata.Name, h.Metadata.UID},
-		created:   h.Metadata.Created,
+		reference: reference{h.APIVersion, h.Kind, h.Namespace, h.Name, string(h.UID)},
+		created:   h.CreationTimestamp.Time,
 	}
-	for _, owner := range h.Metadata.Owners {
+	for _, owner := range h.OwnerReferences {
 		if isMeshKind(owner.Kind) {
 			o.generatedBy = owner.Name
 		}

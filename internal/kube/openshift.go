@@ -60,7 +60,7 @@ func decodeRoute(data []byte) item {
 		o.warn(reasonBackendRefused, "spec.to must name a Service whose weight is not 0")
 	}
 	o.rules = []rule{r}
-	return o.finish(in.Metadata.Annotations, err)
+	return o.finish(in.Annotations, err)
 }
 
 // host falls back on the name that a router has given the Route.

@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+
+	"github.com/meshgate/meshgate/internal/config"
 )
 
 const maxAllowListEntries = 4096
@@ -113,11 +115,11 @@ func parseAllowList(key, value string) restriction {
 	}
 	allow := make([]netip.Prefix, 0, len(entries))
 	for _, entry := range entries {
-		prefix, ok := parsePrefix(entry)
-		if !ok {
+		prefix, err := config.ParseNetwork(entry)
+		if err != nil || prefix.Addr().Is4In6() { // One that is still mapped reaches beyond IPv4.
 			return unenforceable("%.60q in the annotation %s is not an address or a CIDR range", entry, key)
 		}
-		allow = append(allow, prefix)
+		allow = append(allow, prefix.Masked())
 	}
 	slices.SortFunc(allow, func(a, b netip.Prefix) int {
 		return cmp.Or(a.Addr().Compare(b.Addr()), cmp.Compare(a.Bits(), b.Bits()))
@@ -129,18 +131,6 @@ func parseAllowList(key, value string) restriction {
 		}
 	}
 	return restriction{allow: disjoint}
-}
-
-func parsePrefix(entry string) (netip.Prefix, bool) {
-	if addr, err := netip.ParseAddr(entry); err == nil {
-		entry = fmt.Sprintf("%s/%d", addr, addr.BitLen())
-	}
-	prefix, err := netip.ParsePrefix(entry)
-	if prefix.Addr().Is4In6() {
-		const mappingBits = 96
-		prefix = netip.PrefixFrom(prefix.Addr().Unmap(), prefix.Bits()-mappingBits)
-	}
-	return prefix.Masked(), err == nil && prefix.IsValid()
 }
 
 // intersect relies on prefixes that overlap being nested.

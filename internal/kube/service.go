@@ -66,8 +66,8 @@ func decodeService(data []byte) item {
 	var in serviceObject
 	_ = json.Unmarshal(data, &in) // The API server enforces the types of its own kinds.
 	s := &service{
-		name:         in.name(),
-		sidecarOf:    in.Metadata.Annotations[sidecarAnnotation],
+		name:         objectName{in.Namespace, in.Name},
+		sidecarOf:    in.Annotations[sidecarAnnotation],
 		externalName: in.Spec.Type == "ExternalName",
 		ports:        usablePorts(in.Spec.Ports),
 		addresses:    in.Status.LoadBalancer.Ingress,
@@ -147,7 +147,7 @@ func decodeEndpointSlice(data []byte) item {
 	}
 	_ = json.Unmarshal(data, &in) // The API server enforces the types of its own kinds.
 	slice := &endpointSlice{
-		service: objectName{in.Metadata.Namespace, in.Metadata.Labels[serviceNameLabel]},
+		service: objectName{in.Namespace, in.Labels[serviceNameLabel]},
 		ports:   usablePorts(in.Ports),
 	}
 	if in.AddressType == "FQDN" {

@@ -8,7 +8,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/netip"
 	"slices"
 	"strings"
@@ -18,8 +17,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/yaml"
+
+	"github.com/meshgate/meshgate/internal/config"
 )
 
 const (
@@ -33,27 +33,21 @@ var serviceTypes = []string{clusterIP, "LoadBalancer", "NodePort"}
 //go:embed sidecar.yaml.tmpl
 var sidecarManifests string
 
-// SidecarOptions names a hop, and says what its sidecar should be. A choice
-// that is left out stays as it is, so that a second run undoes nothing unasked.
-type SidecarOptions struct {
-	// Name is that of the AWXMeshIngress. Namespace and Kubeconfig default as in [Options].
+// Sidecar puts meshgate into a hop's pod, or takes it out. A choice that
+// is left out stays as it is, so that a second run undoes nothing unasked.
+type Sidecar struct {
+	// Name is that of the AWXMeshIngress. Namespace and Kubeconfig default to kubectl's.
 	Name, Namespace, Kubeconfig string
 	// Image defaults to that of the chart's pods in the namespace.
 	Image     string
 	Resumable *bool
 	// ServiceType defaults to ClusterIP.
 	ServiceType string
-	// DryRun prints the changes on Out, and makes none.
+	// DryRun prints the changes, and makes none.
 	DryRun bool
-	// Out gets the changes, and Notes what else the operator should know.
-	Out, Notes io.Writer
-}
 
-// Sidecar puts meshgate into a hop's pod, or takes it out.
-type Sidecar struct {
-	options SidecarOptions
-	source  *Source
-	hop     deployment
+	source *Source
+	hop    deployment
 	// service is the sidecar's own, or nil.
 	service *serviceObject
 }
@@ -94,35 +88,34 @@ func (v *sidecarValues) pod() (parts podSpec) {
 	return parts
 }
 
-// NewSidecar checks the options and loads the credentials. It does not contact the cluster.
-func NewSidecar(options SidecarOptions) (*Sidecar, error) {
-	if len(validation.IsDNS1123Label(options.Name)) > 0 {
-		return nil, fmt.Errorf("%.100q is not the name of an AWXMeshIngress", options.Name)
+// Prepare checks the choices and loads the credentials. It does not contact the cluster.
+func (s *Sidecar) Prepare() (err error) {
+	if !isLabel(s.Name) {
+		return fmt.Errorf("%.100q is not the name of an AWXMeshIngress", s.Name)
 	}
-	if options.ServiceType != "" {
-		i := slices.IndexFunc(serviceTypes, func(name string) bool { return strings.EqualFold(name, options.ServiceType) })
+	if s.ServiceType != "" {
+		i := slices.IndexFunc(serviceTypes, func(name string) bool { return strings.EqualFold(name, s.ServiceType) })
 		if i < 0 {
-			return nil, fmt.Errorf("--service-type %.100q: choose among %s", options.ServiceType, strings.Join(serviceTypes, ", "))
+			return fmt.Errorf("--service-type %.100q: choose among %s", s.ServiceType, strings.Join(serviceTypes, ", "))
 		}
-		options.ServiceType = serviceTypes[i]
+		s.ServiceType = serviceTypes[i]
 	}
-	if strings.ContainsFunc(options.Image, unicode.IsSpace) {
-		return nil, fmt.Errorf("--image %.300q: the name of an image has no spaces", options.Image)
+	if strings.ContainsFunc(s.Image, unicode.IsSpace) {
+		return fmt.Errorf("--image %.300q: the name of an image has no spaces", s.Image)
 	}
-	cluster := Options{Kubeconfig: options.Kubeconfig}
-	if options.Namespace != "" {
-		cluster.Namespaces = []string{options.Namespace}
+	flags := &config.Flags{Kubeconfig: s.Kubeconfig}
+	if s.Namespace != "" {
+		flags.Namespaces = []string{s.Namespace}
 	}
-	source, err := New(cluster)
-	if err != nil {
-		return nil, err
+	s.source, err = New(flags, nil)
+	if err == nil {
+		s.Namespace = cmp.Or(s.Namespace, s.source.client.namespace)
 	}
-	options.Namespace = cmp.Or(options.Namespace, source.client.namespace)
-	return &Sidecar{options: options, source: source}, nil
+	return err
 }
 
 // ownName is that of the sidecar's Service and policy.
-func (s *Sidecar) ownName() string { return s.options.Name + "-" + component }
+func (s *Sidecar) ownName() string { return s.Name + "-" + component }
 
 // Add adds the sidecar, or brings it in line with the options.
 func (s *Sidecar) Add(ctx context.Context) error {
@@ -145,12 +138,12 @@ func (s *Sidecar) Add(ctx context.Context) error {
 // did not, a crash of the sidecar would keep control nodes from a healthy hop.
 func (s *Sidecar) publishing(value string) change {
 	body := `{"spec": {"publishNotReadyAddresses": ` + value + "}}\n"
-	return change{resource: serviceKind.resource, name: s.options.Name, patch: types.MergePatchType, body: []byte(body)}
+	return change{resource: serviceKind.resource, name: s.Name, patch: types.MergePatchType, body: []byte(body)}
 }
 
 // Remove undoes [Sidecar.Add]. It also clears what a deleted hop has left behind.
 func (s *Sidecar) Remove(ctx context.Context) error {
-	hopErr := s.get(ctx, deploymentResource, s.options.Name, &s.hop)
+	hopErr := s.get(ctx, deploymentResource, s.Name, &s.hop)
 	if err := cmp.Or(unlessNotFound(hopErr), unlessNotFound(s.get(ctx, serviceKind.resource, s.ownName(), &s.service))); err != nil {
 		return err
 	}
@@ -170,15 +163,15 @@ func (s *Sidecar) Remove(ctx context.Context) error {
 	}
 	if len(changes) > 0 {
 		// This comes first, as a run that is cut short is finished only while something else is left.
-		if !apierrors.IsNotFound(s.get(ctx, serviceKind.resource, s.options.Name, &header{})) {
+		if !apierrors.IsNotFound(s.get(ctx, serviceKind.resource, s.Name, &header{})) {
 			changes = slices.Insert(changes, 0, s.publishing("null"))
 		}
 		return s.carryOut(ctx, changes)
 	}
 	if hopErr != nil {
-		return fmt.Errorf("namespace %s has no such hop: %w", s.options.Namespace, hopErr)
+		return fmt.Errorf("namespace %s has no such hop: %w", s.Namespace, hopErr)
 	}
-	s.note("The hop %s has no sidecar.", s.options.Name)
+	note("The hop %s has no sidecar.", s.Name)
 	return nil
 }
 
@@ -191,10 +184,10 @@ func unlessNotFound(err error) error {
 
 // readValues settles what the sidecar should be, from the options and the cluster.
 func (s *Sidecar) readValues(ctx context.Context) (*sidecarValues, error) {
-	name := s.options.Name
+	name := s.Name
 	var mesh meshIngress
 	if err := s.get(ctx, meshResource, name, &mesh); err != nil && s.get(ctx, controllerMeshResource, name, &mesh) != nil {
-		return nil, fmt.Errorf("read the AWXMeshIngress %s in namespace %s: %w", name, s.options.Namespace, err)
+		return nil, fmt.Errorf("read the AWXMeshIngress %s in namespace %s: %w", name, s.Namespace, err)
 	}
 	if err := s.get(ctx, deploymentResource, name, &s.hop); err != nil {
 		return nil, fmt.Errorf("read the hop, which the AWX operator makes: %w", err)
@@ -203,7 +196,7 @@ func (s *Sidecar) readValues(ctx context.Context) (*sidecarValues, error) {
 		return nil, err
 	}
 
-	v := &sidecarValues{Name: name, Namespace: s.options.Namespace, Image: s.options.Image, ServiceType: s.options.ServiceType}
+	v := &sidecarValues{Name: name, Namespace: s.Namespace, Image: s.Image, ServiceType: s.ServiceType}
 	if s.service != nil {
 		if !s.service.leadsToSidecar() {
 			return nil, fmt.Errorf("the Service %s exists, and does not lead to a sidecar: rename it", s.ownName())
@@ -214,8 +207,8 @@ func (s *Sidecar) readValues(ctx context.Context) (*sidecarValues, error) {
 	if err := v.takeOver(s.hop.pod()); err != nil {
 		return nil, err
 	}
-	if s.options.Resumable != nil {
-		v.Resumable = *s.options.Resumable
+	if s.Resumable != nil {
+		v.Resumable = *s.Resumable
 	}
 	return v, errors.Join(s.findImage(ctx, v), s.findCertificate(ctx, v, &mesh), s.findAllowList(ctx, v))
 }
@@ -255,7 +248,7 @@ func (s *Sidecar) findImage(ctx context.Context, v *sidecarValues) error {
 		}
 		for _, workload := range workloads.Items {
 			gateway := named(workload.pod().Containers, component)
-			if gateway != nil && workload.Metadata.Labels[gatewayLabel] != "" {
+			if gateway != nil && workload.Labels[gatewayLabel] != "" {
 				v.Image = gateway.Image
 				return s.hop.pod().mayPullAs(workload.pod())
 			}
@@ -306,7 +299,7 @@ func (s *Sidecar) findAllowList(ctx context.Context, v *sidecarValues) error {
 	if limit.obstacle != "" {
 		return fmt.Errorf("a %s would lead around a restriction on the hop, so use a ClusterIP: %s", v.ServiceType, limit.obstacle)
 	}
-	if len(limit.allow) > 0 && s.service != nil && s.service.Metadata.Annotations[rangesAnnotation] != "" {
+	if len(limit.allow) > 0 && s.service != nil && s.service.Annotations[rangesAnnotation] != "" {
 		return fmt.Errorf("the hop's allow list would override the annotation %s of the Service %s: keep the list on the hop alone",
 			rangesAnnotation, s.ownName())
 	}
@@ -315,8 +308,8 @@ func (s *Sidecar) findAllowList(ctx context.Context, v *sidecarValues) error {
 }
 
 func (s *Sidecar) readCluster(ctx context.Context) (*snapshot, error) {
-	cluster, unread, err := s.source.readOnce(ctx)
-	if err == nil && len(unread) > 0 {
+	cluster, err := s.source.readOnce(ctx)
+	if unread := s.source.feedsIn(forbidden); len(unread) > 0 {
 		err = fmt.Errorf("the hop's names and allow lists cannot be known, as listing %s is forbidden", unread[0])
 	}
 	return cluster, err

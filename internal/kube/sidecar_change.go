@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"os"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -37,32 +38,32 @@ func (s *Sidecar) carryOut(ctx context.Context, changes []change) error {
 	restarts := false
 	for _, c := range changes {
 		generation, err := s.send(ctx, c, metav1.DryRunAll)
-		if s.options.DryRun && apierrors.IsForbidden(err) { // Under GitOps, people often may only read.
-			s.note("The cluster did not try to %s: %v", c.action(), err)
+		if s.DryRun && apierrors.IsForbidden(err) { // Under GitOps, people often may only read.
+			note("The cluster did not try to %s: %v", c.action(), err)
 		} else if err != nil {
 			return fmt.Errorf("nothing was changed, as the cluster would refuse to %s: %w", c.action(), err)
 		}
 		if c.resource == deploymentResource {
-			restarts = generation != s.hop.Metadata.Generation
+			restarts = generation != s.hop.Generation
 		}
 	}
 	if restarts {
-		s.note("This restarts the hop %s: its nodes redial, and a job that is uploading through it fails.", s.options.Name)
+		note("This restarts the hop %s: its nodes redial, and a job that is uploading through it fails.", s.Name)
 	} else {
-		s.note("The hop %s needs no change, and does not restart.", s.options.Name)
+		note("The hop %s needs no change, and does not restart.", s.Name)
 	}
 	for _, c := range changes {
-		if s.options.DryRun {
-			fmt.Fprintf(s.options.Out, "---\n# %s\n%s", c.action(), c.body)
+		if s.DryRun {
+			fmt.Fprintf(os.Stdout, "---\n# %s\n%s", c.action(), c.body)
 			continue
 		}
 		if _, err := s.send(ctx, c); err != nil {
 			return fmt.Errorf("%s: %w; run the command again to finish", c.action(), err)
 		}
-		fmt.Fprintln(s.options.Out, "done:", c.action())
+		fmt.Fprintln(os.Stdout, "done:", c.action())
 	}
-	if restarts && !s.options.DryRun {
-		s.note("To wait for its new pod: kubectl -n %s rollout status deployment/%s", s.options.Namespace, s.options.Name)
+	if restarts && !s.DryRun {
+		note("To wait for its new pod: kubectl -n %s rollout status deployment/%s", s.Namespace, s.Name)
 	}
 	return nil
 }
@@ -71,7 +72,7 @@ func (s *Sidecar) carryOut(ctx context.Context, changes []change) error {
 func (s *Sidecar) send(ctx context.Context, c change, dryRun ...string) (generation int64, err error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	api := s.source.client.Resource(c.resource).Namespace(s.options.Namespace)
+	api := s.source.client.Resource(c.resource).Namespace(s.Namespace)
 	if c.body == nil {
 		return 0, api.Delete(ctx, c.name, metav1.DeleteOptions{DryRun: dryRun})
 	}
@@ -88,7 +89,7 @@ func (s *Sidecar) send(ctx context.Context, c change, dryRun ...string) (generat
 
 // get decodes an object of the hop's namespace or, without a name, the list of them all.
 func (s *Sidecar) get(ctx context.Context, resource schema.GroupVersionResource, name string, into any) error {
-	result := s.source.client.raw.Get().AbsPath(groupPath(resource), "namespaces", s.options.Namespace, resource.Resource, name).
+	result := s.source.client.raw.Get().AbsPath(groupPath(resource), "namespaces", s.Namespace, resource.Resource, name).
 		Timeout(requestTimeout).Do(ctx)
 	body, err := result.Raw()
 	if err != nil {
@@ -97,6 +98,7 @@ func (s *Sidecar) get(ctx context.Context, resource schema.GroupVersionResource,
 	return json.Unmarshal(body, into)
 }
 
-func (s *Sidecar) note(format string, args ...any) {
-	fmt.Fprintf(s.options.Notes, format+"\n", args...)
+// note tells the operator what is not a change, so that a dry run's output can be applied as it is.
+func note(format string, args ...any) {
+	fmt.Fprintf(os.Stderr, format+"\n", args...)
 }

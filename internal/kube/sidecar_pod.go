@@ -101,7 +101,7 @@ func (s *Sidecar) patchingHop(want podSpec) change {
 		listPatch("volumes", have.Volumes, want.Volumes),
 		listPatch("initContainers", have.InitContainers, want.InitContainers),
 	), "", "  ")
-	return change{resource: deploymentResource, name: s.options.Name, patch: types.JSONPatchType, body: append(body, '\n')}
+	return change{resource: deploymentResource, name: s.Name, patch: types.JSONPatchType, body: append(body, '\n')}
 }
 
 func listPatch(field string, have, want []podPart) (patch []operation) {

@@ -29,7 +29,7 @@ type networkPolicy struct {
 
 // managed reports whether the policy exists and was made by [Sidecar.Add].
 func (p *networkPolicy) managed() bool {
-	return p != nil && p.Metadata.Labels[managedByLabel] == component
+	return p != nil && p.Labels[managedByLabel] == component
 }
 
 type policyPort struct {
@@ -57,8 +57,8 @@ func (s *Sidecar) readPolicies(ctx context.Context) (own *networkPolicy, others 
 	err = s.get(ctx, policyResource, "", &policies)
 	for _, policy := range policies.Items {
 		selector, _ := metav1.LabelSelectorAsSelector(&policy.Spec.Pods) // The API server has checked it.
-		selectsHop := selector != nil && selector.Matches(labels.Set(s.hop.Spec.Template.Metadata.Labels))
-		if policy.Metadata.Name == s.ownName() {
+		selectsHop := selector != nil && selector.Matches(labels.Set(s.hop.Spec.Template.Labels))
+		if policy.Name == s.ownName() {
 			own = policy
 		} else if selectsHop && slices.Contains(policy.Spec.Types, "Ingress") {
 			others = append(others, policy)
@@ -75,7 +75,7 @@ func (s *Sidecar) policyChanges(ctx context.Context, v *sidecarValues) ([]change
 	case err != nil || own == nil && len(others) == 0:
 		return nil, err
 	case own != nil && !own.managed():
-		s.note("The NetworkPolicy %s was written by hand, and stays as it is. It must admit peers to port %d.", s.ownName(), sidecarPort)
+		note("The NetworkPolicy %s was written by hand, and stays as it is. It must admit peers to port %d.", s.ownName(), sidecarPort)
 		return nil, nil
 	case len(others) == 0:
 		return []change{{resource: policyResource, name: s.ownName()}}, nil
@@ -84,7 +84,7 @@ func (s *Sidecar) policyChanges(ctx context.Context, v *sidecarValues) ([]change
 		for _, rule := range policy.Spec.Ingress {
 			if len(rule.Ports) == 0 || slices.ContainsFunc(rule.Ports, policyPort.coversHop) {
 				// The hop's port is repeated, so that this policy shuts no one out if the others are deleted.
-				v.Admissions = append(v.Admissions, admission{"As in " + policy.Metadata.Name, []int{sidecarPort, hopPort}, rule.From})
+				v.Admissions = append(v.Admissions, admission{"As in " + policy.Name, []int{sidecarPort, hopPort}, rule.From})
 			}
 		}
 	}
@@ -95,7 +95,7 @@ func (s *Sidecar) policyChanges(ctx context.Context, v *sidecarValues) ([]change
 		}
 		v.Admissions = append(v.Admissions, peers)
 	}
-	s.note("A NetworkPolicy guards the hop, so only those whom it admits reach the sidecar from inside the cluster. " +
+	note("A NetworkPolicy guards the hop, so only those whom it admits reach the sidecar from inside the cluster. " +
 		"The chart's hopNetworkPolicy admits its pods.")
 	return []change{applying(policyResource, s.ownName(), v.render("policy"))}, nil
 }

@@ -1,8 +1,4 @@
-// Package kube turns the objects of a Kubernetes cluster into routes:
-//
-//	source, err := kube.New(kube.Options{Logger: logger})
-//	...
-//	source.Run(ctx, func(routes []config.ClusterRoute) { ... })
+// Package kube turns the objects of a Kubernetes cluster into routes, and puts the sidecar into a hop.
 //
 // Feeds keep a small decoded form of each object. A pure function translates
 // a snapshot of them into routes and notices, and writers in the background
@@ -21,7 +17,6 @@ import (
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/meshgate/meshgate/internal/config"
@@ -33,24 +28,6 @@ const settleTime = 100 * time.Millisecond
 
 const allNamespaces = ""
 
-// Options says which cluster to read, and which part of it.
-type Options struct {
-	// Kubeconfig defaults to the pod's ServiceAccount or, outside a cluster,
-	// to the file that kubectl would use.
-	Kubeconfig string
-	// Namespaces defaults to the pod's own, or that of the kubeconfig's context.
-	Namespaces    []string
-	AllNamespaces bool
-	// IngressClasses are served besides "meshgate", where an Ingress asks NGINX for passthrough.
-	IngressClasses []string
-	// SkipGroups are the API groups whose kinds, if they are forbidden, do not keep routes from being served.
-	SkipGroups []string
-	// PublishService, as namespace/name, has the address to put in the status of our Ingresses.
-	PublishService string
-	// Logger may be nil.
-	Logger *slog.Logger
-}
-
 // Source follows a cluster.
 type Source struct {
 	client  *client
@@ -61,58 +38,55 @@ type Source struct {
 	publish objectName
 }
 
-// New checks the options and loads the credentials. It does not contact the cluster.
-func New(options Options) (*Source, error) {
-	s := &Source{logger: cmp.Or(options.Logger, slog.New(slog.DiscardHandler)), changed: newSignal()}
-	for _, namespace := range options.Namespaces {
-		if len(validation.IsDNS1123Label(namespace)) > 0 {
-			return nil, fmt.Errorf("--namespace %.100q is not the name of a namespace", namespace)
-		}
-	}
-	if options.PublishService != "" {
-		namespace, name, _ := strings.Cut(options.PublishService, "/")
-		if len(validation.IsDNS1123Label(namespace))+len(validation.IsDNS1123Label(name)) > 0 {
-			return nil, fmt.Errorf("--publish-service %.200q: write it as NAMESPACE/NAME", options.PublishService)
-		}
-		s.publish = objectName{namespace, name}
-	}
-	kinds := watchedKinds(options.IngressClasses)
-	if err := checkGroups(options.SkipGroups, kinds); err != nil {
+// New checks the cluster's flags and loads the credentials. It does not contact the cluster. The logger may be nil.
+func New(flags *config.Flags, logger *slog.Logger) (*Source, error) {
+	kinds := watchedKinds(flags.IngressClasses)
+	if err := checkNames(flags, kinds); err != nil {
 		return nil, err
 	}
-	var err error
-	s.client, err = newClient(options.Kubeconfig)
+	client, err := newClient(flags.Kubeconfig)
 	if err != nil {
 		return nil, err
 	}
+	s := &Source{client: client, logger: cmp.Or(logger, slog.New(slog.DiscardHandler)), changed: newSignal()}
+	s.publish.namespace, s.publish.name, _ = strings.Cut(flags.PublishService, "/")
 
-	namespaces := slices.Compact(slices.Sorted(slices.Values(options.Namespaces)))
-	if options.AllNamespaces {
+	namespaces := slices.Compact(slices.Sorted(slices.Values(flags.Namespaces)))
+	if flags.AllNamespaces {
 		namespaces = []string{allNamespaces}
 	} else if len(namespaces) == 0 {
-		namespaces = []string{s.client.namespace}
+		namespaces = []string{client.namespace}
 	}
 	for _, namespace := range namespaces {
 		for _, k := range kinds {
-			s.addFeed(k, namespace).optional = slices.Contains(options.SkipGroups, k.resource.Group)
+			s.addFeed(k, namespace).optional = slices.Contains(flags.SkipAPIGroups, k.resource.Group)
 		}
 	}
-	if options.PublishService != "" && !options.AllNamespaces && !slices.Contains(namespaces, s.publish.namespace) {
+	if flags.PublishService != "" && !flags.AllNamespaces && !slices.Contains(namespaces, s.publish.namespace) {
 		f := s.addFeed(serviceKind, s.publish.namespace)
-		f.selector = fields.OneTermEqualSelector("metadata.name", s.publish.name).String()
+		f.selector = "metadata.name=" + s.publish.name
 		f.optional = true // No route depends on it.
 	}
 	return s, nil
 }
 
-func checkGroups(groups []string, kinds []kind) error {
-	var known []string
-	for _, k := range kinds {
-		if k.resource.Group != "" {
-			known = append(known, k.resource.Group)
+func isLabel(name string) bool { return len(validation.IsDNS1123Label(name)) == 0 }
+
+func checkNames(flags *config.Flags, kinds []kind) error {
+	for _, namespace := range flags.Namespaces {
+		if !isLabel(namespace) {
+			return fmt.Errorf("--namespace %.100q is not the name of a namespace", namespace)
 		}
 	}
-	for _, group := range groups {
+	namespace, name, _ := strings.Cut(flags.PublishService, "/")
+	if flags.PublishService != "" && (!isLabel(namespace) || !isLabel(name)) {
+		return fmt.Errorf("--publish-service %.200q: write it as NAMESPACE/NAME", flags.PublishService)
+	}
+	var known []string
+	for _, k := range kinds[1:] { // Services are in no group, and are always needed.
+		known = append(known, k.resource.Group)
+	}
+	for _, group := range flags.SkipAPIGroups {
 		if !slices.Contains(known, group) {
 			return fmt.Errorf("--skip-api-group %.100q: the groups that meshgate reads are %s", group, strings.Join(known, ", "))
 		}
@@ -121,17 +95,19 @@ func checkGroups(groups []string, kinds []kind) error {
 }
 
 func (s *Source) addFeed(k kind, namespace string) *feed {
-	f := &feed{kind: k, store: store{changed: s.changed}, client: s.client, namespace: namespace, logger: s.logger}
+	f := &feed{kind: k, changed: s.changed, client: s.client, namespace: namespace, logger: s.logger}
 	s.feeds = append(s.feeds, f)
 	return f
 }
 
+func (s *Source) feedsIn(state verdict) []*feed {
+	return slices.DeleteFunc(slices.Clone(s.feeds), func(f *feed) bool { return f.read(nil) != state })
+}
+
 // Forbidden has a line of advice for each kind that keeps routes back because it may not be listed.
 func (s *Source) Forbidden() (advice []string) {
-	for _, f := range s.feeds {
-		if f.freshness() == denied {
-			advice = append(advice, f.wayOut())
-		}
+	for _, f := range s.feedsIn(forbidden) {
+		advice = append(advice, f.wayOut())
 	}
 	return advice
 }
@@ -201,9 +177,9 @@ func (s *Source) awaitChange(ctx context.Context) bool {
 func (s *Source) snapshot() (cluster *snapshot, lagging laggards, complete bool) {
 	cluster, lagging, complete = newSnapshot(), laggards{}, true
 	for _, f := range s.feeds {
-		if state := f.addTo(cluster); state != current {
+		if state := f.read(cluster); state != readable {
 			lagging[f] = state
-			complete = complete && !state.behind()
+			complete = complete && state.complete()
 		}
 	}
 	return cluster, lagging, complete
@@ -214,20 +190,15 @@ func (s *Source) snapshot() (cluster *snapshot, lagging laggards, complete bool)
 // objects that lead to a hop and are not ours to serve.
 func (s *Source) List(ctx context.Context) (routes []config.ClusterRoute, warnings []string, err error) {
 	defer s.client.close()
-	cluster, unread, err := s.readOnce(ctx)
+	cluster, err := s.readOnce(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
-	var advice []string
-	for _, f := range unread {
-		if f.optional {
-			warnings = append(warnings, fmt.Sprintf("listing %s is forbidden: those objects and their restrictions go unseen", f))
-		} else {
-			advice = append(advice, f.wayOut())
-		}
-	}
-	if len(advice) > 0 {
+	if advice := s.Forbidden(); len(advice) > 0 {
 		return nil, nil, fmt.Errorf("no route is served from the cluster while a kind cannot be read:\n%s", strings.Join(advice, "\n"))
+	}
+	for _, f := range s.feedsIn(skipped) {
+		warnings = append(warnings, fmt.Sprintf("listing %s is forbidden: those objects and their restrictions go unseen", f))
 	}
 	table, notices := translate(cluster)
 	for _, n := range append(notices, leftOut(cluster, table)...) {
@@ -236,20 +207,16 @@ func (s *Source) List(ctx context.Context) (routes []config.ClusterRoute, warnin
 	return table.sorted(s.client.namespace), warnings, nil
 }
 
-// readOnce also returns the feeds whose kind is installed and may not be listed.
-func (s *Source) readOnce(ctx context.Context) (cluster *snapshot, unread []*feed, err error) {
+// readOnce leaves each feed in the state that its list showed.
+func (s *Source) readOnce(ctx context.Context) (*snapshot, error) {
 	for _, f := range s.feeds {
-		_, err := f.list(ctx)
-		if err == nil {
-			continue
-		}
-		switch f.classify(ctx, err) {
-		case forbidden, skipped:
-			unread = append(unread, f)
-		case unreachable:
-			return nil, nil, fmt.Errorf("list %s: %w", f, err)
+		if _, err := f.list(ctx); err != nil {
+			f.mark(f.classify(ctx, err), nil)
+			if f.read(nil) == unreachable {
+				return nil, fmt.Errorf("list %s: %w", f, err)
+			}
 		}
 	}
-	cluster, _, _ = s.snapshot()
-	return cluster, unread, nil
+	cluster, _, _ := s.snapshot()
+	return cluster, nil
 }

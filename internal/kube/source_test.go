@@ -61,10 +61,10 @@ func (api *scriptedAPI) start(t *testing.T, skipGroups ...string) *Source {
 	t.Helper()
 	server := httptest.NewServer(api)
 	t.Cleanup(server.Close)
-	source, err := New(Options{SkipGroups: skipGroups, Kubeconfig: testkit.WriteFile(t, t.TempDir(), "kubeconfig", fmt.Sprintf(`
+	source, err := New(&config.Flags{SkipAPIGroups: skipGroups, Kubeconfig: testkit.WriteFile(t, t.TempDir(), "kubeconfig", fmt.Sprintf(`
 clusters: [{name: c, cluster: {server: %q}}]
 contexts: [{name: c, context: {cluster: c, namespace: awx}}]
-current-context: c`, server.URL))})
+current-context: c`, server.URL))}, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -142,14 +142,14 @@ func TestObjectsOutlastAShortRefusal(t *testing.T) {
 func TestBadOptionsAreNamed(t *testing.T) {
 	empty := testkit.WriteFile(t, t.TempDir(), "empty", "")
 	t.Setenv("KUBERNETES_SERVICE_HOST", "")
-	for want, options := range map[string]Options{
+	for want, options := range map[string]*config.Flags{
 		"--namespace":       {Namespaces: []string{""}},
 		"--publish-service": {PublishService: "meshgate"},
-		"--skip-api-group":  {SkipGroups: []string{"traefik"}},
+		"--skip-api-group":  {SkipAPIGroups: []string{"traefik"}},
 		"--kubeconfig":      {Kubeconfig: empty},
 		"empty.missing":     {Kubeconfig: empty + ".missing"},
 	} {
-		if _, err := New(options); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := New(options, nil); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("the error for %+v is %v, want it to name %s", options, err, want)
 		}
 	}

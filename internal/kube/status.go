@@ -3,6 +3,7 @@ package kube
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -54,15 +55,9 @@ func (p *publisher) changes(addresses []address, objects []*object, routes table
 func (change *statusChange) namespace() string { return change.ingress.Namespace }
 
 func (change *statusChange) send(ctx context.Context, c *client) error {
-	var patch struct {
-		Status loadBalancerStatus `json:"status"`
-	}
-	patch.Status.LoadBalancer.Ingress = change.addresses
-	body, err := json.Marshal(patch)
-	if err != nil {
-		return err
-	}
+	addresses, _ := json.Marshal(change.addresses) // They are only text.
+	body := fmt.Appendf(nil, `{"status": {"loadBalancer": {"ingress": %s}}}`, addresses)
 	ingresses := c.Resource(ingressResource).Namespace(change.ingress.Namespace)
-	_, err = ingresses.Patch(ctx, change.ingress.Name, types.MergePatchType, body, metav1.PatchOptions{}, "status")
+	_, err := ingresses.Patch(ctx, change.ingress.Name, types.MergePatchType, body, metav1.PatchOptions{}, "status")
 	return unlessNotFound(err)
 }

@@ -71,7 +71,7 @@ func decodeIngressRouteTCP(data []byte) item {
 		}
 		o.rules = append(o.rules, r)
 	}
-	return o.finish(in.Metadata.Annotations, err)
+	return o.finish(in.Annotations, err)
 }
 
 func (in *traefikRoute) rule(o *object) rule {

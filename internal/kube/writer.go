@@ -99,3 +99,15 @@ func (w *writer) pass(before map[job]time.Time, send func(job) error) (sent map[
 	}
 	return sent, failure
 }
+
+// signal wakes one goroutine. Raising it again before that is free.
+type signal chan struct{}
+
+func newSignal() signal { return make(signal, 1) }
+
+func (s signal) raise() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
