@@ -47,9 +47,11 @@ var causeFixes = map[proxy.Cause]string{
 		"Look at the node, not the hop.",
 	proxy.CauseBackendSilent: "The hop stopped sending: it may be frozen or starved of CPU, or the path to it dropped the flow.",
 	proxy.CausePeerHungUpEarly: "The node hangs up at once. " +
-		"Likely it refuses the hop's certificate (another CA, a wrong name or date), or one of them refuses the other's ID. Run meshgate doctor on the node.",
+		"Likely it refuses the hop's certificate (another CA, a wrong name or date), or one of them refuses the other's ID. " +
+		"Run meshgate doctor on the node.",
 	proxy.CauseBackendHungUpEarly: "The hop hangs up at once. " +
-		"Likely the node's certificate has expired or is from another CA, or its ID is a duplicate or not in allowedpeers. The hop's log says which.",
+		"Likely the node's certificate has expired or is from another CA, or its ID is a duplicate or not in allowedpeers. " +
+		"The hop's log says which.",
 	proxy.CauseCertificateExpired: "Renew the node's certificate, and restart the Receptor that uses it.",
 }
 
