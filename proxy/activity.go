@@ -33,19 +33,27 @@ func (c *connection) activity() string {
 	return c.meter.Activity(c.Moved(), c.updates())
 }
 
-// sample feeds the connection's meter, once in each [activity.Interval], and offers it as a witness of the next.
+// sample feeds the connection's meter, once in each [activity.Interval], and offers it as a
+// witness of the next. It also finds what status needs to know.
 func (c *connection) sample(next witnesses) {
 	c.mu.Lock()
 	c.meter.Sample(c.Moved(), c.updates())
 	if c.isLink() {
 		next[c.backend] = next[c.backend].With(c, &c.meter)
 	}
-	wantsQueue := c.stage == stageOpen && c.meter.WantsQueue()
+	open, answering := c.stage == stageOpen, c.answeringBackend()
+	wantsQueue, wantsPath := open && c.meter.WantsQueue(), open && c.pathIsDue()
 	var handled *Conn
 	if c.extra != nil {
 		handled = c.extra.conn
 	}
 	c.mu.Unlock()
+	if answering != nil {
+		answering.Answered()
+	}
+	if wantsPath {
+		c.samplePath(handled)
+	}
 	switch {
 	case !wantsQueue:
 	case handled != nil:

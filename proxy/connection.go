@@ -208,14 +208,14 @@ func (c *connection) searchEnded(refusal *CloseError) {
 		c.close(&CloseError{Reason: ReasonNoBackend, Detail: "cannot write a PROXY header: " + err.Error()})
 	} else {
 		c.endSetup()
-		c.setPace()
+		c.setPrompt()
 		c.pair.Forward(prefix)
 		c.pair.SetDeadline(c.timeouts().BackendReply)
 	}
 }
 
-// setPace lets only a mesh's bytes wait for more. It needs the turn.
-func (c *connection) setPace() {
+// setPrompt lets only a mesh's bytes wait for more. It needs the turn.
+func (c *connection) setPrompt() {
 	r, _ := c.currentRoute()
 	c.pair.SetPrompt(r.NotMesh)
 }
@@ -287,7 +287,8 @@ func endedBy(ending pump.Ending, detail error) *CloseError {
 func (c *connection) Ended(ending pump.Ending, detail error, dropped uint64) {
 	c.noteDropped(dropped)
 	if ending == pump.PeerReset {
-		detail = cmp.Or(c.linkFailure(), detail)
+		_, failure := c.linkFailure()
+		detail = cmp.Or(failure, detail)
 	}
 	why := endedBy(ending, detail)
 	if given, ok := errors.AsType[*CloseError](detail); ok {
@@ -345,9 +346,10 @@ func (c *connection) finish(why *CloseError) {
 		level = slog.LevelWarn
 	}
 	info, lasted := c.infoAtHangUp()
+	linkLost, _ := c.linkFailure()
 	c.server.record.Ended(c.counters, level, Event{
 		Kind: kind, Conn: info, Reason: string(why.Reason), Detail: why.Detail,
-		lasted: lasted, err: why.Err, linkLost: c.linkLost(),
+		lasted: lasted, err: why.Err, linkLost: linkLost,
 	})
 	c.release()
 }

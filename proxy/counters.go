@@ -11,7 +11,7 @@ import (
 	"github.com/meshgate/meshgate/internal/pump"
 )
 
-// dialBounds are the upper bounds of the buckets of [routeTotals.Dials]. They are
+// dialBounds are the upper bounds of the buckets of a route's dials. They are
 // part of the hand-over format, which carries a count for each.
 var dialBounds = [...]time.Duration{
 	250 * time.Microsecond, time.Millisecond, 2500 * time.Microsecond, 10 * time.Millisecond,
@@ -23,26 +23,21 @@ type routeCounters struct {
 	Active, Held atomic.Int64
 	Bytes        pump.Tally
 
+	// mu guards the rest, which change once for a connection.
 	mu     sync.Mutex
-	totals routeTotals
+	closed map[Reason]uint64
+	// dials has one more bucket than dialBounds, for what is above them all.
+	dials    [len(dialBounds) + 1]uint64
+	dialTime time.Duration
 }
 
-// routeTotals are the counters that change once for a connection.
-type routeTotals struct {
-	// Closed counts ends by their reason.
-	Closed map[string]uint64
-	// Dials has one more bucket than dialBounds, for what is above them all.
-	Dials    [len(dialBounds) + 1]uint64
-	DialTime time.Duration
-}
-
-func (c *routeCounters) countClosed(reason string) {
+func (c *routeCounters) countClosed(reason string, n uint64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.totals.Closed == nil {
-		c.totals.Closed = map[string]uint64{}
+	if c.closed == nil {
+		c.closed = map[Reason]uint64{}
 	}
-	c.totals.Closed[reason]++
+	c.closed[Reason(reason)] += n
 }
 
 // CountDial counts a dial that succeeded.
@@ -50,37 +45,49 @@ func (c *routeCounters) CountDial(took time.Duration) {
 	bucket, _ := slices.BinarySearch(dialBounds[:], took)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.totals.Dials[bucket]++
-	c.totals.DialTime += took
+	c.dials[bucket]++
+	c.dialTime += took
 }
 
-// Totals returns a copy.
-func (c *routeCounters) Totals() routeTotals {
+func (c *routeCounters) stats() RouteStats {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	totals := c.totals
-	totals.Closed = maps.Clone(totals.Closed)
-	return totals
+	stats := RouteStats{
+		Active:         int(c.Active.Load()),
+		Held:           int(c.Held.Load()),
+		BytesToBackend: c.Bytes[pump.Peer].Load(),
+		BytesToPeer:    c.Bytes[pump.Backend].Load(),
+		Closed:         maps.Clone(c.closed),
+		Dials:          Histogram{Sum: c.dialTime.Seconds(), Buckets: make(map[float64]uint64, len(dialBounds))},
+	}
+	for i, n := range c.dials {
+		stats.Dials.Count += n
+		if i < len(dialBounds) {
+			stats.Dials.Buckets[dialBounds[i].Seconds()] = stats.Dials.Count
+		}
+	}
+	return stats
 }
 
 func (c *routeCounters) export(host string) handover.Counters {
-	totals := c.Totals()
-	saved := handover.Counters{Host: host, Bytes: loadTally(&c.Bytes), DialBuckets: totals.Dials[:], DialTime: totals.DialTime}
-	for reason, n := range totals.Closed {
-		saved.Closed = append(saved.Closed, handover.Closes{Reason: reason, Count: n})
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	saved := handover.Counters{Host: host, Bytes: loadTally(&c.Bytes), DialBuckets: slices.Clone(c.dials[:]), DialTime: c.dialTime}
+	for reason, n := range c.closed {
+		saved.Closed = append(saved.Closed, handover.Closes{Reason: string(reason), Count: n})
 	}
 	return saved
 }
 
 func (c *routeCounters) restore(saved handover.Counters) {
 	storeTally(&c.Bytes, saved.Bytes)
+	for _, closes := range saved.Closed {
+		c.countClosed(closes.Reason, closes.Count)
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.totals = routeTotals{Closed: map[string]uint64{}, DialTime: saved.DialTime}
-	copy(c.totals.Dials[:], saved.DialBuckets)
-	for _, closes := range saved.Closed {
-		c.totals.Closed[closes.Reason] += closes.Count
-	}
+	copy(c.dials[:], saved.DialBuckets)
+	c.dialTime = saved.DialTime
 }
 
 // retention is how long a removed route's counters stay after its last

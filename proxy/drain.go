@@ -27,7 +27,7 @@ const (
 var errTransferCut = errors.New("a transfer was cut, so its job may fail")
 
 // drainCause tells a connection's drains apart. It may have one of each, since a
-// reload can call off the first and never the second.
+// reload must not call off a stop's.
 type drainCause uint8
 
 const (
@@ -85,20 +85,16 @@ func (c *connection) drainIsDue(cause drainCause, d *drain) {
 	c.review() // A dial that has ended meanwhile can make the connection admissible again.
 	var why *CloseError
 	c.mu.Lock()
-	inTime := time.Now().Before(d.limit)
 	switch {
 	case c.drainFor(cause) != d:
 	case d.why.Reason == ReasonDenied:
 		why = d.why
-	case inTime && cause == byShutdown && c.server.keepingLinks.Load():
-		d.paced = false
-		d.timer.Reset(drainPoll)
-	case inTime && c.activity() == activity.Transfer:
+	case time.Now().Before(d.limit) && c.activity() == activity.Transfer:
 		d.paced = true // Its quiet moment may be too short to wait in.
 		d.timer.Reset(drainPoll)
 	case !d.paced:
 		d.paced = true
-		d.timer.Reset(c.pace())
+		d.timer.Reset(c.closeDelay())
 	default:
 		why = d.why
 	}
@@ -108,9 +104,9 @@ func (c *connection) drainIsDue(cause drainCause, d *drain) {
 	}
 }
 
-// pace gives each of a route's links its own delay, with no list of them:
+// closeDelay gives each of a route's links its own delay, with no list of them:
 // multiples of the golden ratio spread any run of IDs evenly. It needs mu.
-func (c *connection) pace() time.Duration {
+func (c *connection) closeDelay() time.Duration {
 	const steps, goldenSteps = 1 << 16, 40503
 	if c.route == nil {
 		return 0

@@ -239,8 +239,7 @@ func TestABurstOfRoutingUpdatesIsNoTransferOnAPrintingLink(t *testing.T) {
 }
 
 func TestKeepAcceptingLastsUntilLinksClose(t *testing.T) {
-	onFakeTime(t, Options{}, func(_ *testing.T, s *fakeServer) {
-		s.KeepAccepting()
+	onFakeTime(t, Options{KeepAccepting: true}, func(_ *testing.T, s *fakeServer) {
 		first, began := s.connect(), time.Now()
 		s.shutDown()
 		s.expectAccepting(true, drainTime-time.Second)

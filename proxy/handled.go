@@ -10,10 +10,22 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/resource"
-
 	"github.com/meshgate/meshgate/internal/pump"
+	"github.com/meshgate/meshgate/internal/resource"
 )
+
+// Handler takes over the connections of a route, in place of passthrough.
+type Handler interface {
+	// ServeConn serves one connection and returns when it has ended; the
+	// server then closes its sockets. A [*CloseError] gives the reason to log.
+	//
+	// When the server ends the connection it cancels ctx with a *CloseError as
+	// the cause. The handler then has a second to close both sides in good order.
+	//
+	// A panic in this call resets both sides and is logged as
+	// [ReasonInternalError]. Other connections go on.
+	ServeConn(ctx context.Context, conn *Conn) error
+}
 
 // handlerGrace is how long a handler has to close both sides in good order once it is told to stop.
 const handlerGrace = time.Second
@@ -24,7 +36,7 @@ const handlerGrace = time.Second
 // The server counts the bytes written to it and to its backend, and enforces
 // the hello and idle timeouts.
 type Conn struct {
-	meteredConn
+	countedConn
 	// unread is what the server read to find the route.
 	unread []byte
 	// moved says that another process has the connection.
@@ -45,31 +57,24 @@ type Conn struct {
 	queuedSince time.Time
 }
 
-// meteredConn counts what is written to it as coming from one side.
-type meteredConn struct {
-	net.Conn
-	socket pump.Stream
-	owner  *connection
-	from   pump.Side
+// socket is embedded under this name, so that a handler cannot write past the count.
+type socket = pump.Stream
+
+// countedConn counts what is written to it as coming from one side.
+type countedConn struct {
+	socket
+	owner *connection
+	from  pump.Side
 	// lastWrite is the connection's age at its last write, either way.
 	lastWrite *atomic.Int64
 }
 
-func meter(conn net.Conn, owner *connection, from pump.Side, lastWrite *atomic.Int64) meteredConn {
-	socket := owner.server.portable.Wrap(conn)
-	return meteredConn{socket, socket, owner, from, lastWrite}
+func (c *connection) counted(conn net.Conn, from pump.Side, lastWrite *atomic.Int64) countedConn {
+	return countedConn{c.server.portable.Wrap(conn), c, from, lastWrite}
 }
 
-func (m *meteredConn) WaitRead() error { return m.socket.WaitRead() }
-
-// Queues returns the bytes that wait in the socket.
-func (m *meteredConn) Queues() pump.Queues { return m.socket.Queues() }
-
-// Err reports a reset, even while the socket is not being read.
-func (m *meteredConn) Err() error { return m.socket.Err() }
-
 // Write implements [net.Conn].
-func (m *meteredConn) Write(data []byte) (int, error) {
+func (m *countedConn) Write(data []byte) (int, error) {
 	n, err := m.socket.Write(data)
 	if n > 0 {
 		m.owner.tally[m.from].Add(uint64(n))
@@ -78,12 +83,6 @@ func (m *meteredConn) Write(data []byte) (int, error) {
 	}
 	return n, err
 }
-
-// CloseWrite half-closes the connection.
-func (m *meteredConn) CloseWrite() error { return m.socket.CloseWrite() }
-
-// SetLinger with zero makes the connection's close a reset.
-func (m *meteredConn) SetLinger(seconds int) error { return m.socket.SetLinger(seconds) }
 
 // Read implements [net.Conn].
 func (c *Conn) Read(buf []byte) (int, error) {
@@ -182,14 +181,14 @@ func (c *connection) giveToHandler(handler Handler, opening []byte) {
 		c.finish(overLimit(err))
 		return
 	}
-	conn := &Conn{meteredConn: meter(socket, c, pump.Backend, new(atomic.Int64)), unread: unread}
+	conn := &Conn{countedConn: c.counted(socket, pump.Backend, new(atomic.Int64)), unread: unread}
 	c.mu.Lock()
 	c.extra.conn = conn
 	c.mu.Unlock()
-	c.server.background.Go(func() { conn.serve(ctx, cancel, handler) })
+	c.server.background.Go(func() { conn.serve(ctx, cancel, handler.ServeConn) })
 }
 
-func (c *Conn) serve(ctx context.Context, cancel context.CancelCauseFunc, handler Handler) {
+func (c *Conn) serve(ctx context.Context, cancel context.CancelCauseFunc, handler func(context.Context, *Conn) error) {
 	// If the hello itself was read late, the handshake still gets a moment.
 	timeouts, age := c.Timeouts(), time.Since(c.owner.started)
 	c.watchAgain(min(max(timeouts.Hello-age, resource.Grace(age-timeouts.Hello)), timeouts.Idle))
@@ -221,9 +220,9 @@ func (c *Conn) serve(ctx context.Context, cancel context.CancelCauseFunc, handle
 	c.closeSockets()
 }
 
-func (c *Conn) callHandler(ctx context.Context, handler Handler) (err error) {
+func (c *Conn) callHandler(ctx context.Context, handler func(context.Context, *Conn) error) (err error) {
 	defer Contain(c.Logger(), func(bug error) { err = bug })
-	return handler.ServeConn(resource.Observe(ctx, queueObserver{c}), c)
+	return handler(resource.Observe(ctx, queueObserver{c}), c)
 }
 
 // abort makes the close that follows reset the sockets if that cuts a stream

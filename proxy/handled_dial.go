@@ -68,20 +68,16 @@ func (c *Conn) DialBackend(ctx context.Context, handshake BackendHandshake) (net
 	}
 }
 
-func isTimeout(err error) bool {
-	return errors.Is(err, context.DeadlineExceeded) || errors.Is(err, os.ErrDeadlineExceeded)
-}
-
 // greet sends any PROXY header on a dialled socket, and runs the handshake.
 func (c *Conn) greet(ctx context.Context, b *backend.Backend, dialed net.Conn, handshake BackendHandshake) (net.Conn, *CloseError) {
-	socket := c.owner.server.portable.Wrap(dialed)
+	conn := new(c.owner.counted(dialed, pump.Peer, c.lastWrite))
+	socket := conn.socket
 	c.setBackend(socket)
 	// Not a deadline on the socket, which would pass even if the reply is there to be read.
 	ctx, cancel := resource.WithTimeout(ctx, c.Timeouts().BackendReply)
 	defer cancel()
 	stop := context.AfterFunc(ctx, func() { _ = socket.SetDeadline(time.Now()) })
 
-	conn := new(meter(socket, c.owner, pump.Peer, c.lastWrite))
 	prefix, err := c.owner.proxyPrefix()
 	if err == nil && prefix != nil {
 		_, err = socket.Write(prefix)
@@ -101,7 +97,8 @@ func (c *Conn) greet(ctx context.Context, b *backend.Backend, dialed net.Conn, h
 	if why, ok := errors.AsType[*CloseError](err); ok {
 		return nil, why
 	}
-	if isTimeout(errors.Join(err, context.Cause(ctx))) {
+	causes := errors.Join(err, context.Cause(ctx))
+	if errors.Is(causes, context.DeadlineExceeded) || errors.Is(causes, os.ErrDeadlineExceeded) {
 		return nil, c.owner.backendSilent(b)
 	}
 	return nil, because(ReasonNoBackend, "the handshake with %s failed: %v", b.Address, err)

@@ -188,7 +188,10 @@ func (s *Server) closeListeners() {
 func (s *Server) setAccepting(accepting bool) {
 	s.control.Lock()
 	defer s.control.Unlock()
-	if s.tunnels.keepListening(!accepting && s.stage == stopping) {
+	// Links must still be able to resume over TLS. Everyone else is then refused after their hello.
+	carriersOnly := !accepting && s.stage == stopping && s.tunnels.count.Load() > 0
+	s.tunnels.carriersOnly.Store(carriersOnly)
+	if carriersOnly {
 		s.refusing.Store(true)
 		return
 	}

@@ -13,14 +13,11 @@ import (
 // maxSNILength bounds what is kept of a peer's text; no host name is longer.
 const maxSNILength = 255
 
-// errNeedMore means that the opening bytes are fine so far.
-var errNeedMore = tlsutil.ErrIncomplete
-
 // begin starts the wait for a new connection's hello.
 func (c *connection) begin() {
 	c.pair.SetDeadline(c.timeouts().Hello)
 	c.server.register(c)
-	c.server.opening.Push(&c.setup.openingEntry)
+	c.server.opening.Push(&c.setup.openingEntry, 0)
 	c.server.shedOpening()
 }
 
@@ -69,7 +66,7 @@ func (c *connection) receiveHello(data []byte) {
 	case err == nil && c.takeCarrier(data):
 	case err == nil:
 		c.dispatch(name, data)
-	case errors.Is(err, errNeedMore):
+	case errors.Is(err, tlsutil.ErrIncomplete):
 		c.waitForMore()
 	case errors.Is(err, tlsutil.ErrNotTLS):
 		c.refuseForeign(data)
@@ -245,7 +242,7 @@ func (c *connection) helloTimeout() *CloseError {
 	return because(ReasonHelloTimeout, "the peer had not finished its handshake after %s", c.timeouts().Hello)
 }
 
-// queueObserver keeps the wait for a turn in the handshake queue from counting
+// queueObserver keeps the wait for a slot in the handshake queue from counting
 // against a peer: its hello timeout stands still, and silent clients are shed first.
 type queueObserver struct{ *Conn }
 
@@ -256,8 +253,7 @@ func (c queueObserver) Queued() {
 	c.mu.Unlock()
 	server, setup := c.owner.server, c.owner.setup
 	if setup != nil && server.opening.Remove(&setup.openingEntry) {
-		server.queued.Push(&setup.queuedEntry)
-		server.queued.SetBytes(&setup.queuedEntry, setup.received)
+		server.queued.Push(&setup.queuedEntry, setup.received)
 		server.shedOpening()
 	}
 }
@@ -270,8 +266,7 @@ func (c queueObserver) Resumed() error {
 	c.mu.Unlock()
 	server, setup := c.owner.server, c.owner.setup
 	if setup != nil && server.queued.Remove(&setup.queuedEntry) {
-		server.opening.Push(&setup.openingEntry)
-		server.opening.SetBytes(&setup.openingEntry, setup.received)
+		server.opening.Push(&setup.openingEntry, setup.received)
 	}
 	if c.unread != nil && pump.HungUp(c.socket) {
 		return because(ReasonPeerClosed, "the peer left while its handshake was queued")
@@ -279,7 +274,7 @@ func (c queueObserver) Resumed() error {
 	return nil
 }
 
-// timeQueued is how long the connection's handshake has waited for turns.
+// timeQueued is how long the connection's handshake has waited for slots.
 func (c *Conn) timeQueued() time.Duration {
 	c.mu.Lock()
 	defer c.mu.Unlock()

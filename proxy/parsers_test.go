@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/meshgate/meshgate/proxy/internal/backend"
+	"github.com/meshgate/meshgate/tlsutil"
 )
 
 func compileHosts(hosts []string) *table {
@@ -92,7 +93,7 @@ func FuzzProxyHeader(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte, cut int) {
 		header, err := parseProxyHeader(data)
 		if err != nil {
-			if errors.Is(err, errNeedMore) && len(data) > proxyV2FixedSize+maxProxyV2Body {
+			if errors.Is(err, tlsutil.ErrIncomplete) && len(data) > proxyV2FixedSize+maxProxyV2Body {
 				t.Fatalf("%d bytes are not enough", len(data))
 			}
 			return
@@ -100,7 +101,7 @@ func FuzzProxyHeader(f *testing.F) {
 		if alone, err := parseProxyHeader(data[:header.size]); alone != header {
 			t.Fatalf("what follows changed %v into %v (%v)", alone, header, err)
 		}
-		if _, err := parseProxyHeader(data[:uint(cut)%uint(header.size)]); !errors.Is(err, errNeedMore) {
+		if _, err := parseProxyHeader(data[:uint(cut)%uint(header.size)]); !errors.Is(err, tlsutil.ErrIncomplete) {
 			t.Fatalf("a part of a valid header gave %v", err)
 		}
 		for version := 1; version <= 2 && header.source.IsValid(); version++ {

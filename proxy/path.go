@@ -49,38 +49,28 @@ func (c *congestionChoices) at(local netip.AddrPort) string {
 	return cmp.Or(c.byListener[local], c.byListener[netip.AddrPortFrom(netip.Addr{}, local.Port())], pump.CongestionSystem)
 }
 
-// watch runs beside [connection.sample], and finds what status needs to know.
-func (c *connection) watch() {
-	c.mu.Lock()
-	open, answering := c.stage == stageOpen, c.answeringBackend()
-	due := open && (c.path.wait == 0 || c.activity() != activity.Idle)
+// pathIsDue counts one of the meter's samples. It needs mu.
+func (c *connection) pathIsDue() bool {
+	due := c.path.wait == 0 || c.activity() != activity.Idle
 	if due {
 		c.path.wait = pathSamples
 	}
-	if open {
-		c.path.wait--
-	}
-	var handled *Conn
-	if c.extra != nil {
-		handled = c.extra.conn
-	}
-	c.mu.Unlock()
-	if answering != nil {
-		answering.Answered()
-	}
+	c.path.wait--
+	return due
+}
+
+// samplePath also has the link follow its listener's choice. Handled is nil for passthrough.
+func (c *connection) samplePath(handled *Conn) {
 	choices := c.server.congestion.Load()
-	switch {
-	case !due:
-	case handled != nil:
-		socket := handled.sockets()[0]
-		pump.SetCongestion(socket, choices.at(pump.AddrPort(socket.LocalAddr())))
-		c.notePath(pump.SampleOf(socket))
-	default:
-		c.pair.Do(func() {
-			c.pair.SetCongestion(choices.at(c.pair.LocalAddr()))
-			c.notePath(c.pair.Sample(pump.Peer))
-		})
+	if handled != nil {
+		pump.SetCongestion(handled.socket, choices.at(pump.AddrPort(handled.LocalAddr())))
+		c.notePath(pump.SampleOf(handled.socket))
+		return
 	}
+	c.pair.Do(func() {
+		c.pair.SetCongestion(choices.at(c.pair.LocalAddr()))
+		c.notePath(c.pair.Sample(pump.Peer))
+	})
 }
 
 func (c *connection) notePath(sample pump.Sample) {

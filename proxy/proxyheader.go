@@ -12,6 +12,7 @@ import (
 	"github.com/pires/go-proxyproto"
 
 	"github.com/meshgate/meshgate/internal/pump"
+	"github.com/meshgate/meshgate/tlsutil"
 )
 
 const (
@@ -32,7 +33,7 @@ func startsProxyHeader(data []byte) guess {
 
 func (c *connection) receiveProxyHeader(data []byte) {
 	header, err := parseProxyHeader(data)
-	if errors.Is(err, errNeedMore) {
+	if errors.Is(err, tlsutil.ErrIncomplete) {
 		return
 	}
 	if err != nil {
@@ -82,7 +83,7 @@ func proxyHeaderSize(data []byte) (int, error) {
 	case start == no:
 		return 0, errors.New("the source is in the listener's accept_proxy_from, but sent no PROXY header")
 	case start == tooEarly:
-		return 0, errNeedMore
+		return 0, tlsutil.ErrIncomplete
 	case data[0] == proxyV1Signature[0]:
 		if end := bytes.IndexByte(data[:min(len(data), maxProxyV1Size)], '\n'); end >= 0 {
 			return end + 1, nil
@@ -99,7 +100,7 @@ func proxyHeaderSize(data []byte) (int, error) {
 			return proxyV2FixedSize + body, nil
 		}
 	}
-	return 0, errNeedMore
+	return 0, tlsutil.ErrIncomplete
 }
 
 // proxyPrefix returns the header that the route's backends expect, if any.

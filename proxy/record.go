@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"sync"
@@ -56,6 +57,7 @@ type Record struct {
 func NewRecord(log *slog.Logger) *Record {
 	return &Record{
 		countersByRoute: countersByRoute{byHost: map[string]*routeCounters{}, removed: map[string]time.Time{}},
+		refusals:        recentRefusals{byReason: map[string][]Refusal{}},
 		lines:           limitedLog{log: log, byReason: map[string]*allowance{}},
 	}
 }
@@ -93,7 +95,7 @@ func (r *Record) Refuse(conn ConnInfo, reason, detail string) {
 
 // AddEnded records an end that another process has seen and logged.
 func (r *Record) AddEnded(event Event) {
-	r.Route(event.Conn.Route).countClosed(event.Reason)
+	r.Route(event.Conn.Route).countClosed(event.Reason, 1)
 	r.publish(event)
 }
 
@@ -109,11 +111,8 @@ func (r *Record) AddBytes(before, after *ConnInfo) {
 
 func (r *Record) add(route *routeCounters, event Event) Event {
 	event.Time = time.Now()
-	if route == nil {
-		route = &r.unrouted
-	}
 	event.diagnose()
-	route.countClosed(event.Reason)
+	cmp.Or(route, &r.unrouted).countClosed(event.Reason, 1)
 	if event.Kind == Refused {
 		r.refusals.add(event)
 	}

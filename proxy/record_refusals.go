@@ -20,9 +20,6 @@ type recentRefusals struct {
 func (r *recentRefusals) add(event Event) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.byReason == nil {
-		r.byReason = map[string][]Refusal{}
-	}
 	latest := r.byReason[event.Reason]
 	why := CloseError{Reason: Reason(event.Reason), Detail: event.Detail}
 	added := Refusal{ConnInfo: event.Conn, CloseError: why, Time: event.Time, Count: 1}

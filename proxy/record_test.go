@@ -25,8 +25,8 @@ func TestEachEventIsCountedKeptLoggedAndObserved(t *testing.T) {
 	if !slices.Equal(kinds, []Kind{Closed, Refused}) {
 		t.Errorf("the observer saw %v", kinds)
 	}
-	if r.Route("mesh").Totals().Closed["idle"] != 1 || r.Route("").Totals().Closed["bad_certificate"] != 1 {
-		t.Errorf("the totals are %v and %v", r.Route("mesh").Totals(), r.Route("").Totals())
+	if r.Route("mesh").stats().Closed["idle"] != 1 || r.Route("").stats().Closed["bad_certificate"] != 1 {
+		t.Errorf("the totals are %v and %v", r.Route("mesh").stats(), r.Route("").stats())
 	}
 	if kept := r.Refusals(); len(kept) != 1 || kept[0].Site != "berlin" || kept[0].CloseError.Detail != "expired" {
 		t.Errorf("the refusals are %+v", kept)

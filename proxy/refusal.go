@@ -49,7 +49,8 @@ func httpResponse(status int, text string) []byte { return HTTPError(status, "me
 // refuseForeign ends a connection to a TLS listener that began with something
 // else, once enough has come to say what.
 func (c *connection) refuseForeign(data []byte) {
-	header, method := startsProxyHeader(data), startsHTTPMethod(data)
+	header := startsProxyHeader(data)
+	method := startsWithAny(data, "GET ", "HEAD ", "POST ", "PUT ", "PATCH ", "DELETE ", "OPTIONS ", "CONNECT ", "TRACE ", "PRI ")
 	switch {
 	case header == yes:
 		c.close(errUntrustedProxyHeader)
@@ -81,8 +82,4 @@ func startsWithAny(data []byte, prefixes ...string) guess {
 		}
 	}
 	return best
-}
-
-func startsHTTPMethod(data []byte) guess {
-	return startsWithAny(data, "GET ", "HEAD ", "POST ", "PUT ", "PATCH ", "DELETE ", "OPTIONS ", "CONNECT ", "TRACE ", "PRI ")
 }

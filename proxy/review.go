@@ -29,7 +29,7 @@ func (c *connection) review() {
 		c.startConfigDrain(barred, time.Now())
 	}
 	if before.NotMesh != c.route.NotMesh {
-		defer c.pair.Do(c.setPace)
+		defer c.pair.Do(c.setPrompt)
 	}
 	affectsSearch := c.searching() && (wasBarred != (barred != nil) || !slices.Equal(before.backends, c.route.backends))
 	c.mu.Unlock()

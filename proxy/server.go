@@ -38,8 +38,11 @@ type Options struct {
 	// with port 0 is asked for with "#2", "#3" and so on after it.
 	Listen func(address string) (net.Listener, error)
 	// Successor says that peers reach another gateway once this one stops
-	// accepting, so [Server.Shutdown] stops at once even if a link is transferring.
+	// accepting, so [Server.Shutdown] closes the listeners at once, even if a link is transferring.
 	Successor bool
+	// KeepAccepting makes a server without a successor accept during the drain too,
+	// for when the next one cannot start until this one has gone.
+	KeepAccepting bool
 }
 
 // Server is a gateway. Its methods are safe for concurrent use.
@@ -69,23 +72,20 @@ type Server struct {
 	laps       laps
 	gate       limit.Gate
 	// opening holds the clients that have yet to finish a hello, queued those of
-	// them whose handshake waits for its turn, and held those who wait for a backend.
+	// them whose handshake waits for a slot, and held those who wait for a backend.
 	opening, queued, held limit.Queue[*connection]
 	record                *Record
 	acceptWarnings        rate.Sometimes
-	// refusing says that the listeners have closed, and keepingLinks that a
-	// shutdown closes no link while another is transferring.
-	refusing, keepingLinks atomic.Bool
+	// refusing says that the listeners have closed.
+	refusing atomic.Bool
 	// refusingHandled is set while [Server.DrainUnmovable] closes links, so that they stay away.
 	refusingHandled atomic.Bool
-	// keepAccepting is set by [Server.KeepAccepting].
-	keepAccepting atomic.Bool
 
 	// control serialises changes of configuration and of stage. The package
 	// comment gives the order of the locks.
 	control                    sync.Mutex
 	stage                      serverStage
-	handedOff                  bool
+	handedOver                 bool
 	listeners, closedListeners []*listener
 
 	registry    sync.Mutex
@@ -129,6 +129,7 @@ func New(options Options) (*Server, error) {
 	}
 	s.record = NewRecord(s.log)
 	s.tunnels.server = s
+	s.SetTunnelEnd(nil)
 	s.acceptWarnings.Interval = 10 * time.Second
 	s.witnesses.Store(&witnesses{})
 	s.ctx, s.cancel = context.WithCancel(context.Background())
@@ -157,7 +158,7 @@ func (s *Server) Apply(config Config) error {
 	}
 	s.control.Lock()
 	defer s.control.Unlock()
-	switch leaving := s.stage == stopping || s.handedOff; {
+	switch leaving := s.stage == stopping || s.handedOver; {
 	case s.stage == stopped, leaving && len(config.Listeners) > 0:
 		return errStopping
 	case leaving:
@@ -214,7 +215,6 @@ func (s *Server) maintain() {
 		next := witnesses{}
 		for _, c := range s.snapshot() {
 			c.sample(next)
-			c.watch()
 			c.followAddress()
 		}
 		s.witnesses.Store(&next)
@@ -233,10 +233,6 @@ func (s *Server) Tunnels() Tunnels { return &s.tunnels }
 // Accepting reports whether the server takes new connections. It stops in a
 // shutdown or a hand-over.
 func (s *Server) Accepting() bool { return !s.refusing.Load() }
-
-// KeepAccepting makes a server without a successor accept during the drain too,
-// for when the next one cannot start until this one has gone.
-func (s *Server) KeepAccepting() { s.keepAccepting.Store(true) }
 
 // Ping returns nil once every event loop has answered, or else ctx's cause.
 func (s *Server) Ping(ctx context.Context) (err error) {
@@ -284,4 +280,26 @@ func (s *Server) unregister(c *connection) {
 	s.registry.Lock()
 	defer s.registry.Unlock()
 	delete(s.connections, c.id)
+}
+
+// sockets is the descriptor budget, less what a tunnel has in use.
+func (s *Server) sockets() limit.Budget {
+	if end := s.tunnels.end(); end != nil {
+		return s.descriptors.Beside(end.Sockets())
+	}
+	return s.descriptors
+}
+
+// applyLimits puts limits in force. It comes before their table is stored.
+func (s *Server) applyLimits(limits Limits) {
+	total := min(cmp.Or(limits.MaxConnections, s.descriptors.Connections), s.descriptors.Connections)
+	if limits.MaxConnections > total && limits.MaxConnections != s.table.Load().limits.MaxConnections {
+		s.log.Warn("max_connections does not fit the limit on open files, so a lower one applies",
+			"max_connections", limits.MaxConnections, "applied", total,
+			"fix", "raise the hard limit on open files (ulimit -n, LimitNOFILE) to over twice max_connections")
+	}
+	s.gate.SetRules(limit.Rules{
+		Total: total, PerSource: limits.MaxConnectionsPerSource, NewPerSource: limits.NewConnectionsPerSource,
+		Fits: func() int { return s.sockets().Connections },
+	})
 }

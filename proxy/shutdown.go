@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -22,22 +23,27 @@ const closePoll = 10 * time.Millisecond
 // on serving until each upload that is under way has ended, and lets its peers
 // back in if a later one takes long.
 //
-// After a hand-off it spreads the closes of the connections that stayed
+// After a hand-over it spreads the closes of the connections that stayed
 // over the drain timeout.
 func (s *Server) Shutdown(ctx context.Context) error {
 	s.control.Lock()
-	handedOff, wasServing := s.handedOff, s.stage == serving
+	handedOver, wasServing := s.handedOver, s.stage == serving
 	if wasServing {
 		s.stage = stopping
 	}
 	s.control.Unlock()
+	why := &CloseError{Reason: ReasonShutdown}
+	if handedOver {
+		why.Detail = "it could not move to the new process in an upgrade"
+	}
 	if wasServing {
-		s.drainAll(ctx, s.shutdownPlan(handedOff))
+		s.drainAll(ctx, stopPlan{
+			why: why, period: s.table.Load().timeouts.Drain, spread: handedOver,
+			alone: !handedOver && !s.options.Successor, admit: s.setAccepting,
+			spares: func(*connection) bool { return false },
+		})
 	}
-	if err := s.Close(); err != nil {
-		return err
-	}
-	return ctx.Err()
+	return cmp.Or(s.Close(), ctx.Err())
 }
 
 // DrainUnmovable closes the connections that cannot pass to another process, each
@@ -65,21 +71,6 @@ type stopPlan struct {
 	admit func(bool)
 }
 
-func (s *Server) shutdownPlan(handedOff bool) stopPlan {
-	plan := stopPlan{
-		why:    &CloseError{Reason: ReasonShutdown},
-		period: s.table.Load().timeouts.Drain,
-		spread: handedOff,
-		alone:  !handedOff && !s.options.Successor,
-		spares: func(*connection) bool { return false },
-		admit:  s.setAccepting,
-	}
-	if handedOff {
-		plan.why.Detail = "it could not move to the new process in an upgrade"
-	}
-	return plan
-}
-
 // drainAll gives each connection a drain, and returns when none is left.
 func (s *Server) drainAll(ctx context.Context, plan stopPlan) {
 	transferDrain, began := s.table.Load().timeouts.TransferDrain, time.Now()
@@ -98,9 +89,8 @@ func (s *Server) drainAll(ctx context.Context, plan stopPlan) {
 		admitting, keeping := false, false
 		if plan.alone {
 			admitting, keeping = lone.step(now, live)
-			admitting = admitting || inPeriod && s.keepAccepting.Load()
+			admitting = admitting || inPeriod && s.options.KeepAccepting
 		}
-		s.keepingLinks.Store(keeping)
 		plan.admit(admitting)
 		if len(lone.awaited) > 0 && plan.alone || !inPeriod && slices.ContainsFunc(live, (*connection).transferring) {
 			announce()
@@ -111,7 +101,11 @@ func (s *Server) drainAll(ctx context.Context, plan stopPlan) {
 				period = period / time.Duration(len(live)) * time.Duration(i)
 			}
 			c.mu.Lock()
-			c.startDrain(byShutdown, drain{why: plan.why, since: began, limit: limit}, period)
+			if keeping {
+				c.stopDrain(byShutdown)
+			} else {
+				c.startDrain(byShutdown, drain{why: plan.why, since: began, limit: limit}, period)
+			}
 			c.mu.Unlock()
 		}
 		return len(live) == 0

@@ -59,7 +59,7 @@ func (c *Conn) Open(way Way, sent int) {
 // or ctx's cause.
 func (c *Conn) Join(ctx context.Context, near, far pump.Stream, early []byte) error {
 	c.setBackend(far)
-	counted := new(meter(far, c.owner, pump.Peer, c.lastWrite))
+	counted := new(c.owner.counted(far, pump.Peer, c.lastWrite))
 	outcome := c.owner.server.portable.Join(ctx, near, counted, early, c.owner.HungUp)
 	c.owner.noteDropped(outcome.Dropped)
 	if outcome.Ending == 0 {
@@ -89,24 +89,19 @@ func (s *Server) Adopt(socket net.Conn, was ConnInfo, updateRate int32, prepare 
 	c := s.newConnection(nil, was.ID, was.Peer, time.Now().Add(-time.Since(was.Started)))
 	c.sni, c.handled, c.admitted, c.stage = was.SNI, true, true, stageDialing
 	c.bind(s.table.Load().fallback)
-	c.tally[pump.Peer].Store(was.BytesToBackend)
-	c.tally[pump.Backend].Store(was.BytesToPeer)
+	storeTally(&c.tally, [2]uint64{was.BytesToBackend, was.BytesToPeer})
 	c.meter = activity.Resume(c.Moved(), was.Activity, updateRate)
 	ctx, cancel := context.WithCancelCause(s.ctx)
-	conn := &Conn{meteredConn: meter(socket, c, pump.Backend, new(atomic.Int64))}
+	conn := &Conn{countedConn: c.counted(socket, pump.Backend, new(atomic.Int64))}
 	conn.lastWrite.Store(int64(time.Since(c.started)))
 	c.extra = &connectionExtra{conn: conn, cancel: cancel}
 	s.lastID.Store(max(s.lastID.Load(), c.id))
 	s.gate.Readmit(c.peer.Addr())
 	serve := prepare(conn)
 	s.register(c)
-	s.background.Go(func() { conn.serve(ctx, cancel, adopted(serve)) })
+	handler := func(ctx context.Context, _ *Conn) error { return serve(ctx) }
+	s.background.Go(func() { conn.serve(ctx, cancel, handler) })
 }
-
-// adopted is the [Handler] of one connection, which it knows already.
-type adopted func(context.Context) error
-
-func (serve adopted) ServeConn(ctx context.Context, _ *Conn) error { return serve(ctx) }
 
 // PauseAccepting leaves new peers in the listen queue while a handler's connections
 // move. Resume accepts again, or after a move leaves the queue to the next process.
@@ -125,7 +120,7 @@ func (s *Server) PauseAccepting() (resume func(moved bool), err error) {
 			file.Close()
 		}
 		if moved {
-			s.handedOff = true
+			s.handedOver = true
 			s.closeListeners()
 		}
 	}

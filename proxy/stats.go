@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/proxy/internal/limit"
 )
 
@@ -137,50 +136,26 @@ func Descriptors() int { return limit.Descriptors() }
 
 // Stats returns a snapshot of the routes and counters.
 func (s *Server) Stats() Stats {
-	stats := Stats{Unrouted: routeStats(s.record.Route("")).Closed, Opening: s.opening.Size().Count + s.queued.Size().Count}
+	stats := Stats{Unrouted: s.record.unrouted.stats().Closed, Opening: s.opening.Size().Count + s.queued.Size().Count}
 	stats.Admitted, stats.MaxConnections = s.gate.Usage()
 	stats.BufferMemory, stats.MaxBufferMemory = s.memory.Usage()
 	stats.Refusals = s.record.Refusals()
 	table, used := s.table.Load(), s.record.Used()
 	var untouched routeCounters
 	for host, r := range table.byHost {
-		entry := routeStats(cmp.Or(used[host], &untouched))
+		entry := cmp.Or(used[host], &untouched).stats()
 		entry.Host, entry.Source, entry.Terminated, entry.Backends = host, r.Source, r.Handler != nil, r.backendStats()
 		entry.NotMesh = r.NotMesh
 		stats.Routes = append(stats.Routes, entry)
 	}
 	for host, counters := range used {
 		if table.byHost[host] == nil {
-			entry := routeStats(counters)
+			entry := counters.stats()
 			entry.Host, entry.Removed = host, true
 			stats.Routes = append(stats.Routes, entry)
 		}
 	}
 	slices.SortFunc(stats.Routes, func(a, b RouteStats) int { return strings.Compare(a.Host, b.Host) })
-	return stats
-}
-
-func routeStats(counters *routeCounters) RouteStats {
-	totals := counters.Totals()
-	stats := RouteStats{
-		Active:         int(counters.Active.Load()),
-		Held:           int(counters.Held.Load()),
-		BytesToBackend: counters.Bytes[pump.Peer].Load(),
-		BytesToPeer:    counters.Bytes[pump.Backend].Load(),
-		Dials:          Histogram{Sum: totals.DialTime.Seconds(), Buckets: make(map[float64]uint64, len(dialBounds))},
-	}
-	for i, n := range totals.Dials {
-		stats.Dials.Count += n
-		if i < len(dialBounds) {
-			stats.Dials.Buckets[dialBounds[i].Seconds()] = stats.Dials.Count
-		}
-	}
-	if len(totals.Closed) > 0 {
-		stats.Closed = make(map[Reason]uint64, len(totals.Closed))
-	}
-	for reason, n := range totals.Closed {
-		stats.Closed[Reason(reason)] = n
-	}
 	return stats
 }
 

@@ -39,7 +39,7 @@ type Link interface {
 	Origin() Origin
 }
 
-// TunnelEnd is the tunnel's gateway, as the proxy sees it. Its methods do not block.
+// TunnelEnd is the gateway's end of the tunnel, as the proxy sees it. Its methods do not block.
 type TunnelEnd interface {
 	// ServeCarrier takes over a socket whose hello, in opening, has [CarrierALPN].
 	ServeCarrier(socket net.Conn, opening []byte, peer netip.AddrPort)
@@ -49,11 +49,9 @@ type TunnelEnd interface {
 	Find(key string) Link
 }
 
-// Tunnels is the proxy, as the tunnel's gateway sees it.
+// Tunnels is the proxy, as its [TunnelEnd] sees it.
 type Tunnels interface {
-	// SetGateway says who takes TLS carriers. With nil, they are routed like any peer.
-	SetGateway(TunnelEnd)
-	// MaxSockets is how many the gateway may have now.
+	// MaxSockets is how many the tunnel may have now.
 	MaxSockets() int
 	// ServeLink takes over the socket of a link.
 	ServeLink(socket *net.TCPConn, source Link)
@@ -72,8 +70,8 @@ var carrierALPN = append([]byte{byte(len(CarrierALPN))}, CarrierALPN...)
 
 // tunnels is the server's [Tunnels].
 type tunnels struct {
-	server  *Server
-	gateway atomic.Pointer[TunnelEnd]
+	server   *Server
+	attached atomic.Pointer[TunnelEnd]
 	// links holds the connections that are resumable links, by key.
 	links sync.Map
 	count atomic.Int64
@@ -84,18 +82,16 @@ type tunnels struct {
 // resumable is the part of a connection that is a resumable link. The connection's mu guards it.
 type resumable struct {
 	key string
-	// source is nil after a hand-over, until the gateway has the link too.
+	// source is nil after a hand-over, until the tunnel has the link too.
 	source Link
 	origin Origin
 }
 
-func (t *tunnels) SetGateway(gateway TunnelEnd) {
-	if gateway == nil {
-		t.gateway.Store(nil)
-	} else {
-		t.gateway.Store(&gateway)
-	}
-}
+// SetTunnelEnd says who takes TLS carriers. With nil, they are routed like any peer.
+func (s *Server) SetTunnelEnd(end TunnelEnd) { s.tunnels.attached.Store(&end) }
+
+// end returns nil unless there is a tunnel.
+func (t *tunnels) end() TunnelEnd { return *t.attached.Load() }
 
 func (t *tunnels) MaxSockets() int {
 	admitted, _ := t.server.gate.Usage()
@@ -168,8 +164,8 @@ func (c *connection) origin() *Origin {
 		return nil
 	}
 	link := c.extra.link
-	if gateway := c.server.tunnels.gateway.Load(); link.source == nil && gateway != nil {
-		link.source = (*gateway).Find(link.key)
+	if end := c.server.tunnels.end(); link.source == nil && end != nil {
+		link.source = end.Find(link.key)
 	}
 	if link.source != nil {
 		link.origin = link.source.Origin()
@@ -187,28 +183,21 @@ func (c *connection) describeLink(info *ConnInfo) {
 	}
 }
 
-// linkFailure returns why the tunnel gave a link up, which its socket shows only as a reset.
-func (c *connection) linkFailure() error {
+// linkFailure returns why the tunnel gave a link up, which its socket shows only as a
+// reset, and whether that was for want of a carrier.
+func (c *connection) linkFailure() (lost bool, failure error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if origin := c.origin(); origin != nil {
-		return origin.Failure
+		return origin.Lost, origin.Failure
 	}
-	return nil
+	return false, nil
 }
 
-// linkLost reports that the tunnel gave a link up for want of a carrier.
-func (c *connection) linkLost() bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	origin := c.origin()
-	return origin != nil && origin.Lost
-}
-
-// takeCarrier gives the tunnel's gateway a socket whose hello asks for it, and reports whether it did.
+// takeCarrier gives the tunnel a socket whose hello asks for it, and reports whether it did.
 func (c *connection) takeCarrier(hello []byte) bool {
-	gateway := c.server.tunnels.gateway.Load()
-	if gateway == nil || !bytes.Contains(hello, carrierALPN) || c.info().Site != "" {
+	end := c.server.tunnels.end()
+	if end == nil || !bytes.Contains(hello, carrierALPN) || c.info().Site != "" {
 		return false
 	}
 	opening, peer := bytes.Clone(hello), c.peerAddr()
@@ -218,13 +207,6 @@ func (c *connection) takeCarrier(hello []byte) bool {
 		return true
 	}
 	c.release() // The tunnel keeps its own record, and each of its links is a connection.
-	(*gateway).ServeCarrier(socket, opening, peer)
+	end.ServeCarrier(socket, opening, peer)
 	return true
-}
-
-// keepListening reports whether a drain must leave the listeners open, so that
-// links can still be resumed over TLS. Everyone else is refused after their hello.
-func (t *tunnels) keepListening(refusing bool) bool {
-	t.carriersOnly.Store(refusing && t.count.Load() > 0)
-	return t.carriersOnly.Load()
 }

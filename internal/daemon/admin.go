@@ -31,62 +31,62 @@ type adminServers struct {
 	page *admin.Page
 }
 
-func (g *gateway) exportMetrics() error {
+func (p *process) exportMetrics() error {
 	registry := nodes.NewRegistry()
-	if g.site == nil { // Only a gateway follows nodes.
-		g.proxy.Record().Observe(registry.Observe)
+	if p.site == nil { // Only a gateway follows nodes.
+		p.proxy.Record().Observe(registry.Observe)
 	}
-	g.admin.observed = &observed{
-		Server: g.proxy, site: g.site, stop: g.signals.stop, predecessor: g.inherited.Predecessor,
-		nodes: registry, awx: awx.NewWatcher(g.log, registry.FollowAWX), cluster: &g.cluster,
+	p.admin.observed = &observed{
+		Server: p.proxy, site: p.site, stop: p.signals.stop, predecessor: p.inherited.Predecessor,
+		nodes: registry, awx: awx.NewWatcher(p.log, registry.FollowAWX), cluster: &p.cluster,
 	}
-	if g.flags.StatusPage {
-		g.admin.page = admin.NewPage(g.admin.observed, g.options.Version)
+	if p.flags.StatusPage {
+		p.admin.page = admin.NewPage(p.admin.observed, p.options.Version)
 	}
 	options := metrics.Options{
-		Version: g.options.Version,
-		Healthy: g.checkLoops,
+		Version: p.options.Version,
+		Healthy: p.checkLoops,
 		Ready: func() bool {
-			servesOn := g.restarting.Load() || g.flags.KeepAccepting && g.proxy.Accepting()
-			return g.ready.Load() && (g.signals.stop.Err() == nil || servesOn)
+			servesOn := p.restarting.Load() || p.flags.KeepAccepting && p.proxy.Accepting()
+			return p.ready.Load() && (p.signals.stop.Err() == nil || servesOn)
 		},
-		Obstacles:           g.cluster.forbidden,
-		CertificateExpiries: g.certs.Expiries,
+		Obstacles:           p.cluster.forbidden,
+		CertificateExpiries: p.certs.Expiries,
 	}
-	if g.site != nil { // It has metrics of its own, so that no alert for a gateway fires on it.
-		g.admin.exporter = metrics.NewExporter(options)
-		return g.admin.exporter.Register(g.site.Collector())
+	if p.site != nil { // It has metrics of its own, so that no alert for a gateway fires on it.
+		p.admin.exporter = metrics.NewExporter(options)
+		return p.admin.exporter.Register(p.site.Collector())
 	}
-	options.Stats = g.admin.observed.Stats
-	g.admin.exporter = metrics.NewExporter(options)
-	hasTunnel := func() bool { return g.tunnels.gateway.Load() != nil }
-	collector := admin.NewCollector(g.proxy.Record(), g.admin.observed, hasTunnel, g.options.Log.Dropped)
-	return errors.Join(g.admin.exporter.Register(collector), g.admin.exporter.Register(&g.tunnels))
+	options.Stats = p.admin.observed.Stats
+	p.admin.exporter = metrics.NewExporter(options)
+	hasTunnel := func() bool { return p.tunnels.end.Load() != nil }
+	collector := admin.NewCollector(p.proxy.Record(), p.admin.observed, hasTunnel, p.options.Log.Dropped)
+	return errors.Join(p.admin.exporter.Register(collector), p.admin.exporter.Register(&p.tunnels))
 }
 
-func (g *gateway) bindAdmin() error {
-	if address := g.flags.MetricsListen; address != "" {
-		listener, err := g.sockets.Listener(handover.RoleMetrics, address)
+func (p *process) bindAdmin() error {
+	if address := p.flags.MetricsListen; address != "" {
+		listener, err := p.sockets.Listener(handover.RoleMetrics, address)
 		if listener == nil && err == nil {
 			listener, err = net.Listen("tcp", address)
 		}
 		if err != nil {
-			return withBindAdvice(fmt.Errorf("--metrics-listen: %w", err), "--metrics-listen :9090", g.executable)
+			return withBindAdvice(fmt.Errorf("--metrics-listen: %w", err), "--metrics-listen :9090", p.executable)
 		}
-		g.admin.webListener = listener
-		g.sockets.Add(handover.RoleMetrics, address, listener.(syscall.Conn))
+		p.admin.webListener = listener
+		p.sockets.Add(handover.RoleMetrics, address, listener.(syscall.Conn))
 	}
 
-	listener, err := g.inheritedControl()
+	listener, err := p.inheritedControl()
 	if listener == nil && err == nil {
-		listener, err = admin.ListenControl(g.flags.ControlSocket, g.site != nil)
+		listener, err = admin.ListenControl(p.flags.ControlSocket, p.site != nil)
 	}
 	switch {
 	case err == nil:
-		g.admin.controlListener = listener
-		g.sockets.Add(handover.RoleControl, g.flags.ControlSocket, listener.(syscall.Conn))
-	case g.flags.ControlSocket == "":
-		g.log.Warn("there is no control socket, so status, disconnect, reload and upgrade cannot reach this process; "+
+		p.admin.controlListener = listener
+		p.sockets.Add(handover.RoleControl, p.flags.ControlSocket, listener.(syscall.Conn))
+	case p.flags.ControlSocket == "":
+		p.log.Warn("there is no control socket, so status, disconnect, reload and upgrade cannot reach this process; "+
 			"signals still work", "error", err)
 	default:
 		return err
@@ -96,8 +96,8 @@ func (g *gateway) bindAdmin() error {
 
 // inheritedControl passes over a socket whose file is gone, as when /tmp has
 // been cleaned, so that mending it takes an upgrade and not a restart.
-func (g *gateway) inheritedControl() (net.Listener, error) {
-	listener, err := g.sockets.Listener(handover.RoleControl, g.flags.ControlSocket)
+func (p *process) inheritedControl() (net.Listener, error) {
+	listener, err := p.sockets.Listener(handover.RoleControl, p.flags.ControlSocket)
 	if listener == nil {
 		return nil, err
 	}
@@ -107,43 +107,43 @@ func (g *gateway) inheritedControl() (net.Listener, error) {
 	return listener, nil
 }
 
-func (g *gateway) serveAdmin() {
-	if g.admin.webListener != nil {
-		g.admin.web = admin.ServeWeb(g.admin.webListener, admin.WebOptions{
-			Metrics:      g.admin.exporter,
-			Page:         g.admin.page,
-			MaySendProxy: g.admin.observed.maySendProxy,
-			Logger:       g.log,
+func (p *process) serveAdmin() {
+	if p.admin.webListener != nil {
+		p.admin.web = admin.ServeWeb(p.admin.webListener, admin.WebOptions{
+			Metrics:      p.admin.exporter,
+			Page:         p.admin.page,
+			MaySendProxy: p.admin.observed.maySendProxy,
+			Logger:       p.log,
 		})
 	}
-	if g.admin.controlListener != nil {
-		successor := admin.Client{Socket: g.admin.controlListener.Addr().String()}
-		reload := func() (string, error) { return g.reload("command") }
-		g.admin.control = admin.ServeControl(g.admin.controlListener, admin.ControlOptions{
-			Gateway: g.admin.observed,
-			Version: g.options.Version,
-			Reload:  func() (string, error) { return g.submit(reload, successor.Reload) },
-			Upgrade: func() (string, error) { return g.submit(g.upgrade, successor.Upgrade) },
+	if p.admin.controlListener != nil {
+		successor := admin.Client{Socket: p.admin.controlListener.Addr().String()}
+		reload := func() (string, error) { return p.reload("command") }
+		p.admin.control = admin.ServeControl(p.admin.controlListener, admin.ControlOptions{
+			Gateway: p.admin.observed,
+			Version: p.options.Version,
+			Reload:  func() (string, error) { return p.submit(reload, successor.Reload) },
+			Upgrade: func() (string, error) { return p.submit(p.upgrade, successor.Upgrade) },
 		})
 	}
 }
 
-// submit runs a client's request in its turn. One that was waiting behind an
+// submit runs a client's request on the goroutine of run. One that was waiting behind an
 // upgrade is forwarded to the new process.
-func (g *gateway) submit(do func() (string, error), forward func(context.Context) (string, error)) (message string, err error) {
+func (p *process) submit(do func() (string, error), forward func(context.Context) (string, error)) (message string, err error) {
 	done := make(chan struct{})
 	request := func() {
 		defer close(done)
 		message, err = do()
 	}
 	select {
-	case g.requests <- request:
+	case p.requests <- request:
 		<-done
 		return message, err
-	case <-g.serving.Done():
+	case <-p.serving.Done():
 	}
-	if g.replaced.Load() {
-		return forward(g.signals.abort)
+	if p.replaced.Load() {
+		return forward(p.signals.abort)
 	}
 	return "", errStopping
 }

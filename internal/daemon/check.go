@@ -13,7 +13,7 @@ import (
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/kube"
 	"github.com/meshgate/meshgate/internal/relay"
-	tunnel "github.com/meshgate/meshgate/internal/tunnel/gateway"
+	"github.com/meshgate/meshgate/internal/tunnel/gateway"
 )
 
 const clusterListTimeout = 30 * time.Second
@@ -32,7 +32,7 @@ func Check(ctx context.Context, flags *config.Flags) (*config.Settings, error) {
 
 	handlers, _, err := relay.New(store).Prepare(settings.Relays)
 	if err == nil && settings.Tunnel != nil {
-		_, err = tunnel.New(tunnel.Options{Store: store, Log: log}).Prepare(settings)
+		_, err = gateway.New(gateway.Options{Store: store, Log: log}).Prepare(settings)
 	}
 	if err != nil {
 		return nil, ConfigError{err}

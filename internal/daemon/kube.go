@@ -16,19 +16,19 @@ type cluster struct {
 	synced  bool
 }
 
-func (g *gateway) watchCluster() error {
-	if !g.flags.Kubernetes {
+func (p *process) watchCluster() error {
+	if !p.flags.Kubernetes {
 		return nil
 	}
-	source, err := kube.New(g.flags, g.log)
+	source, err := kube.New(p.flags, p.log)
 	if err != nil {
 		return ConfigError{err}
 	}
 	updates := make(chan []config.ClusterRoute, 1)
-	g.cluster.updates = updates
-	g.cluster.source = source
-	g.background.Go(func() {
-		source.Run(g.running, func(routes []config.ClusterRoute) {
+	p.cluster.updates = updates
+	p.cluster.source = source
+	p.background.Go(func() {
+		source.Run(p.running, func(routes []config.ClusterRoute) {
 			select {
 			case <-updates:
 			default:
@@ -47,41 +47,41 @@ func (c *cluster) forbidden() []string {
 	return c.source.Forbidden()
 }
 
-func (g *gateway) routesLoaded() bool { return !g.flags.Kubernetes || g.cluster.synced }
+func (p *process) routesLoaded() bool { return !p.flags.Kubernetes || p.cluster.synced }
 
 // awaitCluster waits for the cluster's first routes, or until the timeout, if there is one.
-func (g *gateway) awaitCluster(timeout <-chan time.Time) error {
-	if g.routesLoaded() {
+func (p *process) awaitCluster(timeout <-chan time.Time) error {
+	if p.routesLoaded() {
 		return nil
 	}
 	select {
-	case routes := <-g.cluster.updates:
-		return g.applyCluster(routes)
+	case routes := <-p.cluster.updates:
+		return p.applyCluster(routes)
 	case <-timeout:
-		g.log.Warn("the cluster's routes are not known yet; serving the others, holding peers that have none, and not ready until they are")
+		p.log.Warn("the cluster's routes are not known yet; serving the others, holding peers that have none, and not ready until they are")
 		return nil
-	case <-g.signals.stop.Done():
+	case <-p.signals.stop.Done():
 		return errStopping
 	}
 }
 
-func (g *gateway) updateCluster(routes []config.ClusterRoute) {
-	if err := g.applyCluster(routes); err != nil {
-		g.log.Error("the cluster's routes were refused; the last ones stay", "error", err)
-	} else if !g.ready.Load() && !g.ending() {
-		g.announceReady()
+func (p *process) updateCluster(routes []config.ClusterRoute) {
+	if err := p.applyCluster(routes); err != nil {
+		p.log.Error("the cluster's routes were refused; the last ones stay", "error", err)
+	} else if !p.ready.Load() && !p.ending() {
+		p.announceReady()
 	}
 }
 
-func (g *gateway) applyCluster(routes []config.ClusterRoute) error {
-	routesBefore, syncedBefore := g.cluster.routes, g.cluster.synced
-	g.cluster.routes, g.cluster.synced = routes, true
-	merged, err := g.applyRoutes(g.settings, g.handlers, routes)
+func (p *process) applyCluster(routes []config.ClusterRoute) error {
+	routesBefore, syncedBefore := p.cluster.routes, p.cluster.synced
+	p.cluster.routes, p.cluster.synced = routes, true
+	merged, err := p.applyRoutes(p.settings, p.handlers, routes)
 	if err != nil {
-		g.cluster.routes, g.cluster.synced = routesBefore, syncedBefore
+		p.cluster.routes, p.cluster.synced = routesBefore, syncedBefore
 		return err
 	}
-	g.warn(merged.Warnings)
-	g.log.Debug("applied the cluster's routes", "routes", len(routes))
+	p.warn(merged.Warnings)
+	p.log.Debug("applied the cluster's routes", "routes", len(routes))
 	return nil
 }

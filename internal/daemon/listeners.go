@@ -21,19 +21,19 @@ const (
 
 // useActivatedSockets replaces each listener by the sockets of systemd that
 // stand for it. The default listener stands for all that metrics do not take.
-func (g *gateway) useActivatedSockets(settings *config.Settings) (warnings []string) {
+func (p *process) useActivatedSockets(settings *config.Settings) (warnings []string) {
 	var used []string
-	if address := g.flags.MetricsListen; address != "" {
-		used = first(g.sockets.Matching("tcp", address))
+	if address := p.flags.MetricsListen; address != "" {
+		used = first(p.sockets.Matching("tcp", address))
 	}
 	configured := settings.Proxy.Listeners
-	isDefault := len(g.flags.Listen) == 0 && len(configured) == 1 && configured[0].Address == defaultAddress
+	isDefault := len(p.flags.Listen) == 0 && len(configured) == 1 && configured[0].Address == defaultAddress
 
 	var listeners []proxy.Listener
 	for _, listener := range configured {
-		addresses := g.sockets.Matching("tcp", listener.Address)
+		addresses := p.sockets.Matching("tcp", listener.Address)
 		if isDefault {
-			addresses = g.sockets.Activated("tcp")
+			addresses = p.sockets.Activated("tcp")
 		}
 		addresses = slices.DeleteFunc(addresses, func(a string) bool { return slices.Contains(used, a) })
 		used = append(used, addresses...)
@@ -46,12 +46,12 @@ func (g *gateway) useActivatedSockets(settings *config.Settings) (warnings []str
 	}
 	settings.Proxy.Listeners = listeners
 
-	warnings = unusedSockets("TCP", g.sockets.Activated("tcp"), used)
+	warnings = unusedSockets("TCP", p.sockets.Activated("tcp"), used)
 	used = nil
 	if settings.Tunnel != nil {
-		used = first(g.sockets.Matching("udp", settings.Tunnel.Address))
+		used = first(p.sockets.Matching("udp", settings.Tunnel.Address))
 	}
-	return append(warnings, unusedSockets("UDP", g.sockets.Activated("udp"), used)...)
+	return append(warnings, unusedSockets("UDP", p.sockets.Activated("udp"), used)...)
 }
 
 func first(addresses []string) []string { return addresses[:min(1, len(addresses))] }
@@ -68,30 +68,30 @@ func unusedSockets(network string, activated, used []string) (warnings []string)
 type listening struct{ address, protocol string }
 
 // announceListeners logs the sockets that have come and gone since last time.
-func (g *gateway) announceListeners() {
+func (p *process) announceListeners() {
 	var current []listening
-	for i, address := range g.proxy.Addrs() {
+	for i, address := range p.proxy.Addrs() {
 		protocol := "tls"
-		if g.settings.Proxy.Listeners[i].Plaintext {
+		if p.settings.Proxy.Listeners[i].Plaintext {
 			protocol = "ws"
 		}
 		current = append(current, listening{address.String(), protocol})
 	}
-	if socket := g.tunnels.socket; socket != nil {
+	if socket := p.tunnels.socket; socket != nil {
 		current = append(current, listening{socket.LocalAddr().String(), "quic"})
 	}
-	if listener := g.admin.webListener; listener != nil {
+	if listener := p.admin.webListener; listener != nil {
 		current = append(current, listening{listener.Addr().String(), "metrics"})
 	}
-	g.logMissing("stopped listening", g.announced, current)
-	g.logMissing("listening", current, g.announced)
-	g.announced = current
+	p.logMissing("stopped listening", p.announced, current)
+	p.logMissing("listening", current, p.announced)
+	p.announced = current
 }
 
-func (g *gateway) logMissing(message string, these, from []listening) {
+func (p *process) logMissing(message string, these, from []listening) {
 	for _, l := range these {
 		if !slices.Contains(from, l) {
-			g.log.Info(message, "address", l.address, "protocol", l.protocol)
+			p.log.Info(message, "address", l.address, "protocol", l.protocol)
 		}
 	}
 }

@@ -59,26 +59,23 @@ func (a *adminServers) observeReload(err error) {
 
 // Process implements [admin.Source].
 func (o *observed) Process() admin.Process {
-	process := admin.Process{Draining: o.stop.Err() != nil, Config: *o.config.Load(), Forbidden: o.cluster.forbidden()}
+	state := admin.Process{Draining: o.stop.Err() != nil, Config: *o.config.Load(), Forbidden: o.cluster.forbidden()}
 	if o.predecessor != nil {
 		select {
 		case <-o.predecessor.Drained():
 		default:
-			process.OldProcessDraining = true
+			state.OldProcessDraining = true
 		}
 	}
-	return process
+	return state
 }
 
 // Stats implements [admin.Source].
 func (o *observed) Stats() proxy.Stats {
-	read := o.Server.Stats
 	if o.site != nil {
-		read = o.site.Stats
+		return o.withOldLinks(o.site.Stats())
 	}
-	stats := read()
-	o.countOldLinks(stats.Routes)
-	return stats
+	return o.withOldLinks(o.Server.Stats())
 }
 
 // Connections implements [admin.Source].

@@ -106,18 +106,19 @@ func (o *observed) linksOfOldProcess() []proxy.ConnInfo {
 	return nil
 }
 
-// countOldLinks adds the old process's links to the routes and backends that they use.
-func (o *observed) countOldLinks(routes []proxy.RouteStats) {
+// withOldLinks adds the old process's links to the routes and backends that they use.
+func (o *observed) withOldLinks(stats proxy.Stats) proxy.Stats {
 	byRoute, byBackend := map[string]int{}, map[string]int{}
 	for _, link := range o.linksOfOldProcess() {
 		byRoute[link.Route]++
 		byBackend[link.Backend]++
 	}
-	for i := range routes {
-		route := &routes[i]
+	for i := range stats.Routes {
+		route := &stats.Routes[i]
 		route.Active += byRoute[route.Host]
 		for j := range route.Backends {
 			route.Backends[j].Active += byBackend[route.Backends[j].Address]
 		}
 	}
+	return stats
 }

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/coreos/go-systemd/v22/daemon"
+
 	"github.com/meshgate/meshgate/internal/admin"
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/proxy"
@@ -15,30 +17,30 @@ import (
 // maxWarnings bounds what one reload prints; meshgate check prints them all.
 const maxWarnings = 50
 
-func (g *gateway) reload(trigger string) (string, error) {
-	if g.site != nil { // So a renewal hook's SIGHUP does nothing.
+func (p *process) reload(trigger string) (string, error) {
+	if p.site != nil { // So a renewal hook's SIGHUP does nothing.
 		return "", errNothingToReload
 	}
-	if g.ready.Load() && !g.ending() {
-		g.notifyReloading()
-		defer g.notifyReady()
+	if p.ready.Load() && !p.ending() {
+		p.notify(daemon.SdNotifyReloading + "\n" + daemon.SdNotifyMonotonicUsec())
+		defer p.notifyReady()
 	}
-	settings, err := config.Reload(g.flags)
+	settings, err := config.Reload(p.flags)
 	if err == nil {
-		err = g.apply(settings)
+		err = p.apply(settings)
 	}
-	g.admin.observeReload(err)
+	p.admin.observeReload(err)
 	if err != nil {
-		g.log.Error("reload failed; the running configuration stays", "trigger", trigger, "error", err)
+		p.log.Error("reload failed; the running configuration stays", "trigger", trigger, "error", err)
 		return "", fmt.Errorf("reload failed, and the running configuration stays: %w", err)
 	}
-	if !g.ending() {
-		g.startListening()
+	if !p.ending() {
+		p.startListening()
 	}
-	g.log.Info("reloaded", "trigger", trigger, "routes", g.routeCount)
+	p.log.Info("reloaded", "trigger", trigger, "routes", p.routeCount)
 
-	lines := []string{fmt.Sprintf("reloaded: %s on %s", admin.Count(g.routeCount, "route"), admin.Count(len(g.proxy.Addrs()), "listener"))}
-	for _, warning := range g.warnings {
+	lines := []string{fmt.Sprintf("reloaded: %s on %s", admin.Count(p.routeCount, "route"), admin.Count(len(p.proxy.Addrs()), "listener"))}
+	for _, warning := range p.warnings {
 		lines = append(lines, "warning: "+warning)
 	}
 	return strings.Join(lines, "\n"), nil
@@ -46,85 +48,85 @@ func (g *gateway) reload(trigger string) (string, error) {
 
 // apply is all or nothing. The relay and the tunnel prepare first, and commit
 // once the proxy, the last part that can refuse, has taken its share.
-func (g *gateway) apply(settings *config.Settings) error {
-	defer g.forgetUnusedCertificates()
+func (p *process) apply(settings *config.Settings) error {
+	defer p.forgetUnusedCertificates()
 	var warnings []string
-	if g.settings != nil && g.ending() {
+	if p.settings != nil && p.ending() {
 		// The sockets are the next process's business now; the rules are still this one's.
-		settings.Proxy.Listeners, settings.Tunnel = g.settings.Proxy.Listeners, g.settings.Tunnel
+		settings.Proxy.Listeners, settings.Tunnel = p.settings.Proxy.Listeners, p.settings.Tunnel
 	} else {
-		warnings = g.useActivatedSockets(settings)
+		warnings = p.useActivatedSockets(settings)
 	}
-	handlers, commitRelays, err := g.relay.Prepare(settings.Relays)
+	handlers, commitRelays, err := p.relay.Prepare(settings.Relays)
 	if err != nil {
 		return ConfigError{err}
 	}
-	change, err := g.prepareTunnel(settings)
+	commitTunnel, abandonTunnel, err := p.prepareTunnel(settings)
 	if err != nil {
 		return err
 	}
-	merged, err := g.applyRoutes(settings, handlers, g.cluster.routes)
+	merged, err := p.applyRoutes(settings, handlers, p.cluster.routes)
 	if err != nil {
-		change.abandon()
+		abandonTunnel()
 		return err
 	}
 	commitRelays()
-	g.handlers = handlers
-	change.commit()
-	g.admin.observed.follow(g.flags.Config, settings)
-	g.settings, g.warnings = settings, nil
-	g.warn(append(warnings, merged.Warnings...))
+	p.handlers = handlers
+	commitTunnel()
+	p.admin.observed.follow(p.flags.Config, settings)
+	p.settings, p.warnings = settings, nil
+	p.warn(append(warnings, merged.Warnings...))
 	return nil
 }
 
 type handlersByHost = map[string]proxy.Handler
 
 // applyRoutes gives the proxy the routes of every source.
-func (g *gateway) applyRoutes(settings *config.Settings, handlers handlersByHost, cluster []config.ClusterRoute) (*config.Settings, error) {
+func (p *process) applyRoutes(settings *config.Settings, handlers handlersByHost, cluster []config.ClusterRoute) (*config.Settings, error) {
 	merged := settings.WithClusterRoutes(cluster)
-	merged.Proxy.RoutesPending = !g.routesLoaded()
-	merged.Proxy.NoTunnel = settings.Tunnel == nil && g.site == nil
+	merged.Proxy.RoutesPending = !p.routesLoaded()
+	merged.Proxy.NoTunnel = settings.Tunnel == nil && p.site == nil
 	for i, route := range merged.Proxy.Routes {
 		if route.Handler == nil { // A site's route has its own.
 			merged.Proxy.Routes[i].Handler = handlers[route.Host]
 		}
 	}
-	err := g.proxy.Apply(merged.Proxy)
-	if err != nil && g.settings != nil && g.ending() {
+	err := p.proxy.Apply(merged.Proxy)
+	if err != nil && p.settings != nil && p.ending() {
 		// Once its drain has begun, the proxy takes only a configuration without listeners.
 		rules := merged.Proxy
 		rules.Listeners = nil
-		err = g.proxy.Apply(rules)
+		err = p.proxy.Apply(rules)
 	}
 	switch {
-	case errors.As(err, new(*net.OpError)) && g.site != nil:
-		return nil, withBindAdvice(fmt.Errorf("--listen: %w", err), "--listen 127.0.0.1:27200", g.executable)
+	case errors.As(err, new(*net.OpError)) && p.site != nil:
+		return nil, withBindAdvice(fmt.Errorf("--listen: %w", err), "--listen 127.0.0.1:27200", p.executable)
 	case errors.As(err, new(*net.OpError)):
-		return nil, withBindAdvice(err, "--listen :8443", g.executable)
+		return nil, withBindAdvice(err, "--listen :8443", p.executable)
 	case err != nil:
 		return nil, ConfigError{err}
 	}
-	g.admin.observed.awx.Follow(g.running, merged)
-	g.routeCount = len(merged.Proxy.Routes)
+	p.admin.observed.awx.Follow(p.running, merged)
+	p.routeCount = len(merged.Proxy.Routes)
 	return merged, nil
 }
 
 // warn logs those of the warnings in force that are new.
-func (g *gateway) warn(warnings []string) {
+func (p *process) warn(warnings []string) {
 	if more := len(warnings) - maxWarnings; more > 0 {
 		warnings = append(warnings[:maxWarnings:maxWarnings], fmt.Sprintf("%s; meshgate check lists them", admin.Count(more, "more warning")))
 	}
 	for _, warning := range warnings {
-		if !slices.Contains(g.warnings, warning) {
-			g.log.Warn(warning)
+		if !slices.Contains(p.warnings, warning) {
+			p.log.Warn(warning)
 		}
 	}
-	g.warnings = warnings
+	p.warnings = warnings
 }
 
-func (g *gateway) forgetUnusedCertificates() {
-	if g.settings != nil && g.site == nil {
-		g.certs.Retain(certificateFiles(g.settings)...)
+func (p *process) forgetUnusedCertificates() {
+	if p.settings != nil && p.site == nil {
+		p.certs.Retain(certificateFiles(p.settings)...)
 	}
 }
 

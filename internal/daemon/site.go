@@ -6,12 +6,11 @@ import (
 	"net"
 
 	"github.com/meshgate/meshgate/internal/config"
-	"github.com/meshgate/meshgate/internal/handover"
 	"github.com/meshgate/meshgate/internal/tunnel/site"
 )
 
 // meshgate connect is this same daemon, with a site as the handler of its one
-// route. This file has what it puts in place of a gateway's settings and state.
+// route. This file has what it puts in place of a gateway's settings.
 
 var errNothingToReload = errors.New("meshgate connect has nothing to reload: " +
 	"its certificates reload by themselves, and its flags need a restart")
@@ -39,20 +38,13 @@ func checkSiteAddresses(options Options) error {
 }
 
 // assembleSite makes the site, and returns the settings that serve it.
-func (g *gateway) assembleSite() (settings *config.Settings, err error) {
-	if err := checkSiteAddresses(g.options); err != nil {
+func (p *process) assembleSite() (settings *config.Settings, err error) {
+	if err := checkSiteAddresses(p.options); err != nil {
 		return nil, err
 	}
-	g.site, err = site.New(*g.options.Site, g.proxy, g.certs, g.log)
+	p.site, err = site.New(*p.options.Site, p.proxy, p.certs, p.log)
 	if err != nil {
 		return nil, err
 	}
-	return &config.Settings{Proxy: g.site.Config()}, nil
-}
-
-func (g *gateway) siteState() handover.State {
-	return handover.State{Count: g.site.Moving, Parts: []handover.Part{
-		{Name: "site", Save: g.site.Save, Load: g.site.Load},
-		{Name: "held", Save: g.site.SaveHeld, Load: g.site.LoadHeld},
-	}}
+	return &config.Settings{Proxy: p.site.Config()}, nil
 }

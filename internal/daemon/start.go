@@ -23,89 +23,89 @@ const portableEngine = "portable"
 var errStopping = errors.New("the gateway is shutting down")
 
 // start brings the gateway up: by itself, in an upgrade, or after a restart.
-func (g *gateway) start() (err error) {
-	g.inherited, err = handover.Inherit(g.log)
-	g.sockets, g.executable = g.inherited.Sockets, g.inherited.Executable
+func (p *process) start() (err error) {
+	p.inherited, err = handover.Inherit(p.log)
+	p.sockets, p.executable = p.inherited.Sockets, p.inherited.Executable
 	if err != nil {
 		return err
 	}
-	if g.flags.Config != "" {
-		g.watchFile()
+	if p.flags.Config != "" {
+		p.watchFile()
 	}
-	if err := g.assemble(); err != nil {
+	if err := p.assemble(); err != nil {
 		return err
 	}
-	settings, err := g.firstSettings()
+	settings, err := p.firstSettings()
 	if err != nil {
 		return ConfigError{err}
 	}
-	if err := g.exportMetrics(); err != nil {
+	if err := p.exportMetrics(); err != nil {
 		return err
 	}
-	if err := g.watchCluster(); err != nil {
+	if err := p.watchCluster(); err != nil {
 		return err
 	}
-	if err := g.bindAfterRestart(func() error { return g.apply(settings) }); err != nil {
+	if err := p.bindAfterRestart(func() error { return p.apply(settings) }); err != nil {
 		return err
 	}
-	if err := g.bindAfterRestart(g.bindAdmin); err != nil {
+	if err := p.bindAfterRestart(p.bindAdmin); err != nil {
 		return err
 	}
-	g.sockets.CloseInherited()
+	p.sockets.CloseInherited()
 
-	if g.inherited.Predecessor == nil {
-		err = g.startAlone()
+	if p.inherited.Predecessor == nil {
+		err = p.startAlone()
 	} else {
-		err = g.takeOver(g.inherited.Predecessor)
+		err = p.takeOver(p.inherited.Predecessor)
 	}
 	if err != nil {
 		return err
 	}
-	g.startListening()
-	g.feedWatchdog()
-	if g.routesLoaded() {
-		g.announceReady()
+	p.startListening()
+	p.feedWatchdog()
+	if p.routesLoaded() {
+		p.announceReady()
 	}
 	return nil
 }
 
 // failToStart tells the old process, if there is one, and returns the error to exit with.
-func (g *gateway) failToStart(err error) error {
-	if g.inherited.Predecessor != nil {
-		g.inherited.Predecessor.Refuse(err)
+func (p *process) failToStart(err error) error {
+	if p.inherited.Predecessor != nil {
+		p.inherited.Predecessor.Refuse(err)
 	} else if !errors.Is(err, handover.ErrOffer) {
 		return err
 	}
-	g.log.Error("cannot take over from the old process", "error", err)
+	p.log.Error("cannot take over from the old process", "error", err)
 	return ErrLogged
 }
 
-func (g *gateway) firstSettings() (*config.Settings, error) {
+func (p *process) firstSettings() (*config.Settings, error) {
 	switch {
-	case g.options.Site != nil:
-		return g.assembleSite()
-	case g.inherited.Predecessor != nil:
-		return config.Reload(g.flags)
+	case p.options.Site != nil:
+		return p.assembleSite()
+	case p.inherited.Predecessor != nil:
+		return config.Reload(p.flags)
 	default:
-		return config.Load(g.flags)
+		return config.Load(p.flags)
 	}
 }
 
 // startListening starts a tunnel that is new, and logs the sockets that have changed.
-func (g *gateway) startListening() {
-	if err := g.tunnels.start(); err != nil {
-		g.log.Error("the tunnel did not start", "error", err)
+func (p *process) startListening() {
+	if err := p.tunnels.start(); err != nil {
+		p.log.Error("the tunnel did not start", "error", err)
 	}
-	g.announceListeners()
+	p.announceListeners()
 }
 
 // watchFile must come before the first read, so that no change is missed.
-func (g *gateway) watchFile() {
-	watcher := filewatch.New([]string{g.flags.Config}, g.log)
-	g.background.Go(func() {
-		watcher.Run(g.running, func() {
+func (p *process) watchFile() {
+	watcher := filewatch.New([]string{p.flags.Config}, p.log)
+	p.background.Go(func() {
+		watcher.Run(p.running, func() {
 			select {
-			case g.fileChanged <- struct{}{}:
+			case p.fileChanged <- struct{}{}:
 			default:
 			}
 		})
@@ -113,49 +113,44 @@ func (g *gateway) watchFile() {
 }
 
 // assemble makes the parts that last as long as the process.
-func (g *gateway) assemble() (err error) {
-	g.certs = certs.NewStore(g.log)
-	g.relay = relay.New(g.certs)
+func (p *process) assemble() (err error) {
+	p.certs = certs.NewStore(p.log)
+	p.relay = relay.New(p.certs)
 	// A site pumps each peer into a link on goroutines, so event loops would have nothing to do.
-	portable := g.flags.Engine == portableEngine || g.options.Site != nil
-	g.proxy, err = proxy.New(proxy.Options{
-		Successor: g.flags.Successor,
-		Logger:    g.log,
-		Portable:  portable,
-		Workers:   g.options.Workers,
-		Listen:    func(address string) (net.Listener, error) { return g.sockets.Listener(handover.RoleProxy, address) },
+	portable := p.flags.Engine == portableEngine || p.options.Site != nil
+	p.proxy, err = proxy.New(proxy.Options{
+		Successor:     p.flags.Successor,
+		KeepAccepting: p.flags.KeepAccepting,
+		Logger:        p.log,
+		Portable:      portable,
+		Workers:       p.options.Workers,
+		Listen:        func(address string) (net.Listener, error) { return p.sockets.Listener(handover.RoleProxy, address) },
 	})
-	if err != nil {
-		return err
-	}
-	if g.flags.KeepAccepting {
-		g.proxy.KeepAccepting()
-	}
-	return nil
+	return err
 }
 
-func (g *gateway) startAlone() error {
-	if err := writePIDFile(g.flags.PIDFile, os.Getpid()); err != nil {
+func (p *process) startAlone() error {
+	if err := writePIDFile(p.flags.PIDFile, os.Getpid()); err != nil {
 		return err
 	}
-	g.serveAdmin()
-	g.announceListeners()
-	if err := g.awaitCluster(time.After(firstSyncWait)); err != nil {
+	p.serveAdmin()
+	p.announceListeners()
+	if err := p.awaitCluster(time.After(firstSyncWait)); err != nil {
 		return err
 	}
-	return g.takeState()
+	return p.takeState()
 }
 
-func (g *gateway) updatePIDFile(pid int) error {
-	err := writePIDFile(g.flags.PIDFile, pid)
+func (p *process) updatePIDFile(pid int) error {
+	err := writePIDFile(p.flags.PIDFile, pid)
 	if err != nil {
-		g.log.Error("the pid file does not name the new process", "error", err)
+		p.log.Error("the pid file does not name the new process", "error", err)
 	}
 	return err
 }
 
-func (g *gateway) announceReady() {
-	g.ready.Store(true)
-	g.log.Info("ready", "version", g.options.Version, "pid", os.Getpid(), "routes", g.routeCount)
-	g.notifyReady()
+func (p *process) announceReady() {
+	p.ready.Store(true)
+	p.log.Info("ready", "version", p.options.Version, "pid", os.Getpid(), "routes", p.routeCount)
+	p.notifyReady()
 }

@@ -3,9 +3,12 @@ package daemon
 import (
 	"context"
 	"errors"
+	"syscall"
 	"time"
 
 	"github.com/coreos/go-systemd/v22/daemon"
+
+	"github.com/meshgate/meshgate/internal/handover"
 )
 
 const (
@@ -14,55 +17,99 @@ const (
 	pollInterval = 200 * time.Millisecond
 )
 
-func (g *gateway) shutDown() {
-	g.notify(daemon.SdNotifyStopping)
-	g.extendStopTimeout()
-	g.log.Info("shutting down; a second signal stops at once",
-		"connections", g.proxy.Stats().Admitted, "drain", g.settings.Proxy.Timeouts.Drain)
+func (p *process) shutDown() {
+	p.notify(daemon.SdNotifyStopping)
+	p.extendStopTimeout()
+	p.log.Info("shutting down; a second signal stops at once",
+		"connections", p.proxy.Stats().Admitted, "drain", p.settings.Proxy.Timeouts.Drain)
 	// Nothing can watch /readyz without the metrics listener, and someone who
 	// presses Ctrl-C is no load balancer. Nor is there one before a site.
-	watched := g.admin.web != nil && g.site == nil && !errors.Is(context.Cause(g.signals.stop), errInterrupted)
-	g.await(func() {
+	watched := p.admin.web != nil && p.site == nil && !errors.Is(context.Cause(p.signals.stop), errInterrupted)
+	p.await(func() {
 		if watched {
 			select {
 			case <-time.After(acceptPeriod):
-			case <-g.signals.abort.Done():
+			case <-p.signals.abort.Done():
 			}
 		}
-		g.drain(g.signals.abort)
-		g.awaitPredecessor(g.signals.abort)
+		p.drain(p.signals.abort)
+		p.awaitPredecessor(p.signals.abort)
 	})
 }
 
-func (g *gateway) drain(ctx context.Context) {
-	defer g.tunnels.drain(ctx, time.Now())
-	if err := g.proxy.Shutdown(ctx); err != nil && ctx.Err() == nil {
-		g.log.Warn("the drain did not end cleanly", "error", err)
+func (p *process) drain(ctx context.Context) {
+	began := time.Now()
+	_ = p.proxy.Shutdown(ctx) // Its only error is that ctx has ended.
+	if end := p.tunnels.end.Load(); end != nil {
+		end.Drain(ctx, began) // The rest of the time is for the bytes that the proxy has finished with.
 	}
 }
 
 // close releases whatever start got as far as making.
-func (g *gateway) close() {
-	g.stopRunning()
-	g.inherited.Close()
-	if g.proxy != nil {
-		_ = g.proxy.Close() // There is no one left to tell.
+func (p *process) close() {
+	p.stopRunning()
+	p.inherited.Close()
+	if p.proxy != nil {
+		_ = p.proxy.Close() // There is no one left to tell.
 	}
-	g.tunnels.close()
-	if g.site != nil {
-		g.site.Close()
+	p.closeTunnel()
+	if p.site != nil {
+		p.site.Close()
 	}
 	timeout := lastRepliesTimeout
-	if g.successor != nil {
+	if p.successor != nil {
 		timeout = clusterReadyTimeout + 2*freezeTimeout // for a forwarded upgrade
 	}
-	g.admin.close(g.signals.abort, timeout)
-	if g.certs != nil {
-		g.certs.Close()
+	p.admin.close(p.signals.abort, timeout)
+	if p.certs != nil {
+		p.certs.Close()
 	}
-	g.background.Wait()
-	g.sockets.Close()
-	if g.successor == nil {
-		removePIDFile(g.flags.PIDFile)
+	p.background.Wait()
+	p.sockets.Close()
+	if p.successor == nil {
+		removePIDFile(p.flags.PIDFile)
 	}
+}
+
+// restart leaves the listeners and the connections with systemd, for the next
+// process. If it returns false nothing has changed, and the caller drains.
+func (p *process) restart() bool {
+	if p.flags.Engine == portableEngine {
+		p.log.Warn("the portable engine cannot keep connections through a restart, so they are drained")
+		return false
+	}
+	p.log.Info("restarting", "connections", p.proxy.Stats().Admitted)
+	p.extendStopTimeout()
+	p.restarting.Store(true)
+	p.await(func() {
+		p.awaitPredecessor(p.signals.abort)
+		p.proxy.DrainUnmovable(p.signals.abort)
+	})
+	p.restarting.Store(false)
+	if p.signals.abort.Err() != nil {
+		return false
+	}
+	listening, release, err := p.listeningSockets()
+	defer release()
+	var stored int
+	if err == nil {
+		stored, err = handover.Store(listening, p.state())
+	}
+	if err != nil {
+		p.log.Warn("the connections cannot be kept through this restart, so they are drained", "error", err)
+		return false
+	}
+	p.log.Info("left the connections with systemd", "connections", stored)
+	return true
+}
+
+// bindAfterRestart frees the ports from before a restart if they are in the way,
+// as when :443 has become 10.0.0.5:443.
+func (p *process) bindAfterRestart(bind func() error) error {
+	err := bind()
+	if p.inherited.Restarted() && errors.Is(err, syscall.EADDRINUSE) {
+		p.sockets.CloseInherited()
+		err = bind()
+	}
+	return err
 }

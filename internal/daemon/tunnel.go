@@ -1,76 +1,69 @@
 package daemon
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net"
 	"os"
 	"sync/atomic"
 	"syscall"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/handover"
-	tunnel "github.com/meshgate/meshgate/internal/tunnel/gateway"
+	"github.com/meshgate/meshgate/internal/tunnel/gateway"
 )
 
 // tunnels is the gateway end of the tunnel, which a reload can turn on,
 // turn off or move. Its zero value is off.
 type tunnels struct {
-	gateway atomic.Pointer[tunnel.Gateway] // scrapes read it
-	socket  *net.UDPConn
+	end    atomic.Pointer[gateway.Gateway] // scrapes read it
+	socket *net.UDPConn
 	// address is the socket's, as it was configured.
 	address string
 	started bool
 }
 
-// change is a step that has been prepared and can no longer fail.
-type change struct{ commit, abandon func() }
-
-func (g *gateway) prepareTunnel(settings *config.Settings) (change, error) {
-	t, next, nothing := &g.tunnels, settings.Tunnel, func() {}
-	if g.settings != nil && g.ending() {
-		return change{commit: nothing, abandon: nothing}, nil
+// prepareTunnel returns a change that can no longer fail.
+func (p *process) prepareTunnel(settings *config.Settings) (commit, abandon func(), err error) {
+	t, next, nothing := &p.tunnels, settings.Tunnel, func() {}
+	if p.settings != nil && p.ending() {
+		return nothing, nothing, nil
 	}
 	if next == nil {
-		return change{commit: t.withdraw, abandon: nothing}, nil
+		return p.withdrawTunnel, nothing, nil
 	}
-	gateway := t.gateway.Load()
-	unmoved := t.socket != nil && next.Address == t.address
-	if gateway == nil {
-		gateway = tunnel.New(tunnel.Options{
-			Store: g.certs, Proxy: g.proxy.Tunnels(),
-			Record: g.proxy.Record(), Memory: g.proxy.Memory(), Log: g.log,
+	end := t.end.Load()
+	if end == nil {
+		end = gateway.New(gateway.Options{
+			Store: p.certs, Proxy: p.proxy.Tunnels(),
+			Record: p.proxy.Record(), Memory: p.proxy.Memory(), Log: p.log,
 		})
 	}
-	commit, err := gateway.Prepare(settings)
+	configure, err := end.Prepare(settings)
 	if err != nil {
-		return change{}, ConfigError{err}
+		return nil, nil, ConfigError{err}
 	}
-	if unmoved {
-		return change{commit: commit, abandon: nothing}, nil
+	if t.socket != nil && next.Address == t.address {
+		return configure, nothing, nil
 	}
-	socket, err := g.bindTunnel(next.Address)
+	socket, err := p.bindTunnel(next.Address)
 	if err != nil {
-		return change{}, withBindAdvice(fmt.Errorf("tunnel: %w", err), `address: ":8443" under tunnel`, g.executable)
+		return nil, nil, withBindAdvice(fmt.Errorf("tunnel: %w", err), `address: ":8443" under tunnel`, p.executable)
 	}
-	return change{
-		commit: func() {
-			commit()
-			t.gateway.Store(gateway)
-			t.socket, t.address, t.started = socket, next.Address, false
-			gateway.Proxy.SetGateway(gateway)
-			g.sockets.Add(handover.RoleTunnel, next.Address, socket)
-		},
-		abandon: func() { socket.Close() },
-	}, nil
+	commit = func() {
+		configure()
+		t.end.Store(end)
+		t.socket, t.address, t.started = socket, next.Address, false
+		p.proxy.SetTunnelEnd(end)
+		p.sockets.Add(handover.RoleTunnel, next.Address, socket)
+	}
+	return commit, func() { socket.Close() }, nil
 }
 
-func (g *gateway) bindTunnel(address string) (*net.UDPConn, error) {
-	if socket, err := g.sockets.UDP(address); socket != nil || err != nil {
+func (p *process) bindTunnel(address string) (*net.UDPConn, error) {
+	if socket, err := p.sockets.UDP(address); socket != nil || err != nil {
 		return socket, err
 	}
 	resolved, err := net.ResolveUDPAddr("udp", address)
@@ -78,28 +71,27 @@ func (g *gateway) bindTunnel(address string) (*net.UDPConn, error) {
 		return nil, err
 	}
 	socket, err := net.ListenUDP("udp", resolved)
-	if errors.Is(err, syscall.EADDRINUSE) && g.tunnelOwnsPort(resolved.Port) {
+	if errors.Is(err, syscall.EADDRINUSE) && p.tunnelOwnsPort(resolved.Port) {
 		// Closing it first would cut its sites off for a reload that may yet fail.
-		return handover.ListenUDPOver(g.tunnels.socket, address)
+		return handover.ListenUDPOver(p.tunnels.socket, address)
 	}
 	return socket, err
 }
 
 // tunnelOwnsPort is false for a socket of systemd's, which would stay bound.
-func (g *gateway) tunnelOwnsPort(port int) bool {
-	running := g.tunnels.socket
+func (p *process) tunnelOwnsPort(port int) bool {
+	running := p.tunnels.socket
 	return running != nil && running.LocalAddr().(*net.UDPAddr).Port == port &&
-		len(g.sockets.Matching("udp", g.tunnels.address)) == 0
+		len(p.sockets.Matching("udp", p.tunnels.address)) == 0
 }
 
 // start is apart from commit because, in an upgrade, two processes must never
 // read the socket at once.
 func (t *tunnels) start() error {
-	gateway := t.gateway.Load()
 	if t.socket == nil || t.started {
 		return nil
 	}
-	if err := gateway.Listen(t.socket); err != nil {
+	if err := t.end.Load().Listen(t.socket); err != nil {
 		t.socket = nil // The next reload tries again.
 		return err
 	}
@@ -107,38 +99,31 @@ func (t *tunnels) start() error {
 	return nil
 }
 
-// drain gives links the rest of a drain for the bytes that the proxy has finished with.
-func (t *tunnels) drain(ctx context.Context, began time.Time) {
-	if gateway := t.gateway.Load(); gateway != nil {
-		gateway.Drain(ctx, began)
+// withdrawTunnel leaves the tunnel to the links that it has, which the proxy drains.
+func (p *process) withdrawTunnel() {
+	if end := p.tunnels.end.Load(); end != nil {
+		end.Withdraw()
+		p.closeTunnelIfDrained()
 	}
 }
 
-// withdraw leaves the tunnel to the links that it has, which the proxy drains.
-func (t *tunnels) withdraw() {
-	if gateway := t.gateway.Load(); gateway != nil {
-		gateway.Withdraw()
-		t.closeIfDrained()
+func (p *process) closeTunnelIfDrained() {
+	if p.tunnels.end.Load().IsDrained() {
+		p.closeTunnel()
 	}
 }
 
-// drained gets a signal when it is worth calling closeIfDrained.
+// drained gets a signal when it is worth calling closeTunnelIfDrained.
 func (t *tunnels) drained() <-chan struct{} {
-	if gateway := t.gateway.Load(); gateway != nil {
-		return gateway.Drained
+	if end := t.end.Load(); end != nil {
+		return end.Drained
 	}
 	return nil
 }
 
-func (t *tunnels) closeIfDrained() {
-	if t.gateway.Load().IsDrained() {
-		t.close()
-	}
-}
-
 // guardTunnelled makes an upgrade fail if it brings links that this process has no tunnel for.
-func (g *gateway) guardTunnelled(state handover.State) handover.State {
-	if g.inherited.Predecessor == nil || g.tunnels.gateway.Load() != nil {
+func (p *process) guardTunnelled(state handover.State) handover.State {
+	if p.inherited.Predecessor == nil || p.tunnels.end.Load() != nil {
 		return state
 	}
 	state.Parts = append(state.Parts, handover.Part{Name: "tunnel", Load: func(_ []byte, links []*os.File) (func(bool), error) {
@@ -150,12 +135,12 @@ func (g *gateway) guardTunnelled(state handover.State) handover.State {
 	return state
 }
 
-func (t *tunnels) close() {
-	gateway := t.gateway.Swap(nil)
-	if gateway != nil {
-		_ = gateway.Close() // The sites that were not told find out by themselves.
+func (p *process) closeTunnel() {
+	t := &p.tunnels
+	if end := t.end.Swap(nil); end != nil {
+		_ = end.Close() // The sites that were not told find out by themselves.
 		// Only now, since until then a carrier would be routed to the hop.
-		gateway.Proxy.SetGateway(nil)
+		p.proxy.SetTunnelEnd(nil)
 	}
 	if t.socket != nil && !t.started {
 		t.socket.Close()
@@ -167,7 +152,7 @@ func (t *tunnels) close() {
 func (*tunnels) Describe(chan<- *prometheus.Desc) {}
 
 func (t *tunnels) Collect(metrics chan<- prometheus.Metric) {
-	if gateway := t.gateway.Load(); gateway != nil {
-		gateway.Collector().Collect(metrics)
+	if end := t.end.Load(); end != nil {
+		end.Collector().Collect(metrics)
 	}
 }

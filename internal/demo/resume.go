@@ -95,7 +95,7 @@ func (d *demo) acceptTunnels() (*gateway.Gateway, error) {
 		return nil, errors.Join(err, tunnels.Close())
 	}
 	commit()
-	tunnels.Proxy.SetGateway(tunnels)
+	d.gateway.SetTunnelEnd(tunnels)
 	return tunnels, nil
 }
 

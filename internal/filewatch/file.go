@@ -38,12 +38,6 @@ func resolve(path string) (string, error) {
 	return filepath.EvalSymlinks(path)
 }
 
-// places lists where a change to the file shows. The target itself is among
-// them for a file that is mounted alone, whose folder hears nothing.
-func (f file) places() []string {
-	return []string{f.folder, filepath.Dir(f.target), f.target}
-}
-
 func (f file) same(other file) bool {
 	if f.info == nil || other.info == nil {
 		return f.info == nil && other.info == nil

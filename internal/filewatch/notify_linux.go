@@ -31,14 +31,12 @@ type inotify struct {
 func newNotifier() (notifier, error) {
 	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
 	if err != nil {
-		return nil, os.NewSyscallError("inotify_init1", err)
+		return notifier{}, os.NewSyscallError("inotify_init1", err)
 	}
 	n := &inotify{fd: fd, file: os.NewFile(uintptr(fd), "inotify"), out: make(chan event), done: make(chan struct{})}
 	n.reader.Go(n.read)
-	return n, nil
+	return notifier{n.out, n.watch, n.close}, nil
 }
-
-func (n *inotify) events() <-chan event { return n.out }
 
 func (n *inotify) close() {
 	close(n.done)
@@ -96,15 +94,8 @@ func (n *inotify) decode(records []byte) (e event, rest []byte) {
 	}
 	n.mu.Unlock()
 
-	switch {
-	case mask&unix.IN_Q_OVERFLOW != 0:
-		e.kind = eventLost
-	case mask&unix.IN_MODIFY != 0:
-		e.kind = eventWrite
-	case mask&writerGone != 0:
-		e.kind = eventClosed
-	default:
-		e.kind = eventOther
-	}
+	e.lost = mask&unix.IN_Q_OVERFLOW != 0
+	e.written = mask&unix.IN_MODIFY != 0
+	e.closed = mask&writerGone != 0
 	return e, records[end:]
 }

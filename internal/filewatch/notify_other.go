@@ -2,4 +2,4 @@
 
 package filewatch
 
-func newNotifier() (notifier, error) { return silence{}, nil }
+func newNotifier() (notifier, error) { return silence, nil }

@@ -10,6 +10,7 @@ import (
 	"context"
 	"log/slog"
 	"maps"
+	"path/filepath"
 	"slices"
 	"time"
 )
@@ -36,6 +37,25 @@ var defaultPatience = patience{
 // coalesce keeps a busy neighbour in the folder from costing a look per event.
 const coalesce = 50 * time.Millisecond
 
+// notifier passes on the kernel's news of files and folders.
+type notifier struct {
+	events <-chan event
+	// watch makes paths, as they are now, the watched set. It skips one that
+	// cannot be watched: polling covers it, and the next call tries again.
+	watch func(paths []string)
+	close func()
+}
+
+// silence is the notifier of a machine that has none to spare.
+var silence = notifier{watch: func([]string) {}, close: func() {}}
+
+// event prompts a look at the files. It may also say that a writer has written to
+// the file at path, that it has gone, or that the kernel dropped events.
+type event struct {
+	path                  string
+	written, closed, lost bool
+}
+
 // Watcher watches a set of files, which need not exist.
 type Watcher struct {
 	logger      *slog.Logger
@@ -54,9 +74,6 @@ type Watcher struct {
 // New notes the present state of the files and holds no resource. Call it
 // before reading them, so that a change between the read and Run is not missed.
 func New(paths []string, logger *slog.Logger) *Watcher {
-	if logger == nil {
-		logger = slog.New(slog.DiscardHandler)
-	}
 	w := &Watcher{logger: logger, patience: defaultPatience, newNotifier: newNotifier, writers: map[string]bool{}}
 	for _, path := range paths {
 		w.files = append(w.files, inspect(path))
@@ -70,7 +87,7 @@ func (w *Watcher) Run(ctx context.Context, changed func()) {
 	notifications, err := w.newNotifier()
 	if err != nil {
 		w.logger.Warn("no file notifications, so polling for changes", "error", err)
-		notifications = silence{}
+		notifications = silence
 	}
 	defer notifications.close()
 
@@ -81,7 +98,7 @@ func (w *Watcher) Run(ctx context.Context, changed func()) {
 		select {
 		case <-ctx.Done():
 			return
-		case event := <-notifications.events():
+		case event := <-notifications.events:
 			w.note(event)
 			if !notified {
 				notified = true
@@ -100,31 +117,27 @@ func (w *Watcher) Run(ctx context.Context, changed func()) {
 	}
 }
 
+// places lists where a change to a file shows. The target itself is among
+// them for a file that is mounted alone, whose folder hears nothing.
 func (w *Watcher) places() []string {
 	var places []string
 	for _, f := range w.files {
-		places = append(places, f.places()...)
+		places = append(places, f.folder, filepath.Dir(f.target), f.target)
 	}
 	slices.Sort(places)
 	return slices.Compact(places)
 }
 
 func (w *Watcher) note(e event) {
-	if e.kind == eventLost {
+	switch {
+	case e.lost:
 		clear(w.writers)
-	}
-	if !w.isTarget(e.path) {
-		return
-	}
-	switch e.kind {
-	case eventWrite:
+	case e.written && w.isTarget(e.path):
 		w.writers[e.path] = true
 		w.changedAt, w.gradual = time.Now(), true
-	case eventClosed:
-		if w.writers[e.path] {
-			delete(w.writers, e.path)
-			w.changedAt = time.Now()
-		}
+	case e.closed && w.writers[e.path]:
+		delete(w.writers, e.path)
+		w.changedAt = time.Now()
 	}
 }
 

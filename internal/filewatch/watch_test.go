@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -59,7 +60,7 @@ func run(t *testing.T, w *Watcher) <-chan string {
 }
 
 func quickWatcher(paths ...string) *Watcher {
-	w := New(paths, nil)
+	w := New(paths, slog.New(slog.DiscardHandler))
 	w.patience = quick
 	return w
 }
@@ -131,7 +132,7 @@ func TestEveryWayOfSavingIsSeenAgainAndAgain(t *testing.T) {
 				save(t, dir, "0")
 				w := quickWatcher(filepath.Join(dir, "conf", "file"))
 				if polling {
-					w.newNotifier = func() (notifier, error) { return nil, errors.New("none left") }
+					w.newNotifier = func() (notifier, error) { return notifier{}, errors.New("none left") }
 				}
 				reports := run(t, w)
 				for _, content := range []string{"11", "222", "3333"} {
@@ -219,23 +220,24 @@ func TestQuietDependsOnTheKindOfChange(t *testing.T) {
 	for name, tc := range map[string]struct {
 		save     string
 		notified bool
-		events   []eventKind
+		events   []event
 		want     time.Duration
 	}{
-		"rename":            {"rename over", true, []eventKind{eventClosed}, time.Hour},
+		"rename":            {"rename over", true, []event{{closed: true}}, time.Hour},
 		"found by polling":  {"rename over", false, nil, 2 * time.Hour},
-		"written, closed":   {"in place", true, []eventKind{eventWrite, eventClosed}, 2 * time.Hour},
-		"still open":        {"in place", true, []eventKind{eventWrite}, 3 * time.Hour},
-		"close may be lost": {"in place", true, []eventKind{eventWrite, eventLost}, 2 * time.Hour},
+		"written, closed":   {"in place", true, []event{{written: true}, {closed: true}}, 2 * time.Hour},
+		"still open":        {"in place", true, []event{{written: true}}, 3 * time.Hour},
+		"close may be lost": {"in place", true, []event{{written: true}, {lost: true}}, 2 * time.Hour},
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := t.TempDir()
 			saves[tc.save](t, dir, "old")
-			w := New([]string{filepath.Join(dir, "conf", "file")}, nil)
+			w := New([]string{filepath.Join(dir, "conf", "file")}, slog.New(slog.DiscardHandler))
 			w.patience = patience{replaced: time.Hour, written: 2 * time.Hour, open: 3 * time.Hour}
 			saves[tc.save](t, dir, "newer")
-			for _, kind := range tc.events {
-				w.note(event{w.files[0].target, kind})
+			for _, e := range tc.events {
+				e.path = w.files[0].target
+				w.note(e)
 			}
 			w.look(tc.notified)
 			if got := w.quietLeft().Round(time.Hour); got != tc.want {

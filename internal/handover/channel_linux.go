@@ -28,20 +28,20 @@ func (s channelMedium) WriteSockets(data []byte, sockets []int) error {
 }
 
 func (s channelMedium) ReadSockets(data []byte) ([]int, error) {
-	control := make([]byte, unix.CmsgSpace(4*maxSockets))
-	n, controlSize, _, _, err := s.ReadMsgUnix(data, control)
+	rights := make([]byte, unix.CmsgSpace(4*maxSockets))
+	n, controlSize, _, _, err := s.ReadMsgUnix(data, rights)
 	if err != nil {
 		return nil, err
 	}
 	_, err = io.ReadFull(s, data[n:])
-	return parseRights(control[:controlSize]), err
+	return parseRights(rights[:controlSize]), err
 }
 
 func (channelMedium) CloseSocket(fd int) { unix.Close(fd) }
 
-// parseRights returns the descriptors in a control message that the kernel wrote.
-func parseRights(control []byte) (sockets []int) {
-	messages, _ := unix.ParseSocketControlMessage(control)
+// parseRights returns the descriptors in a rights message that the kernel wrote.
+func parseRights(rights []byte) (sockets []int) {
+	messages, _ := unix.ParseSocketControlMessage(rights)
 	for i := range messages {
 		if fds, err := unix.ParseUnixRights(&messages[i]); err == nil {
 			sockets = append(sockets, fds...)

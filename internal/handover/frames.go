@@ -12,16 +12,16 @@ import (
 
 // A snapshot starts with "MGHO" and a 16-bit version. Frames follow, each a 32-bit
 // payload length, a 16-bit count of the descriptors attached to that header, and a
-// payload, which is one gob-encoded batch. An empty frame ends it. Numbers are big-endian.
+// payload, which is one gob-encoded piece of the snapshot. An empty frame ends it. Numbers are big-endian.
 const (
 	snapshotMagic    = "MGHO"
 	snapshotVersion  = 1
 	frameHeaderSize  = 6
 	maxFrameCounters = 4096
 	maxFrameBackends = 4096
-	// A frame is closed once it has batchBytes pending. A connection has at
+	// A frame is closed once it has frameBytes pending. A connection has at
 	// most about a megabyte each way, so maxFrameSize is never reached.
-	batchBytes   = 1 << 20
+	frameBytes   = 1 << 20
 	maxFrameSize = 16 << 20
 )
 
@@ -30,47 +30,44 @@ func writeSnapshot(via medium, snapshot Snapshot) error {
 	if _, err := via.Write(binary.BigEndian.AppendUint16([]byte(snapshotMagic), snapshotVersion)); err != nil {
 		return err
 	}
-	var payload bytes.Buffer // Shared by the frames, as fresh memory is much of the pause.
-	if err := writeBatch(via, &payload, Snapshot{LastID: snapshot.LastID}); err != nil {
-		return err
-	}
+	frames := []Snapshot{{LastID: snapshot.LastID}}
 	for counters := range slices.Chunk(snapshot.Counters, maxFrameCounters) {
-		if err := writeBatch(via, &payload, Snapshot{Counters: counters}); err != nil {
-			return err
-		}
+		frames = append(frames, Snapshot{Counters: counters})
 	}
 	for backends := range slices.Chunk(snapshot.Backends, maxFrameBackends) {
-		if err := writeBatch(via, &payload, Snapshot{Backends: backends}); err != nil {
-			return err
-		}
+		frames = append(frames, Snapshot{Backends: backends})
 	}
 	for rest := snapshot.Connections; len(rest) > 0; {
-		n := batchLength(rest)
-		if err := writeBatch(via, &payload, Snapshot{Connections: rest[:n]}); err != nil {
+		n := frameLength(rest)
+		frames = append(frames, Snapshot{Connections: rest[:n]})
+		rest = rest[n:]
+	}
+	var payload bytes.Buffer // Shared by the frames, as fresh memory is much of the pause.
+	for _, frame := range frames {
+		if err := writeFrame(via, &payload, frame); err != nil {
 			return err
 		}
-		rest = rest[n:]
 	}
 	_, err := via.Write(make([]byte, frameHeaderSize))
 	return err
 }
 
-func batchLength(connections []Connection) (n int) {
-	for size := 0; n < min(len(connections), maxSockets/2) && size < batchBytes; n++ {
+func frameLength(connections []Connection) (n int) {
+	for size := 0; n < min(len(connections), maxSockets/2) && size < frameBytes; n++ {
 		pending := &connections[n].Pair.Pending
 		size += len(pending[peer]) + len(pending[backend])
 	}
 	return n
 }
 
-func writeBatch(via medium, payload *bytes.Buffer, batch Snapshot) error {
+func writeFrame(via medium, payload *bytes.Buffer, piece Snapshot) error {
 	payload.Reset()
-	if err := gob.NewEncoder(payload).Encode(batch); err != nil {
+	if err := gob.NewEncoder(payload).Encode(piece); err != nil {
 		return err
 	}
 	var sockets []int
-	for i := range batch.Connections {
-		c := &batch.Connections[i]
+	for i := range piece.Connections {
+		c := &piece.Connections[i]
 		sockets = append(sockets, c.sockets[:c.socketCount()]...)
 	}
 	header := binary.BigEndian.AppendUint32(nil, uint32(payload.Len()))
@@ -92,22 +89,20 @@ func readSnapshot(via medium) (Snapshot, error) {
 	var connections [][]Connection // Joined once, as growing a slice this large is slow.
 	var payload bytes.Buffer
 	for {
-		batch, sockets, err := readBatch(via, &payload)
+		piece, sockets, err := readFrame(via, &payload)
 		received = append(received, sockets...)
 		if err != nil {
-			for _, socket := range received {
-				via.CloseSocket(socket)
-			}
+			closeDescriptors(via, received)
 			return Snapshot{}, err
 		}
-		if batch == nil {
+		if piece == nil {
 			whole.Connections = slices.Concat(connections...)
 			return whole, nil
 		}
-		whole.LastID = max(whole.LastID, batch.LastID)
-		whole.Counters = append(whole.Counters, batch.Counters...)
-		whole.Backends = append(whole.Backends, batch.Backends...)
-		connections = append(connections, batch.Connections)
+		whole.LastID = max(whole.LastID, piece.LastID)
+		whole.Counters = append(whole.Counters, piece.Counters...)
+		whole.Backends = append(whole.Backends, piece.Backends...)
+		connections = append(connections, piece.Connections)
 	}
 }
 
@@ -125,8 +120,8 @@ func readPreamble(via medium) error {
 	return nil
 }
 
-// readBatch returns a nil batch at the end of the stream.
-func readBatch(via medium, payload *bytes.Buffer) (batch *Snapshot, sockets []int, err error) {
+// readFrame returns a nil piece at the end of the snapshot.
+func readFrame(via medium, payload *bytes.Buffer) (piece *Snapshot, sockets []int, err error) {
 	var header [frameHeaderSize]byte
 	sockets, err = via.ReadSockets(header[:])
 	if err != nil {
@@ -146,11 +141,11 @@ func readBatch(via medium, payload *bytes.Buffer) (batch *Snapshot, sockets []in
 	if _, err := io.ReadFull(via, encoded); err != nil {
 		return nil, sockets, err
 	}
-	batch = &Snapshot{}
-	if err := gob.NewDecoder(bytes.NewReader(encoded)).Decode(batch); err != nil {
+	piece = &Snapshot{}
+	if err := gob.NewDecoder(bytes.NewReader(encoded)).Decode(piece); err != nil {
 		return nil, sockets, fmt.Errorf("decoding a frame: %w", err)
 	}
-	return batch, sockets, shareOut(sockets, batch.Connections)
+	return piece, sockets, shareOut(sockets, piece.Connections)
 }
 
 func shareOut(sockets []int, connections []Connection) error {

@@ -42,7 +42,7 @@ type Successor struct {
 	process, main *os.Process
 	committed     atomic.Bool
 	exited        chan struct{}
-	state         *os.ProcessState // set once exited is closed
+	exit          *os.ProcessState // set once exited is closed
 }
 
 // Upgrade starts the new process, and moves the state to it. After an error that
@@ -70,7 +70,7 @@ func start(plan Plan) (*Successor, error) {
 	s.main = s.process
 	go func() {
 		defer close(s.exited)
-		s.state, _ = s.process.Wait()
+		s.exit, _ = s.process.Wait()
 		if s.committed.Load() {
 			return
 		}
@@ -177,7 +177,7 @@ func (s *Successor) abandon(cause error, when string, timeout time.Duration) err
 	case errors.Is(cause, os.ErrDeadlineExceeded):
 		return fmt.Errorf("the new process hung for %s %s, and was killed", timeout, when)
 	case hungUp(cause):
-		return fmt.Errorf("the new process ended (%s) %s", s.state, when)
+		return fmt.Errorf("the new process ended (%s) %s", s.exit, when)
 	default:
 		return fmt.Errorf("the new process was stopped %s: %w", when, cause)
 	}

@@ -32,9 +32,9 @@ func killGroup(int)                            {}
 func joinGroup(int)                            {}
 
 func fromSystemd() ([]Socket, []int, error) { return nil, nil, nil }
-func inspect(Socket) (held, error)          { return held{}, errors.ErrUnsupported }
+func inspect(Socket) (owned, error)         { return owned{}, errors.ErrUnsupported }
 func duplicate(Socket) (*os.File, error)    { return nil, errors.ErrUnsupported }
-func closeDescriptor(int)                   {}
+func closeAll(...int)                       {}
 
 type restart struct{}
 

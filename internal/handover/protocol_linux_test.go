@@ -147,8 +147,8 @@ func TestOldProcessSpeaksVersion1(t *testing.T) {
 	successor.Release()
 	successor.Close()
 	<-successor.exited
-	if successor.Moved != 5 || successor.Pause <= 0 || successor.Version != "1.2.3" || successor.PID != successor.state.Pid() || !successor.state.Success() {
-		t.Errorf("moved %d in %s to version %q, process %d, %s", successor.Moved, successor.Pause, successor.Version, successor.PID, successor.state)
+	if successor.Moved != 5 || successor.Pause <= 0 || successor.Version != "1.2.3" || successor.PID != successor.exit.Pid() || !successor.exit.Success() {
+		t.Errorf("moved %d in %s to version %q, process %d, %s", successor.Moved, successor.Pause, successor.Version, successor.PID, successor.exit)
 	}
 }
 
@@ -173,7 +173,7 @@ func TestAFailedSuccessorIsReapedBeforeTheThaw(t *testing.T) {
 			if err == nil || !strings.Contains(err.Error(), want) {
 				t.Errorf("got %v, want %q", err, want)
 			}
-			if proxy.thawedBesideNew || successor.state == nil {
+			if proxy.thawedBesideNew || successor.exit == nil {
 				t.Error("the new process outlived the freeze")
 			}
 		})

@@ -34,7 +34,7 @@ type Socket struct {
 	FD      int    `json:"fd"`
 }
 
-type held struct {
+type owned struct {
 	Socket
 	network string // tcp, udp or unix
 	bound   netip.AddrPort
@@ -46,7 +46,7 @@ type held struct {
 // them. It keeps bare descriptors, as Go's poller would wake for every connection
 // to a listener that it knew as a file.
 type Sockets struct {
-	held  []held
+	owned []owned
 	inUse []inUse
 }
 
@@ -68,13 +68,18 @@ func (s *Sockets) All() (all []Socket) {
 		all = append(all, h.Socket)
 	}
 	s.inUse = slices.DeleteFunc(s.inUse, func(u inUse) bool {
-		raw, err := u.conn.SyscallConn()
-		if err == nil {
-			err = raw.Control(func(fd uintptr) { all = append(all, Socket{u.role, u.address, int(fd)}) })
-		}
+		err := control(u.conn, func(fd int) { all = append(all, Socket{u.role, u.address, fd}) })
 		return err != nil // It has been closed.
 	})
 	return all
+}
+
+func control(conn syscall.Conn, do func(fd int)) error {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return err
+	}
+	return raw.Control(func(fd uintptr) { do(int(fd)) })
 }
 
 // adopt takes ownership of the descriptors.
@@ -87,7 +92,7 @@ func (s *Sockets) adopt(passed []Socket) error {
 		if h.Role == RoleActivated {
 			h.Address = h.bound.String()
 		}
-		s.held = append(s.held, h)
+		s.owned = append(s.owned, h)
 	}
 	return nil
 }
@@ -121,7 +126,7 @@ func (s *Sockets) UDP(address string) (*net.UDPConn, error) {
 }
 
 func (s *Sockets) open(role Role, network, address string) (*os.File, error) {
-	for _, h := range s.held {
+	for _, h := range s.owned {
 		if h.Role == role && h.network == network && h.Address == address {
 			return duplicate(h.Socket)
 		}
@@ -141,7 +146,7 @@ func (s *Sockets) Matching(network, address string) []string {
 // Activated returns the addresses of systemd's sockets on a network.
 func (s *Sockets) Activated(network string) []string { return addresses(s.activated(network)) }
 
-func addresses(sockets []held) (addresses []string) {
+func addresses(sockets []owned) (addresses []string) {
 	for _, h := range sockets {
 		addresses = append(addresses, h.Address)
 	}
@@ -149,8 +154,8 @@ func addresses(sockets []held) (addresses []string) {
 }
 
 // activated returns systemd's sockets on a network, or on all with "".
-func (s *Sockets) activated(network string) []held {
-	return slices.DeleteFunc(slices.Clone(s.held), func(h held) bool {
+func (s *Sockets) activated(network string) []owned {
+	return slices.DeleteFunc(slices.Clone(s.owned), func(h owned) bool {
 		return h.Role != RoleActivated || network != "" && h.network != network
 	})
 }
@@ -158,12 +163,12 @@ func (s *Sockets) activated(network string) []held {
 // activatedAt prefers the socket that is bound to exactly that address. One
 // without a particular host takes every socket on its port. A particular host
 // never takes a wildcard socket, which would expose more than was asked for.
-func (s *Sockets) activatedAt(network, address string) []held {
+func (s *Sockets) activatedAt(network, address string) []owned {
 	candidates := s.activated(network)
 	if len(candidates) == 0 {
 		return nil
 	}
-	if i := slices.IndexFunc(candidates, func(h held) bool { return h.Address == address }); i >= 0 {
+	if i := slices.IndexFunc(candidates, func(h owned) bool { return h.Address == address }); i >= 0 {
 		return candidates[i : i+1]
 	}
 	resolved, err := net.ResolveTCPAddr("tcp", address)
@@ -171,23 +176,23 @@ func (s *Sockets) activatedAt(network, address string) []held {
 		return nil // Binding it will say what is wrong.
 	}
 	anyHost := resolved.IP == nil || resolved.IP.IsUnspecified()
-	return slices.DeleteFunc(candidates, func(h held) bool {
+	return slices.DeleteFunc(candidates, func(h owned) bool {
 		return int(h.bound.Port()) != resolved.Port || !anyHost && !resolved.IP.Equal(h.bound.Addr().AsSlice())
 	})
 }
 
 // CloseInherited lets go of the previous process's sockets, so that a port is
 // free as soon as its listener is removed.
-func (s *Sockets) CloseInherited() { s.closeIf(func(h held) bool { return h.Role != RoleActivated }) }
+func (s *Sockets) CloseInherited() { s.closeIf(func(h owned) bool { return h.Role != RoleActivated }) }
 
 // Close lets go of every socket that the process was started with.
-func (s *Sockets) Close() { s.closeIf(func(held) bool { return true }) }
+func (s *Sockets) Close() { s.closeIf(func(owned) bool { return true }) }
 
-func (s *Sockets) closeIf(unwanted func(held) bool) {
-	for _, h := range s.held {
+func (s *Sockets) closeIf(unwanted func(owned) bool) {
+	for _, h := range s.owned {
 		if unwanted(h) {
-			closeDescriptor(h.FD)
+			closeAll(h.FD)
 		}
 	}
-	s.held = slices.DeleteFunc(s.held, unwanted)
+	s.owned = slices.DeleteFunc(s.owned, unwanted)
 }

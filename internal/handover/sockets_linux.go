@@ -1,9 +1,12 @@
 package handover
 
 import (
+	"context"
 	"errors"
+	"net"
 	"net/netip"
 	"os"
+	"syscall"
 
 	"github.com/coreos/go-systemd/v22/activation"
 	"golang.org/x/sys/unix"
@@ -27,12 +30,12 @@ func fromSystemd() (activated []Socket, stored []int, err error) {
 	return activated, stored, nil
 }
 
-func inspect(socket Socket) (held, error) {
+func inspect(socket Socket) (owned, error) {
 	unix.CloseOnExec(socket.FD)
-	h := held{Socket: socket, network: "tcp"}
+	h := owned{Socket: socket, network: "tcp"}
 	name, err := unix.Getsockname(socket.FD)
 	if err != nil {
-		return held{}, err
+		return owned{}, err
 	}
 	switch name := name.(type) {
 	case *unix.SockaddrInet4:
@@ -41,7 +44,7 @@ func inspect(socket Socket) (held, error) {
 		h.bound = netip.AddrPortFrom(netip.AddrFrom16(name.Addr).Unmap(), uint16(name.Port))
 	default:
 		if socket.Role == RoleActivated {
-			return held{}, errors.New("only TCP and UDP sockets can be activated")
+			return owned{}, errors.New("only TCP and UDP sockets can be activated")
 		}
 		h.network = "unix"
 		return h, nil
@@ -49,7 +52,7 @@ func inspect(socket Socket) (held, error) {
 	if kind, _ := unix.GetsockoptInt(socket.FD, unix.SOL_SOCKET, unix.SO_TYPE); kind == unix.SOCK_DGRAM {
 		h.network = "udp"
 	} else if listening, _ := unix.GetsockoptInt(socket.FD, unix.SOL_SOCKET, unix.SO_ACCEPTCONN); listening == 0 {
-		return held{}, errors.New("it is not listening; a socket unit must have Accept=no")
+		return owned{}, errors.New("it is not listening; a socket unit must have Accept=no")
 	}
 	return h, nil
 }
@@ -62,4 +65,24 @@ func duplicate(socket Socket) (*os.File, error) {
 	return os.NewFile(uintptr(fd), socket.Address), nil
 }
 
-func closeDescriptor(fd int) { unix.Close(fd) }
+// ListenUDPOver binds an address that overlaps the one that running has, as
+// :443 does 10.0.0.5:443. Running stays open, so the move can be called off.
+// Any other holder of the port is still in the way.
+func ListenUDPOver(running *net.UDPConn, address string) (*net.UDPConn, error) {
+	// Both sockets must consent, and do so only for the moment of the bind. If one cannot, the bind fails.
+	share := func(fd int) { _ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1) }
+	unshare := func(fd int) { _ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 0) }
+	if err := control(running, share); err != nil {
+		return nil, err
+	}
+	defer control(running, unshare) //nolint:errcheck // The same call has just worked.
+	config := net.ListenConfig{Control: func(_, _ string, next syscall.RawConn) error {
+		return next.Control(func(fd uintptr) { share(int(fd)) })
+	}}
+	bound, err := config.ListenPacket(context.Background(), "udp", address)
+	if err != nil {
+		return nil, err
+	}
+	conn := bound.(*net.UDPConn)
+	return conn, control(conn, unshare) // It fails only for a socket that is closed.
+}

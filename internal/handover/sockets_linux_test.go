@@ -48,7 +48,7 @@ func listen() *net.TCPListener {
 func TestMatching(t *testing.T) {
 	set := &Sockets{}
 	for _, address := range []string{"[::]:443", "0.0.0.0:8443", "[::]:8443", "10.0.0.1:9443"} {
-		set.held = append(set.held, held{Socket{RoleActivated, address, -1}, "tcp", netip.MustParseAddrPort(address)})
+		set.owned = append(set.owned, owned{Socket{RoleActivated, address, -1}, "tcp", netip.MustParseAddrPort(address)})
 	}
 	for address, want := range map[string][]string{
 		":443":          {"[::]:443"},
@@ -104,7 +104,7 @@ func TestAConnectedSocketIsRefused(t *testing.T) {
 	listener := listen()
 	defer listener.Close()
 	socket := pass(RoleActivated, "", must.Get(net.DialTCP("tcp", nil, listener.Addr().(*net.TCPAddr))))
-	defer closeDescriptor(socket.FD)
+	defer closeAll(socket.FD)
 	if err := new(Sockets).adopt([]Socket{socket}); err == nil || !strings.Contains(err.Error(), "Accept=no") {
 		t.Errorf("got %v", err)
 	}

@@ -245,12 +245,12 @@ func sendDatagram(queue int, message []byte, fds []int) error {
 }
 
 func receiveDatagram(queue, flags int) (message []byte, fds []int, err error) {
-	message, control := make([]byte, offsetSize+maxSockets), make([]byte, unix.CmsgSpace(4*maxSockets))
-	n, controlSize, received, _, err := unix.Recvmsg(queue, message, control, flags|unix.MSG_DONTWAIT|unix.MSG_CMSG_CLOEXEC)
+	message, rights := make([]byte, offsetSize+maxSockets), make([]byte, unix.CmsgSpace(4*maxSockets))
+	n, controlSize, received, _, err := unix.Recvmsg(queue, message, rights, flags|unix.MSG_DONTWAIT|unix.MSG_CMSG_CLOEXEC)
 	if err != nil {
 		return nil, nil, os.NewSyscallError("recvmsg", err)
 	}
-	fds = parseRights(control[:controlSize])
+	fds = parseRights(rights[:controlSize])
 	if received&unix.MSG_CTRUNC != 0 {
 		closeAll(fds...)
 		return nil, nil, errors.New("not all descriptors arrived; the limit on open files may be too low")

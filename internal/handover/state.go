@@ -93,13 +93,6 @@ func (s State) known(names []string) []string {
 	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !slices.Contains(s.names(), name) })
 }
 
-func (s State) part(name string) *Part {
-	if i := slices.Index(s.names(), name); i >= 0 {
-		return &s.Parts[i]
-	}
-	return nil
-}
-
 // pending is all that waits to hear whether the hand-over went through.
 type pending []func(bool)
 
@@ -115,7 +108,7 @@ func (p pending) done(succeeded bool) {
 // Whether it fails or not, the caller must tell what is frozen the outcome.
 func (s State) save(via medium, names []string) (moved int, frozen pending, err error) {
 	for _, name := range names {
-		data, conns, done, err := s.part(name).Save()
+		data, conns, done, err := s.Parts[slices.Index(s.names(), name)].Save()
 		if err == nil {
 			frozen = append(frozen, done)
 			err = writePart(via, name, data, conns)
@@ -160,10 +153,7 @@ func (s State) load(via medium, names []string) (taken int, loaded pending, err 
 func writePart(via medium, name string, data []byte, conns []syscall.Conn) error {
 	fds := make([]int, len(conns))
 	for i, conn := range conns {
-		raw, err := conn.SyscallConn()
-		if err == nil {
-			err = raw.Control(func(fd uintptr) { fds[i] = int(fd) })
-		}
+		err := control(conn, func(fd int) { fds[i] = fd })
 		if err != nil {
 			return err
 		}
@@ -194,15 +184,15 @@ func (s State) loadPart(via medium, name string) (done func(bool), err error) {
 	if err != nil {
 		return nil, err
 	}
-	part := s.part(name)
-	if part == nil { // A later release stored it before a restart.
+	at := slices.Index(s.names(), name)
+	if at < 0 { // A later release stored it before a restart.
 		return func(bool) { closeDescriptors(via, fds) }, nil
 	}
 	files := make([]*os.File, len(fds))
 	for i, fd := range fds {
 		files[i] = os.NewFile(uintptr(fd), name)
 	}
-	done, err = part.Load(data.Bytes(), files)
+	done, err = s.Parts[at].Load(data.Bytes(), files)
 	if err != nil {
 		for _, file := range files {
 			file.Close()

@@ -2,10 +2,13 @@ package resource
 
 import (
 	"io/fs"
+	"os"
 	"path"
+	"runtime/debug"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 )
 
 // unlimited is below the huge number by which cgroup v1 means no limit, whatever the page size.
@@ -115,3 +118,27 @@ func tighter[T int64 | float64](a, b T) T {
 	}
 	return min(a, b)
 }
+
+// Limits are the tightest of those on the process's group and its ancestors.
+// A zero field means no limit.
+type Limits struct {
+	// Memory is in bytes. The group is charged for socket buffers and pipes too.
+	Memory int64
+	// CPU is the quota, in cores.
+	CPU float64
+}
+
+// OwnLimits returns the limits that the process had when it first asked.
+var OwnLimits = sync.OnceValue(func() Limits { return read(os.DirFS("/")) })
+
+// LimitHeap makes Go's collector work harder before the memory limit is
+// reached, unless the operator has set GOMEMLIMIT.
+func LimitHeap() {
+	if limit := OwnLimits().heap(); limit > 0 && os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(limit)
+	}
+}
+
+// heap leaves a quarter of the memory for the kernel's buffers, which is their
+// default budget, and an eighth for its other structures and the program's text.
+func (l Limits) heap() int64 { return l.Memory / 8 * 5 }

@@ -1,6 +1,6 @@
 // Package resource shares out the process's memory and processor.
 //
-// container.go reads the limits that Linux control groups put on the process,
+// cgroup.go reads the limits that Linux control groups put on the process,
 // whether a container runtime or a systemd unit set them.
 //
 // A [Budget] shares one amount of memory among the large buffers of all links:

@@ -3,7 +3,9 @@ package resource
 import (
 	"container/list"
 	"context"
+	"encoding/binary"
 	"errors"
+	"net/netip"
 	"runtime"
 	"sync"
 	"time"
@@ -69,11 +71,9 @@ type sourceLine struct {
 }
 
 // Handshakes returns the process's queue.
-func Handshakes() *Queue { return shared() }
-
-var shared = sync.OnceValue(func() *Queue {
+var Handshakes = sync.OnceValue(func() *Queue {
 	// GOMAXPROCS may be above the cores, as `serve` doubles it.
-	return newQueue(min(runtime.NumCPU(), runtime.GOMAXPROCS(0)), OwnLimits(), CPUTime)
+	return newQueue(min(runtime.NumCPU(), runtime.GOMAXPROCS(0)), OwnLimits(), processTime)
 })
 
 func newQueue(cores int, limits Limits, cpuTime func() time.Duration) *Queue {
@@ -288,4 +288,17 @@ func (q *Queue) Usage() (waiting, underWay int) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	return q.waiting, q.underWay
+}
+
+// Source is what every limit counts peers by: an IPv4 address, or an IPv6 /64, as
+// one machine can own a whole /64. Peers with no address share one source.
+type Source uint64
+
+// SourceOf returns the source that an address belongs to.
+func SourceOf(addr netip.Addr) Source {
+	bytes := addr.As16()
+	if addr.Unmap().Is4() {
+		return Source(binary.BigEndian.Uint64(bytes[8:])) // Inside ::/16, which is never assigned.
+	}
+	return Source(binary.BigEndian.Uint64(bytes[:8]))
 }

@@ -94,3 +94,15 @@ func WithTimeout(parent context.Context, wait time.Duration) (context.Context, c
 		cancel(nil)
 	}
 }
+
+// EveryByTicker is [Every] on Go's own timers.
+func EveryByTicker(ctx context.Context, interval time.Duration, do func(now time.Time)) {
+	for ticks := time.Tick(interval); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case now := <-ticks:
+			do(now)
+		}
+	}
+}

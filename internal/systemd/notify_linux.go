@@ -22,7 +22,7 @@ func Notify(state string, fds ...int) error {
 	if err := send(state, fds...); err != nil {
 		return err
 	}
-	// Notifications are handled in order, and this one's descriptor is closed in its turn.
+	// Notifications are handled in order, and this one's descriptor is closed when it is reached.
 	closed, barrier, err := os.Pipe()
 	if err != nil {
 		return err

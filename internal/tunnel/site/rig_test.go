@@ -160,7 +160,6 @@ func (r *rig) ServeLink(socket *net.TCPConn, link proxy.Link) {
 	r.arrivals <- arrival{socket, link.Origin().Transport, link.Origin().Site, link}
 }
 
-func (r *rig) SetGateway(proxy.TunnelEnd)       {}
 func (r *rig) MaxSockets() int                  { return 1 << 20 }
 func (*rig) CongestionAt(netip.AddrPort) string { return "" }
 

@@ -42,7 +42,7 @@ func NewBudget(limit, loops int) Budget {
 	}
 }
 
-// Tunnel bounds the sockets of the tunnel's gateway: its carriers and its ends of
+// Tunnel bounds the sockets of the tunnel's end: its carriers and its ends of
 // links. They may have what admitted connections do not, up to a share that
 // fits two for each link and some carriers without one.
 func (b Budget) Tunnel(admitted int) int { return min(b.sockets*9/16, 2*(b.Connections-admitted)) }

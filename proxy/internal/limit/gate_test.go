@@ -45,7 +45,7 @@ func TestQueueShedsTheOldestByCountAndByBytes(t *testing.T) {
 	entries := make([]Entry[int], 6)
 	for i := range entries {
 		entries[i].Value = i
-		queue.Push(&entries[i])
+		queue.Push(&entries[i], 0)
 		queue.SetBytes(&entries[i], 10)
 	}
 	queue.Remove(&entries[1])

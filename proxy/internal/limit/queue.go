@@ -43,10 +43,10 @@ func (q *Queue[T]) TryPush(entry *Entry[T], bytes int, bound Size) bool {
 }
 
 // Push adds an entry whatever the occupancy. Follow it with Shed.
-func (q *Queue[T]) Push(entry *Entry[T]) {
+func (q *Queue[T]) Push(entry *Entry[T], bytes int) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.add(entry, 0)
+	q.add(entry, bytes)
 }
 
 // SetBytes sets the bytes kept for an entry that is in the queue.

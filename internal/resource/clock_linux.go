@@ -43,3 +43,10 @@ func everyByDescriptor(ctx context.Context, interval time.Duration, do func(now 
 		do(time.Now())
 	}
 }
+
+// processTime returns what the process has used so far of the time that a quota counts.
+func processTime() time.Duration {
+	var used unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &used) // Every Linux has this clock.
+	return time.Duration(used.Nano())
+}

@@ -30,7 +30,7 @@ func (s *Server) Freeze() (snapshot handover.Snapshot, thaw func(moved bool), er
 		return snapshot, nil, err
 	}
 	s.control.Lock()
-	if s.stage != serving || s.handedOff {
+	if s.stage != serving || s.handedOver {
 		s.control.Unlock()
 		return snapshot, nil, errors.New("the server is not serving")
 	}
@@ -45,11 +45,15 @@ func (s *Server) Freeze() (snapshot handover.Snapshot, thaw func(moved bool), er
 		s.control.Unlock()
 		return snapshot, nil, err
 	}
-	snapshot.LastID, snapshot.Counters, snapshot.Backends = s.lastID.Load(), s.exportCounters(), s.backends.Export()
+	snapshot.LastID, snapshot.Backends = s.lastID.Load(), s.backends.Export()
+	snapshot.Counters = append(snapshot.Counters, s.record.unrouted.export(""))
+	for host, counters := range s.record.Used() {
+		snapshot.Counters = append(snapshot.Counters, counters.export(host))
+	}
 	return snapshot, func(moved bool) {
 		defer s.control.Unlock()
 		if moved {
-			s.handedOff = true
+			s.handedOver = true
 			s.closeListeners()
 			for _, c := range frozen {
 				c.release()
@@ -141,8 +145,7 @@ func (s *Server) restore(pair pump.Pair, saved *handover.Connection) *connection
 	if saved.Route == "" {
 		c.setup.awaitsProxyHeader, c.setup.trustForwardedFrom = saved.AwaitsProxyHeader, saved.TrustForwardedFrom
 		c.awaitsRoutes = saved.AwaitsRoutes && c.setup.received > 0
-		s.opening.Push(&c.setup.openingEntry)
-		s.opening.SetBytes(&c.setup.openingEntry, c.setup.received)
+		s.opening.Push(&c.setup.openingEntry, c.setup.received)
 	} else {
 		c.restoreRouted(saved, now)
 	}
@@ -177,7 +180,7 @@ func (c *connection) restoreRouted(saved *handover.Connection, now time.Time) {
 
 	if saved.Pair.Forwarding {
 		c.endSetup()
-		c.setPace()
+		c.setPrompt()
 		return
 	}
 	if saved.HeldFor > 0 && c.setup.search.hold(r) == nil {
@@ -191,15 +194,6 @@ func (s *Server) backendAt(r *route, address string) *backend.Backend {
 		return r.backends[at]
 	}
 	return s.backends.Unlisted(address)
-}
-
-func (s *Server) exportCounters() (exported []handover.Counters) {
-	used := s.record.Used()
-	used[""] = s.record.Route("")
-	for host, counters := range used {
-		exported = append(exported, counters.export(host))
-	}
-	return exported
 }
 
 func loadTally(tally *pump.Tally) [2]uint64 {

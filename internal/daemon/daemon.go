@@ -27,7 +27,7 @@ import (
 // such as reading a config file on a dead network mount.
 const abortTimeout = 5 * time.Second
 
-// Options describes the gateway to run.
+// Options describes the gateway or the site to run.
 type Options struct {
 	Flags   *config.Flags
 	Log     *logging.Log
@@ -50,7 +50,8 @@ var ErrLogged = errors.New("the cause is in the log")
 // ErrRestart is no failure: the process has ended in order to be started again.
 var ErrRestart = errors.New("the gateway is restarting")
 
-type gateway struct {
+// process is this running meshgate: a gateway, or a site.
+type process struct {
 	options Options
 	flags   *config.Flags
 	log     *slog.Logger
@@ -91,20 +92,20 @@ type gateway struct {
 
 // Run serves until a signal ends the process, or an upgrade has replaced it.
 func Run(options Options) error {
-	g := &gateway{
+	p := &process{
 		options: options, flags: options.Flags, log: options.Log.Logger, signals: watchSignals(),
 		requests: make(chan func()), fileChanged: make(chan struct{}, 1),
 	}
-	g.running, g.stopRunning = context.WithCancel(context.Background())
-	g.serving, g.stopServing = context.WithCancel(g.running)
-	defer g.signals.close()
+	p.running, p.stopRunning = context.WithCancel(context.Background())
+	p.serving, p.stopServing = context.WithCancel(p.running)
+	defer p.signals.close()
 
 	result := make(chan error, 1)
-	go func() { result <- g.run() }()
+	go func() { result <- p.run() }()
 	select {
 	case err := <-result:
 		return err
-	case <-g.signals.abort.Done():
+	case <-p.signals.abort.Done():
 	}
 	select {
 	case err := <-result:
@@ -114,54 +115,54 @@ func Run(options Options) error {
 	}
 }
 
-func (g *gateway) run() error {
-	defer g.close()
-	switch err := g.start(); {
+func (p *process) run() error {
+	defer p.close()
+	switch err := p.start(); {
 	case errors.Is(err, errStopping):
-		return g.signals.outcome()
+		return p.signals.outcome()
 	case err != nil:
-		return g.failToStart(err)
+		return p.failToStart(err)
 	}
-	for !g.ending() {
-		g.handleEvent(g.signals.stop.Done())
+	for !p.ending() {
+		p.handleEvent(p.signals.stop.Done())
 	}
 	switch {
-	case g.successor != nil:
-		g.retire()
-	case g.signals.outcome() == nil || !g.restart():
-		g.shutDown()
+	case p.successor != nil:
+		p.retire()
+	case p.signals.outcome() == nil || !p.restart():
+		p.shutDown()
 	}
-	g.log.Info("stopped", "pid", os.Getpid())
-	return g.signals.outcome()
+	p.log.Info("stopped", "pid", os.Getpid())
+	return p.signals.outcome()
 }
 
 // ending reports whether the process has been replaced or told to stop.
-func (g *gateway) ending() bool { return g.successor != nil || g.signals.stop.Err() != nil }
+func (p *process) ending() bool { return p.successor != nil || p.signals.stop.Err() != nil }
 
 // handleEvent waits for one event, or returns false if done comes first. A process
 // that has been replaced passes on what was meant for the gateway.
-func (g *gateway) handleEvent(done <-chan struct{}) bool {
-	requests := g.requests
-	if g.successor != nil {
+func (p *process) handleEvent(done <-chan struct{}) bool {
+	requests := p.requests
+	if p.successor != nil {
 		requests = nil // submit forwards them.
 	}
 	select {
 	case <-done:
 		return false
-	case signal := <-g.signals.reload:
-		g.forward(signal)
-		_, _ = g.reload("signal") // Reloads and upgrades log their own outcome.
-	case <-g.fileChanged:
-		_, _ = g.reload("file")
-	case signal := <-g.signals.upgrade:
-		if !g.forward(signal) {
-			_, _ = g.upgrade()
+	case signal := <-p.signals.reload:
+		p.forward(signal)
+		_, _ = p.reload("signal") // Reloads and upgrades log their own outcome.
+	case <-p.fileChanged:
+		_, _ = p.reload("file")
+	case signal := <-p.signals.upgrade:
+		if !p.forward(signal) {
+			_, _ = p.upgrade()
 		}
-	case routes := <-g.cluster.updates:
-		g.updateCluster(routes)
-	case <-g.tunnels.drained():
-		g.tunnels.closeIfDrained()
-		g.announceListeners()
+	case routes := <-p.cluster.updates:
+		p.updateCluster(routes)
+	case <-p.tunnels.drained():
+		p.closeTunnelIfDrained()
+		p.announceListeners()
 	case request := <-requests:
 		request()
 	}
@@ -169,13 +170,13 @@ func (g *gateway) handleEvent(done <-chan struct{}) bool {
 }
 
 // await runs a long wait on another goroutine, and handles events meanwhile.
-func (g *gateway) await(wait func()) {
+func (p *process) await(wait func()) {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		wait()
 	}()
 	for waiting := true; waiting; {
-		waiting = g.handleEvent(done)
+		waiting = p.handleEvent(done)
 	}
 }
