@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"log/slog"
 	"net/netip"
 	"strings"
 	"testing"
@@ -248,4 +249,20 @@ func TestKeepAcceptingLastsUntilLinksClose(t *testing.T) {
 		}
 		s.expectAccepting(false, 0)
 	})
+}
+
+func TestAStopsLogPromisesNoWaitOrWayInThatItLacksTheTimeFor(t *testing.T) {
+	for transferDrain, want := range map[time.Duration]string{0: "", 10 * time.Second: "accepting=false", time.Minute: "accepting=true"} {
+		var log strings.Builder
+		onFakeTime(t, Options{Logger: slog.New(slog.NewTextHandler(&log, nil))}, func(_ *testing.T, s *fakeServer) {
+			s.config.Timeouts.TransferDrain = transferDrain
+			s.apply(s.config.Routes...)
+			s.connect().upload(time.Hour)
+			<-s.shutDown()
+		})
+		_, line, waited := strings.Cut(log.String(), "waiting for transfers to end")
+		if waited != (want != "") || !strings.Contains(line, want) {
+			t.Errorf("with %s, want %q in:\n%s", transferDrain, want, &log)
+		}
+	}
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/meshgate/meshgate/internal/pump"
@@ -77,9 +76,7 @@ func (s *Server) drainAll(ctx context.Context, plan stopPlan) {
 	limit := began.Add(plan.period).Add(transferDrain)
 	ctx, cancel := context.WithDeadline(ctx, limit.Add(maxPace+handlerGrace))
 	defer cancel()
-	announce := sync.OnceFunc(func() {
-		s.log.Info("waiting for transfers to end", "transfer_drain", transferDrain, "accepting", plan.alone)
-	})
+	announced := transferDrain == 0 // Then nothing waits for a transfer.
 	remaining := func() []*connection { return slices.DeleteFunc(s.snapshot(), plan.spares) }
 	lone := newLoneStop(began, plan.period, limit, remaining())
 
@@ -92,8 +89,11 @@ func (s *Server) drainAll(ctx context.Context, plan stopPlan) {
 			admitting = admitting || inPeriod && s.options.KeepAccepting
 		}
 		plan.admit(admitting)
-		if len(lone.awaited) > 0 && plan.alone || !inPeriod && slices.ContainsFunc(live, (*connection).transferring) {
-			announce()
+		awaiting := admitting && len(lone.awaited) > 0
+		if !announced && (awaiting || !inPeriod && slices.ContainsFunc(live, (*connection).transferring)) {
+			announced = true
+			s.log.Info("waiting for transfers to end", "transfer_drain", transferDrain,
+				"accepting", plan.alone && now.Before(lone.lastAdmission))
 		}
 		for i, c := range live {
 			period := plan.period

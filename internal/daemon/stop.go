@@ -22,6 +22,12 @@ func (p *process) shutDown() {
 	p.extendStopTimeout()
 	p.log.Info("shutting down; a second signal stops at once",
 		"connections", p.proxy.Stats().Admitted, "drain", p.settings.Proxy.Timeouts.Drain)
+	if !p.flags.Successor && p.admin.observed.Process().OldProcessDraining {
+		// Closing first would lock every node out for as long as an upload there takes.
+		p.log.Info("serving on until the process that an upgrade replaced has no links")
+		p.await(func() { p.awaitPredecessor(p.signals.abort) })
+		p.extendStopTimeout()
+	}
 	// Nothing can watch /readyz without the metrics listener, and someone who
 	// presses Ctrl-C is no load balancer. Nor is there one before a site.
 	watched := p.admin.web != nil && p.site == nil && !errors.Is(context.Cause(p.signals.stop), errInterrupted)
@@ -35,6 +41,18 @@ func (p *process) shutDown() {
 		p.drain(p.signals.abort)
 		p.awaitPredecessor(p.signals.abort)
 	})
+}
+
+// awaitPredecessor waits for the process that this one replaced to finish its drain.
+// Whoever sees this one exit takes the stop to be over, and systemd then kills the rest
+// of the unit. A process that has been replaced itself waits too, to pass on its reports.
+func (p *process) awaitPredecessor(ctx context.Context) {
+	if old := p.inherited.Predecessor; old != nil {
+		select {
+		case <-old.Drained():
+		case <-ctx.Done():
+		}
+	}
 }
 
 func (p *process) drain(ctx context.Context) {

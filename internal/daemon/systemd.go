@@ -57,18 +57,6 @@ func (p *process) extendStopTimeout() {
 	p.notify(fmt.Sprintf("EXTEND_TIMEOUT_USEC=%d", (timeouts.Drain + timeouts.TransferDrain + stopMargin).Microseconds()))
 }
 
-// awaitPredecessor waits for the process that this one replaced to finish its
-// drain, because systemd kills the rest of a unit when its main process exits.
-// A process that has been replaced itself waits too, to pass on its reports.
-func (p *process) awaitPredecessor(ctx context.Context) {
-	if old := p.inherited.Predecessor; old != nil && (systemd.Supervised() || p.successor != nil) {
-		select {
-		case <-old.Drained():
-		case <-ctx.Done():
-		}
-	}
-}
-
 // feedWatchdog reports to systemd for as long as the proxy answers, through a
 // drain too, until the process exits or is replaced.
 func (p *process) feedWatchdog() {

@@ -22,6 +22,10 @@ const (
 
 // upgrade passes everything to the binary on disk. If that fails, this process keeps serving.
 func (p *process) upgrade() (string, error) {
+	if p.ending() {
+		p.log.Warn("there is no upgrade during a stop")
+		return "", errStopping
+	}
 	p.log.Info("upgrading", "executable", p.executable)
 	next, err := p.startSuccessor()
 	if err != nil {
@@ -59,8 +63,6 @@ func (p *process) startSuccessor() (*handover.Successor, error) {
 	switch err := handover.Possible(); {
 	case err != nil:
 		return nil, err
-	case p.ending():
-		return nil, errStopping
 	case p.executable == "":
 		return nil, errors.New("the path of the running binary is unknown; restart meshgate instead")
 	}

@@ -3,8 +3,11 @@ package e2e
 import (
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
+
+	"github.com/gorilla/websocket"
 
 	"github.com/meshgate/meshgate/internal/nodes"
 	"github.com/meshgate/meshgate/internal/testkit"
@@ -96,4 +99,42 @@ func TestTheDoctorLeavesNoMarkOnARelayNode(t *testing.T) {
 	unmarked(nodes.Absent, "shutdown")
 	relayEcho(t, r.peer("exec", relayHost).Connect(t))
 	unmarked(nodes.Connected, "shutdown")
+}
+
+func TestAStopServesOnUntilAnOldProcessHasEndedItsTransfer(t *testing.T) {
+	t.Parallel()
+	ca := testkit.NewCA(t, "mesh")
+	hop := testkit.StartHop(t, testkit.HopOptions{Cert: ca.Node("hop", "127.0.0.1")})
+	config := strings.Replace(relayConfig(testkit.CertFiles(t, ca.Node("relay", relayHost)), hop.Addr, ""), "drain: 4s", "drain: 0s", 1)
+	gateway := testkit.StartGatewayWith(t, testkit.GatewayOptions{Config: config})
+	link := testkit.Peer{Address: gateway.Addr(), Host: relayHost, Cert: ca.Node("busy")}.Connect(t)
+	cut := make(chan struct{})
+	go func() {
+		defer close(cut)
+		for link.Echo(200_000) == nil {
+			time.Sleep(20 * time.Millisecond)
+		}
+	}()
+	testkit.Eventually(t, "the transfer", func() bool { return statusOf(t, gateway).Transfers == 1 })
+	serveExpect(t, gateway.Control("upgrade"), 0, "1 relay connection")
+
+	gateway.Signal(syscall.SIGTERM)
+	time.Sleep(4 * time.Second) // Past the time for load balancers, and the drain.
+	other := testkit.Peer{Address: gateway.Addr(), Host: relayHost, Cert: ca.Node("other")}.Connect(t)
+	relayEcho(t, other)
+	serveExpect(t, gateway.Control("wait", "--timeout", "0"), 1, "busy")
+	if refused := gateway.Control("upgrade"); refused.Code != 1 || strings.Contains(refused.Stderr, "keeps serving") {
+		t.Errorf("an upgrade during the stop: %v", refused)
+	}
+	select {
+	case <-cut:
+		t.Error("the transfer was cut")
+	default:
+	}
+
+	link.Close()
+	<-cut
+	if code := relayCloseCode(other); code != websocket.CloseGoingAway {
+		t.Errorf("close code %d", code)
+	}
 }
