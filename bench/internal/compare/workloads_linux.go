@@ -17,7 +17,7 @@ var workloads = []workload{
 		{name: "The upload with no loss: s", subject: meshgate + clean, rivals: []string{nginx + clean}, target: 1.05},
 		{name: "The upload at 4 Mbit/s: s", subject: meshgate + slow, rivals: []string{nginx + slow}, target: 1.05},
 	}, distantJobs},
-	{"job", 60 * time.Second, unpinned, []goal{
+	{"job", 50 * time.Second, unpinned, []goal{
 		{name: "**A live job on loopback** that echoes 4 MiB: s", rivals: atDefaults, target: 1},
 		{name: "Its CPU: ms", figure: 1, rivals: atDefaults, target: 0.9},
 		{name: "Its CPU through the relay: ms", figure: 1, subject: relay, rivals: []string{nginxRelay}, target: 0.7},
@@ -25,7 +25,7 @@ var workloads = []workload{
 		{name: "Its time over `quic`: s", subject: overQUIC, rivals: []string{meshgate}, target: 1.25},
 	}, liveJob},
 	{"replay-job", 12 * time.Second, ownCores, []goal{{name: "A job replayed: CPU µs a record", target: 0.5}}, replayJob},
-	{"mesh", 35 * time.Second, unpinned, []goal{{name: "A live idle mesh of 75 nodes: CPU µs/s a link", target: 1}}, idleMesh},
+	{"mesh", 70 * time.Second, unpinned, []goal{{name: "A live idle mesh of 75 nodes: CPU µs/s a link", target: 1}}, idleMesh},
 	{"replay-idle", 13 * time.Second, ownCores, []goal{{name: "1,000 idle nodes replayed: CPU µs a message", target: 0.5}}, replayIdle},
 
 	{"records", 3 * time.Second, ownCores, []goal{{name: "**Passthrough** of 1,300-byte records at 20,000/s: CPU µs each", target: 0.5}},
@@ -34,16 +34,16 @@ var workloads = []workload{
 	{"window", 7 * time.Second, ownCores, []goal{{name: "Records with 41 KB in flight: Gbit/s", atLeast: true, target: 0.9}},
 		records(generator.Stream{RecordSize: recordSize, Window: 41_600}, gigabitsPerSecond)},
 	{"ping-pong", 6 * time.Second, ownCores, []goal{{name: "Ping-pong on 64 connections: CPU µs each", target: 1.05}}, pingPong},
-	{"not-mesh", 12 * time.Second, ownCores, []goal{
+	{"not-mesh", 8 * time.Second, ownCores, []goal{
 		{name: "A message every 10 ms on a `mesh: false` route: p90 delay, µs", target: 1.1},
 	}, notMesh},
-	{"latency", 10 * time.Second, ownCores, []goal{{name: "Ping p99 beside a stream of 2 Gbit/s: µs", target: 0.8}}, latency},
-	{"connect", 14 * time.Second, ownCores, []goal{{name: "New connections a second", atLeast: true, target: 1}}, connect},
-	{"bulk", 14 * time.Second, ownCores, []goal{
+	{"latency", 6 * time.Second, ownCores, []goal{{name: "Ping p99 beside a stream of 2 Gbit/s: µs", target: 0.8}}, latency},
+	{"connect", 8 * time.Second, ownCores, []goal{{name: "New connections a second", atLeast: true, target: 1}}, connect},
+	{"bulk", 12 * time.Second, ownCores, []goal{
 		{name: "Bulk, 8 streams: Gbit/s", atLeast: true, target: 1},
 		{name: "Its CPU: s per GB", figure: 1, target: 1.05},
 	}, bulk},
-	{"bulk-quota", 10 * time.Second, ownCores, []goal{{name: "Bulk on a quarter of a core: Gbit/s", atLeast: true, target: 1.15}}, bulkInQuota},
+	{"bulk-quota", 8 * time.Second, ownCores, []goal{{name: "Bulk on a quarter of a core: Gbit/s", atLeast: true, target: 1.15}}, bulkInQuota},
 	{"distant", 24 * time.Second, ownCores, []goal{
 		{name: "One stream from a node 50 ms away: Gbit/s", atLeast: true, target: 0.95},
 		{name: "One stream to that node: Gbit/s", figure: 1, atLeast: true, target: 0.95},
