@@ -30,23 +30,14 @@ func sidecarCommand() *cobra.Command {
 		Long: `Put the sidecar into the hop of the AWXMeshIngress NAME, which restarts the hop, and give it the Service
 NAME-meshgate. Run it again to change the sidecar: what you leave out stays as it is.`,
 		Example: "meshgate sidecar add mesh --namespace awx --resumable",
-		Args:    oneMeshIngress,
 	}, bindSidecarAdd), define(&cobra.Command{
 		Use:     "remove NAME",
 		Short:   "Take the sidecar out of the hop of the AWXMeshIngress NAME, which restarts the hop",
 		Example: "meshgate sidecar remove mesh --namespace awx",
-		Args:    oneMeshIngress,
 	}, func(set *pflag.FlagSet) action {
 		return bindSidecar(set, &kube.Sidecar{}, (*kube.Sidecar).Remove)
 	}))
 	return cmd
-}
-
-func oneMeshIngress(cmd *cobra.Command, operands []string) error {
-	if len(operands) != 1 {
-		return fmt.Errorf("sidecar %s needs the name of one AWXMeshIngress", cmd.Name())
-	}
-	return nil
 }
 
 func bindSidecarAdd(set *pflag.FlagSet) action {
@@ -68,6 +59,9 @@ func bindSidecar(set *pflag.FlagSet, sidecar *kube.Sidecar, run func(*kube.Sidec
 	set.StringVar(&sidecar.Kubeconfig, "kubeconfig", "", "reach the cluster through `FILE` (default kubectl's)")
 	set.BoolVar(&sidecar.DryRun, "dry-run", false, "print the changes, and make none")
 	return func(ctx context.Context, operands []string) error {
+		if len(operands) != 1 {
+			return badUsage(errors.New("give the name of one AWXMeshIngress"))
+		}
 		sidecar.Name = operands[0]
 		if err := sidecar.Prepare(); err != nil {
 			return badUsage(err)

@@ -219,3 +219,13 @@ func FuzzDecodeBlocks(f *testing.F) {
 		}
 	})
 }
+
+func (s *Store) KeyPair(certFile, keyFile string) (*KeyPair, error) {
+	c, err := s.Credentials(certFile, keyFile, "")
+	return c.Pair, err
+}
+
+func (s *Store) Pool(caFile string) (*Pool, error) {
+	c, err := s.Credentials("", "", caFile)
+	return c.CA, err
+}

@@ -10,7 +10,11 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
+	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
 	"time"
 )
 
@@ -124,10 +128,7 @@ func (r Request) template() (*x509.Certificate, error) {
 		r.NotAfter = now.Add(year)
 	}
 	if r.NotBefore.IsZero() {
-		r.NotBefore = now.Add(-backdate)
-		if r.NotAfter.Before(now) {
-			r.NotBefore = r.NotAfter.Add(-backdate)
-		}
+		r.NotBefore = slices.MinFunc([]time.Time{now, r.NotAfter}, time.Time.Compare).Add(-backdate)
 	}
 	template := &x509.Certificate{
 		Subject:     pkix.Name{CommonName: r.CommonName},
@@ -176,4 +177,54 @@ func keyPEM(key crypto.Signer) ([]byte, error) {
 		return nil, fmt.Errorf("encode a key: %w", err)
 	}
 	return pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}), nil
+}
+
+// Leaf is a certificate with its key.
+type Leaf struct {
+	// CA is the authority that the leaf's holder trusts: at first, its issuer.
+	CA              *CA
+	NodeIDs         []string
+	TLS             tls.Certificate
+	CertPEM, KeyPEM []byte
+}
+
+// Files holds the paths of a leaf's PEM files.
+type Files struct {
+	Cert, Key, CA string
+}
+
+// Trusting returns the same certificate with a holder that trusts another CA.
+func (l *Leaf) Trusting(ca *CA) *Leaf {
+	other := *l
+	other.CA = ca
+	return &other
+}
+
+// ServerConfig requires a client certificate from the leaf's CA, as a hop does.
+func (l *Leaf) ServerConfig() *tls.Config {
+	return &tls.Config{
+		Certificates: []tls.Certificate{l.TLS},
+		ClientAuth:   tls.RequireAndVerifyClientCert,
+		ClientCAs:    l.CA.Pool(),
+	}
+}
+
+// ClientConfig presents the leaf and verifies the server against its CA.
+func (l *Leaf) ClientConfig(serverName string) *tls.Config {
+	return &tls.Config{
+		Certificates: []tls.Certificate{l.TLS},
+		RootCAs:      l.CA.Pool(),
+		ServerName:   serverName,
+	}
+}
+
+// WriteFiles writes name.crt, name.key and name-ca.crt in dir.
+func (l *Leaf) WriteFiles(dir, name string) (Files, error) {
+	base := filepath.Join(dir, name)
+	files := Files{Cert: base + ".crt", Key: base + ".key", CA: base + "-ca.crt"}
+	return files, errors.Join(
+		os.WriteFile(files.Cert, l.CertPEM, 0o644),
+		os.WriteFile(files.Key, l.KeyPEM, 0o600),
+		os.WriteFile(files.CA, l.CA.PEM(), 0o644),
+	)
 }

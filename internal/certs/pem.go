@@ -146,10 +146,11 @@ func decodeBlocks(data []byte) ([]*pem.Block, error) {
 	if _, err := x509.ParseCertificate(data); err == nil {
 		return []*pem.Block{{Type: pemCertificate, Bytes: data}}, nil
 	}
-	text, err := tidy(data)
+	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	if err != nil {
 		return nil, err
 	}
+	text := tidy(string(data))
 	if len(text) == 0 {
 		return nil, errors.New("the file is empty")
 	}
@@ -168,20 +169,15 @@ func decodeBlocks(data []byte) ([]*pem.Block, error) {
 	return blocks, nil
 }
 
-// tidy undoes what editors and shells do to a PEM file: UTF-16, byte order
-// marks, foreign line ends, indentation, and files joined with no newline between.
-func tidy(data []byte) ([]byte, error) {
-	decoded, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	if err != nil {
-		return nil, err
-	}
-	lines := strings.NewReplacer("\ufeff", "", "\r", "\n", "-----"+pemBegin, "-----\n"+pemBegin).Replace(string(decoded))
-	var text []byte
+// tidy undoes what editors and shells do to a PEM file: byte order marks,
+// foreign line ends, indentation, and files joined with no newline between.
+func tidy(data string) (text []byte) {
+	lines := strings.NewReplacer("\ufeff", "", "\r", "\n", "-----"+pemBegin, "-----\n"+pemBegin).Replace(data)
 	for line := range strings.Lines(lines) {
 		line = strings.TrimSpace(line)
 		if line != "" && line[0] != '#' {
 			text = append(append(text, line...), '\n')
 		}
 	}
-	return text, nil
+	return text
 }

@@ -44,8 +44,7 @@ func (o origin) files() []string {
 // source keeps one pair or one pool up to date. The store's lock guards it.
 type source struct {
 	origin
-	pair KeyPair
-	pool Pool
+	Credentials
 
 	inUse     []*x509.Certificate
 	complaint string // the last failure logged, so that it is logged once
@@ -68,12 +67,12 @@ func (s *source) load() (changed bool, err error) {
 			return false, fmt.Errorf("%s is valid only from %s to %s", s.cert,
 				leaf.NotBefore.Format(time.RFC3339), leaf.NotAfter.Format(time.RFC3339))
 		}
-		s.pair.current.Store(pair)
+		s.Pair.current.Store(pair)
 	} else {
 		if same {
 			return false, nil
 		}
-		s.pool.current.Store(poolOf(found))
+		s.CA.current.Store(poolOf(found))
 	}
 	s.inUse, s.warned = found, time.Time{}
 	return true, nil

@@ -64,63 +64,49 @@ func (s *Store) Close() {
 	s.running.Wait()
 }
 
-// KeyPair loads a certificate chain and its key, and follows their files. For
-// files that it already follows it looks at them again, and never fails.
-func (s *Store) KeyPair(certFile, keyFile string) (*KeyPair, error) {
-	if keyFile == "" {
-		return nil, errors.New("a certificate needs a key file")
-	}
-	src, err := s.open(origin{cert: certFile, key: keyFile})
-	if err != nil {
-		return nil, err
-	}
-	return &src.pair, nil
-}
-
-// Pool is [Store.KeyPair] for a bundle of CA certificates.
-func (s *Store) Pool(caFile string) (*Pool, error) {
-	src, err := s.open(origin{cert: caFile})
-	if err != nil {
-		return nil, err
-	}
-	return &src.pool, nil
-}
-
 // Credentials are one end's certificate and the CA that it trusts. Either may be nil.
 type Credentials struct {
 	Pair *KeyPair
 	CA   *Pool
 }
 
-// Credentials loads and follows whichever of the files are named.
+// Credentials loads and follows whichever of the files are named. For
+// files that it already follows it looks at them again, and never fails.
 func (s *Store) Credentials(certFile, keyFile, caFile string) (c Credentials, err error) {
 	if s.fixed != nil {
 		return *s.fixed, nil
 	}
+	if certFile != "" && keyFile == "" {
+		return c, errors.New("a certificate needs a key file")
+	}
 	if certFile != "" {
-		c.Pair, err = s.KeyPair(certFile, keyFile)
+		c, err = s.open(origin{cert: certFile, key: keyFile})
 	}
-	if caFile != "" && err == nil {
-		c.CA, err = s.Pool(caFile)
+	if caFile == "" || err != nil {
+		return c, err
 	}
-	return c, err
+	trusted, err := s.open(origin{cert: caFile})
+	return Credentials{c.Pair, trusted.CA}, err
 }
 
-func (s *Store) open(from origin) (*source, error) {
+func (s *Store) open(from origin) (Credentials, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if src, ok := s.sources[from]; ok {
 		src.refresh(s.log)
-		return src, nil
+		return src.Credentials, nil
 	}
-	src := &source{origin: from}
+	src := &source{origin: from, Credentials: Credentials{CA: &Pool{}}}
+	if from.key != "" {
+		src.Credentials = Credentials{Pair: &KeyPair{}}
+	}
 	if _, err := src.load(); err != nil {
-		return nil, err
+		return Credentials{}, err
 	}
 	src.warnOfExpiry(s.log)
 	s.sources[from] = src
 	s.filesChanged()
-	return src, nil
+	return src.Credentials, nil
 }
 
 // Retain forgets every pair and pool that uses a file other than these. They

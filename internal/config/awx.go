@@ -23,19 +23,6 @@ type AWX struct {
 	Hops []string `json:"hops,omitempty"`
 }
 
-// awxReport gives the interval as the file does.
-type awxReport struct {
-	*AWX
-	Interval string `json:"interval"`
-}
-
-func (a *AWX) report() *awxReport {
-	if a == nil {
-		return nil
-	}
-	return &awxReport{a, a.Interval.String()}
-}
-
 func (r *fileReader) readAWX(v value) {
 	if !v.given() {
 		return

@@ -44,7 +44,7 @@ func ApplyEnv(set *pflag.FlagSet) error {
 
 func setFromEnv(set *pflag.FlagSet, flag *pflag.Flag, value string) error {
 	if flag.Value.Type() == "bool" {
-		on, err := parseBool(value)
+		on, err := ParseBool(value)
 		if err != nil {
 			return err
 		}

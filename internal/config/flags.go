@@ -169,7 +169,7 @@ func parseLogLevel(text string) (string, error) {
 	if strings.EqualFold(text, "warning") {
 		return "warn", nil
 	}
-	return parseKeyword(text, "debug", "info", "warn", "error")
+	return keyword("debug", "info", "warn", "error")(text)
 }
 
 func parseAddressOrOff(text string) (string, error) {

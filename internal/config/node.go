@@ -222,6 +222,24 @@ func readList[T any](v value, limit int, parse func(string) (T, error)) (list []
 	return list
 }
 
-func keyword(choices ...string) func(string) (string, error) {
-	return func(text string) (string, error) { return parseKeyword(text, choices...) }
+// position is a place in the config file. The line and the key are optional.
+type position struct {
+	file string
+	line int
+	key  string
+}
+
+func (p position) String() string {
+	text := p.file
+	if p.line > 0 {
+		text += fmt.Sprintf(":%d", p.line)
+	}
+	if p.key != "" {
+		text += ": " + p.key
+	}
+	return text
+}
+
+func (p position) errorf(format string, args ...any) error {
+	return fmt.Errorf("%s: %w", p, fmt.Errorf(format, args...))
 }

@@ -16,7 +16,7 @@ func (r *fileReader) readRelay(b block) Relay {
 	read(b.get("cert"), &relay.Cert, r.parsePath)
 	read(b.get("key"), &relay.Key, r.parsePath)
 	read(b.get("client_ca"), &relay.ClientCA, r.parsePath)
-	read(b.get("allow_unauthenticated"), &relay.AllowUnauthenticated, parseBool)
+	read(b.get("allow_unauthenticated"), &relay.AllowUnauthenticated, ParseBool)
 	relay.AllowNodes = readList(b.get("allow_nodes"), maxListSize, parseNodePattern)
 	relay.DenyNodes = readList(b.get("deny_nodes"), maxListSize, parseNodePattern)
 	b.refuseEmptyAllowList("allow_nodes", len(relay.AllowNodes))

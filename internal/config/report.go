@@ -51,7 +51,6 @@ func (s *Settings) report() report {
 		Routes: make([]routeReport, 0, len(s.Proxy.Routes)),
 		Tunnel: s.Tunnel,
 		Nodes:  s.Nodes,
-		AWX:    s.AWX.report(),
 		Timeouts: map[string]string{
 			"hello": timeouts.Hello.String(), "dial": timeouts.Dial.String(),
 			"backend_wait": timeouts.BackendWait.String(), "backend_reply": timeouts.BackendReply.String(),
@@ -66,6 +65,9 @@ func (s *Settings) report() report {
 			"max_buffer_memory":          limits.MaxBufferMemory,
 		},
 		Warnings: append([]string{}, s.Warnings...),
+	}
+	if s.AWX != nil {
+		r.AWX = &awxReport{s.AWX, s.AWX.Interval.String()}
 	}
 	for _, listener := range s.Proxy.Listeners {
 		protocol := protocolTLS
@@ -115,10 +117,9 @@ func (s *Settings) WriteTables(out io.Writer) error {
 	table := tabwriter.NewWriter(buffer, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "LISTENER\tPROTOCOL\tOPTIONS")
 	for _, listener := range r.Listeners {
-		fmt.Fprintf(table, "%s\t%s\t%s\n", listener.Address, listener.Protocol, joinOptions(
-			option("accept_proxy_from", listener.AcceptProxyFrom...),
-			option("trust_forwarded_from", listener.TrustForwardedFrom...),
-			option("congestion_control", strings.Fields(listener.CongestionControl)...)))
+		options := option("accept_proxy_from", listener.AcceptProxyFrom...) + option("trust_forwarded_from", listener.TrustForwardedFrom...) +
+			option("congestion_control", listener.CongestionControl)
+		fmt.Fprintf(table, "%s\t%s\t%s\n", listener.Address, listener.Protocol, cmp.Or(strings.TrimSpace(options), "-"))
 	}
 	if r.Tunnel != nil {
 		fmt.Fprintf(table, "%s\tquic\t-\n", r.Tunnel.Address)
@@ -139,38 +140,38 @@ func (s *Settings) WriteTables(out io.Writer) error {
 }
 
 func (r routeReport) options() string {
-	options := []string{option("allow_from", r.AllowFrom...)}
+	options := option("allow_from", r.AllowFrom...)
 	if r.Balance != balanceFailover {
-		options = append(options, option("balance", r.Balance))
+		options += option("balance", r.Balance)
 	}
-	if r.SendProxy != "" {
-		options = append(options, option("send_proxy", r.SendProxy))
-	}
+	options += option("send_proxy", r.SendProxy)
 	if !r.Mesh {
-		options = append(options, "mesh=false")
+		options += " mesh=false"
 	}
 	if relay := r.Relay; relay != nil {
-		options = append(options, option("backend_protocol", relay.BackendProtocol),
-			option("allow_nodes", relay.AllowNodes...), option("deny_nodes", relay.DenyNodes...))
+		options += option("backend_protocol", relay.BackendProtocol)
+		options += option("allow_nodes", relay.AllowNodes...) + option("deny_nodes", relay.DenyNodes...)
 		if relay.AllowUnauthenticated {
-			options = append(options, "allow_unauthenticated")
+			options += " allow_unauthenticated"
 		}
 	}
-	return joinOptions(options...)
+	return cmp.Or(strings.TrimSpace(options), "-")
 }
 
-// option writes key=a,b, or nothing if there are no values.
+// option writes " key=a,b", or nothing if there is no value.
 func option[T string | netip.Prefix](key string, values ...T) string {
-	if len(values) == 0 {
-		return ""
-	}
 	texts := make([]string, len(values))
 	for i, v := range values {
 		texts[i] = fmt.Sprint(v)
 	}
-	return key + "=" + strings.Join(texts, ",")
+	if list := strings.Join(texts, ","); list != "" {
+		return " " + key + "=" + list
+	}
+	return ""
 }
 
-func joinOptions(options ...string) string {
-	return cmp.Or(strings.Join(slices.DeleteFunc(options, func(o string) bool { return o == "" }), " "), "-")
+// awxReport gives the interval as the file does.
+type awxReport struct {
+	*AWX
+	Interval string `json:"interval"`
 }

@@ -71,7 +71,7 @@ func (r *fileReader) readRoute(b block) {
 	read(b.get("send_proxy"), &route.SendProxy, parseProxyVersion)
 
 	mesh := true
-	read(b.get("mesh"), &mesh, parseBool)
+	read(b.get("mesh"), &mesh, ParseBool)
 	route.NotMesh = !mesh
 	if route.NotMesh && b.get("relay").given() {
 		b.get("mesh").failf("a relay carries only Receptor; remove either key")

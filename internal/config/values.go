@@ -25,15 +25,17 @@ func foldWord(word string) string {
 	return separators.Replace(strings.ToLower(strings.TrimSpace(word)))
 }
 
-func parseKeyword(text string, choices ...string) (string, error) {
-	word := foldWord(text)
-	if slices.Contains(choices, word) {
-		return word, nil
+func keyword(choices ...string) func(string) (string, error) {
+	return func(text string) (string, error) {
+		if word := foldWord(text); slices.Contains(choices, word) {
+			return word, nil
+		}
+		return "", fmt.Errorf("%s is not one of %s", quote(text), oneOf(choices))
 	}
-	return "", fmt.Errorf("%s is not one of %s", quote(text), oneOf(choices))
 }
 
-func parseBool(text string) (bool, error) {
+// ParseBool also takes yes, on and the like, in any case.
+func ParseBool(text string) (bool, error) {
 	switch foldWord(text) {
 	case "true", "t", "yes", "y", "on", "1":
 		return true, nil

@@ -13,16 +13,16 @@ func carrierSteps(carriers []site.Check) (steps []Step) {
 	for _, c := range carriers {
 		title := strings.ToUpper(c.Carrier) + " carrier"
 		v := judgeCarrier(c, title)
-		if v.result == Fail && anyOpens {
-			v.result = Skipped
-			v = v.withWarning("%s The site has to do without it.", v.detail)
+		if v.Result == Fail && anyOpens {
+			v.Result = Skipped
+			v = v.withWarning("%s The site has to do without it.", v.Detail)
 		}
-		steps = append(steps, v.step("tunnel to "+c.Gateway, check{name: "carrier_" + c.Carrier, title: title}, c.Took))
+		steps = append(steps, v.of("tunnel to "+c.Gateway, check{name: "carrier_" + c.Carrier, title: title}, c.Took))
 	}
 	return steps
 }
 
-func judgeCarrier(c site.Check, title string) verdict {
+func judgeCarrier(c site.Check, title string) Step {
 	v := fail("The %s does not open: %.300s.", title, c.Fault)
 	switch {
 	case c.Fault == "":

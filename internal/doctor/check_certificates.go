@@ -27,16 +27,16 @@ const (
 // expiryNotice is how long before its end a certificate draws a warning, as on the gateway.
 const expiryNotice = 30 * day
 
-func (p *probe) judgeHopCertificate() verdict {
+func (p *probe) judgeHopCertificate() Step {
 	return p.judgeExpiry(p.judgeHopChain(), "hop's", p.chain, x509.ExtKeyUsageServerAuth)
 }
 
-func (p *probe) judgeClientCertificate() verdict {
+func (p *probe) judgeClientCertificate() Step {
 	return p.judgeExpiry(p.judgeClientChain(), "client", p.clientChain(), x509.ExtKeyUsageClientAuth)
 }
 
-// judgeExpiry adds to a verdict the end of whichever certificate on a chain's path ends first.
-func (p *probe) judgeExpiry(v verdict, whose string, chain []*x509.Certificate, usage x509.ExtKeyUsage) verdict {
+// judgeExpiry adds to a step the end of whichever certificate on a chain's path ends first.
+func (p *probe) judgeExpiry(v Step, whose string, chain []*x509.Certificate, usage x509.ExtKeyUsage) Step {
 	if len(chain) == 0 || !p.target.UsesTLS() {
 		return v
 	}
@@ -44,18 +44,18 @@ func (p *probe) judgeExpiry(v verdict, whose string, chain []*x509.Certificate, 
 	if path, err := carrier.VerifyChain(chain, p.roots, usage); err == nil {
 		first = slices.MinFunc(path, func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) })
 	}
-	v.expires = first.NotAfter.UTC()
+	v.Expires = first.NotAfter.UTC()
 	if first != chain[0] {
 		whose = nameOf(first.Subject) + " CA's"
 	}
 	finding := fmt.Sprintf("The %s certificate %s", whose, expiry(first))
 	fix := fmt.Sprintf("Renew the %s certificate, and restart the Receptor that uses it.", whose)
 	switch left := time.Until(first.NotAfter); {
-	case v.result == Fail || left < 0:
+	case v.Result == Fail || left < 0:
 	case left < p.options.MinValidity:
-		v.result, v.detail, v.fix = Fail, finding+", sooner than --min-validity allows.", fix
+		v.Result, v.Detail, v.Fix = Fail, finding+", sooner than --min-validity allows.", fix
 	case left < expiryNotice:
-		v.fix = strings.TrimSpace(v.fix + " " + fix)
+		v.Fix = strings.TrimSpace(v.Fix + " " + fix)
 		return v.withWarning("%s.", finding)
 	}
 	return v
@@ -69,20 +69,19 @@ func (p *probe) clientChain() []*x509.Certificate {
 	return chain
 }
 
-func (p *probe) judgeHopChain() verdict {
+func (p *probe) judgeHopChain() Step {
 	if !p.target.UsesTLS() {
 		return noTLS
 	}
 	leaf, host := p.chain[0], p.target.Host()
 	if p.rootsErr != nil {
-		return fail("The CA file cannot be used: %v.", p.rootsErr).
-			withFix("%s",
-				receptor.FixFile(p.rootsErr, "Give the mesh CA's certificate, in PEM and readable by this user, as --ca or rootcas."))
+		fix := receptor.FixFile(p.rootsErr, "Give the mesh CA's certificate, in PEM and readable by this user, as --ca or rootcas.")
+		return fail("The CA file cannot be used: %v.", p.rootsErr).withFix("%s", fix)
 	}
 	if p.target.SkipVerify {
 		return skip("The node's config sets insecureskipverify, so it accepts any certificate.")
 	}
-	if v, bad := p.judgeDates("hop's", leaf); bad {
+	if v := p.judgeDates("hop's", leaf); v.Result == Fail {
 		return v
 	}
 	_, trustErr := carrier.VerifyChain(p.chain, p.roots, x509.ExtKeyUsageServerAuth)
@@ -113,10 +112,10 @@ func isUnknownCA(err error) bool {
 
 const fixReissue = "Reissue it from the mesh CA with receptor --cert-signreq. If the CA was made anew, give both ends the new one."
 
-func (p *probe) judgeTrust(err error) verdict {
+func (p *probe) judgeTrust(err error) Step {
 	issuer := nameOf(p.chain[0].Issuer)
 	if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok {
-		if v, bad := p.judgeDates("mesh CA's", invalid.Cert); bad {
+		if v := p.judgeDates("mesh CA's", invalid.Cert); v.Result == Fail {
 			return v
 		}
 	}
@@ -147,7 +146,7 @@ func (p *probe) turnedAway() bool {
 // lacksCertificate reports whether the probe could go no further for want of one.
 func (p *probe) lacksCertificate() bool { return p.client == nil && p.turnedAway() }
 
-func (p *probe) judgeClientChain() verdict {
+func (p *probe) judgeClientChain() Step {
 	switch {
 	case !p.target.UsesTLS():
 		return noTLS
@@ -163,23 +162,18 @@ func (p *probe) judgeClientChain() verdict {
 		return skip("None was given, and the server let the connection in without one.")
 	}
 	leaf := p.client.Leaf
-	if v, bad := p.judgeDates("client", leaf); bad {
-		return v
-	}
-	if v, refused := p.judgeAcceptance(leaf); refused {
-		return v
-	}
-	return p.judgeNodeID(leaf)
+	return cmp.Or(p.judgeDates("client", leaf), p.judgeAcceptance(leaf), p.judgeNodeID(leaf))
 }
 
-func needCertificate(detail string) verdict {
+func needCertificate(detail string) Step {
 	return skip("%s", detail).withFix("Give --ca, --cert and --key, or --receptor-config, to check the rest.")
 }
 
-func (p *probe) judgeAcceptance(leaf *x509.Certificate) (v verdict, refused bool) {
+// judgeAcceptance returns the zero Step unless the certificate was refused.
+func (p *probe) judgeAcceptance(leaf *x509.Certificate) Step {
 	const fixCA = "Get this node a certificate from the mesh CA, or add its CA to the hop's clientcas."
 	if !p.turnedAway() {
-		return v, false
+		return Step{}
 	}
 	chain, accepted := p.clientChain(), p.certRequest.AcceptableCAs
 	issuerAccepted := slices.ContainsFunc(chain, func(cert *x509.Certificate) bool {
@@ -194,26 +188,26 @@ func (p *probe) judgeAcceptance(leaf *x509.Certificate) (v verdict, refused bool
 	switch {
 	case len(accepted) > 0 && !issuerAccepted:
 		return fail("The hop does not trust the client certificate's CA %s: it accepts only %s.",
-			nameOf(leaf.Issuer), caNames(accepted)).withFix(fixCA), true
+			nameOf(leaf.Issuer), caNames(accepted)).withFix(fixCA)
 	case unsupported != nil:
-		return fail("The hop does not take a certificate with this kind of key (%v).", unsupported).withFix(fixReissue), true
+		return fail("The hop does not take a certificate with this kind of key (%v).", unsupported).withFix(fixReissue)
 	case p.alerted(tlsutil.AlertCertificateExpired):
 		return fail("The hop says that the client certificate or its CA has expired, though by this machine's clock the certificate %s.",
 			expiry(leaf)).
-			withFix("Set both machines' clocks right, and check the dates of the CA in the hop's clientcas."), true
+			withFix("Set both machines' clocks right, and check the dates of the CA in the hop's clientcas.")
 	case isUnknownCA(invalid):
-		return fail("The hop rejected the client certificate, whose CA is %s (%v).", nameOf(leaf.Issuer), p.err).withFix(fixCA), true
+		return fail("The hop rejected the client certificate, whose CA is %s (%v).", nameOf(leaf.Issuer), p.err).withFix(fixCA)
 	case invalid != nil:
-		return fail("The hop rejected the client certificate, which does not verify: %.400v.", invalid).withFix(fixReissue), true
+		return fail("The hop rejected the client certificate, which does not verify: %.400v.", invalid).withFix(fixReissue)
 	case p.alerted() || p.stopped == stageHandshake:
 		return fail("The hop rejected the client certificate (%v), in which this node finds no fault.", p.err).
-			withFix("Read the reason in the hop's log, and check its clientcas and pinnedclientcert."), true
+			withFix("Read the reason in the hop's log, and check its clientcas and pinnedclientcert.")
 	default:
-		return v, false
+		return Step{}
 	}
 }
 
-func (p *probe) judgeNodeID(leaf *x509.Certificate) verdict {
+func (p *probe) judgeNodeID(leaf *x509.Certificate) Step {
 	ids, _ := tlsutil.NodeIDs(leaf) // A malformed ID counts as none.
 	const fix = "Reissue it with the node's ID as nodeid in receptor --cert-makereq"
 	holder := "It has the node ID " + receptor.QuoteNames(ids)
@@ -233,21 +227,21 @@ func (p *probe) judgeNodeID(leaf *x509.Certificate) verdict {
 	return pass("%s, matches its key, is signed by %s, and %s.", holder, nameOf(leaf.Issuer), expiry(leaf))
 }
 
-func (p *probe) judgeDates(whose string, cert *x509.Certificate) (v verdict, bad bool) {
+// judgeDates returns the zero Step for a certificate that is valid now.
+func (p *probe) judgeDates(whose string, cert *x509.Certificate) Step {
 	validAt := func(t time.Time) bool { return !t.Before(cert.NotBefore) && !t.After(cert.NotAfter) }
 	switch now := time.Now(); {
 	case !validAt(now) && p.clockOffset != nil && p.clockFault() != "" && validAt(now.Add(-*p.clockOffset)):
-		v = fail("%s, and only by that clock is the %s certificate out of date.", p.clockFault(), whose).withFix(fixClock)
-		return v.withClock(p), true
+		return fail("%s, and only by that clock is the %s certificate out of date.", p.clockFault(), whose).withFix(fixClock).withClock(p)
 	case now.After(cert.NotAfter):
 		return fail("The %s certificate expired on %s.", whose, cert.NotAfter.UTC().Format(timeLayout)).
-			withFix("Renew the %s certificate, and restart the Receptor that uses it.", whose), true
+			withFix("Renew the %s certificate, and restart the Receptor that uses it.", whose)
 	case now.Before(cert.NotBefore):
 		return fail("The %s certificate is not valid until %s.", whose, cert.NotBefore.UTC().Format(timeLayout)).
 			withFix("Set the clock right on this machine, where it is %s, or on the one that issued the certificate.",
-				now.UTC().Format(timeLayout)), true
+				now.UTC().Format(timeLayout))
 	default:
-		return v, false
+		return Step{}
 	}
 }
 
@@ -267,10 +261,7 @@ func hostNames(cert *x509.Certificate) string {
 	for _, ip := range cert.IPAddresses {
 		names = append(names, ip.String())
 	}
-	if len(names) == 0 {
-		return "no host"
-	}
-	return receptor.QuoteNames(names)
+	return cmp.Or(receptor.QuoteNames(names), "no host")
 }
 
 // caNames lists the distinguished names in a certificate request.

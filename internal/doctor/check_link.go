@@ -15,7 +15,7 @@ const (
 	fixListener = "Point the route at the hop's ws-listener, and read the hop's log."
 )
 
-func (p *probe) judgeWebSocket() verdict {
+func (p *probe) judgeWebSocket() Step {
 	switch {
 	case !p.target.UsesWebSocket():
 		return skip("A tcp-peer does not use WebSocket.")
@@ -41,7 +41,7 @@ func (p *probe) judgeWebSocket() verdict {
 	}
 }
 
-func (p *probe) judgeStatus() verdict {
+func (p *probe) judgeStatus() Step {
 	v := fail("The WebSocket handshake was answered with HTTP %s%s.", statusText(p.answer.status), p.answer.saying())
 	switch status := p.answer.status; {
 	case status == http.StatusSwitchingProtocols:
@@ -63,7 +63,7 @@ func (p *probe) judgeStatus() verdict {
 	}
 }
 
-func (p *probe) judgeGreeting() verdict {
+func (p *probe) judgeGreeting() Step {
 	switch {
 	case p.lacksCertificate():
 		return needCertificate(unreached)
@@ -84,7 +84,7 @@ func (p *probe) judgeGreeting() verdict {
 }
 
 // judgeHop applies the node's own rules to the hop that has introduced itself.
-func (p *probe) judgeHop() verdict {
+func (p *probe) judgeHop() Step {
 	const fixCost = "Give the peer the cost that the hop's listener has for this node, which is 1 unless it sets cost or nodecost."
 	hop, t := p.greeting.ForwardingNode, p.target
 	cost := cmp.Or(t.Cost, 1)
@@ -108,17 +108,19 @@ func (p *probe) judgeHop() verdict {
 	}
 }
 
-func (v verdict) withClock(p *probe) verdict {
-	v.clockOffset = p.clockOffset
-	if v.result == Pass && p.clockFault() != "" {
-		v.fix = strings.TrimSpace(v.fix + " " + fixClock)
+func (v Step) withClock(p *probe) Step {
+	if p.clockOffset != nil {
+		v.ClockOffset = new(p.clockOffset.Seconds())
+	}
+	if v.Result == Pass && p.clockFault() != "" {
+		v.Fix = strings.TrimSpace(v.Fix + " " + fixClock)
 		return v.withWarning("%s, so certificates and signed work may be refused.", p.clockFault())
 	}
 	return v
 }
 
 // judgeWait explains silence after the handshake, which is how a relay holds a peer.
-func (p *probe) judgeWait(action string) verdict {
+func (p *probe) judgeWait(action string) Step {
 	if p.meshgate {
 		return fail("The server did not %s within %v: the route is a relay that waits for a hop which is down, or the hop is hung.",
 			action, p.options.Timeout).

@@ -11,7 +11,7 @@ import (
 	"github.com/meshgate/meshgate/internal/tunnel/site"
 )
 
-func (p *probe) judgeDNS() verdict {
+func (p *probe) judgeDNS() Step {
 	host, isName := p.dialHost()
 	if p.stopped == stageDNS {
 		if dnsErr, ok := errors.AsType[*net.DNSError](p.err); ok && dnsErr.IsNotFound {
@@ -21,13 +21,12 @@ func (p *probe) judgeDNS() verdict {
 		return fail("The DNS look-up of %s failed: %v.", host, p.err).
 			withFix("Check this machine's resolver, or try the rest of the path with --address.")
 	}
-	if p.proxyErr != nil {
+	switch {
+	case p.proxyErr != nil:
 		return skip("A proxy would resolve the name.")
-	}
-	if p.proxy != nil {
+	case p.proxy != nil:
 		return skip("The proxy %s resolves the name.", p.proxy.Host)
-	}
-	if !isName {
+	case !isName:
 		return skip("%s is an address and needs no look-up.", host)
 	}
 	var addresses []string
@@ -37,7 +36,7 @@ func (p *probe) judgeDNS() verdict {
 	return pass("%s is %.300s.", host, strings.Join(addresses, ", "))
 }
 
-func (p *probe) judgeTCP() verdict {
+func (p *probe) judgeTCP() Step {
 	address := p.target.dialAddress()
 	switch {
 	case p.proxy != nil, p.proxyErr != nil:
@@ -56,7 +55,7 @@ func (p *probe) judgeTCP() verdict {
 	}
 }
 
-func (p *probe) judgeProxy() verdict {
+func (p *probe) judgeProxy() Step {
 	address, variable := p.target.dialAddress(), strings.ToUpper(p.target.httpScheme())+"_PROXY"
 	var a answer
 	if r, refused := errors.AsType[*site.ProxyRefusal](p.err); refused {

@@ -25,7 +25,7 @@ const (
 
 var noTLS = skip("The peer's address asks for no TLS.")
 
-func (p *probe) judgeRoute() verdict {
+func (p *probe) judgeRoute() Step {
 	if !p.target.UsesTLS() {
 		return noTLS
 	}
@@ -44,7 +44,7 @@ func (p *probe) judgeRoute() verdict {
 	return p.judgeSilence()
 }
 
-func (p *probe) judgeRefusal() verdict {
+func (p *probe) judgeRefusal() Step {
 	switch {
 	case p.alerted(tlsutil.AlertUnrecognizedName):
 		return p.noRoute("it sent the TLS alert unrecognized_name")
@@ -70,7 +70,7 @@ func (p *probe) judgeRefusal() verdict {
 
 // judgeSilence explains a hello that got no answer. A gateway holds a peer
 // while its hop is down, and hangs up on it once a backend has stayed silent.
-func (p *probe) judgeSilence() verdict {
+func (p *probe) judgeSilence() Step {
 	waited := formatSeconds(p.took[stageHello].Seconds())
 	switch {
 	case p.timedOut() && p.meshgate && p.options.Timeout < DefaultTimeout:
@@ -100,7 +100,7 @@ func (p *probe) judgeSilence() verdict {
 	}
 }
 
-func (p *probe) noRoute(evidence string) verdict {
+func (p *probe) noRoute(evidence string) Step {
 	if !p.target.SendsSNI() {
 		return fail("A peer that dials by IP sends no SNI, and the ingress has no route for such peers: %s.", evidence).
 			withFix("Dial the mesh by name, or add a route for the address, as in --route %s=HOP.", p.target.Host())
@@ -143,7 +143,7 @@ func (p *probe) certificateIsHops() bool {
 	return len(p.hopIDs) > 0 && (p.greeting.ForwardingNode == "" || slices.Contains(p.hopIDs, p.greeting.ForwardingNode))
 }
 
-func (p *probe) judgePassthrough() verdict {
+func (p *probe) judgePassthrough() Step {
 	if !p.target.UsesTLS() {
 		return noTLS
 	}
@@ -210,7 +210,7 @@ func (p *probe) passthroughFix() string {
 	}
 }
 
-func judgePlaintext(start []byte) verdict {
+func judgePlaintext(start []byte) Step {
 	switch {
 	case isFramedGreeting(start):
 		return fail("The backend is a Receptor tcp-listener without TLS, not a WebSocket listener with it.").

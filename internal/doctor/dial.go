@@ -1,8 +1,10 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"net/http"
 	"net/netip"
@@ -10,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/receptor"
 	"github.com/meshgate/meshgate/internal/tunnel/site"
 	"github.com/meshgate/meshgate/tlsutil"
 )
@@ -88,4 +91,35 @@ func (p *probe) identify(ctx context.Context) {
 	a := ask(ctx, conn, "GET / HTTP/1.0\r\nUser-Agent: doctor\r\n\r\n")
 	p.siteEnd = strings.HasPrefix(a.explanation, siteEndPrefix)
 	p.meshgate = p.siteEnd || a.status == http.StatusBadRequest && strings.Contains(a.explanation, "meshgate")
+}
+
+// Target is a mesh ingress, and the node that dials it.
+type Target struct {
+	receptor.Peer
+	// Address, if set, is dialled in place of the URL's host and port.
+	Address string
+}
+
+func (t Target) String() string {
+	if t.Address != "" {
+		return t.URL.String() + " at " + t.Address
+	}
+	return t.URL.String()
+}
+
+func (t Target) dialAddress() string { return cmp.Or(t.Address, t.HostPort()) }
+
+func (t Target) httpScheme() string {
+	if t.UsesTLS() {
+		return "https"
+	}
+	return "http"
+}
+
+// WithFix adds the fix to an error that says that a file is not for this user to read.
+func WithFix(err error) error {
+	if fix := receptor.FixFile(err, ""); fix != "" {
+		return fmt.Errorf("%w. %s", err, fix)
+	}
+	return err
 }

@@ -51,7 +51,7 @@ type Options struct {
 type check struct {
 	name, title string
 	stage       stage
-	judge       func(*probe) verdict
+	judge       func(*probe) Step
 }
 
 var checks = []check{
@@ -78,9 +78,9 @@ func Run(ctx context.Context, targets []Target, options Options) (Report, error)
 	}
 	file := options.checkNode(targets)
 	probes.Wait()
-	report := Report{Steps: slices.Concat(file, carrierSteps(options.Carriers), slices.Concat(steps...))}
-	report.OK = report.count(Fail) == 0
+	report := Report{OK: true, Steps: slices.Concat(file, carrierSteps(options.Carriers), slices.Concat(steps...))}
 	for _, step := range report.Steps {
+		report.OK = report.OK && step.Result != Fail
 		if step.Warning != "" {
 			report.Warnings++
 		}
@@ -97,9 +97,9 @@ func (p *probe) diagnose() []Step {
 			start := time.Now()
 			v = c.judge(p)
 			took = time.Since(start) + p.took[c.stage]
-			failed = v.result == Fail
+			failed = v.Result == Fail
 		}
-		steps = append(steps, v.step(p.target.String(), c, took))
+		steps = append(steps, v.of(p.target.String(), c, took))
 	}
 	return steps
 }
@@ -116,54 +116,43 @@ func (o Options) checkNode(targets []Target) (steps []Step) {
 		dialled = append(dialled, target.Peer)
 	}
 	for _, finding := range o.Node.Check(o.Release, dialled) {
-		v := verdict{result: Fail, detail: finding.Detail, fix: finding.Fix}
+		v := Step{Result: Fail, Detail: finding.Detail, Fix: finding.Fix}
 		if !finding.Fatal {
-			v.result, v.warning = Pass, finding.Detail
+			v.Result, v.Warning = Pass, finding.Detail
 		}
-		steps = append(steps, v.step(o.Node.File, nodeCheck, 0))
+		steps = append(steps, v.of(o.Node.File, nodeCheck, 0))
 	}
 	return steps
 }
 
-// verdict is the outcome of a check: a sentence of detail, and one of fix.
-type verdict struct {
-	result      Result
-	detail, fix string
-	// warning is for what does not stop the node yet, or may not.
-	warning     string
-	expires     time.Time
-	clockOffset *time.Duration
-}
-
-func (v verdict) step(peer string, c check, took time.Duration) Step {
-	step := Step{
-		Peer: logging.Printable(peer), Name: c.name, Result: v.result, Detail: logging.Printable(v.detail), Fix: logging.Printable(v.fix),
-		Warning: logging.Printable(v.warning), Expires: v.expires, Seconds: took.Round(time.Microsecond).Seconds(), title: c.title,
+// of completes what a check has found, and makes its text safe to show.
+func (v Step) of(peer string, c check, took time.Duration) Step {
+	v.Peer, v.Name, v.title = peer, c.name, c.title
+	v.Seconds = took.Round(time.Microsecond).Seconds()
+	for _, text := range []*string{&v.Peer, &v.Detail, &v.Fix, &v.Warning} {
+		*text = logging.Printable(*text)
 	}
-	if v.clockOffset != nil {
-		step.ClockOffset = new(v.clockOffset.Seconds())
-	}
-	return step
-}
-
-func (v verdict) withWarning(format string, args ...any) verdict {
-	v.warning = strings.TrimSpace(v.warning + " " + fmt.Sprintf(format, args...))
 	return v
 }
 
-func pass(format string, args ...any) verdict {
-	return verdict{result: Pass, detail: fmt.Sprintf(format, args...)}
+func (v Step) withWarning(format string, args ...any) Step {
+	v.Warning = strings.TrimSpace(v.Warning + " " + fmt.Sprintf(format, args...))
+	return v
 }
 
-func skip(format string, args ...any) verdict {
-	return verdict{result: Skipped, detail: fmt.Sprintf(format, args...)}
+func pass(format string, args ...any) Step {
+	return Step{Result: Pass, Detail: fmt.Sprintf(format, args...)}
 }
 
-func fail(format string, args ...any) verdict {
-	return verdict{result: Fail, detail: fmt.Sprintf(format, args...)}
+func skip(format string, args ...any) Step {
+	return Step{Result: Skipped, Detail: fmt.Sprintf(format, args...)}
 }
 
-func (v verdict) withFix(format string, args ...any) verdict {
-	v.fix = fmt.Sprintf(format, args...)
+func fail(format string, args ...any) Step {
+	return Step{Result: Fail, Detail: fmt.Sprintf(format, args...)}
+}
+
+func (v Step) withFix(format string, args ...any) Step {
+	v.Fix = fmt.Sprintf(format, args...)
 	return v
 }

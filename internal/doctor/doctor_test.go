@@ -196,3 +196,12 @@ func TestCancellingEndsEveryWait(t *testing.T) {
 		cancel()
 	}
 }
+
+func (r Report) count(result Result) (n int) {
+	for _, step := range r.Steps {
+		if step.Result == result {
+			n++
+		}
+	}
+	return n
+}

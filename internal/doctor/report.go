@@ -103,15 +103,6 @@ func (r Report) writeBlock(out *strings.Builder, steps []Step) {
 	}
 }
 
-func (r Report) count(result Result) (n int) {
-	for _, step := range r.Steps {
-		if step.Result == result {
-			n++
-		}
-	}
-	return n
-}
-
 func formatSeconds(seconds float64) string {
 	if seconds < 1 {
 		return fmt.Sprintf("%.1f ms", seconds*1000)

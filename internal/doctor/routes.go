@@ -110,8 +110,8 @@ func (p routeProbe) certificate(ctx context.Context) (cert *x509.Certificate, er
 		return nil, fmt.Errorf("cannot reach the gateway: %w", err)
 	}
 	defer conn.Close()
-	if err := p.sendProxyHeader(conn); err != nil {
-		return nil, err
+	if p.requiresProxyHeader(conn) {
+		_, _ = proxyproto.HeaderProxyFromAddrs(1, conn.LocalAddr(), conn.RemoteAddr()).WriteTo(conn) // The handshake would fail too.
 	}
 	err = tls.Client(conn, &tls.Config{
 		ServerName:         strings.Replace(p.route.Host, "*", "meshgate-probe", 1),
@@ -127,18 +127,13 @@ func (p routeProbe) certificate(ctx context.Context) (cert *x509.Certificate, er
 	return cert, nil // The hop goes on to refuse a client without a certificate.
 }
 
-// sendProxyHeader sends one, with the true addresses, if the gateway requires it of this address.
-func (p routeProbe) sendProxyHeader(conn net.Conn) error {
+// requiresProxyHeader reports whether the gateway requires one of this connection's address.
+func (p routeProbe) requiresProxyHeader(conn net.Conn) bool {
 	from := netip.MustParseAddrPort(conn.LocalAddr().String()).Addr()
 	holdsUs := func(network netip.Prefix) bool { return network.Contains(from) }
-	required := slices.ContainsFunc(p.settings.Proxy.Listeners, func(l proxy.Listener) bool {
+	return slices.ContainsFunc(p.settings.Proxy.Listeners, func(l proxy.Listener) bool {
 		return !l.Plaintext && slices.ContainsFunc(l.AcceptProxyFrom, holdsUs)
 	})
-	if !required {
-		return nil
-	}
-	_, err := proxyproto.HeaderProxyFromAddrs(1, conn.LocalAddr(), conn.RemoteAddr()).WriteTo(conn)
-	return err
 }
 
 // dialHop checks the rest of a path that cannot be followed through the gateway.

@@ -33,7 +33,7 @@ func (p *probe) openWebSocket(conn io.Writer, stream *bufio.Reader) (err error) 
 		"Upgrade": {"websocket"}, "Connection": {"Upgrade"}, "Origin": {p.target.httpScheme() + "://" + p.target.URL.Host},
 		"Sec-WebSocket-Version": {"13"}, "Sec-WebSocket-Key": {openingKey},
 	}}
-	if p.judgeHopCertificate().result != Fail {
+	if p.judgeHopCertificate().Result != Fail {
 		maps.Copy(request.Header, p.target.Header)
 		request.Host = request.Header.Get("Host")
 	}

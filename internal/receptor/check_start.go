@@ -46,7 +46,7 @@ func (k *checker) checkStart() {
 			for i, f := range found {
 				found[i] = Finding{Detail: strings.Replace(f.Detail, willNotStart, willPassOver, 1), Fix: f.Fix}
 			}
-			k.passedOver[[2]string{e.kind, k.text(k.fields(e.node, "")["name"])}] = true
+			delete(k.usable, [2]string{e.kind, k.text(k.fields(e.node, "")["name"])})
 		} else if e.kind == "local-only" || strings.HasSuffix(e.kind, "-peer") || strings.HasSuffix(e.kind, "-listener") {
 			hasBackend = true
 		}
@@ -106,9 +106,7 @@ func (k *checker) checkValues(e entry) {
 }
 
 // has reports whether the file has a usable entry of a kind, with the name if one is given.
-func (k *checker) has(kind, name string) bool {
-	return k.named[[2]string{kind, name}] && !k.passedOver[[2]string{kind, name}]
-}
+func (k *checker) has(kind, name string) bool { return k.usable[[2]string{kind, name}] }
 
 func (k *checker) checkChoice(value *yaml.Node, key string, choices ...string) {
 	if value != nil && !slices.Contains(choices, strings.ToLower(k.text(value))) {

@@ -39,8 +39,8 @@ type checker struct {
 	dialled map[string]bool
 	// taken holds, by what it is, the line of each thing that there can be only one of.
 	taken map[string]int
-	// passedOver holds those of named that Receptor cannot set up.
-	passedOver map[[2]string]bool
+	// usable holds those of named that Receptor can set up.
+	usable map[[2]string]bool
 }
 
 // Finding is a fault in a node's config, in whole sentences.
@@ -57,7 +57,7 @@ func (c *Config) Check(release Release, dialled []Peer) []Finding {
 		return nil
 	}
 	k := &checker{Config: c, release: release, running: findProcess(c.File)}
-	k.dialled, k.taken, k.passedOver = map[string]bool{}, map[string]int{}, map[[2]string]bool{}
+	k.dialled, k.taken, k.usable = map[string]bool{}, map[string]int{}, maps.Clone(c.named)
 	k.dir, k.old = filepath.Dir(c.File), c.isList
 	for _, peer := range dialled {
 		k.dialled[peer.name] = k.dialled[peer.name] || peer.UsesTLS()

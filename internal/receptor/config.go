@@ -96,18 +96,13 @@ type entry struct {
 	node *yaml.Node
 }
 
-type configReader struct {
-	walker
-	dir string
-}
-
 func parseConfig(text []byte, file string) (*Config, error) {
 	root, err := parseYAML(text)
 	if err != nil {
 		return nil, err
 	}
 	config := &Config{File: file, root: root, isList: root.Kind == yaml.SequenceNode, named: map[[2]string]bool{}}
-	r := &configReader{walker{old: config.isList}, filepath.Dir(file)}
+	r := &configReader{old: config.isList, dir: filepath.Dir(file)}
 	config.entryList = r.entries(root)
 	config.NodeID = r.ownID(config.entryList)
 	config.clients = r.clients(config.entryList, config.NodeID)
@@ -164,13 +159,13 @@ func (r *configReader) entries(root *yaml.Node) (entries []entry) {
 			return cmp.Or(sections[a].Line-sections[b].Line, sections[a].Column-sections[b].Column)
 		}
 		for _, key := range slices.SortedFunc(maps.Keys(sections), inFileOrder) {
-			kind := key
-			if key != "work-kubernetes" {
-				kind = strings.TrimSuffix(key, "s")
-			}
 			if root.Kind == yaml.SequenceNode {
 				entries = append(entries, entry{key, sections[key]})
 				continue
+			}
+			kind := key
+			if key != "work-kubernetes" {
+				kind = strings.TrimSuffix(key, "s")
 			}
 			for _, node := range r.items(sections[key]) {
 				if r.visit(node) != nil {

@@ -32,8 +32,13 @@ func (c Credentials) ReadPool() (*x509.CertPool, error) {
 		return nil, nil
 	}
 	pool, err := certs.ReadPool(c.CA)
-	if err == nil && c.FromConfig {
-		return readPoolAsReceptor(c.CA)
+	if err != nil || !c.FromConfig {
+		return pool, err
+	}
+	bundle, err := readRegular(c.CA)
+	pool = x509.NewCertPool()
+	if err == nil && !pool.AppendCertsFromPEM(bundle) {
+		return nil, fmt.Errorf("%s: %w", c.CA, errNotPlainPEM)
 	}
 	return pool, err
 }
@@ -65,15 +70,6 @@ func tryWrite(folder string) error {
 }
 
 func readRegular(path string) ([]byte, error) { return certs.ReadFile(path, certs.MaxFileSize) }
-
-func readPoolAsReceptor(caFile string) (*x509.CertPool, error) {
-	bundle, err := readRegular(caFile)
-	pool := x509.NewCertPool()
-	if err == nil && !pool.AppendCertsFromPEM(bundle) {
-		return nil, fmt.Errorf("%s: %w", caFile, errNotPlainPEM)
-	}
-	return pool, err
-}
 
 func readPairAsReceptor(certFile, keyFile string, checksID bool) (*tls.Certificate, error) {
 	chain, err := readRegular(certFile)

@@ -3,9 +3,11 @@
 package receptor
 
 import (
+	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 )
 
 // MessageType is the first byte of every message. A node reads it without
@@ -22,9 +24,6 @@ const (
 
 // MTU is the most data that a node puts in one packet.
 const MTU = 16384
-
-// ErrNotRouteUpdate is returned for a message that is empty or of another type.
-var ErrNotRouteUpdate = errors.New("the message is not a route update")
 
 // Is reports whether message is of this type.
 func (t MessageType) Is(message []byte) bool {
@@ -54,7 +53,7 @@ type RouteUpdate struct {
 // type in any field spoils the whole update.
 func ParseRouteUpdate(message []byte) (RouteUpdate, error) {
 	if !TypeRouteUpdate.Is(message) {
-		return RouteUpdate{}, ErrNotRouteUpdate
+		return RouteUpdate{}, errors.New("the message is not a route update")
 	}
 	var update RouteUpdate
 	if err := json.Unmarshal(message[1:], &update); err != nil {
@@ -66,10 +65,7 @@ func ParseRouteUpdate(message []byte) (RouteUpdate, error) {
 // Encode returns the update as a message. It fails only on a cost that is not finite.
 func (u RouteUpdate) Encode() ([]byte, error) {
 	body, err := json.Marshal(u)
-	if err != nil {
-		return nil, fmt.Errorf("encode route update: %w", err)
-	}
-	return append([]byte{byte(TypeRouteUpdate)}, body...), nil
+	return append([]byte{byte(TypeRouteUpdate)}, body...), err
 }
 
 // Sender returns the ForwardingNode of a route update. It reads that field as
@@ -80,4 +76,39 @@ func Sender(message []byte) (node string, ok bool) {
 		return "", false
 	}
 	return update.ForwardingNode, true
+}
+
+// On a TCP or TLS link, each message follows its length in little-endian order.
+const (
+	// FrameHeaderSize is the size of the length.
+	FrameHeaderSize = 2
+	// MaxFramedMessage is the longest message that a frame can hold.
+	MaxFramedMessage = math.MaxUint16
+)
+
+// AppendFrame appends message to dst, framed for a TCP or TLS link.
+func AppendFrame(dst, message []byte) ([]byte, error) {
+	if len(message) > MaxFramedMessage {
+		return dst, fmt.Errorf("a message of %d bytes is over the limit of %d for a TCP link", len(message), MaxFramedMessage)
+	}
+	return append(binary.LittleEndian.AppendUint16(dst, uint16(len(message))), message...), nil
+}
+
+// FrameLength returns the length of the message that follows header, which
+// must hold at least [FrameHeaderSize] bytes.
+func FrameLength(header []byte) int {
+	return int(binary.LittleEndian.Uint16(header))
+}
+
+// CutFrame returns the first message in stream and what follows it. If that
+// message is not all there yet, ok is false and rest is stream.
+func CutFrame(stream []byte) (message, rest []byte, ok bool) {
+	if len(stream) < FrameHeaderSize {
+		return nil, stream, false
+	}
+	end := FrameHeaderSize + FrameLength(stream)
+	if len(stream) < end {
+		return nil, stream, false
+	}
+	return stream[FrameHeaderSize:end], stream[end:], true
 }

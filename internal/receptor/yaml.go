@@ -9,8 +9,9 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/meshgate/meshgate/internal/config"
 	"go.yaml.in/yaml/v3"
+
+	"github.com/meshgate/meshgate/internal/config"
 )
 
 // maxValues bounds the file with its aliases expanded.
@@ -37,33 +38,35 @@ func parseYAML(text []byte) (*yaml.Node, error) {
 
 func errorAt(line int, cause error) error { return fmt.Errorf("line %d: %w", line, cause) }
 
-// walker reads YAML nodes and keeps the first error, so that its callers need
+// configReader reads YAML nodes and keeps the first error, so that its callers need
 // not check each value.
-type walker struct {
+type configReader struct {
 	err error
 	// old reads plain values as YAML 1.1 does, which Receptor uses for a list of entries.
 	old bool
+	// dir is the file's folder.
+	dir string
 }
 
 // fields maps the lower-case keys of a YAML mapping to their values.
 type fields map[string]*yaml.Node
 
-func (w *walker) failAt(node *yaml.Node, format string, args ...any) {
-	w.err = cmp.Or(w.err, errorAt(node.Line, fmt.Errorf(format, args...)))
+func (r *configReader) failAt(node *yaml.Node, format string, args ...any) {
+	r.err = cmp.Or(r.err, errorAt(node.Line, fmt.Errorf(format, args...)))
 }
 
 // visit follows an alias. It returns nil for null, and after an error.
-func (w *walker) visit(node *yaml.Node) *yaml.Node {
+func (r *configReader) visit(node *yaml.Node) *yaml.Node {
 	node = config.FollowAlias(node)
-	if w.err != nil || config.IsNull(node) {
+	if r.err != nil || config.IsNull(node) {
 		return nil
 	}
 	return node
 }
 
 // items returns the items of a list, or a single value as a list of one.
-func (w *walker) items(node *yaml.Node) []*yaml.Node {
-	node = w.visit(node)
+func (r *configReader) items(node *yaml.Node) []*yaml.Node {
+	node = r.visit(node)
 	switch {
 	case node == nil:
 		return nil
@@ -75,20 +78,20 @@ func (w *walker) items(node *yaml.Node) []*yaml.Node {
 }
 
 // fields reads a mapping. A bare value in its place stands for bareKey.
-func (w *walker) fields(node *yaml.Node, bareKey string) fields {
+func (r *configReader) fields(node *yaml.Node, bareKey string) fields {
 	found := fields{}
-	node = w.visit(node)
+	node = r.visit(node)
 	switch {
 	case node == nil:
 	case node.Kind == yaml.ScalarNode:
 		found[bareKey] = node
 	default:
 		config.EachMapping(node, func(mapping *yaml.Node, pairs []config.Pair) {
-			if w.visit(mapping) != nil && mapping.Kind != yaml.MappingNode {
-				w.failAt(mapping, "expected keys and values")
+			if r.visit(mapping) != nil && mapping.Kind != yaml.MappingNode {
+				r.failAt(mapping, "expected keys and values")
 			}
 			for _, pair := range pairs {
-				if key := strings.ToLower(w.text(pair.Key)); mapping == node || found[key] == nil {
+				if key := strings.ToLower(r.text(pair.Key)); mapping == node || found[key] == nil {
 					found[key] = pair.Value
 				}
 			}
@@ -97,18 +100,18 @@ func (w *walker) fields(node *yaml.Node, bareKey string) fields {
 	return found
 }
 
-func (w *walker) text(node *yaml.Node) string {
-	node = w.visit(node)
+func (r *configReader) text(node *yaml.Node) string {
+	node = r.visit(node)
 	if node == nil {
 		return ""
 	}
 	if node.Kind != yaml.ScalarNode {
-		w.failAt(node, "expected a single value")
+		r.failAt(node, "expected a single value")
 	}
 	// Receptor writes such a value back as text, so the ID 010 becomes 8.
 	var number float64
 	switch tag := tagOf(node); {
-	case !w.old:
+	case !r.old:
 	case tag == "!!bool":
 		return strconv.FormatBool(strings.ContainsAny(node.Value[:1], "yYtT") || strings.EqualFold(node.Value, "on"))
 	case tag == "!!float" && node.Decode(&number) == nil:
@@ -137,19 +140,15 @@ func tagOf(node *yaml.Node) string {
 }
 
 // number returns 0 for what is not one.
-func (w *walker) number(node *yaml.Node) float64 {
-	n, _ := strconv.ParseFloat(w.text(node), 64)
+func (r *configReader) number(node *yaml.Node) float64 {
+	n, _ := strconv.ParseFloat(r.text(node), 64)
 	return n
 }
 
-func (w *walker) flag(node *yaml.Node) bool {
-	switch text := w.text(node); strings.ToLower(text) {
-	case "true", "t", "yes", "y", "on", "1":
-		return true
-	case "false", "f", "no", "n", "off", "0", "":
-		return false
-	default:
-		w.failAt(node, "expected true or false, not %.40q", text)
-		return false
+func (r *configReader) flag(node *yaml.Node) bool {
+	on, err := config.ParseBool(cmp.Or(r.text(node), "false"))
+	if err != nil {
+		r.failAt(node, "expected true or false, not %.40q", node.Value)
 	}
+	return on
 }
