@@ -299,10 +299,14 @@ func (l *Link) Abort(cause error) {
 	})
 }
 
-// Cut is Abort for an owner that cannot wait to tell the other end.
-func (l *Link) Cut(cause error) {
-	l.Abort(cause)
-	l.update(l.detach)
+// CutAfter gives the link some time to end by itself, and then aborts it without waiting to tell the other end.
+func (l *Link) CutAfter(grace time.Duration, cause error) {
+	select {
+	case <-l.over:
+	case <-time.After(grace):
+		l.Abort(cause)
+		l.update(l.detach)
+	}
 }
 
 // Detached gets a signal whenever the link loses its stream.

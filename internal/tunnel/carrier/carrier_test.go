@@ -81,9 +81,7 @@ func (r *rig) Refused(Kind, netip.AddrPort, string, error) {}
 func (r *rig) Timeouts() Timeouts                          { return Timeouts{Unresponsive: time.Minute} }
 func (r *rig) Retried()                                    { r.retries.Add(1) }
 
-func (r *rig) Serve(t *Inbound)    { t.Run(r) }
-func (r *rig) Check(bool)          {}
-func (r *rig) ServeLink(s *Stream) { r.streams <- s }
+func (r *rig) Serve(t *Inbound) { t.Run(func(bool) {}, func(s *Stream) { r.streams <- s }) }
 
 func (r *rig) dial() *Outbound {
 	ctx, cancel := context.WithTimeout(r.t.Context(), testkit.Patience)
@@ -201,6 +199,11 @@ func TestSourcesMustProveThemselvesUnderLoad(t *testing.T) {
 	}
 }
 
+// onWire spells a message out as the protocol gives it.
+func onWire(kind messageKind, features, value byte) string {
+	return string([]byte{byte(kind), 8: features, 16: value})
+}
+
 func TestOnlyTheTunnelsProtocolIsSpokenAndNeverResumed(t *testing.T) {
 	r := newRig(t)
 	client := r.ca.Node("exec").ClientConfig("127.0.0.1")
@@ -218,11 +221,9 @@ func TestOnlyTheTunnelsProtocolIsSpokenAndNeverResumed(t *testing.T) {
 		control, err := conn.OpenStreamSync(t.Context())
 		must.Succeed(t, err)
 		// A kind from a later version is skipped.
-		say(t, control, string(message{kindPing, featureResume, 7}.appendTo(message{kind: 200}.appendTo(nil))))
-		for answer := (message{}); answer != (message{kindPong, featureResume, 7}); {
-			var raw [messageSize]byte
-			must.Get(io.ReadFull(control, raw[:]))
-			answer = parseMessage(raw)
+		say(t, control, onWire(200, 0, 0)+onWire(kindPing, featureResume, 7))
+		for answer := make([]byte, 17); string(answer) != onWire(kindPong, featureResume, 7); {
+			must.Get(io.ReadFull(control, answer))
 		}
 		if state := conn.ConnectionState(); state.Used0RTT || state.TLS.DidResume {
 			t.Error("the session was resumed")
@@ -241,7 +242,7 @@ func TestASiteThatCannotResumeIsToldToUpgrade(t *testing.T) {
 	client.NextProtos = []string{quicALPN}
 	conn := must.Get(quic.DialAddr(t.Context(), r.socket.LocalAddr().String(), client, nil))
 	control := must.Get(conn.OpenStreamSync(t.Context()))
-	say(t, control, string(message{kind: kindPing, value: 1}.appendTo(nil)))
+	say(t, control, onWire(kindPing, 0, 1))
 	if answer, err := io.ReadAll(control); len(answer) > 0 || !strings.Contains(Describe(err), "upgrade it") {
 		t.Errorf("got %q, %v", answer, err)
 	}

@@ -29,34 +29,27 @@ type Inbound struct {
 	resetKeyOf []byte
 }
 
-// Handler is the gateway's side of one tunnel.
-type Handler interface {
-	// Check may retire the tunnel. It comes before each heartbeat's answer and each stream.
-	Check(isPing bool)
-	// ServeLink takes over a link's stream, in a goroutine of its own.
-	ServeLink(*Stream)
-}
-
 func (s *Server) inbound(conn connection, control io.ReadWriter, state tls.ConnectionState) *Inbound {
 	return &Inbound{Tunnel: newTunnel(conn, control), server: s, Chain: state.PeerCertificates}
 }
 
-// Run serves the tunnel until it ends.
-func (t *Inbound) Run(handler Handler) {
+// Run serves the tunnel until it ends. Check comes before each heartbeat's answer and each stream,
+// and may retire the tunnel. Serve takes over a link's stream, in a goroutine of its own.
+func (t *Inbound) Run(check func(isPing bool), serve func(*Stream)) {
 	var serving sync.WaitGroup
 	defer serving.Wait()
-	serving.Go(func() { t.acceptStreams(handler, &serving) })
+	serving.Go(func() { t.acceptStreams(check, serve, &serving) })
 	var told Timeouts
 	t.run(func(ping message) {
-		handler.Check(true)
+		check(true)
 		if timeouts := t.server.acceptor.Timeouts(); timeouts != told {
 			told = timeouts
-			t.send(message{kind: kindUnresponsive, value: uint64(told.Unresponsive)})
-			t.send(message{kind: kindResume, value: uint64(told.Resume)})
+			t.send(message{Kind: kindUnresponsive, Value: uint64(told.Unresponsive)})
+			t.send(message{Kind: kindResume, Value: uint64(told.Resume)})
 		}
 		t.reportLoss()
 		t.reportKeyChange()
-		t.lastPing.Store(ping.value)
+		t.lastPing.Store(ping.Value)
 		t.pong()
 	})
 }
@@ -67,13 +60,13 @@ func (t *Inbound) Run(handler Handler) {
 func (t *Inbound) reportKeyChange() {
 	current := t.server.acceptor.Credentials().Pair.Current().Leaf.RawSubjectPublicKeyInfo
 	if t.resetKeyOf != nil && !bytes.Equal(t.resetKeyOf, current) {
-		t.send(message{kind: kindKeyChanged, value: 1})
+		t.send(message{Kind: kindKeyChanged, Value: 1})
 	}
 }
 
 func (t *Inbound) pong() {
 	t.lastPong.Store(time.Now().UnixNano())
-	t.send(message{kind: kindPong, features: featureResume, value: t.lastPing.Load()})
+	t.send(message{Kind: kindPong, Features: featureResume, Value: t.lastPing.Load()})
 }
 
 // showLife answers bytes that arrive on a TLS carrier, as QUIC's own ACKs would.
@@ -84,18 +77,18 @@ func (t *Inbound) showLife() {
 	}
 }
 
-func (t *Inbound) acceptStreams(handler Handler, serving *sync.WaitGroup) {
+func (t *Inbound) acceptStreams(check func(isPing bool), serve func(*Stream), serving *sync.WaitGroup) {
 	defer proxy.Contain(t.server.log, func(cause error) { t.Close(codeProtocolError, cause.Error()) })
 	for {
 		raw, err := t.conn.accept()
 		if err != nil {
 			return
 		}
-		handler.Check(false)
+		check(false)
 		if s, err := t.adopt(raw); err == nil {
 			serving.Go(func() {
 				defer proxy.Contain(t.server.log, func(error) { s.Close() })
-				handler.ServeLink(s)
+				serve(s)
 			})
 		}
 	}

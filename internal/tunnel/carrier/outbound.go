@@ -17,6 +17,7 @@ import (
 
 	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/pump"
+	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/internal/tunnel"
 )
 
@@ -134,7 +135,7 @@ func (t *Outbound) ping() {
 	defer t.pingMu.Unlock()
 	t.pinged++
 	t.lastPing = time.Now()
-	t.send(message{kind: kindPing, features: featureResume, value: t.pinged})
+	t.send(message{Kind: kindPing, Features: featureResume, Value: t.pinged})
 }
 
 func (t *Outbound) onPong(m message) {
@@ -146,16 +147,16 @@ func (t *Outbound) onPong(m message) {
 	if t.ponged == 0 {
 		close(t.accepted)
 	}
-	if t.Kind() == TLS && m.value == t.pinged && t.ponged < t.pinged {
+	if t.Kind() == TLS && m.Value == t.pinged && t.ponged < t.pinged {
 		// It rises slowly, as a ping also waits behind data.
 		measured := time.Since(t.lastPing)
 		if known := t.RoundTrip(); known > 0 {
 			measured = min(measured, known+known/8+time.Millisecond)
 		}
 		t.reported[kindRoundTrip].Store(uint64(measured))
-		t.send(message{kind: kindRoundTrip, value: uint64(measured)})
+		t.send(message{Kind: kindRoundTrip, Value: uint64(measured)})
 	}
-	t.ponged = max(t.ponged, m.value, 1)
+	t.ponged = max(t.ponged, m.Value, 1)
 }
 
 // Usable reports whether new connections should go into this tunnel.
@@ -189,20 +190,12 @@ func (t *Outbound) OpenStream() (*Stream, error) {
 // watch sends the heartbeats and acts on silence.
 func (t *Outbound) watch() {
 	defer t.options.OnChange()
-	ticker := time.NewTicker(watchInterval)
-	defer ticker.Stop()
+	stop := context.AfterFunc(t.retired, t.options.OnChange)
+	defer stop()
 	t.FollowPath(t.options.Congestion)
-	retired := t.retired
-	for ticks := 1; ; ticks++ {
-		select {
-		case <-ticker.C:
-		case <-retired:
-			retired = nil
-			t.options.OnChange()
-			continue
-		case <-t.conn.Context().Done():
-			return
-		}
+	ticks := 0
+	resource.EveryByTicker(t.conn.Context(), watchInterval, func(time.Time) {
+		ticks++
 		t.Watch(watchInterval, cmp.Or(t.options.Unresponsive, t.Timeouts().Unresponsive, pump.DefaultUnresponsive))
 		if ticks%int(heartbeat/watchInterval) == 0 {
 			t.ping()
@@ -212,5 +205,5 @@ func (t *Outbound) watch() {
 		if t.Silence() >= suspectAfter && !t.suspect.Swap(true) {
 			t.options.OnChange()
 		}
-	}
+	})
 }

@@ -7,7 +7,6 @@
 package carrier
 
 import (
-	"encoding/binary"
 	"time"
 
 	"github.com/quic-go/quic-go"
@@ -83,24 +82,8 @@ const (
 // featureResume says that an end can resume links. Both must set it in each ping and pong.
 const featureResume = 1
 
-// message is one entry of the control stream. Unknown kinds are ignored.
+// message is one entry of the control stream, as it is on the wire in big-endian order. Unknown kinds are ignored.
 type message struct {
-	kind            messageKind
-	features, value uint64
-}
-
-const messageSize = 1 + 8 + 8
-
-func (m message) appendTo(b []byte) []byte {
-	b = append(b, byte(m.kind))
-	b = binary.BigEndian.AppendUint64(b, m.features)
-	return binary.BigEndian.AppendUint64(b, m.value)
-}
-
-func parseMessage(b [messageSize]byte) message {
-	return message{
-		kind:     messageKind(b[0]),
-		features: binary.BigEndian.Uint64(b[1:]),
-		value:    binary.BigEndian.Uint64(b[9:]),
-	}
+	Kind            messageKind
+	Features, Value uint64
 }

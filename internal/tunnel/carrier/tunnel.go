@@ -3,6 +3,7 @@ package carrier
 import (
 	"bufio"
 	"context"
+	"encoding/binary"
 	"errors"
 	"io"
 	"math"
@@ -47,8 +48,9 @@ type Tunnel struct {
 	control io.ReadWriter
 	// wake tells the writer that the outbox is not empty.
 	wake chan struct{}
-	// retired is closed once the tunnel takes no more streams.
-	retired chan struct{}
+	// retired ends once the tunnel takes no more streams.
+	retired context.Context
+	retire  context.CancelFunc
 	// reported holds the newest value of each kind of message that gives a figure.
 	reported [kindKeyChanged + 1]atomic.Uint64
 	// socket is the last sample of a TLS carrier's.
@@ -68,10 +70,8 @@ func newTunnel(conn connection, control io.ReadWriter) *Tunnel {
 	if stream, ok := control.(*quic.Stream); ok {
 		stream.SetPriority(0, false)
 	}
-	t := &Tunnel{
-		conn: conn, control: control, outbox: map[messageKind]message{},
-		wake: make(chan struct{}, 1), retired: make(chan struct{}),
-	}
+	t := &Tunnel{conn: conn, control: control, outbox: map[messageKind]message{}, wake: make(chan struct{}, 1)}
+	t.retired, t.retire = context.WithCancel(context.Background())
 	t.socket.Store(new(pump.Sample))
 	return t
 }
@@ -82,25 +82,18 @@ func (t *Tunnel) run(onPing func(message)) {
 	defer writer.Wait()
 	defer t.Close(codeProtocolError, "the control stream ended")
 	writer.Go(t.writeMessages)
-	t.readMessages(onPing)
-}
-
-func (t *Tunnel) readMessages(onPing func(message)) {
-	reader := bufio.NewReaderSize(t.control, 32*messageSize)
-	var raw [messageSize]byte
-	for {
-		if _, err := io.ReadFull(reader, raw[:]); err != nil {
-			return
-		}
-		switch m := parseMessage(raw); m.kind {
+	reader := bufio.NewReaderSize(t.control, 512)
+	var m message
+	for binary.Read(reader, binary.BigEndian, &m) == nil {
+		switch m.Kind {
 		case kindPing, kindPong:
-			if m.features&featureResume == 0 {
+			if m.Features&featureResume == 0 {
 				t.Close(codeProtocolError, "one end's meshgate is too old to resume links; upgrade it")
 				return
 			}
 			onPing(m)
 		case kindLoss, kindRoundTrip, kindUnresponsive, kindResume, kindKeyChanged:
-			t.reported[m.kind].Store(min(m.value, math.MaxInt64))
+			t.reported[m.Kind].Store(min(m.Value, math.MaxInt64))
 		case kindRetire:
 			t.Retire()
 		case kindDone:
@@ -123,7 +116,7 @@ func (t *Tunnel) writeMessages() {
 		t.mu.Lock()
 		batch = batch[:0]
 		for _, m := range t.outbox {
-			batch = m.appendTo(batch)
+			batch, _ = binary.Append(batch, binary.BigEndian, m) // It fails only for a type of no fixed size.
 		}
 		clear(t.outbox)
 		finished := t.isDone() && t.otherEndDone
@@ -145,13 +138,13 @@ func (t *Tunnel) isDone() bool { return t.IsRetired() && t.streams == 0 }
 // reportIfDone needs t.mu.
 func (t *Tunnel) reportIfDone() {
 	if t.isDone() {
-		t.post(message{kind: kindDone})
+		t.post(message{Kind: kindDone})
 	}
 }
 
 // post queues a message. It needs t.mu.
 func (t *Tunnel) post(m message) {
-	t.outbox[m.kind] = m
+	t.outbox[m.Kind] = m
 	tunnel.Signal(t.wake)
 }
 
@@ -198,7 +191,8 @@ func (t *Tunnel) Congestion() string {
 func (t *Tunnel) Loss() (outward, inward float64) {
 	outward = t.socket.Load().Loss()
 	if conn, ok := t.conn.(quicConnection); ok {
-		outward = conn.lossRatio()
+		stats := conn.ConnectionStats()
+		outward = float64(stats.PacketsLost) / float64(max(stats.PacketsSent, 1))
 	}
 	return outward, min(float64(t.reported[kindLoss].Load())/1e6, 1)
 }
@@ -206,7 +200,7 @@ func (t *Tunnel) Loss() (outward, inward float64) {
 // reportLoss tells the other end what it cannot measure itself.
 func (t *Tunnel) reportLoss() {
 	if outward, _ := t.Loss(); outward > 0 {
-		t.send(message{kind: kindLoss, value: uint64(outward * 1e6)})
+		t.send(message{Kind: kindLoss, Value: uint64(outward * 1e6)})
 	}
 }
 
@@ -276,22 +270,15 @@ func (t *Tunnel) adopt(raw io.ReadWriteCloser) (*Stream, error) {
 }
 
 // IsRetired reports whether the tunnel takes no more streams.
-func (t *Tunnel) IsRetired() bool {
-	select {
-	case <-t.retired:
-		return true
-	default:
-		return false
-	}
-}
+func (t *Tunnel) IsRetired() bool { return t.retired.Err() != nil }
 
 // Retire lets the open streams run on, and closes the tunnel after the last.
 func (t *Tunnel) Retire() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if !t.IsRetired() {
-		close(t.retired)
-		t.post(message{kind: kindRetire})
+		t.retire()
+		t.post(message{Kind: kindRetire})
 	}
 	t.reportIfDone()
 }

@@ -78,9 +78,9 @@ type rules struct {
 // New returns a gateway that needs [Gateway.Prepare] before anything else. It does no I/O.
 func New(options Options) *Gateway {
 	g := &Gateway{Options: options, engine: pump.NewPortable(options.Memory), Drained: make(chan struct{}, 1)}
-	g.registry = registry{memory: options.Memory, sites: map[string]*siteEntry{}, links: map[string]*heldLink{}}
-	g.metrics, g.server = newGatewayMetrics(g.registry.count), carrier.NewServer(g, g.Log)
 	g.ctx, g.cancel = context.WithCancel(context.Background())
+	g.registry = registry{memory: options.Memory, open: g.ctx, sites: map[string]*siteEntry{}, links: map[string]*heldLink{}}
+	g.metrics, g.server = newGatewayMetrics(&g.registry), carrier.NewServer(g, g.Log)
 	return g
 }
 
@@ -147,14 +147,7 @@ func (g *Gateway) Sockets() int { return int(g.sockets.Load()) }
 
 // watch acts on what no event reports.
 func (g *Gateway) watch() {
-	ticker := time.NewTicker(watchInterval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ticker.C:
-		case <-g.ctx.Done():
-			return
-		}
+	resource.EveryByTicker(g.ctx, watchInterval, func(time.Time) {
 		for _, t := range g.registry.tunnels() {
 			t.Watch(watchInterval, g.Timeouts().Unresponsive)
 		}
@@ -164,7 +157,7 @@ func (g *Gateway) watch() {
 		if g.IsDrained() {
 			tunnel.Signal(g.Drained)
 		}
-	}
+	})
 }
 
 // closeSocket needs mu.
@@ -186,7 +179,6 @@ func (g *Gateway) Close() error {
 	}
 	g.leaving.Store(true)
 	g.endLinks()
-	g.registry.close()
 	g.cancel()
 	var closing sync.WaitGroup
 	closing.Go(func() { g.shutdownTunnels(carrier.TLS) })

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"net"
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 
@@ -44,7 +45,7 @@ func (g *Gateway) Serve(conn *carrier.Inbound) {
 	g.metrics.handshakes.WithLabelValues(resultAccepted).Inc()
 	g.Log.Info("tunnel opened", "site", site, "peer", t.address.String(), "transport", t.Kind())
 	started := time.Now()
-	t.Run(t)
+	t.Run(t.check, t.serveLink)
 	g.Log.Info("tunnel closed", "site", site, "peer", t.address.String(), "transport", t.Kind(),
 		"duration", time.Since(started).Round(time.Millisecond), "detail", carrier.Describe(t.Err()))
 }
@@ -56,8 +57,8 @@ func (t *inbound) isActive() bool {
 	return t.Err() == nil && !t.IsRetired() && !t.isVacant() && t.Silence() < silentAfter
 }
 
-// Check implements [carrier.Handler].
-func (t *inbound) Check(isPing bool) {
+// check follows the site's path at each ping, and its certificate at each stream too.
+func (t *inbound) check(isPing bool) {
 	defer t.retireIfUntrusted()
 	if !isPing {
 		return
@@ -85,12 +86,8 @@ func (t *inbound) retireIfUntrusted() {
 		t.Retire()
 		return
 	}
-	t.roots, t.expiry = roots, path[0].NotAfter
-	for _, issuer := range path[1:] {
-		if issuer.NotAfter.Before(t.expiry) {
-			t.expiry = issuer.NotAfter
-		}
-	}
+	soonest := slices.MinFunc(path, func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) })
+	t.roots, t.expiry = roots, soonest.NotAfter
 }
 
 func (t *inbound) refuse(message, reason, detail string) {

@@ -104,8 +104,8 @@ func (g *Gateway) Find(key string) proxy.Link {
 	return nil
 }
 
-// ServeLink implements [carrier.Handler].
-func (t *inbound) ServeLink(stream *carrier.Stream) {
+// serveLink answers the request that begins a stream.
+func (t *inbound) serveLink(stream *carrier.Stream) {
 	limit := resource.AfterFunc(carrier.HandshakeTimeout, func() { stream.Close() })
 	defer limit.Stop()
 	request, err := resume.ReadRequest(stream)

@@ -1,6 +1,8 @@
 package gateway
 
 import (
+	"slices"
+
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/meshgate/meshgate/internal/tunnel"
@@ -27,17 +29,26 @@ type gatewayMetrics struct {
 	retries, addressChanges, refusedStreams, lostLinks prometheus.Counter
 }
 
-func newGatewayMetrics(count func() counts) *gatewayMetrics {
+func newGatewayMetrics(r *registry) *gatewayMetrics {
 	m := &gatewayMetrics{Family: tunnel.NewFamily("meshgate_tunnel_")}
-	m.Gauge("sites", "Sites that have a tunnel.", func() float64 { return count().sites })
-	m.Gauge("connections_active", "Open tunnels, of both carriers.", func() float64 { return count().tunnels })
-	m.Gauge("streams_active", "Peers' connections inside tunnels.", func() float64 { return count().streams })
+	m.Gauge("sites", "Sites that have a tunnel.", func() float64 {
+		sites := map[*siteEntry]bool{}
+		for _, t := range r.tunnels() {
+			sites[t.site] = true
+		}
+		return float64(len(sites))
+	})
+	m.Gauge("connections_active", "Open tunnels, of both carriers.", func() float64 { return float64(len(r.tunnels())) })
+	m.Gauge("streams_active", "Peers' connections inside tunnels.", func() float64 { return float64(len(r.allLinks())) })
 	m.handshakes = m.Counters("handshakes_total", "Handshakes of tunnels, by how they ended.",
 		"result", resultAccepted, resultBadCertificate, resultOverLimit, resultFailed)
 	m.retries = m.Counter("retries_total", "Packets answered with a Retry, to prove their source under load.")
 	m.addressChanges = m.Counter("address_changes_total", "Times that a tunnel followed its site to a new address or port.")
 	m.refusedStreams = m.Counter("streams_refused_total", "Streams refused because their site was at its limit.")
-	m.Gauge("links_waiting", "Links that have no tunnel, and wait for their site to resume them.", func() float64 { return count().waiting })
+	m.Gauge("links_waiting", "Links that have no tunnel, and wait for their site to resume them.", func() float64 {
+		attached := func(l *heldLink) bool { return l.Status().DetachedAt.IsZero() }
+		return float64(len(slices.DeleteFunc(r.allLinks(), attached)))
+	})
 	m.resumes = m.Counters("resumes_total", "Requests to resume a link, by their answer.",
 		"result", resultAccepted, resumeUnknown, resumeDenied)
 	m.lostLinks = m.Counter("links_lost_total", "Links that were given up, as when no tunnel came in time.")

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -33,12 +34,13 @@ var (
 // registry holds the gateway's tunnels and links by the name of their site.
 type registry struct {
 	memory *resource.Budget
+	// open ends when newcomers are to be turned away.
+	open context.Context
 
 	mu          sync.Mutex
 	sites       map[string]*siteEntry
 	links       map[string]*heldLink
 	tunnelCount int
-	closed      bool
 }
 
 type siteEntry struct {
@@ -80,7 +82,7 @@ func (r *registry) addTunnel(site string, t *inbound) error {
 	full := len(entry.tunnels) >= maxWithSilent
 	vacant := slices.IndexFunc(entry.tunnels, func(other *inbound) bool { return other.Err() == nil && other.isVacant() })
 	switch {
-	case r.closed:
+	case r.open.Err() != nil:
 		return net.ErrClosed
 	case active >= maxTunnelsPerSite || full && vacant < 0:
 		return errTooManyTunnels
@@ -154,37 +156,13 @@ func (r *registry) allLinks() []*heldLink {
 }
 
 // whileOpen calls start unless the registry is closed, and reports whether it did.
+// Whoever closes it and then asks for its tunnels knows that no start is under way.
 func (r *registry) whileOpen(start func()) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if !r.closed {
+	isOpen := r.open.Err() == nil
+	if isOpen {
 		start()
 	}
-	return !r.closed
-}
-
-// close turns newcomers away.
-func (r *registry) close() {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.closed = true
-}
-
-type counts struct {
-	sites, tunnels, streams, waiting float64
-}
-
-func (r *registry) count() counts {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	c := counts{tunnels: float64(r.tunnelCount), streams: float64(len(r.links))}
-	for _, entry := range r.sites {
-		c.sites += float64(min(len(entry.tunnels), 1))
-	}
-	for _, l := range r.links {
-		if !l.Status().DetachedAt.IsZero() {
-			c.waiting++
-		}
-	}
-	return c
+	return isOpen
 }

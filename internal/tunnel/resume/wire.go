@@ -64,7 +64,8 @@ const (
 	Denied
 )
 
-func (a Answer) String() string {
+// Error makes each answer but [Accepted] the failure of its request.
+func (a Answer) Error() string {
 	switch a {
 	case Accepted:
 		return "the gateway has the link"

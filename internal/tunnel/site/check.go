@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/meshgate/meshgate/internal/certs"
+	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
-	"github.com/meshgate/meshgate/proxy"
 )
 
 // Check is the outcome of opening one carrier to one gateway.
@@ -29,63 +29,43 @@ type Check struct {
 // it again. They go one at a time, so that a running site with the same certificate
 // keeps its own. Listening, if valid, is where that site takes its peers.
 func CheckCarriers(ctx context.Context, options Options, listening netip.AddrPort) ([]Check, error) {
-	s, release, err := newIdle(options, slog.New(slog.DiscardHandler))
+	log := slog.New(slog.DiscardHandler)
+	store, engine := certs.NewStore(log), pump.NewPortable(resource.NewBudget(0))
+	defer store.Close()
+	defer engine.Close()
+	u, err := newUplink(options, store, log)
 	if err != nil {
 		return nil, err
 	}
-	defer release()
-	if listening.IsValid() {
-		s.uplink.network.setListening(listening, s.log)
-	}
-	return s.uplink.checkAll(ctx), nil
+	u.wrap = engine.Wrap
+	u.network.setListening(listening, log)
+	return u.checkAll(ctx), nil
 }
 
 // Validate finds the mistakes that would keep a site from starting, but binds and dials nothing.
 func Validate(options Options, log *slog.Logger) error {
-	s, release, err := newIdle(options, log)
-	if err != nil {
+	store := certs.NewStore(log)
+	defer store.Close()
+	if _, err := newUplink(options, store, log); err != nil {
 		return err
 	}
-	defer release()
-	return s.Config().Validate()
-}
-
-// newIdle returns a site that will never serve.
-func newIdle(options Options, log *slog.Logger) (s *Site, release func(), err error) {
-	server, err := proxy.New(proxy.Options{Portable: true})
-	if err != nil {
-		return nil, nil, err
-	}
-	store := certs.NewStore(log)
-	release = func() {
-		store.Close()
-		_ = server.Close() // It has nothing open.
-	}
-	s, err = New(options, server, store, log)
-	if err != nil {
-		release()
-	}
-	return s, release, err
+	return (&Site{options: options}).Config().Validate()
 }
 
 func (u *uplink) checkAll(ctx context.Context) (checks []Check) {
-	for gateway := range u.network.gateways {
+	for i, gateway := range u.network.gateways {
 		for _, kind := range u.kinds {
-			checks = append(checks, u.check(ctx, kind, gateway))
+			began := time.Now()
+			a := u.dialEachAddress(ctx, kind, i)
+			check := Check{Gateway: gateway.String(), Carrier: kind, Took: time.Since(began)}
+			if a.err != nil {
+				check.Fault, check.Connected = carrier.Describe(a.err), a.connected
+				check.BadCertificate, check.NoTunnel = carrier.IsCertificateError(a.err), carrier.IsNoTunnel(a.err)
+			}
+			checks = append(checks, check)
 		}
 	}
 	return checks
-}
-
-func (u *uplink) check(ctx context.Context, kind carrier.Kind, gateway int) Check {
-	began := time.Now()
-	a := u.dialEachAddress(ctx, kind, gateway)
-	check := Check{Gateway: u.network.gateways[gateway].String(), Carrier: kind, Took: time.Since(began)}
-	if a.err != nil {
-		check.Fault, check.Connected = carrier.Describe(a.err), a.connected
-		check.BadCertificate, check.NoTunnel = carrier.IsCertificateError(a.err), carrier.IsNoTunnel(a.err)
-	}
-	return check
 }
 
 // dialEachAddress dials all of a gateway's addresses at once, closes whatever opens, and returns the attempt that got furthest.
@@ -93,11 +73,11 @@ func (u *uplink) dialEachAddress(ctx context.Context, kind carrier.Kind, gateway
 	ctx, cancel := resource.WithTimeout(ctx, carrier.HandshakeTimeout)
 	defer cancel()
 	choices := 1
-	if u.network.gateways[gateway].proxy == nil || kind == carrier.QUIC {
+	if g := u.network.gateways[gateway]; g.proxy == nil || kind == carrier.QUIC {
 		// The second choice may pass over a hosts entry. A dial reports any failure.
 		first, _ := u.network.resolve(ctx, gateway)
 		if second, _ := u.network.resolve(ctx, gateway+len(u.network.gateways)); second != first {
-			choices = max(u.network.addressCount(gateway), 2)
+			choices = max(int(g.addresses.Load()), 2)
 		}
 	}
 	attempts := make([]attempt, choices)

@@ -74,7 +74,7 @@ func (d *dialer) demand() (wanted bool, due time.Time, changed <-chan struct{}) 
 
 // gap needs mu.
 func (d *dialer) gap() time.Duration {
-	urgent := d.waiting > 0
+	urgent := len(d.waiting) > 0
 	noTunnel := carrier.IsNoTunnel(d.failure) && len(d.network.gateways) == 1
 	refused := d.failure != nil && !noTunnel && !carrier.IsCertificateError(d.failure) && !errors.Is(d.failure, carrier.ErrNoAnswer)
 	switch {
@@ -110,10 +110,7 @@ func (d *dialer) run(ctx context.Context) {
 		if wanted, _, changed := d.demand(); wanted {
 			d.dialWhileWanted(ctx)
 		} else {
-			select {
-			case <-changed:
-			case <-ctx.Done():
-			}
+			await(ctx, changed, nil)
 		}
 	}
 }
@@ -170,7 +167,7 @@ func (d *dialer) dialBest(ctx context.Context, choice int) attempt {
 	first := d.dial(ctx, d.kind, choice)
 	d.mu.Lock()
 	// A link that is looking for its gateway may find it over either carrier.
-	searching := d.searching > 0
+	searching := len(d.searching) > 0
 	hadItsChance := d.unanswered > 0 && time.Since(d.unansweredAt) > busyRedial
 	settled := d.kind == d.kinds[0] || d.kind == d.lastKind || searching || hadItsChance
 	d.mu.Unlock()
@@ -191,7 +188,7 @@ func (d *dialer) dialBest(ctx context.Context, choice int) attempt {
 func (u *uplink) dial(ctx context.Context, kind carrier.Kind, choice int) attempt {
 	ctx, cancel := resource.WithTimeout(ctx, carrier.HandshakeTimeout)
 	defer cancel()
-	gateway := u.network.gateways[u.network.gatewayOf(choice)]
+	gateway := u.network.gatewayOf(choice)
 	a := attempt{choice: choice, address: gateway.String()}
 	options := u.options
 	options.ServerName = gateway.serverName
@@ -207,9 +204,9 @@ func (u *uplink) dial(ctx context.Context, kind carrier.Kind, choice int) attemp
 		socket, a.err = u.network.dialTCP(ctx, choice)
 		if a.err == nil {
 			a.address, a.connected = socket.RemoteAddr().String(), true
-			u.add(&u.unanswered, 1)
+			u.update(func() { u.unanswered++ })
 			a.tunnel, a.err = carrier.DialTLS(ctx, u.wrap(socket), options)
-			u.add(&u.unanswered, -1)
+			u.update(func() { u.unanswered-- })
 		}
 	}
 	ranOut := ctx.Err() != nil && errors.Is(a.err, context.Cause(ctx))
@@ -222,7 +219,7 @@ func (u *uplink) dial(ctx context.Context, kind carrier.Kind, choice int) attemp
 func (d *dialer) install(ctx context.Context, a attempt) {
 	t := &outbound{Outbound: a.tunnel, choice: a.choice, address: a.address, opened: time.Now()}
 	d.update(func() {
-		if len(d.tunnels) == 0 && d.waiting == 0 {
+		if len(d.tunnels) == 0 && len(d.waiting) == 0 {
 			d.goodChoice = a.choice
 		}
 		d.tunnels = append(d.tunnels, t)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/must"
+	"github.com/meshgate/meshgate/internal/tunnel"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
 )
 
@@ -75,12 +76,13 @@ func TestOpeningALinkWakesNoOther(t *testing.T) {
 	r.listenTCP()
 	site := r.startSite(carrier.TLS)
 	site.connect()
-	site.uplink.add(&site.uplink.waiting, 1)
+	site.uplink.mark(site.uplink.waiting, new(tunnel.Link), true)
 	_, changed := site.uplink.pick(takesNewLinks)
 	for range 20 {
 		site.connect()
-		site.uplink.add(&site.uplink.waiting, 1) // As a link does that loses its tunnel, and then finds another.
-		site.uplink.add(&site.uplink.waiting, -1)
+		l := new(tunnel.Link)
+		site.uplink.mark(site.uplink.waiting, l, true) // As a link does that loses its tunnel, and then finds another.
+		site.uplink.mark(site.uplink.waiting, l, false)
 	}
 	select {
 	case <-changed:

@@ -156,14 +156,16 @@ func (s *Site) Load(data []byte, files []*os.File) (done func(committed bool), e
 		for from, n := range totals {
 			s.server.Bytes(onlyRoute)[from].Add(n)
 		}
-		s.inheritedLinks = links
+		for _, l := range links {
+			s.adoptions = append(s.adoptions, func() { s.adoptLink(l) })
+		}
+		if s.options.Transport == transportTCP && len(links) > 0 {
+			// New peers pass through, but these links can go on only in a tunnel.
+			if credentials, err := s.options.credentials(s.store); err == nil {
+				s.uplink.update(func() { s.uplink.kinds, s.uplink.options.Credentials = carriersOf[transportAuto], credentials })
+			}
+		}
 	}, nil
-}
-
-// heldPeer is one that another process was holding.
-type heldPeer struct {
-	saved
-	socket net.Conn
 }
 
 // LoadHeld is [Site.Load] for what [Site.SaveHeld] returned.
@@ -181,7 +183,7 @@ func (s *Site) LoadHeld(data []byte, files []*os.File) (done func(committed bool
 			if committed {
 				// A peer that cannot be taken in is closed, and redials.
 				if socket, err := net.FileConn(file); err == nil {
-					s.inheritedPeers = append(s.inheritedPeers, heldPeer{all[i], socket})
+					s.adoptions = append(s.adoptions, func() { s.adoptPeer(all[i], socket) })
 				}
 			}
 			file.Close()
@@ -189,8 +191,8 @@ func (s *Site) LoadHeld(data []byte, files []*os.File) (done func(committed bool
 	}, nil
 }
 
-func (s *Site) adoptPeer(held heldPeer) {
-	s.server.Adopt(held.socket, held.info(), held.Updates, func(conn *proxy.Conn) func(context.Context) error {
+func (s *Site) adoptPeer(held saved, socket net.Conn) {
+	s.server.Adopt(socket, held.info(), held.Updates, func(conn *proxy.Conn) func(context.Context) error {
 		p := &peer{site: s, conn: conn, request: request{held.Target, held.Early}}
 		p.socket, _ = conn.Socket()
 		return p.reach

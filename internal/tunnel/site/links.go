@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"maps"
 	"time"
 
 	"github.com/meshgate/meshgate/internal/tunnel"
@@ -23,34 +24,35 @@ const (
 var errFrozen = errors.New("the site is being upgraded")
 
 // ask offers a link to a tunnel, and attaches it if the gateway accepts. Until
-// then the link stays on the stream that it has.
-func (u *uplink) ask(ctx context.Context, t *outbound, l *tunnel.Link) (resume.Answer, error) {
+// then the link stays on the stream that it has. A refusal is a [resume.Answer].
+func (u *uplink) ask(ctx context.Context, t *outbound, l *tunnel.Link) error {
 	request, ok := l.Request()
 	if !ok {
-		return 0, errFrozen
+		return errFrozen
 	}
 	stream, err := t.OpenStream()
 	if err != nil {
-		return 0, err
+		return err
 	}
 	ctx, cancel := u.whileUsable(ctx, t)
 	defer cancel()
 	unwatch := context.AfterFunc(ctx, func() { stream.Close() })
-	var answer [1]byte
+	var reply [1]byte
 	if _, err = stream.Write(request.Append(nil)); err == nil {
-		_, err = io.ReadFull(stream, answer[:])
+		_, err = io.ReadFull(stream, reply[:])
 	}
-	switch accepted := err == nil && resume.Answer(answer[0]) == resume.Accepted; {
-	case unwatch() && accepted && l.Attach(request, stream):
+	answer := resume.Answer(reply[0])
+	switch {
+	case unwatch() && answer == resume.Accepted && l.Attach(request, stream):
 		u.noteCarried(t)
-		return resume.Accepted, nil
-	case accepted:
+		return nil
+	case answer == resume.Accepted:
 		err = errFrozen
-	case resume.Answer(answer[0]) == resume.Draining:
+	case answer == resume.Draining:
 		u.update(func() { t.draining = true })
 	}
 	stream.Close()
-	return resume.Answer(answer[0]), err
+	return cmp.Or[error](err, answer)
 }
 
 // noteCarried remembers which way led to a gateway, and how long that gateway holds a link.
@@ -73,16 +75,15 @@ type keeper struct {
 	// refusedBy holds the tunnels whose gateways will not have the link. The rest
 	// describes the search that began when one said so while the link was in need.
 	refusedBy   map[*outbound]bool
-	refusals    map[int]int // by gateway
+	refusals    map[*target]int
 	lastRefusal resume.Answer
 	searchBegan time.Time
 }
 
 func (k *keeper) run(ctx context.Context) {
-	k.refusedBy, k.refusals = map[*outbound]bool{}, map[int]int{}
-	var isWaiting, isSearching bool
-	defer k.setCounted(&k.waiting, &isWaiting, false)
-	defer k.setCounted(&k.searching, &isSearching, false)
+	k.refusedBy, k.refusals = map[*outbound]bool{}, map[*target]int{}
+	defer k.mark(k.waiting, k.link, false)
+	defer k.mark(k.searching, k.link, false)
 	for {
 		_, changed := k.pick(takesNewLinks)
 		detached := !k.link.Status().DetachedAt.IsZero()
@@ -93,8 +94,8 @@ func (k *keeper) run(ctx context.Context) {
 		t, _ := k.pick(func(t *outbound) bool { return inNeed && !k.refusedBy[t] && (detached || t != k.tunnel) })
 		other, _ := k.pick(func(*outbound) bool { return true })
 		noneWillDo := t == nil && other != nil
-		k.setCounted(&k.waiting, &isWaiting, inNeed)
-		k.setCounted(&k.searching, &isSearching, inNeed && (noneWillDo || !k.searchBegan.IsZero()))
+		k.mark(k.waiting, k.link, inNeed)
+		k.mark(k.searching, k.link, inNeed && (noneWillDo || !k.searchBegan.IsZero()))
 		var again <-chan time.Time
 		select {
 		case <-k.link.Over():
@@ -103,7 +104,7 @@ func (k *keeper) run(ctx context.Context) {
 		}
 		switch {
 		case detached && k.searchIsOver():
-			k.link.Abort(errors.New(k.lastRefusal.String()))
+			k.link.Abort(k.lastRefusal)
 			return
 		case !detached && inNeed && k.tunnel.MissesResets() && k.searchIsOver():
 			k.tunnel.CloseAsReset()
@@ -125,39 +126,23 @@ func (k *keeper) run(ctx context.Context) {
 	}
 }
 
-// setCounted has the link counted in one of the uplink's counters, or no longer.
-func (k *keeper) setCounted(counter *int, isCounted *bool, counted bool) {
-	switch {
-	case counted && !*isCounted:
-		k.add(counter, 1)
-	case !counted && *isCounted:
-		k.add(counter, -1)
-	}
-	*isCounted = counted
-}
-
 // offer reports whether the tunnel gave a final answer.
 func (k *keeper) offer(ctx context.Context, t *outbound) bool {
-	answer, err := k.ask(ctx, t, k.link)
+	err := k.ask(ctx, t, k.link)
+	answer, answered := errors.AsType[resume.Answer](err)
 	switch {
-	case err != nil || answer == resume.Later:
-		return false
-	case answer == resume.Accepted:
+	case err == nil:
 		k.tunnel = t
 		k.endSearch()
 		k.onMove(t)
 		return true
+	case !answered || answer == resume.Later:
+		return false
 	}
-	for old := range k.refusedBy {
-		if old.Err() != nil {
-			delete(k.refusedBy, old)
-		}
-	}
+	maps.DeleteFunc(k.refusedBy, func(old *outbound, _ bool) bool { return old.Err() != nil })
 	k.refusedBy[t], k.lastRefusal = true, answer
 	k.refusals[k.network.gatewayOf(t.choice)]++
-	if k.searchBegan.IsZero() {
-		k.searchBegan = time.Now()
-	}
+	k.searchBegan = cmp.Or(k.searchBegan, time.Now())
 	return true
 }
 
@@ -170,8 +155,8 @@ func (k *keeper) searchIsOver() bool {
 	if k.searchBegan.IsZero() {
 		return false
 	}
-	for gateway := range k.network.gateways {
-		if k.refusals[gateway] < max(unknownsNeeded, k.network.addressCount(gateway)) {
+	for _, gateway := range k.network.gateways {
+		if k.refusals[gateway] < max(unknownsNeeded, int(gateway.addresses.Load())) {
 			return time.Since(k.searchBegan) > searchTime
 		}
 	}

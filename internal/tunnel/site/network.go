@@ -1,6 +1,7 @@
 package site
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -51,13 +52,21 @@ type network struct {
 	congestion string
 }
 
-func parseGateways(list string) (gateways []*target, err error) {
-	for _, address := range strings.FieldsFunc(list, func(r rune) bool { return r == ',' || r == ' ' }) {
-		host, port, err := parseGateway(address)
-		if err != nil {
+// gateways returns the entries of --gateway.
+func (o *Options) gateways() (gateways []*target, err error) {
+	for _, address := range strings.FieldsFunc(o.Gateway, func(r rune) bool { return r == ',' || r == ' ' }) {
+		g := new(target)
+		if g.host, g.port, err = parseGateway(address); err != nil {
 			return nil, err
 		}
-		gateways = append(gateways, &target{host: host, port: port})
+		if g.proxy, err = proxyFor(o.Proxy, g); err != nil {
+			return nil, err
+		}
+		g.serverName = cmp.Or(o.ServerName, g.host)
+		if net.ParseIP(g.host) != nil {
+			g.serverName = cmp.Or(o.ServerName, o.NameForAddresses, g.host)
+		}
+		gateways = append(gateways, g)
 	}
 	switch {
 	case len(gateways) == 0:
@@ -99,13 +108,11 @@ func (n *network) setListening(address netip.AddrPort, log *slog.Logger) {
 	}
 }
 
-func (n *network) gatewayOf(choice int) int { return choice % len(n.gateways) }
-
-func (n *network) addressCount(gateway int) int { return int(n.gateways[gateway].addresses.Load()) }
+func (n *network) gatewayOf(choice int) *target { return n.gateways[choice%len(n.gateways)] }
 
 // resolve looks a gateway up anew, since its name may have moved, and returns the chosen address.
 func (n *network) resolve(ctx context.Context, choice int) (netip.AddrPort, error) {
-	g := n.gateways[n.gatewayOf(choice)]
+	g := n.gatewayOf(choice)
 	addresses, err := n.lookup(ctx, "ip", g.host)
 	if err != nil {
 		return netip.AddrPort{}, err
@@ -146,24 +153,18 @@ func (n *network) lookPastSite(ctx context.Context, host string, entries []netip
 
 // interleave lets the IP versions alternate, so that one which is broken costs one attempt at a time.
 func interleave(addresses []netip.Addr) (mixed []netip.Addr) {
-	var first, other []netip.Addr
-	for _, address := range addresses {
-		address = address.Unmap()
-		if address.Is4() == addresses[0].Unmap().Is4() {
-			first = append(first, address)
-		} else {
-			other = append(other, address)
-		}
-	}
+	is4 := addresses[0].Unmap().Is4()
+	byVersion := map[bool][]netip.Addr{}
 	// A resolver may rotate its answers, and a choice should mean the same address each time.
-	slices.SortFunc(first, netip.Addr.Compare)
-	slices.SortFunc(other, netip.Addr.Compare)
-	for i := range max(len(first), len(other)) {
-		if i < len(first) {
-			mixed = append(mixed, first[i])
-		}
-		if i < len(other) {
-			mixed = append(mixed, other[i])
+	for _, address := range slices.SortedFunc(slices.Values(addresses), netip.Addr.Compare) {
+		address = address.Unmap()
+		byVersion[address.Is4()] = append(byVersion[address.Is4()], address)
+	}
+	for i := range addresses {
+		for _, group := range [][]netip.Addr{byVersion[is4], byVersion[!is4]} {
+			if i < len(group) {
+				mixed = append(mixed, group[i])
+			}
 		}
 	}
 	return mixed
@@ -171,7 +172,7 @@ func interleave(addresses []netip.Addr) (mixed []netip.Addr) {
 
 // dialTCP connects to the chosen gateway, through its proxy if it has one.
 func (n *network) dialTCP(ctx context.Context, choice int) (net.Conn, error) {
-	if g := n.gateways[n.gatewayOf(choice)]; g.proxy != nil {
+	if g := n.gatewayOf(choice); g.proxy != nil {
 		return DialThrough(ctx, g.proxy, g.String(), n.dialDirect)
 	}
 	address, err := n.resolve(ctx, choice)

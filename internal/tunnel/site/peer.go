@@ -93,19 +93,19 @@ func (p *peer) reach(ctx context.Context) error {
 	}
 	_ = p.socket.SetDeadline(time.Time{})
 	near, far := p.open(w)
+	p.site.metrics.connections.WithLabelValues(p.transport).Inc()
 	return p.carry(ctx, near, far)
 }
 
 // open returns the two streams that are to be pumped.
 func (p *peer) open(w way) (near, far pump.Stream) {
-	p.link, p.transport = w.link, w.transport()
-	p.tunnel.Store(w.tunnel)
-	p.site.metrics.connections.WithLabelValues(p.transport).Inc()
 	if w.link == nil {
-		p.congestion = pump.SampleOf(w.conn).Congestion
+		p.transport, p.congestion = transportTCP, pump.SampleOf(w.conn).Congestion
 		p.conn.Open(p, 0)
 		return p.conn, p.site.server.Wrap(w.conn)
 	}
+	p.link, p.transport = w.link, w.tunnel.Kind()
+	p.tunnel.Store(w.tunnel)
 	// The link takes the early bytes now, so that an upgrade finds them there.
 	near, far = w.link.Bind(p.socket, p.conn, p.early)
 	p.conn.Open(p, len(p.early))
@@ -163,13 +163,7 @@ func (p *peer) keepLink(ctx context.Context, near pump.Stream, stopPumping conte
 	}()
 	return func(why error) error {
 		p.link.Close()
-		stopCutting := context.AfterFunc(ctx, func() {
-			select {
-			case <-p.link.Over():
-			case <-time.After(closeGrace):
-				p.link.Cut(errClosed)
-			}
-		})
+		stopCutting := context.AfterFunc(ctx, func() { p.link.CutAfter(closeGrace, errClosed) })
 		<-p.link.Over()
 		stopCutting()
 		cancel()
@@ -194,15 +188,11 @@ func (p *peer) keepLink(ctx context.Context, near pump.Stream, stopPumping conte
 
 // awaitDelivery reports that the peer has all of the link's bytes, or false if ctx ends first.
 func (p *peer) awaitDelivery(ctx context.Context, near pump.Stream) bool {
-	for delivered := false; !delivered; {
+	for delivered := false; !delivered && ctx.Err() == nil; {
 		delivered = p.link.Status().Unread == 0 && near.Queues().Unacked == 0
-		select {
-		case <-time.After(time.Second): // Time for the pump to pass the FIN or the reset on.
-		case <-ctx.Done():
-			return false
-		}
+		await(ctx, nil, time.After(time.Second)) // Time for the pump to pass the FIN or the reset on.
 	}
-	return true
+	return ctx.Err() == nil
 }
 
 // firstReply is the gateway's side of a connection. It looks at the first bytes that come.

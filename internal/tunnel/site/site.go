@@ -66,22 +66,20 @@ type Options struct {
 
 // Site is the end of the tunnel that a remote site's peers dial.
 type Site struct {
-	options   Options
-	transport string
-	hold      time.Duration
-	server    *proxy.Server
-	store     *certs.Store
-	uplink    *uplink
-	log       *slog.Logger
-	record    *proxy.Record
-	metrics   *siteMetrics
+	options Options
+	hold    time.Duration
+	server  *proxy.Server
+	store   *certs.Store
+	uplink  *uplink
+	log     *slog.Logger
+	record  *proxy.Record
+	metrics *siteMetrics
 	// closeTunnels returns once they have closed.
 	closeTunnels func()
 
-	// These came from an earlier process, and wait for Start.
-	inheritedLinks []tunnel.Loaded[saved]
-	inheritedPeers []heldPeer
-	loaded         int
+	// adoptions take in the peers of an earlier process, at Start. Loaded counts those peers until they are committed.
+	adoptions []func()
+	loaded    int
 
 	// mu is held for the whole of a hand-off.
 	mu sync.Mutex
@@ -93,6 +91,21 @@ type Site struct {
 // New checks the options and loads the certificates. It does no I/O on the network.
 // Give the server [Site.Config], and call [Site.Start] before its own.
 func New(options Options, server *proxy.Server, store *certs.Store, log *slog.Logger) (*Site, error) {
+	u, err := newUplink(options, store, log)
+	if err != nil {
+		return nil, err
+	}
+	s := &Site{
+		options: options, hold: defaultHold, server: server, store: store, uplink: u, record: server.Record(),
+		log: u.log, settled: map[*peer]bool{}, closeTunnels: func() {},
+	}
+	s.metrics = newSiteMetrics(s)
+	u.quota, u.opened, u.wrap = tunnel.NewQuota(server.Memory()), s.metrics.tunnels.Inc, server.Wrap
+	return s, nil
+}
+
+// newUplink is the part of [New] that a check needs too.
+func newUplink(options Options, store *certs.Store, log *slog.Logger) (*uplink, error) {
 	gateways, err := options.gateways()
 	if err != nil {
 		return nil, err
@@ -119,33 +132,16 @@ func New(options Options, server *proxy.Server, store *certs.Store, log *slog.Lo
 	for i, g := range gateways {
 		names[i] = g.String()
 	}
-	s := &Site{
-		options: options, transport: options.Transport, hold: defaultHold, server: server, store: store, record: server.Record(),
-		log: log.With("gateway", strings.Join(names, ",")), settled: map[*peer]bool{}, closeTunnels: func() {},
+	congestion := options.CongestionControl
+	u := &uplink{
+		network: &network{gateways: gateways, lookup: net.DefaultResolver.LookupNetIP, resolvers: systemResolvers, congestion: congestion},
+		kinds:   kinds, log: log.With("gateway", strings.Join(names, ",")), resume: defaultResume, changed: make(chan struct{}),
+		failures: map[attemptKey]failure{}, waiting: map[*tunnel.Link]bool{}, searching: map[*tunnel.Link]bool{},
 	}
-	s.metrics = newSiteMetrics(s)
-	s.uplink = &uplink{
-		network: &network{gateways: gateways, lookup: net.DefaultResolver.LookupNetIP, resolvers: systemResolvers, congestion: options.CongestionControl},
-		options: carrier.DialOptions{Credentials: credentials, Log: s.log, Unresponsive: options.Unresponsive, Congestion: options.CongestionControl},
-		quota:   tunnel.NewQuota(server.Memory()), kinds: kinds, log: s.log, opened: s.metrics.tunnels.Inc, wrap: server.Wrap,
-		failures: map[attemptKey]failure{}, resume: defaultResume, changed: make(chan struct{}),
+	u.options = carrier.DialOptions{
+		Credentials: credentials, Log: u.log, Unresponsive: options.Unresponsive, Congestion: congestion, OnChange: u.announce,
 	}
-	s.uplink.options.OnChange = s.uplink.announce
-	return s, nil
-}
-
-func (o *Options) gateways() ([]*target, error) {
-	gateways, err := parseGateways(o.Gateway)
-	for _, g := range gateways {
-		if g.proxy, err = proxyFor(o.Proxy, g); err != nil {
-			return nil, err
-		}
-		g.serverName = cmp.Or(o.ServerName, g.host)
-		if net.ParseIP(g.host) != nil {
-			g.serverName = cmp.Or(o.ServerName, o.NameForAddresses, g.host)
-		}
-	}
-	return gateways, err
+	return u, nil
 }
 
 func (o *Options) credentials(store *certs.Store) (certs.Credentials, error) {
@@ -176,12 +172,6 @@ func (s *Site) Collector() prometheus.Collector { return s.metrics }
 // Start opens the tunnel, and goes on with the peers of an earlier process.
 func (s *Site) Start() {
 	s.uplink.network.setListening(pump.AddrPort(s.server.Addrs()[0]), s.log)
-	if s.transport == transportTCP && len(s.inheritedLinks) > 0 {
-		// New peers pass through, but these links can go on only in a tunnel.
-		if credentials, err := s.options.credentials(s.store); err == nil {
-			s.uplink.update(func() { s.uplink.kinds, s.uplink.options.Credentials = carriersOf[transportAuto], credentials })
-		}
-	}
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { s.uplink.run(ctx) })
@@ -189,13 +179,10 @@ func (s *Site) Start() {
 		cancel()
 		running.Wait()
 	}
-	for _, l := range s.inheritedLinks {
-		s.adoptLink(l)
+	for _, adopt := range s.adoptions {
+		adopt()
 	}
-	for _, held := range s.inheritedPeers {
-		s.adoptPeer(held)
-	}
-	s.inheritedLinks, s.inheritedPeers = nil, nil
+	s.adoptions = nil
 }
 
 // Close closes the tunnels. Close the server first, as they carry its connections' last bytes.

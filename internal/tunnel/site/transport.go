@@ -6,7 +6,10 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"sync"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/internal/tunnel"
@@ -35,13 +38,6 @@ type way struct {
 	conn   net.Conn
 }
 
-func (w way) transport() string {
-	if w.tunnel == nil {
-		return transportTCP
-	}
-	return w.tunnel.Kind()
-}
-
 // close lets go of a way that will carry nothing.
 func (w way) close() {
 	if w.link == nil {
@@ -49,7 +45,7 @@ func (w way) close() {
 		return
 	}
 	w.link.Close()
-	defer time.AfterFunc(closeGrace, func() { w.link.Cut(net.ErrClosed) }).Stop()
+	w.link.CutAfter(closeGrace, net.ErrClosed)
 	w.link.Wait()
 }
 
@@ -57,9 +53,9 @@ func (w way) close() {
 func (s *Site) reachGateway(ctx context.Context) (way, error) {
 	ctx, cancel := resource.WithTimeout(ctx, s.hold)
 	defer cancel()
-	switch s.transport {
+	switch s.options.Transport {
 	case transportTCP:
-		conn, err := s.dialPassthrough(ctx)
+		conn, err := s.uplink.network.dialPassthrough(ctx)
 		return way{conn: conn}, err
 	case transportAuto:
 		return s.reachEitherWay(ctx)
@@ -80,106 +76,66 @@ func (s *Site) openTunnelled(ctx context.Context) (w way, err error) {
 			l.Wait()
 		}
 	}()
-	isWaiting := false
+	defer u.mark(u.waiting, l, false)
 	var refusal error
-	for {
+	for ctx.Err() == nil {
 		t, changed := u.pick(takesNewLinks)
-		var again <-chan time.Time
 		if t == nil {
 			if err := u.untrusted(); err != nil {
 				return way{}, err
 			}
-			if !isWaiting {
-				isWaiting = true
-				u.add(&u.waiting, 1)
-				defer u.add(&u.waiting, -1)
-			}
-		} else {
-			w, refusal = u.openIn(ctx, t, l)
-			if refusal == nil || errors.Is(refusal, tunnel.ErrTooManyStreams) {
-				return w, refusal
-			}
-			changed, again = nil, time.After(askAgain)
+			u.mark(u.waiting, l, true)
+			await(ctx, changed, nil)
+			continue
 		}
-		select {
-		case <-changed:
-		case <-again:
-		case <-ctx.Done():
-			if errors.As(refusal, new(answerError)) {
-				return way{}, refusal
-			}
-			return way{}, u.whyDown()
+		refusal = u.ask(ctx, t, l)
+		switch {
+		case refusal == nil:
+			return way{link: l, tunnel: t}, nil
+		case errors.Is(refusal, resume.Full), errors.Is(refusal, tunnel.ErrTooManyStreams):
+			return way{}, fmt.Errorf("the gateway has no room, or %w", tunnel.ErrTooManyStreams)
 		}
+		await(ctx, nil, time.After(askAgain))
 	}
-}
-
-// answerError is a gateway's refusal of a new link.
-type answerError struct{ resume.Answer }
-
-func (e answerError) Error() string { return e.String() }
-
-func (u *uplink) openIn(ctx context.Context, t *outbound, l *tunnel.Link) (way, error) {
-	answer, err := u.ask(ctx, t, l)
-	switch {
-	case err != nil:
-		return way{}, err
-	case answer == resume.Accepted:
-		return way{link: l, tunnel: t}, nil
-	case answer == resume.Full:
-		return way{}, fmt.Errorf("the gateway has no room, or %w", tunnel.ErrTooManyStreams)
-	default:
-		return way{}, answerError{answer}
+	if errors.As(refusal, new(resume.Answer)) {
+		return way{}, refusal
 	}
+	return way{}, u.whyDown()
 }
 
 // dialPassthrough tries one address after another until one answers or ctx ends.
 // Two attempts may overlap, so that a dead address delays little. A peer has no descriptors for more.
-func (s *Site) dialPassthrough(ctx context.Context) (net.Conn, error) {
-	type result struct {
-		conn   net.Conn
-		err    error
-		ranOut bool
-	}
+func (n *network) dialPassthrough(ctx context.Context) (conn net.Conn, err error) {
 	ctx, cancel := context.WithCancel(ctx)
-	results, underWay := make(chan result), 0
-	defer func() {
-		cancel()
-		for range underWay {
-			if late := <-results; late.err == nil {
-				late.conn.Close()
+	defer cancel()
+	var mu sync.Mutex // It guards the results.
+	var dials errgroup.Group
+	dials.SetLimit(2)
+	err = noAnswer(carrier.TLS)
+	for choice := 0; ctx.Err() == nil; choice++ {
+		dials.Go(func() error {
+			// Later attempts get longer, in case it is the path that is slow.
+			attempt, stop := resource.WithTimeout(ctx, time.Duration(choice+2)*time.Second)
+			defer stop()
+			opened, failure := n.dialTCP(attempt, choice)
+			mu.Lock()
+			defer mu.Unlock()
+			switch {
+			case ctx.Err() != nil && failure == nil:
+				opened.Close()
+			case ctx.Err() != nil, attempt.Err() != nil && failure != nil: // That would say less than the failure before it.
+			case failure == nil || failure == errLoop: //nolint:errorlint // Wrapped, it has a cause that may pass.
+				conn, err = opened, failure
+				cancel()
+			default:
+				err = failure
 			}
-		}
-	}()
-	next := time.After(0)
-	for choice, err := 0, noAnswer(carrier.TLS); ; {
-		due := next
-		if underWay == 2 {
-			due = nil
-		}
-		select {
-		case <-due:
-			go func(choice int) {
-				// Later attempts get longer, in case it is the path that is slow.
-				attempt, cancel := resource.WithTimeout(ctx, time.Duration(choice+2)*time.Second)
-				defer cancel()
-				conn, err := s.uplink.network.dialTCP(attempt, choice)
-				results <- result{conn, err, attempt.Err() != nil}
-			}(choice)
-			choice++
-			underWay++
-			next = time.After(tcpRetry)
-		case r := <-results:
-			underWay--
-			if r.err == nil || r.err == errLoop { //nolint:errorlint // Wrapped, it has a cause that may pass.
-				return r.conn, r.err
-			}
-			if !r.ranOut { // That would say less than the failure before it.
-				err = r.err
-			}
-		case <-ctx.Done():
-			return nil, err
-		}
+			return nil
+		})
+		await(ctx, nil, time.After(tcpRetry))
 	}
+	_ = dials.Wait() // None returns an error.
+	return conn, err
 }
 
 // reachEitherWay prefers a tunnel, because passthrough is for life. It does not
@@ -200,16 +156,13 @@ func (s *Site) reachEitherWay(ctx context.Context) (way, error) {
 
 	noTunnel := false
 	for racing.Err() == nil && !noTunnel && time.Since(arrived) < s.uplink.patience() {
-		select {
-		case <-time.After(askAgain / 2):
-			noTunnel = s.uplink.foundNoTunnel(arrived.Add(-urgentRedial))
-		case <-racing.Done():
-		}
+		await(racing, nil, time.After(askAgain/2))
+		noTunnel = s.uplink.foundNoTunnel(arrived.Add(-urgentRedial))
 	}
 	var tcp net.Conn
 	tcpErr := racing.Err()
 	if tcpErr == nil {
-		tcp, tcpErr = s.dialPassthrough(racing)
+		tcp, tcpErr = s.uplink.network.dialPassthrough(racing)
 		if tcpErr == nil && !noTunnel {
 			// The whole gateway may have been down, so its tunnel may well be back too.
 			defer time.AfterFunc(quicChance, cancel).Stop()

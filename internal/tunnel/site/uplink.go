@@ -40,9 +40,9 @@ type uplink struct {
 	tunnels []*outbound
 	// failures holds the newest failure of each carrier to each gateway, until a tunnel opens.
 	failures map[attemptKey]failure
-	// waiting counts the peers and links that need a tunnel now, and searching
+	// waiting holds the links that need a tunnel now, and searching
 	// those of them for which none of the usable ones will do.
-	waiting, searching int
+	waiting, searching map[*tunnel.Link]bool
 	// unanswered counts the TLS dials that have their TCP connection, and wait for the handshake.
 	unanswered   int
 	unansweredAt time.Time
@@ -69,7 +69,7 @@ type outbound struct {
 
 type attemptKey struct {
 	kind    carrier.Kind
-	gateway int
+	gateway *target
 }
 
 type failure struct {
@@ -82,7 +82,7 @@ func (u *uplink) update(change func()) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	change()
-	u.wantedAt = since(u.wantedAt, u.searching > 0 || u.best(takesNewLinks) == nil)
+	u.wantedAt = since(u.wantedAt, len(u.searching) > 0 || u.best(takesNewLinks) == nil)
 	u.unansweredAt = since(u.unansweredAt, u.unanswered > 0)
 	close(u.changed)
 	u.changed = make(chan struct{})
@@ -143,15 +143,28 @@ func (u *uplink) patience() time.Duration {
 	}
 }
 
-// add changes a counter. It announces only a change to or from zero, or each link would wake all the others.
-func (u *uplink) add(counter *int, n int) {
+// mark puts a link in a set, or takes it out. It announces only a change to or
+// from an empty set, or each link would wake all the others.
+func (u *uplink) mark(set map[*tunnel.Link]bool, l *tunnel.Link, member bool) {
 	u.mu.Lock()
-	wasZero := *counter == 0
-	*counter += n
-	crossed := wasZero != (*counter == 0)
+	wasEmpty := len(set) == 0
+	delete(set, l)
+	if member {
+		set[l] = true
+	}
+	crossed := wasEmpty != (len(set) == 0)
 	u.mu.Unlock()
 	if crossed {
 		u.announce()
+	}
+}
+
+// await returns at a change, a timer or the end of ctx. Either channel may be nil.
+func await(ctx context.Context, changed <-chan struct{}, timer <-chan time.Time) {
+	select {
+	case <-changed:
+	case <-timer:
+	case <-ctx.Done():
 	}
 }
 
@@ -165,7 +178,7 @@ func (u *uplink) resumeTimeout() time.Duration {
 func (u *uplink) untrusted() (err error) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	for gateway := range u.network.gateways {
+	for _, gateway := range u.network.gateways {
 		at := slices.IndexFunc(u.kinds, func(kind carrier.Kind) bool {
 			return carrier.IsCertificateError(u.failures[attemptKey{kind, gateway}].err)
 		})
@@ -221,11 +234,7 @@ func (u *uplink) run(ctx context.Context) {
 		if u.prune() {
 			again = time.After(pruneInterval)
 		}
-		select {
-		case <-changed:
-		case <-again:
-		case <-ctx.Done():
-		}
+		await(ctx, changed, again)
 	}
 }
 
@@ -265,16 +274,12 @@ func (u *uplink) whileUsable(ctx context.Context, t *outbound) (context.Context,
 	ctx, cancel := context.WithCancel(ctx)
 	go func() {
 		defer cancel()
-		for {
+		for ctx.Err() == nil {
 			same, changed := u.pick(func(other *outbound) bool { return other == t })
 			if same == nil {
 				return
 			}
-			select {
-			case <-changed:
-			case <-ctx.Done():
-				return
-			}
+			await(ctx, changed, nil)
 		}
 	}()
 	return ctx, cancel
