@@ -112,7 +112,7 @@ func followReceptor(ctx context.Context, o *daemon.Options, path string, listenG
 	if !listenGiven {
 		o.Site.Listen = net.JoinHostPort(cmp.Or(local, netip.MustParseAddr("127.0.0.1")).String(), port)
 	}
-	if err := checkPortIsFree(node, o.Site.Listen); err != nil {
+	if err := cmp.Or(checkPortIsFree(node, o.Site.Listen), checkPortIsFree(node, o.Flags.MetricsListen)); err != nil {
 		return err
 	}
 	if !local.IsValid() {
@@ -134,7 +134,7 @@ func checkPortIsFree(node *receptor.Config, listen string) error {
 	host, port, _ := net.SplitHostPort(listen) // A later check explains a bad address.
 	for _, listener := range node.Listeners {
 		itsHost, itsPort, _ := net.SplitHostPort(listener)
-		if itsPort == port && overlap(host, itsHost) {
+		if port != "" && itsPort == port && overlap(host, itsHost) {
 			return fmt.Errorf("the node listens on port %s too, so Receptor could not start once this had taken %s; "+
 				"in %s, set that listener's bindaddr to the address at which other nodes dial this one, or give it another port",
 				port, listen, node.File)

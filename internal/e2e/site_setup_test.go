@@ -48,6 +48,16 @@ func TestConnectLeavesTheNodeItsOwnPort(t *testing.T) {
 	}
 }
 
+func TestConnectsMetricsLeaveTheNodeItsOwnPort(t *testing.T) {
+	r := newTunnelRig(t)
+	conf := r.receptorConfig(fmt.Sprintf("- ws-peer: {address: 'wss://localhost:%d', tls: tls}\n- tcp-listener: {port: %d}",
+		testkit.Port(t, r.listen), testkit.Port(t, r.metrics)))
+	result := testkit.Run(t, "connect", "--check", "--receptor-config", conf, "--gateway", r.address, "--metrics-listen", r.metrics)
+	if result.Code != 2 || !strings.Contains(result.Stderr, "had taken "+r.metrics) {
+		t.Error(result)
+	}
+}
+
 func TestAPeerThatDialsAnAddressIsToldAWayIntoTheTunnel(t *testing.T) {
 	r := newTunnelRig(t)
 	// Nothing dials this address: it is only the target of a CONNECT.
