@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/tunnel/site"
@@ -47,4 +48,13 @@ func (p *process) assembleSite() (settings *config.Settings, err error) {
 		return nil, err
 	}
 	return &config.Settings{Proxy: p.site.Config()}, nil
+}
+
+// loadSiteLinks refuses an upgrade that would cut them. After a restart, there is no old process to keep them.
+func (p *process) loadSiteLinks(data []byte, links []*os.File) (done func(committed bool), err error) {
+	if p.inherited.Predecessor != nil && len(links) > 0 && !p.site.CanResume() {
+		return nil, errors.New("it has --transport tcp and no certificates, so the tunnel's links would be cut; " +
+			"keep --ca, --cert and --key, or restart between jobs")
+	}
+	return p.site.Load(data, links)
 }

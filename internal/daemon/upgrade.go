@@ -120,7 +120,7 @@ func (p *process) forward(signal os.Signal) bool {
 func (p *process) state() handover.State {
 	if p.site != nil {
 		return handover.State{Count: p.site.Moving, Parts: []handover.Part{
-			{Name: "site", Save: p.site.Save, Load: p.site.Load},
+			{Name: "site", Save: p.site.Save, Load: p.loadSiteLinks},
 			{Name: "held", Save: p.site.SaveHeld, Load: p.site.LoadHeld},
 		}}
 	}

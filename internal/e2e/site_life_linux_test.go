@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"fmt"
 	"net"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -155,5 +156,31 @@ func TestASiteWithFewDescriptorsRefusesPeersAndCanStillRedial(t *testing.T) {
 	counted := testkit.SumMetric(t, exposition, "meshgate_connect_refused_total", "reason", "over_limit")
 	if refused == 0 || int(counted) < refused || strings.Contains(r.site.Log(), "too many open files") {
 		t.Errorf("%d were refused, and %v counted:\n%s", refused, counted, r.site.Log())
+	}
+}
+
+func TestASiteRefusesAnUpgradeThatLeavesItsLinksNoCarrier(t *testing.T) {
+	r := newTunnelRig(t)
+	r.startGateway()
+	installed := testkit.WriteFile(t, r.dir, "meshgate", string(must.Get(os.ReadFile(testkit.Binary(t)))))
+	must.Succeed(t, os.Chmod(installed, 0o700))
+	flags := slices.Concat(tunnelConnectArgs(t, r.address, r.node)[1:], []string{"--listen", r.listen}, r.controlFlags())
+	r.site = testkit.Start(t, append([]string{installed}, flags...)...)
+	t.Cleanup(r.stopSite)
+	tunnelWaitLog(t, r.site, "ready", 1)
+	link := r.echo(r.peer())
+
+	must.Succeed(t, os.Remove(installed))
+	testkit.WriteFile(t, r.dir, "meshgate", fmt.Sprintf("#!/bin/sh\nexec %q \"$@\" --transport tcp --cert ''\n", testkit.Binary(t)))
+	must.Succeed(t, os.Chmod(installed, 0o700))
+	if result := r.control("upgrade"); result.Code != 1 || !strings.Contains(result.Stderr, "would be cut") {
+		t.Error(result)
+	}
+	must.Succeed(t, link.Echo(256<<10))
+
+	link.Close()
+	r.awaitSiteStatus(`"state": "open"`, 0)
+	if result := r.control("upgrade"); result.Code != 0 {
+		t.Error("without links:", result)
 	}
 }

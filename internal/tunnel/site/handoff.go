@@ -139,6 +139,12 @@ func (s *Site) letGo() {
 // Moving counts the peers that have been saved or loaded, until the hand-off is done.
 func (s *Site) Moving() int { return len(s.moving) + s.loaded }
 
+// CanResume reports whether the site has the certificates that a tunnel needs, as one with --transport tcp may not.
+func (s *Site) CanResume() bool {
+	_, err := s.options.credentials(s.store)
+	return err == nil
+}
+
 // Load rebuilds the links that another process saved. Once committed, they wait for [Site.Start].
 func (s *Site) Load(data []byte, files []*os.File) (done func(committed bool), err error) {
 	var totals [2]uint64
