@@ -11,6 +11,7 @@ import (
 
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/mesh"
+	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/internal/testkit/slowpath"
 )
 
@@ -61,10 +62,10 @@ func (b *busyAWX) launch(node *mesh.Node, payload *mesh.Payload) {
 	})
 }
 
-// sendSmallJobs sends each node a job every 6 s, until stop is called. Two in
-// three are health checks, as a playbook takes a second of CPU to start.
+// sendSmallJobs sends each node a job every 6 s, until stop is called. Five in
+// six are health checks, as a playbook takes a second of CPU to start.
 func (b *busyAWX) sendSmallJobs() (stop func()) {
-	kinds := []*mesh.Payload{b.mesh.Transmit(mesh.Playbook{}), nil, nil}
+	kinds := []*mesh.Payload{b.mesh.Transmit(mesh.Playbook{}), nil, nil, nil, nil, nil}
 	stopped := make(chan struct{})
 	b.jobs.Go(func() {
 		for i := 0; ; i++ {
@@ -88,6 +89,12 @@ func (b *busyAWX) stopAndReplace(stopJobs func()) time.Duration {
 	awaitStop(b.t, b.Gateway, pid)
 	took := time.Since(began)
 	stopJobs()
+	var closes []string
+	for _, line := range b.Logs("connection closed") {
+		at := must.Get(time.Parse(time.RFC3339Nano, line.Text("time")))
+		closes = append(closes, at.Sub(began).Round(time.Second).String())
+	}
+	b.t.Logf("links closed after %v", closes)
 	b.Wait()
 	testkit.StartGatewayWith(b.t, b.options)
 	b.jobs.Wait()
