@@ -65,7 +65,7 @@ func TestABackendThatLeadsBackToTheGatewayIsNamedAndPassedOver(t *testing.T) {
 }
 
 func TestAHelloThatIsAnsweredMayComeAgainAndAgain(t *testing.T) {
-	onBothEngines(t, func(t *testing.T, g *gateway) {
+	onBothEngines(t, func(_ *testing.T, g *gateway) {
 		h := g.serve()
 		for range 40 {
 			g.link(meshName, h)

@@ -78,7 +78,7 @@ func TestNodesAgreeWithAWX(t *testing.T) {
 	if check.Code != 0 || !strings.Contains(check.Stderr, "warning: the routes were not compared with AWX") {
 		t.Error(check)
 	}
-	logged := fmt.Sprintf("%s", gateway.WaitLog("AWX cannot be read; the last list of its nodes stays"))
+	logged := gateway.WaitLog("AWX cannot be read; the last list of its nodes stays").String()
 	for _, output := range []string{text, asJSON, status, page, metrics, refused, check.Stdout, check.Stderr, logged} {
 		if strings.Contains(output, awxToken) || strings.ContainsAny(output, "\x1b\u202e") {
 			t.Errorf("the token or a control character is in:\n%q", output)

@@ -400,7 +400,7 @@ func BenchmarkListOf10000Nodes(b *testing.B) {
 	registry, live := NewRegistry(), make([]proxy.ConnInfo, 10_000)
 	for i := range live {
 		live[i] = conn(fmt.Sprintf("2001:db8::%x", i), "")
-		registry.Observe(proxy.Event{Kind: proxy.Closed, Conn: proxy.ConnInfo(live[i]), Time: time.Now()})
+		registry.Observe(proxy.Event{Kind: proxy.Closed, Conn: live[i], Time: time.Now()})
 	}
 	for b.Loop() {
 		registry.List(live)
@@ -409,7 +409,7 @@ func BenchmarkListOf10000Nodes(b *testing.B) {
 
 func BenchmarkObserveAClose(b *testing.B) {
 	registry := NewRegistry()
-	event := proxy.Event{Kind: proxy.Closed, Conn: proxy.ConnInfo(conn("10.0.0.1", "")), Time: time.Now(), Cause: proxy.CausePeerHungUpEarly}
+	event := proxy.Event{Kind: proxy.Closed, Conn: conn("10.0.0.1", ""), Time: time.Now(), Cause: proxy.CausePeerHungUpEarly}
 	for b.Loop() {
 		registry.Observe(event)
 	}

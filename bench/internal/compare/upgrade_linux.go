@@ -40,12 +40,12 @@ var upgrade = generate(func(g generated) error {
 		}
 		return err
 	}
-	for len(g.trial.rounds) < min(upgrades, g.options.rounds) && g.ctx.Err() == nil {
+	for len(g.rounds) < min(upgrades, g.options.rounds) && g.ctx.Err() == nil {
 		pause, err := links.LongestPause(replace)
 		if err != nil {
 			return err
 		}
-		g.trial.rounds = append(g.trial.rounds, round{meshgate: {pause.Seconds() * 1e3}})
+		g.rounds = append(g.rounds, round{meshgate: {pause.Seconds() * 1e3}})
 	}
 	return links.Check()
 })
