@@ -37,7 +37,7 @@ func (r *tunnelRig) awaitSiteStatus(text string, times int) {
 
 func TestASiteThatIsStoppedWaitsForAnUpload(t *testing.T) {
 	t.Parallel()
-	for _, transport := range []string{"tls", "tcp"} {
+	for _, transport := range []string{"tls", "quic", "tcp"} {
 		t.Run(transport, func(t *testing.T) {
 			r := newTunnelRig(t).start(transport, "")
 			link, stop, uploaded := r.echo(r.peer()), make(chan struct{}), make(chan error)
