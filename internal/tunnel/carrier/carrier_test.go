@@ -69,9 +69,9 @@ func (r *rig) load(leaf *certs.Leaf) certs.Credentials {
 // listen starts a new listener, and leads the path to it.
 func (r *rig) listen() {
 	socket := udppath.Listen(r.t, "127.0.0.1:0")
-	listener, err := NewServer(r, slog.New(slog.DiscardHandler)).Listen(socket)
+	listener, err := (&Server{r, slog.New(slog.DiscardHandler)}).Listen(socket)
 	must.Succeed(r.t, err)
-	r.t.Cleanup(func() { must.Succeed(r.t, errors.Join(listener.Close(func() {}), socket.Close())) })
+	r.t.Cleanup(func() { must.Succeed(r.t, listener.Close(func() {})) })
 	r.socket, r.listener = socket, listener
 	r.path.LeadTo(socket.LocalAddr())
 }

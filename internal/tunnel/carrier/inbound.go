@@ -42,7 +42,7 @@ func (t *Inbound) Run(check func(isPing bool), serve func(*Stream)) {
 	var told Timeouts
 	t.run(func(ping message) {
 		check(true)
-		if timeouts := t.server.acceptor.Timeouts(); timeouts != told {
+		if timeouts := t.server.Timeouts(); timeouts != told {
 			told = timeouts
 			t.send(message{Kind: kindUnresponsive, Value: uint64(told.Unresponsive)})
 			t.send(message{Kind: kindResume, Value: uint64(told.Resume)})
@@ -58,7 +58,7 @@ func (t *Inbound) Run(check func(isPing bool), serve func(*Stream)) {
 // the resets would come from the new one. Listening afresh would mend that too, but would cut
 // the links of any site that cannot pass a new handshake.
 func (t *Inbound) reportKeyChange() {
-	current := t.server.acceptor.Credentials().Pair.Current().Leaf.RawSubjectPublicKeyInfo
+	current := t.server.Credentials().Pair.Current().Leaf.RawSubjectPublicKeyInfo
 	if t.resetKeyOf != nil && !bytes.Equal(t.resetKeyOf, current) {
 		t.send(message{Kind: kindKeyChanged, Value: 1})
 	}
@@ -78,7 +78,7 @@ func (t *Inbound) showLife() {
 }
 
 func (t *Inbound) acceptStreams(check func(isPing bool), serve func(*Stream), serving *sync.WaitGroup) {
-	defer proxy.Contain(t.server.log, func(cause error) { t.Close(codeProtocolError, cause.Error()) })
+	defer proxy.Contain(t.server.Log, func(cause error) { t.Close(codeProtocolError, cause.Error()) })
 	for {
 		raw, err := t.conn.accept()
 		if err != nil {
@@ -87,7 +87,7 @@ func (t *Inbound) acceptStreams(check func(isPing bool), serve func(*Stream), se
 		check(false)
 		if s, err := t.adopt(raw); err == nil {
 			serving.Go(func() {
-				defer proxy.Contain(t.server.log, func(error) { s.Close() })
+				defer proxy.Contain(t.server.Log, func(error) { s.Close() })
 				serve(s)
 			})
 		}

@@ -45,12 +45,9 @@ type Acceptor interface {
 
 // Server takes tunnels of both carriers for one gateway.
 type Server struct {
-	acceptor Acceptor
-	log      *slog.Logger
+	Acceptor
+	Log *slog.Logger
 }
-
-// NewServer does no I/O.
-func NewServer(acceptor Acceptor, log *slog.Logger) *Server { return &Server{acceptor, log} }
 
 // Listener accepts tunnels on a UDP socket.
 type Listener struct {
@@ -65,10 +62,10 @@ type Listener struct {
 	serving sync.WaitGroup
 }
 
-// Listen serves sites on conn, which stays the caller's to close.
+// Listen serves sites on conn, which the listener owns unless this fails.
 func (s *Server) Listen(conn *net.UDPConn) (l *Listener, err error) {
 	l = &Listener{Server: s, transport: newTransport(&socket{UDPConn: conn}), calm: rate.NewLimiter(calmHandshakeRate, calmHandshakes)}
-	pair := s.acceptor.Credentials().Pair.Current()
+	pair := s.Credentials().Pair.Current()
 	l.publicKey = pair.Leaf.RawSubjectPublicKeyInfo
 	l.transport.StatelessResetKey, err = resetKey(pair)
 	if err != nil {
@@ -76,13 +73,13 @@ func (s *Server) Listen(conn *net.UDPConn) (l *Listener, err error) {
 	}
 	l.transport.VerifySourceAddress, l.transport.ConnContext = l.mustProveAddress, l.beginHandshake
 	config := &quic.Config{GetConfigForClient: func(*quic.ClientInfo) (*quic.Config, error) {
-		return quicConfig(maxLinkStreams+1, s.acceptor.Timeouts().Unresponsive), nil // One more for the control stream.
+		return quicConfig(maxLinkStreams+1, s.Timeouts().Unresponsive), nil // One more for the control stream.
 	}}
 	l.listener, err = l.transport.Listen(&tls.Config{
 		MinVersion:             tls.VersionTLS13,
 		SessionTicketsDisabled: true,
 		GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
-			credentials := s.acceptor.Credentials()
+			credentials := s.Credentials()
 			pair, err := pendingOf(hello.Context()).WaitQUIC(credentials.Pair.Current())
 			return gatewayTLS(credentials, quicALPN, pair), err
 		},
@@ -90,7 +87,7 @@ func (s *Server) Listen(conn *net.UDPConn) (l *Listener, err error) {
 	if err != nil {
 		return nil, fmt.Errorf("tunnel: listen on %s: %w", conn.LocalAddr(), err)
 	}
-	warnOfSmallBuffers(conn, s.log)
+	warnOfSmallBuffers(conn, s.Log)
 	var ctx context.Context
 	ctx, l.stop = context.WithCancel(context.Background())
 	l.serving.Go(func() { l.accept(ctx) })
@@ -98,14 +95,14 @@ func (s *Server) Listen(conn *net.UDPConn) (l *Listener, err error) {
 }
 
 // Close stops accepting, calls shutdown to end the tunnels in good order, and
-// then stops reading the socket. Meanwhile a new handshake gets no answer, so
+// then closes the socket. Meanwhile a new handshake gets no answer, so
 // its site repeats it to the next owner of the socket.
 func (l *Listener) Close(shutdown func()) error {
 	l.stop()
 	err := l.listener.Close()
 	shutdown()
 	defer l.serving.Wait()
-	return errors.Join(err, l.transport.Close())
+	return errors.Join(err, l.transport.Close(), l.transport.Conn.Close())
 }
 
 func (l *Listener) accept(ctx context.Context) {
@@ -113,7 +110,7 @@ func (l *Listener) accept(ctx context.Context) {
 		conn, err := l.listener.Accept(ctx)
 		if err != nil {
 			if ctx.Err() == nil {
-				l.log.Error("the tunnel's socket has failed", "error", err.Error())
+				l.Log.Error("the tunnel's socket has failed", "error", err.Error())
 			}
 			return
 		}
@@ -122,7 +119,7 @@ func (l *Listener) accept(ctx context.Context) {
 }
 
 func (l *Listener) serve(ctx context.Context, conn *quic.Conn) {
-	defer proxy.Contain(l.log, func(cause error) { _ = conn.CloseWithError(codeProtocolError, cause.Error()) })
+	defer proxy.Contain(l.Log, func(cause error) { _ = conn.CloseWithError(codeProtocolError, cause.Error()) })
 	ctx, cancel := resource.WithTimeout(ctx, HandshakeTimeout)
 	defer cancel()
 	control, err := conn.AcceptStream(ctx)
@@ -134,14 +131,14 @@ func (l *Listener) serve(ctx context.Context, conn *quic.Conn) {
 		pending.End()
 		t := l.inbound(quicConnection{conn}, control, conn.ConnectionState().TLS)
 		t.resetKeyOf = l.publicKey
-		l.acceptor.Serve(t)
+		l.Serve(t)
 	}
 }
 
 func (l *Listener) mustProveAddress(net.Addr) bool {
 	underLoad := resource.Handshakes().Tunnels() >= calmHandshakes || !l.calm.Allow()
 	if underLoad {
-		l.acceptor.Retried()
+		l.Retried()
 	}
 	return underLoad
 }
@@ -169,13 +166,13 @@ func (l *Listener) beginHandshake(ctx context.Context, client *quic.ClientInfo) 
 	handshake, err := resource.Handshakes().AdmitTunnel(waiting, proven)
 	if err != nil {
 		cancel()
-		l.acceptor.Refused(QUIC, peer, "", err)
+		l.Refused(QUIC, peer, "", err)
 		return nil, err
 	}
 	unwatch := context.AfterFunc(ctx, func() {
 		cancel()
 		handshake.End()
-		l.acceptor.Refused(QUIC, peer, claimedName(context.Cause(ctx)), context.Cause(ctx))
+		l.Refused(QUIC, peer, claimedName(context.Cause(ctx)), context.Cause(ctx))
 	})
 	return context.WithValue(ctx, pendingKey{}, pendingHandshake{handshake, unwatch}), nil
 }

@@ -100,7 +100,7 @@ func (c *segments) CloseWithError(code Code, why string) error {
 // add needs mu.
 func (c *segments) add(id uint32) *segmentStream {
 	s := &segmentStream{conn: c, id: id, closed: make(chan struct{})}
-	s.out, s.in = io.Pipe()
+	s.PipeReader, s.in = io.Pipe()
 	c.streams[id], c.lastID = s, id
 	if c.ctx.Err() != nil {
 		s.in.CloseWithError(context.Cause(c.ctx))
@@ -227,14 +227,12 @@ func (c *segments) dispatch(kind byte, id uint32, size int) (s *segmentStream, v
 }
 
 type segmentStream struct {
+	*io.PipeReader
 	conn   *segments
 	id     uint32
 	in     *io.PipeWriter
-	out    *io.PipeReader
 	closed chan struct{}
 }
-
-func (s *segmentStream) Read(p []byte) (int, error) { return s.out.Read(p) }
 
 func (s *segmentStream) Write(p []byte) (written int, err error) {
 	c := s.conn
@@ -274,5 +272,5 @@ func (s *segmentStream) Close() error {
 		close(s.closed)
 		c.queue(segmentClose, s.id, nil)
 	}
-	return s.out.Close()
+	return s.PipeReader.Close()
 }

@@ -94,11 +94,11 @@ func DialTLS(ctx context.Context, socket net.Conn, options DialOptions) (*Outbou
 // been read from it, and peer its true source. Ctx ends only the handshake.
 func (s *Server) ServeTLS(ctx context.Context, socket pump.Stream, opening []byte, peer netip.AddrPort) {
 	defer socket.Close()
-	defer proxy.Contain(s.log, func(error) {})
+	defer proxy.Contain(s.Log, func(error) {})
 	w := &wire{Conn: socket, source: io.MultiReader(bytes.NewReader(opening), socket)}
 	secure, err := s.shake(resource.Observe(ctx, hangUpWatch{socket, w}), w, peer.Addr())
 	if err != nil {
-		s.acceptor.Refused(TLS, peer, claimedName(err), err)
+		s.Refused(TLS, peer, claimedName(err), err)
 		return
 	}
 	conn := newSegments(secure, w, net.TCPAddrFromAddrPort(peer), true)
@@ -107,7 +107,7 @@ func (s *Server) ServeTLS(ctx context.Context, socket pump.Stream, opening []byt
 	conn.start()
 	defer conn.running.Wait()
 	defer t.Close(CodeClosed, "")
-	s.acceptor.Serve(t)
+	s.Serve(t)
 }
 
 var errGivenUp = errors.New("the site gave this dial up while its handshake was queued")
@@ -141,7 +141,7 @@ func (s *Server) shake(ctx context.Context, w *wire, from netip.Addr) (secure *t
 	case err != nil:
 		return nil, err
 	}
-	credentials := s.acceptor.Credentials()
+	credentials := s.Credentials()
 	err = handshake.Run(w, func(conn net.Conn) error {
 		secure = tls.Server(conn, gatewayTLS(credentials, tlsALPN, *credentials.Pair.Current()))
 		return secure.HandshakeContext(ctx)

@@ -61,9 +61,8 @@ type Gateway struct {
 	withdrawnAt atomic.Pointer[time.Time]
 	Drained     chan struct{}
 
-	// mu guards the socket and its listener.
+	// mu guards the listener.
 	mu       sync.Mutex
-	socket   *net.UDPConn
 	listener *carrier.Listener
 	watching sync.Once
 }
@@ -80,7 +79,7 @@ func New(options Options) *Gateway {
 	g := &Gateway{Options: options, engine: pump.NewPortable(options.Memory), Drained: make(chan struct{}, 1)}
 	g.ctx, g.cancel = context.WithCancel(context.Background())
 	g.registry = registry{memory: options.Memory, open: g.ctx, sites: map[string]*siteEntry{}, links: map[string]*heldLink{}}
-	g.metrics, g.server = newGatewayMetrics(&g.registry), carrier.NewServer(g, g.Log)
+	g.metrics, g.server = newGatewayMetrics(&g.registry), &carrier.Server{Acceptor: g, Log: g.Log}
 	return g
 }
 
@@ -123,7 +122,6 @@ func (g *Gateway) Listen(conn *net.UDPConn) (err error) {
 	if g.listener, err = g.server.Listen(conn); err != nil {
 		return errors.Join(err, conn.Close())
 	}
-	g.socket = conn
 	return nil
 }
 
@@ -165,10 +163,7 @@ func (g *Gateway) closeSocket() (err error) {
 	if g.listener != nil {
 		err = g.listener.Close(func() { g.shutdownTunnels(carrier.QUIC) })
 	}
-	if g.socket != nil {
-		err = errors.Join(err, g.socket.Close())
-	}
-	g.listener, g.socket = nil, nil
+	g.listener = nil
 	return err
 }
 

@@ -164,7 +164,7 @@ func (t *inbound) openLink(id resume.ID) (*heldLink, error) {
 	if limit := int64(g.Proxy.MaxSockets()); g.sockets.Load() >= limit-limit/8 {
 		return nil, errNoSockets
 	}
-	if g.registry.isFull(t.site) && !g.evictAbandoned(t.site) {
+	if !g.registry.makeRoom(t.site) {
 		return nil, tunnel.ErrTooManyStreams
 	}
 	ctx, cancel := resource.WithTimeout(g.ctx, carrier.HandshakeTimeout)
@@ -210,25 +210,6 @@ func (g *Gateway) run(l *heldLink, socket *net.TCPConn) {
 				slog.Uint64("bytes_dropped", dropped), slog.String("detail", status.Failure.Error()))
 		}
 	})
-}
-
-// evictAbandoned ends the site's link that has waited longest for a carrier, if there is one.
-func (g *Gateway) evictAbandoned(site *siteEntry) bool {
-	var oldest *heldLink
-	since := time.Now()
-	for _, l := range g.registry.allLinks() {
-		if l.site != site {
-			continue
-		}
-		if status := l.Status(); status.Failure == nil && !status.DetachedAt.IsZero() && status.DetachedAt.Before(since) {
-			oldest, since = l, status.DetachedAt
-		}
-	}
-	if oldest != nil {
-		oldest.Abort(errEvicted)
-		g.registry.removeLink(oldest)
-	}
-	return oldest != nil
 }
 
 func (g *Gateway) freeUnreachableLinks() {

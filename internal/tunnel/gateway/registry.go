@@ -137,10 +137,30 @@ func (r *registry) removeLink(l *heldLink) {
 	}
 }
 
-func (r *registry) isFull(site *siteEntry) bool {
+// makeRoom reports whether a site may have another link. At its limit, the one
+// that has waited longest for a carrier gives way.
+func (r *registry) makeRoom(site *siteEntry) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return site.links >= tunnel.MaxStreams
+	if site.links < tunnel.MaxStreams {
+		return true
+	}
+	var oldest *heldLink
+	since := time.Now()
+	for _, l := range r.links {
+		if l.site != site {
+			continue
+		}
+		if status := l.Status(); status.Failure == nil && !status.DetachedAt.IsZero() && status.DetachedAt.Before(since) {
+			oldest, since = l, status.DetachedAt
+		}
+	}
+	if oldest != nil {
+		oldest.Abort(errEvicted)
+		delete(r.links, oldest.key)
+		site.links--
+	}
+	return oldest != nil
 }
 
 func (r *registry) link(key string) *heldLink {

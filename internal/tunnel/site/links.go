@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"log/slog"
 	"maps"
 	"time"
 
@@ -66,11 +67,9 @@ func (u *uplink) noteCarried(t *outbound) {
 // keeper finds a link another tunnel whenever its own has closed or fallen silent.
 type keeper struct {
 	*uplink
-	link *tunnel.Link
-	// onMove hears of each tunnel that the link moves to.
-	onMove func(*outbound)
-	// tunnel carries the link, or last did. It is nil after an upgrade.
-	tunnel *outbound
+	*peer
+	// id names the peer in the log.
+	id slog.Attr
 
 	// refusedBy holds the tunnels whose gateways will not have the link. The rest
 	// describes the search that began when one said so while the link was in need.
@@ -86,12 +85,13 @@ func (k *keeper) run(ctx context.Context) {
 	defer k.mark(k.searching, k.link, false)
 	for {
 		_, changed := k.pick(takesNewLinks)
+		last := k.tunnel.Load() // After an upgrade it is nil, and the link is detached.
 		detached := !k.link.Status().DetachedAt.IsZero()
-		inNeed := detached || k.tunnel.Suspect()
+		inNeed := detached || last.Suspect()
 		if !inNeed {
 			k.endSearch()
 		}
-		t, _ := k.pick(func(t *outbound) bool { return inNeed && !k.refusedBy[t] && (detached || t != k.tunnel) })
+		t, _ := k.pick(func(t *outbound) bool { return inNeed && !k.refusedBy[t] && (detached || t != last) })
 		other, _ := k.pick(func(*outbound) bool { return true })
 		noneWillDo := t == nil && other != nil
 		k.mark(k.waiting, k.link, inNeed)
@@ -106,8 +106,8 @@ func (k *keeper) run(ctx context.Context) {
 		case detached && k.searchIsOver():
 			k.link.Abort(k.lastRefusal)
 			return
-		case !detached && inNeed && k.tunnel.MissesResets() && k.searchIsOver():
-			k.tunnel.CloseAsReset()
+		case !detached && inNeed && last.MissesResets() && k.searchIsOver():
+			last.CloseAsReset()
 		case t != nil && k.offer(ctx, t):
 			continue
 		case t != nil:
@@ -132,9 +132,10 @@ func (k *keeper) offer(ctx context.Context, t *outbound) bool {
 	answer, answered := errors.AsType[resume.Answer](err)
 	switch {
 	case err == nil:
-		k.tunnel = t
+		k.tunnel.Store(t)
 		k.endSearch()
-		k.onMove(t)
+		k.site.metrics.resumes.Inc()
+		k.site.server.Record().Info("link resumed", "resumed", k.id, slog.String("address", t.address), slog.String("transport", t.Kind()))
 		return true
 	case !answered || answer == resume.Later:
 		return false

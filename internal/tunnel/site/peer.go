@@ -143,12 +143,8 @@ func (s *Site) linkOptions() tunnel.LinkOptions {
 // keepLink finds the link its tunnels. Finish closes it, waits for its end, and
 // corrects the pump's reason if the link was given up.
 func (p *peer) keepLink(ctx context.Context, near pump.Stream, stopPumping context.CancelCauseFunc) (finish func(why error) error) {
-	s, id := p.site, p.conn.Info().ID
-	k := &keeper{uplink: s.uplink, link: p.link, tunnel: p.tunnel.Load(), onMove: func(t *outbound) {
-		p.tunnel.Store(t)
-		s.metrics.resumes.Inc()
-		s.record.Info("link resumed", "resumed", slog.Uint64("id", id), slog.String("address", t.address), slog.String("transport", t.Kind()))
-	}}
+	s := p.site
+	k := &keeper{uplink: s.uplink, peer: p, id: slog.Uint64("id", p.conn.Info().ID)}
 	keeping, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	kept := make(chan struct{})
 	go func() {
@@ -231,7 +227,8 @@ func (p *peer) refuseRequest(err error) error {
 		sendLastWords(p.socket, httpRefusal(bad.status, bad.text))
 		return &proxy.CloseError{Reason: proxy.ReasonBadRequest, Detail: bad.text}
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		return &proxy.CloseError{Reason: proxy.ReasonBadRequest, Detail: "neither TLS nor a whole CONNECT arrived in " + requestTimeout.String()}
+		detail := "neither TLS nor a whole CONNECT arrived in " + requestTimeout.String()
+		return &proxy.CloseError{Reason: proxy.ReasonBadRequest, Detail: detail}
 	default:
 		return nil // It has left, or the server has closed it and knows why.
 	}

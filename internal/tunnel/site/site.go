@@ -72,7 +72,6 @@ type Site struct {
 	store   *certs.Store
 	uplink  *uplink
 	log     *slog.Logger
-	record  *proxy.Record
 	metrics *siteMetrics
 	// closeTunnels returns once they have closed.
 	closeTunnels func()
@@ -96,7 +95,7 @@ func New(options Options, server *proxy.Server, store *certs.Store, log *slog.Lo
 		return nil, err
 	}
 	s := &Site{
-		options: options, hold: defaultHold, server: server, store: store, uplink: u, record: server.Record(),
+		options: options, hold: defaultHold, server: server, store: store, uplink: u,
 		log: u.log, settled: map[*peer]bool{}, closeTunnels: func() {},
 	}
 	s.metrics = newSiteMetrics(s)
@@ -146,7 +145,8 @@ func newUplink(options Options, store *certs.Store, log *slog.Logger) (*uplink, 
 
 func (o *Options) credentials(store *certs.Store) (certs.Credentials, error) {
 	if o.CA == "" || o.Cert == "" || o.Key == "" {
-		return certs.Credentials{}, errors.New("--ca, --cert and --key are all required: the mesh CA, and this node's certificate with its key")
+		return certs.Credentials{}, errors.New("--ca, --cert and --key are all required: " +
+			"the mesh CA, and this node's certificate with its key")
 	}
 	return store.Credentials(o.Cert, o.Key, o.CA)
 }

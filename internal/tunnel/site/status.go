@@ -1,7 +1,7 @@
 package site
 
 import (
-	"strings"
+	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -57,14 +57,8 @@ func (u *uplink) describeGateways() (gateways []proxy.BackendStats) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	for _, g := range u.network.gateways {
-		stats := proxy.BackendStats{Address: g.String()}
-		var reasons []string
-		for _, kind := range u.kinds {
-			if f, failed := u.failures[attemptKey{kind, g}]; failed {
-				reasons = append(reasons, strings.ToUpper(kind)+": "+carrier.Describe(f.err))
-			}
-		}
-		stats.Up = len(reasons) < max(len(u.kinds), 1)
+		mayWork := func(kind carrier.Kind) bool { return u.failures[attemptKey{kind, g}].err == nil }
+		stats := proxy.BackendStats{Address: g.String(), Up: len(u.kinds) == 0 || slices.ContainsFunc(u.kinds, mayWork)}
 		for _, t := range u.tunnels {
 			if u.network.gatewayOf(t.choice) == g {
 				stats.Active, stats.Up = stats.Active+t.Streams(), stats.Up || t.Usable()
@@ -74,7 +68,7 @@ func (u *uplink) describeGateways() (gateways []proxy.BackendStats) {
 			}
 		}
 		if !stats.Up {
-			stats.LastError = strings.Join(reasons, "; ")
+			stats.LastError = u.whyDown(g)
 		}
 		gateways = append(gateways, stats)
 	}

@@ -100,7 +100,9 @@ func (s *Site) openTunnelled(ctx context.Context) (w way, err error) {
 	if errors.As(refusal, new(resume.Answer)) {
 		return way{}, refusal
 	}
-	return way{}, u.whyDown()
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return way{}, errors.New(u.whyDown(u.network.gateways...))
 }
 
 // dialPassthrough tries one address after another until one answers or ctx ends.
@@ -181,6 +183,6 @@ func (s *Site) reachEitherWay(ctx context.Context) (way, error) {
 	if tcpErr != nil {
 		return way{}, fmt.Errorf("%w; passthrough: %w", tunnelErr, tcpErr)
 	}
-	s.record.Warn("falling back to TCP passthrough, which cannot resume", "no_tunnel", slog.String("detail", tunnelErr.Error()))
+	s.server.Record().Warn("falling back to TCP passthrough, which cannot resume", "no_tunnel", slog.String("detail", tunnelErr.Error()))
 	return way{conn: tcp}, nil
 }

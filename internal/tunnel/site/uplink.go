@@ -3,7 +3,6 @@ package site
 import (
 	"cmp"
 	"context"
-	"errors"
 	"log/slog"
 	"net"
 	"slices"
@@ -203,21 +202,19 @@ func (u *uplink) foundNoTunnel(since time.Time) bool {
 	return false
 }
 
-// whyDown says why each carrier is not open.
-func (u *uplink) whyDown() error {
-	u.mu.Lock()
-	defer u.mu.Unlock()
+// whyDown says why each carrier is not open to these gateways. It needs mu.
+func (u *uplink) whyDown(gateways ...*target) string {
 	var reasons []string
 	for _, kind := range u.kinds {
 		newest := failure{err: noAnswer(kind)}
-		for key, f := range u.failures {
-			if key.kind == kind && f.at.After(newest.at) {
+		for _, g := range gateways {
+			if f := u.failures[attemptKey{kind, g}]; f.at.After(newest.at) {
 				newest = f
 			}
 		}
 		reasons = append(reasons, strings.ToUpper(kind)+": "+carrier.Describe(newest.err))
 	}
-	return errors.New(strings.Join(reasons, "; "))
+	return strings.Join(reasons, "; ")
 }
 
 // run keeps the tunnels until ctx ends, and then closes them all.
