@@ -46,8 +46,8 @@ type Event struct {
 // an event loop may call any of them, and its locks come last in every order.
 type Record struct {
 	countersByRoute
+	limitedLog
 	refusals recentRefusals
-	lines    limitedLog
 
 	mu        sync.RWMutex
 	observers []func(Event)
@@ -58,7 +58,7 @@ func NewRecord(log *slog.Logger) *Record {
 	return &Record{
 		countersByRoute: countersByRoute{byHost: map[string]*routeCounters{}, removed: map[string]time.Time{}},
 		refusals:        recentRefusals{byReason: map[string][]Refusal{}},
-		lines:           limitedLog{log: log, byReason: map[string]*allowance{}},
+		limitedLog:      limitedLog{log: log, byReason: map[string]*allowance{}},
 	}
 }
 
@@ -73,8 +73,8 @@ func (r *Record) Observe(observer func(Event)) {
 // Opened writes the line of a connection that has reached its backend. It calls
 // describe only if the log's level shows the line.
 func (r *Record) Opened(describe func() ConnInfo) {
-	if ctx := context.Background(); r.lines.log.Enabled(ctx, slog.LevelInfo) {
-		r.lines.log.LogAttrs(ctx, slog.LevelInfo, "connection opened", identify(new(describe()))...)
+	if ctx := context.Background(); r.log.Enabled(ctx, slog.LevelInfo) {
+		r.log.LogAttrs(ctx, slog.LevelInfo, "connection opened", identify(new(describe()))...)
 	}
 }
 
@@ -82,8 +82,8 @@ func (r *Record) Opened(describe func() ConnInfo) {
 // at level. Route is nil if it never had one.
 func (r *Record) Ended(route *routeCounters, level slog.Level, event Event) {
 	event = r.add(route, event)
-	if event.Kind != Refused || r.lines.allow(event.Reason) {
-		logClose(r.lines.log, level, event)
+	if event.Kind != Refused || r.allow(event.Reason) {
+		logClose(r.log, level, event)
 	}
 }
 

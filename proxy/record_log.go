@@ -42,12 +42,13 @@ func (l *limitedLog) allow(reason string) bool {
 	}
 	l.byReason[reason].unlogged++
 	if l.summary == nil {
-		l.summary = time.AfterFunc(summaryDelay, l.summarise)
+		l.summary = time.AfterFunc(summaryDelay, l.Flush)
 	}
 	return false
 }
 
-func (l *limitedLog) summarise() {
+// Flush logs at once how many lines have been left out.
+func (l *limitedLog) Flush() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.summary == nil {
@@ -65,21 +66,18 @@ func (l *limitedLog) summarise() {
 
 // Warn writes a line, with its reason, unless that reason has had too many of
 // late. Reasons must come from a fixed set.
-func (r *Record) Warn(message, reason string, attrs ...slog.Attr) {
-	if r.lines.allow(reason) {
-		r.lines.log.LogAttrs(context.Background(), slog.LevelWarn, message, append(attrs, slog.String("reason", reason))...)
+func (l *limitedLog) Warn(message, reason string, attrs ...slog.Attr) {
+	if l.allow(reason) {
+		l.log.LogAttrs(context.Background(), slog.LevelWarn, message, append(attrs, slog.String("reason", reason))...)
 	}
 }
 
 // Info is [Record.Warn] for what is no fault. The reason only picks the allowance.
-func (r *Record) Info(message, reason string, attrs ...slog.Attr) {
-	if r.lines.allow(reason) {
-		r.lines.log.LogAttrs(context.Background(), slog.LevelInfo, message, attrs...)
+func (l *limitedLog) Info(message, reason string, attrs ...slog.Attr) {
+	if l.allow(reason) {
+		l.log.LogAttrs(context.Background(), slog.LevelInfo, message, attrs...)
 	}
 }
-
-// Flush logs at once how many lines have been left out.
-func (r *Record) Flush() { r.lines.summarise() }
 
 func logClose(log *slog.Logger, level slog.Level, event Event) {
 	if !log.Enabled(context.Background(), level) {

@@ -105,34 +105,29 @@ func (s *Server) Adopt(socket net.Conn, was ConnInfo, updateRate int32, prepare 
 
 // PauseAccepting leaves new peers in the listen queue while a handler's connections
 // move. Resume accepts again, or after a move leaves the queue to the next process.
+// The listeners must not be changing meanwhile.
 func (s *Server) PauseAccepting() (resume func(moved bool), err error) {
+	files, err := s.ListenerFiles()
+	if err != nil {
+		return nil, err
+	}
 	s.control.Lock()
-	files := make([]*os.File, len(s.listeners))
-	resume = func(moved bool) {
+	for _, l := range s.listeners {
+		l.close()
+	}
+	return func(moved bool) {
 		defer s.control.Unlock()
-		for i, file := range files {
-			if file == nil {
-				continue
-			}
+		for _, l := range s.listeners {
 			if !moved {
-				s.listeners[i].reopen(file)
+				l.reopen(files[l.key])
 			}
-			file.Close()
+			files[l.key].Close()
 		}
 		if moved {
 			s.handedOver = true
 			s.closeListeners()
 		}
-	}
-	for i, l := range s.listeners {
-		files[i], err = l.socket.File()
-		if err != nil {
-			resume(false)
-			return nil, err
-		}
-		l.close()
-	}
-	return resume, nil
+	}, nil
 }
 
 func (l *listener) reopen(file *os.File) {

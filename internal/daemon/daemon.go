@@ -100,19 +100,12 @@ func Run(options Options) error {
 	p.serving, p.stopServing = context.WithCancel(p.running)
 	defer p.signals.close()
 
-	result := make(chan error, 1)
+	result := make(chan error, 2)
 	go func() { result <- p.run() }()
-	select {
-	case err := <-result:
-		return err
-	case <-p.signals.abort.Done():
-	}
-	select {
-	case err := <-result:
-		return err
-	case <-time.After(abortTimeout):
-		return errors.New("stopped by a second signal before it could clean up")
-	}
+	giveUp := func() { result <- errors.New("stopped by a second signal before it could clean up") }
+	stopWatching := context.AfterFunc(p.signals.abort, func() { time.AfterFunc(abortTimeout, giveUp) })
+	defer stopWatching()
+	return <-result
 }
 
 func (p *process) run() error {

@@ -53,15 +53,12 @@ func replaceFile(path, text string) error {
 	if err != nil {
 		return err
 	}
+	defer os.Remove(draft.Name()) // Unless it has been renamed.
 	_, err = draft.WriteString(text)
-	err = errors.Join(err, draft.Chmod(0o644), draft.Close())
-	if err == nil {
-		err = os.Rename(draft.Name(), path)
+	if err := errors.Join(err, draft.Chmod(0o644), draft.Close()); err != nil {
+		return err
 	}
-	if err != nil {
-		os.Remove(draft.Name())
-	}
-	return err
+	return os.Rename(draft.Name(), path)
 }
 
 // removePIDFile leaves a file that names another process.
@@ -72,4 +69,12 @@ func removePIDFile(path string) {
 	if text, err := os.ReadFile(path); err == nil && string(text) == pidLine(os.Getpid()) {
 		os.Remove(path)
 	}
+}
+
+func (p *process) updatePIDFile(pid int) error {
+	err := writePIDFile(p.flags.PIDFile, pid)
+	if err != nil {
+		p.log.Error("the pid file does not name the new process", "error", err)
+	}
+	return err
 }

@@ -141,14 +141,6 @@ func (p *process) startAlone() error {
 	return p.takeState()
 }
 
-func (p *process) updatePIDFile(pid int) error {
-	err := writePIDFile(p.flags.PIDFile, pid)
-	if err != nil {
-		p.log.Error("the pid file does not name the new process", "error", err)
-	}
-	return err
-}
-
 func (p *process) announceReady() {
 	p.ready.Store(true)
 	p.log.Info("ready", "version", p.options.Version, "pid", os.Getpid(), "routes", p.routeCount)

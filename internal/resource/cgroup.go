@@ -16,7 +16,7 @@ const unlimited = 1 << 62
 
 // read finds the limits in the files under root. What is missing or unreadable is no limit.
 func read(root fs.FS) (l Limits) {
-	for _, dir := range groups(root, "memory") {
+	for _, dir := range ControlGroups(root, "memory") {
 		// Past memory.high the kernel stalls the process, which is as bad as a limit.
 		for _, file := range []string{"memory.max", "memory.high", "memory.limit_in_bytes"} {
 			l.Memory = tighter(l.Memory, number(text(root, dir, file)))
@@ -26,7 +26,7 @@ func read(root fs.FS) (l Limits) {
 		inherited, _, _ = strings.Cut(inherited, "\n")
 		l.Memory = tighter(l.Memory, number(inherited))
 	}
-	for _, dir := range groups(root, "cpu") {
+	for _, dir := range ControlGroups(root, "cpu") {
 		quota, period, isV2 := strings.Cut(text(root, dir, "cpu.max"), " ")
 		if !isV2 {
 			quota, period = text(root, dir, "cpu.cfs_quota_us"), text(root, dir, "cpu.cfs_period_us")
@@ -38,17 +38,8 @@ func read(root fs.FS) (l Limits) {
 	return l
 }
 
-// ControlGroup returns the folder of the process's own group under a controller, such
-// as "memory", or "" if there is none.
-func ControlGroup(root fs.FS, controller string) string {
-	if dirs := groups(root, controller); len(dirs) > 0 {
-		return "/" + dirs[0]
-	}
-	return ""
-}
-
-// groups lists the folders of the process's group and of its visible ancestors, nearest first.
-func groups(root fs.FS, controller string) (dirs []string) {
+// ControlGroups lists the folders, under root, of the process's group and of its visible ancestors, nearest first.
+func ControlGroups(root fs.FS, controller string) (dirs []string) {
 	group, isV1 := membership(root, controller)
 	if group == "" {
 		return nil

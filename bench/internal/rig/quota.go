@@ -16,7 +16,7 @@ const QuotaPeriod = 100 * time.Millisecond
 // NewCPUGroup makes a control group inside this process's own, with a quota of
 // so many cores. It returns the group's folder, which the caller removes.
 func NewCPUGroup(cores float64) (string, error) {
-	parent := resource.ControlGroup(os.DirFS("/"), "cpu")
+	parent := OwnGroup("cpu")
 	if parent == "" {
 		return "", errors.New("this machine has no control groups for CPU")
 	}
@@ -33,4 +33,12 @@ func NewCPUGroup(cores float64) (string, error) {
 		return "", errors.Join(fmt.Errorf("no CPU quota can be set: %w", err), os.Remove(dir))
 	}
 	return dir, nil
+}
+
+// OwnGroup returns the folder of this process's control group under a controller, or "" if there is none.
+func OwnGroup(controller string) string {
+	if dirs := resource.ControlGroups(os.DirFS("/"), controller); len(dirs) > 0 {
+		return "/" + dirs[0]
+	}
+	return ""
 }

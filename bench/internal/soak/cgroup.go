@@ -12,7 +12,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/resource"
+	"github.com/meshgate/meshgate/bench/internal/rig"
 )
 
 // cgroup is a control group for a gateway and its successors alone.
@@ -39,7 +39,7 @@ type memoryUse struct {
 
 // newCgroup makes a group for one controller inside parent, or else inside this process's own.
 func newCgroup(parent, controller string) (*cgroup, error) {
-	c := &cgroup{dir: cmp.Or(parent, resource.ControlGroup(os.DirFS("/"), controller))}
+	c := &cgroup{dir: cmp.Or(parent, rig.OwnGroup(controller))}
 	if c.dir == "" {
 		return nil, fmt.Errorf("this machine has no %s control groups", controller)
 	}

@@ -1,22 +1,25 @@
 package limit
 
-import "sync"
+import (
+	"cmp"
+	"sync"
+)
 
 // Queue holds waiting connections in order of arrival, and counts the bytes
 // kept for them. The zero value is empty.
 type Queue[T any] struct {
-	mu             sync.Mutex
-	oldest, newest *Entry[T]
-	count, bytes   int
+	mu sync.Mutex
+	// ring joins the newest entry to the oldest, so that none lacks a neighbour.
+	ring Entry[T]
+	size Size
 }
 
 // Entry is one connection's place in one queue. It lives in the connection, so
 // that joining allocates nothing.
 type Entry[T any] struct {
 	Value        T
-	older, newer *Entry[T]
+	older, newer *Entry[T] // nil unless it is in a queue
 	bytes        int
-	queued       bool
 }
 
 // Size is a queue's occupancy, or a bound on it.
@@ -28,14 +31,14 @@ type Size struct {
 func (q *Queue[T]) Size() Size {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return Size{q.count, q.bytes}
+	return q.size
 }
 
 // TryPush adds an entry if that keeps the queue within bound.
 func (q *Queue[T]) TryPush(entry *Entry[T], bytes int, bound Size) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.count >= bound.Count || q.bytes+bytes > bound.Bytes {
+	if q.size.Count >= bound.Count || q.size.Bytes+bytes > bound.Bytes {
 		return false
 	}
 	q.add(entry, bytes)
@@ -53,8 +56,8 @@ func (q *Queue[T]) Push(entry *Entry[T], bytes int) {
 func (q *Queue[T]) SetBytes(entry *Entry[T], bytes int) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if entry.queued {
-		q.bytes += bytes - entry.bytes
+	if entry.older != nil {
+		q.size.Bytes += bytes - entry.bytes
 		entry.bytes = bytes
 	}
 }
@@ -63,7 +66,7 @@ func (q *Queue[T]) SetBytes(entry *Entry[T], bytes int) {
 func (q *Queue[T]) Remove(entry *Entry[T]) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if !entry.queued {
+	if entry.older == nil {
 		return false
 	}
 	q.remove(entry)
@@ -74,9 +77,9 @@ func (q *Queue[T]) Remove(entry *Entry[T]) bool {
 func (q *Queue[T]) Shed(bound Size) (shed []T) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for q.oldest != nil && (q.count > bound.Count || q.bytes > bound.Bytes) {
-		shed = append(shed, q.oldest.Value)
-		q.remove(q.oldest)
+	for q.size.Count > 0 && (q.size.Count > bound.Count || q.size.Bytes > bound.Bytes) {
+		shed = append(shed, q.ring.newer.Value)
+		q.remove(q.ring.newer)
 	}
 	return shed
 }
@@ -85,37 +88,25 @@ func (q *Queue[T]) Shed(bound Size) (shed []T) {
 func (q *Queue[T]) Values() []T {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	values := make([]T, 0, q.count)
-	for entry := q.oldest; entry != nil; entry = entry.newer {
+	values := make([]T, 0, q.size.Count)
+	for entry := q.ring.newer; len(values) < q.size.Count; entry = entry.newer {
 		values = append(values, entry.Value)
 	}
 	return values
 }
 
 func (q *Queue[T]) add(entry *Entry[T], bytes int) {
-	entry.older, entry.bytes, entry.queued = q.newest, bytes, true
-	if q.newest != nil {
-		q.newest.newer = entry
-	} else {
-		q.oldest = entry
-	}
-	q.newest = entry
-	q.count++
-	q.bytes += bytes
+	entry.older, entry.newer, entry.bytes = cmp.Or(q.ring.older, &q.ring), &q.ring, bytes
+	entry.older.newer = entry
+	q.ring.older = entry
+	q.size.Count++
+	q.size.Bytes += bytes
 }
 
 func (q *Queue[T]) remove(entry *Entry[T]) {
-	if entry.older != nil {
-		entry.older.newer = entry.newer
-	} else {
-		q.oldest = entry.newer
-	}
-	if entry.newer != nil {
-		entry.newer.older = entry.older
-	} else {
-		q.newest = entry.older
-	}
-	q.count--
-	q.bytes -= entry.bytes
-	entry.older, entry.newer, entry.bytes, entry.queued = nil, nil, 0, false
+	entry.older.newer = entry.newer
+	entry.newer.older = entry.older
+	q.size.Count--
+	q.size.Bytes -= entry.bytes
+	entry.older, entry.newer, entry.bytes = nil, nil, 0
 }
