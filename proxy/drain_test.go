@@ -137,6 +137,7 @@ func TestALoneGatewayLetsNodesBackInWhileItWaitsForALaterUpload(t *testing.T) {
 func TestAStopNeedsNoMomentWhenEveryLinkIsQuiet(t *testing.T) {
 	for _, options := range []Options{{}, {Successor: true}} {
 		onFakeTime(t, options, func(t *testing.T, s *fakeServer) {
+			time.Sleep(100 * time.Millisecond) // Bytes at the very instant of a sample would fall on either side of it by chance.
 			var links []*fakePair
 			for range 8 {
 				link := s.connect()

@@ -57,6 +57,7 @@ func TestOnlyAMeshIsGatheredThroughReloadsAndUpgrades(t *testing.T) {
 	expectPrompt("after a reload")
 
 	g = g.handOff(t, nil)
-	g.Start()
+	must.Succeed(t, g.Ping(t.Context())) // The new loops add entries of their own as they start.
+	converse(t, peer, backend)
 	expectPrompt("after an upgrade")
 }
