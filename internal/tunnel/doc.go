@@ -1,6 +1,6 @@
 // Package tunnel carries a site's connections to the gateway, so that they outlive
 // whatever lies between the two. This package is what both ends share: the [Link].
-// docs/tunnel-protocol.md gives the protocol.
+// internal/tunnel/protocol.md gives the protocol.
 //
 //	peer --> site --> Link ====carrier====> Link --> gateway --> proxy --> hop
 //

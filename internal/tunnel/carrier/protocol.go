@@ -1,6 +1,6 @@
 // Package carrier is a tunnel's connection, at either end: QUIC (quic.go), or
 // TLS on TCP (tls.go, segments.go). No other package imports quic-go.
-// docs/tunnel-protocol.md gives the protocol.
+// internal/tunnel/protocol.md gives the protocol.
 //
 // A [Tunnel] is what both have in common: a control stream, and a [Stream] for
 // each link, which the site opens.

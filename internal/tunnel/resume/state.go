@@ -1,5 +1,5 @@
 // Package resume is one end of a link that outlives its streams: a state
-// machine with no I/O, no clock and no lock. docs/tunnel-protocol.md gives the
+// machine with no I/O, no clock and no lock. internal/tunnel/protocol.md gives the
 // protocol.
 //
 // The socket's side calls Write, CloseWrite, Peek, Consume and Close. The
