@@ -125,6 +125,9 @@ func (e *Event) diagnose() {
 	if conn.State != "open" || !byPeer && !byBackend {
 		return
 	}
+	if errors.Is(e.err, ErrWayLost) { // Neither side's bytes had anywhere to go, so neither is to blame.
+		return
+	}
 	lasted := cmp.Or(e.lasted, e.Time.Sub(conn.Started))
 	early := lasted < handshakeTime+handshakeTrips*conn.RTT && conn.BytesToBackend+conn.BytesToPeer < handshakeBytes
 	// A reset that the kernel made up, for want of an answer, is no hanging up.

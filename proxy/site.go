@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"context"
+	"errors"
 	"net"
 	"os"
 	"sync/atomic"
@@ -24,6 +25,9 @@ type Way interface {
 	// Backlog counts the bytes that wait in it, in both directions.
 	Backlog() int
 }
+
+// ErrWayLost is the [CloseError.Err] of a connection whose [Way] was given up.
+var ErrWayLost = errors.New("the way to the far side was lost")
 
 // Socket returns the peer's own socket, on which nothing is counted, and what the
 // server has read from it. [Conn.Read] no longer returns those bytes.

@@ -7,6 +7,7 @@ import (
 	"net"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/must"
@@ -66,5 +67,18 @@ func TestALostLinkIsNotBlamedOnTheHop(t *testing.T) {
 	_, _ = io.Copy(io.Discard, link.Conn)
 	if line := r.gateway.WaitLog("connection closed", "site", "exec"); line.Text("cause") != "peer_silent" || !strings.Contains(line.Text("detail"), "no carrier came") {
 		t.Error(line)
+	}
+}
+
+func TestASiteBlamesNeitherItsNodeNorTheHopForALostLink(t *testing.T) {
+	testkit.Slow(t)
+	r := newTunnelRig(t)
+	r.startWith("timeouts: {resume: 22s}\n") // Long enough for a side to count as silent.
+	r.echo(r.peer())
+	r.gateway.Process.Kill()
+	time.Sleep(20 * time.Second)
+	tunnelWaitLog(t, r.site, "no carrier came", 1)
+	if strings.Contains(r.site.Log(), "cause=") {
+		t.Error(r.site.Log())
 	}
 }

@@ -178,7 +178,7 @@ func (p *peer) keepLink(ctx context.Context, near pump.Stream, stopPumping conte
 		if ctx.Err() != nil {
 			return why
 		}
-		return &proxy.CloseError{Reason: proxy.ReasonBackendReset, Detail: status.Failure.Error()}
+		return &proxy.CloseError{Reason: proxy.ReasonBackendReset, Detail: status.Failure.Error(), Err: proxy.ErrWayLost}
 	}
 }
 
