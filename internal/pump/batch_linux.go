@@ -203,12 +203,10 @@ func (l *loop) flushBatches() {
 	}
 }
 
-func (l *loop) stopBatching() {
-	for _, p := range l.batched {
-		p.batch.due = 0
-		if p.phase == forwarding {
-			p.setMarks()
-		}
+// stopBatching leaves it to the caller to take the pair off its loop's list.
+func (p *pair) stopBatching() {
+	p.batch.due = 0
+	if p.phase == forwarding {
+		p.setMarks()
 	}
-	l.batched, l.nextFlush = nil, 0
 }

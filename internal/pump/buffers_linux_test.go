@@ -138,7 +138,7 @@ func TestOnlyASideThatStopsAnsweringIsDead(t *testing.T) {
 		"answers no probe":     {func(ms uint32) unix.TCPInfo { return unix.TCPInfo{Probes: 3, Last_ack_recv: ms} }, true},
 		"acknowledges nothing": {func(ms uint32) unix.TCPInfo { return unix.TCPInfo{Unacked: 9, Last_ack_recv: ms} }, true},
 	} {
-		var l liveness
+		var l upkeep
 		for age := time.Second; age < 10*time.Minute; age += time.Second {
 			info := test.info(uint32(age.Milliseconds()))
 			if dead := l.isDead(&info, unresponsive, time.Hour+age); dead != (test.dead && age >= unresponsive) {

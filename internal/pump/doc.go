@@ -20,7 +20,7 @@
 //	poller_linux.go    waiting without waking Go's runtime
 //	buffers_linux.go   the kernel's buffers, within the budget
 //	liveness_linux.go  telling a dead side from one that takes no bytes
-//	congestion.go      BBR on a long path
+//	path.go            what a socket knows of its path, and BBR on a long one
 //
 // io.Copy is not used, since it holds six descriptors for each connection and
 // loses what is in its pipe when interrupted. An eBPF socket map has no

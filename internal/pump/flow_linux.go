@@ -190,8 +190,7 @@ func (p *pair) SetPrompt(prompt bool) {
 	p.setGathered(Peer, false)
 	p.setGathered(Backend, false)
 	if p.batching() {
-		p.batch.due = 0
-		p.setMarks()
+		p.stopBatching()
 		p.loop.batched = slices.DeleteFunc(p.loop.batched, func(other *pair) bool { return other == p })
 	}
 }
@@ -273,11 +272,7 @@ func (p *pair) recoverFailure(side Side) {
 func (p *pair) noteWrite(from Side, n int, errno unix.Errno) int {
 	switch errno {
 	case 0:
-		count(p.owner, from, n, &p.uncounted)
-		p.lastActive = p.loop.now
-		if from == Backend {
-			p.deadline = 0
-		}
+		p.noteDelivered(from, n, p.loop.now)
 		p.inspectSoon()
 		return n
 	case unix.EAGAIN:

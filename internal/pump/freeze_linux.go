@@ -32,10 +32,8 @@ func (e *tuned) Freeze(visit func(Frozen)) (func(moved bool), error) {
 	thaw := func(moved bool) {
 		if moved {
 			for _, l := range e.loops {
-				for _, p := range l.slots {
-					if p != nil {
-						p.releaseMoved()
-					}
+				for p := range l.pairs {
+					p.releaseMoved()
 				}
 			}
 		}
@@ -46,9 +44,12 @@ func (e *tuned) Freeze(visit func(Frozen)) (func(moved bool), error) {
 	for _, l := range e.loops {
 		l.now = clock()
 		l.runMailbox() // Another loop may have sent it a socket since it parked.
-		l.stopBatching()
-		for _, p := range l.slots {
-			if p == nil || p.phase == refusing {
+		for _, p := range l.batched {
+			p.stopBatching()
+		}
+		l.batched, l.nextFlush = nil, 0
+		for p := range l.pairs {
+			if p.phase == refusing {
 				continue
 			}
 			if err := errors.Join(p.emptyPipe(&p.legs[Peer]), p.emptyPipe(&p.legs[Backend])); err != nil {

@@ -67,6 +67,7 @@ type lifecycle struct {
 	lastActive instant
 	deadline   instant // the owner's
 	detail     error
+	uncounted  int // what remains of the prefix
 	// discarded counts the bytes that came for a side after it had broken.
 	discarded uint64
 	// unacked is what the send queues held when they were last looked at.
@@ -95,6 +96,21 @@ func (l *lifecycle) noteEnding(ending Ending, detail error) {
 		l.ending, l.detail = ending, detail
 		l.owner.HungUp()
 	}
+}
+
+// noteDelivered credits a side with n bytes, less what remains of the uncounted prefix.
+func (l *lifecycle) noteDelivered(from Side, n int, now instant) {
+	l.lastActive = now
+	if from == Backend {
+		l.deadline = 0
+	} else if l.uncounted > 0 {
+		skipped := min(n, l.uncounted)
+		l.uncounted -= skipped
+		n -= skipped
+	}
+	own, shared := l.owner.Tallies()
+	own[from].Add(uint64(n))
+	shared[from].Add(uint64(n))
 }
 
 // noteEOF reports whether the end of a side's bytes is a FIN to pass on. A
@@ -234,16 +250,4 @@ func earliest(a, b instant) instant {
 		return b
 	}
 	return a
-}
-
-// count credits n delivered bytes, less what remains of the uncounted prefix.
-func count(owner Owner, from Side, n int, uncounted *int) {
-	if from == Peer && *uncounted > 0 {
-		skipped := min(n, *uncounted)
-		*uncounted -= skipped
-		n -= skipped
-	}
-	own, shared := owner.Tallies()
-	own[from].Add(uint64(n))
-	shared[from].Add(uint64(n))
 }

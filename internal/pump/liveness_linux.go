@@ -55,23 +55,18 @@ func backedUp(fd int, unresponsive time.Duration) bool {
 	return unsent
 }
 
-// liveness judges a socket whose user timeout is off.
-type liveness struct {
-	// unansweredSince is zero while the other side answers.
-	unansweredSince instant
-}
-
-func (l *liveness) isDead(info *unix.TCPInfo, unresponsive time.Duration, now instant) bool {
+// isDead judges a socket whose user timeout is off.
+func (u *upkeep) isDead(info *unix.TCPInfo, unresponsive time.Duration, now instant) bool {
 	// Window probes come up to two minutes apart, so one that is lost proves nothing.
 	const fewestProbes = 2
 	retransmitting := info.Unacked > 0 && info.Last_data_sent < info.Last_ack_recv
 	if info.Probes == 0 && !retransmitting {
-		l.unansweredSince = 0
+		u.unansweredSince = 0
 		return false
 	}
-	if l.unansweredSince == 0 {
-		l.unansweredSince = max(now-unresponsive/3, 1) // It may have begun just after the last inspection.
+	if u.unansweredSince == 0 {
+		u.unansweredSince = max(now-unresponsive/3, 1) // It may have begun just after the last inspection.
 	}
-	l.unansweredSince = max(l.unansweredSince, now-time.Duration(info.Last_ack_recv)*time.Millisecond)
-	return now-l.unansweredSince >= unresponsive && (retransmitting || info.Probes >= fewestProbes)
+	u.unansweredSince = max(u.unansweredSince, now-time.Duration(info.Last_ack_recv)*time.Millisecond)
+	return now-u.unansweredSince >= unresponsive && (retransmitting || info.Probes >= fewestProbes)
 }

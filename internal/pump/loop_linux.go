@@ -203,13 +203,11 @@ func (l *loop) setTimeouts(timeouts Timeouts) {
 	}
 	retune := l.timeouts.Unresponsive != timeouts.Unresponsive
 	l.timeouts = timeouts
-	for _, p := range l.slots {
-		if p != nil {
-			if retune && p.phase == forwarding {
-				p.inspectAt = l.now
-			}
-			p.arm()
+	for p := range l.pairs {
+		if retune && p.phase == forwarding {
+			p.inspectAt = l.now
 		}
+		p.arm()
 	}
 }
 
@@ -293,6 +291,15 @@ func (l *loop) newPair() *pair {
 	return p
 }
 
+// pairs yields the pairs that the loop has.
+func (l *loop) pairs(yield func(*pair) bool) {
+	for _, p := range l.slots {
+		if p != nil && !yield(p) {
+			return
+		}
+	}
+}
+
 func (l *loop) forget(p *pair) {
 	l.cancelTimer(p)
 	l.slots[p.slot] = nil
@@ -303,7 +310,9 @@ func (l *loop) forget(p *pair) {
 // close runs after the loop's goroutine has ended.
 func (l *loop) close() {
 	l.stopping = true
-	l.releasePairs()
+	for p := range l.pairs {
+		p.release()
+	}
 	l.mu.Lock()
 	l.closed = true
 	l.mu.Unlock()
@@ -311,14 +320,6 @@ func (l *loop) close() {
 	l.pipes.closeOldest(len(l.pipes.idle))
 	l.poller.close()
 	closeFD(int(l.gatherer.epoll))
-}
-
-func (l *loop) releasePairs() {
-	for _, p := range l.slots {
-		if p != nil {
-			p.release()
-		}
-	}
 }
 
 // timerHeap orders pairs by their next check.

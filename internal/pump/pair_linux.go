@@ -16,7 +16,6 @@ type pair struct {
 	loop       *loop
 	batch      *batch // nil until the pair first streams, to keep idle ones small
 	legs       [2]leg
-	uncounted  int
 	checkAt    instant // zero unless in the loop's timers
 	inspectAt  instant // zero while nothing has been written since the sockets were found empty
 	timerIndex int32

@@ -3,11 +3,9 @@ package pump
 import (
 	"context"
 	"errors"
-	"maps"
 	"net"
 	"net/netip"
 	"os"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -62,7 +60,9 @@ func (e *Portable) SetTimeouts(timeouts Timeouts) {
 	if *e.timeouts.Swap(&timeouts) == timeouts {
 		return
 	}
-	for _, p := range e.snapshot() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for p := range e.pairs {
 		p.Do(p.arm)
 	}
 }
@@ -104,12 +104,6 @@ func (e *Portable) forget(p *streamPair) {
 	delete(e.pairs, p)
 }
 
-func (e *Portable) snapshot() []*streamPair {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return slices.Collect(maps.Keys(e.pairs))
-}
-
 // Close implements [Engine].
 func (e *Portable) Close() {
 	close(e.stopped)
@@ -118,9 +112,7 @@ func (e *Portable) Close() {
 	e.pairs = nil
 	e.mu.Unlock()
 	for p := range pairs {
-		p.mu.Lock()
-		p.release()
-		p.mu.Unlock()
+		p.leave()
 	}
 	e.running.Wait()
 }

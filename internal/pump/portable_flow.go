@@ -112,11 +112,7 @@ func (w *streamWriter) noteWrite(data []byte, n int, err error) (rest []byte) {
 	p.writingTo[to].Store(false)
 	rest = data[n:]
 	if n > 0 {
-		count(p.owner, w.from, n, &p.uncounted)
-		p.lastActive = now
-		if w.from == Backend {
-			p.deadline = 0
-		}
+		p.noteDelivered(w.from, n, now)
 	}
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		w.deadlineAt = 0 // It may have been brought forward.

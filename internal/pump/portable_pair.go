@@ -29,7 +29,6 @@ type streamPair struct {
 	lifecycle
 	conns      [2]Stream
 	pending    []byte
-	uncounted  int
 	cancelDial context.CancelFunc
 	timer      *resource.Timer
 	// eofPending says that a side's EOF waits for the result of a write to it.

@@ -179,3 +179,8 @@ func growDescriptorTable(anyFD int) {
 		closeFD(fd)
 	}
 }
+
+func tcpInfo(fd int) (info unix.TCPInfo) {
+	readOption(fd, unix.IPPROTO_TCP, unix.TCP_INFO, unsafe.Pointer(&info), unix.SizeofTCPInfo)
+	return info
+}

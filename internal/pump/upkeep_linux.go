@@ -11,7 +11,8 @@ import (
 // upkeep is the state of a socket that has been busy or backed up.
 type upkeep struct {
 	buffers
-	liveness
+	// unansweredSince is zero while the other side answers.
+	unansweredSince instant
 }
 
 func newUpkeep(fd int, memory *resource.Budget) *upkeep {
@@ -34,7 +35,7 @@ func (u *upkeep) inspect(fd, held int, unsent bool, unresponsive time.Duration, 
 	u.reviewReceive(fd, now)
 	u.reviewSend(fd, held, max(int(u.move), smallMove), now)
 	if !unsent {
-		u.liveness = liveness{}
+		u.unansweredSince = 0
 		return false
 	}
 	return u.isDead(&info, unresponsive, now)

@@ -24,7 +24,7 @@ import (
 	"github.com/meshgate/meshgate/tlsutil"
 )
 
-// greetingWait is how long a peer's upgrade waits for a tcp-listener's greeting.
+// greetingWait is how long a peer's opening handshake waits for a tcp-listener's greeting.
 const greetingWait = 500 * time.Millisecond
 
 // backend says how a route speaks to its hops.
@@ -117,7 +117,7 @@ func (b *backend) handshake(ctx context.Context, h *hop, conn *proxy.Conn, reque
 	}
 	if b.webSocket {
 		h.framing = &webSocketFraming{state: ws.StateClientSide, limit: maxMessage, streams: true}
-		return forwardUpgrade(h.side, origin, request, conn.Info().Peer.Addr())
+		return forwardRequest(h.side, origin, request, conn.Info().Peer.Addr())
 	}
 	h.framing = &lengthFraming{}
 	return b.awaitGreeting(h)

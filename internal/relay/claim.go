@@ -27,7 +27,7 @@ func (s *session) claimNode() error {
 			}
 			break
 		}
-		if alive := s.ping(live); alive {
+		if s.ping(live) {
 			return refusal(proxy.ReasonDuplicateNode, ws.StatusPolicyViolation,
 				"duplicate node ID: the machine at %v still answers as %q", live.conn.Info().Peer.Addr(), s.who.node)
 		}
@@ -49,7 +49,7 @@ func (s *session) claimNode() error {
 func (s *session) ping(older *session) (alive bool) {
 	peer := older.peer
 	first := peer.progress()
-	older.goSafely(func() { peer.sendControl(message{op: ws.OpPing}) })
+	go older.safely(func() { peer.sendControl(message{op: ws.OpPing}) })()
 	last := first
 	for range pingTime / pingPoll {
 		select {

@@ -126,15 +126,15 @@ func FuzzReadUpgrade(f *testing.F) {
 	f.Fuzz(func(t *testing.T, input []byte, piece uint8) {
 		whole := newSide(&scriptedSocket{batches: [][]byte{input}}, peerRole)
 		cut := newSide(&scriptedSocket{batches: slices.Collect(slices.Chunk(input, int(piece)+1))}, peerRole)
-		request, err := readUpgrade(whole)
-		if _, cutErr := readUpgrade(cut); (err == nil) != (cutErr == nil) {
+		request, err := readRequest(whole)
+		if _, cutErr := readRequest(cut); (err == nil) != (cutErr == nil) {
 			t.Fatalf("whole: %v; in pieces: %v", err, cutErr)
 		}
 		if err != nil {
 			return
 		}
 		hop := newSide(&scriptedSocket{}, hopRole)
-		_ = forwardUpgrade(hop, url.URL{Scheme: "http", Host: "hop:1"}, request, netip.IPv6Loopback()) // No hop answers.
+		_ = forwardRequest(hop, url.URL{Scheme: "http", Host: "hop:1"}, request, netip.IPv6Loopback()) // No hop answers.
 		sent := scriptOf(hop).writes[0]
 		reader := bufio.NewReader(bytes.NewReader(sent))
 		asked, err := http.ReadRequest(reader)

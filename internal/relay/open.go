@@ -32,7 +32,7 @@ type opening struct {
 	request *http.Request
 }
 
-// open takes a peer up to the answer to its upgrade request. That answer waits
+// open takes a peer up to the answer to its opening handshake. That answer waits
 // for a hop: Receptor waits for it for ever, but for a greeting only ten seconds.
 func (r *route) open(ctx context.Context, conn *proxy.Conn, queued *resource.Handshake) (*session, error) {
 	o := &opening{route: r, conn: conn, queued: queued, peer: newSide(conn, peerRole)}
@@ -61,7 +61,7 @@ func (o *opening) reachHop(ctx context.Context) (hop *hop, err error) {
 			return nil, err
 		}
 	}
-	if o.request, err = readUpgrade(o.peer); err != nil {
+	if o.request, err = readRequest(o.peer); err != nil {
 		return nil, err
 	}
 	info := o.conn.Info()

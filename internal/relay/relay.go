@@ -3,10 +3,10 @@
 //
 // # Flow
 //
-// The proxy hands a routed connection to route.ServeConn (route.go), and from there:
+// The proxy hands a routed connection to route.ServeConn, and from there:
 //
-//  1. open.go runs the peer's TLS, in the turns of the handshake queue, and reads
-//     its upgrade request. backend.go dials a hop, and only then is the peer answered.
+//  1. open.go runs the peer's TLS, when the handshake queue lets it, and reads
+//     its opening handshake (handshake.go). backend.go dials a hop, and only then is the peer answered.
 //  2. session.go starts a flow (flow.go) for each direction. A flow reads a batch
 //     from one side (side.go), decodes and filters its messages, and writes them to the other.
 //  3. The peer's first route update is its claim to a node ID (identity.go). The
@@ -30,14 +30,19 @@
 package relay
 
 import (
+	"cmp"
+	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
 	"runtime/debug"
 	"slices"
+	"sync"
 
 	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/config"
+	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -71,4 +76,64 @@ func (r *Relay) Prepare(routes map[string]config.Relay) (handlers map[string]pro
 		debug.SetGCPercent(gcPercent)
 	}
 	return handlers, r.registry.enforce, nil
+}
+
+// route is the handler of one relay route, as one configuration describes it.
+type route struct {
+	host     string
+	registry *registry
+	rules    *nodeRules
+	server   certs.Credentials
+	backend  backend
+}
+
+func newRoute(host string, cfg config.Relay, store *certs.Store, registry *registry) (r *route, err error) {
+	if cfg.ClientCA == "" && !cfg.AllowUnauthenticated {
+		return nil, errors.New("it needs client_ca, or else allow_unauthenticated: true")
+	}
+	r = &route{host: host, registry: registry}
+	if r.rules, err = newNodeRules(cfg); err != nil {
+		return nil, err
+	}
+	if r.server, err = store.Credentials(cfg.Cert, cfg.Key, cfg.ClientCA); err != nil {
+		return nil, err
+	}
+	if err := r.backend.configure(cfg, store); err != nil {
+		return nil, fmt.Errorf("backend: %w", err)
+	}
+	return r, nil
+}
+
+// ServeConn implements [proxy.Handler].
+func (r *route) ServeConn(ctx context.Context, conn *proxy.Conn) error {
+	var (
+		s       *session
+		first   *resource.Handshake
+		err     error
+		opening sync.WaitGroup
+	)
+	if !conn.Plaintext() {
+		if first, err = resource.Handshakes().Accept(ctx, conn.Info().Peer.Addr()); err != nil {
+			return cmp.Or(overloaded(err), peerRole.lost(err))
+		}
+		defer first.End()
+	}
+	// Handshakes need a deep stack, which this long-lived goroutine would keep.
+	opening.Go(func() {
+		defer proxy.Contain(conn.Logger(), func(bug error) { err = bug })
+		s, err = r.open(ctx, conn, first)
+	})
+	opening.Wait()
+	if err != nil {
+		return err
+	}
+	return s.run(ctx)
+}
+
+// overloaded returns the reason to log if err is the handshake queue's refusal.
+func overloaded(err error) *proxy.CloseError {
+	if errors.Is(err, resource.ErrFull) || errors.Is(err, resource.ErrEvicted) {
+		return &proxy.CloseError{Reason: proxy.ReasonOverLimit, Detail: err.Error()}
+	}
+	return nil
 }

@@ -115,8 +115,6 @@ func (s *session) safely(task func()) func() {
 	}
 }
 
-func (s *session) goSafely(task func()) { go s.safely(task)() }
-
 // forward runs one direction to its end, and passes that end on.
 func (s *session) forward(f *flow) {
 	defer f.lease.Release()

@@ -86,9 +86,9 @@ func newSide(socket pump.Stream, role role) *side {
 	return &side{role: role, socket: socket, wire: &wire{Conn: socket, waiter: socket}}
 }
 
-// secure runs the handshake of conn, which must be made on the side's wire, in the turns of h.
+// secure runs the handshake of conn, which must be made on the side's wire, when h lets it.
 func (s *side) secure(h *resource.Handshake, conn *tls.Conn) error {
-	// A handshake that waits for its turn must not hold a buffer of a batch's size.
+	// A handshake that waits in the queue must not hold a buffer of a batch's size.
 	s.wire.standbyOnly = true
 	defer func() { s.wire.Conn, s.wire.standbyOnly, s.wire.standby = s.socket, false, nil }()
 	err := h.Run(s.socket, func(queued net.Conn) error {
