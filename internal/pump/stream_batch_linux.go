@@ -62,6 +62,9 @@ func (b *streamBatch) observe(socket *tcpStream, n int) {
 
 // wake has a side's reader take the bytes that wait below its mark, and returns their number.
 func (b *streamBatch) wake(side Side) (waiting int) {
+	if b.flows[side].mark <= 1 {
+		return 0 // Any bytes there wait for a stalled reader, and must not keep the timer running.
+	}
 	b.sockets[side].control(func(fd uintptr) { waiting = queueLength(int(fd), unix.SIOCINQ) })
 	if waiting > 0 {
 		b.clearMark(side)

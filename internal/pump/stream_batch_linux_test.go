@@ -51,4 +51,13 @@ func TestBatchedStreamsDeliverWhatFallsShortOfTheMark(t *testing.T) {
 	}
 	stream()
 	must.Succeed(t, waitFor("a quiet pair's marks to fall", func() bool { return markOf(Peer) == 1 && markOf(Backend) == 1 }))
+
+	must.Get(senders[Peer].Write(noise[:4*oneRecord]))
+	stream()
+	must.Succeed(t, waitFor("the timer to leave a stalled reader alone", func() bool {
+		b := streams[Peer].batch.Load()
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		return b.due == 0
+	}))
 }
