@@ -70,12 +70,14 @@ func TestEachListenerChoosesItsPeersCongestionControl(t *testing.T) {
 		}
 
 		uses, backend := open(1, path.Far)
-		g.config.Listeners[1].CongestionControl = "auto"
-		g.apply(g.config.Routes...)
-		testkit.Eventually(t, "an open link to follow a reload", func() bool {
-			must.Get(backend.Write(make([]byte, 16<<10)))
-			return uses() == "bbr"
-		})
+		for _, step := range []struct{ choice, want string }{{"auto", "bbr"}, {"system", "reno"}} {
+			g.config.Listeners[1].CongestionControl = step.choice
+			g.apply(g.config.Routes...)
+			testkit.Eventually(t, "an open link to follow a reload to "+step.choice, func() bool {
+				must.Get(backend.Write(make([]byte, 256<<10)))
+				return uses() == step.want
+			})
+		}
 	}
 }
 

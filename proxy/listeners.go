@@ -79,7 +79,7 @@ func (s *Server) replaceListeners(config Config, commit func()) error {
 	}
 
 	commit()
-	s.congestion.Store(newCongestionChoices(next, config.Listeners))
+	s.congestion.Store(newCongestionChoices(next, config.Listeners, s.congestion.Load()))
 	for _, l := range leaving {
 		l.close()
 	}

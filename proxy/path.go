@@ -32,14 +32,18 @@ type congestionChoices struct {
 	byListener map[netip.AddrPort]string
 }
 
-func newCongestionChoices(bound []*listener, configs []Listener) *congestionChoices {
+func newCongestionChoices(bound []*listener, configs []Listener, before *congestionChoices) *congestionChoices {
 	choices := &congestionChoices{system: pump.SystemCongestion(), byListener: map[netip.AddrPort]string{}}
 	for i, l := range bound {
 		addr := pump.AddrPort(l.addr)
 		if addr.Addr().IsUnspecified() {
 			addr = netip.AddrPortFrom(netip.Addr{}, addr.Port())
 		}
-		choices.byListener[addr] = cmp.Or(configs[i].CongestionControl, pump.CongestionAuto)
+		choice := cmp.Or(configs[i].CongestionControl, pump.CongestionAuto)
+		if choice == pump.CongestionSystem && before != nil && before.at(addr) != choice {
+			choice = cmp.Or(choices.system, choice) // Open links may have been given another.
+		}
+		choices.byListener[addr] = choice
 	}
 	return choices
 }

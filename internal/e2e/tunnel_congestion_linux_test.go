@@ -36,7 +36,7 @@ func TestBothEndsOfADistantTunnelChooseTheirCongestionControl(t *testing.T) {
 		Config: tunnelConfig(t, ca, path.Own.String()+":8443", fmt.Sprintf("[{host: mesh.test, backends: [%q]}]", hop.Addr)),
 	})
 
-	for choice, want := range map[string]string{"auto": "bbr", "system": "reno"} {
+	for choice, want := range map[string]string{"auto": "bbr", "System": "reno"} {
 		listen, socket := testkit.FreeAddr(t), filepath.Join(testkit.ShortDir(t), "site.sock")
 		site := testkit.Start(t, connect("--transport", "tls", "--listen", listen, "--control-socket", socket, "--congestion-control", choice)...)
 		tunnelWaitLog(t, site, "tunnel opened", 1)

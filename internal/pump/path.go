@@ -29,7 +29,7 @@ var errBadCongestion = errors.New("write auto, system, or the name of one of the
 // ParseCongestion checks that text has the form of a choice, and returns the default
 // as the empty one. [CheckCongestion] asks the kernel.
 func ParseCongestion(text string) (string, error) {
-	choice := strings.ToLower(text)
+	choice := strings.TrimPrefix(strings.ToLower(text), "tcp_") // That begins its module's name.
 	if choice == "" || len(choice) > maxCongestionName || strings.Trim(choice, "abcdefghijklmnopqrstuvwxyz0123456789_-") != "" {
 		return "", errBadCongestion
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync/atomic"
 	"time"
 	"unique"
 	"unsafe"
@@ -22,15 +23,33 @@ func gainsFromBBR(info *unix.TCPInfo) bool {
 	return mean >= LongPath && (least >= LongPath || info.Total_retrans >= info.Dsack_dups+fewestLosses)
 }
 
+// optionalCongestion is one that the kernel may lack. For a privileged process, each
+// request for it then runs modprobe and waits, so a refusal holds for a second.
+type optionalCongestion struct {
+	name    string
+	retryAt atomic.Int64
+}
+
+var bbr = optionalCongestion{name: "bbr"}
+
+func (c *optionalCongestion) set(fd int, now instant) bool {
+	if now < instant(c.retryAt.Load()) {
+		return false
+	}
+	err := unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, c.name)
+	if errors.Is(err, unix.ENOENT) {
+		c.retryAt.Store(int64(now + time.Second))
+	}
+	return err == nil
+}
+
 func setCongestion(fd int, choice string) (changed bool) {
 	switch choice {
 	case CongestionSystem:
 		return false
 	case "", CongestionAuto:
-		if info := tcpInfo(fd); !gainsFromBBR(&info) || IsBBR(congestionOf(fd)) {
-			return false
-		}
-		choice = "bbr"
+		info := tcpInfo(fd)
+		return gainsFromBBR(&info) && !IsBBR(congestionOf(fd)) && bbr.set(fd, clock())
 	}
 	// The kernel takes the name that a socket already has as no change, and keeps its state.
 	return unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, choice) == nil

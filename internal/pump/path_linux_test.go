@@ -3,8 +3,11 @@ package pump
 import (
 	"math"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
 func TestOnlyALongPathGainsFromBBR(t *testing.T) {
@@ -22,6 +25,27 @@ func TestOnlyALongPathGainsFromBBR(t *testing.T) {
 	} {
 		if got := gainsFromBBR(&path.info); got != path.want {
 			t.Errorf("%s: got %v", name, got)
+		}
+	}
+}
+
+func TestAMissingCongestionControlIsAskedForOnceASecond(t *testing.T) {
+	fd := must.Get(unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0))
+	defer closeFD(fd)
+	c := optionalCongestion{name: "missing"}
+	if c.set(fd, time.Minute) {
+		t.Fatal("the kernel took a name that it lacks")
+	}
+	c.name = "reno" // As if the module had been loaded.
+	if early, later := c.set(fd, time.Minute+time.Second/2), c.set(fd, time.Minute+time.Second); early || !later {
+		t.Errorf("set within the second: %v, and after it: %v", early, later)
+	}
+}
+
+func TestACongestionControlMayBeWrittenAsItsModule(t *testing.T) {
+	for _, text := range []string{"bbr", "BBR", "tcp_bbr"} {
+		if got, err := ParseCongestion(text); got != "bbr" {
+			t.Errorf("%s: got %q, %v", text, got, err)
 		}
 	}
 }

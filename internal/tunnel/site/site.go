@@ -109,7 +109,8 @@ func newUplink(options Options, store *certs.Store, log *slog.Logger) (*uplink, 
 	if err != nil {
 		return nil, err
 	}
-	if err := pump.CheckCongestion(options.CongestionControl); err != nil {
+	congestion, err := pump.ParseCongestion(cmp.Or(options.CongestionControl, pump.CongestionAuto))
+	if err := cmp.Or(err, pump.CheckCongestion(congestion)); err != nil {
 		return nil, fmt.Errorf("--congestion-control: %w", err)
 	}
 	kinds, known := carriersOf[options.Transport]
@@ -131,7 +132,6 @@ func newUplink(options Options, store *certs.Store, log *slog.Logger) (*uplink, 
 	for i, g := range gateways {
 		names[i] = g.String()
 	}
-	congestion := options.CongestionControl
 	u := &uplink{
 		network: &network{gateways: gateways, lookup: net.DefaultResolver.LookupNetIP, resolvers: systemResolvers, congestion: congestion},
 		kinds:   kinds, log: log.With("gateway", strings.Join(names, ",")), resume: defaultResume, changed: make(chan struct{}),
