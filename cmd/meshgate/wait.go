@@ -18,6 +18,8 @@ import (
 
 const (
 	waitPoll = 250 * time.Millisecond
+	// restartTime is how long a gateway may be gone while systemd keeps its links, uploads included.
+	restartTime = 10 * time.Second
 	// mostNamed bounds the links that a timeout lists.
 	mostNamed = 50
 )
@@ -43,13 +45,17 @@ func bindWait(flags *pflag.FlagSet) action {
 			return badUsage(errors.New("--timeout cannot be negative"))
 		}
 		deadline := time.Now().Add(*timeout)
-		for answered := false; ; answered = true {
+		var answeredAt time.Time
+		for {
 			busy, err := transfers(ctx, *client)
+			if err == nil {
+				answeredAt = time.Now()
+			}
+			stopped := errors.Is(err, admin.ErrNoGateway) && (time.Since(answeredAt) > restartTime || time.Now().After(deadline))
 			switch {
-			case err != nil && !answered:
+			case answeredAt.IsZero():
 				return err
-			// A gateway that has finished its drain has no links.
-			case err == nil && len(busy.Connections) == 0 && !busy.OldProcessDraining, errors.Is(err, admin.ErrNoGateway):
+			case stopped, err == nil && len(busy.Connections) == 0 && !busy.OldProcessDraining:
 				_, err := fmt.Println("no link is transferring")
 				return err
 			case time.Now().Before(deadline): // An upgrade can cut one request short.

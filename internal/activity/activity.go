@@ -22,6 +22,7 @@ package activity
 import (
 	"math"
 	"math/bits"
+	"slices"
 	"time"
 )
 
@@ -173,13 +174,19 @@ func (m *Meter) steady() sample {
 	for _, s := range m.samples[1:] {
 		least = sample{min(least.up, s.up), min(least.own, s.own), min(least.updates, s.updates)}
 	}
+	if m.hold == 0 {
+		// Polls come a little over a second apart, so one sample may lack them all.
+		owns := []int32{m.samples[0].own, m.samples[1].own, m.samples[2].own, m.samples[3].own}
+		slices.Sort(owns)
+		least.own = owns[1]
+	}
 	return least
 }
 
 // showsOpening looks for a jump in the bytes toward the node, which the node has answered.
 func (m *Meter) showsOpening(next sample) bool {
 	last, steady := m.samples[0], m.steady().own
-	jump := max(next.own-steady, 0) + last.own - steady
+	jump := max(next.own-steady, 0) + max(last.own-steady, 0)
 	answers := next.up + last.up
 	if m.hold > 0 { // On a long or busy path, the rest of an opening comes in pieces.
 		return jump >= opening/2 && answers >= pollUp

@@ -143,6 +143,16 @@ func TestBusyLinksAreJobsWhenOthersShowTheUpdates(t *testing.T) {
 	}
 }
 
+func TestPollsThatAllMissASampleAreNoOpening(t *testing.T) {
+	var l link
+	for s := 1; s < 200; s++ {
+		jobs := 20 * (1 - oneIn(11, s)) // They began together, 100 ms away.
+		if got := l.second(jobs*335, jobs*205); s > 10 && got != "j" {
+			t.Fatalf("after %d s it is %q", s, got)
+		}
+	}
+}
+
 func oneIn(period, second int) int {
 	if second%period == 0 {
 		return 1

@@ -193,3 +193,18 @@ func TestWaitNamesWhatIsTransferringAndReturnsWhenItEnds(t *testing.T) {
 	gateway.Kill()
 	serveExpect(t, gateway.Control("wait"), 1, "no gateway is listening")
 }
+
+// In a restart the control socket is briefly gone, while the stored links still have their uploads.
+func TestWaitOutlastsAGatewayThatIsBrieflyGone(t *testing.T) {
+	t.Parallel()
+	gateway := testkit.StartGatewayWith(t, testkit.GatewayOptions{Args: serveEchoRoute(t)})
+	conn := serveOpen(t, gateway.Addr(), serveHost)
+	go func() { _, _ = io.Copy(conn, rand.NewChaCha8([32]byte{})) }()
+	testkit.Eventually(t, "the transfer to show", func() bool { return gateway.Control("wait", "--timeout", "0").Code == 1 })
+	time.AfterFunc(4*time.Second, gateway.Kill)
+	began := time.Now()
+	serveExpect(t, gateway.Control("wait", "--timeout", "6s"), 0, "no link is transferring")
+	if took := time.Since(began); took < 6*time.Second {
+		t.Errorf("it returned after %s", took)
+	}
+}
