@@ -14,6 +14,7 @@ options:
   timeout: {description: Seconds to wait for the uploads to end., type: int, required: true}
 """
 
+import os
 import re
 import time
 
@@ -25,6 +26,8 @@ PENDING = 0
 # A link is quiet if it brings less than this many bytes a second, for QUIET_SECONDS. That is half of an upload
 # at 64 kbit/s. Each node of the mesh adds its routing updates, which come to about half of its allowance.
 QUIET_RATE, RATE_PER_NODE, QUIET_SECONDS = 4000, 50, 5
+# Receptor goes by its last reading of the hosts file for 5 s.
+HOSTS_CACHE_SECONDS = 6
 
 
 def received(module: AnsibleModule, pid: int) -> int:
@@ -46,6 +49,12 @@ def obstacle(module: AnsibleModule, path: str) -> str:
             return f"the link brings {rate} bytes a second, which may be an upload to a node behind this one"
     pending = sorted(unit for unit, work in ask(path, "work list").items() if work["State"] == PENDING)
     return f"jobs are still uploading: {', '.join(pending)}" if pending else ""
+
+
+def outlast_hosts_cache() -> None:
+    age = time.time() - os.stat("/etc/hosts").st_mtime
+    if 0 <= age < HOSTS_CACHE_SECONDS:
+        time.sleep(HOSTS_CACHE_SECONDS - age)
 
 
 def redial(module: AnsibleModule, path: str) -> None:
@@ -71,6 +80,7 @@ def main() -> None:
         supports_check_mode=True,
     )
     path = module.params["socket"]
+    outlast_hosts_cache()
     try:
         # Without a link there is nothing to cut, and Receptor is redialling anyway.
         if not ask(path, "status")["Connections"]:
