@@ -91,7 +91,9 @@ func newBuffers(fd int, memory *resource.Budget) buffers {
 // isNear looks at the mean round trips too, as the least may be that of a load balancer which answered the handshake.
 func isNear(info *unix.TCPInfo) bool {
 	least, mean := time.Duration(info.Min_rtt)*time.Microsecond, time.Duration(max(info.Rtt, info.Rcv_rtt))*time.Microsecond
-	return least < nearPath && mean < LongPath
+	// A small buffer takes more wake-ups for the same bytes, and on part of a core those set the speed.
+	cores := resource.OwnLimits().CPU
+	return least < nearPath && mean < LongPath && (cores == 0 || cores >= 1)
 }
 
 // own returns what the socket may hold outside the budget.
