@@ -65,7 +65,9 @@ func (l *loneStop) mustReopen(now time.Time) bool {
 }
 
 func (l *loneStop) admit(until time.Time) {
-	until = slices.MinFunc([]time.Time{until, l.lastAdmission}, time.Time.Compare)
+	if until.After(l.lastAdmission) {
+		until = l.lastAdmission
+	}
 	if until.After(l.admitUntil) {
 		l.admitUntil = until
 	}

@@ -26,7 +26,8 @@ type live struct {
 
 // startLive returns a mesh that must be closed.
 func startLive(t *trial, options mesh.Options) (live, error) {
-	if options.Receptor = t.builds[receptor].path; options.Receptor == "" {
+	options.Receptor = t.builds[receptor].path
+	if options.Receptor == "" {
 		return live{}, cannotRun("receptor is not on PATH")
 	}
 	m, err := mesh.Start(options)
