@@ -2,6 +2,8 @@ package main
 
 import (
 	"context"
+	"crypto/x509"
+	"crypto/x509/pkix"
 	"errors"
 	"fmt"
 	"os"
@@ -70,7 +72,7 @@ func bindSidecar(set *pflag.FlagSet, sidecar *kube.Sidecar, run func(*kube.Sidec
 	}
 }
 
-// sidecarConfig names the files that [certs.Leaf.WriteFiles] puts beside it.
+// sidecarConfig names the files that [initSidecar] puts beside it.
 const sidecarConfig = `listeners: [":8443"]
 routes:
   - {host: "*", backends: "127.0.0.1:27199"}
@@ -102,16 +104,19 @@ func initSidecar(hosts []string, caFile, keyFile, folder string) (err error) {
 			return badUsage(fmt.Errorf("--host: %w", err))
 		}
 	}
-	ca, err := certs.LoadCA(caFile, keyFile)
+	ca, err := certs.ReadKeyPair(caFile, keyFile)
 	if err != nil {
 		return badUsage(fmt.Errorf("--ca and --ca-key: %w", err))
 	}
-	// Nothing renews it while the pod lives, so it lasts as long as the CA.
-	leaf, err := ca.Issue(certs.Request{CommonName: "meshgate-sidecar", Hosts: hosts, NotAfter: ca.Certificate.NotAfter, ServerOnly: true})
-	if err != nil {
-		return err
+	if !ca.Leaf.IsCA {
+		return badUsage(fmt.Errorf("--ca and --ca-key: %s is not a certificate authority", caFile))
 	}
-	if _, err := leaf.WriteFiles(folder, "tunnel"); err != nil {
+	pair, err := certs.Issue(x509.Certificate{
+		Subject:     pkix.Name{CommonName: "meshgate-sidecar"},
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+		NotAfter:    ca.Leaf.NotAfter, // Nothing renews it while the pod lives.
+	}, ca, hosts...)
+	if err != nil {
 		return err
 	}
 	// The file may hold several CAs, as in a rotation, and the hop trusts them all.
@@ -120,6 +125,7 @@ func initSidecar(hosts []string, caFile, keyFile, folder string) (err error) {
 		return err
 	}
 	return errors.Join(
+		certs.WriteKeyPair(pair, filepath.Join(folder, "tunnel.crt"), filepath.Join(folder, "tunnel.key")),
 		os.WriteFile(filepath.Join(folder, "tunnel-ca.crt"), bundle, 0o644),
 		os.WriteFile(filepath.Join(folder, "meshgate.yaml"), []byte(sidecarConfig), 0o644))
 }

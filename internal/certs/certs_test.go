@@ -16,6 +16,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/meshgate/meshgate/internal/testkit/must"
+	"github.com/meshgate/meshgate/internal/testkit/pki"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -23,7 +24,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 type fixture struct {
 	*Store
 	t         *testing.T
-	ca        *CA
+	ca        *pki.CA
 	cert, key string
 
 	mu  sync.Mutex
@@ -33,7 +34,7 @@ type fixture struct {
 func newFixture(t *testing.T) *fixture {
 	t.Parallel()
 	dir := t.TempDir()
-	f := &fixture{t: t, ca: must.Get(NewCA("mesh")), cert: filepath.Join(dir, "a.crt"), key: filepath.Join(dir, "a.key")}
+	f := &fixture{t: t, ca: must.Get(pki.NewCA("mesh")), cert: filepath.Join(dir, "a.crt"), key: filepath.Join(dir, "a.key")}
 	f.Store = NewStore(slog.New(slog.NewTextHandler(f, nil)))
 	t.Cleanup(f.Close)
 	return f
@@ -58,7 +59,7 @@ func (f *fixture) save(file string, content ...[]byte) {
 }
 
 func (f *fixture) install(lifetime time.Duration) *x509.Certificate {
-	leaf := must.Get(f.ca.Issue(Request{CommonName: "relay", NotAfter: time.Now().Add(lifetime)}))
+	leaf := must.Get(f.ca.Issue(pki.Request{CommonName: "relay", NotAfter: time.Now().Add(lifetime)}))
 	f.save(f.cert, leaf.CertPEM)
 	f.save(f.key, leaf.KeyPEM)
 	return leaf.TLS.Leaf
@@ -95,7 +96,7 @@ func TestPoolFollowsItsFile(t *testing.T) {
 	f := newFixture(t)
 	f.save(f.cert, f.ca.PEM())
 	pool := must.Get(f.Pool(f.cert))
-	next := must.Get(NewCA("next"))
+	next := must.Get(pki.NewCA("next"))
 	f.save(f.cert, f.ca.PEM(), next.PEM()[:200])
 	f.await("a complaint", func() bool { return f.logged("cut short") > 0 })
 	if !pool.Current().Equal(f.ca.Pool()) {
@@ -106,12 +107,12 @@ func TestPoolFollowsItsFile(t *testing.T) {
 }
 
 func TestBadPairKeepsTheOldOne(t *testing.T) {
-	for complaint, spoil := range map[string]func(*fixture, *Leaf){
-		"does not match": func(f *fixture, next *Leaf) { f.save(f.cert, next.CertPEM) },
-		"is empty":       func(f *fixture, _ *Leaf) { f.save(f.key) },
-		"a.key":          func(f *fixture, _ *Leaf) { os.Remove(f.key) },
-		"is valid only":  func(f *fixture, _ *Leaf) { f.install(-time.Hour) },
-		"cut short": func(f *fixture, next *Leaf) {
+	for complaint, spoil := range map[string]func(*fixture, *pki.Leaf){
+		"does not match": func(f *fixture, next *pki.Leaf) { f.save(f.cert, next.CertPEM) },
+		"is empty":       func(f *fixture, _ *pki.Leaf) { f.save(f.key) },
+		"a.key":          func(f *fixture, _ *pki.Leaf) { os.Remove(f.key) },
+		"is valid only":  func(f *fixture, _ *pki.Leaf) { f.install(-time.Hour) },
+		"cut short": func(f *fixture, next *pki.Leaf) {
 			f.save(f.cert, next.CertPEM, f.ca.PEM()[:7])
 			f.save(f.key, next.KeyPEM)
 		},

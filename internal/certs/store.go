@@ -1,8 +1,7 @@
 // Package certs keeps certificates, keys and CA bundles in step with their
 // files. Files that are bad or half written leave the last good ones in use.
 //
-// It also issues certificates of the kind that a Receptor mesh uses, for the
-// sidecar, the demo, the benchmarks and the tests.
+// It also verifies chains, and issues certificates for the sidecar and the demo.
 package certs
 
 import (

@@ -3,15 +3,17 @@ package demo
 
 import (
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"text/tabwriter"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -47,9 +49,12 @@ Then check the path from an execution node:
 `
 
 type demo struct {
-	out     io.Writer
-	ca      *certs.CA
-	hop     *Hop
+	out io.Writer
+	// All that the demo starts is closed when running ends.
+	running context.Context
+	ca      *tls.Certificate
+	roots   *x509.CertPool
+	hop     net.Listener
 	gateway *proxy.Server
 	peers   []*peer
 }
@@ -58,12 +63,11 @@ type demo struct {
 func Run(ctx context.Context, out io.Writer) error {
 	ctx, cancel := context.WithTimeout(ctx, timeLimit)
 	defer cancel()
-	d := &demo{out: out}
-	defer d.stop()
+	d := &demo{out: out, running: ctx, roots: x509.NewCertPool()}
 	fmt.Fprint(out, introduction)
 	for i, step := range []struct {
 		title string
-		run   func(context.Context) error
+		run   func() error
 	}{
 		{"Start a hop, and a gateway in front of it", d.start},
 		{"Connect three peers through the gateway", d.connect},
@@ -73,7 +77,7 @@ func Run(ctx context.Context, out io.Writer) error {
 		{"Kill a proxy in the middle of a tunnelled transfer", d.surviveKill},
 	} {
 		fmt.Fprintf(out, "\n%d. %s\n", i+1, step.title)
-		if err := step.run(ctx); err != nil {
+		if err := step.run(); err != nil {
 			return fmt.Errorf("step %d of the demo failed: %w", i+1, errors.Join(ctx.Err(), err))
 		}
 	}
@@ -85,54 +89,51 @@ func (d *demo) say(format string, args ...any) {
 	fmt.Fprintf(d.out, "   "+format+"\n", args...)
 }
 
-func (d *demo) start(context.Context) (err error) {
-	if d.ca, err = certs.NewCA("demo mesh CA"); err != nil {
+func (d *demo) start() (err error) {
+	if d.ca, err = d.issue("demo mesh CA"); err != nil {
 		return err
 	}
-	if d.hop, err = startHop(d.ca); err != nil {
+	d.roots.AddCert(d.ca.Leaf)
+	if err := d.startHop(); err != nil {
 		return err
 	}
-	d.say("The hop listens on %s and requires a certificate from the mesh CA.", d.hop.Address)
-
-	if d.gateway, err = startProxy(d.hop.Address); err != nil {
+	d.say("The hop listens on %s and requires a certificate from the mesh CA.", d.hop.Addr())
+	if d.gateway, err = d.startProxy(d.hop.Addr().String()); err != nil {
 		return err
 	}
-	d.say("The gateway listens on %s, routes %s to it, and holds no key.", d.gatewayAddress(), meshName)
+	d.say("The gateway listens on %s, routes %s to it, and holds no key.", addressOf(d.gateway), meshName)
 	return nil
 }
 
 // startProxy passes the mesh's name through to a backend.
-func startProxy(backend string) (*proxy.Server, error) {
+func (d *demo) startProxy(backend string) (*proxy.Server, error) {
 	server, err := proxy.New(proxy.Options{})
 	if err != nil {
 		return nil, err
 	}
-	err = server.Apply(proxy.Config{
+	context.AfterFunc(d.running, func() { server.Close() })
+	defer server.Start()
+	return server, server.Apply(proxy.Config{
 		Listeners: []proxy.Listener{{Address: "127.0.0.1:0"}},
 		Routes:    []proxy.Route{{Host: meshName, Backends: []string{backend}}},
 	})
-	if err != nil {
-		return nil, errors.Join(err, server.Close())
-	}
-	server.Start()
-	return server, nil
 }
 
-func (d *demo) gatewayAddress() string { return d.gateway.Addrs()[0].String() }
+func addressOf(server *proxy.Server) string { return server.Addrs()[0].String() }
 
-func (d *demo) connect(ctx context.Context) error {
+func (d *demo) connect() error {
 	for i := range peerCount {
-		p, err := dialPeer(ctx, d.ca, fmt.Sprintf("exec-%d", i+1), meshName, d.gatewayAddress())
+		p, err := d.dialPeer(fmt.Sprintf("exec-%d", i+1), meshName, addressOf(d.gateway))
 		if err != nil {
 			return err
 		}
 		d.peers = append(d.peers, p)
-		d.say("%s dialled wss://%s, verified the certificate, and was greeted by %q.", p.id, meshName, p.greeter)
+		d.say("%s dialled wss://%s, verified the certificate, and reached %q.", p.id, meshName, p.greeter)
 	}
 	return nil
 }
 
-func (d *demo) transfer(context.Context) error {
+func (d *demo) transfer() error {
 	sums := make([][]byte, len(d.peers))
 	var transfers errgroup.Group
 	for i, p := range d.peers {
@@ -150,7 +151,7 @@ func (d *demo) transfer(context.Context) error {
 	return nil
 }
 
-func (d *demo) showStatus(context.Context) error {
+func (d *demo) showStatus() error {
 	table := tabwriter.NewWriter(d.out, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "   PEER\tSNI\tTHE HOP SEES\tTO HOP\tTO PEER")
 	for _, c := range d.gateway.Connections() {
@@ -160,16 +161,15 @@ func (d *demo) showStatus(context.Context) error {
 	return table.Flush()
 }
 
-func (d *demo) showRefusal(ctx context.Context) error {
-	p, dialErr := dialPeer(ctx, d.ca, "exec-lost", wrongName, d.gatewayAddress())
+func (d *demo) showRefusal() error {
+	_, dialErr := d.dialPeer("exec-lost", wrongName, addressOf(d.gateway))
 	if dialErr == nil {
-		p.close()
 		return errors.New("the gateway let in a peer that has no route")
 	}
 	d.say("A peer dialled wss://%s and was refused, with a reason on both sides.", wrongName)
 	d.say("The peer is told:     %v", dialErr)
 	// The peer can hear of its refusal a moment before the gateway notes it.
-	for ctx.Err() == nil {
+	for d.running.Err() == nil {
 		if refusals := d.gateway.Stats().Refusals; len(refusals) > 0 {
 			d.say("The gateway records:  reason=%s sni=%s peer=%s", refusals[0].CloseError.Reason, refusals[0].SNI, refusals[0].Peer)
 			return nil
@@ -177,16 +177,4 @@ func (d *demo) showRefusal(ctx context.Context) error {
 		time.Sleep(time.Millisecond)
 	}
 	return errors.New("the gateway recorded no refusal")
-}
-
-func (d *demo) stop() {
-	for _, p := range d.peers {
-		p.close()
-	}
-	if d.gateway != nil {
-		d.gateway.Close()
-	}
-	if d.hop != nil {
-		d.hop.Close()
-	}
 }

@@ -2,46 +2,66 @@ package demo
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/fips140"
 	"crypto/rand"
 	"crypto/sha256"
 	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
 	"fmt"
-	"net"
+	"io"
+	"log/slog"
+	"net/http"
+	"time"
 
 	"golang.org/x/net/websocket"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/meshgate/meshgate/internal/certs"
-	"github.com/meshgate/meshgate/internal/receptor"
 )
 
-const hopID = "hop"
+// issue makes the certificate of a node. The first that it makes is the mesh CA's.
+func (d *demo) issue(name string, hosts ...string) (*tls.Certificate, error) {
+	return certs.Issue(x509.Certificate{
+		Subject: pkix.Name{CommonName: name}, NotAfter: time.Now().Add(time.Hour),
+		IsCA: d.ca == nil, BasicConstraintsValid: true,
+	}, d.ca, hosts...)
+}
 
-// startHop starts a hop that greets each peer and echoes its packets.
-func startHop(ca *certs.CA) (*Hop, error) {
-	cert, err := ca.Node(hopID, meshName)
+// startHop starts a hop that echoes what each peer sends.
+func (d *demo) startHop() error {
+	cert, err := d.issue("hop", meshName)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return StartHop("127.0.0.1:0", cert.ServerConfig(), func(ws *websocket.Conn) {
-		if _, err := Greet(ws, hopID); err == nil {
-			Echo(ws, func(int) {})
-		}
-	})
+	config := &tls.Config{Certificates: []tls.Certificate{*cert}, ClientAuth: tls.RequireAndVerifyClientCert, ClientCAs: d.roots}
+	if d.hop, err = tls.Listen("tcp", "127.0.0.1:0", config); err != nil {
+		return err
+	}
+	context.AfterFunc(d.running, func() { d.hop.Close() })
+	server := &http.Server{
+		ErrorLog: slog.NewLogLogger(slog.DiscardHandler, slog.LevelError), // The peers report failed handshakes.
+		Handler: websocket.Handler(func(ws *websocket.Conn) {
+			ws.PayloadType = websocket.BinaryFrame
+			_, _ = io.Copy(ws, ws) // The peer checks what comes back.
+		}),
+	}
+	// The accept key is a SHA-1 hash, which protects nothing.
+	go fips140.WithoutEnforcement(func() { _ = server.Serve(d.hop) }) // It ends with the listener.
+	return nil
 }
 
 // peer stands in for an execution node.
 type peer struct {
 	id, greeter string
-	conn        net.Conn
 	ws          *websocket.Conn
 }
 
-// dialPeer asks for name at address. The link lasts no longer than ctx.
-func dialPeer(ctx context.Context, ca *certs.CA, id, name, address string) (*peer, error) {
-	cert, err := ca.Node(id)
+// dialPeer asks for name at address. The link lasts as long as the demo.
+func (d *demo) dialPeer(id, name, address string) (*peer, error) {
+	cert, err := d.issue(id)
 	if err != nil {
 		return nil, err
 	}
@@ -49,44 +69,31 @@ func dialPeer(ctx context.Context, ca *certs.CA, id, name, address string) (*pee
 	if err != nil {
 		return nil, err
 	}
-	p := &peer{id: id}
-	if p.conn, err = (&tls.Dialer{Config: cert.ClientConfig(name)}).DialContext(ctx, "tcp", address); err != nil {
-		return nil, err
-	}
-	context.AfterFunc(ctx, p.close)
-	// The accept key is a SHA-1 hash, which protects nothing.
-	fips140.WithoutEnforcement(func() { p.ws, err = websocket.NewClient(config, p.conn) })
+	dialer := tls.Dialer{Config: &tls.Config{Certificates: []tls.Certificate{*cert}, RootCAs: d.roots, ServerName: name}}
+	conn, err := dialer.DialContext(d.running, "tcp", address)
 	if err != nil {
 		return nil, err
 	}
-	p.greeter, err = Greet(p.ws, id)
+	context.AfterFunc(d.running, func() { conn.Close() })
+	p := &peer{id: id, greeter: conn.(*tls.Conn).ConnectionState().PeerCertificates[0].Subject.CommonName}
+	fips140.WithoutEnforcement(func() { p.ws, err = websocket.NewClient(config, conn) })
 	return p, err
 }
 
-// echo sends random packets while it reads them back, and returns their
+// echo sends random bytes while it reads them back, and returns their
 // checksum. It calls midway when half are sent.
-func (p *peer) echo(size int, midway func()) ([]byte, error) {
+func (p *peer) echo(size int64, midway func()) ([]byte, error) {
 	sent, received := sha256.New(), sha256.New()
+	p.ws.PayloadType = websocket.BinaryFrame
 	var directions errgroup.Group
-	directions.Go(func() (err error) {
-		packet := make([]byte, receptor.MTU)
-		packet[0] = byte(receptor.TypeData)
-		for n := 0; n < size && err == nil; n += len(packet) {
-			if n < size/2 && n+len(packet) >= size/2 {
-				midway()
-			}
-			rand.Read(packet[1:])
-			sent.Write(packet)
-			err = websocket.Message.Send(p.ws, packet)
-		}
-		return err
+	directions.Go(func() error {
+		_, first := io.CopyN(io.MultiWriter(sent, p.ws), rand.Reader, size/2)
+		midway()
+		_, second := io.CopyN(io.MultiWriter(sent, p.ws), rand.Reader, size/2)
+		return cmp.Or(first, second)
 	})
-	directions.Go(func() (err error) {
-		var packet []byte
-		for n := 0; n < size && err == nil; n += len(packet) {
-			err = websocket.Message.Receive(p.ws, &packet)
-			received.Write(packet)
-		}
+	directions.Go(func() error {
+		_, err := io.CopyN(received, p.ws, size)
 		return err
 	})
 	if err := directions.Wait(); err != nil {
@@ -97,5 +104,3 @@ func (p *peer) echo(size int, midway func()) ([]byte, error) {
 	}
 	return sent.Sum(nil), nil
 }
-
-func (p *peer) close() { p.conn.Close() }

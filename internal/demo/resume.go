@@ -2,7 +2,6 @@ package demo
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"log/slog"
 	"slices"
@@ -24,7 +23,7 @@ const (
 var silent = slog.New(slog.DiscardHandler)
 
 // surviveKill cuts the path under a tunnelled peer's transfer.
-func (d *demo) surviveKill(ctx context.Context) error {
+func (d *demo) surviveKill() error {
 	tunnels, err := d.acceptTunnels()
 	if err != nil {
 		return err
@@ -33,24 +32,22 @@ func (d *demo) surviveKill(ctx context.Context) error {
 	var proxies []*proxy.Server
 	var addresses []string
 	for range 2 {
-		p, err := startProxy(d.gatewayAddress())
+		p, err := d.startProxy(addressOf(d.gateway))
 		if err != nil {
 			return err
 		}
-		defer p.Close()
 		proxies = append(proxies, p)
-		addresses = append(addresses, p.Addrs()[0].String())
+		addresses = append(addresses, addressOf(p))
 	}
 	siteAddress, stopSite, err := d.startSite(addresses)
 	if err != nil {
 		return err
 	}
 	defer stopSite()
-	p, err := dialPeer(ctx, d.ca, remoteID, meshName, siteAddress)
+	p, err := d.dialPeer(remoteID, meshName, siteAddress)
 	if err != nil {
 		return err
 	}
-	defer p.close()
 	d.say("%s dials through `meshgate connect`, and one of two proxies that route by SNI:", p.id)
 	d.say("    peer ==> meshgate connect ==> proxy ==> gateway ==> hop")
 
@@ -121,16 +118,13 @@ func (d *demo) startSite(gateways []string) (address string, stop func(), err er
 	}
 	end.Start()
 	server.Start()
-	return server.Addrs()[0].String(), func() {
+	return addressOf(server), func() {
 		_ = server.Close() // The demo is over either way.
 		end.Close()
 	}, nil
 }
 
 func (d *demo) certificates(id string, hosts ...string) (*certs.Store, error) {
-	leaf, err := d.ca.Node(id, hosts...)
-	if err != nil {
-		return nil, err
-	}
-	return certs.Fixed(&leaf.TLS, d.ca.Pool()), nil
+	pair, err := d.issue(id, hosts...)
+	return certs.Fixed(pair, d.roots), err
 }

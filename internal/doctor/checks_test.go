@@ -17,9 +17,9 @@ import (
 
 	"github.com/gorilla/websocket"
 
-	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/must"
+	"github.com/meshgate/meshgate/internal/testkit/pki"
 )
 
 func sendAlert(code byte) func(*rig) {
@@ -33,7 +33,7 @@ func answerAsHop(text string) func(*rig) {
 // defaultSite is an ingress that answers with a built-in certificate.
 func defaultSite(issuer, subject, status string) func(*rig) {
 	return func(s *rig) {
-		cert := testkit.NewCA(s.t, issuer).Issue(certs.Request{CommonName: subject})
+		cert := testkit.NewCA(s.t, issuer).Issue(pki.Request{CommonName: subject})
 		config := &tls.Config{Certificates: []tls.Certificate{cert.TLS}}
 		s.Address = listen(s.t, config, reply("HTTP/1.1 "+status+"\r\nContent-Length: 0\r\n\r\n"))
 	}
@@ -68,7 +68,7 @@ func onTLS12(s *rig) {
 func withoutFiles(s *rig)  { s.CA, s.Cert, s.Key = "", "", "" }
 func fromConfig(s *rig)    { s.FromConfig = true }
 func foreignClient(s *rig) { s.use(testkit.NewCA(s.t, "other CA").Node("exec").Trusting(s.ca.CA)) }
-func withoutNodeID(s *rig) { s.use(s.ca.Issue(certs.Request{CommonName: "exec"})) }
+func withoutNodeID(s *rig) { s.use(s.ca.Issue(pki.Request{CommonName: "exec"})) }
 
 // reissued gives the node a certificate and a CA that change has spoilt, and the hop that CA to trust.
 func reissued(change func(ca, leaf *x509.Certificate)) func(*rig) {
@@ -159,7 +159,7 @@ func TestFindings(t *testing.T) {
 		}, "hop_certificate", Pass, `signed by "mesh CA"`},
 
 		"another's key": {func(s *rig) { s.Key = testkit.CertFiles(s.t, s.hopCert).Key }, "client_certificate", Fail, "not a certificate and its key"},
-		"not yet valid": {func(s *rig) { s.use(s.ca.Issue(certs.Request{NotBefore: time.Now().Add(day)})) },
+		"not yet valid": {func(s *rig) { s.use(s.ca.Issue(pki.Request{NotBefore: time.Now().Add(day)})) },
 			"client_certificate", Fail, "not valid until"},
 		"foreign CA on TLS 1.2": {all(onTLS12, foreignClient), "client_certificate", Fail, `accepts only "mesh CA"`},
 		"foreign CA of the same name": {func(s *rig) { s.use(testkit.NewCA(s.t, "mesh CA").Node("exec").Trusting(s.ca.CA)) },
@@ -174,7 +174,7 @@ func TestFindings(t *testing.T) {
 		"a name that the CA may not sign": {all(reissued(func(ca, _ *x509.Certificate) { ca.PermittedDNSDomains = []string{"example.org"} }), serve),
 			"hop_certificate", Fail, "not permitted by any constraint"},
 		"a critical extension in ours": {reissued(critical), "client_certificate", Fail, "unhandled critical extension"},
-		"for servers only": {func(s *rig) { s.use(s.ca.Issue(certs.Request{NodeIDs: []string{"exec"}, ServerOnly: true})) },
+		"for servers only": {func(s *rig) { s.use(s.ca.Issue(pki.Request{NodeIDs: []string{"exec"}, ServerOnly: true})) },
 			"client_certificate", Fail, "incompatible key usage"},
 		"the hop pins another": {func(s *rig) {
 			config := s.hopCert.ServerConfig()

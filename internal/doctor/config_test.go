@@ -26,11 +26,11 @@ import (
 
 	"github.com/gobwas/ws"
 
-	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/receptor"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/mesh"
 	"github.com/meshgate/meshgate/internal/testkit/must"
+	"github.com/meshgate/meshgate/internal/testkit/pki"
 	"github.com/meshgate/meshgate/internal/testkit/process"
 )
 
@@ -408,9 +408,9 @@ func TestCertificatesNearTheirEnd(t *testing.T) {
 	t.Parallel()
 	end := time.Now().Add(2*day + time.Hour).Truncate(time.Second)
 	for name, shorten := range map[string]func(*rig){
-		"client_certificate": func(s *rig) { s.use(s.ca.Issue(certs.Request{NodeIDs: []string{"exec"}, NotAfter: end})) },
+		"client_certificate": func(s *rig) { s.use(s.ca.Issue(pki.Request{NodeIDs: []string{"exec"}, NotAfter: end})) },
 		"hop_certificate": func(s *rig) {
-			s.startHop(testkit.HopOptions{Cert: s.ca.Issue(certs.Request{NodeIDs: []string{"hop"}, Hosts: []string{meshName}, NotAfter: end})})
+			s.startHop(testkit.HopOptions{Cert: s.ca.Issue(pki.Request{NodeIDs: []string{"hop"}, Hosts: []string{meshName}, NotAfter: end})})
 		},
 	} {
 		s := newRig(t)
@@ -465,7 +465,7 @@ func TestAClockThatIsOff(t *testing.T) {
 		}
 	}
 	s := newRig(t)
-	s.hopCert = s.ca.Issue(certs.Request{NodeIDs: []string{"hop"}, Hosts: []string{meshName}, NotAfter: time.Now().Add(-day), NotBefore: time.Now().Add(-9 * day)})
+	s.hopCert = s.ca.Issue(pki.Request{NodeIDs: []string{"hop"}, Hosts: []string{meshName}, NotAfter: time.Now().Add(-day), NotBefore: time.Now().Add(-9 * day)})
 	s.hopWithClock(-3*day, false)
 	expect(t, s.run(), "hop_certificate", Fail, "only by that clock")
 }

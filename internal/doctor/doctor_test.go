@@ -15,9 +15,9 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/receptor"
 	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/internal/testkit/pki"
 )
 
 const meshName = "mesh.example.com"
@@ -38,7 +38,7 @@ type rig struct {
 	Target
 	t       *testing.T
 	ca      *testkit.CA
-	hopCert *certs.Leaf
+	hopCert *pki.Leaf
 	options Options
 }
 
@@ -51,7 +51,7 @@ func newRig(t *testing.T) *rig {
 	return s
 }
 
-func (s *rig) use(cert *certs.Leaf) {
+func (s *rig) use(cert *pki.Leaf) {
 	files := testkit.CertFiles(s.t, cert)
 	s.CA, s.Cert, s.Key = files.CA, files.Cert, files.Key
 }

@@ -7,8 +7,8 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/internal/testkit/pki"
 )
 
 func TestASiteIsComparedWithAWXByTheIDThatItProves(t *testing.T) {
@@ -26,7 +26,7 @@ func TestASiteIsComparedWithAWXByTheIDThatItProves(t *testing.T) {
 			block, _ := startRecordedAWX(t, new(atomic.Bool))
 			routes := fmt.Sprintf("[{host: '*', backends: [%q]}]", r.hop.Addr)
 			gateway := testkit.StartGatewayWith(t, testkit.GatewayOptions{Config: tunnelConfig(t, r.ca, r.address, routes) + block})
-			args := tunnelConnectArgs(t, r.address, r.ca.Issue(certs.Request{CommonName: "office", NodeIDs: test.ids}))
+			args := tunnelConnectArgs(t, r.address, r.ca.Issue(pki.Request{CommonName: "office", NodeIDs: test.ids}))
 			args = append(args, "--listen", r.listen, "--transport", "tls")
 			tunnelWaitLog(t, testkit.Start(t, append(args, r.controlFlags()...)...), "ready", 1)
 			r.echo(r.peer())

@@ -9,9 +9,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/kubetest"
+	"github.com/meshgate/meshgate/internal/testkit/pki"
 )
 
 type checkRoute struct {
@@ -87,7 +87,7 @@ func TestCheckAndServeRefuseAMistakeAlike(t *testing.T) {
 func TestCheckLoadsCertificates(t *testing.T) {
 	t.Parallel()
 	ca := testkit.NewCA(t, "mesh")
-	expiring := testkit.CertFiles(t, ca.Issue(certs.Request{NodeIDs: []string{"gate"}, NotAfter: time.Now().Add(time.Hour)}))
+	expiring := testkit.CertFiles(t, ca.Issue(pki.Request{NodeIDs: []string{"gate"}, NotAfter: time.Now().Add(time.Hour)}))
 	other := testkit.CertFiles(t, ca.Node("other"))
 	for _, block := range []string{"routes: {host: a, backends: hop, relay: {%s}}", "tunnel: {%s}"} {
 		files := func(key string) string {

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/internal/testkit/pki"
 	"github.com/meshgate/meshgate/internal/testkit/process"
 )
 
@@ -43,7 +43,7 @@ const (
 )
 
 // nginx makes the ingress a real NGINX, which has cert where it needs one.
-func (p *doctorPath) nginx(block string, cert *certs.Leaf) {
+func (p *doctorPath) nginx(block string, cert *pki.Leaf) {
 	program, dir, files := testkit.Program(p.t, "nginx"), p.t.TempDir(), testkit.CertFiles(p.t, cert)
 	p.ingress = testkit.FreeAddr(p.t)
 	config := "daemon off; master_process off; pid nginx.pid; events {}\n" +
@@ -100,7 +100,7 @@ func TestDoctorThroughNGINX(t *testing.T) {
 			p.host = "127.0.0.1"
 		}, "sni_route", "no SNI", "by name"},
 		"terminated with a public certificate": {func(p *doctorPath) {
-			p.nginx(doctorNGINXWeb, testkit.NewCA(p.t, "public CA").Issue(certs.Request{CommonName: doctorHost, Hosts: []string{doctorHost}}))
+			p.nginx(doctorNGINXWeb, testkit.NewCA(p.t, "public CA").Issue(pki.Request{CommonName: doctorHost, Hosts: []string{doctorHost}}))
 		}, "tls_passthrough", `terminated by the web server "nginx`, "ssl_preread"},
 		"terminated with the hop's certificate": {func(p *doctorPath) { p.nginx(doctorNGINXWeb, p.hopCert) },
 			"tls_passthrough", `terminated by the web server "nginx`, "ssl_preread"},

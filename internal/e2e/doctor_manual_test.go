@@ -8,9 +8,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/mesh"
+	"github.com/meshgate/meshgate/internal/testkit/pki"
 )
 
 func TestTroubleshootingPageQuotesWhatReceptorLogs(t *testing.T) {
@@ -27,7 +27,7 @@ func TestTroubleshootingPageQuotesWhatReceptorLogs(t *testing.T) {
 	}
 	route := fmt.Sprintf("host: '*', backends: [%q]", hop)
 	open := through(route)
-	expired := m.CA.Issue(certs.Request{NodeIDs: []string{"exec"}, NotAfter: time.Now().Add(-time.Hour)})
+	expired := m.CA.Issue(pki.Request{NodeIDs: []string{"exec"}, NotAfter: time.Now().Add(-time.Hour)})
 
 	for _, test := range []struct {
 		node              mesh.NodeOptions

@@ -11,9 +11,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/mesh"
+	"github.com/meshgate/meshgate/internal/testkit/pki"
 )
 
 const doctorHost = "mesh.example.com"
@@ -27,7 +27,7 @@ type doctorStep struct {
 type doctorPath struct {
 	t                 *testing.T
 	ca                *testkit.CA
-	hopCert, nodeCert *certs.Leaf
+	hopCert, nodeCert *pki.Leaf
 	host              string
 	// backend defaults to a stand-in hop, and ingress to a gateway in front of it.
 	backend, ingress string
@@ -146,10 +146,10 @@ func TestDoctorTellsEachFaultApart(t *testing.T) {
 		"wrong client CA": {func(p *doctorPath) { p.nodeCert = testkit.NewCA(p.t, "other CA").Node("exec").Trusting(p.ca.CA) },
 			"client_certificate", `does not trust the client certificate's CA "other CA"`, "from the mesh CA"},
 		"hop's certificate expired": {func(p *doctorPath) {
-			p.hopCert = p.ca.Issue(certs.Request{NodeIDs: []string{"hop"}, Hosts: []string{doctorHost}, NotAfter: yesterday})
+			p.hopCert = p.ca.Issue(pki.Request{NodeIDs: []string{"hop"}, Hosts: []string{doctorHost}, NotAfter: yesterday})
 		}, "hop_certificate", "hop's certificate expired", "Renew"},
 		"client certificate expired": {func(p *doctorPath) {
-			p.nodeCert = p.ca.Issue(certs.Request{NodeIDs: []string{"exec"}, NotAfter: yesterday})
+			p.nodeCert = p.ca.Issue(pki.Request{NodeIDs: []string{"exec"}, NotAfter: yesterday})
 		}, "client_certificate", "client certificate expired", "Renew"},
 		"hostname missing": {func(p *doctorPath) { p.hopCert = p.ca.Node("hop", "hop.internal") },
 			"hop_certificate", `missing from the hop's certificate, which names "hop.internal"`, "external_hostname"},

@@ -11,10 +11,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/mesh"
 	"github.com/meshgate/meshgate/internal/testkit/must"
+	"github.com/meshgate/meshgate/internal/testkit/pki"
 	"github.com/meshgate/meshgate/internal/testkit/slowpath"
 )
 
@@ -50,7 +50,7 @@ func startDrainRig(t *testing.T, m *testkit.Mesh, id string, mode drainMode, pat
 	case besideASecond:
 		r.options.Args = []string{"--successor"}
 	case underARelay:
-		files := testkit.CertFiles(t, m.CA.Issue(certs.Request{CommonName: "relay", Hosts: []string{relayHost}}))
+		files := testkit.CertFiles(t, m.CA.Issue(pki.Request{CommonName: "relay", Hosts: []string{relayHost}}))
 		r.options.Config = strings.Replace(relayConfig(files, m.HopAddr(mesh.WSS), ""), "drain: 4s", "drain: 1s", 1)
 	case onALoneHost:
 	}

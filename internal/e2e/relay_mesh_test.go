@@ -6,10 +6,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/receptor"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/mesh"
+	"github.com/meshgate/meshgate/internal/testkit/pki"
 )
 
 // startRelayMesh puts a relay before a real hop, and returns the URL that a node dials.
@@ -21,7 +21,7 @@ func startRelayMesh(t *testing.T, front, back mesh.Protocol) (m *testkit.Mesh, g
 	}
 	m = testkit.StartMesh(t, options)
 	// As in the manual, the relay's own certificate has no node ID.
-	files := testkit.CertFiles(t, m.CA.Issue(certs.Request{CommonName: "relay", Hosts: []string{relayHost}}))
+	files := testkit.CertFiles(t, m.CA.Issue(pki.Request{CommonName: "relay", Hosts: []string{relayHost}}))
 	extra := fmt.Sprintf("backend_protocol: %s, allow_unauthenticated: %t", back, front == mesh.WS)
 	gateway = testkit.StartGatewayWith(t, testkit.GatewayOptions{Config: relayConfig(files, m.HopAddr(back), extra)})
 	address := gateway.Addr()

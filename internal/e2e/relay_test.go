@@ -12,15 +12,15 @@ import (
 
 	"github.com/gorilla/websocket"
 
-	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/internal/testkit/pki"
 )
 
 const relayHost = "localhost"
 
 // relayConfig describes a gateway with a TLS listener, a ws listener and a relay
 // route. More keys of the relay block go in extra; more routes can be appended.
-func relayConfig(files certs.Files, backend, extra string) string {
+func relayConfig(files pki.Files, backend, extra string) string {
 	return fmt.Sprintf(`timeouts: {drain: 4s}
 listeners:
   - address: 127.0.0.1:0
@@ -36,7 +36,7 @@ routes:
 type relayRig struct {
 	*testkit.Gateway
 	ca         *testkit.CA
-	files      certs.Files
+	files      pki.Files
 	hop, other *testkit.Hop
 }
 
@@ -139,7 +139,7 @@ func TestRelayRotatesCertificates(t *testing.T) {
 		return link.Conn.(*tls.Conn).ConnectionState().PeerCertificates[0].NotAfter
 	}
 	before := served("exec-2")
-	renewed := r.ca.Issue(certs.Request{CommonName: "relay", Hosts: []string{relayHost}, NotAfter: time.Now().Add(48 * time.Hour)})
+	renewed := r.ca.Issue(pki.Request{CommonName: "relay", Hosts: []string{relayHost}, NotAfter: time.Now().Add(48 * time.Hour)})
 
 	save(r.files.Cert, renewed.CertPEM)
 	r.WaitLog("certificate not reloaded; keeping the previous one", "file", r.files.Cert)

@@ -11,10 +11,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/echo"
 	"github.com/meshgate/meshgate/internal/testkit/must"
+	"github.com/meshgate/meshgate/internal/testkit/pki"
 )
 
 // edgeHost has the addresses that stand in for those in the manual's section on moving.
@@ -114,7 +114,7 @@ func TestARouteThatIsNotAMeshIsLeftAlone(t *testing.T) {
 func TestDoctorKnowsAWebUIBehindTheGateway(t *testing.T) {
 	t.Parallel()
 	path := newDoctorPath(t)
-	path.nginx(doctorNGINXWeb, testkit.NewCA(t, "public CA").Issue(certs.Request{CommonName: doctorHost, Hosts: []string{doctorHost}}))
+	path.nginx(doctorNGINXWeb, testkit.NewCA(t, "public CA").Issue(pki.Request{CommonName: doctorHost, Hosts: []string{doctorHost}}))
 	config := fmt.Sprintf("routes: [{host: '*', backends: [%q], mesh: false}]", path.ingress)
 	path.ingress = testkit.StartGatewayWith(t, testkit.GatewayOptions{Config: config}).Addr()
 	doctorCase{step: "tls_passthrough", cause: "web server", fix: `by its "*" route`}.check(t, path.args()...)

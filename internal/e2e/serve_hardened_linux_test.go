@@ -8,9 +8,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/must"
+	"github.com/meshgate/meshgate/internal/testkit/pki"
 	"github.com/meshgate/meshgate/internal/testkit/process"
 )
 
@@ -37,7 +37,7 @@ func TestEveryModeWorksWithoutIPv6(t *testing.T) {
 
 func TestAKeyThatFIPSForbidsIsRefusedAtTheStart(t *testing.T) {
 	t.Parallel()
-	files := testkit.CertFiles(t, testkit.NewCA(t, "mesh").Issue(certs.Request{NodeIDs: []string{"relay"}, RSABits: 1024}))
+	files := testkit.CertFiles(t, testkit.NewCA(t, "mesh").Issue(pki.Request{NodeIDs: []string{"relay"}, RSABits: 1024}))
 	config := testkit.WriteFile(t, t.TempDir(), "meshgate.yaml", relayConfig(files, "127.0.0.1", ""))
 	serveExpect(t, testkit.RunEnv(t, fipsOnly, "check", "--no-service", "--config", config), 2, files.Key, "FIPS")
 }
@@ -48,7 +48,7 @@ func tryEveryMode(t *testing.T, bind string, env []string) {
 	ca, address := testkit.NewCA(t, "mesh"), testkit.FreeAddr(t)
 	hop := testkit.StartHop(t, testkit.HopOptions{Cert: ca.Node("hop", "mesh.test", "localhost")})
 	backend := fmt.Sprint("localhost:", testkit.Port(t, hop.Addr))
-	relay := testkit.CertFiles(t, ca.Issue(certs.Request{NodeIDs: []string{"relay"}, Hosts: []string{"relay.test"}, RSABits: 2048}))
+	relay := testkit.CertFiles(t, ca.Issue(pki.Request{NodeIDs: []string{"relay"}, Hosts: []string{"relay.test"}, RSABits: 2048}))
 	routes := fmt.Sprintf("[{host: mesh.test, backends: [%[1]q]}, {host: relay.test, backends: [%[1]q], relay: {cert: %q, key: %q, client_ca: %q}}]",
 		backend, relay.Cert, relay.Key, relay.CA)
 	gateway := testkit.StartGatewayWith(t, testkit.GatewayOptions{

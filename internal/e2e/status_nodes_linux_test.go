@@ -16,11 +16,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/nodes"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/mesh"
 	"github.com/meshgate/meshgate/internal/testkit/must"
+	"github.com/meshgate/meshgate/internal/testkit/pki"
 	"github.com/meshgate/meshgate/internal/testkit/process"
 	"github.com/meshgate/meshgate/proxy"
 )
@@ -145,7 +145,7 @@ func TestATunnelsNodesAreKnownByTheirCertificates(t *testing.T) {
 	})
 	t.Run("expired", func(t *testing.T) {
 		r := newTunnelRig(t)
-		r.node = r.ca.Issue(certs.Request{NodeIDs: []string{"exec"}, NotAfter: time.Now().Add(-time.Hour)})
+		r.node = r.ca.Issue(pki.Request{NodeIDs: []string{"exec"}, NotAfter: time.Now().Add(-time.Hour)})
 		r.start("quic", "")
 		testkit.Eventually(t, "the node to be failing", func() bool {
 			n := nodesOf(t, r.gateway)["exec"]
@@ -210,7 +210,7 @@ func testEachKindOfNode(t *testing.T, relayed bool) {
 	}
 	must.Succeed(t, frozen.Signal(syscall.SIGSTOP))
 	stopped.Stop()
-	start("expired", mesh.NodeOptions{Cert: m.CA.Issue(certs.Request{NodeIDs: []string{"expired"}, NotAfter: time.Now().Add(-time.Hour)})})
+	start("expired", mesh.NodeOptions{Cert: m.CA.Issue(pki.Request{NodeIDs: []string{"expired"}, NotAfter: time.Now().Add(-time.Hour)})})
 	start("duplicate", mesh.NodeOptions{ID: "healthy"})
 	for range 3 {
 		await("flapping", "connected", settled)

@@ -23,8 +23,8 @@ import (
 	"time"
 
 	"github.com/meshgate/meshgate/internal/admin"
-	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/internal/testkit/pki"
 	"github.com/meshgate/meshgate/internal/testkit/process"
 )
 
@@ -35,7 +35,7 @@ func tunnelConfig(t *testing.T, ca *testkit.CA, address, routes string) string {
 		address, files.Cert, files.Key, files.CA, routes)
 }
 
-func tunnelConnectArgs(t *testing.T, gateway string, node *certs.Leaf) []string {
+func tunnelConnectArgs(t *testing.T, gateway string, node *pki.Leaf) []string {
 	files := testkit.CertFiles(t, node)
 	return []string{testkit.Binary(t), "connect", "--gateway", gateway, "--server-name", "gateway",
 		"--ca", files.CA, "--cert", files.Cert, "--key", files.Key}
@@ -50,7 +50,7 @@ func tunnelWaitLog(t *testing.T, site *process.Process, text string, times int) 
 type tunnelRig struct {
 	t                        *testing.T
 	ca                       *testkit.CA
-	node                     *certs.Leaf
+	node                     *pki.Leaf
 	hop                      *testkit.Hop
 	gateway                  *testkit.Gateway
 	site                     *process.Process

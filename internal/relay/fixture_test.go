@@ -19,6 +19,7 @@ import (
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/must"
+	"github.com/meshgate/meshgate/internal/testkit/pki"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -161,7 +162,7 @@ func (g *gateway) apply() {
 
 // peer has a certificate for these node IDs, and claims the first.
 func (g *gateway) peer(nodes ...string) testkit.Peer {
-	return testkit.Peer{Address: g.server.Addrs()[0].String(), Host: meshHost, Cert: g.ca.Issue(certs.Request{NodeIDs: nodes})}
+	return testkit.Peer{Address: g.server.Addrs()[0].String(), Host: meshHost, Cert: g.ca.Issue(pki.Request{NodeIDs: nodes})}
 }
 
 func (g *gateway) plainPeer(node string) testkit.Peer {

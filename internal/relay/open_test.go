@@ -15,9 +15,9 @@ import (
 	"github.com/gobwas/ws"
 	"github.com/gorilla/websocket"
 
-	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/must"
+	"github.com/meshgate/meshgate/internal/testkit/pki"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -130,7 +130,7 @@ func TestBadCertificatesAreRefused(t *testing.T) {
 		peer.TLS.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &cert, nil }
 		return peer
 	}
-	expired := g.ca.Issue(certs.Request{NodeIDs: []string{"exec"}, NotAfter: time.Now().Add(-time.Hour)})
+	expired := g.ca.Issue(pki.Request{NodeIDs: []string{"exec"}, NotAfter: time.Now().Add(-time.Hour)})
 	distrustful := good
 	distrustful.Cert = good.Cert.Trusting(stranger.CA)
 	g.expectRefusal(presenting(tls.Certificate{}), "bad certificate", proxy.ReasonBadCertificate, "sent no certificate")

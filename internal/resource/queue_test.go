@@ -16,8 +16,8 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/testkit/must"
+	"github.com/meshgate/meshgate/internal/testkit/pki"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -162,9 +162,9 @@ func TestPeersThatLeaveOrOverflowGetNoSlot(t *testing.T) {
 }
 
 func TestBothEndsOfTLSCanShareOneSlot(t *testing.T) {
-	ca, err := certs.NewCA("mesh")
+	ca, err := pki.NewCA("mesh")
 	must.Succeed(t, err)
-	leaf, err := ca.Issue(certs.Request{Hosts: []string{"hop"}})
+	leaf, err := ca.Issue(pki.Request{Hosts: []string{"hop"}})
 	must.Succeed(t, err)
 	for _, asQUIC := range []bool{false, true} {
 		q := oneAtATime()

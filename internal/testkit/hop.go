@@ -14,8 +14,8 @@ import (
 
 	"github.com/gorilla/websocket"
 
-	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/testkit/must"
+	"github.com/meshgate/meshgate/internal/testkit/pki"
 )
 
 // HopOptions describes a stand-in for a Receptor hop.
@@ -25,7 +25,7 @@ type HopOptions struct {
 	Address string
 	// Cert turns mutual TLS on, and names the node, which is otherwise "hop".
 	// TLS, if set, is used in its place.
-	Cert *certs.Leaf
+	Cert *pki.Leaf
 	TLS  *tls.Config
 	// Framed makes it a tcp-listener and not a ws-listener.
 	Framed bool

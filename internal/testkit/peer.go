@@ -13,8 +13,8 @@ import (
 
 	"github.com/gorilla/websocket"
 
-	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/testkit/must"
+	"github.com/meshgate/meshgate/internal/testkit/pki"
 )
 
 // Peer is a stand-in for a Receptor node that dials in.
@@ -24,7 +24,7 @@ type Peer struct {
 	// Host is the name in the URL, and so the SNI. It defaults to Address's host.
 	Host string
 	// Cert turns TLS on. TLS, if set, is used in its place.
-	Cert *certs.Leaf
+	Cert *pki.Leaf
 	TLS  *tls.Config
 	// NodeID defaults to the first in Cert, or else to "exec".
 	NodeID string
@@ -116,7 +116,7 @@ func (l *Link) introduce(node string) (err error) {
 	return err
 }
 
-func nodeID(given string, cert *certs.Leaf, fallback string) string {
+func nodeID(given string, cert *pki.Leaf, fallback string) string {
 	if given == "" && cert != nil && len(cert.NodeIDs) > 0 {
 		return cert.NodeIDs[0]
 	}

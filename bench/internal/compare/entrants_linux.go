@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/testkit/mirror"
+	"github.com/meshgate/meshgate/internal/testkit/pki"
 )
 
 // The entrants whose goals name them.
@@ -33,7 +33,7 @@ type field struct {
 	serverName string
 	backend    netip.AddrPort
 	// ca signs for the entrants that end TLS, and path, if set, lies between each entrant and its peers.
-	ca   *certs.CA
+	ca   *pki.CA
 	path *mirror.Mirror
 }
 
@@ -56,7 +56,7 @@ func (f field) entrant(name, program string, prepare func(*instance) ([]string, 
 }
 
 // certified is entrant for a proxy that needs a certificate from the mesh's CA.
-func (f field) certified(name, program string, prepare func(*instance, certs.Files) ([]string, error)) entrant {
+func (f field) certified(name, program string, prepare func(*instance, pki.Files) ([]string, error)) entrant {
 	return f.entrant(name, program, func(in *instance) ([]string, error) {
 		leaf, err := f.ca.Node("gateway", "localhost", strings.ReplaceAll(f.serverName, anyName, "localhost"))
 		if err != nil {
@@ -88,7 +88,7 @@ func (f field) meshgate(routeKeys ...string) entrant {
 }
 
 func (f field) relay(name string) entrant {
-	return f.certified(name, meshgate, func(in *instance, files certs.Files) ([]string, error) {
+	return f.certified(name, meshgate, func(in *instance, files pki.Files) ([]string, error) {
 		const keys = "relay: {cert: %q, key: %q, client_ca: %q, backend_server_name: %s}"
 		return f.serve(in, fmt.Sprintf(keys, files.Cert, files.Key, files.CA, f.serverName), "")
 	})
@@ -96,7 +96,7 @@ func (f field) relay(name string) entrant {
 
 // tunnel is the site end, with a gateway of its own.
 func (f field) tunnel(name, transport string) entrant {
-	gateway := f.certified(name, meshgate, func(in *instance, files certs.Files) ([]string, error) {
+	gateway := f.certified(name, meshgate, func(in *instance, files pki.Files) ([]string, error) {
 		return f.serve(in, "", fmt.Sprintf("tunnel: {address: %q, cert: %q, key: %q, client_ca: %q}", in.addr, files.Cert, files.Key, files.CA))
 	})
 	f.path = nil
@@ -105,7 +105,7 @@ func (f field) tunnel(name, transport string) entrant {
 		if err != nil {
 			return nil, err
 		}
-		site, err := f.certified(name, meshgate, func(in *instance, files certs.Files) ([]string, error) {
+		site, err := f.certified(name, meshgate, func(in *instance, files pki.Files) ([]string, error) {
 			return []string{
 				"connect", "--gateway", far.addr.String(), "--listen", in.addr.String(), "--transport", transport,
 				"--server-name", "localhost", "--ca", files.CA, "--cert", files.Cert, "--key", files.Key, "--control-socket", in.controlSocket(),
@@ -157,7 +157,7 @@ func (f field) nginx() entrant {
 
 // nginxRelay uses the stream module, which spares it the HTTP proxy's work and memory.
 func (f field) nginxRelay(name, bufferSize string) entrant {
-	return f.certified(name, nginx, func(in *instance, files certs.Files) ([]string, error) {
+	return f.certified(name, nginx, func(in *instance, files pki.Files) ([]string, error) {
 		return f.nginxArgs(in, fmt.Sprintf(`server {
     listen %[1]s ssl reuseport backlog=4096;
     ssl_protocols TLSv1.3;

@@ -10,8 +10,8 @@ import (
 	"github.com/meshgate/meshgate/bench/internal/generator"
 	"github.com/meshgate/meshgate/bench/internal/recording"
 	"github.com/meshgate/meshgate/bench/internal/rig"
-	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/testkit/mirror"
+	"github.com/meshgate/meshgate/internal/testkit/pki"
 )
 
 const (
@@ -122,7 +122,7 @@ var bulkInQuota = generate(func(g generated) (err error) {
 })
 
 var tunnelBulk = generate(func(g generated) (err error) {
-	if g.ca, err = certs.NewCA("bench"); err != nil {
+	if g.ca, err = pki.NewCA("bench"); err != nil {
 		return err
 	}
 	return g.compare([]entrant{g.tunnel(overQUIC, "quic"), g.tunnel(overTLS, "tls")}, func(run generator.Run) (generator.Result, error) {

@@ -10,13 +10,13 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/meshgate/meshgate/bench/internal/traffic"
-	"github.com/meshgate/meshgate/internal/certs"
+	"github.com/meshgate/meshgate/internal/testkit/pki"
 )
 
 type backendMode struct {
 	listen, certs string
 	duration      time.Duration
-	identity      *certs.Leaf
+	identity      *pki.Leaf
 }
 
 func (m *backendMode) bind(flags *pflag.FlagSet) {

@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/meshgate/meshgate/bench/internal/traffic"
-	"github.com/meshgate/meshgate/internal/certs"
+	"github.com/meshgate/meshgate/internal/testkit/pki"
 )
 
 // certsMode writes a throwaway CA with its key, so that any number of peers
@@ -34,7 +34,7 @@ func (m *certsMode) prepare() error {
 }
 
 func (m *certsMode) run(_ context.Context, out console) error {
-	ca, err := certs.NewCA("meshgate load test")
+	ca, err := pki.NewCA("meshgate load test")
 	if err != nil {
 		return err
 	}
@@ -65,12 +65,12 @@ func bindCerts(flags *pflag.FlagSet, dir *string) {
 }
 
 // readCerts returns the backend's certificate, whose CA can issue more.
-func readCerts(dir string) (*certs.Leaf, error) {
+func readCerts(dir string) (*pki.Leaf, error) {
 	if dir == "" {
 		return nil, errors.New("--certs is required; 'bench load certs --certs DIR' makes the directory")
 	}
 	base := filepath.Join(dir, "ca")
-	ca, err := certs.LoadCA(base+".crt", base+".key")
+	ca, err := pki.LoadCA(base+".crt", base+".key")
 	if err != nil {
 		return nil, fmt.Errorf("--certs: %w", err)
 	}
@@ -79,5 +79,5 @@ func readCerts(dir string) (*certs.Leaf, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--certs: %w", err)
 	}
-	return &certs.Leaf{CA: ca, TLS: backend}, nil
+	return &pki.Leaf{CA: ca, TLS: backend}, nil
 }

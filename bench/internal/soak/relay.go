@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/meshgate/meshgate/bench/internal/traffic"
-	"github.com/meshgate/meshgate/internal/certs"
+	"github.com/meshgate/meshgate/internal/testkit/pki"
 )
 
 const (
@@ -19,8 +19,8 @@ const (
 )
 
 // relayRoute writes the relay's certificate in dir, and returns its route.
-func relayRoute(ca *certs.CA, dir, backend string) (string, error) {
-	leaf, err := ca.Issue(certs.Request{CommonName: relayHost, Hosts: []string{relayHost}, RSABits: keyBits})
+func relayRoute(ca *pki.CA, dir, backend string) (string, error) {
+	leaf, err := ca.Issue(pki.Request{CommonName: relayHost, Hosts: []string{relayHost}, RSABits: keyBits})
 	if err != nil {
 		return "", err
 	}

@@ -10,14 +10,14 @@ import (
 
 	"github.com/meshgate/meshgate/bench/internal/traffic"
 	"github.com/meshgate/meshgate/internal/admin"
-	"github.com/meshgate/meshgate/internal/certs"
+	"github.com/meshgate/meshgate/internal/testkit/pki"
 	"github.com/meshgate/meshgate/internal/testkit/ports"
 	"github.com/meshgate/meshgate/internal/testkit/process"
 )
 
 // tunnelBlock writes the tunnel's certificate in dir, and returns its part of the config.
-func tunnelBlock(ca *certs.CA, dir, address string) (string, error) {
-	leaf, err := ca.Issue(certs.Request{NodeIDs: []string{"gateway"}, Hosts: []string{"127.0.0.1"}, RSABits: keyBits})
+func tunnelBlock(ca *pki.CA, dir, address string) (string, error) {
+	leaf, err := ca.Issue(pki.Request{NodeIDs: []string{"gateway"}, Hosts: []string{"127.0.0.1"}, RSABits: keyBits})
 	if err != nil {
 		return "", err
 	}

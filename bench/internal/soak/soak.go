@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/meshgate/meshgate/bench/internal/traffic"
-	"github.com/meshgate/meshgate/internal/certs"
+	"github.com/meshgate/meshgate/internal/testkit/pki"
 	"github.com/meshgate/meshgate/internal/testkit/ports"
 )
 
@@ -37,7 +37,7 @@ type soak struct {
 	start    time.Time
 	report   report
 
-	ca      *certs.CA
+	ca      *pki.CA
 	gateway *gateway
 	// steady serves the peers that must live through the whole run.
 	steady, restarting, relayed *traffic.Backend
@@ -63,7 +63,7 @@ func run(ctx context.Context, o options, progress io.Writer) *report {
 }
 
 func (s *soak) setUpAndRun(ctx context.Context) (err error) {
-	if s.ca, err = certs.NewCA("meshgate soak"); err != nil {
+	if s.ca, err = pki.NewCA("meshgate soak"); err != nil {
 		return err
 	}
 	if s.steady, err = s.startBackend("127.0.0.1:0"); err != nil {

@@ -4,7 +4,6 @@ import (
 	"crypto/tls"
 	"sync/atomic"
 
-	"github.com/meshgate/meshgate/internal/demo"
 	"golang.org/x/net/websocket"
 )
 
@@ -13,7 +12,7 @@ const BackendNode = "load-backend"
 
 // Backend stands in for a hop. It echoes every data message.
 type Backend struct {
-	hop          *demo.Hop
+	hop          *Hop
 	links, bytes atomic.Int64
 	resume       atomic.Pointer[<-chan struct{}]
 }
@@ -21,7 +20,7 @@ type Backend struct {
 // StartBackend serves WebSocket over TLS at address.
 func StartBackend(address string, config *tls.Config) (b *Backend, err error) {
 	b = &Backend{}
-	b.hop, err = demo.StartHop(address, config, b.echo)
+	b.hop, err = StartHop(address, config, b.echo)
 	return b, err
 }
 
@@ -44,11 +43,11 @@ func (b *Backend) echo(ws *websocket.Conn) {
 	b.links.Add(1)
 	defer b.links.Add(-1)
 	ws.MaxPayloadBytes = MaxMessage
-	if _, err := demo.Greet(ws, BackendNode); err != nil {
+	if _, err := Greet(ws, BackendNode); err != nil {
 		return
 	}
 	if resume := b.resume.Load(); resume != nil {
 		<-*resume
 	}
-	demo.Echo(ws, func(size int) { b.bytes.Add(int64(size)) })
+	Echo(ws, func(size int) { b.bytes.Add(int64(size)) })
 }

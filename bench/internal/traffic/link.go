@@ -13,9 +13,8 @@ import (
 
 	"golang.org/x/net/websocket"
 
-	"github.com/meshgate/meshgate/internal/certs"
-	"github.com/meshgate/meshgate/internal/demo"
 	"github.com/meshgate/meshgate/internal/receptor"
+	"github.com/meshgate/meshgate/internal/testkit/pki"
 )
 
 const (
@@ -37,7 +36,7 @@ type Target struct {
 	// Host is the SNI, and the name that the server's certificate must have.
 	Host string
 	// CA issues each peer a certificate with its own node ID.
-	CA *certs.CA
+	CA *pki.CA
 	// Turns, if set, limits how many peers work on their handshakes at once.
 	Turns Turns
 }
@@ -69,7 +68,7 @@ type link struct {
 }
 
 // dial returns once both ends have introduced themselves.
-func dial(ctx context.Context, target Target, identity *certs.Leaf) (*link, error) {
+func dial(ctx context.Context, target Target, identity *pki.Leaf) (*link, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	socket, err := new(net.Dialer).DialContext(ctx, "tcp", target.Address)
@@ -90,7 +89,7 @@ func dial(ctx context.Context, target Target, identity *certs.Leaf) (*link, erro
 	return &link{socket: socket, ws: ws}, nil
 }
 
-func handshake(socket net.Conn, target Target, identity *certs.Leaf) (*websocket.Conn, error) {
+func handshake(socket net.Conn, target Target, identity *pki.Leaf) (*websocket.Conn, error) {
 	_, port, _ := net.SplitHostPort(target.Address)
 	authority := net.JoinHostPort(target.Host, port)
 	config, err := websocket.NewConfig("wss://"+authority+"/", "https://"+authority)
@@ -105,7 +104,7 @@ func handshake(socket net.Conn, target Target, identity *certs.Leaf) (*websocket
 	}
 	ws.PayloadType, ws.MaxPayloadBytes = websocket.BinaryFrame, MaxMessage
 	// A stream of made-up packets must never enter a real mesh.
-	if node, err := demo.Greet(ws, identity.NodeIDs[0]); err != nil || node != BackendNode {
+	if node, err := Greet(ws, identity.NodeIDs[0]); err != nil || node != BackendNode {
 		return nil, cmp.Or(err, errors.New("the other end is not a load backend"))
 	}
 	return ws, nil

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/certs"
+	"github.com/meshgate/meshgate/internal/testkit/pki"
 )
 
 // Receptor's back-off grows by half after each failed dial.
@@ -40,7 +40,7 @@ func NewSwarm(ctx context.Context, target Target, pattern Pattern) *Swarm {
 func (s *Swarm) Add(count, perSecond int) error {
 	// The random part keeps apart the node IDs of runs on several hosts.
 	batch := rand.Uint32()
-	identities := make([]*certs.Leaf, count)
+	identities := make([]*pki.Leaf, count)
 	for i := range identities {
 		var err error
 		identities[i], err = s.target.CA.Node(fmt.Sprintf("load-%08x-%d", batch, i))
@@ -59,7 +59,7 @@ func (s *Swarm) Add(count, perSecond int) error {
 	return nil
 }
 
-func (s *Swarm) runPeer(identity *certs.Leaf, delay time.Duration) {
+func (s *Swarm) runPeer(identity *pki.Leaf, delay time.Duration) {
 	backOff := firstRedial
 	for first := true; sleep(s.dialling, nil, delay); first = false {
 		start := time.Now()

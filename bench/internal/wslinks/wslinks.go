@@ -14,9 +14,9 @@ import (
 
 	"golang.org/x/net/websocket"
 
-	"github.com/meshgate/meshgate/internal/certs"
-	"github.com/meshgate/meshgate/internal/demo"
+	"github.com/meshgate/meshgate/bench/internal/traffic"
 	"github.com/meshgate/meshgate/internal/receptor"
+	"github.com/meshgate/meshgate/internal/testkit/pki"
 )
 
 // ServerName is the name that peers dial, and that the hop's certificate has.
@@ -26,11 +26,11 @@ const patience = 30 * time.Second
 
 // Mesh is a hop, and the peers that dial it through a proxy.
 type Mesh struct {
-	CA *certs.CA
+	CA *pki.CA
 	// Hop is the address for the proxy's backend.
 	Hop netip.AddrPort
 
-	hop      *demo.Hop
+	hop      *traffic.Hop
 	accepted chan hopEnd
 	stop     context.CancelFunc
 	nodes    int
@@ -52,7 +52,7 @@ type Link struct {
 
 // Start starts the hop on a free loopback port.
 func Start() (*Mesh, error) {
-	ca, err := certs.NewCA("bench")
+	ca, err := pki.NewCA("bench")
 	if err != nil {
 		return nil, err
 	}
@@ -62,7 +62,7 @@ func Start() (*Mesh, error) {
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	m := &Mesh{CA: ca, accepted: make(chan hopEnd), stop: stop}
-	m.hop, err = demo.StartHop("127.0.0.1:0", leaf.ServerConfig(), func(ws *websocket.Conn) {
+	m.hop, err = traffic.StartHop("127.0.0.1:0", leaf.ServerConfig(), func(ws *websocket.Conn) {
 		held, release := context.WithCancel(ctx)
 		defer release()
 		select {

@@ -12,9 +12,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/must"
+	"github.com/meshgate/meshgate/internal/testkit/pki"
 )
 
 // These are the names that the docs use, so that their commands run unchanged.
@@ -68,7 +68,7 @@ func TestStandInHop(t *testing.T) {
 	if len(hosts) == 0 {
 		t.Skip("skipped: it runs only in a pod of TestNode")
 	}
-	ca := must.Get(certs.LoadCA("/etc/receptor/tls/ca/mesh-CA.crt", "/etc/receptor/tls/ca/mesh-CA.key"))
+	ca := must.Get(pki.LoadCA("/etc/receptor/tls/ca/mesh-CA.crt", "/etc/receptor/tls/ca/mesh-CA.key"))
 	testkit.StartHop(t, testkit.HopOptions{Address: ":27199", Cert: must.Get(ca.Node("mesh", hosts...))})
 	select {}
 }

@@ -10,9 +10,9 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/must"
+	"github.com/meshgate/meshgate/internal/testkit/pki"
 )
 
 // quickValues spare a test the defaults' waits, and leave the node room for many pods.
@@ -48,7 +48,7 @@ func newSiteAt(t *testing.T, namespace, address string) *site {
 	cert, key := filepath.Join(dir, "ca.crt"), filepath.Join(dir, "ca.key")
 	s.run(fmt.Sprintf(`openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=mesh-ca -out %[1]s -keyout %[2]s
 kubectl -n awx create secret tls awx-receptor-ca --cert %[1]s --key %[2]s`, cert, key))
-	s.ca = testkit.WrapCA(t, must.Get(certs.LoadCA(cert, key)))
+	s.ca = testkit.WrapCA(t, must.Get(pki.LoadCA(cert, key)))
 
 	s.apply(s.fromDocs("kubernetes.md", "kind: AWXMeshIngress"))
 	s.apply(`{apiVersion: v1, kind: Service, metadata: {name: mesh},
@@ -142,7 +142,7 @@ func (s *site) gatewayPods() []string {
 }
 
 // putSecret makes or renews a Secret with a certificate for the mesh's name.
-func (s *site) putSecret(name string, leaf *certs.Leaf) {
+func (s *site) putSecret(name string, leaf *pki.Leaf) {
 	s.t.Helper()
 	files := testkit.CertFiles(s.t, leaf)
 	s.run(fmt.Sprintf("kubectl -n awx create secret tls %s --cert %s --key %s --dry-run=client -o yaml | kubectl -n awx apply -f -", name, files.Cert, files.Key))

@@ -19,8 +19,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/testkit"
+	"github.com/meshgate/meshgate/internal/testkit/pki"
 	"github.com/meshgate/meshgate/internal/testkit/process"
 )
 
@@ -38,7 +38,7 @@ type Cluster struct {
 	token     string
 	etcdURL   string
 	address   string
-	keys      certs.Files
+	keys      pki.Files
 	apiServer *process.Process
 	client    *http.Client
 }

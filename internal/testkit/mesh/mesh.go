@@ -14,7 +14,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/certs"
+	"github.com/meshgate/meshgate/internal/testkit/pki"
 	"github.com/meshgate/meshgate/internal/testkit/ports"
 )
 
@@ -39,7 +39,7 @@ type Options struct {
 	// Runner is the path of ansible-runner. With it, nodes take work as AWX gives it.
 	Runner string
 	// CA defaults to a new one.
-	CA *certs.CA
+	CA *pki.CA
 	// Listeners are the hop's, besides the WSS one that it always has.
 	Listeners []Protocol
 	// HopHosts go in the hop's certificate, after "hop", "localhost" and 127.0.0.1.
@@ -50,7 +50,7 @@ type Options struct {
 
 // Mesh is a set of running nodes. Start and close nodes from one goroutine.
 type Mesh struct {
-	CA           *certs.CA
+	CA           *pki.CA
 	Hop, Control *Node
 	// Nodes lists every node that was started, those two included.
 	Nodes []*Node
@@ -76,7 +76,7 @@ func Start(options Options) (*Mesh, error) {
 
 func (m *Mesh) start(options Options) (err error) {
 	if m.CA == nil {
-		if m.CA, err = certs.NewCA("mesh CA"); err != nil {
+		if m.CA, err = pki.NewCA("mesh CA"); err != nil {
 			return err
 		}
 	}

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"sync/atomic"
 
-	"github.com/meshgate/meshgate/internal/certs"
+	"github.com/meshgate/meshgate/internal/testkit/pki"
 	"github.com/meshgate/meshgate/internal/testkit/process"
 )
 
@@ -21,7 +21,7 @@ type NodeOptions struct {
 	// Peer is what the node dials: wss://, ws://, tls:// or tcp://, then host:port.
 	Peer string
 	// Cert defaults to the node's own from the mesh's CA. It may be another node's.
-	Cert *certs.Leaf
+	Cert *pki.Leaf
 	// ExtraHeader is a ws-peer's "name:value".
 	ExtraHeader string
 	// Env holds NAME=value settings, such as HTTPS_PROXY.
@@ -37,7 +37,7 @@ type Node struct {
 	ID string
 	// ConfigFile is its receptor.conf, and Files are its certificates.
 	ConfigFile string
-	Files      certs.Files
+	Files      pki.Files
 
 	dir       string
 	argv, env []string

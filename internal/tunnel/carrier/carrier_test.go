@@ -23,6 +23,7 @@ import (
 	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/must"
+	"github.com/meshgate/meshgate/internal/testkit/pki"
 	"github.com/meshgate/meshgate/internal/testkit/udppath"
 )
 
@@ -59,7 +60,7 @@ func newLoneRig(t *testing.T) *rig {
 	return r
 }
 
-func (r *rig) load(leaf *certs.Leaf) certs.Credentials {
+func (r *rig) load(leaf *pki.Leaf) certs.Credentials {
 	files := testkit.CertFiles(r.t, leaf)
 	loaded, err := r.store.Credentials(files.Cert, files.Key, files.CA)
 	must.Succeed(r.t, err)

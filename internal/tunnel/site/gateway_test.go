@@ -6,9 +6,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/must"
+	"github.com/meshgate/meshgate/internal/testkit/pki"
 	"github.com/meshgate/meshgate/internal/tunnel"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
 	"github.com/meshgate/meshgate/internal/tunnel/resume"
@@ -18,26 +18,26 @@ import (
 func TestUntrustedCertificatesAreRefusedAndExplained(t *testing.T) {
 	other := testkit.NewCA(t, "other")
 	for name, c := range map[string]struct {
-		leaf                  func(mesh *testkit.CA) *certs.Leaf
+		leaf                  func(mesh *testkit.CA) *pki.Leaf
 		serverName            string
 		siteSays, gatewaySays string
 	}{
 		"site from another CA": {
-			leaf:     func(mesh *testkit.CA) *certs.Leaf { return other.Node("stranger").Trusting(mesh.CA) },
+			leaf:     func(mesh *testkit.CA) *pki.Leaf { return other.Node("stranger").Trusting(mesh.CA) },
 			siteSays: "refused this end's certificate", gatewaySays: `site=stranger detail="the other end's certificate is not trusted`,
 		},
 		"site expired": {
-			leaf: func(mesh *testkit.CA) *certs.Leaf {
-				return mesh.Issue(certs.Request{NodeIDs: []string{"exec"}, NotAfter: time.Now().Add(-time.Hour)})
+			leaf: func(mesh *testkit.CA) *pki.Leaf {
+				return mesh.Issue(pki.Request{NodeIDs: []string{"exec"}, NotAfter: time.Now().Add(-time.Hour)})
 			},
 			siteSays: "expired", gatewaySays: "expired",
 		},
 		"gateway from another CA": {
-			leaf:     func(mesh *testkit.CA) *certs.Leaf { return mesh.Node("exec").Trusting(other.CA) },
+			leaf:     func(mesh *testkit.CA) *pki.Leaf { return mesh.Node("exec").Trusting(other.CA) },
 			siteSays: "unknown authority", gatewaySays: "reason=bad_certificate",
 		},
 		"gateway under another name": {
-			leaf: func(mesh *testkit.CA) *certs.Leaf { return mesh.Node("exec") }, serverName: "elsewhere.test",
+			leaf: func(mesh *testkit.CA) *pki.Leaf { return mesh.Node("exec") }, serverName: "elsewhere.test",
 			siteSays: "--server-name", gatewaySays: "reason=bad_certificate",
 		},
 	} {
@@ -59,7 +59,7 @@ func TestUntrustedCertificatesAreRefusedAndExplained(t *testing.T) {
 
 func TestAGatewayMayBeNamedByItsNodeID(t *testing.T) {
 	r := newRig(t)
-	r.reload(r.ca.Issue(certs.Request{NodeIDs: []string{"hop-1"}}))
+	r.reload(r.ca.Issue(pki.Request{NodeIDs: []string{"hop-1"}}))
 	r.newSite(carrier.QUIC, r.ca.Node("exec"), func(o *Options) { o.ServerName = "hop-1" }).start().waitUp()
 }
 

@@ -16,10 +16,9 @@ import (
 	"testing"
 	"time"
 
-	"go.uber.org/goleak"
-
 	"github.com/miekg/dns"
 	"github.com/prometheus/client_golang/prometheus"
+	"go.uber.org/goleak"
 
 	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/config"
@@ -27,6 +26,7 @@ import (
 	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/internal/testkit"
 	"github.com/meshgate/meshgate/internal/testkit/must"
+	"github.com/meshgate/meshgate/internal/testkit/pki"
 	"github.com/meshgate/meshgate/internal/testkit/udppath"
 	"github.com/meshgate/meshgate/internal/tunnel/gateway"
 	"github.com/meshgate/meshgate/proxy"
@@ -125,12 +125,12 @@ func newLoneRig(t *testing.T) *rig {
 	return r
 }
 
-func (r *rig) useCertificate(leaf *certs.Leaf) {
+func (r *rig) useCertificate(leaf *pki.Leaf) {
 	files := testkit.CertFiles(r.t, leaf)
 	r.settings.Tunnel = &config.Tunnel{Cert: files.Cert, Key: files.Key, ClientCA: files.CA}
 }
 
-func (r *rig) reload(leaf *certs.Leaf) {
+func (r *rig) reload(leaf *pki.Leaf) {
 	r.useCertificate(leaf)
 	commit, err := r.gateway.Prepare(&r.settings)
 	must.Succeed(r.t, err)
@@ -231,7 +231,7 @@ type testSite struct {
 	stop    func()
 }
 
-func (r *rig) newSite(transport string, leaf *certs.Leaf, change ...func(*Options)) *testSite {
+func (r *rig) newSite(transport string, leaf *pki.Leaf, change ...func(*Options)) *testSite {
 	files := testkit.CertFiles(r.t, leaf)
 	options := Options{Gateway: r.path.Address, Proxy: "none", Transport: transport, CA: files.CA, Cert: files.Cert, Key: files.Key}
 	for _, apply := range change {

@@ -1,4 +1,4 @@
-package demo
+package traffic
 
 import (
 	"context"
@@ -14,8 +14,7 @@ import (
 	"github.com/meshgate/meshgate/internal/receptor"
 )
 
-// Hop stands in for a Receptor hop, here and in the benchmarks: a WebSocket listener over TLS.
-// The tests' stand-in, in testkit, shares no code with the product on purpose.
+// Hop stands in for a Receptor hop: a WebSocket listener over TLS.
 type Hop struct {
 	// Address is as bound.
 	Address string
