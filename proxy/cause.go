@@ -66,10 +66,10 @@ func SilentSide(peer, backend time.Duration) (Cause, time.Duration) {
 }
 
 // hangUp is how an open connection stood at the first sign of its end. Blame goes by that,
-// since last words hide a silence, and a slow close makes one up. It is in seconds, to be small.
+// since last words hide a silence, and a slow close makes one up.
 type hangUp struct {
-	age     float32 // zero until then
-	silence [2]float32
+	age     time.Duration // zero until then
+	silence [2]time.Duration
 }
 
 // HungUp implements [pump.Owner].
@@ -93,31 +93,19 @@ func (c *connection) noteHangUp(known [2]time.Duration) {
 		return
 	}
 	peer, backend := c.meter.Silence(c.Moved())
-	c.hangUp.age = float32(time.Since(c.started).Seconds())
-	c.hangUp.silence[pump.Peer] = float32(cmp.Or(known[pump.Peer], peer).Seconds())
-	c.hangUp.silence[pump.Backend] = float32(cmp.Or(known[pump.Backend], backend).Seconds())
-}
-
-// infoAtHangUp is info with the silences, and the age, of the first hang-up if there has been one.
-func (c *connection) infoAtHangUp() (info ConnInfo, age time.Duration) {
-	info = c.info()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	duration := func(seconds float32) time.Duration { return time.Duration(float64(seconds) * float64(time.Second)) }
-	if c.hangUp.age > 0 {
-		info.PeerSilence, info.BackendSilence = duration(c.hangUp.silence[pump.Peer]), duration(c.hangUp.silence[pump.Backend])
-	}
-	return info, duration(c.hangUp.age)
+	c.hangUp.age = time.Since(c.started)
+	c.hangUp.silence[pump.Peer] = cmp.Or(known[pump.Peer], peer)
+	c.hangUp.silence[pump.Backend] = cmp.Or(known[pump.Backend], backend)
 }
 
 // diagnose sets the event's cause, if one is known.
 func (e *Event) diagnose() {
 	conn := &e.Conn
-	if e.Reason == "bad_certificate" && !conn.CertificateExpires.IsZero() && conn.CertificateExpires.Before(e.Time) {
+	if e.Reason == ReasonBadCertificate && !conn.CertificateExpires.IsZero() && conn.CertificateExpires.Before(e.Time) {
 		e.Cause = CauseCertificateExpired
 	}
-	byPeer := e.Reason == "peer_closed" || e.Reason == "peer_reset"
-	byBackend := e.Reason == "backend_closed" || e.Reason == "backend_reset"
+	byPeer := e.Reason == ReasonPeerClosed || e.Reason == ReasonPeerReset
+	byBackend := e.Reason == ReasonBackendClosed || e.Reason == ReasonBackendReset
 	if e.linkLost && byPeer { // The hop's bytes had nowhere to go, so its silence says nothing.
 		e.Cause, e.Silence = CausePeerSilent, cmp.Or(conn.PeerSilence, conn.Waiting)
 		return

@@ -18,10 +18,11 @@ func TestCausesClaimOnlyWhatWasSeen(t *testing.T) {
 	}
 	with := func(conn ConnInfo, edit func(*ConnInfo)) ConnInfo { edit(&conn); return conn }
 	for _, test := range []struct {
-		name, reason string
-		err          error
-		conn         ConnInfo
-		want         Cause
+		name   string
+		reason Reason
+		err    error
+		conn   ConnInfo
+		want   Cause
 	}{
 		{"the hop gives up on a frozen node", "backend_closed", nil, link(time.Hour, 23*s, 0), CausePeerSilent},
 		{"and says nothing as it does", "backend_reset", nil, link(time.Hour, 25*s, 22*s), CausePeerSilent},
@@ -55,8 +56,8 @@ func TestALostLinkIsThePeersSilence(t *testing.T) {
 
 func TestTheLineOfASilentPeerSaysHowLong(t *testing.T) {
 	var log bytes.Buffer
-	NewRecord(slog.New(slog.NewTextHandler(&log, nil))).Ended(nil, slog.LevelInfo,
-		Event{Kind: Closed, Reason: "backend_closed", Conn: ConnInfo{State: "open", PeerSilence: 23 * time.Second}})
+	NewRecord(slog.New(slog.NewTextHandler(&log, nil))).Ended(nil,
+		Event{Reason: "backend_closed", Conn: ConnInfo{State: "open", PeerSilence: 23 * time.Second}})
 	if want := `reason=backend_closed cause=peer_silent silent_for=23s detail="the peer sent nothing for 23s"`; !strings.Contains(log.String(), want) {
 		t.Errorf("got %s", log.String())
 	}

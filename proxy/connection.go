@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"log/slog"
 	"net/netip"
 	"sync"
 	"time"
@@ -158,10 +157,18 @@ func (c *connection) currentRoute() (r *route, barred *CloseError) {
 	return c.route, barred
 }
 
-func (c *connection) info() ConnInfo {
+func (c *connection) info() (info ConnInfo) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	info := ConnInfo{
+	c.describe(&info)
+	rates := c.meter.Rates()
+	info.Activity, info.RateToBackend, info.RateToPeer = c.activity(), rates.Up, rates.Down
+	return info
+}
+
+// describe gives all that is still true once the connection has ended. It needs mu.
+func (c *connection) describe(info *ConnInfo) {
+	*info = ConnInfo{
 		ID:             c.id,
 		Peer:           c.peer,
 		SNI:            c.sni,
@@ -172,9 +179,7 @@ func (c *connection) info() ConnInfo {
 		BytesToBackend: c.tally[pump.Peer].Load(),
 		BytesToPeer:    c.tally[pump.Backend].Load(),
 	}
-	moved, rates := c.Moved(), c.meter.Rates()
-	info.Activity, info.RateToBackend, info.RateToPeer = c.activity(), rates.Up, rates.Down
-	info.PeerSilence, info.BackendSilence = c.meter.Silence(moved)
+	info.PeerSilence, info.BackendSilence = c.meter.Silence(c.Moved())
 	info.Movable = c.server.tuned != nil && !c.handled
 	info.RTT, info.Loss = time.Duration(c.path.rttMicros)*time.Microsecond, float64(c.path.loss)
 	info.CongestionControl = cmp.Or(c.path.congestion, c.server.congestion.Load().system)
@@ -189,12 +194,11 @@ func (c *connection) info() ConnInfo {
 	}
 	if c.extra != nil {
 		info.Node, info.BytesDropped, info.CertificateExpires = c.extra.node, c.extra.dropped, c.extra.certificateExpires
-		c.describeLink(&info)
+		c.describeLink(info)
 		if c.extra.way != nil {
-			c.extra.way.Describe(&info)
+			*info = c.extra.way.Describe(*info)
 		}
 	}
-	return info
 }
 
 // Dialed implements [pump.Owner].
@@ -287,8 +291,7 @@ func endedBy(ending pump.Ending, detail error) *CloseError {
 func (c *connection) Ended(ending pump.Ending, detail error, dropped uint64) {
 	c.noteDropped(dropped)
 	if ending == pump.PeerReset {
-		_, failure := c.linkFailure()
-		detail = cmp.Or(failure, detail)
+		detail = cmp.Or(c.linkFailure(), detail)
 	}
 	why := endedBy(ending, detail)
 	if given, ok := errors.AsType[*CloseError](detail); ok {
@@ -334,23 +337,18 @@ func (c *connection) backendSilent(b *backend.Backend) *CloseError {
 
 // finish accounts for the connection's end.
 func (c *connection) finish(why *CloseError) {
-	kind, level := Closed, slog.LevelInfo
-	switch {
-	case why.Reason == ReasonProbe:
-		level = slog.LevelDebug
-	case why.Reason == ReasonInternalError:
-		level = slog.LevelError
-	case why.Reason.Refusal():
-		kind, level = Refused, slog.LevelWarn
-	case errors.Is(why, errTransferCut):
-		level = slog.LevelWarn
+	event := Event{Reason: why.Reason, Detail: why.Detail, err: why.Err}
+	c.mu.Lock()
+	c.describe(&event.Conn)
+	if c.hangUp.age > 0 {
+		event.lasted = c.hangUp.age
+		event.Conn.PeerSilence, event.Conn.BackendSilence = c.hangUp.silence[pump.Peer], c.hangUp.silence[pump.Backend]
 	}
-	info, lasted := c.infoAtHangUp()
-	linkLost, _ := c.linkFailure()
-	c.server.record.Ended(c.counters, level, Event{
-		Kind: kind, Conn: info, Reason: string(why.Reason), Detail: why.Detail,
-		lasted: lasted, err: why.Err, linkLost: linkLost,
-	})
+	if origin := c.origin(); origin != nil {
+		event.linkLost = origin.Lost
+	}
+	c.mu.Unlock()
+	c.server.record.Ended(c.counters, event)
 	c.release()
 }
 

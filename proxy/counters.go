@@ -31,13 +31,13 @@ type routeCounters struct {
 	dialTime time.Duration
 }
 
-func (c *routeCounters) countClosed(reason string, n uint64) {
+func (c *routeCounters) countClosed(reason Reason, n uint64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.closed == nil {
 		c.closed = map[Reason]uint64{}
 	}
-	c.closed[Reason(reason)] += n
+	c.closed[reason] += n
 }
 
 // CountDial counts a dial that succeeded.
@@ -82,7 +82,7 @@ func (c *routeCounters) export(host string) handover.Counters {
 func (c *routeCounters) restore(saved handover.Counters) {
 	storeTally(&c.Bytes, saved.Bytes)
 	for _, closes := range saved.Closed {
-		c.countClosed(closes.Reason, closes.Count)
+		c.countClosed(Reason(closes.Reason), closes.Count)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()

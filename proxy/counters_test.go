@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"fmt"
-	"log/slog"
 	"testing"
 	"time"
 
@@ -39,7 +38,7 @@ func TestARemovedRoutesCountersStayForTheRetention(t *testing.T) {
 	server, apply := serverWithRoutes(t)
 	apply("back", "busy", "gone")
 	for _, host := range []string{"back", "busy", "gone"} {
-		server.record.Ended(server.record.Route(host), slog.LevelInfo, Event{Kind: Closed, Reason: string(ReasonPeerClosed)})
+		server.record.Ended(server.record.Route(host), Event{Reason: ReasonPeerClosed})
 	}
 	server.record.Route("busy").Active.Add(1)
 	apply()

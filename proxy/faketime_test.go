@@ -181,7 +181,7 @@ func (p *fakePair) expectEnd(reason Reason, began time.Time, earliest, latest ti
 	synctest.Wait()
 	ended, _ := p.server.ends.Load(p.conn.id)
 	event, ok := ended.(Event)
-	if took := event.Time.Sub(began); !ok || event.Reason != string(reason) || took < earliest || took > latest {
+	if took := event.Time.Sub(began); !ok || event.Reason != reason || took < earliest || took > latest {
 		t.Fatalf("connection %d ended (%t) as %q after %s, want %q from %s to %s", p.conn.id, ok, event.Reason, took, reason, earliest, latest)
 	}
 	return event

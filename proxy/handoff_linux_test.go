@@ -45,7 +45,7 @@ func (g *gateway) handOff(t *testing.T, verdict error) *gateway {
 		if conn.Pair.Forwarding {
 			sockets[1] = must.Get(unix.FcntlInt(uintptr(sockets[1]), unix.F_DUPFD_CLOEXEC, 0))
 		}
-		conn.SetSockets(sockets)
+		copy(conn.Sockets(), sockets)
 	}
 	must.Succeed(t, next.Restore(snapshot))
 	if verdict != nil {

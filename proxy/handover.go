@@ -83,7 +83,8 @@ func (s *Server) Restore(snapshot handover.Snapshot) error {
 	saved := snapshot.Connections
 	frozen := make([]pump.Frozen, len(saved))
 	for i := range saved {
-		frozen[i] = pump.Frozen{State: pump.State(saved[i].Pair), Sockets: saved[i].Sockets()}
+		frozen[i].State = saved[i].Pair
+		copy(frozen[i].Sockets[:], saved[i].Sockets())
 	}
 	return s.tuned.Adopt(frozen, func(i int, pair pump.Pair) pump.Owner { return s.restore(pair, &saved[i]) })
 }
@@ -98,9 +99,9 @@ func (c *connection) export(pair pump.Frozen) handover.Connection {
 		SNI:             c.sni,
 		Bytes:           loadTally(&c.tally),
 		Plaintext:       c.plaintext,
-		Pair:            handover.Pair(pair.State),
+		Pair:            pair.State,
 	}
-	saved.SetSockets(pair.Sockets)
+	copy(saved.Sockets(), pair.Sockets[:])
 	if c.route != nil {
 		saved.Route = c.route.Host
 	}

@@ -10,23 +10,13 @@ import (
 	"github.com/meshgate/meshgate/internal/pump"
 )
 
-// Kind says how a connection ended.
-type Kind uint8
-
-const (
-	// Closed means that it ended, whether or not it had opened.
-	Closed Kind = iota
-	// Refused means that it was turned away.
-	Refused
-)
-
 // Event is the end of a connection.
 type Event struct {
-	Kind Kind
-	Conn ConnInfo
-	Time time.Time
-	// Reason is one of [Reason]. Detail may quote a peer.
-	Reason, Detail string
+	Conn   ConnInfo
+	Time   time.Time
+	Reason Reason
+	// Detail may quote a peer.
+	Detail string
 	// The record fills these in. Silence is how long the side that Cause names was silent.
 	Cause   Cause
 	Silence time.Duration
@@ -57,7 +47,7 @@ type Record struct {
 func NewRecord(log *slog.Logger) *Record {
 	return &Record{
 		countersByRoute: countersByRoute{byHost: map[string]*routeCounters{}, removed: map[string]time.Time{}},
-		refusals:        recentRefusals{byReason: map[string][]Refusal{}},
+		refusals:        recentRefusals{byReason: map[Reason][]Refusal{}},
 		limitedLog:      limitedLog{log: log, byReason: map[string]*allowance{}},
 	}
 }
@@ -78,25 +68,24 @@ func (r *Record) Opened(describe func() ConnInfo) {
 	}
 }
 
-// Ended records the end of one of the proxy's connections, and writes its line
-// at level. Route is nil if it never had one.
-func (r *Record) Ended(route *routeCounters, level slog.Level, event Event) {
-	event = r.add(route, event)
-	if event.Kind != Refused || r.allow(event.Reason) {
-		logClose(r.log, level, event)
+// Ended records the end of one of the proxy's connections, and writes its line. Route is nil if it never had one.
+func (r *Record) Ended(route *routeCounters, event Event) {
+	r.add(route, &event)
+	if !event.Reason.Refusal() || r.allow(string(event.Reason)) {
+		logClose(r.log, &event)
 	}
 }
 
 // Refuse records a refusal that the proxy never saw, such as a tunnel's. It
 // counts as a connection without a route. Its line, if any, is for [Record.Warn].
-func (r *Record) Refuse(conn ConnInfo, reason, detail string) {
-	r.add(nil, Event{Kind: Refused, Conn: conn, Reason: reason, Detail: detail})
+func (r *Record) Refuse(conn ConnInfo, reason Reason, detail string) {
+	r.add(nil, &Event{Conn: conn, Reason: reason, Detail: detail})
 }
 
 // AddEnded records an end that another process has seen and logged.
 func (r *Record) AddEnded(event Event) {
 	r.Route(event.Conn.Route).countClosed(event.Reason, 1)
-	r.publish(event)
+	r.publish(&event)
 }
 
 // AddBytes counts what another process's connection has carried between two looks
@@ -109,21 +98,20 @@ func (r *Record) AddBytes(before, after *ConnInfo) {
 	}
 }
 
-func (r *Record) add(route *routeCounters, event Event) Event {
+func (r *Record) add(route *routeCounters, event *Event) {
 	event.Time = time.Now()
 	event.diagnose()
 	cmp.Or(route, &r.unrouted).countClosed(event.Reason, 1)
-	if event.Kind == Refused {
+	if event.Reason.Refusal() {
 		r.refusals.add(event)
 	}
 	r.publish(event)
-	return event
 }
 
-func (r *Record) publish(event Event) {
+func (r *Record) publish(event *Event) {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	for _, observer := range r.observers {
-		observer(event)
+		observer(*event)
 	}
 }

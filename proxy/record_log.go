@@ -2,12 +2,14 @@ package proxy
 
 import (
 	"context"
+	"errors"
 	"log/slog"
-	"net/netip"
 	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
+
+	"github.com/meshgate/meshgate/internal/pump"
 )
 
 const (
@@ -79,7 +81,21 @@ func (l *limitedLog) Info(message, reason string, attrs ...slog.Attr) {
 	}
 }
 
-func logClose(log *slog.Logger, level slog.Level, event Event) {
+func (e *Event) level() slog.Level {
+	switch {
+	case e.Reason == ReasonProbe:
+		return slog.LevelDebug
+	case e.Reason == ReasonInternalError:
+		return slog.LevelError
+	case e.Reason.Refusal(), errors.Is(e.err, errTransferCut):
+		return slog.LevelWarn
+	default:
+		return slog.LevelInfo
+	}
+}
+
+func logClose(log *slog.Logger, event *Event) {
+	level := event.level()
 	if !log.Enabled(context.Background(), level) {
 		return
 	}
@@ -92,7 +108,7 @@ func logClose(log *slog.Logger, level slog.Level, event Event) {
 		slog.Uint64("bytes_to_backend", conn.BytesToBackend),
 		slog.Uint64("bytes_to_peer", conn.BytesToPeer),
 		slog.Duration("duration", event.Time.Sub(conn.Started).Round(time.Microsecond)),
-		slog.String("reason", event.Reason),
+		slog.String("reason", string(event.Reason)),
 	)
 	if conn.BytesDropped > 0 {
 		attrs = append(attrs, slog.Uint64("bytes_dropped", conn.BytesDropped))
@@ -111,11 +127,11 @@ func logClose(log *slog.Logger, level slog.Level, event Event) {
 func identify(conn *ConnInfo) []slog.Attr {
 	attrs := append(make([]slog.Attr, 0, 16),
 		slog.Uint64("id", conn.ID),
-		slog.String("peer", addrText(conn.Peer)),
+		slog.String("peer", pump.AddrText(conn.Peer)),
 		slog.String("sni", conn.SNI),
 		slog.String("route", conn.Route),
 		slog.String("backend", conn.Backend),
-		slog.String("backend_local", addrText(conn.BackendLocal)),
+		slog.String("backend_local", pump.AddrText(conn.BackendLocal)),
 	)
 	attrs = appendIfSet(attrs, "node", conn.Node)
 	attrs = append(attrs, slog.String("transport", conn.Transport))
@@ -127,11 +143,4 @@ func appendIfSet(attrs []slog.Attr, key, value string) []slog.Attr {
 		return attrs
 	}
 	return append(attrs, slog.String(key, value))
-}
-
-func addrText(addr netip.AddrPort) string {
-	if !addr.IsValid() {
-		return ""
-	}
-	return addr.String()
 }

@@ -14,14 +14,14 @@ const (
 
 type recentRefusals struct {
 	mu       sync.Mutex
-	byReason map[string][]Refusal // oldest first
+	byReason map[Reason][]Refusal // oldest first
 }
 
-func (r *recentRefusals) add(event Event) {
+func (r *recentRefusals) add(event *Event) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	latest := r.byReason[event.Reason]
-	why := CloseError{Reason: Reason(event.Reason), Detail: event.Detail}
+	why := CloseError{Reason: event.Reason, Detail: event.Detail}
 	added := Refusal{ConnInfo: event.Conn, CloseError: why, Time: event.Time, Count: 1}
 	var own []int
 	for i := range latest {

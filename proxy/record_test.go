@@ -15,15 +15,15 @@ func TestEachEventIsCountedKeptLoggedAndObserved(t *testing.T) {
 	var log bytes.Buffer
 	r := NewRecord(slog.New(slog.NewTextHandler(&log, nil)))
 	r.SetRoutes(func(string) bool { return true })
-	var kinds []Kind
-	r.Observe(func(event Event) { kinds = append(kinds, event.Kind) })
+	var reasons []Reason
+	r.Observe(func(event Event) { reasons = append(reasons, event.Reason) })
 
 	r.Opened(func() ConnInfo { return ConnInfo{ID: 1} })
-	r.Ended(r.Route("mesh"), slog.LevelInfo, Event{Kind: Closed, Conn: ConnInfo{ID: 1}, Reason: "idle"})
+	r.Ended(r.Route("mesh"), Event{Conn: ConnInfo{ID: 1}, Reason: "idle"})
 	r.Refuse(ConnInfo{Site: "berlin"}, "bad_certificate", "expired")
 
-	if !slices.Equal(kinds, []Kind{Closed, Refused}) {
-		t.Errorf("the observer saw %v", kinds)
+	if !slices.Equal(reasons, []Reason{ReasonIdle, ReasonBadCertificate}) {
+		t.Errorf("the observer saw %v", reasons)
 	}
 	if r.Route("mesh").stats().Closed["idle"] != 1 || r.Route("").stats().Closed["bad_certificate"] != 1 {
 		t.Errorf("the totals are %v and %v", r.Route("mesh").stats(), r.Route("").stats())
@@ -42,7 +42,7 @@ func TestAFloodOfOneReasonIsSummarisedAndHidesNoOther(t *testing.T) {
 		r := NewRecord(slog.New(slog.NewTextHandler(&log, nil)))
 		r.Refuse(ConnInfo{}, "denied", "")
 		for i := range linesBurst + 7 {
-			r.Ended(nil, slog.LevelWarn, Event{Kind: Refused, Reason: "no_route", Conn: ConnInfo{SNI: strings.Repeat("x", i)}})
+			r.Ended(nil, Event{Reason: "no_route", Conn: ConnInfo{SNI: strings.Repeat("x", i)}})
 		}
 		r.Warn("tunnel refused", "denied")
 		time.Sleep(summaryDelay)

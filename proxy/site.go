@@ -21,7 +21,7 @@ import (
 // under the connection's lock, so they must not call the server.
 type Way interface {
 	// Describe adds what only the way knows.
-	Describe(*ConnInfo)
+	Describe(ConnInfo) ConnInfo
 	// Backlog counts the bytes that wait in it, in both directions.
 	Backlog() int
 }

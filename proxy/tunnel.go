@@ -183,15 +183,11 @@ func (c *connection) describeLink(info *ConnInfo) {
 	}
 }
 
-// linkFailure returns why the tunnel gave a link up, which its socket shows only as a
-// reset, and whether that was for want of a carrier.
-func (c *connection) linkFailure() (lost bool, failure error) {
+// linkFailure returns why the tunnel gave a link up, which its socket shows only as a reset.
+func (c *connection) linkFailure() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if origin := c.origin(); origin != nil {
-		return origin.Lost, origin.Failure
-	}
-	return false, nil
+	return cmp.Or(c.origin(), &Origin{}).Failure
 }
 
 // takeCarrier gives the tunnel a socket whose hello asks for it, and reports whether it did.

@@ -68,13 +68,10 @@ func bindConnect(flags *pflag.FlagSet) action {
 		"answer status, wait and upgrade at `PATH` (default beside the gateway's, as connect.sock)")
 	flags.StringVar(&o.Flags.PIDFile, "pid-file", "", "keep the serving process's ID in `FILE`")
 	check := flags.Bool("check", false, "only validate the flags and the certificates; bind and dial nothing")
-	logFormat := flags.String("log-format", "text", "write logs as `FORMAT`: text or json")
-	logLevel := flags.String("log-level", "info", "log from `LEVEL` up: debug, info, warn or error")
+	o.Flags.BindLog(flags)
 
 	return func(ctx context.Context, _ []string) (err error) {
-		if o.Log, err = logging.Stderr(*logFormat, *logLevel); err != nil {
-			return badUsage(err)
-		}
+		o.Log = logging.Stderr(o.Flags.LogFormat, o.Flags.LogLevel)
 		defer o.Log.Close()
 		if *memory != "" {
 			if o.Site.MaxBufferMemory, err = config.ParseMemory(*memory); err != nil {

@@ -76,8 +76,6 @@ func bindDisconnect(flags *pflag.FlagSet) action {
 		if err != nil {
 			return badUsage(fmt.Errorf("%.100q is not a connection ID; 'meshgate status' lists them", operands[0]))
 		}
-		ctx, cancel := context.WithTimeout(ctx, queryTimeout)
-		defer cancel()
 		if err := client.Disconnect(ctx, id); err != nil {
 			return err
 		}

@@ -61,8 +61,6 @@ func bindNodes(flags *pflag.FlagSet) action {
 		if *merge {
 			list, err = mergeLists(files)
 		} else {
-			ctx, cancel := context.WithTimeout(ctx, queryTimeout)
-			defer cancel()
 			list, err = client.Nodes(ctx)
 		}
 		if err != nil {

@@ -41,10 +41,7 @@ meshgate --kubernetes --namespace awx`,
 }
 
 func serve(flags *config.Flags) error {
-	log, err := logging.Stderr(flags.LogFormat, flags.LogLevel)
-	if err != nil {
-		return badUsage(err)
-	}
+	log := logging.Stderr(flags.LogFormat, flags.LogLevel)
 	defer log.Close()
 
 	resource.LimitHeap()

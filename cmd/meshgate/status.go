@@ -5,16 +5,12 @@ import (
 	"errors"
 	"os"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/meshgate/meshgate/internal/admin"
 )
-
-// queryTimeout bounds the requests that a healthy gateway answers at once.
-const queryTimeout = 15 * time.Second
 
 func statusCommand() *cobra.Command {
 	return define(&cobra.Command{
@@ -50,8 +46,6 @@ func bindStatus(flags *pflag.FlagSet) action {
 		if err := checkFilter(&filter); err != nil {
 			return err
 		}
-		ctx, cancel := context.WithTimeout(ctx, queryTimeout)
-		defer cancel()
 		answer, err := client.Status(ctx, filter)
 		if err != nil {
 			return err

@@ -14,6 +14,7 @@ import (
 	"github.com/meshgate/meshgate/internal/activity"
 	"github.com/meshgate/meshgate/internal/admin"
 	"github.com/meshgate/meshgate/internal/logging"
+	"github.com/meshgate/meshgate/internal/resource"
 )
 
 const (
@@ -47,7 +48,7 @@ func bindWait(flags *pflag.FlagSet) action {
 		deadline := time.Now().Add(*timeout)
 		var answeredAt time.Time
 		for {
-			busy, err := transfers(ctx, *client)
+			busy, err := client.Status(ctx, admin.Filter{Activity: activity.Transfer, Limit: mostNamed})
 			if err == nil {
 				answeredAt = time.Now()
 			}
@@ -64,19 +65,11 @@ func bindWait(flags *pflag.FlagSet) action {
 			default:
 				return stillTransferring(busy, *timeout)
 			}
-			select {
-			case <-time.After(min(waitPoll, time.Until(deadline))):
-			case <-ctx.Done():
+			if !resource.Sleep(ctx, min(waitPoll, time.Until(deadline))) {
 				return errors.New("interrupted while a link was transferring")
 			}
 		}
 	}
-}
-
-func transfers(ctx context.Context, client admin.Client) (*admin.Status, error) {
-	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
-	defer cancel()
-	return client.Status(ctx, admin.Filter{Activity: activity.Transfer, Limit: mostNamed})
 }
 
 func stillTransferring(busy *admin.Status, waited time.Duration) error {

@@ -19,7 +19,7 @@ func TestWhatIsCounted(t *testing.T) {
 	exporter := metrics.NewExporter(metrics.Options{})
 	must.Succeed(t, exporter.Register(NewCollector(events, sampleGateway(), func() bool { return false }, func() uint64 { return 0 })))
 	for _, dropped := range []uint64{1000, 0, 24} {
-		events.Ended(nil, slog.LevelInfo, proxy.Event{Kind: proxy.Closed, Conn: proxy.ConnInfo{BytesDropped: dropped}})
+		events.Ended(nil, proxy.Event{Conn: proxy.ConnInfo{BytesDropped: dropped}})
 	}
 	defer must.Get(resource.Handshakes().Accept(t.Context(), netip.Addr{})).End()
 

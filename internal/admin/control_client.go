@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/meshgate/meshgate/internal/nodes"
 )
@@ -19,10 +20,13 @@ import (
 // maxReplyBytes leaves room for the status of over a million connections.
 const maxReplyBytes = 1 << 30
 
+// queryTimeout bounds the requests that a healthy gateway answers at once. A reload or an upgrade takes what it takes.
+const queryTimeout = 15 * time.Second
+
 // ErrNoGateway means that nothing has the control socket.
 var ErrNoGateway = errors.New("no gateway is listening")
 
-// Client talks to a running gateway. Each call waits until its context ends.
+// Client talks to a running gateway.
 type Client struct {
 	// Socket is the control socket's path. If it is empty, the client tries
 	// this user's default paths and then the systemd service's.
@@ -66,6 +70,11 @@ func (c Client) Upgrade(ctx context.Context) (message string, err error) {
 }
 
 func (c Client) call(ctx context.Context, asked request) (reply, error) {
+	if asked.Command != commandReload && asked.Command != commandUpgrade {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, queryTimeout)
+		defer cancel()
+	}
 	conn, err := c.dial(ctx)
 	if err != nil {
 		return reply{}, err

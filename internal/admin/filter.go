@@ -10,6 +10,7 @@ import (
 
 	"github.com/meshgate/meshgate/internal/activity"
 	"github.com/meshgate/meshgate/internal/nodes"
+	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -219,7 +220,7 @@ func (m matcher) matches(conn *proxy.ConnInfo, more ...string) bool {
 	return len(m) == 0 || m.holdsFor(&subject{
 		route: conn.Route, sni: conn.SNI, backend: conn.Backend, state: conn.State, activity: conn.Activity,
 		peer: conn.Peer, backendLocal: conn.BackendLocal, names: []string{conn.Node, conn.Site}, nameless: !hasID(conn),
-		texts: append(more, addressText(conn.Peer), conn.SNI, conn.Route, conn.Backend, addressText(conn.BackendLocal)),
+		texts: append(more, pump.AddrText(conn.Peer), conn.SNI, conn.Route, conn.Backend, pump.AddrText(conn.BackendLocal)),
 	})
 }
 
@@ -230,7 +231,7 @@ func (m matcher) matchesNode(node *nodes.Node) bool {
 	return m.holdsFor(&subject{
 		route: node.Route, state: string(node.State), flapping: node.Flapping, activity: node.Activity,
 		peer: netip.AddrPortFrom(address, 0), names: []string{node.Name, node.Claims},
-		texts: []string{node.Address, node.Route, node.LastReason, string(node.LastCause), inAWX, node.Note},
+		texts: []string{node.Address, node.Route, string(node.LastReason), string(node.LastCause), inAWX, node.Note},
 	})
 }
 
@@ -268,11 +269,4 @@ func parseAddressRange(text string) (addressRange, error) {
 func (r addressRange) contains(address netip.AddrPort) bool {
 	samePort := r.port == 0 || address.Port() == 0 || r.port == address.Port()
 	return samePort && r.prefix.Contains(address.Addr().Unmap().WithZone(""))
-}
-
-func addressText(address netip.AddrPort) string {
-	if !address.IsValid() {
-		return ""
-	}
-	return address.String()
 }

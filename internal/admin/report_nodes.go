@@ -44,7 +44,7 @@ func newNodeReport(list *nodes.List) nodeReport {
 		inAWX, jobs := awxCells(node)
 		t.add(node.Name, node.Trouble, node.Name, state, formatAge(list.Time.Sub(node.Since)), inAWX, jobs, node.Address,
 			strconv.Itoa(node.Links), strconv.FormatUint(node.Reconnects, 10), node.Activity, rtt, loss, expires,
-			cmp.Or(string(node.LastCause), node.LastReason), node.Note)
+			cmp.Or(string(node.LastCause), string(node.LastReason)), node.Note)
 		if node.Fix != "" && names[node.Fix] == nil {
 			fixes = append(fixes, node.Fix)
 		}

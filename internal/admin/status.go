@@ -16,6 +16,7 @@ import (
 
 	"github.com/meshgate/meshgate/internal/activity"
 	"github.com/meshgate/meshgate/internal/nodes"
+	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -221,7 +222,7 @@ func (s *Status) countLinks(connections []proxy.ConnInfo, list nodes.List) {
 
 func describeCaller(conn *proxy.ConnInfo, list nodes.List) Caller {
 	caller := Caller{
-		Peer: addressText(conn.Peer), SNI: conn.SNI, Route: conn.Route, Node: conn.Node, Transport: conn.Transport, Site: conn.Site,
+		Peer: pump.AddrText(conn.Peer), SNI: conn.SNI, Route: conn.Route, Node: conn.Node, Transport: conn.Transport, Site: conn.Site,
 	}
 	if !hasID(conn) {
 		caller.Expected = examples(list.NamesAt(conn.Peer.Addr()))
@@ -245,7 +246,7 @@ func describeRoute(stats proxy.RouteStats) Route {
 
 func describeConnection(conn *proxy.ConnInfo, list nodes.List, now time.Time) Connection {
 	described := Connection{
-		ID: conn.ID, Caller: describeCaller(conn, list), Backend: conn.Backend, BackendLocal: addressText(conn.BackendLocal),
+		ID: conn.ID, Caller: describeCaller(conn, list), Backend: conn.Backend, BackendLocal: pump.AddrText(conn.BackendLocal),
 		BytesToBackend: conn.BytesToBackend, BytesToPeer: conn.BytesToPeer, State: conn.State,
 		Duration: float64(now.Sub(conn.Started).Milliseconds()) / 1000, Waiting: conn.Waiting.Round(time.Millisecond).Seconds(),
 		Activity: conn.Activity, RateToBackend: conn.RateToBackend, RateToPeer: conn.RateToPeer,

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/meshgate/meshgate/internal/config"
+	"github.com/meshgate/meshgate/internal/resource"
 )
 
 // Status says how the readings go.
@@ -99,10 +100,7 @@ func (w *Watcher) Follow(ctx context.Context, settings *config.Settings) {
 	go func() {
 		for ctx.Err() == nil {
 			w.refresh(ctx, settings.AWX, r)
-			select {
-			case <-ctx.Done():
-			case <-time.After(settings.AWX.Interval):
-			}
+			resource.Sleep(ctx, settings.AWX.Interval)
 		}
 	}()
 }

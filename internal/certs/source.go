@@ -88,7 +88,7 @@ func (s *source) refresh(log *slog.Logger) {
 	case err == nil:
 		s.complaint = ""
 		if changed {
-			log.Info("certificate reloaded", "file", s.cert, "expires", s.firstToExpire().NotAfter)
+			log.Info("certificate reloaded", "file", s.cert, "expires", firstToExpire(s.inUse).NotAfter)
 		}
 	case err.Error() != s.complaint:
 		s.complaint = err.Error()
@@ -97,12 +97,8 @@ func (s *source) refresh(log *slog.Logger) {
 	s.warnOfExpiry(log)
 }
 
-func (s *source) firstToExpire() *x509.Certificate {
-	return slices.MinFunc(s.inUse, func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) })
-}
-
 func (s *source) warnOfExpiry(log *slog.Logger) {
-	cert, now := s.firstToExpire(), time.Now()
+	cert, now := firstToExpire(s.inUse), time.Now()
 	expired := now.After(cert.NotAfter)
 	justExpired := expired && !s.warned.After(cert.NotAfter)
 	if cert.NotAfter.Sub(now) > expiryNotice || (now.Sub(s.warned) < expiryReminder && !justExpired) {

@@ -5,6 +5,7 @@
 package certs
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -15,6 +16,7 @@ import (
 	"time"
 
 	"github.com/meshgate/meshgate/internal/filewatch"
+	"github.com/meshgate/meshgate/internal/resource"
 )
 
 // recheckInterval paces the checks for what no file event announces, such as
@@ -35,9 +37,7 @@ type Store struct {
 
 // NewStore returns an empty store, which must be closed. A nil log discards.
 func NewStore(log *slog.Logger) *Store {
-	if log == nil {
-		log = slog.New(slog.DiscardHandler)
-	}
+	log = cmp.Or(log, slog.New(slog.DiscardHandler))
 	ctx, stop := context.WithCancel(context.Background())
 	s := &Store{log: log, rewatch: make(chan struct{}, 1), stop: stop, sources: map[origin]*source{}}
 	s.running.Go(func() {
@@ -104,7 +104,7 @@ func (s *Store) open(from origin) (Credentials, error) {
 	}
 	src.warnOfExpiry(s.log)
 	s.sources[from] = src
-	s.filesChanged()
+	resource.Signal(s.rewatch)
 	return src.Credentials, nil
 }
 
@@ -117,7 +117,7 @@ func (s *Store) Retain(files ...string) {
 	for from := range s.sources {
 		if slices.ContainsFunc(from.files(), unwanted) {
 			delete(s.sources, from)
-			s.filesChanged()
+			resource.Signal(s.rewatch)
 		}
 	}
 }
@@ -128,19 +128,12 @@ func (s *Store) Expiries() map[string]time.Time {
 	defer s.mu.Unlock()
 	expiries := make(map[string]time.Time, len(s.sources))
 	for from, src := range s.sources {
-		expiry := src.firstToExpire().NotAfter
+		expiry := firstToExpire(src.inUse).NotAfter
 		if other, ok := expiries[from.cert]; !ok || expiry.Before(other) {
 			expiries[from.cert] = expiry
 		}
 	}
 	return expiries
-}
-
-func (s *Store) filesChanged() {
-	select {
-	case s.rewatch <- struct{}{}:
-	default:
-	}
 }
 
 // follow watches the present set of files until that set changes or ctx ends.

@@ -47,7 +47,7 @@ type Flags struct {
 
 // BindFlags defines the flags of serve and check on set.
 func BindFlags(set *pflag.FlagSet) *Flags {
-	f := &Flags{LogFormat: "text", LogLevel: "info", Engine: "auto", IngressClasses: []string{defaultIngressClass}}
+	f := &Flags{Engine: "auto", IngressClasses: []string{defaultIngressClass}}
 	set.Var(&listFlag{items: &f.Listen, split: splitList}, "listen", "accept TLS peers on `ADDR`; repeatable")
 	set.Lookup("listen").DefValue = defaultListen
 	set.Var(&listFlag{items: &f.Routes, split: splitRoutes}, "route", "add the route `HOST=BACKEND[,BACKEND]`; repeatable")
@@ -61,8 +61,7 @@ func BindFlags(set *pflag.FlagSet) *Flags {
 		"another gateway takes new peers when this one stops, so stop accepting without waiting for transfers")
 	set.BoolVar(&f.KeepAccepting, "keep-accepting", false,
 		"the next gateway starts only after this one has gone, so accept and stay ready through the drain")
-	set.Var(textFlag{&f.LogFormat, keyword("text", "json")}, "log-format", "write logs as `FORMAT`: text or json")
-	set.Var(textFlag{&f.LogLevel, parseLogLevel}, "log-level", "log from `LEVEL` up: debug, info, warn or error")
+	f.BindLog(set)
 	set.Var(textFlag{&f.Engine, keyword("auto", "portable")}, "engine",
 		"move bytes with `ENGINE`: auto (epoll and splice on Linux) or portable")
 	set.BoolVar(&f.Kubernetes, "kubernetes", false, "take routes from the cluster")
@@ -74,6 +73,13 @@ func BindFlags(set *pflag.FlagSet) *Flags {
 		"serve even if the kinds of `GROUP` may not be listed, and so without their allow lists; repeatable")
 	set.StringVar(&f.PublishService, "publish-service", "", "copy the address of Service `NS/NAME` into the status of served Ingresses")
 	return f
+}
+
+// BindLog defines the flags of the log, which connect has too.
+func (f *Flags) BindLog(set *pflag.FlagSet) {
+	f.LogFormat, f.LogLevel = "text", "info"
+	set.Var(textFlag{&f.LogFormat, keyword("text", "json")}, "log-format", "write logs as `FORMAT`: text or json")
+	set.Var(textFlag{&f.LogLevel, parseLogLevel}, "log-level", "log from `LEVEL` up: debug, info, warn or error")
 }
 
 func flagNames() (names []string) {

@@ -65,7 +65,7 @@ func TestAStuckLoopFailsHealthzAndStarvesTheWatchdog(t *testing.T) {
 	flags := config.BindFlags(set)
 	must.Succeed(t, set.Parse([]string{"--listen", address, "--metrics-listen", metrics,
 		"--control-socket", filepath.Join(dir, "control"), "--route", echo.Host + "=" + echo.Serve(t, "127.0.0.1:0")}))
-	log, stalling := must.Get(logging.New(io.Discard, "", "")), &stallingLog{Handler: slog.DiscardHandler, resumed: make(chan struct{})}
+	log, stalling := logging.New(io.Discard, "text", "info", false), &stallingLog{Handler: slog.DiscardHandler, resumed: make(chan struct{})}
 	defer log.Close()
 	log.Logger = slog.New(stalling)
 	resume, ended := sync.OnceFunc(func() { close(stalling.resumed) }), make(chan error)

@@ -11,6 +11,7 @@ import (
 	"github.com/meshgate/meshgate/internal/filewatch"
 	"github.com/meshgate/meshgate/internal/handover"
 	"github.com/meshgate/meshgate/internal/relay"
+	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -102,14 +103,8 @@ func (p *process) startListening() {
 // watchFile must come before the first read, so that no change is missed.
 func (p *process) watchFile() {
 	watcher := filewatch.New([]string{p.flags.Config}, p.log)
-	p.background.Go(func() {
-		watcher.Run(p.running, func() {
-			select {
-			case p.fileChanged <- struct{}{}:
-			default:
-			}
-		})
-	})
+	changed := func() { resource.Signal(p.fileChanged) }
+	p.background.Go(func() { watcher.Run(p.running, changed) })
 }
 
 // assemble makes the parts that last as long as the process.

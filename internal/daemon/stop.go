@@ -9,6 +9,7 @@ import (
 	"github.com/coreos/go-systemd/v22/daemon"
 
 	"github.com/meshgate/meshgate/internal/handover"
+	"github.com/meshgate/meshgate/internal/resource"
 )
 
 const (
@@ -33,10 +34,7 @@ func (p *process) shutDown() {
 	watched := p.admin.web != nil && p.site == nil && !errors.Is(context.Cause(p.signals.stop), errInterrupted)
 	p.await(func() {
 		if watched {
-			select {
-			case <-time.After(acceptPeriod):
-			case <-p.signals.abort.Done():
-			}
+			resource.Sleep(p.signals.abort, acceptPeriod)
 		}
 		p.drain(p.signals.abort)
 		p.awaitPredecessor(p.signals.abort)

@@ -14,8 +14,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/receptor"
-	"github.com/meshgate/meshgate/internal/tunnel/carrier"
 	"github.com/meshgate/meshgate/tlsutil"
 )
 
@@ -40,10 +40,8 @@ func (p *probe) judgeExpiry(v Step, whose string, chain []*x509.Certificate, usa
 	if len(chain) == 0 || !p.target.UsesTLS() {
 		return v
 	}
-	first := chain[0]
-	if path, err := carrier.VerifyChain(chain, p.roots, usage); err == nil {
-		first = slices.MinFunc(path, func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) })
-	}
+	first, _ := certs.VerifyChain(chain, p.roots, usage) // The step has any fault already.
+	first = cmp.Or(first, chain[0])
 	v.Expires = first.NotAfter.UTC()
 	if first != chain[0] {
 		whose = nameOf(first.Subject) + " CA's"
@@ -84,7 +82,7 @@ func (p *probe) judgeHopChain() Step {
 	if v := p.judgeDates("hop's", leaf); v.Result == Fail {
 		return v
 	}
-	_, trustErr := carrier.VerifyChain(p.chain, p.roots, x509.ExtKeyUsageServerAuth)
+	_, trustErr := certs.VerifyChain(p.chain, p.roots, x509.ExtKeyUsageServerAuth)
 	// Only the system's CAs were there to try, and a mesh has its own.
 	unchecked := trustErr != nil && p.roots == nil && !p.target.FromConfig
 	switch {
@@ -183,7 +181,7 @@ func (p *probe) judgeAcceptance(leaf *x509.Certificate) Step {
 	// The node's own CA gives the reason that an alert lacks, and explains a refusal whose alert a reset overtook.
 	var invalid error
 	if p.roots != nil {
-		_, invalid = carrier.VerifyChain(chain, p.roots, x509.ExtKeyUsageClientAuth)
+		_, invalid = certs.VerifyChain(chain, p.roots, x509.ExtKeyUsageClientAuth)
 	}
 	switch {
 	case len(accepted) > 0 && !issuerAccepted:

@@ -18,6 +18,7 @@ import (
 
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/logging"
+	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/proxy"
 	"github.com/meshgate/meshgate/tlsutil"
 )
@@ -68,16 +69,11 @@ func (p routeProbe) retry(ctx context.Context) (detail string, err error) {
 	if len(p.route.Backends) == 0 {
 		return "", errors.New("the hop's Service has no ready pod")
 	}
-	for {
-		if detail, err = p.try(ctx); err == nil {
-			return detail, nil
-		}
-		select {
-		case <-ctx.Done():
-			return "", err
-		case <-time.After(routeRetryInterval):
-		}
+	detail, err = p.try(ctx)
+	for err != nil && resource.Sleep(ctx, routeRetryInterval) {
+		detail, err = p.try(ctx)
 	}
+	return detail, err
 }
 
 func (p routeProbe) try(ctx context.Context) (string, error) {

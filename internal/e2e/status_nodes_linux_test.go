@@ -227,7 +227,7 @@ func testEachKindOfNode(t *testing.T, relayed bool) {
 		return n.State == nodes.Connected && !n.Trouble && n.Reconnects == 0 && n.RTT != nil && n.CertificateExpires.IsZero() != relayed
 	})
 	await("stopped", "absent", func(n nodes.Node) bool {
-		return n.State == nodes.Absent && n.LastCause == "" && strings.HasPrefix(n.LastReason, "peer_")
+		return n.State == nodes.Absent && n.LastCause == "" && strings.HasPrefix(string(n.LastReason), "peer_")
 	})
 	await("flapping", "flapping", func(n nodes.Node) bool { return n.State == nodes.Connected && n.Flapping && n.Reconnects >= 3 })
 	await("expired", "failing", func(n nodes.Node) bool {

@@ -87,7 +87,7 @@ func TestTheDoctorLeavesNoMarkOnARelayNode(t *testing.T) {
 	unmarked := func(state nodes.State, reason string) {
 		t.Helper()
 		all := nodesOf(t, r.Gateway)
-		if n := all["exec"]; len(all) != 1 || n.State != state || n.LastCause != "" || n.LastReason != reason || n.Failures > 0 {
+		if n := all["exec"]; len(all) != 1 || n.State != state || n.LastCause != "" || string(n.LastReason) != reason || n.Failures > 0 {
 			t.Errorf("got %+v", all)
 		}
 	}

@@ -67,8 +67,7 @@ func writeFrame(via medium, payload *bytes.Buffer, piece Snapshot) error {
 	}
 	var sockets []int
 	for i := range piece.Connections {
-		c := &piece.Connections[i]
-		sockets = append(sockets, c.sockets[:c.socketCount()]...)
+		sockets = append(sockets, piece.Connections[i].Sockets()...)
 	}
 	header := binary.BigEndian.AppendUint32(nil, uint32(payload.Len()))
 	if err := via.WriteSockets(binary.BigEndian.AppendUint16(header, uint16(len(sockets))), sockets); err != nil {
@@ -154,11 +153,10 @@ func shareOut(sockets []int, connections []Connection) error {
 		if err := c.check(); err != nil {
 			return fmt.Errorf("connection %d: %w", c.ID, err)
 		}
-		n := c.socketCount()
-		if n > len(sockets) {
+		n := copy(c.Sockets(), sockets)
+		if n < len(c.Sockets()) {
 			return fmt.Errorf("connection %d came without its descriptors", c.ID)
 		}
-		copy(c.sockets[:n], sockets)
 		sockets = sockets[n:]
 	}
 	if len(sockets) > 0 {

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/meshgate/meshgate/internal/pump"
 )
 
 // tape is a link in memory. It numbers the descriptors that each header announces.
@@ -52,19 +54,19 @@ func everyStage() Snapshot {
 				ID: 70, StartedUnixNano: 1_700_000_000_000_000_000, Peer: addr("[2001:db8::9]:4000"), Dialed: addr("203.0.113.7:443"),
 				BackendLocal: addr("10.0.0.2:50000"), SNI: "Mesh.example.com", Route: "mesh.example.com", Backend: "hop:27199",
 				Bytes: [2]uint64{305, 4}, DoomedFor: time.Second, sockets: [2]int{1, 2},
-				Pair: Pair{
+				Pair: pump.State{
 					Forwarding: true, Pending: [2][]byte{[]byte("up"), []byte("down")}, Uncounted: 1,
 					Finished: [2]bool{false, true}, Broken: [2]bool{true, false}, Ending: 2, Silence: 3 * time.Second,
 				},
 			},
 			{
 				ID: 71, Peer: addr("198.51.100.9:1"), Route: "*", HeldFor: 2 * time.Second, sockets: [2]int{3},
-				Pair: Pair{Paused: true, Pending: [2][]byte{[]byte("hello")}, DeadlineIn: 28 * time.Second},
+				Pair: pump.State{Paused: true, Pending: [2][]byte{[]byte("hello")}, DeadlineIn: 28 * time.Second},
 			},
 			{
 				ID: 72, Peer: addr("10.0.0.9:1"), AwaitsProxyHeader: true, Plaintext: true, sockets: [2]int{4},
 				TrustForwardedFrom: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")},
-				Pair:               Pair{Pending: [2][]byte{[]byte("PROX")}, DeadlineIn: time.Second},
+				Pair:               pump.State{Pending: [2][]byte{[]byte("PROX")}, DeadlineIn: time.Second},
 			},
 		},
 	}
@@ -152,7 +154,7 @@ func FuzzReadSnapshot(f *testing.F) {
 		snapshot, err := readSnapshot(link)
 		kept := 0
 		for _, c := range snapshot.Connections {
-			kept += c.socketCount()
+			kept += len(c.Sockets())
 		}
 		if kept+link.closed != link.given {
 			t.Fatalf("of %d descriptors, %d were kept and %d closed (%v)", link.given, kept, link.closed, err)

@@ -9,8 +9,8 @@ import (
 )
 
 // Snapshot is the proxy's share of the [State]. It travels as gob, in the frames of
-// frames.go, and its types are the format's own, so that no change to the engine or
-// the proxy can alter it by accident.
+// frames.go. Its types, with [pump.State], are the format's own, so that no other change
+// to the engine or the proxy can alter it by accident.
 //
 // Gob matches fields by name, so a release may add fields, but must never rename
 // one or change its meaning. No field may be a map, since gob allocates one at
@@ -54,26 +54,6 @@ type Backend struct {
 // Every array of two has the peer's element first.
 const peer, backend = 0, 1
 
-// Pair is the state of a connection's sockets. It has the fields of [pump.State], which it converts to.
-type Pair struct {
-	// Paused means that the hello is whole, and Forwarding that a backend has been reached.
-	Paused, Forwarding bool
-	// Pending holds the bytes read from each side and not yet delivered.
-	Pending [2][]byte
-	// Uncounted is what remains of a PROXY header at the start of the peer's pending bytes.
-	Uncounted int
-	// Finished says whose FIN has been passed on, and Broken whose socket failed.
-	Finished, Broken [2]bool
-	// Ending is the first sign of the end: none, the peer's FIN, the backend's,
-	// the peer's reset, the backend's, or silence.
-	Ending  pump.Ending
-	Silence time.Duration
-	// Discarded counts the bytes that came for a side after it had broken.
-	Discarded uint64
-	// DeadlineIn is zero if the connection's stage has no deadline.
-	DeadlineIn time.Duration
-}
-
 // Connection is one passthrough connection, at any stage.
 type Connection struct {
 	ID                         uint64
@@ -88,7 +68,7 @@ type Connection struct {
 	// long it has been draining since the configuration stopped admitting it.
 	// Zero means that it has not. The format fixes both names.
 	HeldFor, DoomedFor time.Duration
-	Pair               Pair
+	Pair               pump.State
 	// These three are set for a resumable link, whose other end the tunnel hands over.
 	LinkKey, Transport, Site string
 	// Activity is what an open link was doing, or empty if the writer did not know.
@@ -101,16 +81,11 @@ type Connection struct {
 }
 
 // Sockets returns the peer's descriptor and, if the pair is forwarding, the backend's.
-func (c *Connection) Sockets() [2]int { return c.sockets }
-
-// SetSockets gives the connection its descriptors.
-func (c *Connection) SetSockets(sockets [2]int) { c.sockets = sockets }
-
-func (c *Connection) socketCount() int {
+func (c *Connection) Sockets() []int {
 	if c.Pair.Forwarding {
-		return 2
+		return c.sockets[:]
 	}
-	return 1
+	return c.sockets[:1]
 }
 
 // check refuses what no release writes and the engine could not run.

@@ -7,6 +7,8 @@ import (
 	"os"
 	"slices"
 	"syscall"
+
+	"github.com/meshgate/meshgate/internal/pump"
 )
 
 // Role is what a socket is for.
@@ -68,18 +70,10 @@ func (s *Sockets) All() (all []Socket) {
 		all = append(all, h.Socket)
 	}
 	s.inUse = slices.DeleteFunc(s.inUse, func(u inUse) bool {
-		err := control(u.conn, func(fd int) { all = append(all, Socket{u.role, u.address, fd}) })
+		err := pump.Control(u.conn, func(fd int) { all = append(all, Socket{u.role, u.address, fd}) })
 		return err != nil // It has been closed.
 	})
 	return all
-}
-
-func control(conn syscall.Conn, do func(fd int)) error {
-	raw, err := conn.SyscallConn()
-	if err != nil {
-		return err
-	}
-	return raw.Control(func(fd uintptr) { do(int(fd)) })
 }
 
 // adopt takes ownership of the descriptors.

@@ -10,6 +10,8 @@ import (
 
 	"github.com/coreos/go-systemd/v22/activation"
 	"golang.org/x/sys/unix"
+
+	"github.com/meshgate/meshgate/internal/pump"
 )
 
 // fromSystemd returns the sockets of socket activation and the descriptors called
@@ -72,10 +74,10 @@ func ListenUDPOver(running *net.UDPConn, address string) (*net.UDPConn, error) {
 	// Both sockets must consent, and do so only for the moment of the bind. If one cannot, the bind fails.
 	share := func(fd int) { _ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1) }
 	unshare := func(fd int) { _ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 0) }
-	if err := control(running, share); err != nil {
+	if err := pump.Control(running, share); err != nil {
 		return nil, err
 	}
-	defer control(running, unshare) //nolint:errcheck // The same call has just worked.
+	defer pump.Control(running, unshare) //nolint:errcheck // The same call has just worked.
 	config := net.ListenConfig{Control: func(_, _ string, next syscall.RawConn) error {
 		return next.Control(func(fd uintptr) { share(int(fd)) })
 	}}
@@ -84,5 +86,5 @@ func ListenUDPOver(running *net.UDPConn, address string) (*net.UDPConn, error) {
 		return nil, err
 	}
 	conn := bound.(*net.UDPConn)
-	return conn, control(conn, unshare) // It fails only for a socket that is closed.
+	return conn, pump.Control(conn, unshare) // It fails only for a socket that is closed.
 }

@@ -8,6 +8,8 @@ import (
 	"os"
 	"slices"
 	"syscall"
+
+	"github.com/meshgate/meshgate/internal/pump"
 )
 
 const (
@@ -153,7 +155,7 @@ func (s State) load(via medium, names []string) (taken int, loaded pending, err 
 func writePart(via medium, name string, data []byte, conns []syscall.Conn) error {
 	fds := make([]int, len(conns))
 	for i, conn := range conns {
-		err := control(conn, func(fd int) { fds[i] = fd })
+		err := pump.Control(conn, func(fd int) { fds[i] = fd })
 		if err != nil {
 			return err
 		}

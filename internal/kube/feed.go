@@ -18,6 +18,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/dynamic"
+
+	"github.com/meshgate/meshgate/internal/resource"
 )
 
 const (
@@ -56,7 +58,7 @@ type feed struct {
 	namespace string
 	selector  string
 	logger    *slog.Logger
-	changed   signal
+	changed   chan struct{}
 	// optional lets routes be served while the kind is forbidden.
 	optional bool
 
@@ -97,7 +99,7 @@ func (f *feed) put(name objectName, decoded item) {
 	if decoded == nil {
 		delete(f.items, name)
 	}
-	f.changed.raise()
+	resource.Signal(f.changed)
 }
 
 // mark sets the state and, unless they are nil, all the objects.
@@ -105,7 +107,7 @@ func (f *feed) mark(state verdict, items map[objectName]item) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.state != state || items != nil && len(f.items)+len(items) > 0 {
-		f.changed.raise()
+		resource.Signal(f.changed)
 	}
 	f.state = state
 	if items != nil {
@@ -143,7 +145,7 @@ func (f *feed) run(ctx context.Context) {
 		if failures > quickRetries {
 			pause = slowRetryInterval
 		}
-		sleep(ctx, wait.Jitter(pause, 0.25))
+		resource.Sleep(ctx, wait.Jitter(pause, 0.25))
 	}
 }
 
@@ -323,11 +325,4 @@ func (f *feed) report(ctx context.Context, outcome verdict, err error) {
 		attrs = append(attrs, slog.String("advice", f.wayOut()))
 	}
 	f.logger.LogAttrs(ctx, level, string(outcome), attrs...)
-}
-
-func sleep(ctx context.Context, duration time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(duration):
-	}
 }

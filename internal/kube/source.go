@@ -20,6 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/meshgate/meshgate/internal/config"
+	"github.com/meshgate/meshgate/internal/resource"
 )
 
 // settleTime gathers changes that were made together. Each kind has a watch of
@@ -33,7 +34,7 @@ type Source struct {
 	client  *client
 	logger  *slog.Logger
 	feeds   []*feed
-	changed signal
+	changed chan struct{}
 	// publish is the zero value when no status is to be written.
 	publish objectName
 }
@@ -48,7 +49,7 @@ func New(flags *config.Flags, logger *slog.Logger) (*Source, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Source{client: client, logger: cmp.Or(logger, slog.New(slog.DiscardHandler)), changed: newSignal()}
+	s := &Source{client: client, logger: cmp.Or(logger, slog.New(slog.DiscardHandler)), changed: make(chan struct{}, 1)}
 	s.publish.namespace, s.publish.name, _ = strings.Cut(flags.PublishService, "/")
 
 	namespaces := slices.Compact(slices.Sorted(slices.Values(flags.Namespaces)))
@@ -124,14 +125,14 @@ func (s *Source) Run(ctx context.Context, update func([]config.ClusterRoute)) {
 		workers.Go(func() { f.run(ctx) })
 	}
 	// Each type has a writer of its own, so that no Warning waits behind a thousand accepted routes.
-	warnings := &writer{what: "kubernetes Events", lasts: eventRefresh, wake: newSignal()}
-	acceptances := &writer{what: "kubernetes Events", lasts: math.MaxInt64, wake: newSignal()}
-	status := &writer{what: "the status of Ingresses", wake: newSignal()}
+	warnings := &writer{what: "kubernetes Events", lasts: eventRefresh, wake: make(chan struct{}, 1)}
+	acceptances := &writer{what: "kubernetes Events", lasts: math.MaxInt64, wake: make(chan struct{}, 1)}
+	status := &writer{what: "the status of Ingresses", wake: make(chan struct{}, 1)}
 	for _, w := range []*writer{warnings, acceptances, status} {
 		workers.Go(func() { w.run(ctx, s.client, s.logger) })
 	}
 
-	retry := time.AfterFunc(retryInterval, s.changed.raise)
+	retry := time.AfterFunc(retryInterval, func() { resource.Signal(s.changed) })
 	defer retry.Stop()
 	var served table
 	var logged map[job]bool
@@ -168,7 +169,7 @@ func (s *Source) awaitChange(ctx context.Context) bool {
 	select {
 	case <-ctx.Done():
 	case <-s.changed:
-		sleep(ctx, settleTime)
+		resource.Sleep(ctx, settleTime)
 	}
 	return ctx.Err() == nil
 }

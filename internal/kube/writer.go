@@ -9,6 +9,8 @@ import (
 
 	"golang.org/x/time/rate"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/meshgate/meshgate/internal/resource"
 )
 
 const (
@@ -33,7 +35,7 @@ type writer struct {
 	what string
 	// lasts is how long a job that stays in the list need not be sent again.
 	lasts time.Duration
-	wake  signal
+	wake  chan struct{}
 
 	mu   sync.Mutex
 	jobs []job
@@ -43,7 +45,7 @@ func (w *writer) replace(jobs []job) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.jobs = jobs
-	w.wake.raise()
+	resource.Signal(w.wake)
 }
 
 // run sends the latest jobs when they change, and at intervals. A run of failures is logged once.
@@ -66,10 +68,10 @@ func (w *writer) run(ctx context.Context, c *client, logger *slog.Logger) {
 			logger.Warn("cannot write "+w.what+"; retrying", "error", failure)
 		}
 		if failure != nil {
-			sleep(ctx, writeRetryInterval)
+			resource.Sleep(ctx, writeRetryInterval)
 			continue
 		}
-		sleep(ctx, writeInterval)
+		resource.Sleep(ctx, writeInterval)
 		select {
 		case <-ctx.Done():
 		case <-w.wake:
@@ -98,16 +100,4 @@ func (w *writer) pass(before map[job]time.Time, send func(job) error) (sent map[
 		}
 	}
 	return sent, failure
-}
-
-// signal wakes one goroutine. Raising it again before that is free.
-type signal chan struct{}
-
-func newSignal() signal { return make(signal, 1) }
-
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
 }

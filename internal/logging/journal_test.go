@@ -4,14 +4,12 @@ import (
 	"regexp"
 	"strings"
 	"testing"
-
-	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
 func TestEachLineForTheJournalStartsWithItsPriority(t *testing.T) {
 	for _, format := range []string{"text", "json"} {
 		var out strings.Builder
-		log := must.Get(newLog(&out, format, "debug", true))
+		log := New(&out, format, "debug", true)
 		log.Debug("a")
 		log.Info("level=ERROR", "sni", "\n<0>level=ERROR")
 		log.Warn("c")

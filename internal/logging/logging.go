@@ -1,18 +1,16 @@
 // Package logging builds the process's logger. Logging never blocks: lines
 // wait in a bounded queue, and those that do not fit are counted and reported.
 //
-//	log, err := logging.Stderr("json", "info")
+//	log := logging.Stderr("json", "info")
 //	defer log.Close()
 //	log.Info("ready")
 package logging
 
 import (
-	"fmt"
 	"io"
 	"log/slog"
 	"os"
 	"os/signal"
-	"strings"
 	"syscall"
 	"time"
 )
@@ -22,11 +20,6 @@ const (
 	flushTimeout = 2 * time.Second
 )
 
-var levels = map[string]slog.Level{
-	"debug": slog.LevelDebug, "": slog.LevelInfo, "info": slog.LevelInfo,
-	"warn": slog.LevelWarn, "warning": slog.LevelWarn, "error": slog.LevelError,
-}
-
 // Log is a logger with the queue behind it.
 type Log struct {
 	*slog.Logger
@@ -35,42 +28,31 @@ type Log struct {
 
 // Stderr logs to standard error, and takes in what libraries write with the log
 // package. The process outlives the reader of its log.
-func Stderr(format, level string) (*Log, error) {
+func Stderr(format, level string) *Log {
 	signal.Ignore(syscall.SIGPIPE)
-	log, err := newLog(os.Stderr, format, level, toJournal())
-	if err == nil {
-		slog.SetDefault(log.Logger)
-	}
-	return log, err
+	log := New(os.Stderr, format, level, toJournal())
+	slog.SetDefault(log.Logger)
+	return log
 }
 
-// New logs to out. The format is text or json, and the level is debug, info,
-// warn or error; empty means text and info.
-func New(out io.Writer, format, level string) (*Log, error) { return newLog(out, format, level, false) }
-
-func newLog(out io.Writer, format, level string, priorities bool) (*Log, error) {
-	threshold, known := levels[strings.ToLower(level)]
-	if !known {
-		return nil, fmt.Errorf("--log-level %.100q: use debug, info, warn or error", level)
-	}
-	var logger func(io.Writer) *slog.Logger
-	options := &slog.HandlerOptions{Level: threshold}
-	switch strings.ToLower(format) {
-	case "", "text":
-		logger = func(w io.Writer) *slog.Logger { return slog.New(slog.NewTextHandler(w, options)) }
-	case "json":
-		options.ReplaceAttr = forJSON
-		logger = func(w io.Writer) *slog.Logger { return slog.New(slog.NewJSONHandler(w, options)) }
-	default:
-		return nil, fmt.Errorf("--log-format %.100q: use text or json", format)
-	}
-	if plain := logger; priorities {
-		logger = func(w io.Writer) *slog.Logger { return plain(priorityWriter{w}) }
+// New logs to out. The format is text or json, and the level is debug, info, warn
+// or error. With priorities, each line begins as systemd's journal expects.
+func New(out io.Writer, format, level string, priorities bool) *Log {
+	var threshold slog.Level
+	_ = threshold.UnmarshalText([]byte(level)) // The flag has checked it.
+	logger := func(w io.Writer) *slog.Logger {
+		if priorities {
+			w = priorityWriter{w}
+		}
+		if format == "json" {
+			return slog.New(slog.NewJSONHandler(w, &slog.HandlerOptions{Level: threshold, ReplaceAttr: forJSON}))
+		}
+		return slog.New(slog.NewTextHandler(w, &slog.HandlerOptions{Level: threshold}))
 	}
 	q := newQueue(out, queueLimit, func(w io.Writer, dropped uint64) {
 		logger(w).Error("log lines were dropped because the log's reader did not keep up", "dropped", dropped)
 	})
-	return &Log{Logger: logger(q), queue: q}, nil
+	return &Log{Logger: logger(q), queue: q}
 }
 
 // forJSON gives durations in seconds, as status and the metrics do.

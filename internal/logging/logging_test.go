@@ -32,28 +32,12 @@ func (r *reader) Write(p []byte) (int, error) {
 
 func (r *reader) text() string { return string(bytes.Join(r.writes, nil)) }
 
-func open(t testing.TB, out io.Writer, format, level string) *Log {
-	t.Helper()
-	log, err := New(out, format, level)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return log
+func open(_ testing.TB, out io.Writer, format, level string) *Log {
+	return New(out, format, level, false)
 }
 
 // finish is Close without its bound, which a busy machine could reach.
 func finish(log *Log) { log.queue.close(time.Minute) }
-
-func TestBadSettingsAreNamed(t *testing.T) {
-	for _, c := range []struct{ format, level, want string }{
-		{"xml", "info", "--log-format"},
-		{"json", "loud", "--log-level"},
-	} {
-		if _, err := New(io.Discard, c.format, c.level); err == nil || !strings.Contains(err.Error(), c.want) {
-			t.Errorf("New(%q, %q) = %v, want an error that names %s", c.format, c.level, err, c.want)
-		}
-	}
-}
 
 func TestLevelFilters(t *testing.T) {
 	var out reader

@@ -127,7 +127,7 @@ func (n *Node) explain(compared bool, now time.Time) (note, fix string) {
 	case n.lacksLinks() && n.Failures == 0:
 		fix = fixSharedAddress
 	case n.State == Failing:
-		fix = cmp.Or(causeFixes[n.LastCause], FixForRefusal(proxy.Reason(n.LastCause)), FixForRefusal(proxy.Reason(n.LastReason)))
+		fix = cmp.Or(causeFixes[n.LastCause], FixForRefusal(proxy.Reason(n.LastCause)), FixForRefusal(n.LastReason))
 	case n.Flapping && hopsDoing(n.LastReason, n.LastCause):
 		fix = fixDroppedByHop
 	case n.Flapping:

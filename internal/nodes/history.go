@@ -75,10 +75,10 @@ type history struct {
 
 // ending says when and why a connection ended.
 type ending struct {
-	Closed time.Time   `json:"closed,omitzero"`
-	Reason string      `json:"reason,omitempty"`
-	Cause  proxy.Cause `json:"cause,omitempty"`
-	Detail string      `json:"detail,omitempty"`
+	Closed time.Time    `json:"closed,omitzero"`
+	Reason proxy.Reason `json:"reason,omitempty"`
+	Cause  proxy.Cause  `json:"cause,omitempty"`
+	Detail string       `json:"detail,omitempty"`
 }
 
 func endingOf(event *proxy.Event) ending {
@@ -112,7 +112,7 @@ func isLink(conn *proxy.ConnInfo) bool {
 
 // worked reports whether a connection that has ended was a link.
 func worked(event *proxy.Event) bool {
-	return event.Kind == proxy.Closed && isLink(&event.Conn) && !event.Cause.HungUpEarly()
+	return !event.Reason.Refusal() && isLink(&event.Conn) && !event.Cause.HungUpEarly()
 }
 
 // stray reports whether a connection ended as any other program's would.
@@ -120,16 +120,16 @@ func stray(event *proxy.Event) bool {
 	if identity(&event.Conn) != "" {
 		return false
 	}
-	switch proxy.Reason(event.Reason) {
+	switch event.Reason {
 	case proxy.ReasonBadHello, proxy.ReasonHelloTimeout, proxy.ReasonNoRoute, proxy.ReasonBadCertificate, proxy.ReasonProtocolError:
 		return true
 	default:
-		return event.Conn.Route == "" || event.Kind == proxy.Closed && event.Conn.State == stateHello
+		return event.Conn.Route == "" || !event.Reason.Refusal() && event.Conn.State == stateHello
 	}
 }
 
-// with returns the history as it is after the end of one more connection.
-func (h history) with(event *proxy.Event) *history {
+// add takes note of the end of one more connection.
+func (h *history) add(event *proxy.Event) {
 	conn := &event.Conn
 	switch {
 	case worked(event):
@@ -147,7 +147,6 @@ func (h history) with(event *proxy.Event) *history {
 	h.noteSeen(conn, event.Time)
 	h.ending = endingOf(event)
 	h.CertificateExpires = cmp.Or(conn.CertificateExpires, h.CertificateExpires)
-	return &h
 }
 
 func (h *history) noteSeen(conn *proxy.ConnInfo, now time.Time) {
@@ -173,11 +172,11 @@ func (h *history) countFailure(event *proxy.Event) {
 		h.FailingSince = event.Time
 		h.pace = pace{}
 	}
-	h.add(event.Time)
+	h.pace.add(event.Time)
 	h.Failures++
 	h.Stray = stray(event)
 	h.FailedAfter = 0
-	if event.Kind == proxy.Closed && event.Conn.State == stateOpen {
+	if !event.Reason.Refusal() && event.Conn.State == stateOpen {
 		h.FailedAfter = event.Time.Sub(event.Conn.Started)
 	}
 }
@@ -224,7 +223,7 @@ func (h *history) countLoss(event *proxy.Event) {
 		return
 	}
 	h.LostSince = event.Time
-	if proxy.Reason(event.Reason) == proxy.ReasonReplaced {
+	if event.Reason == proxy.ReasonReplaced {
 		h.LostSince = event.Time.Add(-replacedWithin)
 	}
 }
@@ -269,9 +268,8 @@ func provesNode(link *proxy.ConnInfo, now time.Time) bool {
 }
 
 // byOperator reports whether a link ended for a reason that says nothing of its node.
-func byOperator(reason string) bool {
-	r := proxy.Reason(reason)
-	return r == proxy.ReasonShutdown || r == proxy.ReasonDisconnected || r == proxy.ReasonRouteRemoved
+func byOperator(reason proxy.Reason) bool {
+	return reason == proxy.ReasonShutdown || reason == proxy.ReasonDisconnected || reason == proxy.ReasonRouteRemoved
 }
 
 // clip copies, so that a short piece does not keep a long text alive.

@@ -31,12 +31,12 @@ type hopHistory struct {
 }
 
 // hopsDoing reports whether a link ended at the hop, while its node was well.
-func hopsDoing(reason string, cause proxy.Cause) bool {
+func hopsDoing(reason proxy.Reason, cause proxy.Cause) bool {
 	return closedByBackend(reason) && cause != proxy.CausePeerSilent || cause == proxy.CauseBackendSilent
 }
 
-func closedByBackend(reason string) bool {
-	return reason == string(proxy.ReasonBackendClosed) || reason == string(proxy.ReasonBackendReset)
+func closedByBackend(reason proxy.Reason) bool {
+	return reason == proxy.ReasonBackendClosed || reason == proxy.ReasonBackendReset
 }
 
 // blameHop follows the loss of k's link, which its hop dropped. It needs mu.

@@ -55,10 +55,10 @@ type Node struct {
 	Reconnects uint64 `json:"reconnects"`
 	// LastReason, LastCause and LastDetail are from the last connection to end,
 	// at LastClosed, unless a live one shows a cause.
-	LastReason string      `json:"last_reason"`
-	LastCause  proxy.Cause `json:"last_cause"`
-	LastDetail string      `json:"last_detail,omitempty"`
-	LastClosed time.Time   `json:"last_closed,omitzero"`
+	LastReason proxy.Reason `json:"last_reason"`
+	LastCause  proxy.Cause  `json:"last_cause"`
+	LastDetail string       `json:"last_detail,omitempty"`
+	LastClosed time.Time    `json:"last_closed,omitzero"`
 	// Activity, RTT and Loss are the highest among its links. RTT is in seconds.
 	// Each is empty or nil where it is not known.
 	Activity           string    `json:"activity"`

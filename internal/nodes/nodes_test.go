@@ -64,11 +64,7 @@ func (g *gateway) closeAt(i int, reason proxy.Reason) {
 }
 
 func (g *gateway) end(conn proxy.ConnInfo, reason proxy.Reason) {
-	kind := proxy.Closed
-	if reason.Refusal() {
-		kind = proxy.Refused
-	}
-	g.events.Ended(nil, slog.LevelInfo, proxy.Event{Kind: kind, Conn: conn, Reason: string(reason)})
+	g.events.Ended(nil, proxy.Event{Conn: conn, Reason: reason})
 }
 
 func (g *gateway) visit(address, id string, stay time.Duration, reason proxy.Reason) {
@@ -400,7 +396,7 @@ func BenchmarkListOf10000Nodes(b *testing.B) {
 	registry, live := NewRegistry(), make([]proxy.ConnInfo, 10_000)
 	for i := range live {
 		live[i] = conn(fmt.Sprintf("2001:db8::%x", i), "")
-		registry.Observe(proxy.Event{Kind: proxy.Closed, Conn: live[i], Time: time.Now()})
+		registry.Observe(proxy.Event{Conn: live[i], Time: time.Now()})
 	}
 	for b.Loop() {
 		registry.List(live)
@@ -409,7 +405,7 @@ func BenchmarkListOf10000Nodes(b *testing.B) {
 
 func BenchmarkObserveAClose(b *testing.B) {
 	registry := NewRegistry()
-	event := proxy.Event{Kind: proxy.Closed, Conn: conn("10.0.0.1", ""), Time: time.Now(), Cause: proxy.CausePeerHungUpEarly}
+	event := proxy.Event{Conn: conn("10.0.0.1", ""), Time: time.Now(), Cause: proxy.CausePeerHungUpEarly}
 	for b.Loop() {
 		registry.Observe(event)
 	}

@@ -68,7 +68,7 @@ func NewRegistry() *Registry {
 // Observe takes note of an event; see [proxy.Record.Observe].
 func (r *Registry) Observe(event proxy.Event) {
 	conn := &event.Conn
-	if event.Reason == string(proxy.ReasonProbe) || conn.NotMesh {
+	if event.Reason == proxy.ReasonProbe || conn.NotMesh {
 		return
 	}
 	id, claims := identity(conn), ""
@@ -84,9 +84,9 @@ func (r *Registry) Observe(event proxy.Event) {
 		r.forgetMoved(id, conn.Peer.Addr(), conn.Started)
 	}
 	k := r.expected.owner(id, conn.Peer.Addr())
-	var h history
+	h := new(history)
 	if known := r.entries[k]; known != nil {
-		h = *known.history
+		*h = *known.history
 	} else if anonymous && !r.expected.has(k) {
 		return
 	}
@@ -94,13 +94,14 @@ func (r *Registry) Observe(event proxy.Event) {
 	if (h.Joined || r.expected.has(k)) && stray(&event) {
 		h.Strays.add(event.Time)
 		if h.Strays.Rounds < steadyRounds {
-			r.put(k, &h)
+			r.put(k, h)
 			return
 		}
 	}
 	h.ID = id
 	h.Claims = claims
-	r.put(k, h.with(&event))
+	h.add(&event)
+	r.put(k, h)
 	if worked(&event) && conn.Backend != "" && hopsDoing(event.Reason, event.Cause) {
 		r.blameHop(k, &event)
 	}
@@ -123,7 +124,7 @@ func identity(conn *proxy.ConnInfo) string { return clip(cmp.Or(conn.Node, conn.
 // ownsID is false for a peer that must not spoil the row of the node that it
 // names: one that has not proved the ID, or a second machine with it.
 func ownsID(event *proxy.Event) bool {
-	switch proxy.Reason(event.Reason) {
+	switch event.Reason {
 	case proxy.ReasonBadCertificate:
 		return event.Cause == proxy.CauseCertificateExpired
 	case proxy.ReasonNodeMismatch, proxy.ReasonDuplicateNode:

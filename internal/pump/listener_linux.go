@@ -1,6 +1,7 @@
 package pump
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"net/netip"
@@ -54,14 +55,8 @@ func (e *tuned) Listen(listener net.Listener, acceptor Acceptor) (Listener, erro
 }
 
 func duplicateSocket(socket syscall.Conn) (fd int, err error) {
-	raw, err := socket.SyscallConn()
-	if err != nil {
-		return 0, err
-	}
-	if controlErr := raw.Control(func(original uintptr) { fd, err = duplicate(int(original)) }); controlErr != nil {
-		return 0, controlErr
-	}
-	return fd, err
+	closed := Control(socket, func(original int) { fd, err = duplicate(original) })
+	return fd, cmp.Or(closed, err)
 }
 
 func (ln *tunedListener) watch(l *loop) error {

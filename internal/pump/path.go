@@ -4,7 +4,6 @@ import (
 	"errors"
 	"net"
 	"strings"
-	"syscall"
 	"time"
 )
 
@@ -56,17 +55,8 @@ func IsBBR(name string) bool { return strings.HasPrefix(name, "bbr") }
 // SetCongestion is [Pair.SetCongestion] for a TCP connection or its [Stream].
 // It leaves any other kind alone, and may be called from any goroutine.
 func SetCongestion(conn net.Conn, choice string) (changed bool) {
-	control(conn, func(fd uintptr) { changed = setCongestion(int(fd), choice) })
+	control(conn, func(fd int) { changed = setCongestion(fd, choice) })
 	return changed
-}
-
-// control does nothing if conn is closed, or is no socket.
-func control(conn net.Conn, use func(fd uintptr)) {
-	if socket, ok := conn.(syscall.Conn); ok {
-		if raw, err := socket.SyscallConn(); err == nil {
-			_ = raw.Control(use)
-		}
-	}
 }
 
 func (p *streamPair) SetCongestion(choice string) bool { return SetCongestion(p.conns[Peer], choice) }
@@ -94,7 +84,7 @@ func SampleOf(conn net.Conn) (s Sample) {
 	if stream, ok := conn.(Stream); ok {
 		s.Queues = stream.Queues()
 	}
-	control(conn, func(fd uintptr) { s.readPath(int(fd)) })
+	control(conn, s.readPath)
 	return s
 }
 

@@ -45,10 +45,8 @@ func (e *Portable) Start() { close(e.started) }
 // Ping implements [Engine]. Its pairs share only one lock on which all could stick.
 func (e *Portable) Ping(ctx context.Context) error {
 	for !e.mu.TryLock() {
-		select {
-		case <-ctx.Done():
+		if !resource.Sleep(ctx, time.Millisecond) {
 			return context.Cause(ctx)
-		case <-time.After(time.Millisecond):
 		}
 	}
 	e.mu.Unlock()

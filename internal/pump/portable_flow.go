@@ -42,7 +42,8 @@ func (p *streamPair) copyFlow(from Side, small []byte, n int, err error) {
 		case n < smallBufferSize:
 			shrink()
 		case len(buf) == copyBufferSize:
-		case lease.Resize(copyBufferSize) == copyBufferSize:
+		case lease.Share() >= copyBufferSize:
+			lease.Force(copyBufferSize)
 			buf = copyBuffers.Get().(*[copyBufferSize]byte)[:]
 		}
 		n, err = p.conns[from].Read(buf)

@@ -165,6 +165,7 @@ type Frozen struct {
 // State is all that a pair needs to go on in another process. Its field names
 // are part of the hand-off format.
 type State struct {
+	// Paused means that the hello is whole, and Forwarding that a backend has been reached.
 	Paused, Forwarding bool
 	// Pending holds the bytes read from each side and not yet delivered.
 	Pending [2][]byte

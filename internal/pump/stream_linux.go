@@ -79,7 +79,7 @@ func (s *tcpStream) tryLook(fd uintptr) bool {
 
 // HungUp reports whether the other end is known to have closed, without reading.
 func HungUp(stream Stream) (gone bool) {
-	control(stream, func(fd uintptr) { gone = isReady(int(fd), unix.POLLRDHUP) })
+	control(stream, func(fd int) { gone = isReady(fd, unix.POLLRDHUP) })
 	return gone
 }
 

@@ -70,9 +70,28 @@ func AddrPort(addr net.Addr) netip.AddrPort {
 	if !ok {
 		return netip.AddrPort{}
 	}
-	return unmapped(withPort.AddrPort())
+	given := withPort.AddrPort()
+	return netip.AddrPortFrom(given.Addr().Unmap().WithZone(""), given.Port())
 }
 
-func unmapped(addr netip.AddrPort) netip.AddrPort {
-	return netip.AddrPortFrom(addr.Addr().Unmap().WithZone(""), addr.Port())
+// AddrText is empty for an address that is not known.
+func AddrText(addr netip.AddrPort) string {
+	text, _ := addr.MarshalText() // It cannot fail.
+	return string(text)
+}
+
+// Control calls use with a socket's descriptor. It fails if conn is closed.
+func Control(conn syscall.Conn, use func(fd int)) error {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return err
+	}
+	return raw.Control(func(fd uintptr) { use(int(fd)) })
+}
+
+// control does nothing if conn is closed, or is no socket.
+func control(conn net.Conn, use func(fd int)) {
+	if socket, ok := conn.(syscall.Conn); ok {
+		_ = Control(socket, use)
+	}
 }

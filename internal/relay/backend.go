@@ -16,7 +16,6 @@ import (
 	"github.com/gobwas/ws"
 
 	"github.com/meshgate/meshgate/internal/certs"
-	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/internal/receptor"
 	"github.com/meshgate/meshgate/internal/resource"
@@ -44,23 +43,6 @@ type hop struct {
 	address, remote string
 	// unheard is true if the hop had sent nothing by the end of the handshake.
 	unheard bool
-}
-
-func (b *backend) configure(cfg config.Relay, store *certs.Store) (err error) {
-	switch cfg.BackendProtocol {
-	case "wss":
-		b.webSocket, b.secure = true, true
-	case "ws":
-		b.webSocket = true
-	case "tls":
-		b.secure = true
-	case "tcp":
-	default:
-		return fmt.Errorf("unknown protocol %q", cfg.BackendProtocol)
-	}
-	b.serverName = cfg.BackendServerName
-	b.client, err = store.Credentials(cfg.BackendCert, cfg.BackendKey, cfg.BackendCA)
-	return err
 }
 
 func (b *backend) messageLimit() int {
@@ -177,5 +159,5 @@ func handshakeError(address string, err error) error {
 	} else if hopRole.lost(err).Reason == hopRole.closed {
 		fault = "it closed the connection during the handshake; check backend_protocol"
 	}
-	return &proxy.CloseError{Reason: proxy.ReasonNoBackend, Detail: "backend " + address + ": " + clip(fault)}
+	return &proxy.CloseError{Reason: proxy.ReasonNoBackend, Detail: fmt.Sprintf("backend %s: %.200s", address, fault)}
 }

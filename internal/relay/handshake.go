@@ -85,7 +85,7 @@ func readRequest(peer *side) (*http.Request, error) {
 	}
 	request, err := http.ReadRequest(head)
 	if err != nil {
-		return nil, badRequest(http.StatusBadRequest, clip(err.Error()))
+		return nil, badRequest(http.StatusBadRequest, fmt.Sprintf("%.200v", err))
 	}
 	key, err := base64.StdEncoding.DecodeString(request.Header.Get(keyHeader))
 	switch {
@@ -118,7 +118,7 @@ func checkAuthority(request *http.Request, sni string, plaintext bool) error {
 	host := hostOf(request.Host)
 	if !plaintext && sni != "" && host != hostOf(sni) {
 		return &rejection{http.StatusMisdirectedRequest, proxy.CloseError{
-			Reason: proxy.ReasonNoRoute, Detail: fmt.Sprintf("the Host %q differs from the SNI", clip(request.Host)),
+			Reason: proxy.ReasonNoRoute, Detail: fmt.Sprintf("the Host %.200q differs from the SNI", request.Host),
 		}}
 	}
 	// The hop sees the relay's Origin, so keeping web pages out falls to the relay.
@@ -126,7 +126,7 @@ func checkAuthority(request *http.Request, sni string, plaintext bool) error {
 	if origin := request.Header.Get("Origin"); origin != "" && strings.HasPrefix(request.UserAgent(), "Mozilla/") {
 		if page, err := url.Parse(origin); err != nil || hostOf(page.Host) != host {
 			return &rejection{http.StatusForbidden, proxy.CloseError{
-				Reason: proxy.ReasonDenied, Detail: fmt.Sprintf("a browser page from %q", clip(origin)),
+				Reason: proxy.ReasonDenied, Detail: fmt.Sprintf("a browser page from %.200q", origin),
 			}}
 		}
 	}

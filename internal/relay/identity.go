@@ -1,14 +1,12 @@
 package relay
 
 import (
-	"fmt"
 	"path"
 	"slices"
 	"strings"
 
 	"github.com/gobwas/ws"
 
-	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/receptor"
 	"github.com/meshgate/meshgate/proxy"
 )
@@ -71,15 +69,6 @@ type nodeRules struct {
 	unauthenticated bool
 }
 
-func newNodeRules(cfg config.Relay) (*nodeRules, error) {
-	for _, pattern := range slices.Concat(cfg.AllowNodes, cfg.DenyNodes) {
-		if _, err := path.Match(pattern, ""); err != nil {
-			return nil, fmt.Errorf("node pattern %q: %w", pattern, err)
-		}
-	}
-	return &nodeRules{allow: cfg.AllowNodes, deny: cfg.DenyNodes, unauthenticated: cfg.AllowUnauthenticated}, nil
-}
-
 // check returns nil if the peer is, or may yet turn out to be, an allowed node.
 func (r *nodeRules) check(who identity) *ending {
 	if !who.verified && !r.unauthenticated {
@@ -103,7 +92,7 @@ func (r *nodeRules) namesNodes() bool { return len(r.allow)+len(r.deny) > 0 }
 
 func matchesAny(patterns []string, node string) bool {
 	return slices.ContainsFunc(patterns, func(pattern string) bool {
-		matched, _ := path.Match(hideSlashes(pattern), hideSlashes(node)) // newNodeRules has checked the syntax.
+		matched, _ := path.Match(hideSlashes(pattern), hideSlashes(node)) // Package config has checked the syntax.
 		return matched
 	})
 }

@@ -5,8 +5,6 @@ import (
 	"encoding/json"
 	"slices"
 	"testing"
-
-	"github.com/meshgate/meshgate/internal/config"
 )
 
 // FuzzIdentity plays lines as the messages of a peer, and checks
@@ -53,10 +51,7 @@ func hopReads(message []byte) (node string, parsed bool) {
 }
 
 func TestNodeRules(t *testing.T) {
-	rules, err := newNodeRules(config.Relay{AllowNodes: []string{"exec-*", "hop"}, DenyNodes: []string{"exec-7", "exec-lab*"}})
-	if err != nil {
-		t.Fatal(err)
-	}
+	rules := nodeRules{allow: []string{"exec-*", "hop"}, deny: []string{"exec-7", "exec-lab*"}}
 	for node, want := range map[string]bool{
 		"exec-1": true, "exec-70": true, "hop": true, "exec-a/b": true,
 		"exec-7": false, "exec-lab/1": false, "Exec-1": false, "hop2": false, "": false,

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"net"
 	"net/http"
 	"time"
@@ -135,7 +136,7 @@ func (o *opening) handshakeFailure(err error) *proxy.CloseError {
 	case errors.Is(err, errNoCertificate):
 	case isUnverified:
 		o.nameExpired(unverified)
-		failure.Detail = "the certificate of " + clip(unverified.UnverifiedCertificates[0].Subject.String()) + ": " + unverified.Err.Error()
+		failure.Detail = fmt.Sprintf("the certificate of %.200s: %v", unverified.UnverifiedCertificates[0].Subject, unverified.Err)
 	case alerted:
 		failure.Detail = "the peer does not accept the relay's certificate: " + code.String()
 	case lost.Reason == proxy.ReasonPeerClosed, isOpErr && opErr.Op != "local error":
@@ -189,13 +190,4 @@ func statusOf(reason proxy.Reason) int {
 	default:
 		return http.StatusServiceUnavailable
 	}
-}
-
-// clip shortens a stranger's text for a log line.
-func clip(text string) string {
-	const most = 200
-	if len(text) > most {
-		return text[:most] + "..."
-	}
-	return text
 }

@@ -82,23 +82,20 @@ func (r *Relay) Prepare(routes map[string]config.Relay) (handlers map[string]pro
 type route struct {
 	host     string
 	registry *registry
-	rules    *nodeRules
+	rules    nodeRules
 	server   certs.Credentials
 	backend  backend
 }
 
 func newRoute(host string, cfg config.Relay, store *certs.Store, registry *registry) (r *route, err error) {
-	if cfg.ClientCA == "" && !cfg.AllowUnauthenticated {
-		return nil, errors.New("it needs client_ca, or else allow_unauthenticated: true")
-	}
-	r = &route{host: host, registry: registry}
-	if r.rules, err = newNodeRules(cfg); err != nil {
-		return nil, err
-	}
+	r = &route{host: host, registry: registry, rules: nodeRules{cfg.AllowNodes, cfg.DenyNodes, cfg.AllowUnauthenticated}}
+	r.backend.webSocket = cfg.BackendProtocol == "wss" || cfg.BackendProtocol == "ws"
+	r.backend.secure = cfg.BackendProtocol != "ws" && cfg.BackendProtocol != "tcp"
+	r.backend.serverName = cfg.BackendServerName
 	if r.server, err = store.Credentials(cfg.Cert, cfg.Key, cfg.ClientCA); err != nil {
 		return nil, err
 	}
-	if err := r.backend.configure(cfg, store); err != nil {
+	if r.backend.client, err = store.Credentials(cfg.BackendCert, cfg.BackendKey, cfg.BackendCA); err != nil {
 		return nil, fmt.Errorf("backend: %w", err)
 	}
 	return r, nil

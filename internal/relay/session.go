@@ -146,21 +146,14 @@ func (s *session) forward(f *flow) {
 		last = nil // A close frame would pass for the end of a whole stream.
 	}
 	f.to.finish(last)
-	s.wakeClosing()
+	resource.Signal(s.closingWake)
 
 	s.endMu.Lock()
 	f.from.readUntil(time.Time{})
 	f.from.discarding = true
 	s.endMu.Unlock()
 	f.discard(s.running, err)
-	s.wakeClosing()
-}
-
-func (s *session) wakeClosing() {
-	select {
-	case s.closingWake <- struct{}{}:
-	default:
-	}
+	resource.Signal(s.closingWake)
 }
 
 // end begins to end the session. The first ending gives the reason, but a later

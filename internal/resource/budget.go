@@ -12,10 +12,10 @@ const (
 	MinBudget = 1 << 20
 	// MaxBudget is the most.
 	MaxBudget = 1 << 40
-	// Resize leaves one part in reservedShare to those who Wait, so that stalled
+	// Share leaves one part in reservedShare to those who Wait, so that stalled
 	// streams cannot keep a large message out for good.
 	reservedShare = 4
-	// Resize gives a lease at most one part in fairShare of what the others
+	// Share gives a lease at most one part in fairShare of what the others
 	// have left, so that there is something for the next link too.
 	fairShare = 4
 )
@@ -107,19 +107,7 @@ func (l *Lease) Share() int64 {
 	return max((limit-limit/reservedShare-(used-l.size))/fairShare, 0)
 }
 
-// Resize makes the lease as near to size as is fair, and returns its new size.
-// It never waits, and never takes away what the lease has and still wants.
-func (l *Lease) Resize(size int64) int64 {
-	if size == l.size || size > l.size && l.Share() <= l.size {
-		return l.size
-	}
-	l.budget.mu.Lock()
-	defer l.budget.mu.Unlock()
-	l.set(min(size, max(l.size, l.Share())))
-	return l.size
-}
-
-// Force sets the lease's size whatever the limit, for memory that is in use already.
+// Force sets the lease's size whatever the limit: to memory that is in use already, or within its Share.
 func (l *Lease) Force(size int64) {
 	if size == l.size {
 		return

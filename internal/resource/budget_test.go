@@ -11,7 +11,7 @@ import (
 
 const mib = 1 << 20
 
-func TestResizeNeverPassesTheLimitAndLeavesRoomForMessages(t *testing.T) {
+func TestSharesNeverPassTheLimitAndLeaveRoomForMessages(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		b := NewBudget(16 * mib)
 		leases := make([]Lease, 40)
@@ -20,10 +20,7 @@ func TestResizeNeverPassesTheLimitAndLeavesRoomForMessages(t *testing.T) {
 		}
 		for range 200 {
 			lease, want := &leases[rapid.IntRange(0, 39).Draw(t, "lease")], rapid.Int64Range(0, 32*mib).Draw(t, "want")
-			had := lease.Size()
-			if got := lease.Resize(want); got > want || got < min(had, want) {
-				t.Fatalf("a lease of %d asked for %d and got %d", had, want, got)
-			}
+			lease.Force(min(want, max(lease.Size(), lease.Share())))
 			var sum int64
 			for i := range leases {
 				sum += leases[i].Size()

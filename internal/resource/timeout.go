@@ -106,3 +106,20 @@ func EveryByTicker(ctx context.Context, interval time.Duration, do func(now time
 		}
 	}
 }
+
+// Sleep waits for a duration, and reports false if ctx ends first.
+func Sleep(ctx context.Context, duration time.Duration) bool {
+	select {
+	case <-ctx.Done():
+	case <-time.After(duration):
+	}
+	return ctx.Err() == nil
+}
+
+// Signal wakes the goroutine that waits on a channel of capacity one. Signals that wait count as one.
+func Signal(wake chan<- struct{}) {
+	select {
+	case wake <- struct{}{}:
+	default:
+	}
+}

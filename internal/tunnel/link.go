@@ -219,7 +219,7 @@ func (l *Link) closeStream() {
 	if a := l.attached; a != nil {
 		l.attached = nil
 		a.Close()
-		Signal(a.sendable)
+		resource.Signal(a.sendable)
 	}
 }
 
@@ -237,7 +237,7 @@ func (l *Link) detach() {
 	} else {
 		l.expiry.Reset(wait)
 	}
-	Signal(l.detached)
+	resource.Signal(l.detached)
 	l.wake()
 }
 
@@ -264,12 +264,12 @@ func (l *Link) wake() {
 	s := l.state
 	ending := s.Failure() != nil || s.Closed != 0
 	if ending || s.PeerEnd != 0 || s.Unread() > l.peeked {
-		Signal(l.readable)
+		resource.Signal(l.readable)
 	}
-	Signal(l.writable)
+	resource.Signal(l.writable)
 	if l.attached != nil {
 		if s.Pending() || s.Over() {
-			Signal(l.attached.sendable)
+			resource.Signal(l.attached.sendable)
 		}
 		return
 	}
@@ -279,14 +279,6 @@ func (l *Link) wake() {
 		if s.Over() {
 			close(l.over)
 		}
-	}
-}
-
-// Signal wakes the goroutine that waits on a channel of capacity one.
-func Signal(wake chan<- struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
 	}
 }
 

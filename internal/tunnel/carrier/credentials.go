@@ -57,7 +57,7 @@ func siteTLS(c certs.Credentials, alpn, serverName string) *tls.Config {
 
 // verifyGateway accepts name as a DNS name, an IP address or a node ID.
 func verifyGateway(chain []*x509.Certificate, roots *x509.CertPool, name string) error {
-	if _, err := VerifyChain(chain, roots, x509.ExtKeyUsageServerAuth); err != nil {
+	if _, err := certs.VerifyChain(chain, roots, x509.ExtKeyUsageServerAuth); err != nil {
 		return err
 	}
 	if ids, err := tlsutil.NodeIDs(chain[0]); err == nil && slices.Contains(ids, name) {
@@ -67,19 +67,6 @@ func verifyGateway(chain []*x509.Certificate, roots *x509.CertPool, name string)
 		return fmt.Errorf("%w; --server-name gives the name to expect", err)
 	}
 	return nil
-}
-
-// VerifyChain returns a path from the chain's leaf to one of the roots.
-func VerifyChain(chain []*x509.Certificate, roots *x509.CertPool, usage x509.ExtKeyUsage) ([]*x509.Certificate, error) {
-	intermediates := x509.NewCertPool()
-	for _, certificate := range chain[1:] {
-		intermediates.AddCert(certificate)
-	}
-	paths, err := chain[0].Verify(x509.VerifyOptions{Roots: roots, Intermediates: intermediates, KeyUsages: []x509.ExtKeyUsage{usage}})
-	if err != nil {
-		return nil, err
-	}
-	return paths[0], nil
 }
 
 // SiteName is the identity that a site's limits are counted against.

@@ -12,7 +12,7 @@ import (
 
 	"github.com/quic-go/quic-go"
 
-	"github.com/meshgate/meshgate/internal/tunnel"
+	"github.com/meshgate/meshgate/internal/resource"
 )
 
 const (
@@ -136,7 +136,7 @@ func (c *segments) queue(kind byte, id uint32, body []byte) {
 	}
 	c.unsent = binary.BigEndian.AppendUint32(append(c.unsent, kind), id)
 	c.unsent = append(binary.BigEndian.AppendUint16(c.unsent, uint16(len(body))), body...)
-	tunnel.Signal(c.work)
+	resource.Signal(c.work)
 }
 
 // write sends what is queued, and closes the socket after the last of it.
@@ -152,7 +152,7 @@ func (c *segments) write() {
 		c.mu.Lock()
 		sending, c.unsent = c.unsent, sending[:0]
 		c.mu.Unlock()
-		tunnel.Signal(c.room)
+		resource.Signal(c.room)
 		if err := c.wire.writeRecords(c.secure, sending); err != nil {
 			// The reader may yet find an alert or a goodbye that says why.
 			select {

@@ -9,6 +9,8 @@ import (
 
 	"golang.org/x/net/ipv4"
 	"golang.org/x/sys/unix"
+
+	"github.com/meshgate/meshgate/internal/pump"
 )
 
 const (
@@ -33,10 +35,8 @@ type receiver struct {
 }
 
 func (r *receiver) start(conn *net.UDPConn) {
-	if raw, err := conn.SyscallConn(); err == nil {
-		// On a kernel without it, each train has one packet.
-		_ = raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.IPPROTO_UDP, unix.UDP_GRO, 1) })
-	}
+	// On a kernel without it, each train has one packet.
+	_ = pump.Control(conn, func(fd int) { _ = unix.SetsockoptInt(fd, unix.IPPROTO_UDP, unix.UDP_GRO, 1) })
 	r.conn = ipv4.NewPacketConn(conn)
 	for range trainsPerRead {
 		r.buffers = append(r.buffers, ipv4.Message{Buffers: [][]byte{make([]byte, maxTrain)}, OOB: make([]byte, maxControl)})
@@ -118,8 +118,6 @@ func warnOfSmallBuffers(conn *net.UDPConn, log *slog.Logger) {
 
 // socketOption returns 0 for a socket that is closed.
 func socketOption(conn *net.UDPConn, option int) (value int) {
-	if raw, err := conn.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { value, _ = unix.GetsockoptInt(int(fd), unix.SOL_SOCKET, option) })
-	}
+	_ = pump.Control(conn, func(fd int) { value, _ = unix.GetsockoptInt(fd, unix.SOL_SOCKET, option) })
 	return value
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/quic-go/quic-go"
 
 	"github.com/meshgate/meshgate/internal/pump"
-	"github.com/meshgate/meshgate/internal/tunnel"
+	"github.com/meshgate/meshgate/internal/resource"
 )
 
 var errRetired = errors.New("the tunnel is closing")
@@ -145,7 +145,7 @@ func (t *Tunnel) reportIfDone() {
 // post queues a message. It needs t.mu.
 func (t *Tunnel) post(m message) {
 	t.outbox[m.Kind] = m
-	tunnel.Signal(t.wake)
+	resource.Signal(t.wake)
 }
 
 func (t *Tunnel) send(m message) {

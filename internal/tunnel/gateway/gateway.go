@@ -18,7 +18,6 @@ import (
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/internal/resource"
-	"github.com/meshgate/meshgate/internal/tunnel"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
 	"github.com/meshgate/meshgate/proxy"
 )
@@ -153,7 +152,7 @@ func (g *Gateway) watch() {
 			g.freeUnreachableLinks()
 		}
 		if g.IsDrained() {
-			tunnel.Signal(g.Drained)
+			resource.Signal(g.Drained)
 		}
 	})
 }
@@ -231,7 +230,7 @@ func (g *Gateway) Refused(kind carrier.Kind, peer netip.AddrPort, site string, c
 				refused.CertificateExpires = leaf.NotAfter
 			}
 		}
-		g.Record.Refuse(refused, result, "tunnel refused: "+detail)
+		g.Record.Refuse(refused, proxy.Reason(result), "tunnel refused: "+detail)
 	}
 	g.Record.Warn("tunnel refused", result,
 		slog.String("peer", peer.String()), slog.String("transport", kind), slog.String("site", site), slog.String("detail", detail))

@@ -6,10 +6,10 @@ import (
 	"log/slog"
 	"net"
 	"net/netip"
-	"slices"
 	"sync"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
 	"github.com/meshgate/meshgate/proxy"
 )
@@ -79,19 +79,18 @@ func (t *inbound) retireIfUntrusted() {
 	if t.IsRetired() || roots == t.roots && time.Now().Before(t.expiry) {
 		return
 	}
-	path, err := carrier.VerifyChain(t.Chain, roots, x509.ExtKeyUsageClientAuth)
+	soonest, err := certs.VerifyChain(t.Chain, roots, x509.ExtKeyUsageClientAuth)
 	if err != nil {
 		t.gateway.Log.Warn("tunnel takes no new connections: its certificate is no longer trusted",
 			"site", t.site.name, "detail", err.Error())
 		t.Retire()
 		return
 	}
-	soonest := slices.MinFunc(path, func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) })
 	t.roots, t.expiry = roots, soonest.NotAfter
 }
 
 func (t *inbound) refuse(message, reason, detail string) {
-	t.gateway.Record.Refuse(proxy.ConnInfo{Peer: t.Remote(), Transport: t.Kind(), Site: t.site.name}, reason, detail)
+	t.gateway.Record.Refuse(proxy.ConnInfo{Peer: t.Remote(), Transport: t.Kind(), Site: t.site.name}, proxy.Reason(reason), detail)
 	t.gateway.Record.Warn(message, reason,
 		slog.String("peer", t.Remote().String()), slog.String("site", t.site.name), slog.String("detail", detail))
 }

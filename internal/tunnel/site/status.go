@@ -13,11 +13,11 @@ import (
 )
 
 // Describe implements [proxy.Way].
-func (p *peer) Describe(info *proxy.ConnInfo) {
+func (p *peer) Describe(info proxy.ConnInfo) proxy.ConnInfo {
 	info.Transport = p.transport
 	if p.link == nil {
 		info.CongestionControl = p.congestion
-		return
+		return info
 	}
 	status, t := p.link.Status(), p.tunnel.Load()
 	info.Movable, info.Resumable, info.Resumes = true, true, status.Resumes
@@ -34,6 +34,7 @@ func (p *peer) Describe(info *proxy.ConnInfo) {
 	} else if t != nil && t.Suspect() {
 		info.Waiting = t.Silence()
 	}
+	return info
 }
 
 // Backlog implements [proxy.Way].

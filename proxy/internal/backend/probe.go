@@ -4,6 +4,8 @@ import (
 	"context"
 	"net/netip"
 	"time"
+
+	"github.com/meshgate/meshgate/internal/resource"
 )
 
 const (
@@ -24,33 +26,27 @@ const (
 // an answer, so that a black-holed backend's return is seen as quickly.
 func (p *Pool) startProbing(b *Backend) context.CancelFunc {
 	ctx, cancel := context.WithCancel(p.ctx)
-	p.running.Go(func() {
-		ticker := time.NewTicker(probeInterval)
-		defer ticker.Stop()
-		for tick, made := 1, 0; ; tick++ {
-			select {
-			case <-ctx.Done():
-				return
-			case <-ticker.C:
-			}
-			if tick%calmProbeEvery != 0 && !p.Awaited() {
-				continue
-			}
-			addrs, err := b.Resolve(ctx)
-			if err != nil || !p.probes.acquire(ctx) {
-				continue
-			}
-			limit := maxProbeTime
-			made++
-			if p.probes.scarce() && made%longProbeEvery != 0 {
-				limit = shortProbeTime
-			}
-			p.running.Go(func() {
-				defer p.probes.release()
-				p.probe(ctx, b, addrs, min(limit, p.dialTimeout()))
-			})
+	ticks, made := 0, 0
+	onTick := func(time.Time) {
+		ticks++
+		if ticks%calmProbeEvery != 0 && !p.Awaited() {
+			return
 		}
-	})
+		addrs, err := b.Resolve(ctx)
+		if err != nil || !p.probes.acquire(ctx) {
+			return
+		}
+		limit := maxProbeTime
+		made++
+		if p.probes.scarce() && made%longProbeEvery != 0 {
+			limit = shortProbeTime
+		}
+		p.running.Go(func() {
+			defer p.probes.release()
+			p.probe(ctx, b, addrs, min(limit, p.dialTimeout()))
+		})
+	}
+	p.running.Go(func() { resource.EveryByTicker(ctx, probeInterval, onTick) })
 	return cancel
 }
 
