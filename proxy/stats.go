@@ -32,21 +32,23 @@ type Stats struct {
 
 // RouteStats describes one route. Its counters outlive reloads and hand-overs.
 type RouteStats struct {
-	Host   string
-	Source string
+	Host   string `json:"host"`
+	Source string `json:"source"`
 	// Terminated is true for a route with a [Handler].
-	Terminated bool
+	Terminated bool `json:"-"`
 	// NotMesh is that of its [Route].
-	NotMesh bool
+	NotMesh bool `json:"-"`
 	// Removed is true for a route that is gone from the configuration.
-	Removed  bool
-	Backends []BackendStats
+	Removed  bool           `json:"draining"`
+	Backends []BackendStats `json:"backends"`
 	// Active counts the route's connections, of which Held wait for a backend.
-	Active, Held                int
-	BytesToBackend, BytesToPeer uint64
+	Active         int    `json:"active"`
+	Held           int    `json:"held"`
+	BytesToBackend uint64 `json:"bytes_to_backend"`
+	BytesToPeer    uint64 `json:"bytes_to_peer"`
 	// Closed has an entry for each reason that has occurred.
-	Closed map[Reason]uint64
-	Dials  Histogram
+	Closed map[Reason]uint64 `json:"-"`
+	Dials  Histogram         `json:"-"`
 }
 
 // BackendStats describes one backend. It is up until a dial to it fails, or it

@@ -110,7 +110,7 @@ func routeTable(routes []Route) *table {
 		number("Active"), number("Held"), number("To backend"), number("To peer"))
 	for _, route := range routes {
 		mode := route.Mode
-		if route.Draining {
+		if route.Removed {
 			mode += ", draining"
 		}
 		t.add(route.Host, route.Held > 0, route.Host, mode, route.Source, strconv.Itoa(route.Active), strconv.Itoa(route.Held),
@@ -122,7 +122,7 @@ func routeTable(routes []Route) *table {
 func backendTable(routes []Route, now time.Time) *table {
 	t := newTable(text("Backend"), text("Route"), text("Health"), text("Answered"), number("Active"), text("Error"))
 	for _, route := range routes {
-		if len(route.Backends) == 0 && !route.Draining {
+		if len(route.Backends) == 0 && !route.Removed {
 			t.add(route.Host, true, "", route.Host, "down", "", "0", "the route has no backend")
 		}
 		for _, backend := range route.Backends {

@@ -74,17 +74,9 @@ type Status struct {
 
 // Route is one route with its backends.
 type Route struct {
-	Host   string `json:"host"`
-	Source string `json:"source"`
+	proxy.RouteStats
 	// Mode is "passthrough" or "relay".
 	Mode string `json:"mode"`
-	// Draining is true for a removed route that still has connections.
-	Draining       bool                 `json:"draining"`
-	Active         int                  `json:"active"`
-	Held           int                  `json:"held"`
-	BytesToBackend uint64               `json:"bytes_to_backend"`
-	BytesToPeer    uint64               `json:"bytes_to_peer"`
-	Backends       []proxy.BackendStats `json:"backends"`
 }
 
 // Caller says who made a connection, and for which route.
@@ -233,15 +225,11 @@ func describeCaller(conn *proxy.ConnInfo, list nodes.List) Caller {
 func hasID(conn *proxy.ConnInfo) bool { return conn.Node != "" || conn.Site != "" }
 
 func describeRoute(stats proxy.RouteStats) Route {
-	route := Route{
-		Host: stats.Host, Source: stats.Source, Mode: "passthrough", Draining: stats.Removed,
-		Active: stats.Active, Held: stats.Held, BytesToBackend: stats.BytesToBackend, BytesToPeer: stats.BytesToPeer,
-		Backends: append([]proxy.BackendStats{}, stats.Backends...),
-	}
+	stats.Backends = append([]proxy.BackendStats{}, stats.Backends...) // In JSON, never null.
 	if stats.Terminated {
-		route.Mode = "relay"
+		return Route{stats, "relay"}
 	}
-	return route
+	return Route{stats, "passthrough"}
 }
 
 func describeConnection(conn *proxy.ConnInfo, list nodes.List, now time.Time) Connection {

@@ -6,9 +6,8 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"unicode"
 
-	"golang.org/x/text/width"
+	"github.com/rivo/uniseg"
 
 	"github.com/meshgate/meshgate/internal/logging"
 	"github.com/meshgate/meshgate/internal/nodes"
@@ -87,6 +86,8 @@ func WriteJSON[T Status | nodes.List](w io.Writer, value *T) error {
 	return err
 }
 
+// writeTable counts terminal cells, which text/tabwriter does not: East Asian
+// characters take two, and combining marks none.
 func writeTable(out *bytes.Buffer, t *table, indent string) {
 	if len(t.Rows) == 0 {
 		out.WriteString(indent + "none\n")
@@ -100,7 +101,7 @@ func writeTable(out *bytes.Buffer, t *table, indent string) {
 	widths := make([]int, len(t.Columns))
 	for _, r := range rows {
 		for i, cell := range r.Cells {
-			if cells := displayWidth(cell); cells <= maxColumnWidth {
+			if cells := uniseg.StringWidth(cell); cells <= maxColumnWidth {
 				widths[i] = max(widths[i], cells)
 			}
 		}
@@ -108,7 +109,7 @@ func writeTable(out *bytes.Buffer, t *table, indent string) {
 	for _, r := range rows {
 		out.WriteString(indent)
 		for i, cell := range r.Cells {
-			padding := strings.Repeat(" ", max(0, widths[i]-displayWidth(cell)))
+			padding := strings.Repeat(" ", max(0, widths[i]-uniseg.StringWidth(cell)))
 			if t.Columns[i].Numeric {
 				cell, padding = padding+cell, ""
 			}
@@ -122,18 +123,4 @@ func writeTable(out *bytes.Buffer, t *table, indent string) {
 	if t.Omitted > 0 {
 		fmt.Fprintf(out, "%sand %d more\n", indent, t.Omitted)
 	}
-}
-
-// displayWidth counts terminal cells, which text/tabwriter does not: East Asian
-// characters take two, and combining marks none.
-func displayWidth(text string) int {
-	cells := 0
-	for _, r := range text {
-		if kind := width.LookupRune(r).Kind(); kind == width.EastAsianWide || kind == width.EastAsianFullwidth {
-			cells += 2
-		} else if !unicode.Is(unicode.Mn, r) {
-			cells++
-		}
-	}
-	return cells
 }

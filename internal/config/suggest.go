@@ -4,19 +4,21 @@ import (
 	"fmt"
 	"math"
 	"strings"
+
+	"github.com/hbollon/go-edlib"
 )
 
 // longestTypo keeps the quadratic comparison away from huge words.
 const longestTypo = 64
 
-// nearest returns the choice that the fewest edits turn word into.
+// nearest returns the choice that the fewest edits turn word into. A swap of neighbours is one edit.
 func nearest(word string, choices []string) (best string, distance int) {
 	distance = math.MaxInt
 	if len(word) > longestTypo {
 		return "", distance
 	}
 	for _, choice := range choices {
-		if d := editDistance(word, choice); d < distance {
+		if d := edlib.OSADamerauLevenshteinDistance(word, choice); d < distance {
 			best, distance = choice, d
 		}
 	}
@@ -34,29 +36,6 @@ func Suggest(word string, choices []string) (string, bool) {
 		}
 	}
 	return "", false
-}
-
-// editDistance counts insertions, deletions, changes and swaps of neighbours.
-func editDistance(a, b string) int {
-	older, previous, row := make([]int, len(b)+1), make([]int, len(b)+1), make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range len(a) {
-		older, previous, row = previous, row, older
-		row[0] = i + 1
-		for j := range len(b) {
-			change := previous[j]
-			if a[i] != b[j] {
-				change++
-			}
-			row[j+1] = min(change, previous[j+1]+1, row[j]+1)
-			if i > 0 && j > 0 && a[i] == b[j-1] && a[i-1] == b[j] {
-				row[j+1] = min(row[j+1], older[j-1]+1)
-			}
-		}
-	}
-	return row[len(b)]
 }
 
 // oneOf writes choices as "a, b or c".
