@@ -49,7 +49,7 @@ type Conn struct {
 	unacked int
 
 	mu      sync.Mutex
-	backend pump.Stream
+	backend pump.Conn
 	timer   *resource.Timer
 	closed  bool
 	// queuedFor is the time spent in the handshake queue before queuedSince, which is zero outside it.
@@ -58,7 +58,7 @@ type Conn struct {
 }
 
 // socket is embedded under this name, so that a handler cannot write past the count.
-type socket = pump.Stream
+type socket = pump.Conn
 
 // countedConn counts what is written to it as coming from one side.
 type countedConn struct {
@@ -238,13 +238,13 @@ func (c *Conn) abort(always bool) {
 	}
 }
 
-func (c *Conn) sockets() []pump.Stream {
+func (c *Conn) sockets() []pump.Conn {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.backend == nil {
-		return []pump.Stream{c.socket}
+		return []pump.Conn{c.socket}
 	}
-	return []pump.Stream{c.socket, c.backend}
+	return []pump.Conn{c.socket, c.backend}
 }
 
 // queues adds up those of both sockets.

@@ -104,7 +104,7 @@ func (c *Conn) greet(ctx context.Context, b *backend.Backend, dialed net.Conn, h
 	return nil, because(ReasonNoBackend, "the handshake with %s failed: %v", b.Address, err)
 }
 
-func (c *Conn) setBackend(socket pump.Stream) {
+func (c *Conn) setBackend(socket pump.Conn) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.backend != nil {

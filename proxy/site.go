@@ -61,7 +61,7 @@ func (c *Conn) Open(way Way, sent int) {
 // Join sends far the early bytes, and forwards between it and near, which is c or
 // wraps it. It closes both, and returns the reason for the end: a [*CloseError],
 // or ctx's cause.
-func (c *Conn) Join(ctx context.Context, near, far pump.Stream, early []byte) error {
+func (c *Conn) Join(ctx context.Context, near, far pump.Conn, early []byte) error {
 	c.setBackend(far)
 	counted := new(c.owner.counted(far, pump.Peer, c.lastWrite))
 	outcome := c.owner.server.portable.Join(ctx, near, counted, early, c.owner.HungUp)
@@ -147,7 +147,7 @@ func (l *listener) reopen(file *os.File) {
 }
 
 // Wrap puts a socket that is not a connection's under the server's budget and timeouts.
-func (s *Server) Wrap(socket net.Conn) pump.Stream { return s.portable.Wrap(socket) }
+func (s *Server) Wrap(socket net.Conn) pump.Conn { return s.portable.Wrap(socket) }
 
 // Bytes returns the totals of a route, for a handler that moves them with its connections.
 func (s *Server) Bytes(host string) *pump.Tally { return &s.record.Route(host).Bytes }

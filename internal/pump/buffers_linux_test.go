@@ -28,7 +28,7 @@ func (j *joiner) holds() (total int) {
 			if p, ok := j.pair.(*pair); ok {
 				add(uintptr(p.legs[side].fd))
 			} else {
-				j.pair.(*streamPair).conns[side].(*tcpStream).control(add)
+				j.pair.(*portablePair).conns[side].(*tcpConn).control(add)
 			}
 		}
 	})
@@ -88,7 +88,7 @@ func TestLeasesGoBackAtRestAndAreTakenAgain(t *testing.T) {
 		t.Skip("this kernel cannot give a buffer back to its own tuning")
 	}
 	near, _ := connected(t)
-	newSocketStream(near).control(func(descriptor uintptr) {
+	newSocketConn(near).control(func(descriptor uintptr) {
 		fd, now := int(descriptor), time.Hour
 		u := newUpkeep(fd, newRig(t, portableEngine).memory)
 		size := func() int { return option(fd, unix.SOL_SOCKET, unix.SO_RCVBUF) }
@@ -157,7 +157,7 @@ func TestAReceiveBufferThatShrinksHonoursItsWindow(t *testing.T) {
 
 func testShrinking(t *testing.T, tight bool) {
 	near, far := connected(t)
-	stream := newSocketStream(near)
+	stream := newSocketConn(near)
 	var u *upkeep
 	stream.control(func(fd uintptr) {
 		if kernel().canUnpin {
@@ -175,7 +175,7 @@ func testShrinking(t *testing.T, tight bool) {
 		return info
 	}
 	backedOff := func() (yes bool) {
-		newSocketStream(far).control(func(fd uintptr) { yes = tcpInfo(int(fd)).Retransmits > 0 })
+		newSocketConn(far).control(func(fd uintptr) { yes = tcpInfo(int(fd)).Retransmits > 0 })
 		return yes
 	}
 	if inspect(); u.leased() {
@@ -203,7 +203,7 @@ func TestAShrunkenBufferOffersAWholeSegmentAndGrowsInTheNextProcess(t *testing.T
 	near, far := connected(t)
 	go func() { _, _ = far.Write(noise) }()
 	must.Get(io.ReadFull(near, make([]byte, len(noise))))
-	stream, full := newSocketStream(near), resource.NewBudget(resource.MinBudget)
+	stream, full := newSocketConn(near), resource.NewBudget(resource.MinBudget)
 	new(full.Lease()).Force(resource.MinBudget)
 	stream.control(func(fd uintptr) { newUpkeep(int(fd), full).reviewReceive(int(fd), time.Hour) })
 	for _, size := range []int{600, 1265, 4 << 10} {
@@ -211,7 +211,7 @@ func TestAShrunkenBufferOffersAWholeSegmentAndGrowsInTheNextProcess(t *testing.T
 			must.Get(far.Write(noise[:size]))
 			must.Get(io.ReadFull(near, make([]byte, size)))
 		}
-		newSocketStream(far).control(func(fd uintptr) {
+		newSocketConn(far).control(func(fd uintptr) {
 			if info := tcpInfo(int(fd)); info.Snd_wnd > 0 && info.Snd_wnd < info.Snd_mss {
 				t.Errorf("after records of %d, the window is %d, and a segment %d", size, info.Snd_wnd, info.Snd_mss)
 			}

@@ -15,7 +15,7 @@
 // for the forwarding. Each kind of tuning is explained in its own file:
 //
 //	flow_linux.go      copying or splicing, and the size of a move
-//	batch_linux.go     a job's stream of small records; stream_batch_linux.go does the same for a relay
+//	batch_linux.go     a job's stream of small records; conn_batch_linux.go does the same for a relay
 //	gather_linux.go    an idle mesh's route updates
 //	poller_linux.go    waiting without waking Go's runtime
 //	buffers_linux.go   the kernel's buffers, within the budget
@@ -28,18 +28,18 @@
 //
 // # The portable engine
 //
-// [NewPortable] has two goroutines for each pair, over any [Stream]. It serves
-// other systems, tunnel streams and the site end; see portable_pair.go.
+// [NewPortable] has two goroutines for each pair, over any [Conn]. It serves
+// other systems, tunnelled links and the site end; see portable_pair.go.
 //
 // # Ownership and locks
 //
 // A pair and its owner's callbacks belong to whoever has the pair's turn: the
-// loop's goroutine in the tuned engine, or the holder of streamPair.mu in the
+// loop's goroutine in the tuned engine, or the holder of portablePair.mu in the
 // portable one. Other goroutines ask for the turn with [Pair.Do]. Locks are taken
 // in this order, and any may be skipped:
 //
 //  1. A pair's turn.
 //  2. tunedListener.mu, which a loop holds while it accepts.
-//  3. The owner's locks, or a tcpStream's in or out, its streamBatch's mu and then its own.
+//  3. The owner's locks, or a tcpConn's in or out, its connBatch's mu and then its own.
 //  4. One of loop.mu, Portable.mu and the budget's.
 package pump

@@ -17,7 +17,7 @@ import (
 	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
-func queuesOf(conn *net.TCPConn) Queues { return newSocketStream(conn).Queues() }
+func queuesOf(conn *net.TCPConn) Queues { return newSocketConn(conn).Queues() }
 
 func waitFor(what string, done func() bool) error {
 	for deadline := time.Now().Add(patience); !done(); time.Sleep(time.Millisecond) {

@@ -20,7 +20,7 @@ type Outcome struct {
 // and closes both. It sends the backend early first. HungUp is as that of an [Owner].
 func (e *Portable) Join(ctx context.Context, peer, backend net.Conn, early []byte, hungUp func()) Outcome {
 	j := &joinOwner{hungUp: hungUp, ended: make(chan struct{})}
-	p := e.serve(peer, func(p *streamPair) Owner {
+	p := e.serve(peer, func(p *portablePair) Owner {
 		p.conns[Backend], p.pending = e.Wrap(backend), early
 		p.Forward(nil)
 		return j

@@ -52,17 +52,17 @@ func CheckCongestion(choice string) error {
 // IsBBR reports whether name is that of some version of BBR.
 func IsBBR(name string) bool { return strings.HasPrefix(name, "bbr") }
 
-// SetCongestion is [Pair.SetCongestion] for a TCP connection or its [Stream].
+// SetCongestion is [Pair.SetCongestion] for a TCP connection or its [Conn].
 // It leaves any other kind alone, and may be called from any goroutine.
 func SetCongestion(conn net.Conn, choice string) (changed bool) {
 	control(conn, func(fd int) { changed = setCongestion(fd, choice) })
 	return changed
 }
 
-func (p *streamPair) SetCongestion(choice string) bool { return SetCongestion(p.conns[Peer], choice) }
+func (p *portablePair) SetCongestion(choice string) bool { return SetCongestion(p.conns[Peer], choice) }
 
 // Sample is what is known of one socket at one moment. A field is zero where
-// the system or the stream cannot tell.
+// the system or the connection cannot tell.
 type Sample struct {
 	Queues
 	// Held counts the bytes that were read from the socket and wait in the engine.
@@ -79,16 +79,16 @@ type Sample struct {
 // Loss is the share of the segments that were sent again.
 func (s Sample) Loss() float64 { return min(float64(s.Retransmitted)/float64(max(s.Sent, 1)), 1) }
 
-// SampleOf samples a socket or a [Stream]. It may be called from any goroutine.
+// SampleOf samples a socket or a [Conn]. It may be called from any goroutine.
 func SampleOf(conn net.Conn) (s Sample) {
-	if stream, ok := conn.(Stream); ok {
-		s.Queues = stream.Queues()
+	if wrapped, ok := conn.(Conn); ok {
+		s.Queues = wrapped.Queues()
 	}
 	control(conn, s.readPath)
 	return s
 }
 
-func (p *streamPair) Sample(side Side) (s Sample) {
+func (p *portablePair) Sample(side Side) (s Sample) {
 	if p.conns[side] != nil {
 		s = SampleOf(p.conns[side])
 		s.Held = int(p.held[side].Load())

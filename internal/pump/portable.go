@@ -24,7 +24,7 @@ type Portable struct {
 	running   sync.WaitGroup
 
 	mu    sync.Mutex
-	pairs map[*streamPair]struct{} // nil once closed
+	pairs map[*portablePair]struct{} // nil once closed
 }
 
 // NewPortable returns an engine that waits for Start.
@@ -33,7 +33,7 @@ func NewPortable(memory *resource.Budget) *Portable {
 		memory:  memory,
 		started: make(chan struct{}),
 		stopped: make(chan struct{}),
-		pairs:   map[*streamPair]struct{}{},
+		pairs:   map[*portablePair]struct{}{},
 	}
 	e.timeouts.Store(&initialTimeouts)
 	return e
@@ -67,12 +67,12 @@ func (e *Portable) SetTimeouts(timeouts Timeouts) {
 
 // Serve makes a pair of a connection that was accepted elsewhere.
 func (e *Portable) Serve(conn net.Conn, own func(Pair, netip.AddrPort) Owner) {
-	e.serve(conn, func(p *streamPair) Owner { return own(p, AddrPort(conn.RemoteAddr())) })
+	e.serve(conn, func(p *portablePair) Owner { return own(p, AddrPort(conn.RemoteAddr())) })
 }
 
 // serve returns nil, having closed conn, if the engine has closed.
-func (e *Portable) serve(conn net.Conn, own func(*streamPair) Owner) *streamPair {
-	p := &streamPair{engine: e, settled: make(chan struct{})}
+func (e *Portable) serve(conn net.Conn, own func(*portablePair) Owner) *portablePair {
+	p := &portablePair{engine: e, settled: make(chan struct{})}
 	p.conns[Peer] = e.Wrap(conn)
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -96,7 +96,7 @@ func (e *Portable) serve(conn net.Conn, own func(*streamPair) Owner) *streamPair
 	return p
 }
 
-func (e *Portable) forget(p *streamPair) {
+func (e *Portable) forget(p *portablePair) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	delete(e.pairs, p)

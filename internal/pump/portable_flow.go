@@ -17,15 +17,15 @@ const (
 	// for a reset of its source.
 	stallCheck = 250 * time.Millisecond
 	// resetDelay lets the last bytes leave before a reset overtakes them, as not
-	// every stream can say whether they have.
+	// every connection can say whether they have.
 	resetDelay = 50 * time.Millisecond
 )
 
 var copyBuffers = sync.Pool{New: func() any { return new([copyBufferSize]byte) }}
 
 // copyFlow copies one direction to its end, starting with a read already made into small.
-func (p *streamPair) copyFlow(from Side, small []byte, n int, err error) {
-	writer, lease, buf := streamWriter{pair: p, from: from}, p.engine.memory.Lease(), small
+func (p *portablePair) copyFlow(from Side, small []byte, n int, err error) {
+	writer, lease, buf := flowWriter{pair: p, from: from}, p.engine.memory.Lease(), small
 	shrink := func() {
 		if len(buf) == copyBufferSize {
 			copyBuffers.Put((*[copyBufferSize]byte)(buf))
@@ -50,7 +50,7 @@ func (p *streamPair) copyFlow(from Side, small []byte, n int, err error) {
 	}
 }
 
-func (p *streamPair) sourceEnded(from Side, err error) {
+func (p *portablePair) sourceEnded(from Side, err error) {
 	eof := errors.Is(err, io.EOF)
 	// A socket reports a reset once. If a write took that report, the read saw
 	// a plain EOF, so the write is hurried to say how it went.
@@ -75,9 +75,9 @@ func (p *streamPair) sourceEnded(from Side, err error) {
 	p.check()
 }
 
-// streamWriter delivers one direction's bytes.
-type streamWriter struct {
-	pair       *streamPair
+// flowWriter delivers one direction's bytes.
+type flowWriter struct {
+	pair       *portablePair
 	from       Side
 	deadlineAt instant
 	// failed says that the other side takes no more bytes.
@@ -87,7 +87,7 @@ type streamWriter struct {
 // write reports whether the pair lives on. Once the other side has broken it
 // discards data, or else a sender that reads only between its writes would
 // never take its own last bytes.
-func (w *streamWriter) write(data []byte) (alive bool) {
+func (w *flowWriter) write(data []byte) (alive bool) {
 	p, to := w.pair, w.from.other()
 	for alive = true; alive && len(data) > 0; {
 		var n int
@@ -108,7 +108,7 @@ func (w *streamWriter) write(data []byte) (alive bool) {
 }
 
 // noteWrite accounts for a write of data, and returns what is still to be written.
-func (w *streamWriter) noteWrite(data []byte, n int, err error) (rest []byte) {
+func (w *flowWriter) noteWrite(data []byte, n int, err error) (rest []byte) {
 	p, to, now := w.pair, w.from.other(), clock()
 	p.writingTo[to].Store(false)
 	rest = data[n:]

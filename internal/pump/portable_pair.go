@@ -14,8 +14,8 @@ import (
 	"github.com/meshgate/meshgate/internal/resource"
 )
 
-// streamPair is the portable engine's pair. Holding mu is having its turn.
-type streamPair struct {
+// portablePair is the portable engine's pair. Holding mu is having its turn.
+type portablePair struct {
 	engine *Portable
 	// settled closes once the opening bytes are delivered, or never will be.
 	settled chan struct{}
@@ -27,7 +27,7 @@ type streamPair struct {
 
 	mu sync.Mutex
 	lifecycle
-	conns      [2]Stream
+	conns      [2]Conn
 	pending    []byte
 	cancelDial context.CancelFunc
 	timer      *resource.Timer
@@ -35,11 +35,11 @@ type streamPair struct {
 	eofPending [2]bool
 }
 
-func (p *streamPair) Do(task func()) {
+func (p *portablePair) Do(task func()) {
 	go p.onTurn(task)
 }
 
-func (p *streamPair) onTurn(task func()) {
+func (p *portablePair) onTurn(task func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.phase < refusing {
@@ -47,30 +47,30 @@ func (p *streamPair) onTurn(task func()) {
 	}
 }
 
-func (p *streamPair) LocalAddr() netip.AddrPort { return AddrPort(p.conns[Peer].LocalAddr()) }
-func (p *streamPair) Pause()                    { p.phase = paused }
+func (p *portablePair) LocalAddr() netip.AddrPort { return AddrPort(p.conns[Peer].LocalAddr()) }
+func (p *portablePair) Pause()                    { p.phase = paused }
 
 // SetPrompt has nothing to do, as this engine never waits for more bytes.
-func (*streamPair) SetPrompt(bool) {}
+func (*portablePair) SetPrompt(bool) {}
 
-func (p *streamPair) Discard(n int) []byte {
+func (p *portablePair) Discard(n int) []byte {
 	p.pending = p.pending[n:]
 	return p.pending
 }
 
-func (p *streamPair) SetDeadline(in time.Duration) {
+func (p *portablePair) SetDeadline(in time.Duration) {
 	p.deadline = clock() + in
 	p.arm()
 }
 
-func (p *streamPair) arm() {
+func (p *portablePair) arm() {
 	now := clock()
 	if at := p.nextCheck(*p.engine.timeouts.Load(), now); at != 0 {
 		p.checkIn(at - now)
 	}
 }
 
-func (p *streamPair) checkIn(wait time.Duration) {
+func (p *portablePair) checkIn(wait time.Duration) {
 	if p.timer == nil {
 		p.timer = resource.AfterFunc(wait, func() { p.onTurn(p.check) })
 	} else {
@@ -78,7 +78,7 @@ func (p *streamPair) checkIn(wait time.Duration) {
 	}
 }
 
-func (p *streamPair) check() {
+func (p *portablePair) check() {
 	if p.phase == forwarding {
 		p.endIfOver()
 	}
@@ -92,7 +92,7 @@ func (p *streamPair) check() {
 }
 
 // servePeer is the life of the goroutine that reads from the peer.
-func (p *streamPair) servePeer() {
+func (p *portablePair) servePeer() {
 	peer := p.conns[Peer]
 	buf := make([]byte, smallBufferSize)
 	n, err := peer.Read(buf)
@@ -117,7 +117,7 @@ func (p *streamPair) servePeer() {
 }
 
 // noteOpening takes the result of a read, unless the pair is past its opening.
-func (p *streamPair) noteOpening(data []byte, err error) (more bool) {
+func (p *portablePair) noteOpening(data []byte, err error) (more bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.phase > paused {
@@ -139,13 +139,13 @@ func (p *streamPair) noteOpening(data []byte, err error) (more bool) {
 }
 
 // full reports that a waiting peer has sent as much as we keep for it.
-func (p *streamPair) full() bool {
+func (p *portablePair) full() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.phase == paused && len(p.pending) >= copyBufferSize
 }
 
-func (p *streamPair) Dial(addr netip.AddrPort) error {
+func (p *portablePair) Dial(addr netip.AddrPort) error {
 	ctx, cancel := context.WithCancel(context.Background())
 	p.cancelDial = cancel
 	p.engine.running.Go(func() {
@@ -169,7 +169,7 @@ func (p *streamPair) Dial(addr netip.AddrPort) error {
 	return nil
 }
 
-func (p *streamPair) CancelDial() {
+func (p *portablePair) CancelDial() {
 	if p.cancelDial != nil {
 		p.cancelDial()
 		p.cancelDial = nil
@@ -180,26 +180,26 @@ func (p *streamPair) CancelDial() {
 	}
 }
 
-func (p *streamPair) Forward(prefix []byte) {
+func (p *portablePair) Forward(prefix []byte) {
 	first := slices.Concat(prefix, p.pending)
 	p.phase, p.pending, p.uncounted, p.lastActive = forwarding, nil, len(prefix), clock()
 	p.arm()
 	p.engine.running.Go(func() {
-		writer := streamWriter{pair: p, from: Peer}
+		writer := flowWriter{pair: p, from: Peer}
 		writer.write(first)
 		p.markSettled()
 	})
 	p.engine.running.Go(func() { p.copyFlow(Backend, make([]byte, smallBufferSize), 0, nil) })
 }
 
-func (p *streamPair) markSettled() { p.settle.Do(func() { close(p.settled) }) }
+func (p *portablePair) markSettled() { p.settle.Do(func() { close(p.settled) }) }
 
-func (p *streamPair) Detach() (net.Conn, error) {
+func (p *portablePair) Detach() (net.Conn, error) {
 	p.retire()
 	return p.conns[Peer], nil
 }
 
-func (p *streamPair) Close(refusal []byte) {
+func (p *portablePair) Close(refusal []byte) {
 	if refusal == nil || p.writingTo[Peer].Load() { // It would land amid the backend's bytes.
 		p.release()
 		return
@@ -223,32 +223,32 @@ func (p *streamPair) Close(refusal []byte) {
 }
 
 // linger lets a refused peer read its refusal and close first.
-func (p *streamPair) linger() {
+func (p *portablePair) linger() {
 	_, _ = io.CopyN(io.Discard, p.conns[Peer], copyBufferSize)
 	p.leave()
 }
 
-func (p *streamPair) leave() {
+func (p *portablePair) leave() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.release()
 }
 
-func (p *streamPair) backlogs() (b backlogs) {
+func (p *portablePair) backlogs() (b backlogs) {
 	for side := range sides {
 		b[side].Queues, b[side].held = p.conns[side].Queues(), int(p.held[side].Load())
 	}
 	return b
 }
 
-func (p *streamPair) endIfOver() {
+func (p *portablePair) endIfOver() {
 	b, now := p.backlogs(), clock()
 	if p.isOver(&b, *p.engine.timeouts.Load(), now) && (!p.anyBroken() || now >= p.lastActive+resetDelay) {
 		p.end(p.Abort())
 	}
 }
 
-func (p *streamPair) Abort() uint64 {
+func (p *portablePair) Abort() uint64 {
 	if p.phase != forwarding {
 		return 0
 	}
@@ -256,19 +256,19 @@ func (p *streamPair) Abort() uint64 {
 	dropped, reset := p.losses(&b, clock())
 	for side := range sides {
 		if reset[side] {
-			_ = p.conns[side].SetLinger(0) // A stream that cannot be reset can only be closed.
+			_ = p.conns[side].SetLinger(0) // One that cannot be reset can only be closed.
 		}
 	}
 	return dropped
 }
 
 // end closes a pair that has ended by itself.
-func (p *streamPair) end(dropped uint64) {
+func (p *portablePair) end(dropped uint64) {
 	p.owner.Ended(p.ending, p.detail, dropped)
 	p.release()
 }
 
-func (p *streamPair) release() {
+func (p *portablePair) release() {
 	if p.phase == closed {
 		return
 	}
@@ -280,7 +280,7 @@ func (p *streamPair) release() {
 	}
 }
 
-func (p *streamPair) retire() {
+func (p *portablePair) retire() {
 	if p.phase == refusing {
 		p.engine.lingering.Add(-1)
 	}

@@ -75,7 +75,7 @@ func TestAnEOFDuringAWriteIsAFINOnlyIfTheWriteSawNoReset(t *testing.T) {
 }
 
 func TestAResetIsNamedEvenIfAWriteFirstGetsEPIPE(t *testing.T) {
-	p := &streamPair{lifecycle: lifecycle{owner: &joinOwner{hungUp: func() {}}}, engine: NewPortable(resource.NewBudget(0))}
+	p := &portablePair{lifecycle: lifecycle{owner: &joinOwner{hungUp: func() {}}}, engine: NewPortable(resource.NewBudget(0))}
 	p.noteBroken(Peer, syscall.EPIPE, clock())
 	p.sourceEnded(Peer, syscall.ECONNRESET)
 	if p.ending != PeerReset {

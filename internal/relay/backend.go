@@ -58,7 +58,7 @@ func (r *route) dial(ctx context.Context, conn *proxy.Conn, request *http.Reques
 	var declined error
 	_, err := conn.DialBackend(ctx, func(ctx context.Context, socket net.Conn, address string) error {
 		b := r.latestBackend(conn)
-		reached = &hop{side: newSide(socket.(pump.Stream), hopRole), backend: b, address: address, remote: socket.RemoteAddr().String()}
+		reached = &hop{side: newSide(socket.(pump.Conn), hopRole), backend: b, address: address, remote: socket.RemoteAddr().String()}
 		err := b.handshake(ctx, reached, conn, request)
 		if rejected, ok := errors.AsType[*rejection](err); ok {
 			// The hop is well, and one peer's bad request must not turn others from it.

@@ -23,7 +23,7 @@ import (
 
 // scriptedSocket gives out one batch for each read, and keeps each write apart.
 type scriptedSocket struct {
-	pump.Stream
+	pump.Conn
 	batches [][]byte
 	writes  [][]byte
 	// waiting is called whenever the reader would go idle.

@@ -51,7 +51,7 @@ func isEOF(err error) bool { return errors.Is(err, io.EOF) || errors.Is(err, io.
 // reads from it; any may write.
 type side struct {
 	role    role
-	socket  pump.Stream
+	socket  pump.Conn
 	wire    *wire
 	tls     *tls.Conn // nil without TLS
 	framing framing
@@ -82,7 +82,7 @@ type side struct {
 	drained, closed atomic.Bool
 }
 
-func newSide(socket pump.Stream, role role) *side {
+func newSide(socket pump.Conn, role role) *side {
 	return &side{role: role, socket: socket, wire: &wire{Conn: socket, waiter: socket}}
 }
 

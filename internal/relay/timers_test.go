@@ -13,7 +13,7 @@ import (
 
 // queuedSocket has the kernel queues that a function of the time gives it.
 type queuedSocket struct {
-	pump.Stream
+	pump.Conn
 	queues   func(elapsed time.Duration) pump.Queues
 	began    time.Time
 	closedAt time.Duration

@@ -34,7 +34,7 @@ type wire struct {
 	net.Conn
 
 	// The reading goroutine owns these.
-	waiter  pump.Stream // nil if only a read can tell that the socket has input
+	waiter  pump.Conn // nil if only a read can tell that the socket has input
 	standby []byte
 	input   buffer
 	unread  []byte

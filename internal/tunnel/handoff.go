@@ -95,7 +95,7 @@ func (l *Link) freeze() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.thawed = make(chan struct{})
-	if l.socket != nil && l.socket.Stream != nil {
+	if l.socket != nil && l.socket.Conn != nil {
 		l.socket.saved = false
 		_ = l.socket.SetDeadline(time.Unix(1, 0)) // It fails only on a closed socket, which is at rest.
 	}
@@ -110,7 +110,7 @@ func (l *Link) snapshot() (snapshot *resume.Snapshot, open *socket, settled bool
 	case l.state.Failure() != nil:
 		return nil, nil, true
 	case l.state.Closed != 0:
-	case s == nil || s.Stream == nil || s.closing || s.busy > 0 || s.unwritten > 0 && l.writeErr() == nil:
+	case s == nil || s.Conn == nil || s.closing || s.busy > 0 || s.unwritten > 0 && l.writeErr() == nil:
 		return nil, nil, false
 	default:
 		s.saved = true
@@ -138,7 +138,7 @@ func (l *Link) thaw(moved bool) {
 	}
 	s := l.socket
 	closing := s != nil && s.closing
-	if s != nil && s.Stream != nil {
+	if s != nil && s.Conn != nil {
 		_ = s.SetDeadline(time.Time{})
 	}
 	close(l.thawed)

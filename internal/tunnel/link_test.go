@@ -258,7 +258,7 @@ func TestALinkThatIsResetAsItFreezesResetsItsSocket(t *testing.T) {
 	l := NewLink(resume.ID{}, LinkOptions{NewQuota(memory), func() time.Duration { return resumeWait }, slog.New(slog.DiscardHandler)})
 	near, far := l.Bind(local, pump.NewPortable(memory).Wrap(local), nil)
 	l.freeze()
-	for _, stream := range []pump.Stream{near, far} {
+	for _, stream := range []pump.Conn{near, far} {
 		must.Succeed(t, errors.Join(stream.SetLinger(0), stream.Close()))
 	}
 	if _, socket, settled := l.snapshot(); socket != nil || !settled {

@@ -14,7 +14,7 @@ import (
 // socket is a link's local connection, as the pump sees it. While the link is
 // frozen its reads and writes wait, so the pump stops without knowing of it.
 type socket struct {
-	pump.Stream
+	pump.Conn
 	link *Link
 	raw  syscall.Conn
 
@@ -29,12 +29,12 @@ type socket struct {
 	saved bool
 }
 
-// Bind returns the two streams to give to [pump.Portable.Join]: local as
+// Bind returns the two connections to give to [pump.Portable.Join]: local as
 // wrapped, which must be the same connection, and the link. Early is what has
 // already been read from local.
-func (l *Link) Bind(local syscall.Conn, wrapped pump.Stream, early []byte) (near, far pump.Stream) {
+func (l *Link) Bind(local syscall.Conn, wrapped pump.Conn, early []byte) (near, far pump.Conn) {
 	l.update(func() {
-		l.socket = &socket{Stream: wrapped, link: l, raw: local, wasReset: l.socket != nil && l.socket.wasReset}
+		l.socket = &socket{Conn: wrapped, link: l, raw: local, wasReset: l.socket != nil && l.socket.wasReset}
 		l.state.Write(early)
 	})
 	return l.socket, conn{l}
@@ -73,7 +73,7 @@ func (s *socket) Read(p []byte) (n int, err error) {
 		if err := s.begin(); err != nil {
 			return 0, err
 		}
-		n, err = s.Stream.Read(p)
+		n, err = s.Conn.Read(p)
 		s.link.mu.Lock()
 		s.unwritten, err = s.unwritten+n, s.end(err)
 		s.link.mu.Unlock()
@@ -87,7 +87,7 @@ func (s *socket) Write(p []byte) (n int, err error) {
 	if err := s.begin(); err != nil {
 		return 0, err
 	}
-	n, err = s.Stream.Write(p)
+	n, err = s.Conn.Write(p)
 	s.link.update(func() {
 		s.link.consume(n)
 		s.link.delivered += uint64(n)
@@ -103,7 +103,7 @@ func (s *socket) Err() error {
 		return nil
 	}
 	s.busy++
-	return s.end(s.Stream.Err())
+	return s.end(s.Conn.Err())
 }
 
 func (s *socket) SetWriteDeadline(t time.Time) error {
@@ -112,7 +112,7 @@ func (s *socket) SetWriteDeadline(t time.Time) error {
 	if s.link.thawed != nil {
 		return nil
 	}
-	return s.Stream.SetWriteDeadline(t)
+	return s.Conn.SetWriteDeadline(t)
 }
 
 // CloseWrite must not reach a socket that has moved, which the other process may still write to.
@@ -120,7 +120,7 @@ func (s *socket) CloseWrite() error {
 	if s.link.Status().Moved {
 		return net.ErrClosed
 	}
-	return s.Stream.CloseWrite()
+	return s.Conn.CloseWrite()
 }
 
 func (s *socket) SetLinger(seconds int) error {
@@ -140,7 +140,7 @@ func (s *socket) Close() error {
 		return nil
 	}
 	if reset {
-		_ = s.Stream.SetLinger(0) // It fails only on a socket that is gone.
+		_ = s.Conn.SetLinger(0) // It fails only on a socket that is gone.
 	}
-	return s.Stream.Close()
+	return s.Conn.Close()
 }

@@ -92,7 +92,7 @@ func DialTLS(ctx context.Context, socket net.Conn, options DialOptions) (*Outbou
 
 // ServeTLS runs a TLS carrier to its end, and closes socket. Opening is what has
 // been read from it, and peer its true source. Ctx ends only the handshake.
-func (s *Server) ServeTLS(ctx context.Context, socket pump.Stream, opening []byte, peer netip.AddrPort) {
+func (s *Server) ServeTLS(ctx context.Context, socket pump.Conn, opening []byte, peer netip.AddrPort) {
 	defer socket.Close()
 	defer proxy.Contain(s.Log, func(error) {})
 	w := &wire{Conn: socket, source: io.MultiReader(bytes.NewReader(opening), socket)}
@@ -114,7 +114,7 @@ var errGivenUp = errors.New("the site gave this dial up while its handshake was 
 
 // hangUpWatch is a [resource.Observer] that saves the signature for a dial that has been given up.
 type hangUpWatch struct {
-	socket pump.Stream
+	socket pump.Conn
 	wire   *wire
 }
 

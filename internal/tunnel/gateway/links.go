@@ -187,7 +187,7 @@ func (g *Gateway) linkOptions(site *siteEntry) tunnel.LinkOptions {
 
 // run joins a link to its socket, which is nil if that has been closed, and sees it to its end.
 func (g *Gateway) run(l *heldLink, socket *net.TCPConn) {
-	var near, far pump.Stream
+	var near, far pump.Conn
 	if socket != nil {
 		near, far = l.Bind(socket, g.engine.Wrap(socket), nil)
 		g.sockets.Add(1)

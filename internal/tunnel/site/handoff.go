@@ -217,7 +217,7 @@ func (s *Site) adoptLink(l tunnel.Loaded[saved]) {
 	}
 	s.server.Adopt(socket, was, l.About.Updates, func(conn *proxy.Conn) func(context.Context) error {
 		p := &peer{site: s, conn: conn, link: l.Link, transport: l.About.Transport, request: request{target: l.About.Target}}
-		var near, far pump.Stream
+		var near, far pump.Conn
 		if l.Socket != nil {
 			near, far = l.Bind(l.Socket, conn, nil)
 		}

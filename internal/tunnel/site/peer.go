@@ -97,8 +97,8 @@ func (p *peer) reach(ctx context.Context) error {
 	return p.carry(ctx, near, far)
 }
 
-// open returns the two streams that are to be pumped.
-func (p *peer) open(w way) (near, far pump.Stream) {
+// open returns the two connections that are to be pumped.
+func (p *peer) open(w way) (near, far pump.Conn) {
 	if w.link == nil {
 		p.transport, p.congestion = transportTCP, pump.SampleOf(w.conn).Congestion
 		p.conn.Open(p, 0)
@@ -113,9 +113,9 @@ func (p *peer) open(w way) (near, far pump.Stream) {
 	return near, far
 }
 
-// carry pumps until both sides have ended. The streams are nil for a link that
+// carry pumps until both sides have ended. Both are nil for a link that
 // only has its last bytes to deliver.
-func (p *peer) carry(ctx context.Context, near, far pump.Stream) (why error) {
+func (p *peer) carry(ctx context.Context, near, far pump.Conn) (why error) {
 	p.site.settle(p)
 	// This waits out a hand-off, so the server never closes a socket that is moving.
 	defer p.site.unsettle(p)
@@ -128,7 +128,7 @@ func (p *peer) carry(ctx context.Context, near, far pump.Stream) (why error) {
 	if near == nil {
 		return nil
 	}
-	reply := &firstReply{Stream: far, seen: p.conn.Info().BytesToPeer > 0}
+	reply := &firstReply{Conn: far, seen: p.conn.Info().BytesToPeer > 0}
 	why = p.conn.Join(pumping, near, reply, p.early)
 	if detail := reply.refusal.Load(); detail != nil {
 		return &proxy.CloseError{Reason: proxy.ReasonGatewayRefused, Detail: *detail}
@@ -142,7 +142,7 @@ func (s *Site) linkOptions() tunnel.LinkOptions {
 
 // keepLink finds the link its tunnels. Finish closes it, waits for its end, and
 // corrects the pump's reason if the link was given up.
-func (p *peer) keepLink(ctx context.Context, near pump.Stream, stopPumping context.CancelCauseFunc) (finish func(why error) error) {
+func (p *peer) keepLink(ctx context.Context, near pump.Conn, stopPumping context.CancelCauseFunc) (finish func(why error) error) {
 	s := p.site
 	k := &keeper{uplink: s.uplink, peer: p, id: slog.Uint64("id", p.conn.Info().ID)}
 	keeping, cancel := context.WithCancel(context.WithoutCancel(ctx))
@@ -183,7 +183,7 @@ func (p *peer) keepLink(ctx context.Context, near pump.Stream, stopPumping conte
 }
 
 // awaitDelivery reports that the peer has all of the link's bytes, or false if ctx ends first.
-func (p *peer) awaitDelivery(ctx context.Context, near pump.Stream) bool {
+func (p *peer) awaitDelivery(ctx context.Context, near pump.Conn) bool {
 	for delivered := false; !delivered && ctx.Err() == nil; {
 		delivered = p.link.Status().Unread == 0 && near.Queues().Unacked == 0
 		await(ctx, nil, time.After(time.Second)) // Time for the pump to pass the FIN or the reset on.
@@ -193,14 +193,14 @@ func (p *peer) awaitDelivery(ctx context.Context, near pump.Stream) bool {
 
 // firstReply is the gateway's side of a connection. It looks at the first bytes that come.
 type firstReply struct {
-	pump.Stream
+	pump.Conn
 	seen bool
 	// refusal is set if they were one of the gateway's alerts.
 	refusal atomic.Pointer[string]
 }
 
 func (r *firstReply) Read(p []byte) (int, error) {
-	n, err := r.Stream.Read(p)
+	n, err := r.Conn.Read(p)
 	if n == 0 || r.seen {
 		return n, err
 	}
@@ -250,7 +250,7 @@ func (p *peer) refuseUnreachable(err error) error {
 	return why
 }
 
-func sendLastWords(socket pump.Stream, words []byte) {
+func sendLastWords(socket pump.Conn, words []byte) {
 	_ = socket.SetDeadline(time.Now().Add(refusalLinger))
 	if _, err := socket.Write(words); err == nil && socket.CloseWrite() == nil {
 		_, _ = io.Copy(io.Discard, socket) // Until the peer closes, or the deadline.

@@ -33,7 +33,7 @@ type uplink struct {
 	log    *slog.Logger
 	opened func()
 	// wrap puts a carrier's socket under the memory budget.
-	wrap func(net.Conn) pump.Stream
+	wrap func(net.Conn) pump.Conn
 
 	mu      sync.Mutex
 	tunnels []*outbound

@@ -6,14 +6,14 @@ import (
 	"syscall"
 )
 
-// Stream is a connection that can say all that the rule for endings asks: a TCP
-// socket, or a stream of the tunnel. Its errors are those of a TCP socket:
+// Conn is a connection that can say all that the rule for endings asks: a TCP
+// socket, or a link of the tunnel. Its errors are those of a TCP socket:
 // ECONNRESET for a reset, and EPIPE for a write after the other end has closed.
-type Stream interface {
+type Conn interface {
 	net.Conn
 	// CloseWrite ends this direction after the bytes already written.
 	CloseWrite() error
-	// SetLinger with zero makes Close reset the stream.
+	// SetLinger with zero makes Close reset the connection.
 	SetLinger(seconds int) error
 	// Err reports a failure without reading.
 	Err() error
@@ -25,7 +25,7 @@ type Stream interface {
 	Queues() Queues
 }
 
-// Queues holds the bytes that wait below a [Stream].
+// Queues holds the bytes that wait below a [Conn].
 type Queues struct {
 	// Unread have arrived, and Read has yet to return them.
 	Unread int
@@ -34,74 +34,74 @@ type Queues struct {
 	Unacked, Unsent int
 }
 
-// Wrap returns conn as a [Stream]. A TCP socket then keeps to the engine's
-// budget and its Unresponsive timeout, until the stream is closed.
-func (e *Portable) Wrap(conn net.Conn) Stream {
+// Wrap returns conn as a [Conn]. A TCP socket then keeps to the engine's
+// budget and its Unresponsive timeout, until it is closed.
+func (e *Portable) Wrap(conn net.Conn) Conn {
 	switch conn := conn.(type) {
-	case Stream:
+	case Conn:
 		return conn
 	case *net.TCPConn:
-		return newTCPStream(conn, e)
+		return newTCPConn(conn, e)
 	default:
-		return plainStream{conn}
+		return plainConn{conn}
 	}
 }
 
-// plainStream offers as much of a [Stream] as an embedder's connection has.
-type plainStream struct{ net.Conn }
+// plainConn offers as much of a [Conn] as an embedder's connection has.
+type plainConn struct{ net.Conn }
 
-func (s plainStream) CloseWrite() error {
+func (s plainConn) CloseWrite() error {
 	if conn, ok := s.Conn.(interface{ CloseWrite() error }); ok {
 		return conn.CloseWrite()
 	}
 	return errors.ErrUnsupported
 }
 
-func (s plainStream) SetLinger(seconds int) error {
+func (s plainConn) SetLinger(seconds int) error {
 	if conn, ok := s.Conn.(interface{ SetLinger(int) error }); ok {
 		return conn.SetLinger(seconds)
 	}
 	return errors.ErrUnsupported
 }
 
-func (plainStream) Err() error      { return nil }
-func (plainStream) WaitRead() error { return errors.ErrUnsupported }
-func (plainStream) Queues() Queues  { return Queues{} }
+func (plainConn) Err() error      { return nil }
+func (plainConn) WaitRead() error { return errors.ErrUnsupported }
+func (plainConn) Queues() Queues  { return Queues{} }
 
-type tcpConn interface {
+type netSocket interface {
 	net.Conn
 	syscall.Conn
 	CloseWrite() error
 	SetLinger(seconds int) error
 }
 
-// Socket is the [Stream] of a TCP socket, which can go to another process.
+// Socket is the [Conn] of a TCP socket, which can go to another process.
 type Socket interface {
-	Stream
+	Conn
 	syscall.Conn
 }
 
-// socketStream is the part of a TCP [Stream] that every system has.
-type socketStream struct {
+// socketConn is the part of a TCP [Conn] that every system has.
+type socketConn struct {
 	// The socket's ReadFrom and WriteTo stay hidden, as they would bypass the budget.
-	tcpConn
+	netSocket
 	raw syscall.RawConn
 }
 
-func newSocketStream(conn *net.TCPConn) socketStream {
+func newSocketConn(conn *net.TCPConn) socketConn {
 	raw, _ := conn.SyscallConn() // It fails only for a conn that was never open.
-	return socketStream{conn, raw}
+	return socketConn{conn, raw}
 }
 
 // control does nothing on a closed socket, which the next read or write reports.
-func (s socketStream) control(use func(fd uintptr)) { _ = s.raw.Control(use) }
+func (s socketConn) control(use func(fd uintptr)) { _ = s.raw.Control(use) }
 
-func (s socketStream) Err() (err error) {
+func (s socketConn) Err() (err error) {
 	s.control(func(fd uintptr) { err = socketError(fd) })
 	return err
 }
 
-func (s socketStream) Queues() (q Queues) {
+func (s socketConn) Queues() (q Queues) {
 	s.control(func(fd uintptr) { q = socketQueues(fd) })
 	return q
 }

@@ -12,17 +12,17 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// tcpStream makes raw system calls, which is safe because they never block. An
+// tcpConn makes raw system calls, which is safe because they never block. An
 // ordinary call wakes the runtime's monitor thread whenever the process was
 // idle, and between two small messages it always is.
-type tcpStream struct {
-	socketStream
+type tcpConn struct {
+	socketConn
 	engine *Portable
 	// dead says that the other end has stopped answering.
 	dead atomic.Bool
 	// scheduled says that an inspection is on its way.
 	scheduled atomic.Bool
-	batch     atomic.Pointer[streamBatch]
+	batch     atomic.Pointer[connBatch]
 
 	in, out transfer
 	// These three belong to whoever holds in.
@@ -54,21 +54,21 @@ type transfer struct {
 	unreviewed int
 }
 
-func newTCPStream(conn *net.TCPConn, engine *Portable) Stream {
-	s := &tcpStream{socketStream: newSocketStream(conn), engine: engine}
+func newTCPConn(conn *net.TCPConn, engine *Portable) Conn {
+	s := &tcpConn{socketConn: newSocketConn(conn), engine: engine}
 	s.in.attempt, s.out.attempt, s.look = s.tryRead, s.tryWrite, s.tryLook
 	s.control(func(fd uintptr) { tuneSocket(int(fd), engine.timeouts.Load().Unresponsive) })
 	return s
 }
 
-func (s *tcpStream) WaitRead() error {
+func (s *tcpConn) WaitRead() error {
 	s.in.Lock()
 	defer s.in.Unlock()
 	s.waited = false
 	return s.raw.Read(s.look)
 }
 
-func (s *tcpStream) tryLook(fd uintptr) bool {
+func (s *tcpConn) tryLook(fd uintptr) bool {
 	// A false alarm is rare, and cheaper than a second look each time.
 	if s.waited || isReady(int(fd), unix.POLLIN) {
 		return true
@@ -78,12 +78,12 @@ func (s *tcpStream) tryLook(fd uintptr) bool {
 }
 
 // HungUp reports whether the other end is known to have closed, without reading.
-func HungUp(stream Stream) (gone bool) {
-	control(stream, func(fd int) { gone = isReady(fd, unix.POLLRDHUP) })
+func HungUp(conn Conn) (gone bool) {
+	control(conn, func(fd int) { gone = isReady(fd, unix.POLLRDHUP) })
 	return gone
 }
 
-func (s *tcpStream) Read(p []byte) (int, error) {
+func (s *tcpConn) Read(p []byte) (int, error) {
 	if len(p) == 0 {
 		return 0, nil
 	}
@@ -97,7 +97,7 @@ func (s *tcpStream) Read(p []byte) (int, error) {
 	return s.in.done, err
 }
 
-func (s *tcpStream) tryRead(fd uintptr) bool {
+func (s *tcpConn) tryRead(fd uintptr) bool {
 	s.streak++
 	if s.streak%longStreak == 0 {
 		wakeMonitor()
@@ -121,7 +121,7 @@ func (s *tcpStream) tryRead(fd uintptr) bool {
 	return true
 }
 
-func (s *tcpStream) Write(p []byte) (int, error) {
+func (s *tcpConn) Write(p []byte) (int, error) {
 	s.out.Lock()
 	defer s.out.Unlock()
 	s.out.buffer, s.out.done, s.out.errno = p, 0, 0
@@ -129,7 +129,7 @@ func (s *tcpStream) Write(p []byte) (int, error) {
 	return s.out.done, err
 }
 
-func (s *tcpStream) tryWrite(fd uintptr) bool {
+func (s *tcpConn) tryWrite(fd uintptr) bool {
 	s.review(int(fd), &s.out, len(s.out.buffer)-s.out.done)
 	defer s.inspectSoon()
 	for t := &s.out; t.done < len(t.buffer); {
@@ -144,7 +144,7 @@ func (s *tcpStream) tryWrite(fd uintptr) bool {
 }
 
 // result lets go of the caller's buffer, and gives the error that package net would.
-func (s *tcpStream) result(t *transfer, op string, pollErr error) error {
+func (s *tcpConn) result(t *transfer, op string, pollErr error) error {
 	t.buffer = nil
 	if pollErr != nil || t.errno == 0 {
 		return pollErr
@@ -156,7 +156,7 @@ func (s *tcpStream) result(t *transfer, op string, pollErr error) error {
 }
 
 // review follows a read of n bytes, or comes before a write of that many.
-func (s *tcpStream) review(fd int, t *transfer, n int) {
+func (s *tcpConn) review(fd int, t *transfer, n int) {
 	t.unreviewed += n
 	if t.unreviewed < smallMove {
 		return
@@ -181,14 +181,14 @@ func (s *tcpStream) review(fd int, t *transfer, n int) {
 }
 
 // upkeepOf needs mu.
-func (s *tcpStream) upkeepOf(fd int) *upkeep {
+func (s *tcpConn) upkeepOf(fd int) *upkeep {
 	if s.upkeep == nil {
 		s.upkeep = newUpkeep(fd, s.engine.memory)
 	}
 	return s.upkeep
 }
 
-func (s *tcpStream) inspectSoon() {
+func (s *tcpConn) inspectSoon() {
 	if !s.scheduled.Load() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
@@ -197,7 +197,7 @@ func (s *tcpStream) inspectSoon() {
 }
 
 // schedule needs mu.
-func (s *tcpStream) schedule(busy bool) {
+func (s *tcpConn) schedule(busy bool) {
 	now := clock()
 	at := nextInspection(busy, s.engine.timeouts.Load().Unresponsive, now)
 	wasScheduled := s.scheduled.Swap(true)
@@ -212,7 +212,7 @@ func (s *tcpStream) schedule(busy bool) {
 	}
 }
 
-func (s *tcpStream) inspect(descriptor uintptr) {
+func (s *tcpConn) inspect(descriptor uintptr) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.scheduled.Store(false) // First, so that a write which the inspection misses asks for another.
@@ -229,12 +229,12 @@ func (s *tcpStream) inspect(descriptor uintptr) {
 	}
 }
 
-func (s *tcpStream) CloseWrite() error {
+func (s *tcpConn) CloseWrite() error {
 	defer s.inspectSoon()
-	return s.tcpConn.CloseWrite()
+	return s.netSocket.CloseWrite()
 }
 
-func (s *tcpStream) Close() error {
+func (s *tcpConn) Close() error {
 	s.mu.Lock()
 	s.closed = true
 	if s.timer != nil {
@@ -244,5 +244,5 @@ func (s *tcpStream) Close() error {
 		s.upkeep.release()
 	}
 	s.mu.Unlock()
-	return s.tcpConn.Close()
+	return s.netSocket.Close()
 }

@@ -11,24 +11,24 @@ import (
 	"github.com/meshgate/meshgate/internal/resource"
 )
 
-// streamBatch batches two sockets that each have a goroutine to read them, by
+// connBatch batches two sockets that each have a goroutine to read them, by
 // the rules of batch_linux.go. Only a socket's reader raises its mark. Anyone
 // else wakes that reader by lowering it, so no wake-up can be taken back.
-type streamBatch struct {
-	sockets [2]*tcpStream
+type connBatch struct {
+	sockets [2]*tcpConn
 
-	// mu comes after a tcpStream's in, and before its mu and the flusher's.
+	// mu comes after a tcpConn's in, and before its mu and the flusher's.
 	mu     sync.Mutex
 	meters [2]streamMeter
 	batch
 }
 
 // Batch lets a stream of small records between two TCP sockets gather, so that
-// their readers wake less. It leaves any other kind of stream alone.
-func Batch(peer, backend Stream) {
-	b := &streamBatch{}
-	b.sockets[Peer], _ = peer.(*tcpStream)
-	b.sockets[Backend], _ = backend.(*tcpStream)
+// their readers wake less. It leaves any other kind of connection alone.
+func Batch(peer, backend Conn) {
+	b := &connBatch{}
+	b.sockets[Peer], _ = peer.(*tcpConn)
+	b.sockets[Backend], _ = backend.(*tcpConn)
 	if b.sockets[Peer] != nil && b.sockets[Backend] != nil {
 		b.sockets[Peer].batch.Store(b)
 		b.sockets[Backend].batch.Store(b)
@@ -36,7 +36,7 @@ func Batch(peer, backend Stream) {
 }
 
 // observe follows a read of n bytes from a socket.
-func (b *streamBatch) observe(socket *tcpStream, n int) {
+func (b *connBatch) observe(socket *tcpConn, n int) {
 	from, now := Peer, clock()
 	if socket == b.sockets[Backend] {
 		from = Backend
@@ -49,7 +49,7 @@ func (b *streamBatch) observe(socket *tcpStream, n int) {
 			return
 		}
 		b.begin(now)
-		streamFlusher.add(b)
+		batchFlusher.add(b)
 	}
 	if b.noteRead(from, n, now) {
 		b.wake(from.other())
@@ -61,7 +61,7 @@ func (b *streamBatch) observe(socket *tcpStream, n int) {
 }
 
 // wake has a side's reader take the bytes that wait below its mark, and returns their number.
-func (b *streamBatch) wake(side Side) (waiting int) {
+func (b *connBatch) wake(side Side) (waiting int) {
 	if b.flows[side].mark <= 1 {
 		return 0 // Any bytes there wait for a stalled reader, and must not keep the timer running.
 	}
@@ -72,7 +72,7 @@ func (b *streamBatch) wake(side Side) (waiting int) {
 	return waiting
 }
 
-func (b *streamBatch) clearMark(side Side) {
+func (b *connBatch) clearMark(side Side) {
 	if b.flows[side].mark > 1 {
 		b.flows[side].mark = 1
 		b.sockets[side].setMark(1)
@@ -80,14 +80,14 @@ func (b *streamBatch) clearMark(side Side) {
 }
 
 // setMark takes mu, or else a review of the buffer could put an old mark back.
-func (s *tcpStream) setMark(mark int) {
+func (s *tcpConn) setMark(mark int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.control(func(fd uintptr) { setOption(int(fd), unix.SOL_SOCKET, unix.SO_RCVLOWAT, mark) })
 }
 
 // flush passes on a batch that is due before the next tick's middle, and reports whether the stream is over.
-func (b *streamBatch) flush() (over bool) {
+func (b *connBatch) flush() (over bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	now := clock()
@@ -109,12 +109,12 @@ func (b *streamBatch) flush() (over bool) {
 type flusher struct {
 	mu      sync.Mutex
 	running bool
-	added   []*streamBatch
+	added   []*connBatch
 }
 
-var streamFlusher flusher
+var batchFlusher flusher
 
-func (f *flusher) add(b *streamBatch) {
+func (f *flusher) add(b *connBatch) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.added = append(f.added, b)
@@ -127,7 +127,7 @@ func (f *flusher) add(b *streamBatch) {
 func (f *flusher) run() {
 	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
-	var batches []*streamBatch
+	var batches []*connBatch
 	resource.Every(ctx, flushInterval, func(time.Time) {
 		if ctx.Err() != nil {
 			return // The next flusher may be running.
@@ -139,6 +139,6 @@ func (f *flusher) run() {
 		if len(batches) == 0 {
 			stop()
 		}
-		batches = slices.DeleteFunc(batches, (*streamBatch).flush)
+		batches = slices.DeleteFunc(batches, (*connBatch).flush)
 	})
 }

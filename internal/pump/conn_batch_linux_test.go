@@ -17,10 +17,10 @@ func TestBatchedStreamsDeliverWhatFallsShortOfTheMark(t *testing.T) {
 	listener, engine := must.Get(ListenTCP("127.0.0.1:0")), NewPortable(resource.NewBudget(0))
 	defer listener.Close()
 	var senders [2]net.Conn
-	var streams [2]*tcpStream
+	var streams [2]*tcpConn
 	for side := range sides {
 		senders[side] = must.Get(net.Dial("tcp", listener.Addr().String()))
-		streams[side] = engine.Wrap(must.Get(listener.Accept())).(*tcpStream)
+		streams[side] = engine.Wrap(must.Get(listener.Accept())).(*tcpConn)
 		defer senders[side].Close()
 		defer streams[side].Close()
 		_ = streams[side].SetDeadline(time.Now().Add(patience))
