@@ -154,9 +154,7 @@ func TestASiteWithFewDescriptorsRefusesPeersAndCanStillRedial(t *testing.T) {
 	must.Succeed(t, link.Echo(256<<10))
 	_, exposition := testkit.Get(t, "http://"+r.metrics+"/metrics")
 	counted := testkit.SumMetric(t, exposition, "meshgate_connect_refused_total", "reason", "over_limit")
-	// Accepting can outrun the closing of silent clients for an instant. Nothing else may lack a descriptor.
-	starved := strings.Contains(strings.ReplaceAll(r.site.Log(), "accept4: too many open files", ""), "too many open files")
-	if refused == 0 || int(counted) < refused || starved {
+	if refused == 0 || int(counted) < refused || strings.Contains(r.site.Log(), "too many open files") {
 		t.Errorf("%d were refused, and %v counted:\n%s", refused, counted, r.site.Log())
 	}
 }

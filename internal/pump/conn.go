@@ -32,6 +32,8 @@ type Queues struct {
 	// Unacked were written, and the other end has yet to acknowledge them.
 	// Unsent is the part of those for which it has had no room.
 	Unacked, Unsent int
+	// Taken counts all that Read has ever taken out of Unread, even if it has yet to return.
+	Taken int64
 }
 
 // Wrap returns conn as a [Conn]. A TCP socket then keeps to the engine's

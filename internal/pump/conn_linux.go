@@ -37,6 +37,7 @@ type tcpConn struct {
 	timer     *time.Timer
 	inspectAt instant
 	closed    bool
+	taken     int64
 }
 
 // longStreak is the number of reads after which a reader counts as busy.
@@ -102,7 +103,10 @@ func (s *tcpConn) tryRead(fd uintptr) bool {
 	if s.streak%longStreak == 0 {
 		wakeMonitor()
 	}
+	s.mu.Lock()
 	n, errno := receive(int(fd), s.in.buffer, 0)
+	s.taken += int64(max(n, 0))
+	s.mu.Unlock()
 	s.in.errno = errno
 	switch {
 	case errno == unix.EAGAIN:
@@ -119,6 +123,14 @@ func (s *tcpConn) tryRead(fd uintptr) bool {
 		s.in.errno = unix.ETIMEDOUT
 	}
 	return true
+}
+
+func (s *tcpConn) Queues() Queues {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	q := s.socketConn.Queues()
+	q.Taken = s.taken
+	return q
 }
 
 func (s *tcpConn) Write(p []byte) (int, error) {

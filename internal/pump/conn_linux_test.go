@@ -2,6 +2,7 @@ package pump
 
 import (
 	"bytes"
+	"context"
 	"crypto/rand"
 	"errors"
 	"io"
@@ -12,6 +13,7 @@ import (
 	"time"
 
 	"github.com/meshgate/meshgate/internal/resource"
+	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
 func connected(t *testing.T) (near, far *net.TCPConn) {
@@ -61,5 +63,41 @@ func TestReportsDeadlinesAndResets(t *testing.T) {
 	}
 	if !errors.Is(err, syscall.ECONNRESET) {
 		t.Errorf("got %v, want a reset", err)
+	}
+}
+
+// slowReturn holds a read back once it has taken its bytes.
+type slowReturn struct {
+	Conn
+	taken, resume chan struct{}
+}
+
+func (c slowReturn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	close(c.taken)
+	<-c.resume
+	return n, err
+}
+
+func TestACutCountsTheBytesOfAReadThatHasYetToReturn(t *testing.T) {
+	engine := NewPortable(resource.NewBudget(0))
+	defer engine.Close()
+	peer, near, err := LoopbackPair(t.Context())
+	must.Succeed(t, err)
+	defer peer.Close()
+	hop, far, err := LoopbackPair(t.Context())
+	must.Succeed(t, err)
+	defer hop.Close()
+	slow := slowReturn{engine.Wrap(near), make(chan struct{}), make(chan struct{})}
+	defer close(slow.resume)
+
+	ctx, cut := context.WithCancel(t.Context())
+	go func() {
+		<-slow.taken
+		cut()
+	}()
+	must.Get(peer.Write([]byte("hello")))
+	if outcome := engine.Join(ctx, slow, far, nil, func() {}); outcome.Dropped != 5 {
+		t.Errorf("%d bytes count as dropped, want 5", outcome.Dropped)
 	}
 }

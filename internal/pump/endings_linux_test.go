@@ -8,7 +8,6 @@ import (
 	"math/rand/v2"
 	"net"
 	"os"
-	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -64,8 +63,6 @@ type story struct {
 	sip      int
 	pause    time.Duration
 	chatters bool
-	// beforeCut lets the portable engine return from a read, as it counts the bytes only then.
-	beforeCut time.Duration
 }
 
 // play returns an error unless the stream arrives whole, or else its reader
@@ -111,7 +108,6 @@ func (s story) send(conn *net.TCPConn, stream []byte, owner *joiner) (acknowledg
 	case halfCloses:
 		_ = conn.CloseWrite()
 	case isCut:
-		time.Sleep(s.beforeCut)
 		owner.cut()
 	case resets:
 		_ = conn.SetLinger(0)
@@ -146,9 +142,6 @@ func TestNoEndingLosesBytesSilently(t *testing.T) {
 				from: from, size: 2 + random.IntN(1<<(1+random.IntN(21))), goodbye: goodbye(random.IntN(int(goodbyes))),
 				confirms: random.IntN(2) == 0, chatters: random.IntN(2) == 0,
 				sip: 16 << 10 << random.IntN(4), pause: time.Duration(random.IntN(10)) * time.Millisecond,
-			}
-			if strings.Contains(t.Name(), "portable") {
-				s.beforeCut = 100 * time.Millisecond
 			}
 			ends, owner := r.connect(), r.latest.Load()
 			playing.Go(func() {

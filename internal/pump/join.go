@@ -22,6 +22,9 @@ func (e *Portable) Join(ctx context.Context, peer, backend net.Conn, early []byt
 	j := &joinOwner{hungUp: hungUp, ended: make(chan struct{})}
 	p := e.serve(peer, func(p *portablePair) Owner {
 		p.conns[Backend], p.pending = e.Wrap(backend), early
+		for side, conn := range p.conns {
+			p.taken[side].Store(conn.Queues().Taken)
+		}
 		p.Forward(nil)
 		return j
 	})

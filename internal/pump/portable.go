@@ -19,9 +19,11 @@ type Portable struct {
 	timeouts  atomic.Pointer[Timeouts]
 	memory    *resource.Budget
 	lingering atomic.Int32
-	started   chan struct{}
-	stopped   chan struct{}
-	running   sync.WaitGroup
+	// tasks counts those given to [Pair.Do] that have yet to run.
+	tasks   atomic.Int32
+	started chan struct{}
+	stopped chan struct{}
+	running sync.WaitGroup
 
 	mu    sync.Mutex
 	pairs map[*portablePair]struct{} // nil once closed
@@ -133,6 +135,10 @@ func (e *Portable) Listen(listener net.Listener, acceptor Acceptor) (Listener, e
 
 func (e *Portable) accept(listener net.Listener, acceptor Acceptor) {
 	for {
+		// Clients that are shed close on other goroutines, and a flood must not outrun them.
+		if e.tasks.Load()+e.lingering.Load() > maxLingering {
+			time.Sleep(time.Millisecond)
+		}
 		conn, err := listener.Accept()
 		switch {
 		case errors.Is(err, net.ErrClosed):

@@ -46,8 +46,15 @@ func (p *portablePair) copyFlow(from Side, small []byte, n int, err error) {
 			lease.Force(copyBufferSize)
 			buf = copyBuffers.Get().(*[copyBufferSize]byte)[:]
 		}
-		n, err = p.conns[from].Read(buf)
+		n, err = p.read(from, buf)
 	}
+}
+
+func (p *portablePair) read(from Side, buf []byte) (int, error) {
+	n, err := p.conns[from].Read(buf)
+	p.held[from].Store(int32(n))
+	p.taken[from].Add(int64(n))
+	return n, err
 }
 
 func (p *portablePair) sourceEnded(from Side, err error) {

@@ -24,6 +24,8 @@ type portablePair struct {
 	writingTo [2]atomic.Bool
 	// held counts the bytes from each side that a write has yet to report as delivered.
 	held [2]atomic.Int32
+	// taken follows each side's [Queues.Taken], as the reads return.
+	taken [2]atomic.Int64
 
 	mu sync.Mutex
 	lifecycle
@@ -36,7 +38,11 @@ type portablePair struct {
 }
 
 func (p *portablePair) Do(task func()) {
-	go p.onTurn(task)
+	p.engine.tasks.Add(1)
+	go func() {
+		defer p.engine.tasks.Add(-1)
+		p.onTurn(task)
+	}()
 }
 
 func (p *portablePair) onTurn(task func()) {
@@ -93,15 +99,14 @@ func (p *portablePair) check() {
 
 // servePeer is the life of the goroutine that reads from the peer.
 func (p *portablePair) servePeer() {
-	peer := p.conns[Peer]
 	buf := make([]byte, smallBufferSize)
-	n, err := peer.Read(buf)
+	n, err := p.read(Peer, buf)
 	for p.noteOpening(buf[:n], err) {
 		n = 0
 		if err != nil || p.full() {
 			break
 		}
-		n, err = peer.Read(buf)
+		n, err = p.read(Peer, buf)
 	}
 	<-p.settled
 
@@ -236,7 +241,9 @@ func (p *portablePair) leave() {
 
 func (p *portablePair) backlogs() (b backlogs) {
 	for side := range sides {
-		b[side].Queues, b[side].held = p.conns[side].Queues(), int(p.held[side].Load())
+		b[side].Queues = p.conns[side].Queues()
+		onTheWay := max(b[side].Taken-p.taken[side].Load(), 0) // A read has them, and has yet to return.
+		b[side].held = int(onTheWay) + int(p.held[side].Load())
 	}
 	return b
 }
