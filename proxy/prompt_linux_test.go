@@ -1,10 +1,11 @@
 package proxy_test
 
 import (
-	"bytes"
 	"io"
 	"os"
 	"path/filepath"
+	"regexp"
+	"strings"
 	"testing"
 	"time"
 
@@ -17,7 +18,12 @@ import (
 func epollEntries() (n int) {
 	for _, file := range must.Get(filepath.Glob("/proc/self/fdinfo/*")) {
 		info, _ := os.ReadFile(file) // The listing's own descriptor has closed.
-		n += bytes.Count(info, []byte("tfd:"))
+		for _, entry := range regexp.MustCompile(`tfd: +(\d+)`).FindAllSubmatch(info, -1) {
+			// The server's own timer may join Go's poller at any moment.
+			if target, _ := os.Readlink("/proc/self/fd/" + string(entry[1])); strings.HasPrefix(target, "socket:") {
+				n++
+			}
+		}
 	}
 	return n
 }
