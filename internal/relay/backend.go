@@ -17,7 +17,6 @@ import (
 
 	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/internal/pump"
-	"github.com/meshgate/meshgate/internal/receptor"
 	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/proxy"
 	"github.com/meshgate/meshgate/tlsutil"
@@ -45,19 +44,15 @@ type hop struct {
 	unheard bool
 }
 
-func (b *backend) messageLimit() int {
-	if b.webSocket {
-		return maxMessage
-	}
-	return receptor.MaxFramedMessage
-}
-
 // dial returns the first hop that completes its handshakes.
 func (r *route) dial(ctx context.Context, conn *proxy.Conn, request *http.Request) (*hop, error) {
 	var reached *hop
 	var declined error
 	_, err := conn.DialBackend(ctx, func(ctx context.Context, socket net.Conn, address string) error {
-		b := r.latestBackend(conn)
+		// The protocol follows a reload, as the addresses that a held peer is given do.
+		own, _ := conn.Handlers()
+		latest, _ := own.(*route)
+		b := &cmp.Or(latest, r).backend
 		reached = &hop{side: newSide(socket.(pump.Conn), hopRole), backend: b, address: address, remote: socket.RemoteAddr().String()}
 		err := b.handshake(ctx, reached, conn, request)
 		if rejected, ok := errors.AsType[*rejection](err); ok {
@@ -68,15 +63,6 @@ func (r *route) dial(ctx context.Context, conn *proxy.Conn, request *http.Reques
 		return handshakeError(address, err)
 	})
 	return reached, cmp.Or(declined, err)
-}
-
-// latestBackend follows a reload, as the addresses that a held peer is given do.
-func (r *route) latestBackend(conn *proxy.Conn) *backend {
-	own, _ := conn.Handlers()
-	if latest, ok := own.(*route); ok {
-		return &latest.backend
-	}
-	return &r.backend
 }
 
 func (b *backend) handshake(ctx context.Context, h *hop, conn *proxy.Conn, request *http.Request) error {

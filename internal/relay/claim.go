@@ -20,7 +20,7 @@ const (
 // sessions. If one is alive, the node has been cloned and this session is refused.
 func (s *session) claimNode() error {
 	for {
-		live, ended := s.route.registry.claim(s, s.who)
+		live, ended := s.route.relay.claim(s, s.who)
 		if live == nil {
 			for _, older := range ended {
 				s.awaitRelease(older)
@@ -53,9 +53,9 @@ func (s *session) ping(older *session) (alive bool) {
 	last := first
 	for range pingTime / pingPoll {
 		select {
-		case <-older.ended:
+		case <-older.ended.Done():
 			return false
-		case <-s.ended:
+		case <-s.ended.Done():
 			return false
 		case <-time.After(pingPoll):
 		}
@@ -82,6 +82,6 @@ func (s *session) awaitRelease(older *session) {
 			time.Sleep(resetTime)
 		}
 	case <-time.After(answerTime):
-	case <-s.ended:
+	case <-s.ended.Done():
 	}
 }

@@ -71,10 +71,14 @@ const (
 	orderly
 )
 
-// goingAway tells both sides the reason alone: the detail may name a backend.
+// endingFor tells both sides the reason alone: the detail may name a backend.
+func endingFor(cause *proxy.CloseError) *ending {
+	status := closeStatus{ws.StatusGoingAway, string(cause.Reason)}
+	return &ending{CloseError: *cause, toPeer: status, toHop: status}
+}
+
 func goingAway(reason proxy.Reason, detail string) *ending {
-	status := closeStatus{ws.StatusGoingAway, string(reason)}
-	return &ending{CloseError: proxy.CloseError{Reason: reason, Detail: detail}, toPeer: status, toHop: status}
+	return endingFor(&proxy.CloseError{Reason: reason, Detail: detail})
 }
 
 // refusal tells the peer in full what it did wrong, so that its own log says it.
@@ -114,11 +118,9 @@ func endingOf(from *side, err error) *ending {
 	if isEOF(err) && !errors.Is(err, errCloseNotify) && from.wasReset() {
 		err = from.failed()
 	}
-	lost := from.role.lost(err)
-	e := goingAway(lost.Reason, lost.Detail)
-	e.Err = lost.Err
+	e := endingFor(from.role.lost(err))
 	e.manner = failed
-	if lost.Reason == from.role.closed {
+	if e.Reason == from.role.closed {
 		e.manner = orderly
 	}
 	return e

@@ -182,9 +182,9 @@ func (g *gateway) link(peer testkit.Peer) (atPeer, atHop *testkit.Link) {
 
 // sessionOf returns the session whose claim to be node was let through first.
 func (g *gateway) sessionOf(node string) *session {
-	g.relay.registry.mu.Lock()
-	defer g.relay.registry.mu.Unlock()
-	return g.relay.registry.byNode[node][0]
+	g.relay.mu.Lock()
+	defer g.relay.mu.Unlock()
+	return g.relay.byNode[node][0]
 }
 
 // whileHeld dials, calls release once the peer is held, and returns the link that it then gets.

@@ -74,11 +74,6 @@ func (a *assembly) enlarge() {
 	a.bytes = moved
 }
 
-func (a *assembly) finish() []byte {
-	a.whole = true
-	return a.bytes
-}
-
 // release keeps a message that is still incomplete.
 func (a *assembly) release() {
 	if a.whole {
@@ -113,7 +108,7 @@ func (f *lengthFraming) decode(input []byte) (message, []byte, error) {
 		f.add(input[:n])
 		input = input[n:]
 		if payload, _, ok := receptor.CutFrame(f.bytes); ok {
-			f.finish()
+			f.whole = true
 			return framedMessage(payload, input)
 		}
 	}

@@ -44,9 +44,11 @@ type rejection struct {
 	proxy.CloseError
 }
 
-func badRequest(status int, detail string) error {
-	return &rejection{status, proxy.CloseError{Reason: proxy.ReasonProtocolError, Detail: detail}}
+func reject(status int, reason proxy.Reason, detail string) error {
+	return &rejection{status, proxy.CloseError{Reason: reason, Detail: detail}}
 }
+
+func badRequest(status int, why string) error { return reject(status, proxy.ReasonProtocolError, why) }
 
 // readHead reads up to the empty line of an HTTP head, and leaves the rest to
 // the side. It gives up at once on what is plainly something else.
@@ -102,8 +104,7 @@ func readRequest(peer *side) (*http.Request, error) {
 	case request.ContentLength != 0:
 		return nil, badRequest(http.StatusBadRequest, "a WebSocket upgrade cannot have a body")
 	case httpguts.HeaderValuesContainsToken(request.Header[loopHeader], loopMark):
-		why := proxy.CloseError{Reason: proxy.ReasonNoBackend, Detail: "a route's backend leads back to this gateway"}
-		return nil, &rejection{http.StatusLoopDetected, why}
+		return nil, reject(http.StatusLoopDetected, proxy.ReasonNoBackend, "a route's backend leads back to this gateway")
 	}
 	return request, nil
 }
@@ -117,17 +118,13 @@ func namesWebSocket(header http.Header) bool {
 func checkAuthority(request *http.Request, sni string, plaintext bool) error {
 	host := hostOf(request.Host)
 	if !plaintext && sni != "" && host != hostOf(sni) {
-		return &rejection{http.StatusMisdirectedRequest, proxy.CloseError{
-			Reason: proxy.ReasonNoRoute, Detail: fmt.Sprintf("the Host %.200q differs from the SNI", request.Host),
-		}}
+		return reject(http.StatusMisdirectedRequest, proxy.ReasonNoRoute, fmt.Sprintf("the Host %.200q differs from the SNI", request.Host))
 	}
 	// The hop sees the relay's Origin, so keeping web pages out falls to the relay.
 	// Other clients can send any Origin, and a load balancer may have changed Host.
 	if origin := request.Header.Get("Origin"); origin != "" && strings.HasPrefix(request.UserAgent(), "Mozilla/") {
 		if page, err := url.Parse(origin); err != nil || hostOf(page.Host) != host {
-			return &rejection{http.StatusForbidden, proxy.CloseError{
-				Reason: proxy.ReasonDenied, Detail: fmt.Sprintf("a browser page from %.200q", origin),
-			}}
+			return reject(http.StatusForbidden, proxy.ReasonDenied, fmt.Sprintf("a browser page from %.200q", origin))
 		}
 	}
 	return nil

@@ -24,14 +24,6 @@ type identity struct {
 	node    string
 }
 
-// candidates lists the nodes that the peer can be, as far as that is known.
-func (id identity) candidates() []string {
-	if id.claimed {
-		return []string{id.node}
-	}
-	return id.certified
-}
-
 // afterMessage returns the identity that the peer has once it has sent message.
 //
 // It follows the hop, which passes over everything up to the first route update
@@ -74,8 +66,12 @@ func (r *nodeRules) check(who identity) *ending {
 	if !who.verified && !r.unauthenticated {
 		return refusal(proxy.ReasonBadCertificate, ws.StatusPolicyViolation, "the route requires a client certificate")
 	}
+	candidates := who.certified
+	if who.claimed {
+		candidates = []string{who.node}
+	}
 	var denial *ending
-	for _, node := range who.candidates() {
+	for _, node := range candidates {
 		switch {
 		case matchesAny(r.deny, node):
 			denial = refusal(proxy.ReasonNodeDenied, ws.StatusPolicyViolation, "node %q matches deny_nodes", node)

@@ -6,11 +6,15 @@ import (
 	"sync"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/certs"
 	"github.com/meshgate/meshgate/proxy"
 )
 
-// registry knows every live session, whichever configuration it began under.
-type registry struct {
+// Relay holds what relay routes share, and what outlives a reload. It knows
+// every live session, whichever configuration it began under.
+type Relay struct {
+	store *certs.Store
+
 	mu       sync.Mutex
 	sessions map[*session]identity
 	// byNode holds, by node, the sessions whose claim was let through.
@@ -20,12 +24,13 @@ type registry struct {
 	tidying *time.Timer
 }
 
-func newRegistry() *registry {
-	return &registry{sessions: map[*session]identity{}, byNode: map[string][]*session{}}
+// New returns a relay with no routes.
+func New(store *certs.Store) *Relay {
+	return &Relay{store: store, sessions: map[*session]identity{}, byNode: map[string][]*session{}}
 }
 
 // enforce ends the sessions that break the rules now in force.
-func (r *registry) enforce() {
+func (r *Relay) enforce() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for s, who := range r.sessions {
@@ -34,7 +39,7 @@ func (r *registry) enforce() {
 }
 
 // applyRules ends a session that the rules in force deny, and reports whether it lives on.
-func (r *registry) applyRules(s *session, who identity) bool {
+func (r *Relay) applyRules(s *session, who identity) bool {
 	r.sessions[s] = who
 	own, redial := s.conn.Handlers()
 	for _, handler := range []proxy.Handler{own, redial} {
@@ -47,7 +52,7 @@ func (r *registry) applyRules(s *session, who identity) bool {
 	return !s.hasEnded()
 }
 
-func (r *registry) add(s *session) (allowed bool) {
+func (r *Relay) add(s *session) (allowed bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.tidySoon()
@@ -57,7 +62,7 @@ func (r *registry) add(s *session) (allowed bool) {
 // tidySoon gives memory back once a wave of peers is in. Their handshakes leave five
 // times as much garbage as their links keep, and an idle process would never return it.
 // A wave must be a fair share of all sessions, since each collection visits them all.
-func (r *registry) tidySoon() {
+func (r *Relay) tidySoon() {
 	const smallestWave, calm = 64, 500 * time.Millisecond
 	r.joined++
 	if r.joined < max(smallestWave, len(r.sessions)/8) {
@@ -74,7 +79,7 @@ func (r *registry) tidySoon() {
 	})
 }
 
-func (r *registry) remove(s *session) {
+func (r *Relay) remove(s *session) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	node := r.sessions[s].node
@@ -89,7 +94,7 @@ func (r *registry) remove(s *session) {
 // rules deny that node. It returns a live session that stands in its way, or else
 // lets it through and returns those that are ending. Only a peer that proved its
 // identity is compared with others.
-func (r *registry) claim(s *session, who identity) (live *session, ended []*session) {
+func (r *Relay) claim(s *session, who identity) (live *session, ended []*session) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if !r.applyRules(s, who) {

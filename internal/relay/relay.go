@@ -10,7 +10,7 @@
 //  2. session.go starts a flow (flow.go) for each direction. A flow reads a batch
 //     from one side (side.go), decodes and filters its messages, and writes them to the other.
 //  3. The peer's first route update is its claim to a node ID (identity.go). The
-//     registry applies the node rules, and claim.go deals with an older session of that node.
+//     node rules are applied (registry.go), and claim.go deals with an older session of that node.
 //  4. The first close, fault or order from the server is the session's ending
 //     (ending.go). Each flow passes it on, and closing.go closes each socket once
 //     its reader has everything, or resets it if bytes are lost.
@@ -24,7 +24,7 @@
 //
 // # Locks
 //
-// The order is registry.mu, then session.endMu, and neither is held across a
+// The order is Relay.mu, then session.endMu, and neither is held across a
 // read or a write. Apart from those, side.mu is held for a whole write, and under
 // it wire.mu and then wire.failureMu. So ending a session never waits for a slow reader.
 package relay
@@ -50,23 +50,12 @@ import (
 // the links keep, and adds a fifth to their memory. Forwarding makes no garbage, so it costs little.
 const gcPercent = 40
 
-// Relay holds what relay routes share, and what outlives a reload.
-type Relay struct {
-	store    *certs.Store
-	registry *registry
-}
-
-// New returns a relay with no routes.
-func New(store *certs.Store) *Relay {
-	return &Relay{store: store, registry: newRegistry()}
-}
-
 // Prepare returns a handler for each route, by canonical host. Call commit once
 // the server has them: it closes the connections that their rules do not allow.
 func (r *Relay) Prepare(routes map[string]config.Relay) (handlers map[string]proxy.Handler, commit func(), err error) {
 	handlers = make(map[string]proxy.Handler, len(routes))
 	for _, host := range slices.Sorted(maps.Keys(routes)) {
-		route, err := newRoute(host, routes[host], r.store, r.registry)
+		route, err := newRoute(r, host, routes[host])
 		if err != nil {
 			return nil, nil, fmt.Errorf("relay route %s: %w", host, err)
 		}
@@ -75,50 +64,47 @@ func (r *Relay) Prepare(routes map[string]config.Relay) (handlers map[string]pro
 	if len(routes) > 0 && os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(gcPercent)
 	}
-	return handlers, r.registry.enforce, nil
+	return handlers, r.enforce, nil
 }
 
 // route is the handler of one relay route, as one configuration describes it.
 type route struct {
-	host     string
-	registry *registry
-	rules    nodeRules
-	server   certs.Credentials
-	backend  backend
+	host    string
+	relay   *Relay
+	rules   nodeRules
+	server  certs.Credentials
+	backend backend
 }
 
-func newRoute(host string, cfg config.Relay, store *certs.Store, registry *registry) (r *route, err error) {
-	r = &route{host: host, registry: registry, rules: nodeRules{cfg.AllowNodes, cfg.DenyNodes, cfg.AllowUnauthenticated}}
+func newRoute(relay *Relay, host string, cfg config.Relay) (r *route, err error) {
+	r = &route{host: host, relay: relay, rules: nodeRules{cfg.AllowNodes, cfg.DenyNodes, cfg.AllowUnauthenticated}}
 	r.backend.webSocket = cfg.BackendProtocol == "wss" || cfg.BackendProtocol == "ws"
 	r.backend.secure = cfg.BackendProtocol != "ws" && cfg.BackendProtocol != "tcp"
 	r.backend.serverName = cfg.BackendServerName
-	if r.server, err = store.Credentials(cfg.Cert, cfg.Key, cfg.ClientCA); err != nil {
+	if r.server, err = relay.store.Credentials(cfg.Cert, cfg.Key, cfg.ClientCA); err != nil {
 		return nil, err
 	}
-	if r.backend.client, err = store.Credentials(cfg.BackendCert, cfg.BackendKey, cfg.BackendCA); err != nil {
+	if r.backend.client, err = relay.store.Credentials(cfg.BackendCert, cfg.BackendKey, cfg.BackendCA); err != nil {
 		return nil, fmt.Errorf("backend: %w", err)
 	}
 	return r, nil
 }
 
 // ServeConn implements [proxy.Handler].
-func (r *route) ServeConn(ctx context.Context, conn *proxy.Conn) error {
-	var (
-		s       *session
-		first   *resource.Handshake
-		err     error
-		opening sync.WaitGroup
-	)
+func (r *route) ServeConn(ctx context.Context, conn *proxy.Conn) (err error) {
+	var first *resource.Handshake
 	if !conn.Plaintext() {
 		if first, err = resource.Handshakes().Accept(ctx, conn.Info().Peer.Addr()); err != nil {
 			return cmp.Or(overloaded(err), peerRole.lost(err))
 		}
 		defer first.End()
 	}
+	s := &session{route: r, conn: conn, log: conn.Logger(), peer: newSide(conn, peerRole)}
 	// Handshakes need a deep stack, which this long-lived goroutine would keep.
+	var opening sync.WaitGroup
 	opening.Go(func() {
-		defer proxy.Contain(conn.Logger(), func(bug error) { err = bug })
-		s, err = r.open(ctx, conn, first)
+		defer proxy.Contain(s.log, func(bug error) { err = bug })
+		err = s.open(ctx, first)
 	})
 	opening.Wait()
 	if err != nil {

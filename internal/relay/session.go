@@ -15,7 +15,7 @@ import (
 	"github.com/meshgate/meshgate/proxy"
 )
 
-// session is an open link between a peer and a hop.
+// session is a link between a peer and a hop. It has no hop until it is open.
 type session struct {
 	route *route
 	conn  *proxy.Conn
@@ -33,10 +33,11 @@ type session struct {
 	// running ends when the flows must stop forwarding.
 	running context.Context
 	stop    context.CancelFunc
-	// ending is set once, under endMu, before ended is closed.
-	endMu  sync.Mutex
-	ending *ending
-	ended  chan struct{}
+	// ending is set once, under endMu, before markEnded is called.
+	endMu     sync.Mutex
+	ending    *ending
+	ended     context.Context
+	markEnded context.CancelFunc
 	// abrupt is set by any ending that cannot wait for slow readers, first or not.
 	abrupt   atomic.Bool
 	panicked atomic.Pointer[error]
@@ -48,22 +49,17 @@ type session struct {
 	released, closed chan struct{}
 }
 
-func newSession(r *route, conn *proxy.Conn, who identity, peer *side, hop *hop) *session {
-	s := &session{
-		route: r, conn: conn, log: conn.Logger(), who: who, peer: peer, hop: hop,
-		ended: make(chan struct{}), closingWake: make(chan struct{}, 1), released: make(chan struct{}), closed: make(chan struct{}),
-	}
-	s.running, s.stop = context.WithCancel(context.Background())
-	memory := conn.Memory()
-	s.toHop = flow{from: peer, to: hop.side, filter: s.filterPeer, broken: s.startClosing, lease: memory.Lease()}
-	s.toPeer = flow{from: hop.side, to: peer, filter: s.filterHop, broken: s.startClosing, lease: memory.Lease()}
-	// However else the sockets come to be closed, as by a crash, the streams have been cut short.
-	_, _ = peer.socket.SetLinger(0), hop.socket.SetLinger(0)
-	return s
-}
-
+// run forwards the messages of a session that is open.
 func (s *session) run(ctx context.Context) error {
+	s.closingWake, s.released, s.closed = make(chan struct{}, 1), make(chan struct{}), make(chan struct{})
+	s.ended, s.markEnded = context.WithCancel(context.Background())
+	s.running, s.stop = context.WithCancel(context.Background())
 	defer s.stop()
+	s.toHop = flow{from: s.peer, to: s.hop.side, filter: s.filterPeer, broken: s.startClosing, lease: s.conn.Memory().Lease()}
+	s.toPeer = flow{from: s.hop.side, to: s.peer, filter: s.filterHop, broken: s.startClosing, lease: s.conn.Memory().Lease()}
+	// However else the sockets come to be closed, as by a crash, the streams have been cut short.
+	_, _ = s.peer.socket.SetLinger(0), s.hop.socket.SetLinger(0)
+
 	timeouts := s.conn.Timeouts()
 	s.claimTimer = resource.AfterFunc(timeouts.Hello, s.safely(func() {
 		s.end(refusal(proxy.ReasonHelloTimeout, ws.StatusPolicyViolation, "no route update within %v of the upgrade", timeouts.Hello))
@@ -73,14 +69,9 @@ func (s *session) run(ctx context.Context) error {
 		s.greetingTimer = resource.AfterFunc(timeouts.BackendReply, s.safely(s.hopSilent))
 		defer s.greetingTimer.Stop()
 	}
-	defer context.AfterFunc(ctx, s.safely(func() {
-		cause := serverCause(ctx)
-		e := goingAway(cause.Reason, cause.Detail)
-		e.Err = cause.Err
-		s.end(e)
-	}))()
-	defer s.route.registry.remove(s)
-	if !s.route.registry.add(s) {
+	defer context.AfterFunc(ctx, s.safely(func() { s.end(endingFor(serverCause(ctx))) }))()
+	defer s.route.relay.remove(s)
+	if !s.route.relay.add(s) {
 		s.hop.early, s.hop.wire.unread = nil, nil // A peer denied while it was held gets no greeting.
 	}
 
@@ -165,7 +156,7 @@ func (s *session) end(e *ending) {
 	if first {
 		s.conn.HungUp()
 		s.ending = e
-		close(s.ended)
+		s.markEnded()
 	}
 	if e.manner == abrupt {
 		s.abrupt.Store(true)
@@ -193,14 +184,7 @@ func (s *session) startClosing() {
 	})
 }
 
-func (s *session) hasEnded() bool {
-	select {
-	case <-s.ended:
-		return true
-	default:
-		return false
-	}
-}
+func (s *session) hasEnded() bool { return s.ended.Err() != nil }
 
 // filterPeer holds everything back until the peer has said, truly, who it is.
 func (s *session) filterPeer(payload []byte) (forward bool, err error) {

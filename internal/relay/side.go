@@ -141,21 +141,10 @@ func (s *side) releaseBuffers() {
 	}
 }
 
-// readAhead keeps up to a batch of the stream for next to return later.
-func (s *side) readAhead() (err error) {
-	var ahead, piece []byte
-	for err == nil && len(ahead) < batchSize {
-		piece, err = s.next()
-		ahead = append(ahead, piece...)
-	}
-	s.early = ahead
-	return err
-}
-
-// watch runs read while the caller waits for something else, and calls gone if
-// the stream ends. The caller must call stop, which clears the read deadline,
-// before it reads again.
-func (s *side) watch(log *slog.Logger, read func() error, gone func(error)) (stop func()) {
+// readAhead keeps up to a batch of the stream for next to return later, while the caller
+// waits for something else, and calls gone if the stream ends. The caller must call
+// stop, which clears the read deadline, before it reads again.
+func (s *side) readAhead(log *slog.Logger, gone func(error)) (stop func()) {
 	var watching sync.WaitGroup
 	var bug error
 	watching.Go(func() {
@@ -163,7 +152,14 @@ func (s *side) watch(log *slog.Logger, read func() error, gone func(error)) (sto
 			bug = found
 			gone(bug)
 		})
-		if err := read(); err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
+		var ahead, piece []byte
+		var err error
+		for err == nil && len(ahead) < batchSize {
+			piece, err = s.next()
+			ahead = append(ahead, piece...)
+		}
+		s.early = ahead
+		if err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
 			gone(err)
 		}
 	})

@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"context"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -36,7 +37,8 @@ func (s *queuedSocket) Write(p []byte) (int, error) { s.written.Add(int64(len(p)
 
 func queuedSession(queues func(time.Duration) pump.Queues) (*session, *queuedSocket) {
 	socket := &queuedSocket{queues: queues, began: time.Now(), reset: true}
-	s := &session{peer: newSide(socket, peerRole), ended: make(chan struct{})}
+	s := &session{peer: newSide(socket, peerRole)}
+	s.ended, s.markEnded = context.WithCancel(context.Background())
 	s.peer.framing = &webSocketFraming{state: ws.StateServerSide}
 	s.hop = &hop{side: newSide(&queuedSocket{queues: idleQueues}, hopRole)}
 	return s, socket
@@ -96,7 +98,7 @@ func TestSignsOfLifeInAnOlderSession(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			older, socket := queuedSession(test.queues)
-			alive := new(session).ping(older)
+			alive := (&session{ended: context.Background()}).ping(older)
 			if took := time.Since(socket.began); alive != test.alive || took > pingTime || !alive && took < pingTime || socket.written.Load() == 0 {
 				t.Errorf("%s: alive is %t after %v", name, alive, took)
 			}

@@ -57,8 +57,8 @@ func (f *webSocketFraming) decode(input []byte) (m message, rest []byte, err err
 
 func (f *webSocketFraming) readHeader(input []byte) (rest []byte, err error) {
 	n := copy(f.head[f.headSeen:], input)
-	frame, size := parseHeader(f.head[:f.headSeen+n])
-	if size == 0 {
+	frame, size := parseHeader(&f.head)
+	if size > f.headSeen+n {
 		f.headSeen += n
 		return nil, nil
 	}
@@ -73,12 +73,9 @@ func (f *webSocketFraming) readHeader(input []byte) (rest []byte, err error) {
 	return rest, nil
 }
 
-// parseHeader returns a size of 0 if p is only part of a header, and a negative
-// length for one that is encoded as the RFC forbids.
-func parseHeader(p []byte) (h ws.Header, size int) {
-	if len(p) < ws.MinHeaderSize {
-		return h, 0
-	}
+// parseHeader may be given only part of a header, which the size then exceeds. It
+// returns a negative length for one that is encoded as the RFC forbids.
+func parseHeader(p *[ws.MaxHeaderSize]byte) (h ws.Header, size int) {
 	h = ws.Header{
 		Fin: p[0]&finBit != 0, Rsv: p[0] &^ finBit >> 4, OpCode: ws.OpCode(p[0] & opBits),
 		Masked: p[1]&maskBit != 0, Length: int64(p[1] & lengthBits),
@@ -87,27 +84,18 @@ func parseHeader(p []byte) (h ws.Header, size int) {
 	var least int64
 	switch h.Length {
 	case length16:
+		h.Length, least = int64(binary.BigEndian.Uint16(p[size:])), length16
 		size += 2
-		if len(p) >= size {
-			h.Length, least = int64(binary.BigEndian.Uint16(p[2:])), length16
-		}
 	case length64:
+		h.Length, least = int64(binary.BigEndian.Uint64(p[size:])), math.MaxUint16+1
 		size += 8
-		if len(p) >= size {
-			h.Length, least = int64(binary.BigEndian.Uint64(p[2:])), math.MaxUint16+1
-		}
 	}
 	if h.Length < least {
 		h.Length = -1
 	}
 	if h.Masked {
+		h.Mask = [maskSize]byte(p[size:])
 		size += maskSize
-		if len(p) >= size {
-			h.Mask = [maskSize]byte(p[size-maskSize:])
-		}
-	}
-	if len(p) < size {
-		return h, 0
 	}
 	return h, size
 }
@@ -138,10 +126,13 @@ func (f *webSocketFraming) readPayload(piece []byte) (message, error) {
 	f.inFrame = f.seen < int(f.frame.Length)
 	if f.frame.OpCode.IsControl() {
 		copy(f.control[offset:], piece)
-		if f.inFrame {
+		switch {
+		case f.inFrame, f.frame.OpCode == ws.OpPong:
 			return message{}, nil
+		case f.frame.OpCode == ws.OpClose:
+			return message{}, closeFrameError(f.control[:f.seen])
 		}
-		return controlMessage(f.frame.OpCode, f.control[:f.seen])
+		return message{op: ws.OpPing, payload: f.control[:f.seen]}, nil
 	}
 	if f.streams && f.frame.Fin && f.frame.OpCode == ws.OpBinary && f.frame.Length > batchSize && len(piece) > 0 {
 		if !f.inFrame {
@@ -159,7 +150,7 @@ func (f *webSocketFraming) readPayload(piece []byte) (message, error) {
 	f.op = noOp
 	if f.bytes != nil {
 		f.add(piece)
-		m.payload = f.finish()
+		m.payload, f.whole = f.bytes, true
 	}
 	switch {
 	case len(m.payload) == 0:
@@ -168,17 +159,6 @@ func (f *webSocketFraming) readPayload(piece []byte) (message, error) {
 		return message{}, violates(ws.StatusInvalidFramePayloadData, "text message that is not UTF-8")
 	}
 	return m, nil
-}
-
-func controlMessage(op ws.OpCode, payload []byte) (message, error) {
-	switch op {
-	case ws.OpPing:
-		return message{op: op, payload: payload}, nil
-	case ws.OpClose:
-		return message{}, closeFrameError(payload)
-	default:
-		return message{}, nil
-	}
 }
 
 func closeFrameError(payload []byte) error {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/meshgate/meshgate/internal/pump"
@@ -21,13 +22,7 @@ const (
 
 // errDrained interrupts a TLS read that needs more than the last fill brought.
 // crypto/tls takes a temporary error in its stride, and resumes on the next read.
-var errDrained net.Error = drainedError{}
-
-type drainedError struct{}
-
-func (drainedError) Error() string   { return "no more buffered input" }
-func (drainedError) Timeout() bool   { return true }
-func (drainedError) Temporary() bool { return true }
+var errDrained net.Error = syscall.EAGAIN
 
 // wire lies between a socket and TLS, so that one system call moves many records.
 type wire struct {
