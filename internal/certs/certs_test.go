@@ -2,6 +2,7 @@ package certs
 
 import (
 	"bytes"
+	"crypto/tls"
 	"crypto/x509"
 	"log/slog"
 	"os"
@@ -221,12 +222,12 @@ func FuzzDecodeBlocks(f *testing.F) {
 	})
 }
 
-func (s *Store) KeyPair(certFile, keyFile string) (*KeyPair, error) {
+func (s *Store) KeyPair(certFile, keyFile string) (*Followed[tls.Certificate], error) {
 	c, err := s.Credentials(certFile, keyFile, "")
 	return c.Pair, err
 }
 
-func (s *Store) Pool(caFile string) (*Pool, error) {
+func (s *Store) Pool(caFile string) (*Followed[x509.CertPool], error) {
 	c, err := s.Credentials("", "", caFile)
 	return c.CA, err
 }

@@ -15,21 +15,13 @@ const (
 	expiryReminder = 24 * time.Hour
 )
 
-// KeyPair is a certificate and key that follow their files.
-type KeyPair struct {
-	current atomic.Pointer[tls.Certificate]
+// Followed is a key pair or a bundle of CA certificates that follows its files.
+type Followed[T tls.Certificate | x509.CertPool] struct {
+	current atomic.Pointer[T]
 }
 
-// Current returns the last good pair. Its Leaf is set.
-func (k *KeyPair) Current() *tls.Certificate { return k.current.Load() }
-
-// Pool is a bundle of CA certificates that follows its file.
-type Pool struct {
-	current atomic.Pointer[x509.CertPool]
-}
-
-// Current returns the last good bundle.
-func (p *Pool) Current() *x509.CertPool { return p.current.Load() }
+// Current returns the last good one. A pair's Leaf is set.
+func (f *Followed[T]) Current() *T { return f.current.Load() }
 
 // origin names the files of a key pair, or with no key those of a pool.
 type origin struct{ cert, key string }
@@ -44,7 +36,8 @@ func (o origin) files() []string {
 // source keeps one pair or one pool up to date. The store's lock guards it.
 type source struct {
 	origin
-	Credentials
+	pair Followed[tls.Certificate]
+	pool Followed[x509.CertPool]
 
 	inUse     []*x509.Certificate
 	complaint string // the last failure logged, so that it is logged once
@@ -54,25 +47,20 @@ type source struct {
 // load reads the files, and changes nothing unless they are good.
 func (s *source) load() (changed bool, err error) {
 	found, err := readCertificates(s.cert)
-	if err != nil {
-		return false, err
+	var pair *tls.Certificate
+	if err == nil && s.key != "" {
+		pair, err = pairWithKey(found, s.cert, s.key)
 	}
-	same := slices.EqualFunc(found, s.inUse, (*x509.Certificate).Equal)
-	if s.key != "" {
-		pair, err := pairWithKey(found, s.cert, s.key)
-		if err != nil || same {
-			return false, err
-		}
-		if leaf := found[0]; s.inUse != nil && validNow(s.inUse[0]) && !validNow(leaf) {
-			return false, fmt.Errorf("%s is valid only from %s to %s", s.cert,
-				leaf.NotBefore.Format(time.RFC3339), leaf.NotAfter.Format(time.RFC3339))
-		}
-		s.Pair.current.Store(pair)
-	} else {
-		if same {
-			return false, nil
-		}
-		s.CA.current.Store(poolOf(found))
+	switch {
+	case err != nil, slices.EqualFunc(found, s.inUse, (*x509.Certificate).Equal):
+		return false, err
+	case pair == nil:
+		s.pool.current.Store(poolOf(found))
+	case s.inUse != nil && validNow(s.inUse[0]) && !validNow(found[0]):
+		return false, fmt.Errorf("%s is valid only from %s to %s", s.cert,
+			found[0].NotBefore.Format(time.RFC3339), found[0].NotAfter.Format(time.RFC3339))
+	default:
+		s.pair.current.Store(pair)
 	}
 	s.inUse, s.warned = found, time.Time{}
 	return true, nil

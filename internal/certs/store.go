@@ -26,35 +26,37 @@ const recheckInterval = time.Minute
 // Store holds the certificates of one process.
 type Store struct {
 	log     *slog.Logger
-	rewatch chan struct{}
 	stop    context.CancelFunc
 	running sync.WaitGroup
 	fixed   *Credentials
 
 	mu      sync.Mutex
 	sources map[origin]*source
+	// rewatch ends the watch on the present set of files.
+	rewatch context.CancelFunc
 }
 
 // NewStore returns an empty store, which must be closed. A nil log discards.
 func NewStore(log *slog.Logger) *Store {
 	log = cmp.Or(log, slog.New(slog.DiscardHandler))
 	ctx, stop := context.WithCancel(context.Background())
-	s := &Store{log: log, rewatch: make(chan struct{}, 1), stop: stop, sources: map[origin]*source{}}
+	s := &Store{log: log, stop: stop, rewatch: func() {}, sources: map[origin]*source{}}
 	s.running.Go(func() {
 		for ctx.Err() == nil {
 			s.follow(ctx)
 		}
 	})
+	s.running.Go(func() { resource.EveryByTicker(ctx, recheckInterval, func(time.Time) { s.refresh() }) })
 	return s
 }
 
 // Fixed returns a store whose [Store.Credentials] are these, whatever files are
 // named. It is for certificates that exist only in memory, and needs no closing.
 func Fixed(pair *tls.Certificate, ca *x509.CertPool) *Store {
-	fixed := &Credentials{Pair: &KeyPair{}, CA: &Pool{}}
-	fixed.Pair.current.Store(pair)
-	fixed.CA.current.Store(ca)
-	return &Store{log: slog.New(slog.DiscardHandler), stop: func() {}, fixed: fixed, sources: map[origin]*source{}}
+	var src source
+	src.pair.current.Store(pair)
+	src.pool.current.Store(ca)
+	return &Store{stop: func() {}, fixed: &Credentials{&src.pair, &src.pool}}
 }
 
 // Close stops following the files. What the store gave out stays usable.
@@ -65,8 +67,8 @@ func (s *Store) Close() {
 
 // Credentials are one end's certificate and the CA that it trusts. Either may be nil.
 type Credentials struct {
-	Pair *KeyPair
-	CA   *Pool
+	Pair *Followed[tls.Certificate]
+	CA   *Followed[x509.CertPool]
 }
 
 // Credentials loads and follows whichever of the files are named. For
@@ -82,30 +84,27 @@ func (s *Store) Credentials(certFile, keyFile, caFile string) (c Credentials, er
 		c, err = s.open(origin{cert: certFile, key: keyFile})
 	}
 	if caFile == "" || err != nil {
-		return c, err
+		return Credentials{Pair: c.Pair}, err
 	}
 	trusted, err := s.open(origin{cert: caFile})
 	return Credentials{c.Pair, trusted.CA}, err
 }
 
+// open fills the pair if a key is named, and otherwise the CA.
 func (s *Store) open(from origin) (Credentials, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if src, ok := s.sources[from]; ok {
-		src.refresh(s.log)
-		return src.Credentials, nil
+	src := s.sources[from]
+	if src == nil {
+		src = &source{origin: from}
+		if _, err := src.load(); err != nil {
+			return Credentials{}, err
+		}
+		s.sources[from] = src
+		s.rewatch()
 	}
-	src := &source{origin: from, Credentials: Credentials{CA: &Pool{}}}
-	if from.key != "" {
-		src.Credentials = Credentials{Pair: &KeyPair{}}
-	}
-	if _, err := src.load(); err != nil {
-		return Credentials{}, err
-	}
-	src.warnOfExpiry(s.log)
-	s.sources[from] = src
-	resource.Signal(s.rewatch)
-	return src.Credentials, nil
+	src.refresh(s.log)
+	return Credentials{&src.pair, &src.pool}, nil
 }
 
 // Retain forgets every pair and pool that uses a file other than these. They
@@ -117,7 +116,7 @@ func (s *Store) Retain(files ...string) {
 	for from := range s.sources {
 		if slices.ContainsFunc(from.files(), unwanted) {
 			delete(s.sources, from)
-			resource.Signal(s.rewatch)
+			s.rewatch()
 		}
 	}
 }
@@ -140,35 +139,20 @@ func (s *Store) Expiries() map[string]time.Time {
 // One watch serves them all, since a user may have only so many.
 func (s *Store) follow(ctx context.Context) {
 	ctx, stop := context.WithCancel(ctx)
-	var watching sync.WaitGroup
-	defer watching.Wait()
 	defer stop()
-	if files := s.files(); len(files) > 0 {
-		watcher := filewatch.New(files, s.log)
-		s.refresh() // for a change between the last read and the new watch
-		watching.Go(func() { watcher.Run(ctx, s.refresh) })
-	}
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-s.rewatch:
-			return
-		case <-time.After(recheckInterval):
-			s.refresh()
-		}
-	}
-}
-
-func (s *Store) files() []string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	var files []string
+	s.mu.Lock()
+	s.rewatch = stop
 	for from := range s.sources {
 		files = append(files, from.files()...)
 	}
-	slices.Sort(files)
-	return slices.Compact(files)
+	s.mu.Unlock()
+	if len(files) > 0 {
+		watcher := filewatch.New(files, s.log)
+		s.refresh() // for a change between the last read and the new watch
+		watcher.Run(ctx, s.refresh)
+	}
+	<-ctx.Done()
 }
 
 func (s *Store) refresh() {

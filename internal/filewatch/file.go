@@ -1,6 +1,7 @@
 package filewatch
 
 import (
+	"cmp"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -16,26 +17,19 @@ type file struct {
 }
 
 func inspect(path string) file {
-	f := file{path: path, folder: filepath.Dir(path)}
-	if folder, err := resolve(f.folder); err == nil {
-		f.folder = folder
-	}
-	f.target = filepath.Join(f.folder, filepath.Base(path))
-	if target, err := resolve(path); err == nil {
-		f.target = target
-	}
-	if info, err := os.Stat(path); err == nil {
-		f.info = info
-	}
+	f := file{path: path, folder: cmp.Or(resolve(filepath.Dir(path)), filepath.Dir(path))}
+	f.target = cmp.Or(resolve(path), filepath.Join(f.folder, filepath.Base(path)))
+	f.info, _ = os.Stat(path)
 	return f
 }
 
-func resolve(path string) (string, error) {
+// resolve returns "" for a path that leads nowhere.
+func resolve(path string) string {
 	path, err := filepath.Abs(path)
-	if err != nil {
-		return "", err
+	if err == nil {
+		path, _ = filepath.EvalSymlinks(path)
 	}
-	return filepath.EvalSymlinks(path)
+	return path
 }
 
 func (f file) same(other file) bool {

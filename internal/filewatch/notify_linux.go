@@ -4,9 +4,11 @@ import (
 	"encoding/binary"
 	"os"
 	"path/filepath"
-	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/meshgate/meshgate/internal/pump"
 )
 
 const (
@@ -15,87 +17,59 @@ const (
 		unix.IN_DELETE_SELF | unix.IN_MOVE_SELF | unix.IN_EXCL_UNLINK
 )
 
-// inotify uses the system calls directly, because fsnotify does not expose
-// IN_CLOSE_WRITE, the only sure sign that a slow writer has finished.
-type inotify struct {
-	fd     int
-	file   *os.File
-	out    chan event
-	done   chan struct{}
-	reader sync.WaitGroup
-
-	mu      sync.Mutex
+// notifier uses inotify directly, because fsnotify does not expose IN_CLOSE_WRITE, the
+// only sure sign that a slow writer has finished. Its zero value never has news.
+type notifier struct {
+	file    *os.File
 	watches map[int]string
+	buffer  [16 * (unix.SizeofInotifyEvent + unix.NAME_MAX + 1)]byte
 }
 
-func newNotifier() (notifier, error) {
+func (n *notifier) open() error {
 	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
-	if err != nil {
-		return notifier{}, os.NewSyscallError("inotify_init1", err)
-	}
-	n := &inotify{fd: fd, file: os.NewFile(uintptr(fd), "inotify"), out: make(chan event), done: make(chan struct{})}
-	n.reader.Go(n.read)
-	return notifier{n.out, n.watch, n.close}, nil
+	n.file = os.NewFile(uintptr(fd), "inotify") // It is nil after an error.
+	return os.NewSyscallError("inotify_init1", err)
 }
 
-func (n *inotify) close() {
-	close(n.done)
-	n.file.Close()
-	n.reader.Wait()
-}
+// close ends a read, and may be called from any goroutine.
+func (n *notifier) close() { n.file.Close() }
 
-func (n *inotify) watch(paths []string) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
+// watch makes paths, as they are now, the watched set. It skips one that
+// cannot be watched: polling covers it, and the next call tries again.
+func (n *notifier) watch(paths []string) {
 	// An inode keeps its descriptor, so a new one means that the path was replaced.
 	current := make(map[int]string, len(paths))
-	for _, path := range paths {
-		if descriptor, err := unix.InotifyAddWatch(n.fd, path, inotifyMask); err == nil {
-			current[descriptor] = path
+	_ = pump.Control(n.file, func(fd int) {
+		for _, path := range paths {
+			if descriptor, err := unix.InotifyAddWatch(fd, path, inotifyMask); err == nil {
+				current[descriptor] = path
+			}
 		}
-	}
-	for descriptor := range n.watches {
-		if _, kept := current[descriptor]; !kept {
-			// This fails if the inode is gone, which has removed the watch already.
-			_, _ = unix.InotifyRmWatch(n.fd, uint32(descriptor))
+		for descriptor := range n.watches {
+			if _, kept := current[descriptor]; !kept {
+				// This fails if the inode is gone, which has removed the watch already.
+				_, _ = unix.InotifyRmWatch(fd, uint32(descriptor))
+			}
 		}
-	}
+	})
 	n.watches = current
 }
 
-func (n *inotify) read() {
-	buffer := make([]byte, 16*(unix.SizeofInotifyEvent+unix.NAME_MAX+1))
-	for {
-		size, err := n.file.Read(buffer)
-		if err != nil {
-			return
+// read returns the next events, or none at the deadline or without an open file.
+func (n *notifier) read(deadline time.Time) (events []event) {
+	_ = n.file.SetReadDeadline(deadline)
+	size, _ := n.file.Read(n.buffer[:])
+	// Each record is a struct inotify_event: wd, mask, cookie, len and name.
+	for records := n.buffer[:size]; len(records) >= unix.SizeofInotifyEvent; {
+		descriptor := int(int32(binary.NativeEndian.Uint32(records)))
+		mask := binary.NativeEndian.Uint32(records[4:])
+		end := unix.SizeofInotifyEvent + int(binary.NativeEndian.Uint32(records[12:]))
+		e := event{written: mask&unix.IN_MODIFY != 0, closed: mask&writerGone != 0, lost: mask&unix.IN_Q_OVERFLOW != 0}
+		if watched, ok := n.watches[descriptor]; ok {
+			e.path = filepath.Join(watched, unix.ByteSliceToString(records[unix.SizeofInotifyEvent:end]))
 		}
-		for records := buffer[:size]; len(records) >= unix.SizeofInotifyEvent; {
-			var e event
-			e, records = n.decode(records)
-			select {
-			case n.out <- e:
-			case <-n.done:
-				return
-			}
-		}
+		events = append(events, e)
+		records = records[end:]
 	}
-}
-
-// decode reads one struct inotify_event: wd, mask, cookie, len and name.
-func (n *inotify) decode(records []byte) (e event, rest []byte) {
-	descriptor := int(int32(binary.NativeEndian.Uint32(records)))
-	mask := binary.NativeEndian.Uint32(records[4:])
-	end := unix.SizeofInotifyEvent + int(binary.NativeEndian.Uint32(records[12:]))
-
-	n.mu.Lock()
-	if watched, ok := n.watches[descriptor]; ok {
-		e.path = filepath.Join(watched, unix.ByteSliceToString(records[unix.SizeofInotifyEvent:end]))
-	}
-	n.mu.Unlock()
-
-	e.lost = mask&unix.IN_Q_OVERFLOW != 0
-	e.written = mask&unix.IN_MODIFY != 0
-	e.closed = mask&writerGone != 0
-	return e, records[end:]
+	return events
 }

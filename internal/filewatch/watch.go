@@ -13,6 +13,8 @@ import (
 	"path/filepath"
 	"slices"
 	"time"
+
+	"github.com/meshgate/meshgate/internal/resource"
 )
 
 // patience says how long files must stay unchanged before they count as whole.
@@ -37,18 +39,6 @@ var defaultPatience = patience{
 // coalesce keeps a busy neighbour in the folder from costing a look per event.
 const coalesce = 50 * time.Millisecond
 
-// notifier passes on the kernel's news of files and folders.
-type notifier struct {
-	events <-chan event
-	// watch makes paths, as they are now, the watched set. It skips one that
-	// cannot be watched: polling covers it, and the next call tries again.
-	watch func(paths []string)
-	close func()
-}
-
-// silence is the notifier of a machine that has none to spare.
-var silence = notifier{watch: func([]string) {}, close: func() {}}
-
 // event prompts a look at the files. It may also say that a writer has written to
 // the file at path, that it has gone, or that the kernel dropped events.
 type event struct {
@@ -58,9 +48,9 @@ type event struct {
 
 // Watcher watches a set of files, which need not exist.
 type Watcher struct {
-	logger      *slog.Logger
-	patience    patience
-	newNotifier func() (notifier, error)
+	logger       *slog.Logger
+	patience     patience
+	openNotifier func(*notifier) error
 
 	files []file
 	// writers holds the files that were written to and not yet closed.
@@ -74,7 +64,7 @@ type Watcher struct {
 // New notes the present state of the files and holds no resource. Call it
 // before reading them, so that a change between the read and Run is not missed.
 func New(paths []string, logger *slog.Logger) *Watcher {
-	w := &Watcher{logger: logger, patience: defaultPatience, newNotifier: newNotifier, writers: map[string]bool{}}
+	w := &Watcher{logger: logger, patience: defaultPatience, openNotifier: (*notifier).open, writers: map[string]bool{}}
 	for _, path := range paths {
 		w.files = append(w.files, inspect(path))
 	}
@@ -84,37 +74,38 @@ func New(paths []string, logger *slog.Logger) *Watcher {
 // Run calls changed each time the files have changed and then stayed as they
 // are; a removal is a change too. It returns when ctx ends.
 func (w *Watcher) Run(ctx context.Context, changed func()) {
-	notifications, err := w.newNotifier()
-	if err != nil {
+	var news notifier
+	if err := w.openNotifier(&news); err != nil {
 		w.logger.Warn("no file notifications, so polling for changes", "error", err)
-		notifications = silence
 	}
-	defer notifications.close()
-
-	timer := time.NewTimer(0)
-	defer timer.Stop()
-	notified := false
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case event := <-notifications.events:
-			w.note(event)
-			if !notified {
-				notified = true
-				timer.Reset(coalesce)
-			}
-		case <-timer.C:
-			// Watching comes first, so that no change falls between it and the look.
-			notifications.watch(w.places())
-			w.look(notified)
-			notified = false
-			if w.settled() {
-				changed()
-			}
-			timer.Reset(w.nextLook())
+	defer news.close()
+	context.AfterFunc(ctx, news.close)
+	for notified := false; ctx.Err() == nil; notified = w.await(ctx, &news) {
+		// Watching comes first, so that no change falls between it and the look.
+		news.watch(w.places())
+		w.look(notified)
+		if w.settled() {
+			changed()
 		}
 	}
+}
+
+// await returns when the next look is due, and reports whether a notification prompted it.
+func (w *Watcher) await(ctx context.Context, news *notifier) (notified bool) {
+	due := time.Now().Add(w.patience.poll)
+	if !w.changedAt.IsZero() {
+		due = time.Now().Add(min(w.quietLeft(), w.patience.replaced))
+	}
+	for events := news.read(due); len(events) > 0; events = news.read(due) {
+		if !notified {
+			notified, due = true, time.Now().Add(coalesce)
+		}
+		for _, e := range events {
+			w.note(e)
+		}
+	}
+	resource.Sleep(ctx, time.Until(due)) // Without notifications, nothing has waited yet.
+	return notified
 }
 
 // places lists where a change to a file shows. The target itself is among
@@ -177,11 +168,4 @@ func (w *Watcher) quietLeft() time.Duration {
 		quiet = w.patience.written
 	}
 	return time.Until(w.changedAt.Add(quiet))
-}
-
-func (w *Watcher) nextLook() time.Duration {
-	if w.changedAt.IsZero() {
-		return w.patience.poll
-	}
-	return min(w.quietLeft(), w.patience.replaced)
 }

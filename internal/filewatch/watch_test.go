@@ -132,7 +132,7 @@ func TestEveryWayOfSavingIsSeenAgainAndAgain(t *testing.T) {
 				save(t, dir, "0")
 				w := quickWatcher(filepath.Join(dir, "conf", "file"))
 				if polling {
-					w.newNotifier = func() (notifier, error) { return notifier{}, errors.New("none left") }
+					w.openNotifier = func(*notifier) error { return errors.New("none left") }
 				}
 				reports := run(t, w)
 				for _, content := range []string{"11", "222", "3333"} {
@@ -188,11 +188,11 @@ func TestSlowWriterIsWaitedFor(t *testing.T) {
 	if runtime.GOOS != "linux" {
 		t.Skip("only Linux reports that a writer has closed a file")
 	}
-	if n, err := newNotifier(); err != nil {
+	var n notifier
+	if err := n.open(); err != nil {
 		t.Skipf("no inotify instance to spare: %v", err)
-	} else {
-		n.close()
 	}
+	n.close()
 	path := filepath.Join(t.TempDir(), "file")
 	w := quickWatcher(path)
 	w.patience.written = 500 * time.Millisecond
