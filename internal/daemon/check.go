@@ -49,7 +49,9 @@ func Check(ctx context.Context, flags *config.Flags) (*config.Settings, error) {
 	if err := settings.Proxy.Validate(); err != nil {
 		return nil, ConfigError{err}
 	}
-	settings.Warnings = slices.Concat(settings.Warnings, logged.warnings(), clusterWarnings)
+	store.Close() // Nothing logs after this.
+	slices.Sort(logged.lines)
+	settings.Warnings = slices.Concat(settings.Warnings, slices.Compact(logged.lines), clusterWarnings)
 	return settings, nil
 }
 
@@ -87,10 +89,4 @@ func (w *warningLog) Handle(_ context.Context, record slog.Record) error {
 	defer w.mu.Unlock()
 	w.lines = append(w.lines, line.String())
 	return nil
-}
-
-func (w *warningLog) warnings() []string {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return slices.Compact(slices.Sorted(slices.Values(w.lines)))
 }

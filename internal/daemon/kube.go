@@ -25,8 +25,7 @@ func (p *process) watchCluster() error {
 		return ConfigError{err}
 	}
 	updates := make(chan []config.ClusterRoute, 1)
-	p.cluster.updates = updates
-	p.cluster.source = source
+	p.cluster = cluster{source: source, updates: updates}
 	p.background.Go(func() {
 		source.Run(p.running, func(routes []config.ClusterRoute) {
 			select {

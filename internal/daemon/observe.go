@@ -1,7 +1,6 @@
 package daemon
 
 import (
-	"context"
 	"log/slog"
 	"net/netip"
 	"os"
@@ -15,7 +14,6 @@ import (
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/handover"
 	"github.com/meshgate/meshgate/internal/nodes"
-	"github.com/meshgate/meshgate/internal/tunnel/site"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -23,17 +21,11 @@ import (
 // are safe for every goroutine.
 type observed struct {
 	*proxy.Server
-	// site is nil at a gateway.
-	site *site.Site
-	// stop ends when the gateway is told to stop.
-	stop    context.Context
+	process *process
 	nodes   *nodes.Registry
 	awx     *awx.Watcher
-	cluster *cluster
-	// predecessor is nil unless this process came from an upgrade.
-	predecessor *handover.Predecessor
-	// oldLinks are those that it still drains, once oldLinksKnown is closed. That
-	// channel is made only as the admin servers start, so that nothing earlier waits for it.
+	// oldLinks are those that a predecessor still drains, once oldLinksKnown is closed.
+	// That channel is made only as the admin servers start, so that nothing earlier waits for it.
 	oldLinks      atomic.Pointer[[]proxy.ConnInfo]
 	oldLinksKnown chan struct{}
 	// These follow the configuration. Only the goroutine of run stores them.
@@ -59,21 +51,17 @@ func (a *adminServers) observeReload(err error) {
 
 // Process implements [admin.Source].
 func (o *observed) Process() admin.Process {
-	state := admin.Process{Draining: o.stop.Err() != nil, Config: *o.config.Load(), Forbidden: o.cluster.forbidden()}
-	if o.predecessor != nil {
-		select {
-		case <-o.predecessor.Drained():
-		default:
-			state.OldProcessDraining = true
-		}
+	p, old := o.process, o.process.inherited.Predecessor
+	return admin.Process{
+		Draining: p.signals.stop.Err() != nil, OldProcessDraining: old != nil && old.Drained.Err() == nil,
+		Config: *o.config.Load(), Forbidden: p.cluster.forbidden(),
 	}
-	return state
 }
 
 // Stats implements [admin.Source].
 func (o *observed) Stats() proxy.Stats {
-	if o.site != nil {
-		return o.withOldLinks(o.site.Stats())
+	if o.process.site != nil {
+		return o.withOldLinks(o.process.site.Stats())
 	}
 	return o.withOldLinks(o.Server.Stats())
 }
@@ -85,7 +73,7 @@ func (o *observed) Connections() []proxy.ConnInfo {
 
 // Nodes implements [admin.Source].
 func (o *observed) Nodes(live []proxy.ConnInfo) nodes.List {
-	if o.site != nil {
+	if o.process.site != nil {
 		return nodes.List{}
 	}
 	return o.nodes.List(live)

@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -49,7 +50,11 @@ func (p *process) reload(trigger string) (string, error) {
 // apply is all or nothing. The relay and the tunnel prepare first, and commit
 // once the proxy, the last part that can refuse, has taken its share.
 func (p *process) apply(settings *config.Settings) error {
-	defer p.forgetUnusedCertificates()
+	defer func() {
+		if p.settings != nil && p.site == nil {
+			p.certs.Retain(certificateFiles(p.settings)...)
+		}
+	}()
 	var warnings []string
 	if p.settings != nil && p.ending() {
 		// The sockets are the next process's business now; the rules are still this one's.
@@ -87,9 +92,7 @@ func (p *process) applyRoutes(settings *config.Settings, handlers handlersByHost
 	merged.Proxy.RoutesPending = !p.routesLoaded()
 	merged.Proxy.NoTunnel = settings.Tunnel == nil && p.site == nil
 	for i, route := range merged.Proxy.Routes {
-		if route.Handler == nil { // A site's route has its own.
-			merged.Proxy.Routes[i].Handler = handlers[route.Host]
-		}
+		merged.Proxy.Routes[i].Handler = cmp.Or(route.Handler, handlers[route.Host]) // A site's route has its own.
 	}
 	err := p.proxy.Apply(merged.Proxy)
 	if err != nil && p.settings != nil && p.ending() {
@@ -122,12 +125,6 @@ func (p *process) warn(warnings []string) {
 		}
 	}
 	p.warnings = warnings
-}
-
-func (p *process) forgetUnusedCertificates() {
-	if p.settings != nil && p.site == nil {
-		p.certs.Retain(certificateFiles(p.settings)...)
-	}
 }
 
 // certificateFiles has an empty name for each file that is not set.

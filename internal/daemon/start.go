@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net"
 	"os"
+	"syscall"
 	"time"
 
 	"github.com/meshgate/meshgate/internal/certs"
@@ -31,7 +32,9 @@ func (p *process) start() (err error) {
 		return err
 	}
 	if p.flags.Config != "" {
-		p.watchFile()
+		watcher := filewatch.New([]string{p.flags.Config}, p.log) // before the first read, so that no change is missed
+		changed := func() { resource.Signal(p.fileChanged) }
+		p.background.Go(func() { watcher.Run(p.running, changed) })
 	}
 	if err := p.assemble(); err != nil {
 		return err
@@ -46,11 +49,16 @@ func (p *process) start() (err error) {
 	if err := p.watchCluster(); err != nil {
 		return err
 	}
-	if err := p.bindAfterRestart(func() error { return p.apply(settings) }); err != nil {
-		return err
-	}
-	if err := p.bindAfterRestart(p.bindAdmin); err != nil {
-		return err
+	for _, bind := range []func() error{func() error { return p.apply(settings) }, p.bindAdmin} {
+		err := bind()
+		if p.inherited.Restarted() && errors.Is(err, syscall.EADDRINUSE) {
+			// A port from before the restart is in the way, as when :443 has become 10.0.0.5:443.
+			p.sockets.CloseInherited()
+			err = bind()
+		}
+		if err != nil {
+			return err
+		}
 	}
 	p.sockets.CloseInherited()
 
@@ -98,13 +106,6 @@ func (p *process) startListening() {
 		p.log.Error("the tunnel did not start", "error", err)
 	}
 	p.announceListeners()
-}
-
-// watchFile must come before the first read, so that no change is missed.
-func (p *process) watchFile() {
-	watcher := filewatch.New([]string{p.flags.Config}, p.log)
-	changed := func() { resource.Signal(p.fileChanged) }
-	p.background.Go(func() { watcher.Run(p.running, changed) })
 }
 
 // assemble makes the parts that last as long as the process.

@@ -3,7 +3,6 @@ package daemon
 import (
 	"context"
 	"errors"
-	"syscall"
 	"time"
 
 	"github.com/coreos/go-systemd/v22/daemon"
@@ -47,7 +46,7 @@ func (p *process) shutDown() {
 func (p *process) awaitPredecessor(ctx context.Context) {
 	if old := p.inherited.Predecessor; old != nil {
 		select {
-		case <-old.Drained():
+		case <-old.Drained.Done():
 		case <-ctx.Done():
 		}
 	}
@@ -64,7 +63,6 @@ func (p *process) drain(ctx context.Context) {
 // close releases whatever start got as far as making.
 func (p *process) close() {
 	p.stopRunning()
-	p.inherited.Close()
 	if p.proxy != nil {
 		_ = p.proxy.Close() // There is no one left to tell.
 	}
@@ -81,7 +79,6 @@ func (p *process) close() {
 		p.certs.Close()
 	}
 	p.background.Wait()
-	p.sockets.Close()
 	if p.successor == nil {
 		removePIDFile(p.flags.PIDFile)
 	}
@@ -117,15 +114,4 @@ func (p *process) restart() bool {
 	}
 	p.log.Info("left the connections with systemd", "connections", stored)
 	return true
-}
-
-// bindAfterRestart frees the ports from before a restart if they are in the way,
-// as when :443 has become 10.0.0.5:443.
-func (p *process) bindAfterRestart(bind func() error) error {
-	err := bind()
-	if p.inherited.Restarted() && errors.Is(err, syscall.EADDRINUSE) {
-		p.sockets.CloseInherited()
-		err = bind()
-	}
-	return err
 }

@@ -71,18 +71,14 @@ func (p *process) bindTunnel(address string) (*net.UDPConn, error) {
 		return nil, err
 	}
 	socket, err := net.ListenUDP("udp", resolved)
-	if errors.Is(err, syscall.EADDRINUSE) && p.tunnelOwnsPort(resolved.Port) {
+	running := p.tunnels.socket
+	ownsPort := running != nil && running.LocalAddr().(*net.UDPAddr).Port == resolved.Port &&
+		len(p.sockets.Matching("udp", p.tunnels.address)) == 0 // A socket of systemd's would stay bound.
+	if errors.Is(err, syscall.EADDRINUSE) && ownsPort {
 		// Closing it first would cut its sites off for a reload that may yet fail.
-		return handover.ListenUDPOver(p.tunnels.socket, address)
+		return handover.ListenUDPOver(running, address)
 	}
 	return socket, err
-}
-
-// tunnelOwnsPort is false for a socket of systemd's, which would stay bound.
-func (p *process) tunnelOwnsPort(port int) bool {
-	running := p.tunnels.socket
-	return running != nil && running.LocalAddr().(*net.UDPAddr).Port == port &&
-		len(p.sockets.Matching("udp", p.tunnels.address)) == 0
 }
 
 // start is apart from commit because, in an upgrade, two processes must never
@@ -121,18 +117,12 @@ func (t *tunnels) drained() <-chan struct{} {
 	return nil
 }
 
-// guardTunnelled makes an upgrade fail if it brings links that this process has no tunnel for.
-func (p *process) guardTunnelled(state handover.State) handover.State {
-	if p.inherited.Predecessor == nil || p.tunnels.end.Load() != nil {
-		return state
+// refuseTunnelled makes an upgrade fail if it brings links that this process has no tunnel for.
+func refuseTunnelled(_ []byte, links []*os.File) (func(bool), error) {
+	if len(links) > 0 {
+		return nil, errors.New("there is no tunnel block, so its links would be cut; reload, and upgrade once they have drained")
 	}
-	state.Parts = append(state.Parts, handover.Part{Name: "tunnel", Load: func(_ []byte, links []*os.File) (func(bool), error) {
-		if len(links) > 0 {
-			return nil, errors.New("there is no tunnel block, so its links would be cut; reload, and upgrade once they have drained")
-		}
-		return nil, nil
-	}})
-	return state
+	return nil, nil
 }
 
 func (p *process) closeTunnel() {

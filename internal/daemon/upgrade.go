@@ -166,11 +166,15 @@ func (p *process) takeOver(predecessor *handover.Predecessor) error {
 
 // takeState takes whatever an earlier process has left, and starts the proxy.
 func (p *process) takeState() error {
+	state := p.state()
 	if p.site == nil {
-		return p.inherited.TakeOver(p.options.Version, p.guardTunnelled(p.state()), p.proxy.Start)
+		if p.inherited.Predecessor != nil && p.tunnels.end.Load() == nil {
+			state.Parts = append(state.Parts, handover.Part{Name: "tunnel", Load: refuseTunnelled})
+		}
+		return p.inherited.TakeOver(p.options.Version, state, p.proxy.Start)
 	}
 	// A site accepts only once every peer is in, so that a new one cannot take an earlier one's ID.
-	if err := p.inherited.TakeOver(p.options.Version, p.state(), func() {}); err != nil {
+	if err := p.inherited.TakeOver(p.options.Version, state, func() {}); err != nil {
 		return err
 	}
 	p.site.Start()

@@ -16,11 +16,7 @@ type channelMedium struct{ *net.UnixConn }
 func overChannel(conn *net.UnixConn) medium { return channelMedium{conn} }
 
 func (s channelMedium) WriteSockets(data []byte, sockets []int) error {
-	var rights []byte
-	if len(sockets) > 0 {
-		rights = unix.UnixRights(sockets...)
-	}
-	n, _, err := s.WriteMsgUnix(data, rights, nil)
+	n, _, err := s.WriteMsgUnix(data, unix.UnixRights(sockets...), nil)
 	if err == nil && n < len(data) {
 		_, err = s.Write(data[n:])
 	}
@@ -37,15 +33,14 @@ func (s channelMedium) ReadSockets(data []byte) ([]int, error) {
 	return parseRights(rights[:controlSize]), err
 }
 
-func (channelMedium) CloseSocket(fd int) { unix.Close(fd) }
+func (channelMedium) CloseSockets(fds []int) { closeAll(fds...) }
 
 // parseRights returns the descriptors in a rights message that the kernel wrote.
 func parseRights(rights []byte) (sockets []int) {
 	messages, _ := unix.ParseSocketControlMessage(rights)
 	for i := range messages {
-		if fds, err := unix.ParseUnixRights(&messages[i]); err == nil {
-			sockets = append(sockets, fds...)
-		}
+		fds, _ := unix.ParseUnixRights(&messages[i]) // A message of another kind has none.
+		sockets = append(sockets, fds...)
 	}
 	return sockets
 }

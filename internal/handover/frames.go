@@ -91,7 +91,7 @@ func readSnapshot(via medium) (Snapshot, error) {
 		piece, sockets, err := readFrame(via, &payload)
 		received = append(received, sockets...)
 		if err != nil {
-			closeDescriptors(via, received)
+			via.CloseSockets(received)
 			return Snapshot{}, err
 		}
 		if piece == nil {

@@ -36,7 +36,7 @@ func (t *tape) ReadSockets(data []byte) (sockets []int, err error) {
 	return sockets, nil
 }
 
-func (t *tape) CloseSocket(int) { t.closed++ }
+func (t *tape) CloseSockets(fds []int) { t.closed += len(fds) }
 
 func tapeOf(data []byte) *tape { return &tape{Buffer: *bytes.NewBuffer(bytes.Clone(data))} }
 

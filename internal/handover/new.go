@@ -1,6 +1,7 @@
 package handover
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -9,10 +10,6 @@ import (
 	"os"
 	"time"
 )
-
-// storedTimeout bounds how long stored links wait for a new process that has
-// begun to start. It is well under the 21 s of silence at which Receptor drops one.
-const storedTimeout = 10 * time.Second
 
 // ErrOffer is the failure of a process that an upgrade started, before it knew its predecessor.
 var ErrOffer = errors.New("reading the offer")
@@ -33,47 +30,31 @@ type Inheritance struct {
 	// Predecessor is nil unless this is an upgrade.
 	Predecessor *Predecessor
 
-	restart *restart
-	log     *slog.Logger
+	// loadStored is nil unless systemd kept state for this process.
+	loadStored func(State) (taken int, loaded pending, err error)
+	log        *slog.Logger
 }
 
 // Inherit must be the first thing that a process does. It does not return nil.
 func Inherit(log *slog.Logger) (*Inheritance, error) {
 	in := &Inheritance{Sockets: &Sockets{}, log: log}
-	passed, err := in.passedSockets()
-	if err == nil {
-		err = in.Sockets.adopt(passed)
-	}
-	return in, err
-}
-
-func (in *Inheritance) passedSockets() ([]Socket, error) {
 	channel, err := inheritedChannel()
 	if channel != nil {
 		in.Predecessor, err = readOffer(channel)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrOffer, err)
+		return in, fmt.Errorf("%w: %w", ErrOffer, err)
 	}
 	if in.Predecessor != nil {
 		in.Executable = in.Predecessor.offer.Executable
-		return in.Predecessor.offer.Sockets, nil
+		return in, in.Sockets.adopt(in.Predecessor.offer.Sockets)
 	}
 	in.Executable, _ = executable() // Only an upgrade needs the path, and it reports a missing one.
-	passed, stored, err := fromSystemd()
-	for _, packed := range stored { // All but one at most are empty.
-		if restart, listening, err := unpack(packed, storedTimeout); err != nil {
-			in.reportLoss(err)
-		} else if restart != nil {
-			in.Close()
-			in.restart, passed = restart, append(passed, listening...)
-		}
-	}
-	return passed, err
+	return in, in.fromSystemd()
 }
 
 // Restarted reports whether systemd kept state for this process.
-func (in *Inheritance) Restarted() bool { return in.restart != nil }
+func (in *Inheritance) Restarted() bool { return in.loadStored != nil }
 
 // TakeOver loads the state, if there is any, and calls start once it belongs to this
 // process. It fails only in an upgrade, where the old process still has everything.
@@ -86,8 +67,11 @@ func (in *Inheritance) TakeOver(version string, state State, start func()) error
 			return fmt.Errorf("taking over the connections: %w", err)
 		}
 		in.log.Info("took over from the old process", "connections", taken)
-	case in.restart != nil:
-		if taken, err := in.restart.load(state, start); err != nil {
+	case in.Restarted():
+		taken, parts, err := in.loadStored(state)
+		start()
+		parts.done(err == nil)
+		if err != nil {
 			in.reportLoss(err)
 		} else {
 			in.log.Info("took over from before the restart", "connections", taken)
@@ -102,22 +86,18 @@ func (in *Inheritance) reportLoss(err error) {
 	in.log.Error("the connections from before the restart were reset; their peers will redial", "error", err)
 }
 
-// Close resets the stored links, unless they have been taken over.
-func (in *Inheritance) Close() {
-	if in.restart != nil {
-		in.restart.close()
-	}
-}
-
 // Predecessor is the old process, as the new one sees it.
 type Predecessor struct {
 	offer   message
 	channel *net.UnixConn
-	drained chan struct{}
+	// Drained ends, after [Predecessor.AwaitRelease], once the old process has no links left.
+	Drained     context.Context
+	markDrained context.CancelFunc
 }
 
 func readOffer(channel *net.UnixConn) (p *Predecessor, err error) {
-	p = &Predecessor{channel: channel, drained: make(chan struct{})}
+	p = &Predecessor{channel: channel}
+	p.Drained, p.markDrained = context.WithCancel(context.Background())
 	p.offer, err = receive(channel, stepOffer)
 	if err == nil && len(p.offer.Parts) == 0 {
 		err = errTooOld
@@ -174,12 +154,9 @@ func (p *Predecessor) AwaitRelease(follow func(io.Reader)) {
 	_, _ = receive(p.channel, stepReleased) // If it died or hangs, it does not use them either.
 	_ = p.channel.SetDeadline(time.Time{})
 	go func() {
-		defer close(p.drained)
+		defer p.markDrained()
 		defer p.channel.Close()
 		follow(p.channel)
 		_, _ = io.Copy(io.Discard, p.channel) // An error ends the wait as well.
 	}()
 }
-
-// Drained is closed, after [Predecessor.AwaitRelease], once the old process has no links left.
-func (p *Predecessor) Drained() <-chan struct{} { return p.drained }

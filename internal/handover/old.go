@@ -56,10 +56,7 @@ func Upgrade(ctx context.Context, plan Plan) (*Successor, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := s.handOver(ctx); err != nil {
-		return nil, err
-	}
-	return s, nil
+	return s, s.handOver(ctx)
 }
 
 func start(plan Plan) (*Successor, error) {

@@ -5,9 +5,9 @@ package handover
 import (
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
-	"time"
 )
 
 // Possible says why this process cannot be replaced.
@@ -30,14 +30,9 @@ func inheritedChannel() (*net.UnixConn, error) { return nil, nil }
 func overChannel(*net.UnixConn) medium         { return nil }
 func killGroup(int)                            {}
 func joinGroup(int)                            {}
+func closeAll(...int)                          {}
 
-func fromSystemd() ([]Socket, []int, error) { return nil, nil, nil }
-func inspect(Socket) (owned, error)         { return owned{}, errors.ErrUnsupported }
-func duplicate(Socket) (*os.File, error)    { return nil, errors.ErrUnsupported }
-func closeAll(...int)                       {}
+func (*Inheritance) fromSystemd() error { return nil }
+func (*Sockets) adopt([]Socket) error   { return nil }
 
-type restart struct{}
-
-func unpack(int, time.Duration) (*restart, []Socket, error) { return nil, nil, nil }
-func (*restart) load(State, func()) (int, error)            { return 0, errors.ErrUnsupported }
-func (*restart) close()                                     {}
+func duplicate[T io.Closer](*Socket, func(*os.File) (T, error)) (none T, err error) { return none, nil }

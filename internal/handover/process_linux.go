@@ -34,6 +34,14 @@ func wrappedByInit() bool {
 // spawn does without os/exec, which may switch the files that it passes to
 // blocking mode, and with them the listeners that this process still serves.
 func (s *Successor) spawn() error {
+	argv := append([]string{s.plan.Executable}, s.plan.Args...)
+	if s.plan.Detach {
+		if err := unix.Access(s.plan.Executable, unix.X_OK); err != nil {
+			return err
+		}
+		// Until it is killed, after the commit, the shell passes on how the new process ended.
+		argv = append([]string{"/bin/sh", "-c", `"$0" "$@"; exit`}, argv...)
+	}
 	pair, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return os.NewSyscallError("socketpair", err)
@@ -45,15 +53,6 @@ func (s *Successor) spawn() error {
 	}
 	s.offer = message{Step: stepOffer, Protocol: protocolVersion, Executable: s.plan.Executable, ProcessGroup: syscall.Getpgrp()}
 	s.offer.Parts, s.offer.Detached = s.plan.State.names(), s.plan.Detach
-	argv := append([]string{s.plan.Executable}, s.plan.Args...)
-	if s.plan.Detach {
-		if err := unix.Access(s.plan.Executable, unix.X_OK); err != nil {
-			s.channel.Close()
-			return err
-		}
-		// Until it is killed, after the commit, the shell passes on how the new process ended.
-		argv = append([]string{"/bin/sh", "-c", `"$0" "$@"; exit`}, argv...)
-	}
 	files := []uintptr{0, 1, 2, channelFD: uintptr(pair[1])}
 	for _, socket := range s.plan.Sockets {
 		files = append(files, uintptr(socket.FD))

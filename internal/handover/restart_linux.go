@@ -9,13 +9,14 @@ import (
 	"github.com/meshgate/meshgate/internal/systemd"
 )
 
+// storedTimeout bounds how long stored links wait for a new process that has
+// begun to start. It is well under the 21 s of silence at which Receptor drops one.
+const storedTimeout = 10 * time.Second
+
 // Store leaves the sockets and the state in systemd's descriptor store, for the
 // next process of this unit, and returns how many connections it left. After an
 // error this process serves as before, with nothing lost.
 func Store(listening []Socket, state State) (int, error) {
-	if err := state.canMove(); err != nil {
-		return 0, err
-	}
 	spool, err := newSpool()
 	if err != nil {
 		return 0, err
@@ -45,24 +46,14 @@ func Store(listening []Socket, state State) (int, error) {
 	return stored, err
 }
 
-// restart is a predecessor that has exited, and left its state in a spool.
-type restart struct {
-	spool *spool
-	parts []string
-	// expiry resets the links if this process is slow to start, so that their peers redial.
-	expiry *time.Timer
-}
-
-// unpack empties the descriptor that systemd kept. From here on the links end if
-// this process does. It returns the listening sockets, and nil for an empty store.
-func unpack(packed int, timeout time.Duration) (*restart, []Socket, error) {
+// unpack empties the descriptor that systemd kept, and returns the listening sockets.
+// From here on the links end if this process does.
+func (in *Inheritance) unpack(packed int) ([]Socket, error) {
 	spool, err := unpackSpool(packed)
 	// Should this fail, the next process finds the descriptor empty.
 	_ = systemd.Notify("FDSTOREREMOVE=1\nFDNAME=" + StoreName)
-	if errors.Is(err, errEmpty) {
-		return nil, nil, nil
-	} else if err != nil {
-		return nil, nil, err
+	if err != nil {
+		return nil, err
 	}
 	var fds []int
 	offer, err := receive(spool, stepOffer)
@@ -71,33 +62,24 @@ func unpack(packed int, timeout time.Duration) (*restart, []Socket, error) {
 	}
 	if err != nil {
 		spool.Close()
-		return nil, nil, err
+		return nil, err
 	}
 	spool.Keep() // It must not hold a port that the new configuration gives up.
 	for i, fd := range fds {
 		offer.Sockets[i].FD = fd
 	}
-	return &restart{spool, offer.Parts, time.AfterFunc(timeout, spool.Close)}, offer.Sockets, nil
-}
-
-// load calls start even if it fails: the links are then reset, and their peers redial.
-func (r *restart) load(state State, start func()) (int, error) {
-	if !r.expiry.Stop() {
-		start()
-		return 0, fmt.Errorf("this process took over %s to start", storedTimeout)
+	// The links are reset if this process is slow to start, so that their peers redial.
+	expiry := time.AfterFunc(storedTimeout, spool.Close)
+	in.loadStored = func(state State) (int, pending, error) {
+		if !expiry.Stop() {
+			return 0, nil, fmt.Errorf("this process took over %s to start", storedTimeout)
+		}
+		defer spool.Close()
+		taken, parts, err := state.load(spool, offer.Parts)
+		if err == nil {
+			spool.Keep()
+		}
+		return taken, parts, err
 	}
-	defer r.spool.Close()
-	taken, parts, err := state.load(r.spool, r.parts)
-	if err == nil {
-		r.spool.Keep()
-	}
-	start()
-	parts.done(err == nil)
-	return taken, err
-}
-
-func (r *restart) close() {
-	if r.expiry.Stop() {
-		r.spool.Close()
-	}
+	return offer.Sockets, nil
 }

@@ -3,6 +3,8 @@ package handover
 import (
 	"context"
 	"errors"
+	"fmt"
+	"io"
 	"net"
 	"net/netip"
 	"os"
@@ -14,57 +16,89 @@ import (
 	"github.com/meshgate/meshgate/internal/pump"
 )
 
-// fromSystemd returns the sockets of socket activation and the descriptors called
+// fromSystemd takes the sockets of socket activation and what was stored as
 // [StoreName], and removes systemd's variables from the environment.
-func fromSystemd() (activated []Socket, stored []int, err error) {
+func (in *Inheritance) fromSystemd() error {
+	var passed []Socket
 	for _, file := range activation.Files(true) {
 		fd, err := unix.FcntlInt(file.Fd(), unix.F_DUPFD_CLOEXEC, 0)
 		file.Close()
 		if err != nil {
-			return nil, nil, os.NewSyscallError("socket activation: dup", err)
+			return os.NewSyscallError("socket activation: dup", err)
 		}
-		if file.Name() == StoreName {
-			stored = append(stored, fd)
-		} else {
-			activated = append(activated, Socket{Role: RoleActivated, FD: fd})
+		if file.Name() != StoreName {
+			passed = append(passed, Socket{Role: RoleActivated, FD: fd})
+			continue
 		}
+		listening, err := in.unpack(fd)
+		if err != nil && !errors.Is(err, errEmpty) { // All but one at most are empty.
+			in.reportLoss(err)
+		}
+		passed = append(passed, listening...)
 	}
-	return activated, stored, nil
+	return in.Sockets.adopt(passed)
 }
 
-func inspect(socket Socket) (owned, error) {
-	unix.CloseOnExec(socket.FD)
-	h := owned{Socket: socket, network: "tcp"}
-	name, err := unix.Getsockname(socket.FD)
-	if err != nil {
-		return owned{}, err
+// adopt takes ownership of the descriptors.
+func (s *Sockets) adopt(passed []Socket) error {
+	for _, socket := range passed {
+		unix.CloseOnExec(socket.FD)
+		if err := socket.inspect(); err != nil {
+			return fmt.Errorf("%s socket at descriptor %d: %w", socket.Role, socket.FD, err)
+		}
+		s.owned = append(s.owned, socket)
 	}
+	return nil
+}
+
+// inspect finds the socket's network, and the address of one of systemd's.
+func (s *Socket) inspect() error {
+	name, err := unix.Getsockname(s.FD)
+	var bound netip.AddrPort
 	switch name := name.(type) {
+	case nil:
+		return err
 	case *unix.SockaddrInet4:
-		h.bound = netip.AddrPortFrom(netip.AddrFrom4(name.Addr), uint16(name.Port))
+		bound = netip.AddrPortFrom(netip.AddrFrom4(name.Addr), uint16(name.Port))
 	case *unix.SockaddrInet6:
-		h.bound = netip.AddrPortFrom(netip.AddrFrom16(name.Addr).Unmap(), uint16(name.Port))
+		bound = netip.AddrPortFrom(netip.AddrFrom16(name.Addr).Unmap(), uint16(name.Port))
+	}
+	kind, _ := unix.GetsockoptInt(s.FD, unix.SOL_SOCKET, unix.SO_TYPE)
+	switch {
+	case !bound.IsValid() && s.Role == RoleActivated:
+		return errors.New("only TCP and UDP sockets can be activated")
+	case !bound.IsValid():
+		s.network = "unix"
+	case kind == unix.SOCK_DGRAM:
+		s.network = "udp"
+	case isListening(s.FD):
+		s.network = "tcp"
 	default:
-		if socket.Role == RoleActivated {
-			return owned{}, errors.New("only TCP and UDP sockets can be activated")
-		}
-		h.network = "unix"
-		return h, nil
+		return errors.New("it is not listening; a socket unit must have Accept=no")
 	}
-	if kind, _ := unix.GetsockoptInt(socket.FD, unix.SOL_SOCKET, unix.SO_TYPE); kind == unix.SOCK_DGRAM {
-		h.network = "udp"
-	} else if listening, _ := unix.GetsockoptInt(socket.FD, unix.SOL_SOCKET, unix.SO_ACCEPTCONN); listening == 0 {
-		return owned{}, errors.New("it is not listening; a socket unit must have Accept=no")
+	if s.Role == RoleActivated {
+		s.Address = bound.String()
 	}
-	return h, nil
+	return nil
 }
 
-func duplicate(socket Socket) (*os.File, error) {
+func isListening(fd int) bool {
+	listening, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_ACCEPTCONN)
+	return listening != 0
+}
+
+// duplicate opens a copy of the socket, if there is one.
+func duplicate[T io.Closer](socket *Socket, open func(*os.File) (T, error)) (none T, err error) {
+	if socket == nil {
+		return none, nil
+	}
 	fd, err := unix.FcntlInt(uintptr(socket.FD), unix.F_DUPFD_CLOEXEC, 0)
 	if err != nil {
-		return nil, os.NewSyscallError("dup", err)
+		return none, os.NewSyscallError("dup", err)
 	}
-	return os.NewFile(uintptr(fd), socket.Address), nil
+	file := os.NewFile(uintptr(fd), socket.Address)
+	defer file.Close()
+	return open(file)
 }
 
 // ListenUDPOver binds an address that overlaps the one that running has, as

@@ -2,7 +2,6 @@ package handover
 
 import (
 	"net"
-	"net/netip"
 	"slices"
 	"strings"
 	"syscall"
@@ -48,7 +47,7 @@ func listen() *net.TCPListener {
 func TestMatching(t *testing.T) {
 	set := &Sockets{}
 	for _, address := range []string{"[::]:443", "0.0.0.0:8443", "[::]:8443", "10.0.0.1:9443"} {
-		set.owned = append(set.owned, owned{Socket{RoleActivated, address, -1}, "tcp", netip.MustParseAddrPort(address)})
+		set.owned = append(set.owned, Socket{Role: RoleActivated, Address: address, network: "tcp"})
 	}
 	for address, want := range map[string][]string{
 		":443":          {"[::]:443"},
@@ -76,7 +75,7 @@ func TestOnlyActivatedSocketsOutliveTheStart(t *testing.T) {
 	address, udpAddress := activated.Addr().String(), datagrams.LocalAddr().String()
 	var set Sockets
 	must.Succeed(t, set.adopt([]Socket{pass(RoleActivated, "", activated), pass(RoleActivated, "", datagrams), pass(RoleProxy, "127.0.0.1:0", inherited)}))
-	defer set.Close()
+	defer closeAll(set.owned[0].FD, set.owned[1].FD)
 
 	if must.Get(set.Listener(RoleMetrics, "127.0.0.1:0")) != nil {
 		t.Error("the proxy's socket was given to the metrics")

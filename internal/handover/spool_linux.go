@@ -135,10 +135,12 @@ func (s *spool) ReadSockets(data []byte) (sockets []int, err error) {
 	return sockets, err
 }
 
-// CloseSocket implements [medium]. A connection is reset, even after [spool.Keep].
-func (*spool) CloseSocket(fd int) {
-	resetOnClose(fd)
-	unix.Close(fd)
+// CloseSockets implements [medium]. A connection is reset, even after [spool.Keep].
+func (*spool) CloseSockets(fds []int) {
+	for _, fd := range fds {
+		resetOnClose(fd)
+		unix.Close(fd)
+	}
 }
 
 // Pack ends the writing, and calls give with the one descriptor that holds it
@@ -219,9 +221,8 @@ func (s *spool) Close() {
 // resetOnClose reports whether it changed the socket. It leaves a listener alone,
 // as the connections that it accepts would inherit the setting.
 func resetOnClose(fd int) bool {
-	listening, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_ACCEPTCONN)
 	linger, err := unix.GetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER)
-	return listening == 0 && err == nil && linger.Onoff == 0 &&
+	return !isListening(fd) && err == nil && linger.Onoff == 0 &&
 		unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1}) == nil
 }
 

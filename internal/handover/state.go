@@ -51,8 +51,8 @@ type medium interface {
 	WriteSockets(data []byte, sockets []int) error
 	// ReadSockets fills data, and returns the descriptors attached to it even if it fails.
 	ReadSockets(data []byte) ([]int, error)
-	// CloseSocket closes a descriptor that ReadSockets returned.
-	CloseSocket(int)
+	// CloseSockets closes descriptors that ReadSockets returned.
+	CloseSockets([]int)
 }
 
 // Part is a named blob with the sockets that belong to it. It moves only if
@@ -74,13 +74,6 @@ func (s State) canMove() error {
 		return nil
 	}
 	return s.Connections.CanMove()
-}
-
-func (s State) count() int {
-	if s.Count == nil {
-		return 0
-	}
-	return s.Count()
 }
 
 func (s State) names() (names []string) {
@@ -120,7 +113,7 @@ func (s State) save(via medium, names []string) (moved int, frozen pending, err 
 		}
 	}
 	if s.Connections == nil {
-		return s.count(), frozen, nil
+		return s.Count(), frozen, nil
 	}
 	snapshot, thaw, err := s.Connections.Freeze()
 	if err != nil {
@@ -143,7 +136,7 @@ func (s State) load(via medium, names []string) (taken int, loaded pending, err 
 		loaded = append(loaded, done)
 	}
 	if s.Connections == nil {
-		return s.count(), loaded, nil
+		return s.Count(), loaded, nil
 	}
 	snapshot, err := readSnapshot(via)
 	if err != nil {
@@ -188,7 +181,7 @@ func (s State) loadPart(via medium, name string) (done func(bool), err error) {
 	}
 	at := slices.Index(s.names(), name)
 	if at < 0 { // A later release stored it before a restart.
-		return func(bool) { closeDescriptors(via, fds) }, nil
+		return func(bool) { via.CloseSockets(fds) }, nil
 	}
 	files := make([]*os.File, len(fds))
 	for i, fd := range fds {
@@ -221,15 +214,9 @@ func readDescriptors(via medium, count int) (fds []int, err error) {
 			err = errors.New("not all descriptors arrived; the limit on open files may be too low")
 		}
 		if err != nil {
-			closeDescriptors(via, fds)
+			via.CloseSockets(fds)
 			return nil, err
 		}
 	}
 	return fds, nil
-}
-
-func closeDescriptors(via medium, fds []int) {
-	for _, fd := range fds {
-		via.CloseSocket(fd)
-	}
 }

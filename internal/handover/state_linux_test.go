@@ -4,9 +4,11 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"os"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -40,6 +42,8 @@ func (p *fakePart) named(name string) Part {
 		},
 	}
 }
+
+func none() int { return 0 }
 
 // handOver runs both ends of an upgrade in this process.
 func handOver(t *testing.T, from, to State) (oldErr, newErr error) {
@@ -84,7 +88,7 @@ func TestOnlyPartsThatBothProcessesKnowMove(t *testing.T) {
 func TestAPartThatIsRefusedCallsTheUpgradeOff(t *testing.T) {
 	first, second, loaded, refusing := &fakePart{}, &fakePart{}, &fakePart{}, &fakePart{refusal: errors.New("too new")}
 	oldErr, newErr := handOver(t,
-		State{Parts: []Part{first.named("a"), second.named("b")}},
+		State{Parts: []Part{first.named("a"), second.named("b")}, Count: none},
 		State{Parts: []Part{loaded.named("a"), refusing.named("b")}})
 	if newErr == nil || fmt.Sprint(oldErr) != "the new process refused: the state of b: too new" {
 		t.Errorf("the old process got %v, and the new one %v", oldErr, newErr)
@@ -109,7 +113,9 @@ func restartWith(t *testing.T, data []byte, offset int, state State) (peer net.C
 	spool.Close()
 	syscall.Close(pair[1])
 
-	r, listening, err := unpack(packed, time.Hour)
+	var logged strings.Builder
+	in := &Inheritance{log: slog.New(slog.NewTextHandler(&logged, &slog.HandlerOptions{Level: slog.LevelError}))}
+	listening, err := in.unpack(packed)
 	for _, socket := range listening {
 		syscall.Close(socket.FD)
 	}
@@ -117,7 +123,11 @@ func restartWith(t *testing.T, data []byte, offset int, state State) (peer net.C
 		return peer, err
 	}
 	starts := 0
-	if _, err = r.load(state, func() { starts++ }); starts != 1 {
+	must.Succeed(t, in.TakeOver("1.2.3", state, func() { starts++ }))
+	if logged.Len() > 0 {
+		err = errors.New(logged.String())
+	}
+	if starts != 1 {
 		t.Errorf("started %d times after %v", starts, err)
 	}
 	return peer, err
@@ -128,7 +138,7 @@ var storedPart = frame(`{"step":"offer","protocol":1,"parts":["part"]}`) + frame
 
 func TestAStoredPartIsLoadedOrPassedOver(t *testing.T) {
 	part := &fakePart{}
-	for _, state := range []State{{Parts: []Part{part.named("part")}}, {}} {
+	for _, state := range []State{{Parts: []Part{part.named("part")}, Count: none}, {Count: none}} {
 		if _, err := restartWith(t, []byte(storedPart+"batch:"), len(storedPart), state); err != nil {
 			t.Error(err)
 		}

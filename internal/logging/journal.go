@@ -16,6 +16,9 @@ func toJournal() bool {
 	return connected
 }
 
+// priorityByInitial knows a level by the first letter of its name.
+var priorityByInitial = map[byte]journal.Priority{'D': journal.PriDebug, 'I': journal.PriInfo, 'W': journal.PriWarning, 'E': journal.PriErr}
+
 // priorityWriter starts each line with its syslog priority, which the journal takes off again.
 type priorityWriter struct{ io.Writer }
 
@@ -23,16 +26,7 @@ func (w priorityWriter) Write(line []byte) (int, error) {
 	// In both formats only the time comes before the level, so no peer's text does.
 	_, level, _ := bytes.Cut(line, []byte("level"))
 	level = bytes.TrimLeft(level, `=":`)
-	priority := journal.PriInfo
-	switch {
-	case bytes.HasPrefix(level, []byte("DEBUG")):
-		priority = journal.PriDebug
-	case bytes.HasPrefix(level, []byte("WARN")):
-		priority = journal.PriWarning
-	case bytes.HasPrefix(level, []byte("ERROR")):
-		priority = journal.PriErr
-	}
-	_, err := fmt.Fprintf(w.Writer, "<%d>%s", priority, line)
+	_, err := fmt.Fprintf(w.Writer, "<%d>%s", priorityByInitial[level[0]], line)
 	return len(line), err
 }
 

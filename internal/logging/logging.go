@@ -49,9 +49,7 @@ func New(out io.Writer, format, level string, priorities bool) *Log {
 		}
 		return slog.New(slog.NewTextHandler(w, &slog.HandlerOptions{Level: threshold}))
 	}
-	q := newQueue(out, queueLimit, func(w io.Writer, dropped uint64) {
-		logger(w).Error("log lines were dropped because the log's reader did not keep up", "dropped", dropped)
-	})
+	q := newQueue(out, logger(out))
 	return &Log{Logger: logger(q), queue: q}
 }
 

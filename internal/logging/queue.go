@@ -3,6 +3,7 @@ package logging
 import (
 	"bytes"
 	"io"
+	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,10 +20,10 @@ const (
 
 // queue is a writer that never blocks. Each Write must be one whole line.
 type queue struct {
-	out        io.Writer
-	limit      int
-	reportLoss func(w io.Writer, lines uint64)
-	dropped    atomic.Uint64
+	out io.Writer
+	// direct logs to out, past the queue.
+	direct  *slog.Logger
+	dropped atomic.Uint64
 
 	done chan struct{}
 
@@ -33,8 +34,8 @@ type queue struct {
 	closed  bool
 }
 
-func newQueue(out io.Writer, limit int, reportLoss func(io.Writer, uint64)) *queue {
-	q := &queue{out: out, limit: limit, reportLoss: reportLoss, done: make(chan struct{})}
+func newQueue(out io.Writer, direct *slog.Logger) *queue {
+	q := &queue{out: out, direct: direct, done: make(chan struct{})}
 	q.wake.L = &q.mu
 	go q.run()
 	return q
@@ -43,7 +44,7 @@ func newQueue(out io.Writer, limit int, reportLoss func(io.Writer, uint64)) *que
 func (q *queue) Write(line []byte) (int, error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.closed || q.writing+len(q.pending)+len(line) > q.limit {
+	if q.closed || q.writing+len(q.pending)+len(line) > queueLimit {
 		q.dropped.Add(1)
 		return len(line), nil
 	}
@@ -69,7 +70,7 @@ func (q *queue) run() {
 
 		delivered := q.deliver(PrintableJSON(batch))
 		if dropped := q.dropped.Load(); delivered && dropped > reported {
-			q.reportLoss(q.out, dropped-reported)
+			q.direct.Error("log lines were dropped because the log's reader did not keep up", "dropped", dropped-reported)
 			reported = dropped
 		}
 		if closed {
@@ -101,12 +102,8 @@ func (q *queue) deliver(lines []byte) bool {
 
 func (q *queue) close(timeout time.Duration) {
 	q.mu.Lock()
-	again := q.closed
 	q.closed = true
 	q.mu.Unlock()
-	if again {
-		return
-	}
 	q.wake.Signal()
 	select {
 	case <-q.done:

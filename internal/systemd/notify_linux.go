@@ -46,14 +46,10 @@ func send(state string, fds ...int) error {
 		return os.NewSyscallError("socket", err)
 	}
 	defer unix.Close(socket)
-	var rights []byte
-	if len(fds) > 0 {
-		rights = unix.UnixRights(fds...)
-	}
 	timeout := unix.NsecToTimeval(int64(replyTimeout))
 	_ = unix.SetsockoptTimeval(socket, unix.SOL_SOCKET, unix.SO_SNDTIMEO, &timeout) // Without it a full queue only waits longer.
 	for {
-		err := unix.Sendmsg(socket, []byte(state), rights, &unix.SockaddrUnix{Name: os.Getenv(notifyVariable)}, 0)
+		err := unix.Sendmsg(socket, []byte(state), unix.UnixRights(fds...), &unix.SockaddrUnix{Name: os.Getenv(notifyVariable)}, 0)
 		if !errors.Is(err, unix.EINTR) {
 			return os.NewSyscallError("notifying systemd", err)
 		}

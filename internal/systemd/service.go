@@ -52,9 +52,10 @@ func parseProperties(properties string) (*Service, error) {
 			_, command, _ = strings.Cut(value, "argv[]=")
 			command, _, _ = strings.Cut(command, " ; ")
 		case "Environment":
-			for _, setting := range words(value) {
-				name, value, _ := strings.Cut(setting, "=")
-				s.Env[name] = value
+			for value != "" {
+				setting, rest := unquote(value, ' ')
+				name, text, _ := strings.Cut(setting, "=")
+				s.Env[name], value = text, rest
 			}
 		case "EnvironmentFiles":
 			files = append(files, value)
@@ -112,15 +113,6 @@ func parseEnvironmentFile(text string, env map[string]string) {
 		value, text = unquote(strings.TrimLeft(text[len(name)+1:], " \t"), '\n')
 		env[strings.TrimSpace(name)] = strings.TrimSpace(value)
 	}
-}
-
-func words(text string) (words []string) {
-	for text != "" {
-		var word string
-		word, text = unquote(text, ' ')
-		words = append(words, word)
-	}
-	return words
 }
 
 // unquote reads up to the first end that is neither inside opening quotes nor escaped.

@@ -22,14 +22,11 @@ func (s *Service) Open(path string) error {
 		}
 	}
 	ids, _ := account.GroupIds() // Without a group file, the user has only its own.
-	for _, name := range s.Groups {
-		if group, err := user.LookupGroup(name); err == nil {
-			name = group.Gid
-		}
-		ids = append(ids, name)
-	}
 	var groups []int
-	for _, id := range ids {
+	for _, id := range append(ids, s.Groups...) {
+		if group, err := user.LookupGroup(id); err == nil {
+			id = group.Gid
+		}
 		if group, err := strconv.Atoi(id); err == nil {
 			groups = append(groups, group)
 		}
