@@ -20,7 +20,7 @@ import (
 )
 
 func checkCommand() *cobra.Command {
-	return define(&cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "check",
 		Short: "Validate the configuration and print the effective routes",
 		Long: `Take the flags of serve, validate the configuration with its certificates, and print the
@@ -34,20 +34,28 @@ Run by root, it also tries every key and certificate as the service's user.`,
 sudo meshgate check
 meshgate check --config draft.yaml
 meshgate check --kubernetes --kubeconfig ~/.kube/config --namespace awx --json`,
-	}, func(set *pflag.FlagSet) action {
-		asJSON := set.Bool("json", false, "print every setting and warning as JSON")
-		noService := set.Bool("no-service", false, "take no account of this machine's meshgate.service")
-		flags := config.BindFlags(set)
-		return func(ctx context.Context, _ []string) error {
-			var given []string
-			set.Visit(func(flag *pflag.Flag) { given = append(given, flag.Name) })
-			given = slices.DeleteFunc(given, func(name string) bool { return name == "json" || name == "no-service" })
-			settings, err := checkForService(ctx, flags, given, *noService)
-			if err != nil {
-				return err
-			}
-			return printCheck(ctx, settings, *asJSON)
+	}
+	asJSON := cmd.Flags().Bool("json", false, "print every setting and warning as JSON")
+	noService := cmd.Flags().Bool("no-service", false, "take no account of this machine's meshgate.service")
+	flags := config.BindFlags(cmd.Flags())
+	return define(cmd, func(ctx context.Context, _ []string) error {
+		var given []string
+		cmd.Flags().Visit(func(flag *pflag.Flag) { given = append(given, flag.Name) })
+		given = slices.DeleteFunc(given, func(name string) bool { return name == "json" || name == "no-service" })
+		settings, err := checkForService(ctx, flags, given, *noService)
+		if err != nil {
+			return err
 		}
+		settings.Warnings = append(settings.Warnings, awx.Check(ctx, settings)...)
+		if *asJSON {
+			return settings.WriteJSON(os.Stdout)
+		}
+		if err := settings.WriteTables(os.Stdout); err != nil {
+			return err
+		}
+		printWarnings(settings)
+		_, err = fmt.Println("\nThe configuration is valid.")
+		return err
 	})
 }
 
@@ -58,7 +66,7 @@ func checkForService(ctx context.Context, flags *config.Flags, given []string, n
 	}
 	service, err := daemon.InstalledService(ctx)
 	if err != nil && len(given) == 0 {
-		return nil, badUsage(fmt.Errorf("%w\nRun it with sudo, or give --config", err))
+		return nil, usagef("%w\nRun it with sudo, or give --config", err)
 	}
 	if service == nil {
 		return daemon.Check(ctx, flags)
@@ -78,7 +86,7 @@ func checkForService(ctx context.Context, flags *config.Flags, given []string, n
 			}
 		}
 		if err := errors.Join(err, config.ApplyEnv(set)); err != nil {
-			return nil, badUsage(err)
+			return nil, usageError{err}
 		}
 		flags = serviceFlags
 	}
@@ -89,17 +97,8 @@ func checkForService(ctx context.Context, flags *config.Flags, given []string, n
 	return settings, daemon.CheckAccess(service, flags, settings, own)
 }
 
-func printCheck(ctx context.Context, settings *config.Settings, asJSON bool) error {
-	settings.Warnings = append(settings.Warnings, awx.Check(ctx, settings)...)
-	if asJSON {
-		return settings.WriteJSON(os.Stdout)
-	}
-	if err := settings.WriteTables(os.Stdout); err != nil {
-		return err
-	}
+func printWarnings(settings *config.Settings) {
 	for _, warning := range settings.Warnings {
 		fmt.Fprintln(os.Stderr, "warning:", warning)
 	}
-	_, err := fmt.Println("\nThe configuration is valid.")
-	return err
 }

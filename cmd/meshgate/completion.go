@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"os"
 	"regexp"
 	"strings"
@@ -22,18 +21,16 @@ source <(meshgate completion bash)
 meshgate completion zsh > "${fpath[1]}/_meshgate"
 meshgate completion fish > ~/.config/fish/completions/meshgate.fish`,
 		ValidArgs: []string{"bash", "zsh", "fish"},
-	}, func(*pflag.FlagSet) action {
-		return func(_ context.Context, operands []string) error {
-			switch strings.Join(operands, " ") {
-			case "bash":
-				return root.GenBashCompletionV2(os.Stdout, true)
-			case "zsh":
-				return root.GenZshCompletion(os.Stdout)
-			case "fish":
-				return root.GenFishCompletion(os.Stdout, true)
-			default:
-				return badUsage(errors.New("completion takes one shell: bash, zsh or fish"))
-			}
+	}, func(_ context.Context, operands []string) error {
+		switch strings.Join(operands, " ") {
+		case "bash":
+			return root.GenBashCompletionV2(os.Stdout, true)
+		case "zsh":
+			return root.GenZshCompletion(os.Stdout)
+		case "fish":
+			return root.GenFishCompletion(os.Stdout, true)
+		default:
+			return usagef("completion takes one shell: bash, zsh or fish")
 		}
 	})
 }

@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/daemon"
@@ -28,7 +27,7 @@ import (
 const hostsTimeout = 500 * time.Millisecond
 
 func connectCommand() *cobra.Command {
-	return define(&cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "connect",
 		Short: "Run the site end of the tunnel",
 		Long: `Carry a site's Receptor peers to the gateway over TLS or QUIC, so that their links
@@ -41,10 +40,8 @@ meshgate connect --receptor-config /etc/receptor/receptor.conf
 
 meshgate connect --gateway gateway.example.com:443 --ca mesh-ca.crt --cert node.crt --key node.key`,
 		Annotations: map[string]string{ownsSignals: "true"},
-	}, bindConnect)
-}
-
-func bindConnect(flags *pflag.FlagSet) action {
+	}
+	flags := cmd.Flags()
 	o := daemon.Options{Site: &site.Options{}, Flags: &config.Flags{}, Workers: 1}
 	flags.StringVar(&o.Site.Gateway, "gateway", "", "dial the gateway at `HOST:PORT`, over UDP and TCP, or each of a list with commas")
 	flags.StringVar(&o.Site.Listen, "listen", "127.0.0.1:27199", "accept local peers on `ADDR`")
@@ -70,17 +67,17 @@ func bindConnect(flags *pflag.FlagSet) action {
 	check := flags.Bool("check", false, "only validate the flags and the certificates; bind and dial nothing")
 	o.Flags.BindLog(flags)
 
-	return func(ctx context.Context, _ []string) (err error) {
+	return define(cmd, func(ctx context.Context, _ []string) (err error) {
 		o.Log = logging.Stderr(o.Flags.LogFormat, o.Flags.LogLevel)
 		defer o.Log.Close()
 		if *memory != "" {
 			if o.Site.MaxBufferMemory, err = config.ParseMemory(*memory); err != nil {
-				return badUsage(fmt.Errorf("--max-buffer-memory: %w", err))
+				return usagef("--max-buffer-memory: %w", err)
 			}
 		}
 		if *receptorConfig != "" {
 			if err := followReceptor(ctx, &o, *receptorConfig, flags.Changed("listen")); err != nil {
-				return badUsage(fmt.Errorf("--receptor-config: %w", err))
+				return usagef("--receptor-config: %w", err)
 			}
 		}
 		if *check {
@@ -89,7 +86,7 @@ func bindConnect(flags *pflag.FlagSet) action {
 		resource.LimitHeap()
 		o.Version, o.Flags.Listen = buildVersion(), []string{o.Site.Listen}
 		return daemon.Run(o)
-	}
+	})
 }
 
 // followReceptor fills in what the flags left out, from the peer that is to use the tunnel.
@@ -166,12 +163,10 @@ func peerForTunnel(ctx context.Context, peers []receptor.Peer) (receptor.Peer, n
 		ctx, cancel := context.WithTimeout(ctx, hostsTimeout)
 		addresses, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", peer.URL.Hostname()) // Without any, it does not lead here.
 		cancel()
-		for i := range addresses {
-			addresses[i] = addresses[i].Unmap()
-		}
-		slices.SortFunc(addresses, netip.Addr.Compare) // IPv4 first, which every dialer tries.
-		if at := slices.IndexFunc(addresses, netip.Addr.IsLoopback); at >= 0 {
-			return peer, addresses[at]
+		addresses = slices.DeleteFunc(addresses, func(address netip.Addr) bool { return !address.IsLoopback() })
+		if len(addresses) > 0 {
+			// IPv4 first, which every dialer tries.
+			return peer, slices.MinFunc(addresses, func(a, b netip.Addr) int { return a.Unmap().Compare(b.Unmap()) }).Unmap()
 		}
 	}
 	return peers[0], netip.Addr{}

@@ -2,12 +2,10 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strconv"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/meshgate/meshgate/internal/admin"
 )
@@ -15,7 +13,7 @@ import (
 // These commands change a running gateway, through its control socket.
 
 func upgradeCommand() *cobra.Command {
-	return define(&cobra.Command{
+	return askGateway(&cobra.Command{
 		Use:   "upgrade",
 		Short: "Move the running gateway's connections to the binary now on disk",
 		Long: `Have the running gateway start the binary that is now at its path, and hand it the
@@ -25,11 +23,11 @@ After a failure the old process serves as before, and the exit code is 1.`,
 		Example: `
 sudo install meshgate /usr/bin/ && sudo meshgate upgrade
 meshgate upgrade --control-socket /run/meshgate/control.sock`,
-	}, askGateway(admin.Client.Upgrade))
+	}, admin.Client.Upgrade)
 }
 
 func reloadCommand() *cobra.Command {
-	return define(&cobra.Command{
+	return askGateway(&cobra.Command{
 		Use:   "reload",
 		Short: "Have the running gateway read its configuration again",
 		Long: `Have the running gateway read its configuration again, and wait for the outcome.
@@ -37,25 +35,23 @@ It is all or nothing: after a failure the gateway serves as before, and the exit
 		Example: `
 meshgate reload
 meshgate reload --control-socket /run/meshgate/control.sock`,
-	}, askGateway(admin.Client.Reload))
+	}, admin.Client.Reload)
 }
 
 // askGateway makes a command of a request whose answer is a message to print.
-func askGateway(request func(admin.Client, context.Context) (string, error)) func(*pflag.FlagSet) action {
-	return func(flags *pflag.FlagSet) action {
-		client := bindControlClient(flags)
-		return func(ctx context.Context, _ []string) error {
-			message, err := request(*client, ctx)
-			if err == nil {
-				fmt.Println(message)
-			}
-			return err
+func askGateway(cmd *cobra.Command, request func(admin.Client, context.Context) (string, error)) *cobra.Command {
+	client := bindControlClient(cmd)
+	return define(cmd, func(ctx context.Context, _ []string) error {
+		message, err := request(*client, ctx)
+		if err == nil {
+			fmt.Println(message)
 		}
-	}
+		return err
+	})
 }
 
 func disconnectCommand() *cobra.Command {
-	return define(&cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "disconnect ID",
 		Short: "Close one connection",
 		Long: `Close one connection, by its ID in 'meshgate status'.
@@ -63,23 +59,20 @@ A job that is uploading over it fails, and the peer is free to redial.`,
 		Example: `
 meshgate status --peer 203.0.113.7
 meshgate disconnect 42`,
-	}, bindDisconnect)
-}
-
-func bindDisconnect(flags *pflag.FlagSet) action {
-	client := bindControlClient(flags)
-	return func(ctx context.Context, operands []string) error {
+	}
+	client := bindControlClient(cmd)
+	return define(cmd, func(ctx context.Context, operands []string) error {
 		if len(operands) != 1 {
-			return badUsage(errors.New("disconnect takes one connection ID; 'meshgate status' lists them"))
+			return usagef("disconnect takes one connection ID; 'meshgate status' lists them")
 		}
 		id, err := strconv.ParseUint(operands[0], 10, 64)
 		if err != nil {
-			return badUsage(fmt.Errorf("%.100q is not a connection ID; 'meshgate status' lists them", operands[0]))
+			return usagef("%.100q is not a connection ID; 'meshgate status' lists them", operands[0])
 		}
 		if err := client.Disconnect(ctx, id); err != nil {
 			return err
 		}
 		_, err = fmt.Printf("closed connection %d\n", id)
 		return err
-	}
+	})
 }

@@ -5,7 +5,6 @@ import (
 	"os"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/meshgate/meshgate/internal/demo"
 )
@@ -19,7 +18,5 @@ loopback ports, send checked traffic through, and show one refusal. Then kill a
 proxy under a tunnelled transfer, and show that no byte is lost. It needs no
 root, no files and no network.`,
 		Example: "meshgate demo",
-	}, func(*pflag.FlagSet) action {
-		return func(ctx context.Context, _ []string) error { return demo.Run(ctx, os.Stdout) }
-	})
+	}, func(ctx context.Context, _ []string) error { return demo.Run(ctx, os.Stdout) })
 }

@@ -11,7 +11,6 @@ import (
 	"strconv"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/doctor"
@@ -20,7 +19,7 @@ import (
 )
 
 func doctorCommand() *cobra.Command {
-	return define(&cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "doctor [URL]",
 		Short: "Diagnose the path from this machine to a mesh ingress",
 		Long: `Dial a mesh ingress as a Receptor node would, and name the first thing that is
@@ -30,26 +29,26 @@ HTTPS_PROXY, and never joins the mesh, so it is safe beside a running node.`,
 meshgate doctor wss://mesh.example.com --ca mesh-ca.crt --cert node.crt --key node.key
 meshgate doctor wss://mesh.example.com --address 203.0.113.7:443 --json
 meshgate doctor --receptor-config /etc/receptor/receptor.conf --gateway mesh.example.com:443`,
-	}, func(flags *pflag.FlagSet) action {
-		var d doctorFlags
-		flags.StringVar(&d.nodeConfig, "receptor-config", "", "take the peers and certificates from Receptor's config `FILE`")
-		flags.StringVar(&d.ca, "ca", "", "trust the mesh CA in `FILE`")
-		flags.StringVar(&d.cert, "cert", "", "show the node's certificate in `FILE`")
-		flags.StringVar(&d.key, "key", "", "read the certificate's key from `FILE`")
-		flags.StringVar(&d.address, "address", "", "dial `HOST:PORT` instead of the URL's host")
-		flags.StringVar(&d.tunnel.Gateway, "gateway", "", "also open each of the tunnel's carriers to `HOST:PORT`, as connect would")
-		flags.StringVar(&d.tunnel.ServerName, "server-name", "", "with --gateway, expect `NAME` in the tunnel's certificate")
-		flags.StringVar(&d.tunnel.Proxy, "proxy", "",
-			"with --gateway, reach its TCP port through the proxy at `URL`, or none (default HTTPS_PROXY)")
-		flags.DurationVar(&d.options.Timeout, "timeout", doctor.DefaultTimeout, "wait up to `DURATION` for each step")
-		flags.BoolVar(&d.options.AllowTermination, "allow-termination", false, "accept a load balancer that ends TLS in front of a relay")
-		flags.Func("min-validity", "fail if a certificate expires within `DURATION`, such as 14d", func(text string) (err error) {
-			d.options.MinValidity, err = config.ParseDuration(text)
-			return err
-		})
-		flags.BoolVar(&d.json, "json", false, "print JSON")
-		return d.run
+	}
+	var d doctorFlags
+	flags := cmd.Flags()
+	flags.StringVar(&d.nodeConfig, "receptor-config", "", "take the peers and certificates from Receptor's config `FILE`")
+	flags.StringVar(&d.ca, "ca", "", "trust the mesh CA in `FILE`")
+	flags.StringVar(&d.cert, "cert", "", "show the node's certificate in `FILE`")
+	flags.StringVar(&d.key, "key", "", "read the certificate's key from `FILE`")
+	flags.StringVar(&d.address, "address", "", "dial `HOST:PORT` instead of the URL's host")
+	flags.StringVar(&d.tunnel.Gateway, "gateway", "", "also open each of the tunnel's carriers to `HOST:PORT`, as connect would")
+	flags.StringVar(&d.tunnel.ServerName, "server-name", "", "with --gateway, expect `NAME` in the tunnel's certificate")
+	flags.StringVar(&d.tunnel.Proxy, "proxy", "",
+		"with --gateway, reach its TCP port through the proxy at `URL`, or none (default HTTPS_PROXY)")
+	flags.DurationVar(&d.options.Timeout, "timeout", doctor.DefaultTimeout, "wait up to `DURATION` for each step")
+	flags.BoolVar(&d.options.AllowTermination, "allow-termination", false, "accept a load balancer that ends TLS in front of a relay")
+	flags.Func("min-validity", "fail if a certificate expires within `DURATION`, such as 14d", func(text string) (err error) {
+		d.options.MinValidity, err = config.ParseDuration(text)
+		return err
 	})
+	flags.BoolVar(&d.json, "json", false, "print JSON")
+	return define(cmd, d.run)
 }
 
 type doctorFlags struct {
@@ -61,11 +60,11 @@ type doctorFlags struct {
 
 func (d *doctorFlags) run(ctx context.Context, operands []string) error {
 	if err := d.check(); err != nil {
-		return badUsage(err)
+		return usageError{err}
 	}
 	peers, err := d.peers(ctx, operands)
 	if err != nil {
-		return badUsage(err)
+		return usageError{err}
 	}
 	var targets []doctor.Target
 	for i := range peers {
@@ -75,7 +74,7 @@ func (d *doctorFlags) run(ctx context.Context, operands []string) error {
 	}
 	if d.tunnel.Gateway != "" {
 		if err := d.checkCarriers(ctx, peers); err != nil {
-			return badUsage(doctor.WithFix(err))
+			return usageError{doctor.WithFix(err)}
 		}
 	}
 	report, err := doctor.Run(ctx, targets, d.options)

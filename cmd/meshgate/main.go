@@ -11,7 +11,6 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/daemon"
@@ -19,7 +18,6 @@ import (
 )
 
 const (
-	exitSuccess = 0
 	exitFailure = 1
 	exitUsage   = 2
 	// exitRestart is EX_TEMPFAIL. The unit counts it as a success, and starts the service again.
@@ -35,14 +33,10 @@ Exit codes: 0 success, 1 failure at run time, 2 bad usage or configuration.
 `
 
 func main() {
-	cmd, err := rootCommand().ExecuteC()
-	if err != nil && !errors.As(err, new(actionError)) {
-		err = badUsage(fmt.Errorf("%s\nSee '%s --help'", strings.TrimSpace(err.Error()), cmd.CommandPath()))
+	// A command exits by itself when it fails, so this is cobra's refusal of the command line.
+	if cmd, err := rootCommand().ExecuteC(); err != nil {
+		exit(usagef("%s\nSee '%s --help'", strings.TrimSpace(err.Error()), cmd.CommandPath()))
 	}
-	if err != nil && !isSilent(err) {
-		logging.PrintError("meshgate: " + err.Error())
-	}
-	os.Exit(exitCode(err))
 }
 
 func rootCommand() *cobra.Command {
@@ -90,23 +84,18 @@ func rootCommand() *cobra.Command {
 	return root
 }
 
-// action runs a command. An error is printed, and the exit code is 1 unless
-// it comes from [badUsage].
-type action func(ctx context.Context, operands []string) error
-
-// define completes cmd. bind declares its flags, and returns what to run once the
-// command line and the environment have set them. It takes operands only if cmd.Use shows some.
-func define(cmd *cobra.Command, bind func(*pflag.FlagSet) action) *cobra.Command {
+// define completes cmd, whose flags are declared. It calls run once the command line and
+// the environment have set them. The command takes operands only if cmd.Use shows some.
+func define(cmd *cobra.Command, run func(ctx context.Context, operands []string) error) *cobra.Command {
 	cmd.Example = "  " + strings.ReplaceAll(strings.TrimSpace(cmd.Example), "\n", "\n  ")
 	if cmd.Use == cmd.Name() {
 		cmd.Args = noOperands
 	}
 	cmd.Flags().SortFlags = false
-	act := bind(cmd.Flags())
 	completeFlagValues(cmd)
 
 	cmd.PreRunE = func(*cobra.Command, []string) error { return config.ApplyEnv(cmd.Flags()) }
-	cmd.RunE = func(_ *cobra.Command, operands []string) error {
+	cmd.Run = func(_ *cobra.Command, operands []string) {
 		ctx := cmd.Context()
 		if cmd.Annotations[ownsSignals] == "" {
 			var stop context.CancelFunc
@@ -114,10 +103,9 @@ func define(cmd *cobra.Command, bind func(*pflag.FlagSet) action) *cobra.Command
 			defer stop()
 			context.AfterFunc(ctx, stop) // A second signal then ends the process.
 		}
-		if err := act(ctx, operands); err != nil {
-			return actionError{err}
+		if err := run(ctx, operands); err != nil {
+			exit(err)
 		}
-		return nil
 	}
 	return cmd
 }
@@ -132,31 +120,21 @@ func noOperands(cmd *cobra.Command, operands []string) error {
 // errReported exits 1 silently: the command has already said what went wrong.
 var errReported = errors.New("failure already reported")
 
-func isSilent(err error) bool {
-	return errors.Is(err, errReported) || errors.Is(err, daemon.ErrLogged) || errors.Is(err, daemon.ErrRestart)
-}
-
-// actionError tells a command's own failure from cobra's refusal of the command line.
-type actionError struct{ error }
-
-func (e actionError) Unwrap() error { return e.error }
-
+// usageError is bad usage or configuration.
 type usageError struct{ error }
 
-func (e usageError) Unwrap() error { return e.error }
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
-// badUsage marks err as bad usage or configuration, which exits 2.
-func badUsage(err error) error { return usageError{err} }
-
-func exitCode(err error) int {
-	switch {
-	case err == nil:
-		return exitSuccess
-	case errors.As(err, new(usageError)), errors.As(err, new(daemon.ConfigError)):
-		return exitUsage
-	case errors.Is(err, daemon.ErrRestart):
-		return exitRestart
-	default:
-		return exitFailure
+// exit prints err, unless that has been done, and ends the process with its code.
+func exit(err error) {
+	if errors.Is(err, daemon.ErrRestart) {
+		os.Exit(exitRestart)
 	}
+	if !errors.Is(err, errReported) && !errors.Is(err, daemon.ErrLogged) {
+		logging.PrintError("meshgate: " + err.Error())
+	}
+	if errors.As(err, new(usageError)) || errors.As(err, new(daemon.ConfigError)) {
+		os.Exit(exitUsage)
+	}
+	os.Exit(exitFailure)
 }

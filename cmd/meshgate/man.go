@@ -9,7 +9,6 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/cobra/doc"
-	"github.com/spf13/pflag"
 )
 
 const manFooter = `.SH ENVIRONMENT
@@ -38,18 +37,16 @@ func manCommand(root *cobra.Command) *cobra.Command {
 		Use:     "man",
 		Short:   "Print the man page's source",
 		Example: "meshgate man | man -l -",
-	}, func(*pflag.FlagSet) action {
-		return func(context.Context, []string) error {
-			var page bytes.Buffer
-			fmt.Fprintf(&page, ".TH MESHGATE 1 \"\" \"meshgate %s\" \"User Commands\"\n.nh\n.ad l\n", buildVersion())
-			fmt.Fprintf(&page, ".SH NAME\nmeshgate \\- %s\n.SH SYNOPSIS\n.B meshgate\n[command] [flags]\n.SH COMMANDS\n", root.Short)
-			if err := describeCommands(&page, root); err != nil {
-				return err
-			}
-			page.WriteString(manFooter)
-			_, err := page.WriteTo(os.Stdout)
+	}, func(context.Context, []string) error {
+		var page bytes.Buffer
+		fmt.Fprintf(&page, ".TH MESHGATE 1 \"\" \"meshgate %s\" \"User Commands\"\n.nh\n.ad l\n", buildVersion())
+		fmt.Fprintf(&page, ".SH NAME\nmeshgate \\- %s\n.SH SYNOPSIS\n.B meshgate\n[command] [flags]\n.SH COMMANDS\n", root.Short)
+		if err := describeCommands(&page, root); err != nil {
 			return err
 		}
+		page.WriteString(manFooter)
+		_, err := page.WriteTo(os.Stdout)
+		return err
 	})
 }
 

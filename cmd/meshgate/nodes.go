@@ -2,12 +2,10 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"io"
 	"os"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
@@ -19,7 +17,7 @@ import (
 const maxMergeBytes = 1 << 30
 
 func nodesCommand() *cobra.Command {
-	return define(&cobra.Command{
+	cmd := &cobra.Command{
 		Use:               "nodes [FILE...]",
 		Short:             "Show each node that is expected or has been seen, trouble first",
 		ValidArgsFunction: cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault),
@@ -32,10 +30,8 @@ files or from standard input, and show them as one.`,
 meshgate nodes --trouble
 meshgate nodes --node 'exec-*' --state absent
 for host in gw1 gw2; do ssh $host sudo meshgate nodes --json; done | meshgate nodes --merge`,
-	}, bindNodes)
-}
-
-func bindNodes(flags *pflag.FlagSet) action {
+	}
+	flags := cmd.Flags()
 	var filter admin.Filter
 	flags.StringVar(&filter.Node, "node", "", "only this name, or a `PATTERN` such as 'exec-*'")
 	flags.StringVar(&filter.Peer, "peer", "", "only nodes at this `ADDR`: an IP or a CIDR range")
@@ -47,14 +43,14 @@ func bindNodes(flags *pflag.FlagSet) action {
 	trouble := flags.Bool("trouble", false, "only nodes that need attention")
 	merge := flags.Bool("merge", false, "show several gateways' JSON as one view")
 	asJSON := flags.Bool("json", false, "print JSON")
-	client := bindControlClient(flags)
+	client := bindControlClient(cmd)
 
-	return func(ctx context.Context, files []string) error {
+	return define(cmd, func(ctx context.Context, files []string) error {
 		if err := checkFilter(&filter); err != nil {
 			return err
 		}
 		if len(files) > 0 && !*merge {
-			return badUsage(fmt.Errorf("nodes reads files only with --merge; to find %.100q, use --node or --search", files[0]))
+			return usagef("nodes reads files only with --merge; to find %.100q, use --node or --search", files[0])
 		}
 		var list nodes.List
 		var err error
@@ -76,7 +72,7 @@ func bindNodes(flags *pflag.FlagSet) action {
 			return admin.WriteJSON(os.Stdout, &list)
 		}
 		return admin.WriteNodes(os.Stdout, &list)
-	}
+	})
 }
 
 func mergeLists(files []string) (nodes.List, error) {
@@ -85,28 +81,20 @@ func mergeLists(files []string) (nodes.List, error) {
 	}
 	var lists []nodes.List
 	for _, name := range files {
-		read, err := readLists(name)
+		file := os.Stdin
+		if name != "-" {
+			var err error
+			if file, err = os.Open(name); err != nil {
+				return nodes.List{}, usagef("--merge: %w", err)
+			}
+			defer file.Close()
+		}
+		// PowerShell saves a command's output as UTF-16.
+		read, err := nodes.ReadLists(transform.NewReader(io.LimitReader(file, maxMergeBytes), unicode.BOMOverride(transform.Nop)))
 		if err != nil {
-			return nodes.List{}, badUsage(fmt.Errorf("--merge: %w", err))
+			return nodes.List{}, usagef("--merge: %s: %w", file.Name(), err)
 		}
 		lists = append(lists, read...)
 	}
 	return nodes.Merge(lists), nil
-}
-
-func readLists(name string) ([]nodes.List, error) {
-	file := os.Stdin
-	if name != "-" {
-		var err error
-		if file, err = os.Open(name); err != nil {
-			return nil, err
-		}
-		defer file.Close()
-	}
-	// PowerShell saves a command's output as UTF-16.
-	lists, err := nodes.ReadLists(transform.NewReader(io.LimitReader(file, maxMergeBytes), unicode.BOMOverride(transform.Nop)))
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", file.Name(), err)
-	}
-	return lists, nil
 }

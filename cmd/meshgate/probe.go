@@ -4,11 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/daemon"
@@ -17,7 +14,7 @@ import (
 )
 
 func probeCommand() *cobra.Command {
-	return define(&cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "probe ADDRESS",
 		Short: "Check that each route of a running gateway leads to its hop",
 		Long: `Take the flags of serve, dial each route's name through the gateway at ADDRESS, and check that
@@ -25,38 +22,33 @@ a certificate for that name answers. It needs no certificate of its own; helm te
 		Example: `
 meshgate probe 127.0.0.1:443 --config /etc/meshgate/meshgate.yaml
 meshgate probe 203.0.113.7:443 --kubernetes --namespace awx`,
-	}, func(set *pflag.FlagSet) action {
-		timeout := set.Duration("timeout", doctor.DefaultTimeout, "try each route for up to `DURATION`")
-		flags := config.BindFlags(set)
-		return func(ctx context.Context, operands []string) error { return probe(ctx, flags, operands, *timeout) }
-	})
-}
-
-func probe(ctx context.Context, flags *config.Flags, operands []string, timeout time.Duration) error {
-	if len(operands) != 1 || timeout <= 0 {
-		return badUsage(errors.New("probe takes the gateway's address, as HOST:PORT, and a --timeout above zero"))
 	}
-	address, err := receptor.ParseAddress(operands[0])
-	if err != nil {
-		return badUsage(err)
-	}
-	settings, err := daemon.Check(ctx, flags)
-	if err != nil {
-		return err
-	}
-	for _, warning := range settings.Warnings {
-		fmt.Fprintln(os.Stderr, "warning:", warning)
-	}
-	if len(settings.Proxy.Routes) == 0 {
-		return errors.New("there is no route, so no peer can reach a hop")
-	}
-	for _, result := range doctor.ProbeRoutes(ctx, address, settings, timeout) {
-		verdict := "pass"
-		if !result.OK {
-			verdict = "FAIL"
-			err = errReported
+	timeout := cmd.Flags().Duration("timeout", doctor.DefaultTimeout, "try each route for up to `DURATION`")
+	flags := config.BindFlags(cmd.Flags())
+	return define(cmd, func(ctx context.Context, operands []string) error {
+		if len(operands) != 1 || *timeout <= 0 {
+			return usagef("probe takes the gateway's address, as HOST:PORT, and a --timeout above zero")
 		}
-		fmt.Printf("%s  %s: %s\n", verdict, result.Host, result.Detail)
-	}
-	return err
+		address, err := receptor.ParseAddress(operands[0])
+		if err != nil {
+			return usageError{err}
+		}
+		settings, err := daemon.Check(ctx, flags)
+		if err != nil {
+			return err
+		}
+		printWarnings(settings)
+		if len(settings.Proxy.Routes) == 0 {
+			return errors.New("there is no route, so no peer can reach a hop")
+		}
+		for _, result := range doctor.ProbeRoutes(ctx, address, settings, *timeout) {
+			verdict := "pass"
+			if !result.OK {
+				verdict = "FAIL"
+				err = errReported
+			}
+			fmt.Printf("%s  %s: %s\n", verdict, result.Host, result.Detail)
+		}
+		return err
+	})
 }

@@ -5,7 +5,6 @@ import (
 	"runtime"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/internal/daemon"
@@ -14,7 +13,7 @@ import (
 )
 
 func serveCommand() *cobra.Command {
-	return define(&cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run the gateway (the default command)",
 		Long: `Run the gateway: accept Receptor peers, and send each to the hop that its SNI names.
@@ -34,21 +33,18 @@ meshgate --listen :8443 --route mesh.example.com=hop-a,hop-b --route 203.0.113.7
 meshgate --config /etc/meshgate/meshgate.yaml
 meshgate --kubernetes --namespace awx`,
 		Annotations: map[string]string{ownsSignals: "true"},
-	}, func(set *pflag.FlagSet) action {
-		flags := config.BindFlags(set)
-		return func(context.Context, []string) error { return serve(flags) }
+	}
+	flags := config.BindFlags(cmd.Flags())
+	return define(cmd, func(context.Context, []string) error {
+		log := logging.Stderr(flags.LogFormat, flags.LogLevel)
+		defer log.Close()
+
+		resource.LimitHeap()
+		// An event loop keeps its processor while it waits in the kernel, so the
+		// rest of the program needs as many again.
+		workers := runtime.GOMAXPROCS(0)
+		runtime.GOMAXPROCS(2 * workers)
+
+		return daemon.Run(daemon.Options{Flags: flags, Log: log, Version: buildVersion(), Workers: workers})
 	})
-}
-
-func serve(flags *config.Flags) error {
-	log := logging.Stderr(flags.LogFormat, flags.LogLevel)
-	defer log.Close()
-
-	resource.LimitHeap()
-	// An event loop keeps its processor while it waits in the kernel, so the
-	// rest of the program needs as many again.
-	workers := runtime.GOMAXPROCS(0)
-	runtime.GOMAXPROCS(2 * workers)
-
-	return daemon.Run(daemon.Options{Flags: flags, Log: log, Version: buildVersion(), Workers: workers})
 }

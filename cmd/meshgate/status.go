@@ -2,18 +2,16 @@ package main
 
 import (
 	"context"
-	"errors"
 	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/meshgate/meshgate/internal/admin"
 )
 
 func statusCommand() *cobra.Command {
-	return define(&cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Show routes, backends, live connections and recent refusals",
 		Long: `Show a running gateway's routes, backends, live connections and recent refusals.
@@ -24,10 +22,8 @@ meshgate status --route mesh.example.com --state held
 meshgate status --activity transfer               # who would lose a job to a cut?
 meshgate status --backend-local 10.42.0.9:51234   # who is this, in the hop's log?
 meshgate status --json | jq '.connections[].peer'`,
-	}, bindStatus)
-}
-
-func bindStatus(flags *pflag.FlagSet) action {
+	}
+	flags := cmd.Flags()
 	var filter admin.Filter
 	flags.StringVar(&filter.Route, "route", "", "only the route with this `HOST`")
 	flags.StringVar(&filter.SNI, "sni", "", "only this SNI, or a `PATTERN` such as '*.example.com'")
@@ -40,9 +36,9 @@ func bindStatus(flags *pflag.FlagSet) action {
 	flags.StringVar(&filter.Search, "search", "", "only those with this `TEXT` in a name or an address")
 	flags.IntVar(&filter.Limit, "limit", 0, "list at most `N` connections, oldest first (default all)")
 	asJSON := flags.Bool("json", false, "print JSON")
-	client := bindControlClient(flags)
+	client := bindControlClient(cmd)
 
-	return func(ctx context.Context, _ []string) error {
+	return define(cmd, func(ctx context.Context, _ []string) error {
 		if err := checkFilter(&filter); err != nil {
 			return err
 		}
@@ -54,7 +50,7 @@ func bindStatus(flags *pflag.FlagSet) action {
 			return admin.WriteJSON(os.Stdout, answer)
 		}
 		return admin.WriteText(os.Stdout, answer)
-	}
+	})
 }
 
 func checkFilter(filter *admin.Filter) error {
@@ -63,15 +59,15 @@ func checkFilter(filter *admin.Filter) error {
 		filter.Route = ""
 	}
 	if err := filter.Validate(); err != nil {
-		return badUsage(errors.New("--" + strings.ReplaceAll(err.Error(), "\n", "\n--")))
+		return usagef("--%s", strings.ReplaceAll(err.Error(), "\n", "\n--"))
 	}
 	return nil
 }
 
 // bindControlClient declares --control-socket for a command that talks to a gateway.
-func bindControlClient(flags *pflag.FlagSet) *admin.Client {
+func bindControlClient(cmd *cobra.Command) *admin.Client {
 	client := new(admin.Client)
-	flags.StringVar(&client.Socket, "control-socket", "",
+	cmd.Flags().StringVar(&client.Socket, "control-socket", "",
 		"use the control socket at `PATH` (default this user's, then the systemd service's)")
 	return client
 }

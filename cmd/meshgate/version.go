@@ -8,7 +8,6 @@ import (
 	"runtime/debug"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 )
 
 // A release sets these with -ldflags "-X main.version=... -X main.commit=...".
@@ -19,11 +18,9 @@ func versionCommand() *cobra.Command {
 		Use:     "version",
 		Short:   "Print the version, the commit and the Go version",
 		Example: "meshgate version",
-	}, func(*pflag.FlagSet) action {
-		return func(context.Context, []string) error {
-			_, err := fmt.Println(describeBuild())
-			return err
-		}
+	}, func(context.Context, []string) error {
+		_, err := fmt.Println(describeBuild())
+		return err
 	})
 }
 

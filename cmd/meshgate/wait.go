@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/meshgate/meshgate/internal/activity"
 	"github.com/meshgate/meshgate/internal/admin"
@@ -26,7 +25,7 @@ const (
 )
 
 func waitCommand() *cobra.Command {
-	return define(&cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "wait",
 		Short: "Wait until no link is transferring",
 		Long: `Wait until no link is transferring, which is when a cut would fail no job.
@@ -35,15 +34,12 @@ It does not keep a new job from starting afterwards.`,
 		Example: `
 meshgate wait --timeout 10m && reboot
 meshgate wait --timeout 0   # look once`,
-	}, bindWait)
-}
-
-func bindWait(flags *pflag.FlagSet) action {
-	timeout := flags.Duration("timeout", 5*time.Minute, "give up after `DURATION`; 0 looks once")
-	client := bindControlClient(flags)
-	return func(ctx context.Context, _ []string) error {
+	}
+	timeout := cmd.Flags().Duration("timeout", 5*time.Minute, "give up after `DURATION`; 0 looks once")
+	client := bindControlClient(cmd)
+	return define(cmd, func(ctx context.Context, _ []string) error {
 		if *timeout < 0 {
-			return badUsage(errors.New("--timeout cannot be negative"))
+			return usagef("--timeout cannot be negative")
 		}
 		deadline := time.Now().Add(*timeout)
 		var answeredAt time.Time
@@ -69,7 +65,7 @@ func bindWait(flags *pflag.FlagSet) action {
 				return errors.New("interrupted while a link was transferring")
 			}
 		}
-	}
+	})
 }
 
 func stillTransferring(busy *admin.Status, waited time.Duration) error {
