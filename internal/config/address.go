@@ -54,13 +54,11 @@ func parseRouteHost(text string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if strings.Contains(host, ":") {
-		if name, port, err := net.SplitHostPort(host); err == nil {
-			if _, err := parsePort(port); err != nil {
-				return "", fmt.Errorf("host %s: %w", quote(text), err)
-			}
-			host = name
+	if name, port, err := net.SplitHostPort(host); err == nil {
+		if _, err := parsePort(port); err != nil {
+			return "", fmt.Errorf("host %s: %w", quote(text), err)
 		}
+		host = name
 	}
 	return proxy.ParseHost(host)
 }

@@ -21,10 +21,10 @@ func TestChartKnowsEveryKey(t *testing.T) {
 	}
 	must.Succeed(t, yaml.Unmarshal(must.Get(os.ReadFile("../../"+file)), &chart))
 	for _, s := range schemas {
-		if got, want := slices.Sorted(maps.Keys(chart.Blocks[s.path])), slices.Sorted(slices.Values(s.keys)); !slices.Equal(got, want) {
-			t.Errorf("the block %q of %s has the keys %v, want %v", s.path, file, got, want)
+		if got, want := slices.Sorted(maps.Keys(chart.Blocks[paths[s]])), slices.Sorted(slices.Values(s.keys)); !slices.Equal(got, want) {
+			t.Errorf("the block %q of %s has the keys %v, want %v", paths[s], file, got, want)
 		}
-		for key, traits := range chart.Blocks[s.path] {
+		for key, traits := range chart.Blocks[paths[s]] {
 			if kind, _, _ := strings.Cut(traits, " "); kind != "block" && kind != "blocks" && chart.Kinds[kind].Pattern == "" {
 				t.Errorf("the key %s in %s has the unknown kind %q", key, file, kind)
 			}

@@ -71,10 +71,10 @@ func Reload(flags *Flags) (*Settings, error) {
 // again keeps its options, which no flag can express.
 func (s *Settings) applyListenFlags(addresses []string) error {
 	if len(addresses) == 0 {
-		if len(s.Proxy.Listeners) > 0 {
-			return nil
+		if len(s.Proxy.Listeners) == 0 {
+			s.Proxy.Listeners = []proxy.Listener{{Address: defaultListen}}
 		}
-		addresses = []string{defaultListen}
+		return nil
 	}
 	unused := s.Proxy.Listeners
 	s.Proxy.Listeners = nil
@@ -99,6 +99,7 @@ func (s *Settings) applyListenFlags(addresses []string) error {
 func (s *Settings) applyRouteFlags(specs []string) error {
 	routes := make([]proxy.Route, 0, len(specs))
 	seen := make(map[string]bool, len(specs))
+	at := position{file: "--route"}
 	for _, spec := range specs {
 		route, err := parseRouteFlag(spec)
 		if err != nil {
@@ -108,7 +109,8 @@ func (s *Settings) applyRouteFlags(specs []string) error {
 			return fmt.Errorf("--route: host %s is given twice; list its backends in one route, as %[1]s=A,B", route.Host)
 		}
 		seen[route.Host] = true
-		s.warnOfFlagHabits(route)
+		s.warnOfHostHabit(at, route.Host)
+		s.warnOfOptionHabits(at, route.Backends) // In a flag, spaces and commas are alike.
 		routes = append(routes, route)
 		delete(s.Relays, route.Host)
 	}

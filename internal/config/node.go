@@ -30,13 +30,6 @@ func (v value) warnf(format string, args ...any) {
 	v.reader.settings.warnf("%s: %s", v.position, fmt.Sprintf(format, args...))
 }
 
-func (v value) child(key string, line int, node *yaml.Node) value {
-	if v.key != "" {
-		key = v.key + "." + key
-	}
-	return value{position{v.file, line, key}, v.reader, node}
-}
-
 // describe names what was found where something else was expected.
 func describe(node *yaml.Node) string {
 	switch {
@@ -95,7 +88,7 @@ func (b block) collect(node *yaml.Node, pairs []Pair) {
 		default:
 			lines[i] = here.line
 			if !b.values[i].given() {
-				b.values[i] = b.child(name, here.line, content)
+				b.values[i] = value{position{b.file, here.line, strings.TrimPrefix(b.key+"."+name, ".")}, b.reader, content}
 			}
 		}
 	}
@@ -129,19 +122,16 @@ func (v value) items() []value {
 	if IsNull(v.node) {
 		return nil
 	}
-	if v.node.Kind != yaml.SequenceNode {
-		return []value{v}
-	}
-	return v.appendItems(make([]value, 0, len(v.node.Content)), v.node)
+	return v.appendItems(make([]value, 0, len(v.node.Content)))
 }
 
-func (v value) appendItems(items []value, list *yaml.Node) []value {
-	for _, node := range list.Content {
-		if content := FollowAlias(node); content.Kind == yaml.SequenceNode {
-			items = v.appendItems(items, content)
-		} else if len(items) <= maxRoutes { // One more than the longest list allowed.
-			items = append(items, value{position{v.file, node.Line, v.key}, v.reader, content})
+func (v value) appendItems(items []value) []value {
+	if v.node.Kind == yaml.SequenceNode {
+		for _, node := range v.node.Content {
+			items = value{position{v.file, node.Line, v.key}, v.reader, FollowAlias(node)}.appendItems(items)
 		}
+	} else if len(items) <= maxRoutes { // One more than the longest list allowed.
+		items = append(items, v)
 	}
 	return items
 }

@@ -14,6 +14,19 @@ import (
 	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
+// paths gives each block's place, as the reference and the chart write it.
+var paths = map[*schema]string{
+	topSchema:      "",
+	listenerSchema: "listeners[]",
+	routeSchema:    "routes[]",
+	relaySchema:    "routes[].relay",
+	tunnelSchema:   "tunnel",
+	timeoutsSchema: "timeouts",
+	limitsSchema:   "limits",
+	nodeSchema:     "nodes[]",
+	awxSchema:      "awx",
+}
+
 func docsPage(name string) string {
 	return strings.ReplaceAll(string(must.Get(os.ReadFile(filepath.Join("..", "..", "docs", name)))), "\r", "")
 }
@@ -62,7 +75,7 @@ func TestReferenceHasEveryKeyWithItsDefault(t *testing.T) {
 	}
 	path := configPath(t)
 	for _, s := range schemas[1:] {
-		keys, defaults := referenceTable(t, "`"+s.path+"`")
+		keys, defaults := referenceTable(t, "`"+paths[s]+"`")
 		equal(t, keys, s.keys)
 		sample := samples[s]
 		plain := mustParse(t, path, fmt.Sprintf(sample.around, sample.keys))
@@ -73,12 +86,12 @@ func TestReferenceHasEveryKeyWithItsDefault(t *testing.T) {
 			}
 			without := regexp.MustCompile(`\b`+key+`: \S+ `).ReplaceAllString(sample.keys, "")
 			if _, err := parseFile(path, "", fmt.Appendf(nil, sample.around, without)); (err != nil) != (defaults[i] == "required") {
-				t.Errorf("%s.%s is documented as %q, but leaving it out gives: %v", s.path, key, defaults[i], err)
+				t.Errorf("%s.%s is documented as %q, but leaving it out gives: %v", paths[s], key, defaults[i], err)
 			}
 		}
 	}
 	for _, key := range topSchema.keys {
-		if !slices.ContainsFunc(schemas, func(s *schema) bool { return strings.TrimSuffix(s.path, "[]") == key }) {
+		if !slices.ContainsFunc(schemas, func(s *schema) bool { return strings.TrimSuffix(paths[s], "[]") == key }) {
 			t.Errorf("the top-level key %s has no table", key)
 		}
 	}

@@ -133,10 +133,7 @@ func (s *Settings) WriteTables(out io.Writer) error {
 		backends := cmp.Or(strings.Join(route.Backends, ","), "(none ready)")
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", route.Host, mode, backends, route.Source, route.options())
 	}
-	if err := table.Flush(); err != nil {
-		return err
-	}
-	return buffer.Flush()
+	return cmp.Or(table.Flush(), buffer.Flush())
 }
 
 func (r routeReport) options() string {

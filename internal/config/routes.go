@@ -36,9 +36,7 @@ func (r *fileReader) readRoute(b block) {
 		} else {
 			r.hostLines[route.Host] = host.line
 		}
-		if found := hostHabit(route.Host); found != "" {
-			host.warnf("%s", found)
-		}
+		r.settings.warnOfHostHabit(host.position, route.Host)
 	}
 
 	var relay Relay
@@ -50,9 +48,7 @@ func (r *fileReader) readRoute(b block) {
 
 	for _, item := range b.get("backends").items() {
 		for line := range strings.SplitSeq(item.node.Value, ",") {
-			for _, found := range optionHabits(splitList(line)) {
-				item.warnf("%s", found)
-			}
+			r.settings.warnOfOptionHabits(item.position, splitList(line))
 		}
 	}
 	route.Backends = withoutRepeats(readList(b.get("backends"), maxBackends, func(text string) (string, error) {

@@ -8,34 +8,32 @@ import (
 
 // schema lists the keys of one kind of block.
 type schema struct {
-	// path is the block's place, as the reference writes it.
-	path string
-	// where says the same in a message.
+	// where is the block's place, as a message gives it.
 	where string
 	keys  []string
 }
 
 var (
-	topSchema = &schema{"", "at the top level",
+	topSchema = &schema{"at the top level",
 		[]string{"listeners", "routes", "tunnel", "timeouts", "limits", "nodes", "awx"}}
-	listenerSchema = &schema{"listeners[]", `in an entry of "listeners"`,
+	listenerSchema = &schema{`in an entry of "listeners"`,
 		[]string{"address", "protocol", "accept_proxy_from", "trust_forwarded_from", "congestion_control"}}
-	routeSchema = &schema{"routes[]", `in an entry of "routes"`,
+	routeSchema = &schema{`in an entry of "routes"`,
 		[]string{"host", "backends", "balance", "allow_from", "send_proxy", "mesh", "relay"}}
-	relaySchema = &schema{"routes[].relay", `under a route's "relay"`,
+	relaySchema = &schema{`under a route's "relay"`,
 		[]string{
 			"cert", "key", "client_ca", "allow_nodes", "deny_nodes", "allow_unauthenticated",
 			"backend_protocol", "backend_server_name", "backend_ca", "backend_cert", "backend_key",
 		}}
-	tunnelSchema = &schema{"tunnel", `under "tunnel"`,
+	tunnelSchema = &schema{`under "tunnel"`,
 		[]string{"address", "cert", "key", "client_ca"}}
-	timeoutsSchema = &schema{"timeouts", `under "timeouts"`,
+	timeoutsSchema = &schema{`under "timeouts"`,
 		[]string{"hello", "dial", "backend_wait", "backend_reply", "idle", "half_close", "unresponsive", "resume", "drain", "transfer_drain"}}
-	limitsSchema = &schema{"limits", `under "limits"`,
+	limitsSchema = &schema{`under "limits"`,
 		[]string{"max_connections", "max_connections_per_source", "new_connections_per_source", "max_buffer_memory"}}
-	nodeSchema = &schema{"nodes[]", `in an entry of "nodes"`,
+	nodeSchema = &schema{`in an entry of "nodes"`,
 		[]string{"name", "from"}}
-	awxSchema = &schema{"awx", `under "awx"`,
+	awxSchema = &schema{`under "awx"`,
 		[]string{"url", "token_file", "ca", "interval", "hops"}}
 
 	schemas = []*schema{

@@ -107,31 +107,24 @@ var (
 	foreignComment = regexp.MustCompile(`(?m)^[^#\n]*[,{\[] +//|^ *(//|/\*|;)`)
 )
 
-var syntaxHints = []struct {
-	line *regexp.Regexp
-	hint string
-}{
-	{regexp.MustCompile("^\\s*```"), "remove the Markdown code fence"},
-	{regexp.MustCompile(`^ *\t`), "indent with spaces, not tabs"},
-	{regexp.MustCompile(`[\s\[,]\*([.\s,\]}]|$)`), `put a value that starts with * in quotes, as in "*.example.com"`},
-	{regexp.MustCompile(`[\s\[,](\[[0-9a-fA-F:.]+\]:|:[:\d])`), `put an address that starts with [ or : in quotes, as in "[::1]:443"`},
-	{regexp.MustCompile(`\{\{`), "this looks like a template that was not filled in"},
-	{regexp.MustCompile(`^(<{7}|={7}|>{7})`), "this is the mark of a merge conflict"},
-	{regexp.MustCompile(`^[\s-]*\w+:[^\s:]`), "put a space after the colon"},
+// syntaxHints holds patterns for the line at fault, or for the parser's message. The first that matches gives the hint.
+var syntaxHints = []struct{ line, problem, hint string }{
+	{line: "^\\s*```", hint: "remove the Markdown code fence"},
+	{line: `^ *\t`, hint: "indent with spaces, not tabs"},
+	{line: `[\s\[,]\*([.\s,\]}]|$)`, hint: `put a value that starts with * in quotes, as in "*.example.com"`},
+	{line: `[\s\[,](\[[0-9a-fA-F:.]+\]:|:[:\d])`, hint: `put an address that starts with [ or : in quotes, as in "[::1]:443"`},
+	{line: `\{\{`, hint: "this looks like a template that was not filled in"},
+	{line: `^(<{7}|={7}|>{7})`, hint: "this is the mark of a merge conflict"},
+	{line: `^[\s-]*\w+:[^\s:]`, hint: "put a space after the colon"},
+	{problem: "expected ','", hint: "a comma or a closing bracket is missing"},
+	{problem: "expected key|'-' indicator|in this context", hint: "check the indentation of this line and the one before"},
 }
 
 func syntaxHint(line, problem string) string {
 	for _, candidate := range syntaxHints {
-		if candidate.line.MatchString(line) {
+		if regexp.MustCompile(candidate.line).MatchString(line) && regexp.MustCompile(candidate.problem).MatchString(problem) {
 			return "; " + candidate.hint
 		}
 	}
-	switch {
-	case strings.Contains(problem, "expected ','"):
-		return "; a comma or a closing bracket is missing"
-	case strings.Contains(problem, "expected key"), strings.Contains(problem, "'-' indicator"), strings.Contains(problem, "in this context"):
-		return "; check the indentation of this line and the one before"
-	default:
-		return ""
-	}
+	return ""
 }

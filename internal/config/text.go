@@ -4,37 +4,30 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
+	"regexp"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 
 	utf "golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
 
-var errTooLarge = fmt.Errorf("the file is larger than the limit of %d MiB", maxFileSize>>20)
-
+// readBounded goes by what it reads, since a pipe has no size.
 func readBounded(path string) (data []byte, err error) {
-	defer func() {
-		if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-			err = fmt.Errorf("cannot read the config file: %w", pathErr.Err)
-		}
-	}()
 	file, err := os.Open(path)
+	if err == nil {
+		defer file.Close()
+		data, err = io.ReadAll(io.LimitReader(file, maxFileSize+1))
+	}
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("cannot read the config file: %w", errors.Unwrap(err))
 	}
-	defer file.Close()
-	if info, err := file.Stat(); err == nil && info.Size() > maxFileSize {
-		return nil, errTooLarge
-	}
-	// A pipe has no size to go by.
-	data, err = io.ReadAll(io.LimitReader(file, maxFileSize+1))
 	if len(data) > maxFileSize {
-		return nil, errTooLarge
+		return nil, fmt.Errorf("the file is larger than the limit of %d MiB", maxFileSize>>20)
 	}
-	return data, err
+	return data, nil
 }
 
 // invisibles mends what other systems' editors and a paste from a web page
@@ -54,48 +47,30 @@ func decodeText(name string, data []byte) (string, error) {
 	text := invisibles.Replace(strings.ToValidUTF8(string(data), string(unicode.ReplacementChar)))
 	text = strings.TrimSuffix(text, "\x1a") // The end-of-file mark of DOS tools.
 
-	at, items := position{file: name, line: 1}, 0
-	for _, r := range text {
-		switch r {
-		case '\n':
-			at.line++
-			items++
-		case ',', '[', '{':
-			items++
-		case '\t':
-		case 0:
-			return "", at.errorf("the control character U+0000 cannot be in YAML or JSON; " +
-				"if the file is in UTF-32, or in UTF-16 with no byte order mark, convert it to UTF-8 with iconv")
-		default:
-			if unicode.IsControl(r) {
-				return "", at.errorf("the control character %U cannot be in YAML or JSON; is this a text file?", r)
-			}
+	if i := strings.IndexFunc(text, func(r rune) bool { return unicode.IsControl(r) && r != '\n' && r != '\t' }); i >= 0 {
+		found, _ := utf8.DecodeRuneInString(text[i:])
+		hint := "is this a text file?"
+		if found == 0 {
+			hint = "if the file is in UTF-32, or in UTF-16 with no byte order mark, convert it to UTF-8 with iconv"
 		}
+		at := position{file: name, line: 1 + strings.Count(text[:i], "\n")}
+		return "", at.errorf("the control character %U cannot be in YAML or JSON; %s", found, hint)
 	}
+	items := strings.Count(text, "\n") + strings.Count(text, ",") + strings.Count(text, "[") + strings.Count(text, "{")
 	if items > maxFileItems {
 		return "", position{file: name}.errorf("the file has more than the limit of %d lines and list items", maxFileItems)
 	}
 	if strings.HasPrefix(strings.TrimSpace(text), "{") {
 		return jsonAsYAML.Replace(text), nil
 	}
-	return withoutIdleTabs(text), nil
+	if strings.Contains(text, "\t") {
+		return idleIndent.ReplaceAllString(text, "$1"), nil
+	}
+	return text, nil
 }
 
 // jsonAsYAML rewrites what JSON allows and the YAML parser does not.
 var jsonAsYAML = strings.NewReplacer("\t", " ", `\\`, `\\`, `\/`, "/")
 
-// withoutIdleTabs removes the tabs that YAML refuses although they mean
-// nothing: those on a blank line or before a comment.
-func withoutIdleTabs(text string) string {
-	if !strings.Contains(text, "\t") {
-		return text
-	}
-	var kept strings.Builder
-	for line := range strings.Lines(text) {
-		if content := strings.TrimLeft(line, " \t"); content == "" || content[0] == '\n' || content[0] == '#' {
-			line = content
-		}
-		kept.WriteString(line)
-	}
-	return kept.String()
-}
+// idleIndent is that of a blank line or a comment, where YAML refuses tabs although they mean nothing.
+var idleIndent = regexp.MustCompile(`(?m)^[ \t]+(#|$)`)

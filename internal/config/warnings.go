@@ -86,31 +86,18 @@ var serverOptions = []string{
 	"send-proxy", "send-proxy-v2", "server", "ssl", "weight",
 }
 
-// hostHabit explains a route's host that was meant as a catch-all, or returns "".
-func hostHabit(host string) string {
+// warnOfHostHabit explains a route's host that was meant as a catch-all.
+func (s *Settings) warnOfHostHabit(at position, host string) {
 	if host == "default" || host == "default_server" || host == "_" {
-		return fmt.Sprintf(`%s is taken as one name; for every other name, write "*"`, quote(host))
+		s.warnf(`%s: %s is taken as one name; for every other name, write "*"`, at, quote(host))
 	}
-	return ""
 }
 
-// optionHabits explains the options among the words of a server line, such as "hop:27199 backup".
-func optionHabits(words []string) (habits []string) {
+// warnOfOptionHabits explains the options among the words of a server line, such as "hop:27199 backup".
+func (s *Settings) warnOfOptionHabits(at position, words []string) {
 	for _, word := range words {
 		if len(words) > 1 && slices.Contains(serverOptions, strings.ToLower(strings.TrimSuffix(word, ":27199"))) {
-			habits = append(habits,
-				fmt.Sprintf("%s is taken as one more backend; there are no server options, so list a standby last", quote(word)))
+			s.warnf("%s: %s is taken as one more backend; there are no server options, so list a standby last", at, quote(word))
 		}
-	}
-	return habits
-}
-
-// warnOfFlagHabits has only the parsed route to go by, as a flag's spaces and commas are alike.
-func (s *Settings) warnOfFlagHabits(route proxy.Route) {
-	if found := hostHabit(route.Host); found != "" {
-		s.warnf("--route: %s", found)
-	}
-	for _, found := range optionHabits(route.Backends) {
-		s.warnf("--route: %s", found)
 	}
 }
