@@ -38,15 +38,15 @@ func (k *checker) checkStart() {
 	hasBackend := false
 	// Other entries refer to the tls ones, which Receptor sets up first.
 	tlsFirst := func(a, b entry) int { return strings.Count(b.kind, "tls-") - strings.Count(a.kind, "tls-") }
-	for _, e := range slices.SortedStableFunc(slices.Values(k.entryList), tlsFirst) {
-		before := len(k.findings)
+	for _, e := range slices.SortedStableFunc(slices.Values(k.entries), tlsFirst) {
+		before := len(k.faults)
 		k.checkValues(e)
-		found := k.findings[before:]
-		if !k.isList && slices.ContainsFunc(found, isFatal) { // Version 2 prints such faults, and goes on without the entry.
-			for i, f := range found {
-				found[i] = Finding{Detail: strings.Replace(f.Detail, willNotStart, willPassOver, 1), Fix: f.Fix}
+		if !k.isList && len(k.faults) > before { // Version 2 prints such faults, and goes on without the entry.
+			for _, f := range k.faults[before:] {
+				k.warnings = append(k.warnings, Finding{Detail: strings.Replace(f.Detail, willNotStart, willPassOver, 1), Fix: f.Fix})
 			}
-			delete(k.usable, [2]string{e.kind, k.text(k.fields(e.node, "")["name"])})
+			k.faults = k.faults[:before]
+			delete(k.usable, [2]string{e.kind, e.name})
 		} else if e.kind == "local-only" || strings.HasSuffix(e.kind, "-peer") || strings.HasSuffix(e.kind, "-listener") {
 			hasBackend = true
 		}
@@ -65,12 +65,10 @@ func (k *checker) checkValues(e entry) {
 	if keysOf(e.kind) == nil {
 		return
 	}
-	k.err = nil // What cannot be read has been reported, or is passed over.
-	f := k.fields(e.node, bareKeys[e.kind])
-	at := func(key string) *yaml.Node { return cmp.Or(f[key], e.node) }
+	f := e.fields
 	switch e.kind {
 	case "node":
-		k.checkNode(f, at)
+		k.checkNode(e, f)
 	case "log-level":
 		k.checkChoice(f["level"], "level", "error", "warning", "info", "debug")
 	case "tls-client", "tls-server":
@@ -78,12 +76,12 @@ func (k *checker) checkValues(e entry) {
 	case "control-service", "unix-socket-server":
 		k.checkSocket(f["filename"])
 	case "work-signing":
-		k.checkExists(at("privatekey"), k.path(f["privatekey"]), "the signing key")
+		k.checkExists(e.at("privatekey"), k.path(f["privatekey"]), "the signing key")
 		if _, err := time.ParseDuration(k.text(f["tokenexpiration"])); err != nil {
-			k.refuse(at("tokenexpiration"), "Write one such as tokenexpiration: 5m.", "work-signing has no valid tokenexpiration")
+			k.refuse(e.at("tokenexpiration"), "Write one such as tokenexpiration: 5m.", "work-signing has no valid tokenexpiration")
 		}
 	case "work-verification":
-		k.checkExists(at("publickey"), k.path(f["publickey"]), "the public key for signed work")
+		k.checkExists(e.at("publickey"), k.path(f["publickey"]), "the public key for signed work")
 	case "work-command":
 		if k.flag(f["verifysignature"]) && !k.has("work-verification", "") {
 			k.refuse(f["verifysignature"], "Add a work-verification entry with the mesh's publickey.",
@@ -97,7 +95,7 @@ func (k *checker) checkValues(e entry) {
 		}
 	case "udp-peer":
 		if _, _, err := net.SplitHostPort(k.text(f["address"])); err != nil {
-			k.warn(at("address"), "Write it as HOST:PORT.", "the udp-peer can never connect")
+			k.warn(e.at("address"), "Write it as HOST:PORT.", "the udp-peer can never connect")
 		}
 	}
 	k.checkNames(e, f)
@@ -114,12 +112,12 @@ func (k *checker) checkChoice(value *yaml.Node, key string, choices ...string) {
 	}
 }
 
-func (k *checker) checkNode(f fields, at func(string) *yaml.Node) {
+func (k *checker) checkNode(e entry, f fields) {
 	if id := strings.ToLower(k.NodeID); id == "localhost" || k.text(f["id"]) == "" && strings.HasPrefix(id, "localhost.") {
-		k.refuse(at("id"), "Give the node an id of its own.", "the node's ID would be %q, which is reserved", k.NodeID)
+		k.refuse(e.at("id"), "Give the node an id of its own.", "the node's ID would be %q, which is reserved", k.NodeID)
 	}
 	if k.release.atLeast(Release{1, 5}) && !nodeIDPattern.MatchString(k.text(f["id"])) {
-		k.refuse(at("id"), "Choose another, and reissue the node's certificate.",
+		k.refuse(e.at("id"), "Choose another, and reissue the node's certificate.",
 			"the ID %.253q has more than the letters, digits and . - _ @ : that Receptor allows since 1.5", k.NodeID)
 	}
 	if text := k.text(f["maxidleconnectiontimeout"]); text != "" {
@@ -128,7 +126,7 @@ func (k *checker) checkNode(f fields, at func(string) *yaml.Node) {
 				"maxidleconnectiontimeout must be a duration of %v or more", minIdleTimeout)
 		}
 	}
-	if rules := k.visit(f["firewallrules"]); rules != nil && rules.Kind == yaml.SequenceNode {
+	if rules := resolve(f["firewallrules"]); rules != nil && rules.Kind == yaml.SequenceNode {
 		for _, rule := range rules.Content {
 			k.checkFirewallRule(config.FollowAlias(rule))
 		}
@@ -149,7 +147,7 @@ func (k *checker) checkFirewallRule(rule *yaml.Node) {
 }
 
 func (k *checker) checkTLS(e entry, f fields) {
-	if e.kind == "tls-client" && k.dialled[k.text(f["name"])] {
+	if e.kind == "tls-client" && slices.ContainsFunc(k.dialled, func(p Peer) bool { return p.name == e.name && p.UsesTLS() }) {
 		// The caller reads these as its own user, who may have more rights than Receptor's.
 		for _, key := range []string{"cert", "key", "rootcas"} {
 			if _, err := readRegular(k.path(f[key])); k.running != nil && errors.Is(err, fs.ErrPermission) {
@@ -163,10 +161,10 @@ func (k *checker) checkTLS(e entry, f fields) {
 			k.refuse(ca, k.fixFile(err, "Correct the path."), "the CA file of a %s cannot be read (%v)", e.kind, err)
 		}
 	}
-	if k.pins(f["pinnedclientcert"]); k.err != nil {
-		k.refuse(cmp.Or(f["pinnedclientcert"], e.node), fixValue, "pinnedclientcert must hold SHA-256 or SHA-512 fingerprints in hexadecimal")
+	pinReader := configReader{isList: k.isList}
+	if pinReader.pins(f["pinnedclientcert"]); pinReader.err != nil {
+		k.refuse(e.at("pinnedclientcert"), fixValue, "pinnedclientcert must hold SHA-256 or SHA-512 fingerprints in hexadecimal")
 	}
-	k.err = nil
 	if e.kind == "tls-client" && k.text(f["cert"]) == "" {
 		return
 	}
@@ -251,7 +249,7 @@ func (k *checker) checkNames(e entry, f fields) {
 	if f["service"] == nil && e.kind == "control-service" {
 		service = "control"
 	}
-	if at := cmp.Or(f["service"], e.node); len(service) > maxServiceName || service == "ping" || service == "unreach" {
+	if at := e.at("service"); len(service) > maxServiceName || service == "ping" || service == "unreach" {
 		k.refuse(at, "Choose another.", "the service name %.100q is reserved, or longer than %d bytes", service, maxServiceName)
 	} else if service != "" {
 		k.takeOnce(at, fmt.Sprintf("the service %q", service))
@@ -292,7 +290,7 @@ func isOwnAddress(host string) bool {
 
 func (k *checker) checkCosts(e entry, f fields) {
 	costs := []*yaml.Node{f["cost"]}
-	if byNode := k.visit(f["nodecost"]); byNode != nil {
+	if byNode := resolve(f["nodecost"]); byNode != nil {
 		for _, pair := range pairsOf(byNode) {
 			costs = append(costs, pair.Value)
 		}

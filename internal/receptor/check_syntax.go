@@ -29,17 +29,17 @@ const (
 // checker finds what would keep a node from starting, or from taking a job. This file checks the
 // config's shape, check_start.go what its values refer to, and check_work.go what a job needs.
 type checker struct {
-	*Config
-	configReader
+	// Config is a copy, whose reading errors are not looked at: what cannot be read is reported, or passed over.
+	Config
 	release Release
 	// running is nil unless a Receptor is seen to run with the file.
-	running  *process
-	findings []Finding
-	// dialled names the tls-clients whose files the steps of a peer check.
-	dialled map[string]bool
+	running          *process
+	faults, warnings []Finding
+	// dialled holds the peers whose files the caller checks.
+	dialled []Peer
 	// taken holds, by what it is, the line of each thing that there can be only one of.
 	taken map[string]int
-	// usable holds those of named that Receptor can set up.
+	// usable holds the kind and name of each entry that Receptor can set up.
 	usable map[[2]string]bool
 }
 
@@ -53,14 +53,10 @@ type Finding struct {
 // Check finds what would keep the node from starting, or from taking a job. If Receptor is running, it goes
 // by that process's user and PATH. What is in the files of the dialled peers is the caller's to check.
 func (c *Config) Check(release Release, dialled []Peer) []Finding {
-	if c.root == nil {
-		return nil
-	}
-	k := &checker{Config: c, release: release, running: findProcess(c.File)}
-	k.dialled, k.taken, k.usable = map[string]bool{}, map[string]int{}, maps.Clone(c.named)
-	k.dir, k.old = filepath.Dir(c.File), c.isList
-	for _, peer := range dialled {
-		k.dialled[peer.name] = k.dialled[peer.name] || peer.UsesTLS()
+	k := &checker{Config: *c, release: release, running: findProcess(c.File), dialled: dialled}
+	k.taken, k.usable = map[string]int{}, map[[2]string]bool{}
+	for _, e := range c.entries {
+		k.usable[[2]string{e.kind, e.name}] = true
 	}
 	if k.isList {
 		for _, item := range k.root.Content {
@@ -69,19 +65,15 @@ func (c *Config) Check(release Release, dialled []Peer) []Finding {
 	} else {
 		k.checkVersion2()
 	}
-	if !slices.ContainsFunc(k.findings, isFatal) {
+	if len(k.faults) == 0 {
 		k.running.asItsUser(func() {
 			k.checkStart()
 			k.checkWork()
 		})
 	}
-	// Failures first, so that the limit never hides them all.
-	warnings := slices.DeleteFunc(slices.Clone(k.findings), isFatal)
-	all := append(slices.DeleteFunc(k.findings, func(f Finding) bool { return !f.Fatal }), warnings...)
+	all := slices.Concat(k.faults, k.warnings) // Faults first, so that the limit never hides them all.
 	return all[:min(len(all), maxFindings)]
 }
-
-func isFatal(f Finding) bool { return f.Fatal }
 
 // refuse records a fault at which Receptor exits.
 func (k *checker) refuse(at *yaml.Node, fix, format string, args ...any) {
@@ -90,7 +82,7 @@ func (k *checker) refuse(at *yaml.Node, fix, format string, args ...any) {
 
 func (k *checker) fail(outcome string, at *yaml.Node, fix, format string, args ...any) {
 	detail := fmt.Sprintf("%s: on line %d, %s.", outcome, at.Line, fmt.Sprintf(format, args...))
-	k.findings = append(k.findings, Finding{Detail: detail, Fix: fix, Fatal: true})
+	k.faults = append(k.faults, Finding{Detail: detail, Fix: fix, Fatal: true})
 }
 
 // fixFile returns the fix for an error in using a file.
@@ -102,7 +94,7 @@ func (k *checker) fixFile(err error, otherwise string) string {
 }
 
 func (k *checker) warn(at *yaml.Node, fix, format string, args ...any) {
-	k.findings = append(k.findings, Finding{Detail: fmt.Sprintf("On line %d, %s.", at.Line, fmt.Sprintf(format, args...)), Fix: fix})
+	k.warnings = append(k.warnings, Finding{Detail: fmt.Sprintf("On line %d, %s.", at.Line, fmt.Sprintf(format, args...)), Fix: fix})
 }
 
 func (k *checker) unknown(at *yaml.Node, what string, known []string) {
@@ -249,14 +241,11 @@ func (k *checker) checkVersion2() {
 	for _, pair := range pairsOf(k.root) {
 		switch name := strings.ToLower(pair.Key.Value); name {
 		case "ws-peer", "tcp-peer", "tls-client":
-			k.findings = append(k.findings, Finding{
-				Detail: fmt.Sprintf("Receptor passes over %s on line %d, in a file of version 2.", name, pair.Line),
-				Fix:    "Write " + name + "s.",
-				Fatal:  true,
-			})
+			detail := fmt.Sprintf("Receptor passes over %s on line %d, in a file of version 2.", name, pair.Line)
+			k.faults = append(k.faults, Finding{Detail: detail, Fix: "Write " + name + "s.", Fatal: true})
 		}
 	}
-	for _, e := range k.entryList {
+	for _, e := range k.entries {
 		keys := keysOf(e.kind)
 		if keys != nil && config.FollowAlias(e.node).Kind == yaml.MappingNode {
 			for _, pair := range pairsOf(e.node) {

@@ -20,20 +20,19 @@ const defaultDataDir = "/tmp/receptor"
 
 // checkWork looks for the faults that Receptor meets only when a job comes. A hop has no work, and none of these.
 func (k *checker) checkWork() {
-	work := slices.IndexFunc(k.entryList, func(e entry) bool { return keysOf(e.kind)["worktype"].required })
+	work := slices.IndexFunc(k.entries, func(e entry) bool { return keysOf(e.kind)["worktype"].required })
 	if work < 0 {
 		return
 	}
-	at, dataDir := k.entryList[work].node, defaultDataDir
+	at, dataDir := k.entries[work].node, defaultDataDir
 	hasControl, verifies := false, false
 	var publicKey fields
-	for _, e := range k.entryList {
-		k.err = nil // What cannot be read has been reported, or is passed over.
-		f := k.fields(e.node, bareKeys[e.kind])
+	for _, e := range k.entries {
+		f := e.fields
 		verifies = verifies || k.flag(f["verifysignature"])
 		switch e.kind {
 		case "node":
-			at = cmp.Or(f["datadir"], e.node)
+			at = e.at("datadir")
 			dataDir = cmp.Or(k.path(f["datadir"]), dataDir)
 		case "control-service":
 			hasControl = hasControl || cmp.Or(k.text(f["service"]), "control") == "control"
@@ -47,7 +46,7 @@ func (k *checker) checkWork() {
 		k.fail(takesNoJob, at, k.fixFile(err, "Make room there, or correct the path."), "the datadir cannot be written (%v)", err)
 	}
 	if !hasControl {
-		k.fail(takesNoJob, k.entryList[work].node, "Add a control-service entry, with service: control.",
+		k.fail(takesNoJob, k.entries[work].node, "Add a control-service entry, with service: control.",
 			"there is work, but no control-service named control to send it to")
 	}
 	// A key file that is missing has been reported already.
@@ -58,7 +57,7 @@ func (k *checker) checkWork() {
 		}
 	}
 	if k.running == nil {
-		k.warn(k.entryList[work].node, "Start Receptor, and run the doctor as its user or as root.",
+		k.warn(k.entries[work].node, "Start Receptor, and run the doctor as its user or as root.",
 			"there is work, but no Receptor is seen to run with this file, so it was checked with this shell's user and PATH")
 	}
 }
@@ -68,7 +67,7 @@ func (k *checker) checkCommand(e entry, f fields) {
 	if k.running != nil {
 		path = k.running.path
 	}
-	at := cmp.Or(f["command"], e.node)
+	at := e.at("command")
 	if err := k.findProgram(k.text(f["command"]), path); err != nil {
 		k.fail(takesNoJob, at, "Install it where Receptor's user can run it, or give its whole path as command.",
 			"the work command cannot be run (%v)", err)
@@ -118,12 +117,10 @@ func findInterpreter(program string) error {
 
 // nearestExisting returns the folder in which Receptor would begin to make a path.
 func nearestExisting(path string) string {
-	for {
-		if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) || path == filepath.Dir(path) {
-			return path
-		}
-		path = filepath.Dir(path)
+	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) || path == filepath.Dir(path) {
+		return path
 	}
+	return nearestExisting(filepath.Dir(path))
 }
 
 func readPublicKeyAsReceptor(file string) error {

@@ -44,12 +44,9 @@ type Config struct {
 	clients map[string]Credentials
 
 	// The rest is for checking that the node would work.
-	root *yaml.Node
-	// isList is false for a file of version 2.
-	isList    bool
-	entryList []entry
-	// named holds each kind of entry that the file has, alone and with its name.
-	named map[[2]string]bool
+	root    *yaml.Node
+	entries []entry
+	configReader
 }
 
 // ReadConfig reads a Receptor config file in either of its shapes: a list
@@ -94,39 +91,39 @@ func (c *Config) PeerFor(u *url.URL) (Peer, error) {
 type entry struct {
 	kind string
 	node *yaml.Node
+	fields
+	// name is that by which others refer to a tls-client or tls-server.
+	name string
 }
+
+// at returns a key's value, or the entry itself if it lacks the key.
+func (e entry) at(key string) *yaml.Node { return cmp.Or(e.fields[key], e.node) }
 
 func parseConfig(text []byte, file string) (*Config, error) {
 	root, err := parseYAML(text)
 	if err != nil {
 		return nil, err
 	}
-	config := &Config{File: file, root: root, isList: root.Kind == yaml.SequenceNode, named: map[[2]string]bool{}}
-	r := &configReader{old: config.isList, dir: filepath.Dir(file)}
-	config.entryList = r.entries(root)
-	config.NodeID = r.ownID(config.entryList)
-	config.clients = r.clients(config.entryList, config.NodeID)
-	for _, e := range config.entryList {
-		config.named[[2]string{e.kind}] = true
-		if strings.HasPrefix(e.kind, "tls-") {
-			config.named[[2]string{e.kind, r.text(r.fields(e.node, "name")["name"])}] = true
+	c := &Config{File: file, root: root, clients: map[string]Credentials{}}
+	c.isList, c.dir = root.Kind == yaml.SequenceNode, filepath.Dir(file)
+	c.NodeID, _ = os.Hostname() // Receptor's default; without one, no ID is compared.
+	c.readEntries()
+	for _, e := range c.entries {
+		if e.kind == "tls-client" {
+			c.clients[e.name] = c.client(e)
 		}
-		lenient := *r // An entry that cannot be read is for Check to report.
-		if host, port, at := lenient.listenAddress(lenient.fields(e.node, bareKeys[e.kind])); at != nil && !strings.HasPrefix(e.kind, "udp") {
-			config.Listeners = append(config.Listeners, net.JoinHostPort(host, port))
-		}
+	}
+	for _, e := range c.entries {
 		if e.kind != "ws-peer" && e.kind != "tcp-peer" {
 			continue
 		}
-		if len(config.Peers) == maxPeers {
-			r.failAt(e.node, "the file has more than %d peers", maxPeers)
+		if len(c.Peers) == maxPeers {
+			c.failAt(e.node, "the file has more than %d peers", maxPeers)
 			break
 		}
-		peer := r.peer(e, config.clients)
-		peer.NodeID = config.NodeID
-		config.Peers = append(config.Peers, peer)
+		c.Peers = append(c.Peers, c.peer(e))
 	}
-	return config, r.err
+	return c, c.err
 }
 
 // listenAddress returns where an entry listens, and the value that says so, which is nil if it does not.
@@ -145,13 +142,13 @@ func (r *configReader) listenAddress(f fields) (host, port string, at *yaml.Node
 	return host, port, at
 }
 
-// entries brings both shapes of the file to one.
-func (r *configReader) entries(root *yaml.Node) (entries []entry) {
-	if root.Kind == yaml.ScalarNode {
-		r.failAt(root, "expected a list of entries such as \"- ws-peer:\"")
+// readEntries brings both shapes of the file to one.
+func (c *Config) readEntries() {
+	if c.root.Kind == yaml.ScalarNode {
+		c.failAt(c.root, "expected a list of entries such as \"- ws-peer:\"")
 	}
-	for _, item := range r.items(root) {
-		sections := r.fields(item, "")
+	for _, item := range itemsOf(c.root) {
+		sections := c.fields(item, "")
 		if name := sections[""]; name != nil { // An entry with no keys, such as "- trace".
 			sections = fields{name.Value: &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!null", Line: name.Line}}
 		}
@@ -159,58 +156,61 @@ func (r *configReader) entries(root *yaml.Node) (entries []entry) {
 			return cmp.Or(sections[a].Line-sections[b].Line, sections[a].Column-sections[b].Column)
 		}
 		for _, key := range slices.SortedFunc(maps.Keys(sections), inFileOrder) {
-			if root.Kind == yaml.SequenceNode {
-				entries = append(entries, entry{key, sections[key]})
+			if c.isList {
+				c.addEntry(key, sections[key])
 				continue
 			}
 			kind := key
 			if key != "work-kubernetes" {
 				kind = strings.TrimSuffix(key, "s")
 			}
-			for _, node := range r.items(sections[key]) {
-				if r.visit(node) != nil {
-					entries = append(entries, entry{kind, node})
+			for _, node := range itemsOf(sections[key]) {
+				if resolve(node) != nil {
+					c.addEntry(kind, node)
 				}
 			}
 		}
 	}
-	return entries
 }
 
-func (r *configReader) ownID(entries []entry) string {
-	nodeID, _ := os.Hostname() // Receptor's default; without one, no ID is compared.
-	for _, e := range entries {
-		if e.kind == "node" {
-			nodeID = cmp.Or(r.text(r.fields(e.node, "id")["id"]), nodeID)
-		}
+func (c *Config) addEntry(kind string, node *yaml.Node) {
+	lenient := c.configReader // An entry that has no part in dialling is for Check to report.
+	e := entry{kind: kind, node: node}
+	switch {
+	case strings.HasPrefix(kind, "tls-"):
+		e.fields = c.fields(node, "name")
+		e.name = c.text(e.fields["name"])
+	case kind == "node":
+		e.fields = c.fields(node, "id")
+		c.NodeID = cmp.Or(c.text(e.fields["id"]), c.NodeID)
+	case kind == "ws-peer", kind == "tcp-peer":
+		e.fields = c.fields(node, "address")
+	default:
+		e.fields = lenient.fields(node, bareKeys[kind])
 	}
-	return nodeID
+	if host, port, at := lenient.listenAddress(e.fields); at != nil && !strings.HasPrefix(kind, "udp") {
+		c.Listeners = append(c.Listeners, net.JoinHostPort(host, port))
+	}
+	c.entries = append(c.entries, e)
 }
 
-func (r *configReader) clients(entries []entry, nodeID string) map[string]Credentials {
-	clients := make(map[string]Credentials)
-	for _, e := range entries {
-		if e.kind != "tls-client" {
-			continue
-		}
-		f := r.fields(e.node, "name")
-		client := Credentials{
-			CA: r.path(f["rootcas"]), Cert: r.path(f["cert"]), Key: r.path(f["key"]),
-			FromConfig: true,
-			name:       r.text(f["name"]),
-			NodeID:     nodeID,
-			SkipNodeID: r.flag(f["skipreceptornamescheck"]),
-			SkipVerify: r.flag(f["insecureskipverify"]),
-			MinTLS13:   r.flag(f["mintls13"]),
-			defaultTLS: r.old && f["mintls13"] == nil, // Version 2 applies no defaults.
-			Pins:       r.pins(f["pinnedservercert"]),
-		}
-		if (client.Cert == "") != (client.Key == "") {
-			r.failAt(e.node, "a tls-client needs both cert and key, or neither")
-		}
-		clients[client.name] = client
+func (c *Config) client(e entry) Credentials {
+	f := e.fields
+	client := Credentials{
+		CA: c.path(f["rootcas"]), Cert: c.path(f["cert"]), Key: c.path(f["key"]),
+		FromConfig: true,
+		name:       e.name,
+		NodeID:     c.NodeID,
+		SkipNodeID: c.flag(f["skipreceptornamescheck"]),
+		SkipVerify: c.flag(f["insecureskipverify"]),
+		MinTLS13:   c.flag(f["mintls13"]),
+		defaultTLS: c.isList && f["mintls13"] == nil, // Version 2 applies no defaults.
+		Pins:       c.pins(f["pinnedservercert"]),
 	}
-	return clients
+	if (client.Cert == "") != (client.Key == "") {
+		c.failAt(e.node, "a tls-client needs both cert and key, or neither")
+	}
+	return client
 }
 
 // path resolves a file name. Receptor takes a relative one from its working
@@ -228,7 +228,7 @@ func (r *configReader) locate(path string) string {
 }
 
 func (r *configReader) pins(node *yaml.Node) (pins [][]byte) {
-	for _, item := range r.items(node) {
+	for _, item := range itemsOf(node) {
 		pin, err := hex.DecodeString(strings.ReplaceAll(r.text(item), ":", ""))
 		if err != nil || len(pin) != sha256.Size && len(pin) != sha512.Size {
 			r.failAt(item, "pinnedservercert must hold SHA-256 or SHA-512 fingerprints in hexadecimal")
@@ -238,29 +238,28 @@ func (r *configReader) pins(node *yaml.Node) (pins [][]byte) {
 	return pins
 }
 
-func (r *configReader) peer(e entry, clients map[string]Credentials) Peer {
-	f := r.fields(e.node, "address")
-	name := r.text(f["tls"])
-	credentials, known := clients[name]
-	if !known && name != "" && name != "default" && r.err == nil {
-		r.failAt(f["tls"],
-			"no tls-client is named %.100q; the file has %s", name, cmp.Or(QuoteNames(slices.Sorted(maps.Keys(clients))), "none"))
+func (c *Config) peer(e entry) Peer {
+	f := e.fields
+	name := c.text(f["tls"])
+	credentials, known := c.clients[name]
+	if !known && name != "" && name != "default" {
+		c.failAt(f["tls"],
+			"no tls-client is named %.100q; the file has %s", name, cmp.Or(QuoteNames(slices.Sorted(maps.Keys(c.clients))), "none"))
 	}
-	credentials.FromConfig = true
-	peer := Peer{
-		Credentials: credentials, Header: r.header(f["extraheader"]), AllowedPeers: r.names(f["allowedpeers"]), Cost: r.number(f["cost"]),
+	credentials.FromConfig, credentials.NodeID = true, c.NodeID
+	u, err := peerURL(e.kind, c.text(f["address"]), name != "")
+	if err != nil {
+		c.failAt(e.at("address"), "%s: %v", e.kind, err)
 	}
-
-	var err error
-	if peer.URL, err = peerURL(e.kind, r.text(f["address"]), name != ""); err != nil {
-		r.failAt(cmp.Or(f["address"], e.node), "%s: %v", e.kind, err)
+	return Peer{
+		URL: u, Credentials: credentials,
+		Header: c.header(f["extraheader"]), AllowedPeers: c.names(f["allowedpeers"]), Cost: c.number(f["cost"]),
 	}
-	return peer
 }
 
 // names returns nil only if the key has no value: an empty list allows nobody.
 func (r *configReader) names(node *yaml.Node) []string {
-	node = r.visit(node)
+	node = resolve(node)
 	if node == nil {
 		return nil
 	}
@@ -268,11 +267,11 @@ func (r *configReader) names(node *yaml.Node) []string {
 	if strings.HasPrefix(node.Value, "[") && json.Unmarshal([]byte(node.Value), &names) == nil {
 		return names
 	}
-	if !r.old && node.Kind == yaml.ScalarNode {
+	if !r.isList && node.Kind == yaml.ScalarNode {
 		return strings.Split(node.Value, ",")
 	}
-	for _, item := range r.items(node) {
-		if !r.old || tagOf(item) == "!!str" { // Receptor takes a number for the code of a character.
+	for _, item := range itemsOf(node) {
+		if !r.isList || tagOf(item) == "!!str" { // Receptor takes a number for the code of a character.
 			names = append(names, r.text(item))
 		}
 	}

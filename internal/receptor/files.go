@@ -1,6 +1,7 @@
 package receptor
 
 import (
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
@@ -72,17 +73,13 @@ func tryWrite(folder string) error {
 func readRegular(path string) ([]byte, error) { return certs.ReadFile(path, certs.MaxFileSize) }
 
 func readPairAsReceptor(certFile, keyFile string, checksID bool) (*tls.Certificate, error) {
-	chain, err := readRegular(certFile)
-	if err != nil {
-		return nil, err
-	}
-	key, err := readRegular(keyFile)
-	if err != nil {
-		return nil, err
-	}
+	chain, chainErr := readRegular(certFile)
+	key, keyErr := readRegular(keyFile)
 	first, _ := pem.Decode(chain)
 	firstKey, _ := pem.Decode(key)
 	switch {
+	case chainErr != nil, keyErr != nil:
+		return nil, cmp.Or(chainErr, keyErr)
 	case first == nil:
 		return nil, fmt.Errorf("%s: %w", certFile, errNotPlainPEM)
 	case firstKey == nil:

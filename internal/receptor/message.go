@@ -22,9 +22,6 @@ const (
 	TypeReject
 )
 
-// MTU is the most data that a node puts in one packet.
-const MTU = 16384
-
 // Is reports whether message is of this type.
 func (t MessageType) Is(message []byte) bool {
 	return len(message) > 0 && MessageType(message[0]) == t
@@ -60,12 +57,6 @@ func ParseRouteUpdate(message []byte) (RouteUpdate, error) {
 		return RouteUpdate{}, fmt.Errorf("malformed route update: %w", err)
 	}
 	return update, nil
-}
-
-// Encode returns the update as a message. It fails only on a cost that is not finite.
-func (u RouteUpdate) Encode() ([]byte, error) {
-	body, err := json.Marshal(u)
-	return append([]byte{byte(TypeRouteUpdate)}, body...), err
 }
 
 // Sender returns the ForwardingNode of a route update. It reads that field as

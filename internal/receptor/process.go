@@ -3,6 +3,7 @@ package receptor
 import (
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,11 +23,11 @@ func findProcess(configFile string) *process {
 	config, _ := os.Stat(configFile) // Without it, nothing matches.
 	folders, _ := filepath.Glob("/proc/[0-9]*")
 	for _, folder := range folders {
-		read := func(name, separator string) []string {
+		read := func(name string) string {
 			text, _ := os.ReadFile(filepath.Join(folder, name)) // The process may have gone, or be another user's.
-			return strings.FieldsFunc(string(text), func(r rune) bool { return strings.ContainsRune(separator, r) })
+			return string(text)
 		}
-		args := read("cmdline", "\x00=")
+		args := strings.FieldsFunc(read("cmdline"), func(r rune) bool { return r == 0 || r == '=' })
 		flag := slices.IndexFunc(args, func(arg string) bool { return arg == "-c" || arg == "--config" })
 		if flag < 1 || flag == len(args)-1 || !strings.HasPrefix(filepath.Base(args[0]), "receptor") {
 			continue
@@ -38,23 +39,16 @@ func findProcess(configFile string) *process {
 		if theirs, err := os.Stat(folder + start + args[flag+1]); err != nil || !os.SameFile(config, theirs) {
 			continue
 		}
-		status := read("status", "\n")
-		uids, gids := numbers(valueOf(status, "Uid:")), numbers(valueOf(status, "Gid:"))
-		if len(uids) > 0 && len(gids) > 0 {
-			return &process{uids[0], gids[0], numbers(valueOf(status, "Groups:")), valueOf(read("environ", "\x00"), "PATH=")}
+		if ids := identity.FindStringSubmatch(read("status")); ids != nil {
+			_, path, _ := strings.Cut("\x00"+read("environ"), "\x00PATH=")
+			path, _, _ = strings.Cut(path, "\x00")
+			return &process{numbers(ids[1])[0], numbers(ids[2])[0], numbers(ids[3]), path}
 		}
 	}
 	return nil
 }
 
-func valueOf(lines []string, prefix string) string {
-	for _, line := range lines {
-		if value, found := strings.CutPrefix(line, prefix); found {
-			return value
-		}
-	}
-	return ""
-}
+var identity = regexp.MustCompile(`(?s)\nUid:\s*(\d+).*\nGid:\s*(\d+).*\nGroups:([^\n]*)`)
 
 func numbers(text string) (list []int) {
 	for word := range strings.FieldsSeq(text) {

@@ -2,6 +2,7 @@ package receptor
 
 import (
 	"bytes"
+	"encoding/json"
 	"math"
 	"reflect"
 	"testing"
@@ -12,11 +13,11 @@ func TestRouteUpdateRoundTrip(t *testing.T) {
 		NodeID: "far", UpdateID: "abcdefgh", UpdateEpoch: math.MaxUint64 - 1, UpdateSequence: 7,
 		Connections: map[string]float64{"hop": 1.5}, ForwardingNode: "exec-1",
 	}
-	message, err := want.Encode()
+	body, err := json.Marshal(want)
 	if err != nil {
 		t.Fatal(err)
 	}
-	if got, err := ParseRouteUpdate(message); err != nil || !reflect.DeepEqual(got, want) {
+	if got, err := ParseRouteUpdate(append([]byte{byte(TypeRouteUpdate)}, body...)); err != nil || !reflect.DeepEqual(got, want) {
 		t.Fatalf("got %+v, %v", got, err)
 	}
 }

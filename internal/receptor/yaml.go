@@ -42,8 +42,8 @@ func errorAt(line int, cause error) error { return fmt.Errorf("line %d: %w", lin
 // not check each value.
 type configReader struct {
 	err error
-	// old reads plain values as YAML 1.1 does, which Receptor uses for a list of entries.
-	old bool
+	// isList is false for a file of version 2. Receptor reads the plain values in a list of entries as YAML 1.1 does.
+	isList bool
 	// dir is the file's folder.
 	dir string
 }
@@ -55,19 +55,18 @@ func (r *configReader) failAt(node *yaml.Node, format string, args ...any) {
 	r.err = cmp.Or(r.err, errorAt(node.Line, fmt.Errorf(format, args...)))
 }
 
-// visit follows an alias. It returns nil for null, and after an error.
-func (r *configReader) visit(node *yaml.Node) *yaml.Node {
+// resolve follows an alias. It returns nil for null.
+func resolve(node *yaml.Node) *yaml.Node {
 	node = config.FollowAlias(node)
-	if r.err != nil || config.IsNull(node) {
+	if config.IsNull(node) {
 		return nil
 	}
 	return node
 }
 
 // items returns the items of a list, or a single value as a list of one.
-func (r *configReader) items(node *yaml.Node) []*yaml.Node {
-	node = r.visit(node)
-	switch {
+func itemsOf(node *yaml.Node) []*yaml.Node {
+	switch node := resolve(node); {
 	case node == nil:
 		return nil
 	case node.Kind == yaml.SequenceNode:
@@ -80,14 +79,13 @@ func (r *configReader) items(node *yaml.Node) []*yaml.Node {
 // fields reads a mapping. A bare value in its place stands for bareKey.
 func (r *configReader) fields(node *yaml.Node, bareKey string) fields {
 	found := fields{}
-	node = r.visit(node)
-	switch {
+	switch node := resolve(node); {
 	case node == nil:
 	case node.Kind == yaml.ScalarNode:
 		found[bareKey] = node
 	default:
 		config.EachMapping(node, func(mapping *yaml.Node, pairs []config.Pair) {
-			if r.visit(mapping) != nil && mapping.Kind != yaml.MappingNode {
+			if resolve(mapping) != nil && mapping.Kind != yaml.MappingNode {
 				r.failAt(mapping, "expected keys and values")
 			}
 			for _, pair := range pairs {
@@ -101,7 +99,7 @@ func (r *configReader) fields(node *yaml.Node, bareKey string) fields {
 }
 
 func (r *configReader) text(node *yaml.Node) string {
-	node = r.visit(node)
+	node = resolve(node)
 	if node == nil {
 		return ""
 	}
@@ -111,7 +109,7 @@ func (r *configReader) text(node *yaml.Node) string {
 	// Receptor writes such a value back as text, so the ID 010 becomes 8.
 	var number float64
 	switch tag := tagOf(node); {
-	case !r.old:
+	case !r.isList:
 	case tag == "!!bool":
 		return strconv.FormatBool(strings.ContainsAny(node.Value[:1], "yYtT") || strings.EqualFold(node.Value, "on"))
 	case tag == "!!float" && node.Decode(&number) == nil:

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/fips140"
 	"crypto/tls"
+	"encoding/json"
 	"log/slog"
 	"net"
 	"net/http"
@@ -52,12 +53,15 @@ func StartHop(address string, config *tls.Config, serve func(*websocket.Conn)) (
 	}}, nil
 }
 
+// Greeting is the route update with which a node opens a link.
+func Greeting(id string) []byte {
+	body, _ := json.Marshal(receptor.RouteUpdate{NodeID: id, ForwardingNode: id}) // Without costs, it always encodes.
+	return append([]byte{byte(receptor.TypeRouteUpdate)}, body...)
+}
+
 // Greet swaps the route updates that open a link, at either end, and returns the other node's ID.
 func Greet(ws *websocket.Conn, id string) (string, error) {
-	message, err := receptor.RouteUpdate{NodeID: id, ForwardingNode: id}.Encode()
-	if err != nil {
-		return "", err
-	}
+	message := Greeting(id)
 	if err := websocket.Message.Send(ws, message); err != nil {
 		return "", err
 	}

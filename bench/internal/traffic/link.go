@@ -13,7 +13,6 @@ import (
 
 	"golang.org/x/net/websocket"
 
-	"github.com/meshgate/meshgate/internal/receptor"
 	"github.com/meshgate/meshgate/internal/testkit/pki"
 )
 
@@ -164,7 +163,7 @@ func (p Pattern) next() (size int, gap time.Duration) {
 		return heartbeatSize, p.Heartbeat
 	}
 	if p.ReadAfter != nil {
-		return cmp.Or(p.Size, receptor.MTU), 0 // Small records would take seconds to fill the buffers.
+		return cmp.Or(p.Size, mtu), 0 // Small records would take seconds to fill the buffers.
 	}
 	size = streamSize()
 	if p.BytesPerSecond > 0 {

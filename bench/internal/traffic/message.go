@@ -15,6 +15,8 @@ import (
 )
 
 const (
+	// mtu is the most data that a node puts in one packet.
+	mtu = 16384
 	// recordOverhead is what TLS 1.3 and a masked WebSocket frame add to a message.
 	recordOverhead = 22 + 8
 	heartbeatSize  = 190 - recordOverhead

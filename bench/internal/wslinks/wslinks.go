@@ -15,7 +15,6 @@ import (
 	"golang.org/x/net/websocket"
 
 	"github.com/meshgate/meshgate/bench/internal/traffic"
-	"github.com/meshgate/meshgate/internal/receptor"
 	"github.com/meshgate/meshgate/internal/testkit/pki"
 )
 
@@ -124,15 +123,7 @@ func (m *Mesh) connect(link *Link) error {
 	}
 	link.Peer.PayloadType, link.Hop.PayloadType = websocket.BinaryFrame, websocket.BinaryFrame
 	link.allow(0)
-	return errors.Join(introduce("hop", link.Hop, link.Peer), introduce(node, link.Peer, link.Hop))
-}
-
-func introduce(node string, from, to *websocket.Conn) error {
-	update, err := receptor.RouteUpdate{NodeID: node, ForwardingNode: node}.Encode()
-	if err != nil {
-		return err
-	}
-	return pass(update, from, to)
+	return errors.Join(pass(traffic.Greeting("hop"), link.Hop, link.Peer), pass(traffic.Greeting(node), link.Peer, link.Hop))
 }
 
 // pass sends a message and reads it back into the same memory.
