@@ -54,6 +54,8 @@ type demo struct {
 	running context.Context
 	ca      *tls.Certificate
 	roots   *x509.CertPool
+	// server is the certificate for the mesh's name, which the hop shows, and later the tunnel.
+	server  *tls.Certificate
 	hop     net.Listener
 	gateway *proxy.Server
 	peers   []*peer

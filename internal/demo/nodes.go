@@ -31,12 +31,11 @@ func (d *demo) issue(name string, hosts ...string) (*tls.Certificate, error) {
 }
 
 // startHop starts a hop that echoes what each peer sends.
-func (d *demo) startHop() error {
-	cert, err := d.issue("hop", meshName)
-	if err != nil {
+func (d *demo) startHop() (err error) {
+	if d.server, err = d.issue("hop", meshName); err != nil {
 		return err
 	}
-	config := &tls.Config{Certificates: []tls.Certificate{*cert}, ClientAuth: tls.RequireAndVerifyClientCert, ClientCAs: d.roots}
+	config := &tls.Config{Certificates: []tls.Certificate{*d.server}, ClientAuth: tls.RequireAndVerifyClientCert, ClientCAs: d.roots}
 	if d.hop, err = tls.Listen("tcp", "127.0.0.1:0", config); err != nil {
 		return err
 	}

@@ -2,6 +2,7 @@ package demo
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"log/slog"
 	"slices"
@@ -24,11 +25,9 @@ var silent = slog.New(slog.DiscardHandler)
 
 // surviveKill cuts the path under a tunnelled peer's transfer.
 func (d *demo) surviveKill() error {
-	tunnels, err := d.acceptTunnels()
-	if err != nil {
+	if err := d.acceptTunnels(); err != nil {
 		return err
 	}
-	defer tunnels.Close()
 	var proxies []*proxy.Server
 	var addresses []string
 	for range 2 {
@@ -39,11 +38,10 @@ func (d *demo) surviveKill() error {
 		proxies = append(proxies, p)
 		addresses = append(addresses, addressOf(p))
 	}
-	siteAddress, stopSite, err := d.startSite(addresses)
+	siteAddress, err := d.startSite(addresses)
 	if err != nil {
 		return err
 	}
-	defer stopSite()
 	p, err := d.dialPeer(remoteID, meshName, siteAddress)
 	if err != nil {
 		return err
@@ -75,56 +73,47 @@ func carried(p *proxy.Server) (bytes uint64) {
 }
 
 // acceptTunnels does for the gateway what a tunnel block does, for the TLS carrier alone.
-func (d *demo) acceptTunnels() (*gateway.Gateway, error) {
-	store, err := d.certificates("gateway", meshName)
-	if err != nil {
-		return nil, err
-	}
+func (d *demo) acceptTunnels() error {
 	tunnels := gateway.New(gateway.Options{
-		Store: store, Proxy: d.gateway.Tunnels(),
+		Store: certs.Fixed(d.server, d.roots), Proxy: d.gateway.Tunnels(),
 		Record: d.gateway.Record(), Memory: d.gateway.Memory(), Log: silent,
 	})
+	context.AfterFunc(d.running, func() { tunnels.Close() })
 	commit, err := tunnels.Prepare(&config.Settings{
 		Proxy: proxy.Config{Timeouts: proxy.DefaultTimeouts()}, Resume: timeLimit,
 		Tunnel: &config.Tunnel{Cert: inMemory, Key: inMemory, ClientCA: inMemory},
 	})
 	if err != nil {
-		return nil, errors.Join(err, tunnels.Close())
+		return err
 	}
 	commit()
 	d.gateway.SetTunnelEnd(tunnels)
-	return tunnels, nil
+	return nil
 }
 
 // startSite does what `meshgate connect --transport tls` does.
-func (d *demo) startSite(gateways []string) (address string, stop func(), err error) {
-	store, err := d.certificates(remoteID)
+func (d *demo) startSite(gateways []string) (address string, err error) {
+	cert, err := d.issue(remoteID)
 	if err != nil {
-		return "", nil, err
+		return "", err
 	}
 	server, err := proxy.New(proxy.Options{Portable: true})
 	if err != nil {
-		return "", nil, err
+		return "", err
 	}
+	context.AfterFunc(d.running, func() { server.Close() })
 	end, err := site.New(site.Options{
 		Listen: "127.0.0.1:0", Gateway: strings.Join(gateways, ","), ServerName: meshName, Transport: "tls", Proxy: "none",
 		CA: inMemory, Cert: inMemory, Key: inMemory,
-	}, server, store, silent)
-	if err == nil {
-		err = server.Apply(end.Config())
-	}
+	}, server, certs.Fixed(cert, d.roots), silent)
 	if err != nil {
-		return "", nil, errors.Join(err, server.Close())
+		return "", err
+	}
+	context.AfterFunc(d.running, end.Close)
+	if err := server.Apply(end.Config()); err != nil {
+		return "", err
 	}
 	end.Start()
 	server.Start()
-	return addressOf(server), func() {
-		_ = server.Close() // The demo is over either way.
-		end.Close()
-	}, nil
-}
-
-func (d *demo) certificates(id string, hosts ...string) (*certs.Store, error) {
-	pair, err := d.issue(id, hosts...)
-	return certs.Fixed(pair, d.roots), err
+	return addressOf(server), nil
 }
