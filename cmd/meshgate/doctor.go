@@ -5,10 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"os"
 	"slices"
-	"strconv"
 
 	"github.com/spf13/cobra"
 
@@ -36,7 +36,7 @@ meshgate doctor --receptor-config /etc/receptor/receptor.conf --gateway mesh.exa
 	flags.StringVar(&d.ca, "ca", "", "trust the mesh CA in `FILE`")
 	flags.StringVar(&d.cert, "cert", "", "show the node's certificate in `FILE`")
 	flags.StringVar(&d.key, "key", "", "read the certificate's key from `FILE`")
-	flags.StringVar(&d.address, "address", "", "dial `HOST:PORT` instead of the URL's host")
+	flags.StringVar(&d.options.Address, "address", "", "dial `HOST:PORT` instead of the URL's host")
 	flags.StringVar(&d.tunnel.Gateway, "gateway", "", "also open each of the tunnel's carriers to `HOST:PORT`, as connect would")
 	flags.StringVar(&d.tunnel.ServerName, "server-name", "", "with --gateway, expect `NAME` in the tunnel's certificate")
 	flags.StringVar(&d.tunnel.Proxy, "proxy", "",
@@ -52,32 +52,28 @@ meshgate doctor --receptor-config /etc/receptor/receptor.conf --gateway mesh.exa
 }
 
 type doctorFlags struct {
-	nodeConfig, ca, cert, key, address string
-	options                            doctor.Options
-	tunnel                             site.Options
-	json                               bool
+	nodeConfig, ca, cert, key string
+	options                   doctor.Options
+	tunnel                    site.Options
+	json                      bool
 }
 
 func (d *doctorFlags) run(ctx context.Context, operands []string) error {
 	if err := d.check(); err != nil {
-		return usageError{err}
+		return usageError{doctor.WithFix(err)}
 	}
 	peers, err := d.peers(ctx, operands)
-	if err != nil {
-		return usageError{err}
-	}
-	var targets []doctor.Target
 	for i := range peers {
 		p := &peers[i]
 		p.CA, p.Cert, p.Key = cmp.Or(d.ca, p.CA), cmp.Or(d.cert, p.Cert), cmp.Or(d.key, p.Key)
-		targets = append(targets, doctor.Target{Peer: *p, Address: d.address})
 	}
-	if d.tunnel.Gateway != "" {
-		if err := d.checkCarriers(ctx, peers); err != nil {
-			return usageError{doctor.WithFix(err)}
-		}
+	if err == nil && d.tunnel.Gateway != "" {
+		err = d.checkCarriers(ctx, peers)
 	}
-	report, err := doctor.Run(ctx, targets, d.options)
+	if err != nil {
+		return usageError{doctor.WithFix(err)}
+	}
+	report, err := doctor.Run(ctx, peers, d.options)
 	if err != nil {
 		return errors.New("interrupted")
 	}
@@ -102,9 +98,7 @@ func (d *doctorFlags) checkCarriers(ctx context.Context, peers []receptor.Peer) 
 	var listening netip.AddrPort
 	if d.nodeConfig != "" && len(peers) > 0 {
 		peer, local := peerForTunnel(ctx, peers)
-		if port, err := strconv.ParseUint(cmp.Or(peer.URL.Port(), "443"), 10, 16); err == nil {
-			listening = netip.AddrPortFrom(local, uint16(port))
-		}
+		listening, _ = netip.ParseAddrPort(net.JoinHostPort(local.String(), cmp.Or(peer.URL.Port(), "443"))) // Invalid stands for none.
 	}
 	d.options.Carriers, err = site.CheckCarriers(ctx, o, listening)
 	return err
@@ -122,11 +116,11 @@ func (d *doctorFlags) check() (err error) {
 	}
 	for _, file := range []struct{ flag, path string }{{"ca", d.ca}, {"cert", d.cert}, {"key", d.key}} {
 		if _, err := os.Stat(file.path); file.path != "" && err != nil {
-			return fmt.Errorf("--%s: %w", file.flag, doctor.WithFix(err))
+			return fmt.Errorf("--%s: %w", file.flag, err)
 		}
 	}
-	if d.address != "" {
-		if d.address, err = receptor.ParseAddress(d.address); err != nil {
+	if d.options.Address != "" {
+		if d.options.Address, err = receptor.ParseAddress(d.options.Address); err != nil {
 			return fmt.Errorf("--address: %w", err)
 		}
 	}
@@ -137,11 +131,10 @@ func (d *doctorFlags) peers(ctx context.Context, operands []string) (_ []recepto
 	node := &receptor.Config{}
 	if d.nodeConfig != "" {
 		if node, err = receptor.ReadConfig(d.nodeConfig); err != nil {
-			return nil, fmt.Errorf("--receptor-config: %w", doctor.WithFix(err))
+			return nil, fmt.Errorf("--receptor-config: %w", err)
 		}
-		d.options.Release = receptor.AskRelease(ctx, "receptor")
+		d.options.Node, d.options.Release = node, receptor.AskRelease(ctx, "receptor")
 	}
-	d.options.Node = node
 	switch {
 	case len(operands) > 1:
 		return nil, fmt.Errorf("doctor takes one URL, but got %d", len(operands))

@@ -1,10 +1,8 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"fmt"
-	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -38,20 +36,18 @@ func manCommand(root *cobra.Command) *cobra.Command {
 		Short:   "Print the man page's source",
 		Example: "meshgate man | man -l -",
 	}, func(context.Context, []string) error {
-		var page bytes.Buffer
-		fmt.Fprintf(&page, ".TH MESHGATE 1 \"\" \"meshgate %s\" \"User Commands\"\n.nh\n.ad l\n", buildVersion())
-		fmt.Fprintf(&page, ".SH NAME\nmeshgate \\- %s\n.SH SYNOPSIS\n.B meshgate\n[command] [flags]\n.SH COMMANDS\n", root.Short)
-		if err := describeCommands(&page, root); err != nil {
+		fmt.Printf(".TH MESHGATE 1 \"\" \"meshgate %s\" \"User Commands\"\n.nh\n.ad l\n", buildVersion())
+		fmt.Printf(".SH NAME\nmeshgate \\- %s\n.SH SYNOPSIS\n.B meshgate\n[command] [flags]\n.SH COMMANDS\n", root.Short)
+		if err := describeCommands(root); err != nil {
 			return err
 		}
-		page.WriteString(manFooter)
-		_, err := page.WriteTo(os.Stdout)
+		_, err := fmt.Print(manFooter)
 		return err
 	})
 }
 
-// describeCommands adds a section for each command below parent, from the page that cobra makes for it.
-func describeCommands(page *bytes.Buffer, parent *cobra.Command) error {
+// describeCommands prints a section for each command below parent, from the page that cobra makes for it.
+func describeCommands(parent *cobra.Command) error {
 	for _, cmd := range parent.Commands() {
 		var own strings.Builder
 		if err := doc.GenMan(cmd, nil, &own); err != nil {
@@ -59,8 +55,8 @@ func describeCommands(page *bytes.Buffer, parent *cobra.Command) error {
 		}
 		_, body, _ := strings.Cut(own.String(), ".SH DESCRIPTION\n")
 		body, _, _ = strings.Cut(body, ".SH SEE ALSO\n")
-		fmt.Fprintf(page, ".SS %s\n%s", roffSection.Replace(cmd.UseLine()), roffSection.Replace(body))
-		if err := describeCommands(page, cmd); err != nil {
+		fmt.Printf(".SS %s\n%s", roffSection.Replace(cmd.UseLine()), roffSection.Replace(body))
+		if err := describeCommands(cmd); err != nil {
 			return err
 		}
 	}

@@ -43,11 +43,11 @@ meshgate probe 203.0.113.7:443 --kubernetes --namespace awx`,
 		}
 		for _, result := range doctor.ProbeRoutes(ctx, address, settings, *timeout) {
 			verdict := "pass"
-			if !result.OK {
+			if result.Result == doctor.Fail {
 				verdict = "FAIL"
 				err = errReported
 			}
-			fmt.Printf("%s  %s: %s\n", verdict, result.Host, result.Detail)
+			fmt.Printf("%s  %s: %s\n", verdict, result.Peer, result.Detail)
 		}
 		return err
 	})

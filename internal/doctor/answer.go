@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"net"
 	"net/http"
 	"strconv"
 	"strings"
@@ -71,12 +70,21 @@ func readAnswer(stream *bufio.Reader) (a answer, err error) {
 	return a, nil
 }
 
-// ask sends a request of its own, and returns whatever answer comes before ctx ends.
-func ask(ctx context.Context, conn net.Conn, request string) answer {
-	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	_, _ = io.WriteString(conn, request) // After a failure, no answer comes.
-	a, _ := readAnswer(boundedReader(conn))
+// ask sends a request over a connection of its own, and returns whatever answer comes in time.
+func (p *probe) ask(ctx context.Context, withTLS bool, request string) answer {
+	ctx, cancel := context.WithTimeout(ctx, identityTimeout)
+	defer cancel()
+	again := &probe{target: p.target, options: p.options, proxy: p.proxy, client: p.client}
+	if again.connect(ctx) != nil {
+		return answer{}
+	}
+	defer again.takeLeave()
+	if withTLS && !again.secure(ctx) {
+		return answer{}
+	}
+	defer context.AfterFunc(ctx, func() { again.conn.Close() })()
+	_, _ = io.WriteString(again.conn, request) // After a failure, no answer comes.
+	a, _ := readAnswer(boundedReader(again.conn))
 	return a
 }
 

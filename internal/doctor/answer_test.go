@@ -19,7 +19,7 @@ func FuzzAnswer(f *testing.F) {
 	f.Add(testkit.RouteUpdate("hop"))
 	f.Fuzz(func(t *testing.T, received []byte) {
 		for _, scheme := range []string{"ws", "tcp"} {
-			p := &probe{target: Target{Peer: receptor.Peer{URL: &url.URL{Scheme: scheme, Host: "hop"}}}}
+			p := &probe{target: receptor.Peer{URL: &url.URL{Scheme: scheme, Host: "hop"}}}
 			stream := boundedReader(bytes.NewReader(received))
 			if scheme == "tcp" || p.openWebSocket(io.Discard, stream) == nil {
 				_ = p.readGreeting(stream)
@@ -28,7 +28,7 @@ func FuzzAnswer(f *testing.F) {
 				t.Errorf("unsafe explanation %q", a.saying())
 			}
 		}
-		p := &probe{target: Target{Peer: receptor.Peer{URL: &url.URL{Scheme: "ws"}}}}
+		p := &probe{target: receptor.Peer{URL: &url.URL{Scheme: "ws"}}}
 		err := p.readGreeting(boundedReader(bytes.NewReader(ws.MustCompileFrame(ws.NewBinaryFrame(received)))))
 		node := p.greeting.ForwardingNode
 		if claimed, ok := testkit.ClaimedNode(received); ok && claimed != "" && err == nil && node != claimed {

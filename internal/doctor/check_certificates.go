@@ -11,7 +11,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/meshgate/meshgate/internal/certs"
@@ -37,7 +36,7 @@ func (p *probe) judgeClientCertificate() Step {
 
 // judgeExpiry adds to a step the end of whichever certificate on a chain's path ends first.
 func (p *probe) judgeExpiry(v Step, whose string, chain []*x509.Certificate, usage x509.ExtKeyUsage) Step {
-	if len(chain) == 0 || !p.target.UsesTLS() {
+	if len(chain) == 0 {
 		return v
 	}
 	first, _ := certs.VerifyChain(chain, p.roots, usage) // The step has any fault already.
@@ -53,8 +52,7 @@ func (p *probe) judgeExpiry(v Step, whose string, chain []*x509.Certificate, usa
 	case left < p.options.MinValidity:
 		v.Result, v.Detail, v.Fix = Fail, finding+", sooner than --min-validity allows.", fix
 	case left < expiryNotice:
-		v.Fix = strings.TrimSpace(v.Fix + " " + fix)
-		return v.withWarning("%s.", finding)
+		return v.withWarning("%s.", finding).withFix("%s", fix)
 	}
 	return v
 }
@@ -68,9 +66,6 @@ func (p *probe) clientChain() []*x509.Certificate {
 }
 
 func (p *probe) judgeHopChain() Step {
-	if !p.target.UsesTLS() {
-		return noTLS
-	}
 	leaf, host := p.chain[0], p.target.Host()
 	if p.rootsErr != nil {
 		fix := receptor.FixFile(p.rootsErr, "Give the mesh CA's certificate, in PEM and readable by this user, as --ca or rootcas.")
@@ -91,7 +86,7 @@ func (p *probe) judgeHopChain() Step {
 	case leaf.VerifyHostname(host) != nil:
 		return fail("The hostname %s is missing from the hop's certificate, which names %s.", host, hostNames(leaf)).
 			withFix("Dial one of its names, or reissue it with this one (external_hostname or external_ipaddress in the AWXMeshIngress).")
-	case !p.target.matchesPins(leaf):
+	case !matchesPins(leaf, p.target.Pins):
 		return fail("The hop's certificate matches no fingerprint in pinnedservercert.").
 			withFix("If the certificate was renewed on purpose, pin its SHA-256 fingerprint, %x.", sha256.Sum256(leaf.Raw))
 	case unchecked:
@@ -128,9 +123,9 @@ func (p *probe) judgeTrust(err error) Step {
 		withFix("Give this node the CA certificate of this mesh, or check that the address is the right mesh's.")
 }
 
-func (t Target) matchesPins(cert *x509.Certificate) bool {
+func matchesPins(cert *x509.Certificate, pins [][]byte) bool {
 	short, long := sha256.Sum256(cert.Raw), sha512.Sum512(cert.Raw)
-	return len(t.Pins) == 0 || slices.ContainsFunc(t.Pins, func(pin []byte) bool {
+	return len(pins) == 0 || slices.ContainsFunc(pins, func(pin []byte) bool {
 		return bytes.Equal(pin, short[:]) || bytes.Equal(pin, long[:])
 	})
 }
@@ -146,8 +141,6 @@ func (p *probe) lacksCertificate() bool { return p.client == nil && p.turnedAway
 
 func (p *probe) judgeClientChain() Step {
 	switch {
-	case !p.target.UsesTLS():
-		return noTLS
 	case p.clientErr != nil:
 		return fail("The client certificate and key cannot be used: %v.", p.clientErr).
 			withFix("%s", receptor.FixFile(p.clientErr, receptor.FixKeyPair))

@@ -19,17 +19,7 @@ func (p *probe) noteClock(theirs time.Time) {
 // askClock gets the time from a hop, whose answer to an opening handshake has no date.
 // Go's HTTP server answers this request by itself, so Receptor logs nothing.
 func (p *probe) askClock(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, identityTimeout)
-	defer cancel()
-	again := &probe{target: p.target, options: p.options, proxy: p.proxy, client: p.client}
-	socket, err := again.dial(ctx)
-	if err != nil {
-		return
-	}
-	defer socket.Close()
-	if conn := again.secure(ctx, socket); conn != nil {
-		p.noteClock(ask(ctx, conn, "OPTIONS * HTTP/1.1\r\nHost: "+p.target.URL.Host+"\r\nConnection: close\r\n\r\n").date)
-	}
+	p.noteClock(p.ask(ctx, true, "OPTIONS * HTTP/1.1\r\nHost: "+p.target.URL.Host+"\r\nConnection: close\r\n\r\n").date)
 }
 
 // clockFault says how far off this machine's clock is, or nothing if it is not known to be.

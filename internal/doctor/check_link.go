@@ -5,7 +5,6 @@ import (
 	"errors"
 	"net/http"
 	"slices"
-	"strings"
 
 	"github.com/meshgate/meshgate/internal/receptor"
 )
@@ -113,8 +112,7 @@ func (v Step) withClock(p *probe) Step {
 		v.ClockOffset = new(p.clockOffset.Seconds())
 	}
 	if v.Result == Pass && p.clockFault() != "" {
-		v.Fix = strings.TrimSpace(v.Fix + " " + fixClock)
-		return v.withWarning("%s, so certificates and signed work may be refused.", p.clockFault())
+		return v.withWarning("%s, so certificates and signed work may be refused.", p.clockFault()).withFix(fixClock)
 	}
 	return v
 }

@@ -13,15 +13,13 @@ import (
 
 func (p *probe) judgeDNS() Step {
 	host, isName := p.dialHost()
-	if p.stopped == stageDNS {
-		if dnsErr, ok := errors.AsType[*net.DNSError](p.err); ok && dnsErr.IsNotFound {
-			return fail("The name %s does not exist in DNS.", host).
-				withFix("Correct the name, or add a DNS record or hosts entry that points it at the ingress.")
-		}
+	switch dnsErr, isDNS := errors.AsType[*net.DNSError](p.err); {
+	case p.stopped == stageDNS && isDNS && dnsErr.IsNotFound:
+		return fail("The name %s does not exist in DNS.", host).
+			withFix("Correct the name, or add a DNS record or hosts entry that points it at the ingress.")
+	case p.stopped == stageDNS:
 		return fail("The DNS look-up of %s failed: %v.", host, p.err).
 			withFix("Check this machine's resolver, or try the rest of the path with --address.")
-	}
-	switch {
 	case p.proxyErr != nil:
 		return skip("A proxy would resolve the name.")
 	case p.proxy != nil:
@@ -37,12 +35,12 @@ func (p *probe) judgeDNS() Step {
 }
 
 func (p *probe) judgeTCP() Step {
-	address := p.target.dialAddress()
+	address := p.dialAddress()
 	switch {
 	case p.proxy != nil, p.proxyErr != nil:
 		return p.judgeProxy()
 	case p.stopped != stageTCP:
-		return pass("Connected to %s.", p.connected)
+		return pass("Connected to %s.", p.conn.RemoteAddr())
 	case errors.Is(p.err, syscall.ECONNREFUSED):
 		return fail("The connection to %s was refused: the port is closed.", address).
 			withFix("Start the ingress, or correct the port in the peer's address.")
@@ -56,7 +54,7 @@ func (p *probe) judgeTCP() Step {
 }
 
 func (p *probe) judgeProxy() Step {
-	address, variable := p.target.dialAddress(), strings.ToUpper(p.target.httpScheme())+"_PROXY"
+	address, variable := p.dialAddress(), strings.ToUpper(p.httpScheme())+"_PROXY"
 	var a answer
 	if r, refused := errors.AsType[*site.ProxyRefusal](p.err); refused {
 		a = answer{status: r.Status, explanation: explanation(r.ContentType, bytes.NewReader(r.Body))}

@@ -23,13 +23,9 @@ const (
 	fixSilent  = "Point the route at the port of the hop's listener (usually 27199), and restart the hop if it is hung."
 )
 
-var noTLS = skip("The peer's address asks for no TLS.")
-
 func (p *probe) judgeRoute() Step {
-	if !p.target.UsesTLS() {
-		return noTLS
-	}
-	if ingress := p.defaultCertificateOwner(); ingress != "" && p.answer.noSuchSite() {
+	noSuchSite := []int{http.StatusNotFound, http.StatusServiceUnavailable, http.StatusMisdirectedRequest}
+	if ingress := p.defaultCertificateOwner(); ingress != "" && slices.Contains(noSuchSite, p.answer.status) {
 		return p.noRoute(ingress + " answered with its default certificate and HTTP " + statusText(p.answer.status))
 	}
 	if _, answered := p.notTLS(); answered || p.stopped != stageHello {
@@ -38,14 +34,9 @@ func (p *probe) judgeRoute() Step {
 		}
 		return pass("A server answered for %s.", p.target.Host())
 	}
-	if p.alerted() {
-		return p.judgeRefusal()
-	}
-	return p.judgeSilence()
-}
-
-func (p *probe) judgeRefusal() Step {
 	switch {
+	case !p.alerted():
+		return p.judgeSilence()
 	case p.alerted(tlsutil.AlertUnrecognizedName):
 		return p.noRoute("it sent the TLS alert unrecognized_name")
 	case p.alerted(tlsutil.AlertAccessDenied):
@@ -109,11 +100,6 @@ func (p *probe) noRoute(evidence string) Step {
 		withFix("Correct the name in the peer's address, or add a passthrough route for it, as in --route %s=HOP.", p.target.Host())
 }
 
-// noSuchSite reports whether the status is an ingress's answer to an unknown host.
-func (a answer) noSuchSite() bool {
-	return a.status == http.StatusNotFound || a.status == http.StatusServiceUnavailable || a.status == http.StatusMisdirectedRequest
-}
-
 // defaultCertificateOwner names the ingress whose built-in certificate was presented.
 func (p *probe) defaultCertificateOwner() string {
 	if p.chain == nil {
@@ -144,9 +130,6 @@ func (p *probe) certificateIsHops() bool {
 }
 
 func (p *probe) judgePassthrough() Step {
-	if !p.target.UsesTLS() {
-		return noTLS
-	}
 	if start, answered := p.notTLS(); answered {
 		return judgePlaintext(start)
 	}

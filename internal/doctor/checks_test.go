@@ -23,11 +23,11 @@ import (
 )
 
 func sendAlert(code byte) func(*rig) {
-	return func(s *rig) { s.Address = listen(s.t, nil, reply(string([]byte{21, 3, 3, 0, 2, 2, code}))) }
+	return func(s *rig) { s.options.Address = listen(s.t, nil, reply(string([]byte{21, 3, 3, 0, 2, 2, code}))) }
 }
 
 func answerAsHop(text string) func(*rig) {
-	return func(s *rig) { s.Address = listen(s.t, s.hopCert.ServerConfig(), reply(text)) }
+	return func(s *rig) { s.options.Address = listen(s.t, s.hopCert.ServerConfig(), reply(text)) }
 }
 
 // defaultSite is an ingress that answers with a built-in certificate.
@@ -35,7 +35,7 @@ func defaultSite(issuer, subject, status string) func(*rig) {
 	return func(s *rig) {
 		cert := testkit.NewCA(s.t, issuer).Issue(pki.Request{CommonName: subject})
 		config := &tls.Config{Certificates: []tls.Certificate{cert.TLS}}
-		s.Address = listen(s.t, config, reply("HTTP/1.1 "+status+"\r\nContent-Length: 0\r\n\r\n"))
+		s.options.Address = listen(s.t, config, reply("HTTP/1.1 "+status+"\r\nContent-Length: 0\r\n\r\n"))
 	}
 }
 
@@ -55,7 +55,7 @@ func afterUpgrade(messageType int, message []byte) func(*rig) {
 			_, _, _ = ws.ReadMessage()
 		}))
 		s.t.Cleanup(server.Close)
-		s.URL.Scheme, s.Address = "ws", server.Listener.Addr().String()
+		s.URL.Scheme, s.options.Address = "ws", server.Listener.Addr().String()
 	}
 }
 
@@ -133,7 +133,7 @@ func TestFindings(t *testing.T) {
 
 		"source not allowed": {sendAlert(49), "sni_route", Fail, "source address"},
 		"TLS 1.3 required":   {all(onTLS12, func(s *rig) { s.MinTLS13 = true }), "sni_route", Fail, "no TLS version"},
-		"hung up on": {func(s *rig) { s.Address = listen(s.t, nil, func(net.Conn) {}) },
+		"hung up on": {func(s *rig) { s.options.Address = listen(s.t, nil, func(net.Conn) {}) },
 			"sni_route", Fail, "hung up"},
 		"OpenShift, unknown host": {defaultSite("ingress-operator@1700000000", "*.apps.example.com", "503 Service Unavailable"),
 			"sni_route", Fail, "OpenShift router answered with its default certificate"},
@@ -147,7 +147,7 @@ func TestFindings(t *testing.T) {
 		"ws-listener without TLS": {func(s *rig) { s.startHop(testkit.HopOptions{}) }, "tls_passthrough", Fail, "plain HTTP"},
 		"tcp-listener without TLS": {func(s *rig) { s.startHop(testkit.HopOptions{Framed: true}) },
 			"tls_passthrough", Fail, "tcp-listener without TLS"},
-		"another service": {func(s *rig) { s.Address = listen(s.t, nil, reply("SSH-2.0\r\n")) }, "tls_passthrough", Fail, `"SSH-2"`},
+		"another service": {func(s *rig) { s.options.Address = listen(s.t, nil, reply("SSH-2.0\r\n")) }, "tls_passthrough", Fail, `"SSH-2"`},
 
 		"CA file holds a key": {func(s *rig) { s.CA = s.Key }, "hop_certificate", Fail, "no certificate"},
 		"no rootcas":          {all(fromConfig, func(s *rig) { s.CA = "" }), "hop_certificate", Fail, "system's CAs"},
@@ -166,7 +166,7 @@ func TestFindings(t *testing.T) {
 			"client_certificate", Fail, "rejected the client certificate"},
 		"foreign CA, and the alert is lost": {all(foreignClient, func(s *rig) {
 			config := &tls.Config{Certificates: []tls.Certificate{s.hopCert.TLS}, ClientAuth: tls.RequestClientCert}
-			s.Address = listen(s.t, config, func(conn net.Conn) { _, _ = conn.Read(make([]byte, 1)) })
+			s.options.Address = listen(s.t, config, func(conn net.Conn) { _, _ = conn.Read(make([]byte, 1)) })
 		}), "client_certificate", Fail, "rejected the client certificate"},
 		"a CA that may not sign": {all(reissued(func(ca, _ *x509.Certificate) { ca.KeyUsage = x509.KeyUsageDigitalSignature }), serve),
 			"hop_certificate", Fail, "cannot sign this kind of certificate"},

@@ -183,11 +183,7 @@ func examine(t *testing.T, file string, s receptor.Release) (said string, ok boo
 	if err != nil {
 		return err.Error(), false
 	}
-	var targets []Target
-	for _, peer := range node.Peers {
-		targets = append(targets, Target{Peer: peer})
-	}
-	report := must.Get(Run(t.Context(), targets, Options{Timeout: testkit.Patience, Node: node, Release: s}))
+	report := must.Get(Run(t.Context(), node.Peers, Options{Timeout: testkit.Patience, Node: node, Release: s}))
 	return text(report), report.OK
 }
 
@@ -432,7 +428,7 @@ func TestCertificatesNearTheirEnd(t *testing.T) {
 func (s *rig) hopWithClock(ahead time.Duration, inUpgrade bool) {
 	config := s.hopCert.ServerConfig()
 	config.ClientAuth = tls.RequestClientCert
-	s.Address = listen(s.t, config, func(conn net.Conn) {
+	s.options.Address = listen(s.t, config, func(conn net.Conn) {
 		request, err := http.ReadRequest(bufio.NewReader(conn))
 		if err != nil {
 			return
@@ -474,7 +470,7 @@ func TestAProxyThatReceptorCannotUse(t *testing.T) {
 	t.Parallel()
 	for _, scheme := range []string{"https", "socks5h"} {
 		s := newRig(t)
-		s.options.proxyFor = func(*url.URL) (*url.URL, error) { return &url.URL{Scheme: scheme, Host: s.Address}, nil }
+		s.options.proxyFor = func(*url.URL) (*url.URL, error) { return &url.URL{Scheme: scheme, Host: s.options.Address}, nil }
 		expect(t, s.run(), "tcp", Fail, "Receptor cannot use")
 	}
 }

@@ -30,7 +30,7 @@ var errProxyScheme = errors.New("a proxy must be http:// or socks5://")
 func (p *probe) resolve(ctx context.Context) (err error) {
 	// A tcp-peer ignores the proxy variables.
 	if p.target.UsesWebSocket() {
-		p.proxy, err = p.options.proxyFor(&url.URL{Scheme: p.target.httpScheme(), Host: p.target.dialAddress()})
+		p.proxy, err = p.options.proxyFor(&url.URL{Scheme: p.httpScheme(), Host: p.dialAddress()})
 	}
 	if p.proxy != nil {
 		// In a malformed one, part of the password passes for the host.
@@ -44,23 +44,24 @@ func (p *probe) resolve(ctx context.Context) (err error) {
 }
 
 func (p *probe) dialHost() (host string, isName bool) {
-	host, _, _ = net.SplitHostPort(p.target.dialAddress()) // It was checked when parsed.
+	host, _, _ = net.SplitHostPort(p.dialAddress()) // It was checked when parsed.
 	_, err := netip.ParseAddr(host)
 	return host, err != nil
 }
 
-func (p *probe) dial(ctx context.Context) (net.Conn, error) {
-	direct, address := &net.Dialer{Resolver: p.options.resolver}, p.target.dialAddress()
+func (p *probe) connect(ctx context.Context) (err error) {
+	direct := &net.Dialer{Resolver: p.options.resolver}
 	switch {
 	case p.proxyErr != nil:
-		return nil, p.proxyErr
+		err = p.proxyErr
 	case p.proxy == nil:
-		return direct.DialContext(ctx, "tcp", address)
+		p.conn, err = direct.DialContext(ctx, "tcp", p.dialAddress())
 	case p.proxy.Scheme != "http" && p.proxy.Scheme != "socks5":
-		return nil, errProxyScheme
+		err = errProxyScheme
 	default:
-		return site.DialThrough(ctx, p.proxy, address, direct.DialContext)
+		p.conn, err = site.DialThrough(ctx, p.proxy, p.dialAddress(), direct.DialContext)
 	}
+	return err
 }
 
 // needsIdentity reports whether the diagnosis depends on what the ingress is.
@@ -68,49 +69,25 @@ func (p *probe) dial(ctx context.Context) (net.Conn, error) {
 func (p *probe) needsIdentity() bool {
 	if p.stopped == stageHello {
 		_, answered := p.notTLS()
+		address, isTCP := p.conn.RemoteAddr().(*net.TCPAddr)
 		// The site end of a tunnel sends this alert too, for causes of its own.
-		return !answered && (!p.alerted() || p.alerted(tlsutil.AlertInternalError) && p.isOnThisMachine())
+		return !answered && (!p.alerted() || p.alerted(tlsutil.AlertInternalError) && isTCP && address.IP.IsLoopback())
 	}
 	return p.chain != nil && (p.timedOut() || p.certRequest == nil && !p.certificateIsHops())
-}
-
-func (p *probe) isOnThisMachine() bool {
-	address, ok := p.connected.(*net.TCPAddr)
-	return ok && address.IP.IsLoopback()
 }
 
 // identify sends plain HTTP to the TLS port, which a gateway and the site end
 // of a tunnel each answer with a hint that bears its name.
 func (p *probe) identify(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, identityTimeout)
-	defer cancel()
-	conn, err := p.dial(ctx)
-	if err != nil {
-		return
-	}
-	a := ask(ctx, conn, "GET / HTTP/1.0\r\nUser-Agent: doctor\r\n\r\n")
+	a := p.ask(ctx, false, "GET / HTTP/1.0\r\nUser-Agent: doctor\r\n\r\n")
 	p.siteEnd = strings.HasPrefix(a.explanation, siteEndPrefix)
 	p.meshgate = p.siteEnd || a.status == http.StatusBadRequest && strings.Contains(a.explanation, "meshgate")
 }
 
-// Target is a mesh ingress, and the node that dials it.
-type Target struct {
-	receptor.Peer
-	// Address, if set, is dialled in place of the URL's host and port.
-	Address string
-}
+func (p *probe) dialAddress() string { return cmp.Or(p.options.Address, p.target.HostPort()) }
 
-func (t Target) String() string {
-	if t.Address != "" {
-		return t.URL.String() + " at " + t.Address
-	}
-	return t.URL.String()
-}
-
-func (t Target) dialAddress() string { return cmp.Or(t.Address, t.HostPort()) }
-
-func (t Target) httpScheme() string {
-	if t.UsesTLS() {
+func (p *probe) httpScheme() string {
+	if p.target.UsesTLS() {
 		return "https"
 	}
 	return "http"

@@ -38,7 +38,7 @@ func (s *rig) useDNS(code dnsmessage.RCode) {
 	s.options.resolver = &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, _, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "tcp", server)
 	}}
-	s.URL.Host, s.Address = strings.Replace(s.Address, "127.0.0.1", meshName, 1), ""
+	s.URL.Host, s.options.Address = strings.Replace(s.options.Address, "127.0.0.1", meshName, 1), ""
 }
 
 func TestDNS(t *testing.T) {
@@ -84,7 +84,7 @@ func connectProxy(t *testing.T, hop string) string {
 
 func TestHTTPSProxy(t *testing.T) {
 	s := newRig(t)
-	proxy := connectProxy(t, s.Address)
+	proxy := connectProxy(t, s.options.Address)
 	s.useDNS(dnsmessage.RCodeNameError)
 	s.options.proxyFor = nil
 	for _, test := range []struct {

@@ -6,7 +6,6 @@
 package doctor
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -29,8 +28,10 @@ const DefaultTimeout = 15 * time.Second
 
 // Options holds the settings that all targets share.
 type Options struct {
-	// Timeout bounds each wait on the network. Zero is [DefaultTimeout].
+	// Timeout bounds each wait on the network.
 	Timeout time.Duration
+	// Address, if set, is dialled in place of each URL's host and port.
+	Address string
 	// AllowTermination accepts an ingress that ends TLS itself.
 	AllowTermination bool
 	// MinValidity fails a certificate that expires sooner.
@@ -51,23 +52,23 @@ type Options struct {
 type check struct {
 	name, title string
 	stage       stage
+	needsTLS    bool
 	judge       func(*probe) Step
 }
 
 var checks = []check{
-	{"dns", "DNS", stageDNS, (*probe).judgeDNS},
-	{"tcp", "TCP", stageTCP, (*probe).judgeTCP},
-	{"sni_route", "SNI route", stageHello, (*probe).judgeRoute},
-	{"tls_passthrough", "TLS passthrough", stageHandshake, (*probe).judgePassthrough},
-	{"hop_certificate", "Hop certificate", stageNone, (*probe).judgeHopCertificate},
-	{"client_certificate", "Client certificate", stageNone, (*probe).judgeClientCertificate},
-	{"websocket", "WebSocket", stageWebSocket, (*probe).judgeWebSocket},
-	{"receptor", "Receptor", stageGreeting, (*probe).judgeGreeting},
+	{"dns", "DNS", stageDNS, false, (*probe).judgeDNS},
+	{"tcp", "TCP", stageTCP, false, (*probe).judgeTCP},
+	{"sni_route", "SNI route", stageHello, true, (*probe).judgeRoute},
+	{"tls_passthrough", "TLS passthrough", stageHandshake, true, (*probe).judgePassthrough},
+	{"hop_certificate", "Hop certificate", stageNone, true, (*probe).judgeHopCertificate},
+	{"client_certificate", "Client certificate", stageNone, true, (*probe).judgeClientCertificate},
+	{"websocket", "WebSocket", stageWebSocket, false, (*probe).judgeWebSocket},
+	{"receptor", "Receptor", stageGreeting, false, (*probe).judgeGreeting},
 }
 
 // Run diagnoses the targets, all at once. It fails only if ctx ends first.
-func Run(ctx context.Context, targets []Target, options Options) (Report, error) {
-	options.Timeout = cmp.Or(options.Timeout, DefaultTimeout)
+func Run(ctx context.Context, targets []receptor.Peer, options Options) (Report, error) {
 	if options.proxyFor == nil {
 		options.proxyFor = httpproxy.FromEnvironment().ProxyFunc()
 	}
@@ -88,18 +89,23 @@ func Run(ctx context.Context, targets []Target, options Options) (Report, error)
 	return report, ctx.Err()
 }
 
-func (p *probe) diagnose() []Step {
-	var steps []Step
+func (p *probe) diagnose() (steps []Step) {
+	peer := p.target.URL.String()
+	if p.options.Address != "" {
+		peer += " at " + p.options.Address
+	}
 	failed := false
 	for _, c := range checks {
-		v, took := skip("Not checked, as an earlier step failed."), time.Duration(0)
-		if !failed {
+		v, took := skip("The peer's address asks for no TLS."), time.Duration(0)
+		if failed {
+			v = skip("Not checked, as an earlier step failed.")
+		} else if p.target.UsesTLS() || !c.needsTLS {
 			start := time.Now()
 			v = c.judge(p)
 			took = time.Since(start) + p.took[c.stage]
 			failed = v.Result == Fail
 		}
-		steps = append(steps, v.of(p.target.String(), c, took))
+		steps = append(steps, v.of(peer, c, took))
 	}
 	return steps
 }
@@ -107,13 +113,9 @@ func (p *probe) diagnose() []Step {
 // nodeCheck has a step for each finding, and none for a file that is in order.
 var nodeCheck = check{name: "receptor_config", title: "Receptor's config"}
 
-func (o Options) checkNode(targets []Target) (steps []Step) {
+func (o Options) checkNode(dialled []receptor.Peer) (steps []Step) {
 	if o.Node == nil {
 		return nil
-	}
-	var dialled []receptor.Peer
-	for _, target := range targets {
-		dialled = append(dialled, target.Peer)
 	}
 	for _, finding := range o.Node.Check(o.Release, dialled) {
 		v := Step{Result: Fail, Detail: finding.Detail, Fix: finding.Fix}
@@ -153,6 +155,6 @@ func fail(format string, args ...any) Step {
 }
 
 func (v Step) withFix(format string, args ...any) Step {
-	v.Fix = fmt.Sprintf(format, args...)
+	v.Fix = strings.TrimSpace(v.Fix + " " + fmt.Sprintf(format, args...))
 	return v
 }

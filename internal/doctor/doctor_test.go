@@ -35,7 +35,7 @@ func mustParse(t testing.TB, text string) *url.URL {
 
 // rig is a node that dials a mesh which works, until a test spoils a part.
 type rig struct {
-	Target
+	receptor.Peer
 	t       *testing.T
 	ca      *testkit.CA
 	hopCert *pki.Leaf
@@ -43,7 +43,7 @@ type rig struct {
 }
 
 func newRig(t *testing.T) *rig {
-	s := &rig{t: t, ca: testkit.NewCA(t, "mesh CA"), Target: Target{Peer: receptor.Peer{URL: mustParse(t, meshName)}}}
+	s := &rig{t: t, ca: testkit.NewCA(t, "mesh CA"), Peer: receptor.Peer{URL: mustParse(t, meshName)}}
 	s.options = Options{Timeout: testkit.Patience, proxyFor: func(*url.URL) (*url.URL, error) { return nil, nil }}
 	s.hopCert = s.ca.Node("hop", meshName)
 	s.use(s.ca.Node("exec"))
@@ -58,7 +58,7 @@ func (s *rig) use(cert *pki.Leaf) {
 
 func (s *rig) startHop(options testkit.HopOptions) *testkit.Hop {
 	hop := testkit.StartHop(s.t, options)
-	s.Address = hop.Addr
+	s.options.Address = hop.Addr
 	return hop
 }
 
@@ -94,7 +94,7 @@ func reply(text string) func(net.Conn) {
 
 func (s *rig) run() Report {
 	s.t.Helper()
-	report, err := Run(s.t.Context(), []Target{s.Target}, s.options)
+	report, err := Run(s.t.Context(), []receptor.Peer{s.Peer}, s.options)
 	if err != nil {
 		s.t.Fatal(err)
 	}
@@ -164,7 +164,7 @@ func TestAServersTextStaysText(t *testing.T) {
 func TestSilenceEndsAtTheTimeout(t *testing.T) {
 	t.Parallel()
 	s := newRig(t)
-	s.Address = listen(t, nil, reply(""))
+	s.options.Address = listen(t, nil, reply(""))
 	// The timeout bounds the dial too, which a busy machine may not finish in a short one.
 	var report Report
 	s.options.Timeout = 100 * time.Millisecond
@@ -185,12 +185,12 @@ func TestCancellingEndsEveryWait(t *testing.T) {
 			config = s.hopCert.ServerConfig()
 		}
 		ctx, cancel := context.WithCancel(t.Context())
-		s.Address = listen(t, config, func(conn net.Conn) {
+		s.options.Address = listen(t, config, func(conn net.Conn) {
 			_, _ = conn.Read(make([]byte, 1))
 			cancel()
 			_, _ = io.Copy(io.Discard, conn)
 		})
-		if _, err := Run(ctx, []Target{s.Target}, s.options); !errors.Is(err, context.Canceled) {
+		if _, err := Run(ctx, []receptor.Peer{s.Peer}, s.options); !errors.Is(err, context.Canceled) {
 			t.Errorf("%s: got %v", name, err)
 		}
 		cancel()

@@ -32,7 +32,7 @@ const (
 
 // probe holds what one attempt to reach a target showed.
 type probe struct {
-	target  Target
+	target  receptor.Peer
 	options Options
 
 	roots     *x509.CertPool
@@ -48,7 +48,8 @@ type probe struct {
 	proxy     *url.URL
 	proxyErr  error
 	addresses []netip.Addr
-	connected net.Addr
+	// conn is the socket, and after a handshake the TLS over it.
+	conn net.Conn
 	// chain is the server's, unverified, and hopIDs are the node IDs in it.
 	chain      []*x509.Certificate
 	hopIDs     []string
@@ -65,7 +66,7 @@ type probe struct {
 	meshgate, siteEnd bool
 }
 
-func observe(ctx context.Context, target Target, options Options) *probe {
+func observe(ctx context.Context, target receptor.Peer, options Options) *probe {
 	p := &probe{target: target, options: options}
 	p.roots, p.rootsErr = target.ReadPool()
 	p.client, p.clientErr = target.ReadKeyPair()
@@ -80,38 +81,28 @@ func observe(ctx context.Context, target Target, options Options) *probe {
 }
 
 func (p *probe) converse(ctx context.Context) {
-	var socket net.Conn
-	connect := func(ctx context.Context) (err error) {
-		socket, err = p.dial(ctx)
-		return err
-	}
-	if !p.run(ctx, stageDNS, p.resolve) || !p.run(ctx, stageTCP, connect) {
+	if !p.run(ctx, stageDNS, p.resolve) || !p.run(ctx, stageTCP, p.connect) {
 		return
 	}
-	defer socket.Close()
-	p.connected = socket.RemoteAddr()
-
-	conn := socket
-	if p.target.UsesTLS() {
-		secured := p.secure(ctx, socket)
-		if secured == nil {
-			return
-		}
-		conn = secured
+	defer p.takeLeave()
+	if p.target.UsesTLS() && !p.secure(ctx) {
+		return
 	}
-	defer p.takeLeave(conn)
-	stream := boundedReader(conn)
-	if p.target.UsesWebSocket() && !p.run(ctx, stageWebSocket, on(socket, func() error { return p.openWebSocket(conn, stream) })) {
+	stream := boundedReader(p.conn)
+	if p.target.UsesWebSocket() && !p.run(ctx, stageWebSocket, func(context.Context) error { return p.openWebSocket(p.conn, stream) }) {
 		return
 	}
 	p.noteClock(p.answer.date)
-	p.run(ctx, stageGreeting, on(socket, func() error { return p.readGreeting(stream) }))
+	p.run(ctx, stageGreeting, func(context.Context) error { return p.readGreeting(stream) })
 }
 
 // run times one stage, within the timeout, and reports whether it worked.
 func (p *probe) run(ctx context.Context, s stage, do func(context.Context) error) bool {
 	ctx, cancel := context.WithTimeout(ctx, p.options.Timeout)
 	defer cancel()
+	if conn := p.conn; conn != nil {
+		defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })()
+	}
 	start := time.Now()
 	p.err = do(ctx)
 	if p.err != nil {
@@ -121,16 +112,8 @@ func (p *probe) run(ctx context.Context, s stage, do func(context.Context) error
 	return p.err == nil
 }
 
-// on makes I/O on a socket end with a context.
-func on(socket net.Conn, do func() error) func(context.Context) error {
-	return func(ctx context.Context) error {
-		defer context.AfterFunc(ctx, func() { _ = socket.SetDeadline(time.Now()) })()
-		return do()
-	}
-}
-
-// secure runs the TLS handshake, which spans two stages. It returns nil on failure.
-func (p *probe) secure(ctx context.Context, socket net.Conn) *tls.Conn {
+// secure runs the TLS handshake, which spans two stages. It reports whether that worked.
+func (p *probe) secure(ctx context.Context) bool {
 	start := time.Now()
 	config := &tls.Config{
 		ServerName: p.target.Host(),
@@ -154,16 +137,16 @@ func (p *probe) secure(ctx context.Context, socket net.Conn) *tls.Conn {
 			tls.TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256, tls.TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256,
 		}
 	}
-	conn := tls.Client(socket, config)
-	if !p.run(ctx, stageHandshake, conn.HandshakeContext) {
-		conn = nil
+	conn := tls.Client(p.conn, config)
+	if p.run(ctx, stageHandshake, conn.HandshakeContext) {
+		p.conn = conn
 	}
 	if p.chain == nil {
 		p.stopped = stageHello
 		p.took[stageHello] = p.took[stageHandshake]
 	}
 	p.took[stageHandshake] = max(0, p.took[stageHandshake]-p.took[stageHello])
-	return conn
+	return p.err == nil
 }
 
 // presentCertificate holds back a certificate that the request rules out, as

@@ -5,8 +5,6 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
-	"errors"
-	"fmt"
 	"net"
 	"net/netip"
 	"slices"
@@ -17,7 +15,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/meshgate/meshgate/internal/config"
-	"github.com/meshgate/meshgate/internal/logging"
 	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/proxy"
 	"github.com/meshgate/meshgate/tlsutil"
@@ -30,28 +27,18 @@ const (
 	routeRetryInterval = time.Second
 )
 
-// RouteResult says whether a route leads to its hop. Detail is safe to print.
-type RouteResult struct {
-	Host, Detail string
-	OK           bool
-}
-
 // ProbeRoutes follows each route of settings through the gateway at address,
-// as far as one can without a certificate: to the hop's own.
-func ProbeRoutes(ctx context.Context, address string, settings *config.Settings, timeout time.Duration) []RouteResult {
+// as far as one can without a certificate: to the hop's own. Each step's peer is a route's host.
+func ProbeRoutes(ctx context.Context, address string, settings *config.Settings, timeout time.Duration) []Step {
 	routes := slices.SortedFunc(slices.Values(settings.Proxy.Routes), func(a, b proxy.Route) int { return cmp.Compare(a.Host, b.Host) })
-	results := make([]RouteResult, len(routes))
+	results := make([]Step, len(routes))
 	var probes errgroup.Group
 	probes.SetLimit(maxRouteProbes)
 	for i, route := range routes {
 		probes.Go(func() error {
 			ctx, cancel := context.WithTimeout(ctx, timeout)
 			defer cancel()
-			detail, err := routeProbe{address, settings, route}.retry(ctx)
-			if err != nil {
-				detail = err.Error()
-			}
-			results[i] = RouteResult{Host: route.Host, Detail: logging.Printable(detail), OK: err == nil}
+			results[i] = routeProbe{address, settings, route}.retry(ctx).of(route.Host, check{}, 0)
 			return nil
 		})
 	}
@@ -65,50 +52,31 @@ type routeProbe struct {
 	route    proxy.Route
 }
 
-func (p routeProbe) retry(ctx context.Context) (detail string, err error) {
+func (p routeProbe) retry(ctx context.Context) Step {
 	if len(p.route.Backends) == 0 {
-		return "", errors.New("the hop's Service has no ready pod")
+		return fail("the hop's Service has no ready pod")
 	}
-	detail, err = p.try(ctx)
-	for err != nil && resource.Sleep(ctx, routeRetryInterval) {
-		detail, err = p.try(ctx)
+	v := p.try(ctx)
+	for v.Result == Fail && resource.Sleep(ctx, routeRetryInterval) {
+		v = p.try(ctx)
 	}
-	return detail, err
+	return v
 }
 
-func (p routeProbe) try(ctx context.Context) (string, error) {
+func (p routeProbe) try(ctx context.Context) Step {
 	relay, relayed := p.settings.Relays[p.route.Host]
 	if relayed && relay.Cert == "" {
 		return p.dialHop(ctx, "the relay has no TLS")
 	}
-	cert, err := p.certificate(ctx)
-	if code, _ := tlsutil.ReceivedAlert(err); code == tlsutil.AlertAccessDenied && len(p.route.AllowFrom) > 0 {
-		return p.dialHop(ctx, "the route's allow list does not admit this address")
-	}
-	if err != nil {
-		return "", err
-	}
-	if !strings.HasPrefix(p.route.Host, "*") {
-		if err := cert.VerifyHostname(p.route.Host); err != nil {
-			return "", fmt.Errorf("nodes will refuse the server that answered: %w", err)
-		}
-	}
-	if relayed {
-		return p.dialHop(ctx, "the relay answered")
-	}
-	return fmt.Sprintf("%q answered through the gateway", cert.Subject.CommonName), nil
-}
-
-// certificate returns the one that answers the route's name at the gateway.
-func (p routeProbe) certificate(ctx context.Context) (cert *x509.Certificate, err error) {
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", p.address)
 	if err != nil {
-		return nil, fmt.Errorf("cannot reach the gateway: %w", err)
+		return fail("cannot reach the gateway: %v", err)
 	}
 	defer conn.Close()
 	if p.requiresProxyHeader(conn) {
 		_, _ = proxyproto.HeaderProxyFromAddrs(1, conn.LocalAddr(), conn.RemoteAddr()).WriteTo(conn) // The handshake would fail too.
 	}
+	var cert *x509.Certificate
 	err = tls.Client(conn, &tls.Config{
 		ServerName:         strings.Replace(p.route.Host, "*", "meshgate-probe", 1),
 		InsecureSkipVerify: true, // The mesh's CA is not at hand, and nothing is sent.
@@ -117,10 +85,19 @@ func (p routeProbe) certificate(ctx context.Context) (cert *x509.Certificate, er
 			return nil
 		},
 	}).HandshakeContext(ctx)
-	if cert == nil {
-		return nil, fmt.Errorf("the gateway took the connection, but no hop answered; meshgate status there says why: %w", err)
+	if code, _ := tlsutil.ReceivedAlert(err); cert == nil && code == tlsutil.AlertAccessDenied && len(p.route.AllowFrom) > 0 {
+		return p.dialHop(ctx, "the route's allow list does not admit this address")
 	}
-	return cert, nil // The hop goes on to refuse a client without a certificate.
+	if cert == nil { // An error after it is the hop's refusal of a client without a certificate.
+		return fail("the gateway took the connection, but no hop answered; meshgate status there says why: %v", err)
+	}
+	if err := cert.VerifyHostname(p.route.Host); err != nil && !strings.HasPrefix(p.route.Host, "*") {
+		return fail("nodes will refuse the server that answered: %v", err)
+	}
+	if relayed {
+		return p.dialHop(ctx, "the relay answered")
+	}
+	return pass("%q answered through the gateway", cert.Subject.CommonName)
 }
 
 // requiresProxyHeader reports whether the gateway requires one of this connection's address.
@@ -133,15 +110,15 @@ func (p routeProbe) requiresProxyHeader(conn net.Conn) bool {
 }
 
 // dialHop checks the rest of a path that cannot be followed through the gateway.
-func (p routeProbe) dialHop(ctx context.Context, why string) (string, error) {
+func (p routeProbe) dialHop(ctx context.Context, why string) Step {
 	var failure error
 	for _, backend := range p.route.Backends {
 		conn, err := new(net.Dialer).DialContext(ctx, "tcp", backend)
 		if err == nil {
 			conn.Close()
-			return fmt.Sprintf("%s; %s accepts a direct connection", why, backend), nil
+			return pass("%s; %s accepts a direct connection", why, backend)
 		}
 		failure = cmp.Or(failure, err)
 	}
-	return "", fmt.Errorf("%s, and no hop accepts a direct connection: %w", why, failure)
+	return fail("%s, and no hop accepts a direct connection: %v", why, failure)
 }

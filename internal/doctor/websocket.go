@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"maps"
-	"net"
 	"net/http"
 	"time"
 
@@ -30,10 +29,10 @@ var (
 // that goes only to a server that the node itself would accept.
 func (p *probe) openWebSocket(conn io.Writer, stream *bufio.Reader) (err error) {
 	request := &http.Request{URL: p.target.URL, Header: http.Header{
-		"Upgrade": {"websocket"}, "Connection": {"Upgrade"}, "Origin": {p.target.httpScheme() + "://" + p.target.URL.Host},
+		"Upgrade": {"websocket"}, "Connection": {"Upgrade"}, "Origin": {p.httpScheme() + "://" + p.target.URL.Host},
 		"Sec-WebSocket-Version": {"13"}, "Sec-WebSocket-Key": {openingKey},
 	}}
-	if p.judgeHopCertificate().Result != Fail {
+	if !p.target.UsesTLS() || p.judgeHopCertificate().Result != Fail {
 		maps.Copy(request.Header, p.target.Header)
 		request.Host = request.Header.Get("Host")
 	}
@@ -79,10 +78,10 @@ func (p *probe) readMessage(stream *bufio.Reader) (message []byte, err error) {
 }
 
 // takeLeave closes in good order, so that the other end logs no fault.
-func (p *probe) takeLeave(conn net.Conn) {
-	_ = conn.SetDeadline(time.Now().Add(time.Second)) // The socket closes next in any case.
+func (p *probe) takeLeave() {
+	_ = p.conn.SetDeadline(time.Now().Add(time.Second)) // The socket closes next in any case.
 	if p.answer.accepted {
-		_ = wsutil.WriteClientMessage(conn, ws.OpClose, ws.NewCloseFrameBody(ws.StatusNormalClosure, ""))
+		_ = wsutil.WriteClientMessage(p.conn, ws.OpClose, ws.NewCloseFrameBody(ws.StatusNormalClosure, ""))
 	}
-	conn.Close()
+	p.conn.Close()
 }
