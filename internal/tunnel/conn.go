@@ -41,7 +41,7 @@ func (c conn) tryRead(p []byte) (int, error) {
 		c.wake()
 	}
 	s := c.state
-	c.peeked = s.Peek(p, 0)
+	c.peeked = s.Peek(p)
 	switch {
 	case s.Closed != 0:
 		return 0, net.ErrClosed
@@ -94,7 +94,7 @@ func (c conn) tryWrite(p []byte) (n int, deadline time.Time, err error) {
 		return 0, deadline, err
 	}
 	n = len(p)
-	if c.thawed == nil { // A frozen link takes all that the pump holds.
+	if !c.frozen { // A frozen link takes all that the pump holds.
 		n = min(n, c.room(n))
 	}
 	if n > 0 {

@@ -32,10 +32,10 @@
 //
 // # Order of locks
 //
-//  1. Gateway.mu or Gateway.handOff; or the proxy's control and then Site.mu.
+//  1. Gateway.handOff; or the proxy's control and then Site.mu.
 //  2. siteEntry.opening.
 //  3. The proxy's connection.mu.
-//  4. registry.mu or uplink.mu.
+//  4. Gateway.mu or uplink.mu.
 //  5. Link.mu.
-//  6. Outbound.pingMu, then Tunnel.mu, then segments.mu; or Quota.mu.
+//  6. Inbound.trustMu, segments.mu or Group.mu.
 package tunnel

@@ -31,6 +31,9 @@ type handOff[T any] struct {
 	Links   []stored[T] `json:"links"`
 	// Totals are the owner's bytes, by the side that sent them.
 	Totals [2]uint64 `json:"totals,omitzero"`
+
+	buffers [][]byte
+	sockets []syscall.Conn
 }
 
 type stored[T any] struct {
@@ -48,101 +51,88 @@ type stored[T any] struct {
 // Save freezes the links, and returns their state with what their owner says of
 // each and its totals, and their sockets. Done lets them go, or lets them carry on
 // here. The links lose their streams either way, so that nothing more is acknowledged.
-func Save[T any](links []*Link, totals *pump.Tally, about func(index int) T) (
+// Thawed is called at the end of done, or of a failure.
+func Save[T any](links map[*Link]T, totals *pump.Tally, thawed func(moved bool)) (
 	data []byte, sockets []syscall.Conn, done func(moved bool), err error,
 ) {
-	for _, l := range links {
+	for l := range links {
 		l.freeze()
 	}
 	done = func(moved bool) {
-		for _, l := range links {
+		for l := range links {
 			l.thaw(moved)
 		}
+		thawed(moved)
 	}
 	all, giveUp := handOff[T]{Version: handOffVersion}, time.Now().Add(settleTimeout)
-	pieces := [][]byte{nil, {'\n'}}
-	for i, l := range links {
-		snapshot, s, settled := l.snapshot()
-		for ; !settled; snapshot, s, settled = l.snapshot() {
+	for l, about := range links {
+		for !all.add(l, about) {
 			if time.Now().After(giveUp) {
 				done(false)
 				return nil, nil, nil, errors.New("a tunnelled link did not come to rest")
 			}
 			time.Sleep(time.Millisecond)
 		}
-		if snapshot == nil {
-			continue
-		}
-		all.Links = append(all.Links, stored[T]{
-			Progress: snapshot.Progress, Unacked: uint64(len(snapshot.Unacked)), Unread: uint64(len(snapshot.Unread)),
-			HasSocket: s != nil, SocketReset: s != nil && s.wasReset, Discarded: l.discarded(), About: about(i),
-		})
-		pieces = append(pieces, snapshot.Unacked, snapshot.Unread)
-		if s != nil {
-			sockets = append(sockets, s.raw)
-		}
 	}
 	all.Totals = [2]uint64{totals[pump.Peer].Load(), totals[pump.Backend].Load()}
-	pieces[0], err = json.Marshal(all)
+	header, err := json.Marshal(all)
 	if err != nil {
 		done(false)
 		return nil, nil, nil, err
 	}
-	return slices.Concat(pieces...), sockets, done, nil
+	return slices.Concat(slices.Insert(all.buffers, 0, header, []byte{'\n'})...), all.sockets, done, nil
 }
 
 func (l *Link) freeze() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.thawed = make(chan struct{})
-	if l.socket != nil && l.socket.Conn != nil {
+	l.frozen = true
+	if l.socket != nil {
 		l.socket.saved = false
 		_ = l.socket.SetDeadline(time.Unix(1, 0)) // It fails only on a closed socket, which is at rest.
 	}
 	l.detach()
 }
 
-// snapshot returns nil for a link that has failed, which stays behind to be reset.
-func (l *Link) snapshot() (snapshot *resume.Snapshot, open *socket, settled bool) {
+// add writes a frozen link down, once it is at rest. One that has failed stays behind, to be reset.
+func (h *handOff[T]) add(l *Link, about T) (atRest bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	switch s := l.socket; {
+	s, open := l.socket, l.state.Closed == 0
+	switch {
 	case l.state.Failure() != nil:
-		return nil, nil, true
-	case l.state.Closed != 0:
-	case s == nil || s.Conn == nil || s.closing || s.busy > 0 || s.unwritten > 0 && l.writeErr() == nil:
-		return nil, nil, false
-	default:
+		return true
+	case open && (s == nil || s.closing || s.busy > 0 || s.unwritten > 0 && l.writeErr() == nil):
+		return false
+	case open:
 		s.saved = true
-		open = &socket{raw: s.raw, wasReset: s.wasReset}
+		h.sockets = append(h.sockets, s.raw)
 	}
-	return new(l.state.Snapshot()), open, true
-}
-
-// discarded counts, for a link at rest, what the pump has dropped of the socket's bytes and of the other end's.
-func (l *Link) discarded() [2]uint64 {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	fromSocket := l.discardedBefore[0]
-	if l.socket != nil {
-		fromSocket += uint64(l.socket.unwritten)
+	discarded := [2]uint64{l.discardedBefore[0], l.state.Consumed() - l.delivered}
+	if s != nil {
+		discarded[0] += uint64(s.unwritten)
 	}
-	return [2]uint64{fromSocket, l.state.Consumed() - l.delivered}
+	snapshot := l.state.Snapshot()
+	h.buffers = append(h.buffers, snapshot.Unacked, snapshot.Unread)
+	h.Links = append(h.Links, stored[T]{
+		Progress: snapshot.Progress, Unacked: uint64(len(snapshot.Unacked)), Unread: uint64(len(snapshot.Unread)),
+		HasSocket: open, SocketReset: open && l.socketReset, Discarded: discarded, About: about,
+	})
+	return true
 }
 
 func (l *Link) thaw(moved bool) {
 	l.mu.Lock()
-	l.moved = moved && l.state.Failure() == nil
+	l.frozen, l.moved = false, moved && l.state.Failure() == nil
 	if l.moved {
 		l.state.Fail(errMoved)
 	}
 	s := l.socket
 	closing := s != nil && s.closing
-	if s != nil && s.Conn != nil {
+	if s != nil {
 		_ = s.SetDeadline(time.Time{})
 	}
-	close(l.thawed)
-	l.thawed = nil
+	l.thawed.Broadcast()
 	l.detach()
 	l.mu.Unlock()
 	if closing {
@@ -160,7 +150,7 @@ type Loaded[T any] struct {
 }
 
 // Load rebuilds what [Save] returned, and closes the files.
-func Load[T any](data []byte, files []*os.File, totals *[2]uint64, options func(T) LinkOptions) (links []Loaded[T], err error) {
+func Load[T any](data []byte, files []*os.File, totals *[2]uint64) (links []Loaded[T], err error) {
 	defer func(all []*os.File) {
 		for _, file := range all {
 			file.Close()
@@ -192,13 +182,14 @@ func Load[T any](data []byte, files []*os.File, totals *[2]uint64, options func(
 		if from.HasSocket != (from.Closed == 0) || from.HasSocket && len(files) == 0 {
 			return links, errors.New("one has no socket")
 		}
-		loaded := Loaded[T]{Link: build(state, options(from.About)), ID: from.ID, About: from.About}
-		loaded.discardedBefore, loaded.delivered = from.Discarded, state.Consumed()-min(from.Discarded[1], state.Consumed())
+		loaded := Loaded[T]{Link: build(state), ID: from.ID, About: from.About}
+		loaded.discardedBefore, loaded.socketReset = from.Discarded, from.SocketReset
+		loaded.delivered = state.Consumed() - min(from.Discarded[1], state.Consumed())
 		if from.HasSocket {
 			if loaded.Socket, err = tcpConn(files[0]); err != nil {
 				return links, err
 			}
-			loaded.socket, files = &socket{wasReset: from.SocketReset}, files[1:]
+			files = files[1:]
 		}
 		links = append(links, loaded)
 	}

@@ -1,10 +1,10 @@
 package tunnel
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"sync"
 	"time"
 
@@ -31,21 +31,14 @@ type Stream interface {
 	RoundTrip() time.Duration
 }
 
-// LinkOptions is what a link needs of its owner.
-type LinkOptions struct {
-	Quota *Quota
-	// Wait returns how long to wait for a new stream.
-	Wait func() time.Duration
-	Log  *slog.Logger
-}
-
 // Link is one end of a resumable link: it gives the state machine of package resume its
 // streams, its clock and its memory. Its mu is never held across I/O that can block.
 type Link struct {
-	options LinkOptions
+	group *Group
 	// Each of these wakes the one goroutine that waits for it.
 	readable, writable, detached chan struct{}
-	over                         chan struct{}
+	needed                       context.Context
+	end                          context.CancelFunc
 	running                      sync.WaitGroup
 	// batcher belongs to the caller of Write.
 	batcher batcher
@@ -57,10 +50,10 @@ type Link struct {
 	expiry     *resource.Timer
 	detachedAt time.Time
 
-	window Window
+	window window
 	// grantedAt is how many bytes had been consumed at the window's last grant.
 	grantedAt uint64
-	replay    Loan
+	replay    loan
 	// review runs while the link has a loan.
 	review   *time.Timer
 	released bool
@@ -70,13 +63,15 @@ type Link struct {
 	delivered     uint64
 	writeDeadline time.Time
 	resetOnClose  bool
-	// discardedBefore is [Link.discarded] of earlier processes.
+	// discardedBefore is what the pumps of earlier processes dropped: of the socket's bytes, and of the other end's.
 	discardedBefore [2]uint64
 
 	socket *socket
-	// thawed is not nil while the link is frozen, and is closed when that ends.
-	thawed chan struct{}
-	moved  bool
+	// socketReset remembers a reset of the socket, which the kernel reports only once and to one process.
+	socketReset bool
+	// thawed announces the end of a freeze.
+	thawed        sync.Cond
+	frozen, moved bool
 }
 
 // attachment is a link's time on one stream.
@@ -87,24 +82,29 @@ type attachment struct {
 }
 
 // NewLink returns a link that waits for its first stream. End it with [Link.Wait].
-func NewLink(id resume.ID, options LinkOptions) *Link {
-	l := build(resume.New(id), options)
-	l.Start()
+func NewLink(id resume.ID, group *Group) *Link {
+	l := build(resume.New(id))
+	l.Start(group)
 	return l
 }
 
-func build(state *resume.State, options LinkOptions) *Link {
-	return &Link{
-		options: options, state: state, window: options.Quota.Window(), replay: options.Quota.Loan(),
-		grantedAt: state.Consumed(), delivered: state.Consumed(),
-		readable: make(chan struct{}, 1), writable: make(chan struct{}, 1), detached: make(chan struct{}, 1), over: make(chan struct{}),
+func build(state *resume.State) *Link {
+	l := &Link{
+		state: state, grantedAt: state.Consumed(),
+		readable: make(chan struct{}, 1), writable: make(chan struct{}, 1), detached: make(chan struct{}, 1),
 	}
+	l.needed, l.end = context.WithCancel(context.Background())
+	l.thawed.L = &l.mu
+	return l
 }
 
 // Start begins the wait for a stream. Only a link from [Load] needs it.
-func (l *Link) Start() {
+func (l *Link) Start(group *Group) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.group = group
+	l.replay, l.window.loan = loan{group, group.Memory.Lease()}, loan{group, group.Memory.Lease()}
+	l.expiry = resource.AfterFunc(openingWait, l.expire)
 	l.reviewLoans()
 	l.detach()
 }
@@ -113,7 +113,7 @@ func (l *Link) Start() {
 func (l *Link) Request() (request resume.Request, ok bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.thawed != nil || l.moved {
+	if l.frozen || l.moved {
 		return resume.Request{}, false
 	}
 	return l.state.Request(), true
@@ -122,39 +122,31 @@ func (l *Link) Request() (request resume.Request, ok bool) {
 // Attach moves the site's link to a stream whose request was accepted, and
 // takes the stream over unless it returns false.
 func (l *Link) Attach(request resume.Request, stream Stream) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	attached := l.takesStreams() && l.state.Attach(request.Epoch)
-	if attached {
-		l.run(stream, request.Epoch, nil)
-	}
-	return attached
+	return l.attach(l.state.Attach, request.Epoch, stream, nil)
 }
 
 // Accept is Attach for the gateway. Unless it returns false, it also sends the answer.
 func (l *Link) Accept(request resume.Request, stream Stream) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	accepted := l.takesStreams() && l.state.Accept(request)
-	if accepted {
-		l.run(stream, request.Epoch, []byte{byte(resume.Accepted)})
-	}
-	return accepted
+	return l.attach(l.state.Accept, request.Epoch, stream, []byte{byte(resume.Accepted)})
 }
 
-func (l *Link) takesStreams() bool { return l.thawed == nil && !l.moved && !l.released }
-
-func (l *Link) run(stream Stream, epoch uint64, answer []byte) {
+func (l *Link) attach(take func(epoch uint64) bool, epoch uint64, stream Stream, answer []byte) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.frozen || l.moved || l.released || !take(epoch) {
+		return false
+	}
 	l.closeStream()
 	l.expiry.Stop()
 	a := &attachment{stream, epoch, make(chan struct{}, 1)}
 	l.attached = a
 	l.running.Go(func() { l.receive(a) })
 	l.running.Go(func() { l.send(a, answer) })
+	return true
 }
 
 func (l *Link) receive(a *attachment) {
-	defer proxy.Contain(l.options.Log, l.Abort)
+	defer proxy.Contain(l.group.Log, l.Abort)
 	defer l.leave(a)
 	small := make([]byte, smallBuffer)
 	var large *[largeBuffer]byte
@@ -175,7 +167,7 @@ func (l *Link) receive(a *attachment) {
 }
 
 func (l *Link) send(a *attachment, answer []byte) {
-	defer proxy.Contain(l.options.Log, func(cause error) { l.leave(a); l.Abort(cause) })
+	defer proxy.Contain(l.group.Log, func(cause error) { l.leave(a); l.Abort(cause) })
 	for {
 		buffer := buffers.Get().(*[largeBuffer]byte)
 		n := copy(buffer[:], answer)
@@ -228,15 +220,11 @@ func (l *Link) detach() {
 	l.closeStream()
 	l.state.Detach()
 	l.detachedAt = time.Now()
-	wait := l.options.Wait()
+	wait := l.group.Wait()
 	if l.state.Streams == 0 {
 		wait = min(wait, openingWait)
 	}
-	if l.expiry == nil {
-		l.expiry = resource.AfterFunc(wait, l.expire)
-	} else {
-		l.expiry.Reset(wait)
-	}
+	l.expiry.Reset(wait)
 	resource.Signal(l.detached)
 	l.wake()
 }
@@ -244,8 +232,8 @@ func (l *Link) detach() {
 func (l *Link) expire() {
 	l.update(func() {
 		if l.socket == nil && l.state.Closed == 0 && !l.state.Over() { // It is still being opened, which has a limit of its own.
-			l.expiry.Reset(l.options.Wait())
-		} else if l.attached == nil && l.thawed == nil && !l.state.Over() {
+			l.expiry.Reset(l.group.Wait())
+		} else if l.attached == nil && !l.frozen && !l.state.Over() {
 			l.state.Fail(fmt.Errorf("%w in %s", ErrExpired, time.Since(l.detachedAt).Round(time.Second)))
 		}
 	})
@@ -267,18 +255,11 @@ func (l *Link) wake() {
 		resource.Signal(l.readable)
 	}
 	resource.Signal(l.writable)
-	if l.attached != nil {
-		if s.Pending() || s.Over() {
-			resource.Signal(l.attached.sendable)
-		}
-		return
-	}
-	select {
-	case <-l.over:
-	default:
-		if s.Over() {
-			close(l.over)
-		}
+	switch {
+	case l.attached == nil && s.Over():
+		l.end()
+	case l.attached != nil && (s.Pending() || s.Over()):
+		resource.Signal(l.attached.sendable)
 	}
 }
 
@@ -293,9 +274,7 @@ func (l *Link) Abort(cause error) {
 
 // CutAfter gives the link some time to end by itself, and then aborts it without waiting to tell the other end.
 func (l *Link) CutAfter(grace time.Duration, cause error) {
-	select {
-	case <-l.over:
-	case <-time.After(grace):
+	if resource.Sleep(l.needed, grace) {
 		l.Abort(cause)
 		l.update(l.detach)
 	}
@@ -304,12 +283,12 @@ func (l *Link) CutAfter(grace time.Duration, cause error) {
 // Detached gets a signal whenever the link loses its stream.
 func (l *Link) Detached() <-chan struct{} { return l.detached }
 
-// Over is closed once the link needs no stream any more.
-func (l *Link) Over() <-chan struct{} { return l.over }
+// Needed ends once the link is over, and needs no stream any more.
+func (l *Link) Needed() context.Context { return l.needed }
 
 // Wait returns once the link is over, and gives back its memory. Close the link first.
 func (l *Link) Wait() {
-	<-l.over
+	<-l.needed.Done()
 	l.mu.Lock()
 	l.released = true
 	l.closeStream()
@@ -323,8 +302,8 @@ func (l *Link) Wait() {
 type Status struct {
 	// Resumes counts its streams after the first.
 	Resumes uint64
-	// DetachedAt is zero while it has a stream.
-	DetachedAt time.Time
+	// Waiting is how long it has had no stream, and is zero only while it has one.
+	Waiting time.Duration
 	// Written bytes came from the socket, and Delivered ones went to it.
 	Written, Delivered uint64
 	// DroppedBefore counts the bytes that the pumps of earlier processes dropped.
@@ -354,7 +333,7 @@ func (l *Link) Status() Status {
 		Unacked: l.state.Unacked(), Unread: l.state.Unread(),
 	}
 	if l.attached == nil {
-		s.DetachedAt = l.detachedAt
+		s.Waiting = max(time.Since(l.detachedAt), 1)
 	}
 	return s
 }

@@ -26,6 +26,10 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 const resumeWait = time.Minute
 
+func newGroup(memory *resource.Budget) *Group {
+	return &Group{Memory: memory, Wait: func() time.Duration { return resumeWait }, Log: slog.New(slog.DiscardHandler)}
+}
+
 // pipe is a stream that takes a millisecond over each write.
 type pipe struct {
 	net.Conn
@@ -60,7 +64,7 @@ func newPair(t *testing.T, memory *resource.Budget) *pair {
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	for i := range p.links {
-		l := NewLink(resume.ID{}, LinkOptions{NewQuota(memory), func() time.Duration { return resumeWait }, slog.New(slog.DiscardHandler)})
+		l := NewLink(resume.ID{}, newGroup(memory))
 		app, local := net.Pipe()
 		p.links[i], p.apps[i] = l, app
 		near, far := l.Bind(nil, engine.Wrap(local), nil)
@@ -120,7 +124,7 @@ func TestBytesCrossCutsOutagesAndFreezes(t *testing.T) {
 				p.stream.Close()
 				time.Sleep(resumeWait - time.Second)
 			case 1:
-				_, _, done, err := Save(p.links[random.IntN(2):][:1], new(pump.Tally), func(int) bool { return true })
+				_, _, done, err := Save(map[*Link]bool{p.links[random.IntN(2)]: true}, new(pump.Tally), func(bool) {})
 				must.Succeed(t, err)
 				done(false)
 			}
@@ -141,7 +145,7 @@ func TestALinkWaitsOnlySoLong(t *testing.T) {
 		p.stream.Close()
 		cut := time.Now()
 		for _, l := range p.links {
-			if <-l.Over(); time.Since(cut) != resumeWait || !errors.Is(l.Status().Failure, ErrExpired) {
+			if <-l.Needed().Done(); time.Since(cut) != resumeWait || !errors.Is(l.Status().Failure, ErrExpired) {
 				t.Errorf("after %s: %v", time.Since(cut), l.Status().Failure)
 			}
 		}
@@ -150,7 +154,7 @@ func TestALinkWaitsOnlySoLong(t *testing.T) {
 
 func TestALinkThatItsSiteNeverUsedIsSoonLetGo(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l := NewLink(resume.ID{}, LinkOptions{NewQuota(resource.NewBudget(0)), func() time.Duration { return resumeWait }, nil})
+		l := NewLink(resume.ID{}, newGroup(resource.NewBudget(0)))
 		began := time.Now()
 		l.Close()
 		if l.Wait(); time.Since(began) != openingWait {
@@ -192,7 +196,7 @@ func TestAPanicEndsOnlyItsLink(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p, other := newPair(t, resource.NewBudget(0)), newPair(t, resource.NewBudget(0))
 		p.connect(func() { panic("broken") })
-		if <-p.links[1].Over(); p.links[1].Status().Failure == nil {
+		if <-p.links[1].Needed().Done(); p.links[1].Status().Failure == nil {
 			t.Error("the link did not fail")
 		}
 		other.transfer(0, 100)()
@@ -209,10 +213,11 @@ func TestDroppedBytesAreStillCountedAfterAMove(t *testing.T) {
 		time.Sleep(time.Minute)
 		p.links[1].Close()
 		for l, moves := p.links[1], 0; moves < 2; moves++ {
-			data, _, done, err := Save([]*Link{l}, new(pump.Tally), func(int) bool { return true })
+			data, _, done, err := Save(map[*Link]bool{l: true}, new(pump.Tally), func(bool) {})
 			must.Succeed(t, err)
 			done(true)
-			l = must.Get(Load(data, nil, new([2]uint64), func(bool) LinkOptions { return l.options }))[0].Link
+			l = must.Get(Load[bool](data, nil, new([2]uint64)))[0].Link
+			l.Start(newGroup(p.memory))
 			if status := l.Status(); status.Delivered != 100 || status.DroppedBefore != 10 {
 				t.Fatalf("got %+v", status)
 			}
@@ -224,7 +229,7 @@ func TestDroppedBytesAreStillCountedAfterAMove(t *testing.T) {
 func TestFormatOneIsRead(t *testing.T) {
 	const sample = `{"version":1,"links":[{"id":[1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16],"epoch":5,"streams":3,"acked":100,"received":7,` +
 		`"end":2,"peer_end":1,"closed":2,"close_seen":true,"unacked":4,"unread":2,"about":"site"}]}` + "\nlastxy"
-	links, err := Load([]byte(sample), nil, new([2]uint64), func(string) LinkOptions { return LinkOptions{Quota: NewQuota(resource.NewBudget(0))} })
+	links, err := Load[string]([]byte(sample), nil, new([2]uint64))
 	must.Succeed(t, err)
 	want := resume.Snapshot{Unacked: []byte("last"), Unread: []byte("xy"), Progress: resume.Progress{
 		ID: resume.ID{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16}, Epoch: 5, Streams: 3, Acked: 100, Received: 7,
@@ -239,7 +244,7 @@ func FuzzLoad(f *testing.F) {
 	f.Add([]byte(`{"version":1,"links":[{"received":3,"unread":3,"closed":1,"end":1,"about":"site"}]}` + "\nabc"))
 	f.Add([]byte(`{"version":1,"links":[{"has_socket":true}]}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		links, err := Load(data, nil, new([2]uint64), func(string) LinkOptions { return LinkOptions{Quota: NewQuota(resource.NewBudget(0))} })
+		links, err := Load[string](data, nil, new([2]uint64))
 		for _, l := range links {
 			if err != nil || l.state.Closed == 0 || l.state.Consumed() > l.state.Received {
 				t.Fatalf("%v, with a link that has %+v and no socket", err, l.state.Progress)
@@ -255,14 +260,15 @@ func TestALinkThatIsResetAsItFreezesResetsItsSocket(t *testing.T) {
 	peer, local := must.Get(net.Dial("tcp", listener.Addr().String())), must.Get(listener.Accept()).(*net.TCPConn)
 	defer peer.Close()
 	memory := resource.NewBudget(0)
-	l := NewLink(resume.ID{}, LinkOptions{NewQuota(memory), func() time.Duration { return resumeWait }, slog.New(slog.DiscardHandler)})
+	l := NewLink(resume.ID{}, newGroup(memory))
 	near, far := l.Bind(local, pump.NewPortable(memory).Wrap(local), nil)
 	l.freeze()
 	for _, stream := range []pump.Conn{near, far} {
 		must.Succeed(t, errors.Join(stream.SetLinger(0), stream.Close()))
 	}
-	if _, socket, settled := l.snapshot(); socket != nil || !settled {
-		t.Errorf("the snapshot has %v, and settled is %t", socket, settled)
+	var saved handOff[bool]
+	if settled := saved.add(l, true); saved.sockets != nil || !settled {
+		t.Errorf("the snapshot has %v, and settled is %t", saved.sockets, settled)
 	}
 	l.thaw(true)
 	l.Wait()

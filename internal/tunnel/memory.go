@@ -2,6 +2,7 @@ package tunnel
 
 import (
 	"fmt"
+	"log/slog"
 	"sync"
 	"time"
 
@@ -28,73 +29,65 @@ const (
 // ErrTooManyStreams refuses a connection past [MaxStreams].
 var ErrTooManyStreams = fmt.Errorf("the site is at its limit of %d tunnelled connections", MaxStreams)
 
-// Quota is the memory that one site may borrow.
-type Quota struct {
-	memory *resource.Budget
+// Group is what the links of one site share, at either end.
+type Group struct {
+	// Memory is where their loans come from, up to [PoolSize].
+	Memory *resource.Budget
+	// Wait returns how long each waits for a new stream.
+	Wait func() time.Duration
+	Log  *slog.Logger
 
 	mu   sync.Mutex
 	lent int
 }
 
-// NewQuota returns a quota whose loans come out of memory.
-func NewQuota(memory *resource.Budget) *Quota { return &Quota{memory: memory} }
-
-// Loan is what one buffer holds beyond [OwnWindow]. One goroutine at a time may use it.
-type Loan struct {
-	quota *Quota
+// loan is what one buffer holds beyond [OwnWindow]. One goroutine at a time may use it.
+type loan struct {
+	group *Group
 	lease resource.Lease
 }
 
-// Loan returns an empty loan.
-func (q *Quota) Loan() Loan { return Loan{q, q.memory.Lease()} }
+// bufferSize counts the buffer's own part too.
+func (l *loan) bufferSize() int { return OwnWindow + int(l.lease.Size()) }
 
-// Size is the whole buffer's.
-func (l *Loan) Size() int { return OwnWindow + int(l.lease.Size()) }
-
-// Resize asks for a buffer of the wanted size, and returns as much of it as is
+// resize asks for a buffer of the wanted size, and returns as much of it as is
 // fair. The loan still covers inUse, which cannot be taken back.
-func (l *Loan) Resize(inUse, wanted int) int {
-	q := l.quota
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.lent -= int(l.lease.Size())
-	fair := max(min(wanted-OwnWindow, (PoolSize-q.lent)/poolShare, int(l.lease.Share())), 0)
+func (l *loan) resize(inUse, wanted int) int {
+	g := l.group
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.lent -= int(l.lease.Size())
+	fair := max(min(wanted-OwnWindow, (PoolSize-g.lent)/poolShare, int(l.lease.Share())), 0)
 	l.lease.Force(int64(max(inUse-OwnWindow, fair)))
-	q.lent += int(l.lease.Size())
+	g.lent += int(l.lease.Size())
 	return OwnWindow + fair
 }
 
-// Window decides how many unread bytes the other end may send on one
+// window decides how many unread bytes the other end may send on one
 // connection. It doubles while it is what holds the sender back, and shrinks
 // once the sender has slowed down.
-type Window struct {
-	Loan    Loan
+type window struct {
+	loan
 	size    int
 	granted time.Time
 }
 
-// Window returns one of the smallest size.
-func (q *Quota) Window() Window { return Window{Loan: q.Loan(), size: OwnWindow} }
-
-// Size is what the last Grant or Review decided.
-func (w *Window) Size() int { return w.size }
-
-// Grant is due each time that a quarter of the window has been read. Promised
+// grant is due each time that a quarter of the window has been read. Promised
 // is what the other end may already send.
-func (w *Window) Grant(now time.Time, roundTrip time.Duration, promised int) {
+func (w *window) grant(now time.Time, roundTrip time.Duration, promised int) {
 	if now.Sub(w.granted) < 2*max(roundTrip, minRoundTrip) {
 		w.size *= 2
 	}
-	w.Review(now, promised)
+	w.review(now, promised)
 	w.granted = now
 }
 
-// Review gives back what the window no longer needs.
-func (w *Window) Review(now time.Time, promised int) {
+// review gives back what the window no longer needs.
+func (w *window) review(now time.Time, promised int) {
 	if now.Sub(w.granted) > idleAfter {
 		w.size = OwnWindow
 	}
-	w.size = w.Loan.Resize(promised, w.size)
+	w.size = w.resize(promised, w.size)
 }
 
 // The rest of this file needs the link's mu.
@@ -103,11 +96,11 @@ func (w *Window) Review(now time.Time, promised int) {
 // it if the other end has room for more than that.
 func (l *Link) room(asked int) int {
 	held, wanted := l.state.Unacked(), l.state.Wanted()
-	if size := l.replay.Size(); held+asked > size && wanted > size {
-		l.replay.Resize(size, min(wanted, 2*(held+asked)))
+	if size := l.replay.bufferSize(); held+asked > size && wanted > size {
+		l.replay.resize(size, min(wanted, 2*(held+asked)))
 		l.scheduleReview()
 	}
-	return max(min(wanted, l.replay.Size())-held, 0)
+	return max(min(wanted, l.replay.bufferSize())-held, 0)
 }
 
 // consume frees bytes that Read has returned, and lets the other end send more.
@@ -115,16 +108,16 @@ func (l *Link) consume(n int) {
 	n = min(n, l.peeked)
 	l.peeked -= n
 	l.state.Consume(n)
-	if consumed := l.state.Consumed(); consumed-l.grantedAt >= uint64(l.window.Size()/4) && l.attached != nil {
+	if consumed := l.state.Consumed(); consumed-l.grantedAt >= uint64(l.window.size/4) && l.attached != nil {
 		l.grantedAt = consumed
-		l.window.Grant(time.Now(), l.attached.RoundTrip(), l.state.Reserved())
-		l.state.SetWindow(l.window.Size())
+		l.window.grant(time.Now(), l.attached.RoundTrip(), l.state.Reserved())
+		l.state.SetWindow(l.window.size)
 		l.scheduleReview()
 	}
 }
 
 func (l *Link) scheduleReview() {
-	if l.review == nil && max(l.window.Loan.Size(), l.replay.Size()) > OwnWindow {
+	if l.review == nil && max(l.window.bufferSize(), l.replay.bufferSize()) > OwnWindow {
 		l.review = time.AfterFunc(idleAfter/2, func() { l.update(l.reviewLoans) })
 	}
 }
@@ -136,12 +129,12 @@ func (l *Link) reviewLoans() {
 		l.review = nil
 	}
 	if l.released {
-		l.replay.Resize(0, 0)
-		l.window.Loan.Resize(0, 0)
+		l.replay.resize(0, 0)
+		l.window.resize(0, 0)
 		return
 	}
-	l.replay.Resize(l.state.Unacked(), 0)
-	l.window.Review(time.Now(), l.state.Reserved())
-	l.state.SetWindow(l.window.Size())
+	l.replay.resize(l.state.Unacked(), 0)
+	l.window.review(time.Now(), l.state.Reserved())
+	l.state.SetWindow(l.window.size)
 	l.scheduleReview()
 }

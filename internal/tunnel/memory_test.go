@@ -13,22 +13,22 @@ import (
 func TestWindowsStayWithinTheSitesPool(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		memory := resource.NewBudget(0)
-		shared := NewQuota(memory)
-		windows := make([]Window, rapid.IntRange(1, 100).Draw(t, "links"))
+		shared := new(Group)
+		windows := make([]window, rapid.IntRange(1, 100).Draw(t, "links"))
 		now := time.Now()
 		for i := range windows {
 			w := &windows[i]
-			*w = shared.Window()
+			*w = window{loan: loan{shared, memory.Lease()}, size: OwnWindow}
 			for range rapid.IntRange(0, 30).Draw(t, "grants") {
 				now = now.Add(rapid.SampledFrom([]time.Duration{0, 0, 0, 0, 0, 0, time.Second / 2, time.Minute}).Draw(t, "pause"))
-				w.Grant(now, time.Millisecond, w.Size()/rapid.IntRange(1, 5).Draw(t, "part"))
-				if w.Size() < OwnWindow || w.Loan.Size() > OwnWindow+MaxLoan || lent(memory) > PoolSize {
-					t.Fatalf("a window of %d holds %d, with %d lent", w.Size(), w.Loan.Size(), lent(memory))
+				w.grant(now, time.Millisecond, w.size/rapid.IntRange(1, 5).Draw(t, "part"))
+				if w.size < OwnWindow || w.bufferSize() > OwnWindow+MaxLoan || lent(memory) > PoolSize {
+					t.Fatalf("a window of %d holds %d, with %d lent", w.size, w.bufferSize(), lent(memory))
 				}
 			}
 		}
 		for i := range windows {
-			windows[i].Loan.Resize(0, 0)
+			windows[i].resize(0, 0)
 		}
 		if lent(memory) != 0 {
 			t.Fatalf("%d bytes are still lent", lent(memory))
@@ -38,10 +38,10 @@ func TestWindowsStayWithinTheSitesPool(t *testing.T) {
 
 func TestABusyWindowBorrowsAndASlowOneGivesBack(t *testing.T) {
 	memory := resource.NewBudget(0)
-	w, now := NewQuota(memory).Window(), time.Now()
+	w, now := window{loan: loan{&Group{}, memory.Lease()}, size: OwnWindow}, time.Now()
 	drain := func(pause time.Duration) {
 		now = now.Add(pause)
-		w.Grant(now, 50*time.Millisecond, 0)
+		w.grant(now, 50*time.Millisecond, 0)
 	}
 	for range 10 {
 		drain(50 * time.Millisecond)

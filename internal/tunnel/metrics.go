@@ -2,6 +2,7 @@ package tunnel
 
 import (
 	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 )
 
 // Family is a set of metrics under one prefix. No label names a site, since
@@ -29,17 +30,14 @@ func (f *Family) Gauges(name, help, label string, value func(string) float64, va
 
 // Counter adds a counter.
 func (f *Family) Counter(name, help string) prometheus.Counter {
-	counter := prometheus.NewCounter(prometheus.CounterOpts{Name: f.Prefix + name, Help: help})
-	f.MustRegister(counter)
-	return counter
+	return promauto.With(f).NewCounter(prometheus.CounterOpts{Name: f.Prefix + name, Help: help})
 }
 
 // Counters starts each of the label's values at zero, so that its first event shows as a rate.
 func (f *Family) Counters(name, help, label string, values ...string) *prometheus.CounterVec {
-	counters := prometheus.NewCounterVec(prometheus.CounterOpts{Name: f.Prefix + name, Help: help}, []string{label})
+	counters := promauto.With(f).NewCounterVec(prometheus.CounterOpts{Name: f.Prefix + name, Help: help}, []string{label})
 	for _, value := range values {
 		counters.WithLabelValues(value)
 	}
-	f.MustRegister(counters)
 	return counters
 }

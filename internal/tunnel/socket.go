@@ -21,8 +21,6 @@ type socket struct {
 	// The link's mu guards the rest.
 	// busy counts the calls under way, and unwritten the bytes read that the link has yet to get.
 	busy, unwritten int
-	// wasReset remembers a reset, which the kernel reports only once and to one process.
-	wasReset bool
 	// A close waits for the end of a freeze, since the socket may be about to move.
 	closing, resetOnClose bool
 	// saved says that the last snapshot had the socket, which a link that has closed leaves behind.
@@ -34,7 +32,7 @@ type socket struct {
 // already been read from local.
 func (l *Link) Bind(local syscall.Conn, wrapped pump.Conn, early []byte) (near, far pump.Conn) {
 	l.update(func() {
-		l.socket = &socket{Conn: wrapped, link: l, raw: local, wasReset: l.socket != nil && l.socket.wasReset}
+		l.socket = &socket{Conn: wrapped, link: l, raw: local}
 		l.state.Write(early)
 	})
 	return l.socket, conn{l}
@@ -45,11 +43,8 @@ func (s *socket) begin() error {
 	l := s.link
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for l.thawed != nil {
-		thawed := l.thawed
-		l.mu.Unlock()
-		<-thawed
-		l.mu.Lock()
+	for l.frozen {
+		l.thawed.Wait()
 	}
 	if l.moved {
 		return net.ErrClosed
@@ -61,10 +56,10 @@ func (s *socket) begin() error {
 // end needs mu, and returns the error that the pump should see.
 func (s *socket) end(err error) error {
 	s.busy--
-	if s.wasReset && (errors.Is(err, io.EOF) || errors.Is(err, syscall.EPIPE)) {
+	if s.link.socketReset && (errors.Is(err, io.EOF) || errors.Is(err, syscall.EPIPE)) {
 		return syscall.ECONNRESET
 	}
-	s.wasReset = s.wasReset || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.ETIMEDOUT)
+	s.link.socketReset = s.link.socketReset || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.ETIMEDOUT)
 	return err
 }
 
@@ -99,7 +94,7 @@ func (s *socket) Write(p []byte) (n int, err error) {
 func (s *socket) Err() error {
 	s.link.mu.Lock()
 	defer s.link.mu.Unlock()
-	if s.link.thawed != nil || s.link.moved {
+	if s.link.frozen || s.link.moved {
 		return nil
 	}
 	s.busy++
@@ -109,7 +104,7 @@ func (s *socket) Err() error {
 func (s *socket) SetWriteDeadline(t time.Time) error {
 	s.link.mu.Lock()
 	defer s.link.mu.Unlock()
-	if s.link.thawed != nil {
+	if s.link.frozen {
 		return nil
 	}
 	return s.Conn.SetWriteDeadline(t)
@@ -134,7 +129,7 @@ func (s *socket) Close() error {
 	s.link.mu.Lock()
 	s.closing = true
 	gone := s.link.moved && s.saved
-	now, reset := s.link.thawed == nil, s.resetOnClose && !gone
+	now, reset := !s.link.frozen, s.resetOnClose && !gone
 	s.link.mu.Unlock()
 	if !now {
 		return nil

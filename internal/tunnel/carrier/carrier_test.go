@@ -25,6 +25,7 @@ import (
 	"github.com/meshgate/meshgate/internal/testkit/must"
 	"github.com/meshgate/meshgate/internal/testkit/pki"
 	"github.com/meshgate/meshgate/internal/testkit/udppath"
+	"github.com/meshgate/meshgate/proxy"
 )
 
 func TestMain(m *testing.M) {
@@ -70,19 +71,20 @@ func (r *rig) load(leaf *pki.Leaf) certs.Credentials {
 // listen starts a new listener, and leads the path to it.
 func (r *rig) listen() {
 	socket := udppath.Listen(r.t, "127.0.0.1:0")
-	listener, err := (&Server{r, slog.New(slog.DiscardHandler)}).Listen(socket)
+	server := &Server{
+		Serve:   func(t *Inbound) { t.Run(func(netip.AddrPort) string { return "" }, func(s *Stream) { r.streams <- s }) },
+		Refused: func(Kind, netip.AddrPort, string, error) {},
+		Retried: func() { r.retries.Add(1) },
+		Moved:   func() {},
+		Log:     slog.New(slog.DiscardHandler),
+	}
+	server.Rules.Store(&Rules{Credentials: r.credentials, Timeouts: proxy.Timeouts{Unresponsive: time.Minute}})
+	listener, err := server.Listen(socket)
 	must.Succeed(r.t, err)
 	r.t.Cleanup(func() { must.Succeed(r.t, listener.Close(func() {})) })
 	r.socket, r.listener = socket, listener
 	r.path.LeadTo(socket.LocalAddr())
 }
-
-func (r *rig) Credentials() certs.Credentials              { return r.credentials }
-func (r *rig) Refused(Kind, netip.AddrPort, string, error) {}
-func (r *rig) Timeouts() Timeouts                          { return Timeouts{Unresponsive: time.Minute} }
-func (r *rig) Retried()                                    { r.retries.Add(1) }
-
-func (r *rig) Serve(t *Inbound) { t.Run(func(bool) {}, func(s *Stream) { r.streams <- s }) }
 
 func (r *rig) dial() *Outbound {
 	ctx, cancel := context.WithTimeout(r.t.Context(), testkit.Patience)
@@ -131,11 +133,7 @@ func TestAHeartbeatAloneDrawsAStatelessReset(t *testing.T) {
 	r := newRig(t)
 	site := r.dial()
 	// From the second heartbeat on, the site sends nothing larger.
-	testkit.Eventually(t, "the tunnel to idle", func() bool {
-		site.pingMu.Lock()
-		defer site.pingMu.Unlock()
-		return site.ponged > 2
-	})
+	testkit.Eventually(t, "the tunnel to idle", func() bool { return site.ponged.Load() > 2 })
 	r.listen() // To the site, the first one is gone without a word.
 	if site.Wait(); !strings.Contains(Describe(site.Err()), "the gateway has restarted") {
 		t.Error(site.Err())
@@ -172,12 +170,14 @@ func TestADialThatIsGivenUpInTheQueueIsNotAnswered(t *testing.T) {
 	}
 }
 
+func wrap(conn net.Conn) pump.Conn { return pump.NewPortable(resource.NewBudget(0)).Wrap(conn) }
+
 // hello returns the first bytes that a site sends on the TLS carrier.
 func (r *rig) hello() []byte {
 	near, far := net.Pipe()
 	defer far.Close()
 	options := DialOptions{Credentials: r.credentials, ServerName: strings.Repeat("gateway.", 20) + "test"}
-	go func() { _, _ = DialTLS(r.t.Context(), near, options) }()
+	go func() { _, _ = DialTLS(r.t.Context(), wrap(near), options) }()
 	hello := make([]byte, 4096)
 	return hello[:must.Get(far.Read(hello))]
 }

@@ -88,9 +88,6 @@ func resetKey(pair *tls.Certificate) (*quic.StatelessResetKey, error) {
 	if err != nil {
 		return nil, fmt.Errorf("tunnel: encode the key: %w", err)
 	}
-	key, err := hkdf.Key(sha256.New, secret, nil, "meshgate tunnel stateless reset", len(quic.StatelessResetKey{}))
-	if err != nil {
-		return nil, fmt.Errorf("tunnel: derive the reset key: %w", err)
-	}
+	key, _ := hkdf.Key(sha256.New, secret, nil, "meshgate tunnel stateless reset", len(quic.StatelessResetKey{})) // Only other sizes fail.
 	return (*quic.StatelessResetKey)(key), nil
 }

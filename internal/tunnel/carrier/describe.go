@@ -17,7 +17,6 @@ var ErrNoAnswer = errors.New("no answer")
 var (
 	errNoALPN  = errors.New("the other end has no tunnel")
 	errTooBusy = errors.New("the gateway was too busy to answer this dial in time")
-	errSilent  = errors.New("the other end has been silent for too long")
 )
 
 // handshakeAlert returns the TLS alert that ended a handshake, or zero.

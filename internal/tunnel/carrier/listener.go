@@ -9,6 +9,8 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/quic-go/quic-go"
 	"golang.org/x/time/rate"
@@ -29,24 +31,24 @@ const (
 	quicPatience = HandshakeTimeout / 2
 )
 
-// Acceptor is the gateway, as its [Server] sees it.
-type Acceptor interface {
-	// Credentials returns those now in force.
-	Credentials() certs.Credentials
-	// Timeouts returns those now in force.
-	Timeouts() Timeouts
-	// Serve runs a tunnel to its end, in a goroutine of its own.
-	Serve(*Inbound)
-	// Refused reports a handshake that failed. Site is the name that it claimed, if any.
-	Refused(kind Kind, peer netip.AddrPort, site string, cause error)
-	// Retried reports that a source was made to prove its address.
-	Retried()
+// Rules is what a reload of the gateway can change.
+type Rules struct {
+	certs.Credentials
+	proxy.Timeouts
+	// Resume is how long a link waits for a new stream.
+	Resume time.Duration
 }
 
 // Server takes tunnels of both carriers for one gateway.
 type Server struct {
-	Acceptor
-	Log *slog.Logger
+	Rules atomic.Pointer[Rules]
+	// Serve runs a tunnel to its end, in a goroutine of its own.
+	Serve func(*Inbound)
+	// Refused reports a handshake that failed. Site is the name that it claimed, if any.
+	Refused func(kind Kind, peer netip.AddrPort, site string, cause error)
+	// Retried reports that a source was made to prove its address, and Moved that a tunnel has a new one.
+	Retried, Moved func()
+	Log            *slog.Logger
 }
 
 // Listener accepts tunnels on a UDP socket.
@@ -65,7 +67,7 @@ type Listener struct {
 // Listen serves sites on conn, which the listener owns unless this fails.
 func (s *Server) Listen(conn *net.UDPConn) (l *Listener, err error) {
 	l = &Listener{Server: s, transport: newTransport(&socket{UDPConn: conn}), calm: rate.NewLimiter(calmHandshakeRate, calmHandshakes)}
-	pair := s.Credentials().Pair.Current()
+	pair := s.Rules.Load().Pair.Current()
 	l.publicKey = pair.Leaf.RawSubjectPublicKeyInfo
 	l.transport.StatelessResetKey, err = resetKey(pair)
 	if err != nil {
@@ -73,13 +75,13 @@ func (s *Server) Listen(conn *net.UDPConn) (l *Listener, err error) {
 	}
 	l.transport.VerifySourceAddress, l.transport.ConnContext = l.mustProveAddress, l.beginHandshake
 	config := &quic.Config{GetConfigForClient: func(*quic.ClientInfo) (*quic.Config, error) {
-		return quicConfig(maxLinkStreams+1, s.Timeouts().Unresponsive), nil // One more for the control stream.
+		return quicConfig(maxLinkStreams+1, s.Rules.Load().Unresponsive), nil // One more for the control stream.
 	}}
 	l.listener, err = l.transport.Listen(&tls.Config{
 		MinVersion:             tls.VersionTLS13,
 		SessionTicketsDisabled: true,
 		GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
-			credentials := s.Credentials()
+			credentials := s.Rules.Load().Credentials
 			pair, err := pendingOf(hello.Context()).WaitQUIC(credentials.Pair.Current())
 			return gatewayTLS(credentials, quicALPN, pair), err
 		},
@@ -129,7 +131,7 @@ func (l *Listener) serve(ctx context.Context, conn *quic.Conn) {
 	}
 	if pending := pendingOf(conn.Context()); pending.unwatch() {
 		pending.End()
-		t := l.inbound(quicConnection{conn}, control, conn.ConnectionState().TLS)
+		t := l.inbound(quicConnection{conn}, control, conn.ConnectionState().TLS.PeerCertificates)
 		t.resetKeyOf = l.publicKey
 		l.Serve(t)
 	}

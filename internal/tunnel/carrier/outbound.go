@@ -53,10 +53,14 @@ type Outbound struct {
 	suspect atomic.Bool
 	// accepted is closed by the first pong, and ended once the goroutines and the socket are gone.
 	accepted, ended chan struct{}
+	// pinged is the newest ping, and ponged the count of the newest that was answered.
+	pinged atomic.Pointer[sentPing]
+	ponged atomic.Uint64
+}
 
-	pingMu         sync.Mutex
-	pinged, ponged uint64
-	lastPing       time.Time
+type sentPing struct {
+	count uint64
+	at    time.Time
 }
 
 // DialQUIC returns once the gateway has accepted the site. The tunnel has a UDP
@@ -95,6 +99,7 @@ func DialQUIC(ctx context.Context, gateway netip.AddrPort, options DialOptions) 
 
 func start(ctx context.Context, conn connection, control io.ReadWriter, options DialOptions, release func()) (*Outbound, error) {
 	t := &Outbound{Tunnel: newTunnel(conn, control), options: options, accepted: make(chan struct{}), ended: make(chan struct{})}
+	t.ping(1) // In TLS 1.3 the client finishes before its certificate has been checked.
 	go func() {
 		defer close(t.ended)
 		var watching sync.WaitGroup
@@ -103,8 +108,6 @@ func start(ctx context.Context, conn connection, control io.ReadWriter, options 
 		watching.Wait()
 		release()
 	}()
-	// In TLS 1.3 the client finishes before its certificate has been checked.
-	t.ping()
 	select {
 	case <-t.accepted:
 		return t, nil
@@ -126,37 +129,33 @@ func (t *Outbound) Discard() {
 }
 
 // Timeouts returns the gateway's. They are zero if it has not told them.
-func (t *Outbound) Timeouts() Timeouts {
-	return Timeouts{time.Duration(t.reported[kindUnresponsive].Load()), time.Duration(t.reported[kindResume].Load())}
+func (t *Outbound) Timeouts() (unresponsive, resume time.Duration) {
+	return time.Duration(t.reported[kindUnresponsive].Load()), time.Duration(t.reported[kindResume].Load())
 }
 
-func (t *Outbound) ping() {
-	t.pingMu.Lock()
-	defer t.pingMu.Unlock()
-	t.pinged++
-	t.lastPing = time.Now()
-	t.send(message{Kind: kindPing, Features: featureResume, Value: t.pinged})
+func (t *Outbound) ping(count uint64) {
+	t.followPath(t.options.Congestion)
+	t.pinged.Store(&sentPing{count, time.Now()})
+	t.send(message{Kind: kindPing, Features: featureResume, Value: count})
 }
 
 func (t *Outbound) onPong(m message) {
 	if t.suspect.Swap(false) {
 		t.options.OnChange()
 	}
-	t.pingMu.Lock()
-	defer t.pingMu.Unlock()
-	if t.ponged == 0 {
+	ping, previous := t.pinged.Load(), t.ponged.Swap(max(m.Value, 1))
+	if previous == 0 {
 		close(t.accepted)
 	}
-	if t.Kind() == TLS && m.Value == t.pinged && t.ponged < t.pinged {
+	if t.Kind == TLS && m.Value == ping.count && m.Value > previous {
 		// It rises slowly, as a ping also waits behind data.
-		measured := time.Since(t.lastPing)
+		measured := time.Since(ping.at)
 		if known := t.RoundTrip(); known > 0 {
 			measured = min(measured, known+known/8+time.Millisecond)
 		}
 		t.reported[kindRoundTrip].Store(uint64(measured))
 		t.send(message{Kind: kindRoundTrip, Value: uint64(measured)})
 	}
-	t.ponged = max(t.ponged, m.Value, 1)
 }
 
 // Usable reports whether new connections should go into this tunnel.
@@ -192,15 +191,13 @@ func (t *Outbound) watch() {
 	defer t.options.OnChange()
 	stop := context.AfterFunc(t.retired, t.options.OnChange)
 	defer stop()
-	t.FollowPath(t.options.Congestion)
 	ticks := 0
 	resource.EveryByTicker(t.conn.Context(), watchInterval, func(time.Time) {
 		ticks++
-		t.Watch(watchInterval, cmp.Or(t.options.Unresponsive, t.Timeouts().Unresponsive, pump.DefaultUnresponsive))
+		told, _ := t.Timeouts()
+		t.Watch(watchInterval, cmp.Or(t.options.Unresponsive, told, pump.DefaultUnresponsive))
 		if ticks%int(heartbeat/watchInterval) == 0 {
-			t.ping()
-			t.FollowPath(t.options.Congestion)
-			t.reportLoss()
+			t.ping(t.pinged.Load().count + 1)
 		}
 		if t.Silence() >= suspectAfter && !t.suspect.Swap(true) {
 			t.options.OnChange()

@@ -105,8 +105,7 @@ func (s *socket) forgive(err error) error {
 	if err == nil || errors.Is(err, net.ErrClosed) {
 		return err
 	}
-	failure := err
-	s.lastError.Store(&failure)
+	s.lastError.Store(new(err))
 	return nil
 }
 

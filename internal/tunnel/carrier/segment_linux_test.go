@@ -31,11 +31,7 @@ func TestATunnelWorksWhereTheKernelCannotSegment(t *testing.T) {
 	}
 	r := newLoneRig(t)
 	site := r.dial()
-	testkit.Eventually(t, "heartbeats, which are single packets", func() bool {
-		site.pingMu.Lock()
-		defer site.pingMu.Unlock()
-		return site.ponged > 2
-	})
+	testkit.Eventually(t, "heartbeats, which are single packets", func() bool { return site.ponged.Load() > 2 })
 	near, far := r.open(site)
 	upload := strings.Repeat("job", 100_000)
 	go func() { _, _ = io.WriteString(near, upload) }()

@@ -44,8 +44,9 @@ type segments struct {
 	cancel  context.CancelCauseFunc
 	running sync.WaitGroup
 	control *segmentStream
-	// accepted is nil at the site.
-	accepted chan *segmentStream
+	// atGateway says that the other end may open streams, which then wait in accepted.
+	atGateway bool
+	accepted  chan *segmentStream
 	// writers lets them wait for room in the order that they came. The other two say that there is room, and work.
 	writers, room, work chan struct{}
 
@@ -57,29 +58,18 @@ type segments struct {
 
 func newSegments(secure io.ReadWriter, w *wire, remote net.Addr, atGateway bool) *segments {
 	c := &segments{
-		secure: secure, wire: w, remote: remote, streams: map[uint32]*segmentStream{},
+		secure: secure, wire: w, remote: remote, atGateway: atGateway, accepted: make(chan *segmentStream), streams: map[uint32]*segmentStream{},
 		writers: make(chan struct{}, 1), room: make(chan struct{}, 1), work: make(chan struct{}, 1),
 	}
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
 	c.control = c.add(0)
-	if atGateway {
-		c.accepted = make(chan *segmentStream)
-	}
 	return c
 }
 
 func (c *segments) start() {
 	c.running.Go(func() { c.cancel(c.read()) })
 	c.running.Go(c.write)
-	c.running.Go(func() {
-		<-c.ctx.Done()
-		_ = c.wire.SetWriteDeadline(time.Now().Add(goodbyeTime)) // It fails only on a closed socket.
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		for _, s := range c.streams {
-			s.in.CloseWithError(context.Cause(c.ctx))
-		}
-	})
+	context.AfterFunc(c.ctx, func() { _ = c.wire.SetWriteDeadline(time.Now().Add(goodbyeTime)) }) // It fails only on a closed socket.
 }
 
 func (c *segments) Context() context.Context { return c.ctx }
@@ -99,24 +89,20 @@ func (c *segments) CloseWithError(code Code, why string) error {
 
 // add needs mu.
 func (c *segments) add(id uint32) *segmentStream {
-	s := &segmentStream{conn: c, id: id, closed: make(chan struct{})}
+	s := &segmentStream{conn: c, id: id}
 	s.PipeReader, s.in = io.Pipe()
+	s.ctx, s.cancel = context.WithCancelCause(c.ctx)
+	context.AfterFunc(s.ctx, func() { s.in.CloseWithError(context.Cause(s.ctx)) })
 	c.streams[id], c.lastID = s, id
-	if c.ctx.Err() != nil {
-		s.in.CloseWithError(context.Cause(c.ctx))
-	}
 	return s
 }
 
 func (c *segments) open(context.Context) (io.ReadWriteCloser, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.ctx.Err() != nil {
-		return nil, context.Cause(c.ctx)
-	}
 	s := c.add(c.lastID + 1)
 	c.queue(segmentOpen, s.id, nil)
-	return s, nil
+	return s, context.Cause(c.ctx)
 }
 
 func (c *segments) accept() (io.ReadWriteCloser, error) {
@@ -155,11 +141,8 @@ func (c *segments) write() {
 		resource.Signal(c.room)
 		if err := c.wire.writeRecords(c.secure, sending); err != nil {
 			// The reader may yet find an alert or a goodbye that says why.
-			select {
-			case <-c.ctx.Done():
-			case <-time.After(goodbyeTime):
-				c.cancel(err)
-			}
+			resource.Sleep(c.ctx, goodbyeTime)
+			c.cancel(err)
 			return
 		}
 		if len(sending) < 1<<10 && cap(sending) > 4<<10 {
@@ -219,7 +202,7 @@ func (c *segments) dispatch(kind byte, id uint32, size int) (s *segmentStream, v
 			s.in.Close()
 		}
 		return s, id <= c.lastID
-	case kind == segmentOpen && size == 0 && c.accepted != nil && id > c.lastID && len(c.streams) <= 2*maxLinkStreams:
+	case kind == segmentOpen && size == 0 && c.atGateway && id > c.lastID && len(c.streams) <= 2*maxLinkStreams:
 		return c.add(id), true
 	default:
 		return nil, false
@@ -228,10 +211,12 @@ func (c *segments) dispatch(kind byte, id uint32, size int) (s *segmentStream, v
 
 type segmentStream struct {
 	*io.PipeReader
-	conn   *segments
-	id     uint32
-	in     *io.PipeWriter
-	closed chan struct{}
+	conn *segments
+	id   uint32
+	in   *io.PipeWriter
+	// ctx ends when this end closes the stream, or with the connection.
+	ctx    context.Context
+	cancel context.CancelCauseFunc
 }
 
 func (s *segmentStream) Write(p []byte) (written int, err error) {
@@ -239,8 +224,8 @@ func (s *segmentStream) Write(p []byte) (written int, err error) {
 	select {
 	case c.writers <- struct{}{}:
 		defer func() { <-c.writers }()
-	case <-s.closed:
-		return 0, net.ErrClosed
+	case <-s.ctx.Done():
+		return 0, context.Cause(s.ctx)
 	}
 	for {
 		c.mu.Lock()
@@ -255,10 +240,8 @@ func (s *segmentStream) Write(p []byte) (written int, err error) {
 		}
 		select {
 		case <-c.room:
-		case <-s.closed:
-			return written, net.ErrClosed
-		case <-c.ctx.Done():
-			return written, context.Cause(c.ctx)
+		case <-s.ctx.Done():
+			return written, context.Cause(s.ctx)
 		}
 	}
 }
@@ -269,7 +252,7 @@ func (s *segmentStream) Close() error {
 	defer c.mu.Unlock()
 	if c.streams[s.id] == s {
 		delete(c.streams, s.id)
-		close(s.closed)
+		s.cancel(net.ErrClosed)
 		c.queue(segmentClose, s.id, nil)
 	}
 	return s.PipeReader.Close()

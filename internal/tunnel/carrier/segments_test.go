@@ -19,7 +19,7 @@ func FuzzSegments(f *testing.F) {
 		c := newSegments(struct {
 			io.Reader
 			io.Writer
-		}{bytes.NewReader(input), io.Discard}, &wire{Conn: socket}, nil, true)
+		}{bytes.NewReader(input), io.Discard}, &wire{Conn: wrap(socket)}, nil, true)
 		c.start()
 		var readers sync.WaitGroup
 		read := func(s io.Reader) {

@@ -108,16 +108,14 @@ var warnedOfBuffers atomic.Bool
 
 // warnOfSmallBuffers speaks once in a process. It must run after quic-go has tried to enlarge them.
 func warnOfSmallBuffers(conn *net.UDPConn, log *slog.Logger) {
-	receive, send := socketOption(conn, unix.SO_RCVBUF), socketOption(conn, unix.SO_SNDBUF)
+	var receive, send int // They stay 0 for a socket that is closed.
+	_ = pump.Control(conn, func(fd int) {
+		receive, _ = unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF)
+		send, _ = unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF)
+	})
 	if min(receive, send) >= wantedBuffer || warnedOfBuffers.Swap(true) {
 		return
 	}
 	log.Warn("the UDP buffers are small, which slows the tunnel under load", "receive", receive, "send", send, "wanted", wantedBuffer,
 		"fix", "on the host (for a pod, its node): sysctl -w net.core.rmem_max=7500000 net.core.wmem_max=7500000")
-}
-
-// socketOption returns 0 for a socket that is closed.
-func socketOption(conn *net.UDPConn, option int) (value int) {
-	_ = pump.Control(conn, func(fd int) { value, _ = unix.GetsockoptInt(fd, unix.SOL_SOCKET, option) })
-	return value
 }

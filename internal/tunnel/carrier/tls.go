@@ -2,6 +2,7 @@ package carrier
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -19,7 +20,7 @@ import (
 // wire is the TCP connection under a TLS carrier. Life is judged here, since on
 // a slow path one TLS record can take seconds to arrive.
 type wire struct {
-	net.Conn
+	pump.Conn
 	source io.Reader
 	reads  atomic.Uint64
 	// onRead is set before the connection's reader starts.
@@ -75,15 +76,12 @@ func (w *wire) Read(p []byte) (int, error) {
 }
 
 // DialTLS takes over a TCP connection, and returns once the gateway has accepted the site.
-func DialTLS(ctx context.Context, socket net.Conn, options DialOptions) (*Outbound, error) {
+func DialTLS(ctx context.Context, socket pump.Conn, options DialOptions) (*Outbound, error) {
 	w := &wire{Conn: socket, source: socket}
 	secure := tls.Client(w, siteTLS(options.Credentials, tlsALPN, options.ServerName))
 	if err := secure.HandshakeContext(ctx); err != nil {
 		socket.Close()
-		if ctx.Err() != nil {
-			return nil, context.Cause(ctx)
-		}
-		return nil, err
+		return nil, cmp.Or(context.Cause(ctx), err)
 	}
 	conn := newSegments(secure, w, socket.RemoteAddr(), false)
 	conn.start()
@@ -96,13 +94,13 @@ func (s *Server) ServeTLS(ctx context.Context, socket pump.Conn, opening []byte,
 	defer socket.Close()
 	defer proxy.Contain(s.Log, func(error) {})
 	w := &wire{Conn: socket, source: io.MultiReader(bytes.NewReader(opening), socket)}
-	secure, err := s.shake(resource.Observe(ctx, hangUpWatch{socket, w}), w, peer.Addr())
+	secure, err := s.shake(resource.Observe(ctx, w), w, peer.Addr())
 	if err != nil {
 		s.Refused(TLS, peer, claimedName(err), err)
 		return
 	}
 	conn := newSegments(secure, w, net.TCPAddrFromAddrPort(peer), true)
-	t := s.inbound(conn, conn.control, secure.ConnectionState())
+	t := s.inbound(conn, conn.control, secure.ConnectionState().PeerCertificates)
 	w.onRead = t.showLife
 	conn.start()
 	defer conn.running.Wait()
@@ -112,17 +110,13 @@ func (s *Server) ServeTLS(ctx context.Context, socket pump.Conn, opening []byte,
 
 var errGivenUp = errors.New("the site gave this dial up while its handshake was queued")
 
-// hangUpWatch is a [resource.Observer] that saves the signature for a dial that has been given up.
-type hangUpWatch struct {
-	socket pump.Conn
-	wire   *wire
-}
+// Queued implements [resource.Observer].
+func (*wire) Queued() {}
 
-func (hangUpWatch) Queued() {}
-
-func (h hangUpWatch) Resumed() error {
+// Resumed saves the signature for a dial that has been given up.
+func (w *wire) Resumed() error {
 	// Once answered, a site that hangs up has left an alert that says why.
-	if !h.wire.written.Load() && pump.HungUp(h.socket) {
+	if !w.written.Load() && pump.HungUp(w.Conn) {
 		return errGivenUp
 	}
 	return nil
@@ -141,7 +135,7 @@ func (s *Server) shake(ctx context.Context, w *wire, from netip.Addr) (secure *t
 	case err != nil:
 		return nil, err
 	}
-	credentials := s.Credentials()
+	credentials := s.Rules.Load().Credentials
 	err = handshake.Run(w, func(conn net.Conn) error {
 		secure = tls.Server(conn, gatewayTLS(credentials, tlsALPN, *credentials.Pair.Current()))
 		return secure.HandshakeContext(ctx)

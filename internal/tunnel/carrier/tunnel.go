@@ -33,11 +33,6 @@ type connection interface {
 	received() uint64
 }
 
-// Timeouts are the gateway's, which it tells the site.
-type Timeouts struct {
-	Unresponsive, Resume time.Duration
-}
-
 // Tunnel is one connection with its control stream, as either end sees it.
 //
 // Closing a connection discards what is in flight and what is unread. So a
@@ -46,33 +41,39 @@ type Timeouts struct {
 type Tunnel struct {
 	conn    connection
 	control io.ReadWriter
-	// wake tells the writer that the outbox is not empty.
-	wake chan struct{}
+	// Kind says which carrier it has.
+	Kind Kind
+	// outbox keeps the newest message of each kind, which bounds it. Wake tells the writer of one.
+	outbox [kindKeyChanged + 1]atomic.Pointer[message]
+	wake   chan struct{}
 	// retired ends once the tunnel takes no more streams.
 	retired context.Context
 	retire  context.CancelFunc
 	// reported holds the newest value of each kind of message that gives a figure.
 	reported [kindKeyChanged + 1]atomic.Uint64
-	// socket is the last sample of a TLS carrier's.
-	socket atomic.Pointer[pump.Sample]
-
-	mu      sync.Mutex
-	streams int
-	// outbox keeps the newest message of each kind, which bounds it.
-	outbox       map[messageKind]message
-	otherEndDone bool
-	// silence is how long received has stood at lastReceived.
+	// path is what the last heartbeat found.
+	path atomic.Pointer[path]
+	// silence is how long received has stood at lastReceived, which belongs to the caller of Watch.
+	silence      atomic.Int64
 	lastReceived uint64
-	silence      time.Duration
+	otherEndDone atomic.Bool
+	streams      atomic.Int32
+}
+
+// path describes what this end sends.
+type path struct {
+	congestion string
+	loss       float64
 }
 
 func newTunnel(conn connection, control io.ReadWriter) *Tunnel {
+	t := &Tunnel{conn: conn, control: control, Kind: TLS, wake: make(chan struct{}, 1)}
 	if stream, ok := control.(*quic.Stream); ok {
 		stream.SetPriority(0, false)
+		t.Kind = QUIC
 	}
-	t := &Tunnel{conn: conn, control: control, outbox: map[messageKind]message{}, wake: make(chan struct{}, 1)}
 	t.retired, t.retire = context.WithCancel(context.Background())
-	t.socket.Store(new(pump.Sample))
+	t.path.Store(new(path))
 	return t
 }
 
@@ -97,69 +98,48 @@ func (t *Tunnel) run(onPing func(message)) {
 		case kindRetire:
 			t.Retire()
 		case kindDone:
-			t.mu.Lock()
-			t.otherEndDone = true
-			t.mu.Unlock()
+			t.otherEndDone.Store(true)
 			t.Retire()
 		}
 	}
 }
 
 func (t *Tunnel) writeMessages() {
-	var batch []byte
 	for {
 		select {
 		case <-t.wake:
 		case <-t.conn.Context().Done():
 			return
 		}
-		t.mu.Lock()
-		batch = batch[:0]
-		for _, m := range t.outbox {
-			batch, _ = binary.Append(batch, binary.BigEndian, m) // It fails only for a type of no fixed size.
+		var batch []message
+		for kind := range t.outbox {
+			if m := t.outbox[kind].Swap(nil); m != nil {
+				batch = append(batch, *m)
+			}
 		}
-		clear(t.outbox)
-		finished := t.isDone() && t.otherEndDone
-		t.mu.Unlock()
-		if finished {
+		if t.otherEndDone.Load() && t.isDone() {
 			t.Close(CodeClosed, "")
 			return
 		}
-		if _, err := t.control.Write(batch); err != nil {
+		if binary.Write(t.control, binary.BigEndian, batch) != nil {
 			t.Close(codeProtocolError, "the control stream was cancelled")
 			return
 		}
 	}
 }
 
-// isDone reports that this end has retired, and has closed its last stream. It needs t.mu.
-func (t *Tunnel) isDone() bool { return t.IsRetired() && t.streams == 0 }
+// isDone reports that this end has retired, and has closed its last stream.
+func (t *Tunnel) isDone() bool { return t.IsRetired() && t.Streams() == 0 }
 
-// reportIfDone needs t.mu.
 func (t *Tunnel) reportIfDone() {
 	if t.isDone() {
-		t.post(message{Kind: kindDone})
+		t.send(message{Kind: kindDone})
 	}
-}
-
-// post queues a message. It needs t.mu.
-func (t *Tunnel) post(m message) {
-	t.outbox[m.Kind] = m
-	resource.Signal(t.wake)
 }
 
 func (t *Tunnel) send(m message) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.post(m)
-}
-
-// Kind says which carrier the tunnel has.
-func (t *Tunnel) Kind() Kind {
-	if _, ok := t.conn.(quicConnection); ok {
-		return QUIC
-	}
-	return TLS
+	t.outbox[m.Kind].Store(&m)
+	resource.Signal(t.wake)
 }
 
 // RoundTrip is the smoothed round-trip time.
@@ -170,69 +150,50 @@ func (t *Tunnel) RoundTrip() time.Duration {
 	return time.Duration(t.reported[kindRoundTrip].Load())
 }
 
-// FollowPath applies a choice of congestion control to a TLS carrier, and notes
-// what its socket says. Each end calls it at every heartbeat.
-func (t *Tunnel) FollowPath(congestion string) {
-	if conn, ok := t.conn.(*segments); ok {
+// followPath applies a choice of congestion control to a TLS carrier, and tells the
+// other end the loss that it cannot measure itself. Each end calls it at every heartbeat.
+func (t *Tunnel) followPath(congestion string) {
+	var now path
+	switch conn := t.conn.(type) {
+	case *segments:
 		pump.SetCongestion(conn.wire.Conn, congestion)
-		t.socket.Store(new(pump.SampleOf(conn.wire.Conn)))
+		sample := pump.SampleOf(conn.wire.Conn)
+		now = path{sample.Congestion, sample.Loss()}
+	case quicConnection:
+		stats := conn.ConnectionStats()
+		now = path{"reno", float64(stats.PacketsLost) / float64(max(stats.PacketsSent, 1))} // quic-go has no other.
+	}
+	t.path.Store(&now)
+	if now.loss > 0 {
+		t.send(message{Kind: kindLoss, Value: uint64(now.loss * 1e6)})
 	}
 }
 
 // Congestion names the congestion control of what this end sends.
-func (t *Tunnel) Congestion() string {
-	if t.Kind() == QUIC {
-		return "reno" // quic-go has no other.
-	}
-	return t.socket.Load().Congestion
-}
+func (t *Tunnel) Congestion() string { return t.path.Load().congestion }
 
 // Loss returns the share of packets lost on the way out and on the way in.
 func (t *Tunnel) Loss() (outward, inward float64) {
-	outward = t.socket.Load().Loss()
-	if conn, ok := t.conn.(quicConnection); ok {
-		stats := conn.ConnectionStats()
-		outward = float64(stats.PacketsLost) / float64(max(stats.PacketsSent, 1))
-	}
-	return outward, min(float64(t.reported[kindLoss].Load())/1e6, 1)
-}
-
-// reportLoss tells the other end what it cannot measure itself.
-func (t *Tunnel) reportLoss() {
-	if outward, _ := t.Loss(); outward > 0 {
-		t.send(message{Kind: kindLoss, Value: uint64(outward * 1e6)})
-	}
+	return t.path.Load().loss, min(float64(t.reported[kindLoss].Load())/1e6, 1)
 }
 
 // Watch is to be called once in each interval. It closes a tunnel that has been
 // silent for limit. It counts calls and not time, so that a process which was
 // stopped reads what came meanwhile before it judges.
 func (t *Tunnel) Watch(interval, limit time.Duration) {
-	received := t.conn.received()
-	t.mu.Lock()
-	t.silence += interval
-	if received != t.lastReceived {
-		t.lastReceived, t.silence = received, 0
-	}
-	t.mu.Unlock()
-	if t.Silence() >= limit {
-		t.Close(codeProtocolError, errSilent.Error())
+	if received := t.conn.received(); received != t.lastReceived {
+		t.lastReceived = received
+		t.silence.Store(0)
+	} else if t.silence.Add(int64(interval)) >= int64(limit) {
+		t.Close(codeProtocolError, "the other end has been silent for too long")
 	}
 }
 
 // Silence is how long nothing has arrived, as far as Watch has seen.
-func (t *Tunnel) Silence() time.Duration {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.silence
-}
+func (t *Tunnel) Silence() time.Duration { return time.Duration(t.silence.Load()) }
 
 // Streams counts the open streams.
-func (t *Tunnel) Streams() int {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.streams
-}
+func (t *Tunnel) Streams() int { return int(t.streams.Load()) }
 
 // Stream carries one link, which has its own flow control and always reads at once.
 type Stream struct {
@@ -250,23 +211,20 @@ func (s *Stream) Close() error {
 		return nil
 	}
 	err := s.ReadWriteCloser.Close()
-	s.tunnel.mu.Lock()
-	defer s.tunnel.mu.Unlock()
-	s.tunnel.streams--
+	s.tunnel.streams.Add(-1)
 	s.tunnel.reportIfDone()
 	return err
 }
 
 // adopt makes a stream part of the tunnel, or closes it.
 func (t *Tunnel) adopt(raw io.ReadWriteCloser) (*Stream, error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
+	s := &Stream{ReadWriteCloser: raw, tunnel: t}
+	t.streams.Add(1) // First, so that a tunnel which retires meanwhile waits for it.
 	if t.IsRetired() {
-		raw.Close()
+		s.Close()
 		return nil, errRetired
 	}
-	t.streams++
-	return &Stream{ReadWriteCloser: raw, tunnel: t}, nil
+	return s, nil
 }
 
 // IsRetired reports whether the tunnel takes no more streams.
@@ -274,11 +232,9 @@ func (t *Tunnel) IsRetired() bool { return t.retired.Err() != nil }
 
 // Retire lets the open streams run on, and closes the tunnel after the last.
 func (t *Tunnel) Retire() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
 	if !t.IsRetired() {
 		t.retire()
-		t.post(message{Kind: kindRetire})
+		t.send(message{Kind: kindRetire})
 	}
 	t.reportIfDone()
 }
@@ -286,11 +242,8 @@ func (t *Tunnel) Retire() {
 // Shutdown closes the tunnel as soon as both ends have closed their streams, or shutdownGrace has passed.
 func (t *Tunnel) Shutdown() {
 	t.Retire()
-	select {
-	case <-t.conn.Context().Done():
-	case <-time.After(shutdownGrace):
-		t.Close(CodeClosed, "")
-	}
+	resource.Sleep(t.conn.Context(), shutdownGrace)
+	t.Close(CodeClosed, "")
 }
 
 // Close drops the connection at once. It does nothing to one that has ended.

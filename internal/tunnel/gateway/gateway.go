@@ -36,11 +36,11 @@ type Options struct {
 // Gateway is the end of the tunnel that sites dial.
 type Gateway struct {
 	Options
-	metrics  *gatewayMetrics
-	rules    atomic.Pointer[rules]
-	server   *carrier.Server
-	engine   *pump.Portable
-	registry registry
+	metrics *gatewayMetrics
+	server  *carrier.Server
+	engine  *pump.Portable
+	// listener belongs to the goroutine that calls Listen and Close.
+	listener *carrier.Listener
 	// sockets counts the TLS carriers and this side's ends of links.
 	sockets atomic.Int64
 
@@ -53,34 +53,31 @@ type Gateway struct {
 	handOff sync.RWMutex
 	// leaving says that the links have moved, or are being closed.
 	leaving atomic.Bool
-	// aborted says that closing has given links up, which their sites have yet to read.
-	aborted atomic.Bool
 
 	// withdrawnAt is nil unless the gateway is left to its last links. Drained then gets a signal while [Gateway.IsDrained].
 	withdrawnAt atomic.Pointer[time.Time]
 	Drained     chan struct{}
 
-	// mu guards the listener.
-	mu       sync.Mutex
-	listener *carrier.Listener
-	watching sync.Once
-}
-
-// rules is what a reload can change.
-type rules struct {
-	credentials certs.Credentials
-	timeouts    proxy.Timeouts
-	resume      time.Duration
+	// mu guards the tunnels and links, which registry.go keeps by the name of their site.
+	mu          sync.Mutex
+	sites       map[string]*siteEntry
+	links       map[string]*heldLink
+	tunnelCount int
 }
 
 // New returns a gateway that needs [Gateway.Prepare] before anything else. It does no I/O.
 func New(options Options) *Gateway {
-	g := &Gateway{Options: options, engine: pump.NewPortable(options.Memory), Drained: make(chan struct{}, 1)}
+	g := &Gateway{
+		Options: options, engine: pump.NewPortable(options.Memory), Drained: make(chan struct{}, 1),
+		sites: map[string]*siteEntry{}, links: map[string]*heldLink{},
+	}
 	g.ctx, g.cancel = context.WithCancel(context.Background())
-	g.registry = registry{memory: options.Memory, open: g.ctx, sites: map[string]*siteEntry{}, links: map[string]*heldLink{}}
-	g.metrics, g.server = newGatewayMetrics(&g.registry), &carrier.Server{Acceptor: g, Log: g.Log}
+	g.metrics = newGatewayMetrics(g)
+	g.server = &carrier.Server{Serve: g.serve, Refused: g.refused, Retried: g.metrics.retries.Inc, Moved: g.metrics.moves.Inc, Log: g.Log}
 	return g
 }
+
+func (g *Gateway) rules() *carrier.Rules { return g.server.Rules.Load() }
 
 // Prepare loads the certificates of a new configuration; commit puts it to use.
 // A tunnel whose certificate is no longer trusted keeps the connections it has,
@@ -92,7 +89,10 @@ func (g *Gateway) Prepare(settings *config.Settings) (commit func(), err error) 
 	}
 	return func() {
 		timeouts := settings.Proxy.Timeouts
-		g.rules.Store(&rules{loaded, timeouts, settings.Resume})
+		previous := g.server.Rules.Swap(&carrier.Rules{Credentials: loaded, Timeouts: timeouts, Resume: settings.Resume})
+		if previous == nil {
+			g.running.Go(func() { resource.EveryByTicker(g.ctx, watchInterval, g.watch) })
+		}
 		g.withdrawnAt.Store(nil)
 		// The proxy's own timeouts come first. These only end a link whose peer ignores that.
 		g.engine.SetTimeouts(pump.Timeouts{Idle: 2 * timeouts.Idle, HalfClose: 2 * timeouts.HalfClose, Unresponsive: timeouts.Unresponsive})
@@ -104,8 +104,8 @@ func (g *Gateway) Withdraw() { g.withdrawnAt.CompareAndSwap(nil, new(time.Now())
 
 // IsDrained reports that the gateway has been withdrawn, and that its links have ended or had all their time.
 func (g *Gateway) IsDrained() bool {
-	since, drains := g.withdrawnAt.Load(), g.rules.Load().timeouts
-	return since != nil && (len(g.registry.allLinks()) == 0 || time.Since(*since) > drains.Drain+drains.TransferDrain+drainingWait)
+	since, drains := g.withdrawnAt.Load(), g.rules()
+	return since != nil && (len(g.allLinks()) == 0 || time.Since(*since) > drains.Drain+drains.TransferDrain+drainingWait)
 }
 
 // Collector returns the gateway's tunnel metrics.
@@ -114,10 +114,7 @@ func (g *Gateway) Collector() prometheus.Collector { return g.metrics }
 // Listen serves QUIC on conn, which the gateway owns even if Listen fails. Any
 // earlier socket is closed, and the links that it carried wait to be resumed.
 func (g *Gateway) Listen(conn *net.UDPConn) (err error) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.watching.Do(func() { g.running.Go(g.watch) })
-	_ = g.closeSocket() // The sites that were not told find out by themselves.
+	_ = g.closeSocket(func(t *carrier.Inbound) { t.Close(carrier.CodeClosed, "") }) // The sites that were not told find out by themselves.
 	if g.listener, err = g.server.Listen(conn); err != nil {
 		return errors.Join(err, conn.Close())
 	}
@@ -131,39 +128,72 @@ func (g *Gateway) ServeCarrier(socket net.Conn, opening []byte, peer netip.AddrP
 		g.server.ServeTLS(g.ctx, g.engine.Wrap(socket), opening, peer)
 	}
 	if g.sockets.Add(1) > int64(g.Proxy.MaxSockets()) {
-		g.Refused(carrier.TLS, peer, "", errNoSockets)
-	} else if g.registry.whileOpen(func() { g.running.Go(serve) }) {
+		g.refused(carrier.TLS, peer, "", errNoSockets)
+	} else if g.start(serve) {
 		return
 	}
 	g.sockets.Add(-1)
 	socket.Close()
 }
 
+// start runs a task unless the gateway has closed. Close takes mu too, before it waits for them all.
+func (g *Gateway) start(task func()) (started bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.ctx.Err() != nil {
+		return false
+	}
+	g.running.Go(task)
+	return true
+}
+
+// serve applies the limits, and runs a tunnel from the end of its handshake to its close.
+func (g *Gateway) serve(t *carrier.Inbound) {
+	switch site, err := g.addTunnel(t); {
+	case errors.Is(err, net.ErrClosed):
+		t.Close(carrier.CodeClosed, "")
+	case err != nil:
+		g.refused(t.Kind, t.Remote(), t.Site, err)
+		t.Close(carrier.CodeOverLimit, err.Error())
+	default:
+		defer g.removeTunnel(site, t)
+		g.metrics.handshakes.WithLabelValues(resultAccepted).Inc()
+		t.Run(g.Proxy.CongestionAt, func(stream *carrier.Stream) { g.serveLink(site, t, stream) })
+	}
+}
+
 // Sockets implements [proxy.TunnelEnd].
 func (g *Gateway) Sockets() int { return int(g.sockets.Load()) }
 
 // watch acts on what no event reports.
-func (g *Gateway) watch() {
-	resource.EveryByTicker(g.ctx, watchInterval, func(time.Time) {
-		for _, t := range g.registry.tunnels() {
-			t.Watch(watchInterval, g.Timeouts().Unresponsive)
-		}
-		if g.Proxy.Refusing() {
-			g.freeUnreachableLinks()
-		}
-		if g.IsDrained() {
-			resource.Signal(g.Drained)
-		}
-	})
+func (g *Gateway) watch(time.Time) {
+	for _, t := range g.tunnels() {
+		t.Watch(watchInterval, g.rules().Unresponsive)
+	}
+	if g.Proxy.Refusing() {
+		g.freeUnreachableLinks()
+	}
+	if g.IsDrained() {
+		resource.Signal(g.Drained)
+	}
 }
 
-// closeSocket needs mu.
-func (g *Gateway) closeSocket() (err error) {
-	if g.listener != nil {
-		err = g.listener.Close(func() { g.shutdownTunnels(carrier.QUIC) })
+// closeSocket ends the QUIC tunnels, and then closes their socket.
+func (g *Gateway) closeSocket(end func(*carrier.Inbound)) error {
+	if g.listener == nil {
+		return nil
 	}
-	g.listener = nil
-	return err
+	return g.listener.Close(func() { g.endTunnels(carrier.QUIC, end) })
+}
+
+func (g *Gateway) endTunnels(kind carrier.Kind, end func(*carrier.Inbound)) {
+	var ending sync.WaitGroup
+	for _, t := range g.tunnels() {
+		if t.Kind == kind {
+			ending.Go(func() { end(t) })
+		}
+	}
+	ending.Wait()
 }
 
 // Close ends every link and tunnel, tells their sites, and closes the socket.
@@ -172,47 +202,25 @@ func (g *Gateway) Close() error {
 		return nil
 	}
 	g.leaving.Store(true)
-	g.endLinks()
+	aborted := g.endLinks()
 	g.cancel()
+	end := func(t *carrier.Inbound) {
+		if aborted || t.Streams() > 0 { // Its site has more to read.
+			t.Shutdown()
+		}
+		t.Close(carrier.CodeClosed, "")
+	}
 	var closing sync.WaitGroup
-	closing.Go(func() { g.shutdownTunnels(carrier.TLS) })
-	g.mu.Lock()
-	err := g.closeSocket()
-	g.mu.Unlock()
+	closing.Go(func() { g.endTunnels(carrier.TLS, end) })
+	err := g.closeSocket(end)
 	closing.Wait()
 	g.running.Wait()
 	g.engine.Close()
 	return err
 }
 
-func (g *Gateway) shutdownTunnels(kind carrier.Kind) {
-	var closing sync.WaitGroup
-	for _, t := range g.registry.tunnels() {
-		switch {
-		case t.Kind() != kind:
-		case !g.leaving.Load(), t.isVacant() && !g.aborted.Load(): // Its links lose nothing by that.
-			closing.Go(func() { t.Close(carrier.CodeClosed, "") })
-		default:
-			closing.Go(t.Shutdown)
-		}
-	}
-	closing.Wait()
-}
-
-// Credentials implements [carrier.Acceptor].
-func (g *Gateway) Credentials() certs.Credentials { return g.rules.Load().credentials }
-
-// Timeouts implements [carrier.Acceptor].
-func (g *Gateway) Timeouts() carrier.Timeouts {
-	now := g.rules.Load()
-	return carrier.Timeouts{Unresponsive: now.timeouts.Unresponsive, Resume: now.resume}
-}
-
-// Retried implements [carrier.Acceptor].
-func (g *Gateway) Retried() { g.metrics.retries.Inc() }
-
-// Refused implements [carrier.Acceptor].
-func (g *Gateway) Refused(kind carrier.Kind, peer netip.AddrPort, site string, cause error) {
+// refused counts and logs a handshake that failed.
+func (g *Gateway) refused(kind carrier.Kind, peer netip.AddrPort, site string, cause error) {
 	result, detail := resultFailed, carrier.Describe(cause)
 	if carrier.IsCertificateError(cause) {
 		result = resultBadCertificate
@@ -226,7 +234,7 @@ func (g *Gateway) Refused(kind carrier.Kind, peer netip.AddrPort, site string, c
 	if result != resultFailed { // Scanners fail too, and so do a site's surplus dials.
 		refused := proxy.ConnInfo{Peer: peer, Transport: kind, Site: site}
 		if result == resultBadCertificate {
-			if leaf := certs.Outdated(cause, g.Credentials().CA.Current()); leaf != nil {
+			if leaf := certs.Outdated(cause, g.rules().CA.Current()); leaf != nil {
 				refused.CertificateExpires = leaf.NotAfter
 			}
 		}

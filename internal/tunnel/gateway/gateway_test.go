@@ -17,9 +17,9 @@ func TestEveryRefusalIsCountedWithTheProxys(t *testing.T) {
 	defer server.Close()
 	g := New(Options{Record: server.Record(), Log: log})
 	peer := netip.MustParseAddrPort("127.0.0.1:1")
-	g.Refused(carrier.QUIC, peer, "stranger", errGatewayFull)
+	g.refused(carrier.QUIC, peer, "stranger", errGatewayFull)
 	for range 20 {
-		g.Refused(carrier.QUIC, peer, "busy", errTooManyTunnels)
+		g.refused(carrier.QUIC, peer, "busy", errTooManyTunnels)
 	}
 	stats := server.Stats()
 	if stats.Unrouted[proxy.ReasonOverLimit] != 21 || len(stats.Refusals) == 0 || stats.Refusals[0].Site != "busy" {

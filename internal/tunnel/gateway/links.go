@@ -8,7 +8,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/meshgate/meshgate/internal/pump"
@@ -17,7 +17,6 @@ import (
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
 	"github.com/meshgate/meshgate/internal/tunnel/resume"
 	"github.com/meshgate/meshgate/proxy"
-	"github.com/meshgate/meshgate/tlsutil"
 )
 
 const (
@@ -40,11 +39,9 @@ type heldLink struct {
 	*tunnel.Link
 	key  string
 	site *siteEntry
-
-	mu sync.Mutex
-	// tunnel is its newest. Until it has one in this process, route describes the last.
-	tunnel *inbound
-	route  route
+	// tunnel is its newest. Until it has one in this process, loaded describes the last.
+	tunnel atomic.Pointer[carrier.Inbound]
+	loaded route
 }
 
 // route says how a link last came. Its JSON is part of the hand-off format.
@@ -62,25 +59,20 @@ func linkKey(site string, id resume.ID) string { return hex.EncodeToString(id[:]
 func (l *heldLink) Key() string { return l.key }
 
 func (l *heldLink) Origin() proxy.Origin {
-	l.mu.Lock()
-	t, r := l.tunnel, l.route
-	l.mu.Unlock()
-	status := l.Status()
+	t, r, status := l.tunnel.Load(), l.route(), l.Status()
 	origin := proxy.Origin{
-		ConnInfo: proxy.ConnInfo{Peer: r.Peer, Transport: r.Transport, Site: r.Site, SiteHasNoID: r.NoID, Resumes: status.Resumes},
+		ConnInfo: proxy.ConnInfo{Peer: r.Peer, Transport: r.Transport, Site: r.Site, SiteHasNoID: r.NoID},
 		Local:    r.Local, Backlog: status.Backlog(),
 	}
+	origin.Resumes, origin.Waiting = status.Resumes, status.Waiting
 	if !status.Moved {
 		origin.Failure = status.Failure
 		origin.Lost = errors.Is(status.Failure, tunnel.ErrExpired) ||
 			errors.Is(status.Failure, errEvicted) || errors.Is(status.Failure, errUnreachable)
 	}
-	if !status.DetachedAt.IsZero() {
-		origin.Waiting = time.Since(status.DetachedAt)
-	}
 	if t != nil {
 		outward, inward := t.Loss()
-		origin.Peer, origin.RTT, origin.Loss = t.Remote(), t.RoundTrip(), max(outward, inward)
+		origin.RTT, origin.Loss = t.RoundTrip(), max(outward, inward)
 		origin.CertificateExpires, origin.CongestionControl = t.Chain[0].NotAfter, t.Congestion()
 		if silence := t.Silence(); silence > 2*time.Second { // Less is the gap between heartbeats.
 			origin.Waiting += silence
@@ -89,28 +81,28 @@ func (l *heldLink) Origin() proxy.Origin {
 	return origin
 }
 
-func (l *heldLink) setTunnel(t *inbound) {
-	ids, _ := tlsutil.NodeIDs(t.Chain[0]) // A malformed ID counts as none.
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.tunnel, l.route = t, route{t.site.name, t.Kind(), t.Remote(), t.Local(), len(ids) == 0}
+func (l *heldLink) route() route {
+	if t := l.tunnel.Load(); t != nil {
+		return route{t.Site, t.Kind, t.Remote(), t.Local(), t.HasNoID}
+	}
+	return l.loaded
 }
 
 // Find implements [proxy.TunnelEnd].
 func (g *Gateway) Find(key string) proxy.Link {
-	if l := g.registry.link(key); l != nil {
+	if l := g.link(key); l != nil {
 		return l
 	}
 	return nil
 }
 
 // serveLink answers the request that begins a stream.
-func (t *inbound) serveLink(stream *carrier.Stream) {
+func (g *Gateway) serveLink(site *siteEntry, t *carrier.Inbound, stream *carrier.Stream) {
 	limit := resource.AfterFunc(carrier.HandshakeTimeout, func() { stream.Close() })
 	defer limit.Stop()
 	request, err := resume.ReadRequest(stream)
 	if err == nil {
-		answer := t.answer(request, stream)
+		answer := g.answer(site, t, request, stream)
 		if answer == resume.Accepted {
 			return
 		}
@@ -119,13 +111,12 @@ func (t *inbound) serveLink(stream *carrier.Stream) {
 	stream.Close()
 }
 
-func (t *inbound) answer(request resume.Request, stream *carrier.Stream) resume.Answer {
-	g := t.gateway
+func (g *Gateway) answer(site *siteEntry, t *carrier.Inbound, request resume.Request, stream *carrier.Stream) resume.Answer {
 	g.handOff.RLock()
 	defer g.handOff.RUnlock()
-	t.site.opening.Lock()
-	defer t.site.opening.Unlock()
-	l := g.registry.link(linkKey(t.site.name, request.ID))
+	site.opening.Lock()
+	defer site.opening.Unlock()
+	l := g.link(linkKey(t.Site, request.ID))
 	switch {
 	case g.leaving.Load(): // Never Unknown: a successor may have the link.
 		return resume.Later
@@ -136,35 +127,39 @@ func (t *inbound) answer(request resume.Request, stream *carrier.Stream) resume.
 		return resume.Draining
 	case l == nil:
 		var err error
-		if l, err = t.openLink(request.ID); err != nil {
+		if l, err = g.openLink(site, t, request.ID); err != nil {
 			g.metrics.refusedStreams.Inc()
-			t.refuse("tunnelled connection refused", resultOverLimit, err.Error())
+			g.refuseLink(t, "tunnelled connection refused", resultOverLimit, err.Error())
 			return resume.Full
 		}
 	case !g.Proxy.Allows(l.key, t.Remote().Addr()):
 		g.metrics.resumes.WithLabelValues(resumeDenied).Inc()
-		t.refuse("link not resumed", resumeDenied, t.Remote().Addr().String()+" is not in the route's allow_from")
+		g.refuseLink(t, "link not resumed", resumeDenied, t.Remote().Addr().String()+" is not in the route's allow_from")
 		return resume.Denied
 	}
 	if !l.Accept(request, stream) {
 		return resume.Later
 	}
-	l.setTunnel(t)
+	l.tunnel.Store(t)
 	if !request.Open {
 		g.metrics.resumes.WithLabelValues(resultAccepted).Inc()
 		g.Record.Info("link resumed", "resumed",
-			slog.String("site", t.site.name), slog.String("peer", t.Remote().String()), slog.String("transport", t.Kind()))
+			slog.String("site", t.Site), slog.String("peer", t.Remote().String()), slog.String("transport", t.Kind))
 	}
 	return resume.Accepted
 }
 
-func (t *inbound) openLink(id resume.ID) (*heldLink, error) {
-	g := t.gateway
+func (g *Gateway) refuseLink(t *carrier.Inbound, message, reason, detail string) {
+	g.Record.Refuse(proxy.ConnInfo{Peer: t.Remote(), Transport: t.Kind, Site: t.Site}, proxy.Reason(reason), detail)
+	g.Record.Warn(message, reason, slog.String("peer", t.Remote().String()), slog.String("site", t.Site), slog.String("detail", detail))
+}
+
+func (g *Gateway) openLink(site *siteEntry, t *carrier.Inbound, id resume.ID) (*heldLink, error) {
 	// The last eighth is kept for the carriers of the links that are open.
-	if limit := int64(g.Proxy.MaxSockets()); g.sockets.Load() >= limit-limit/8 {
+	if limit := g.Proxy.MaxSockets(); g.Sockets() >= limit-limit/8 {
 		return nil, errNoSockets
 	}
-	if !g.registry.makeRoom(t.site) {
+	if !g.makeRoom(site) {
 		return nil, tunnel.ErrTooManyStreams
 	}
 	ctx, cancel := resource.WithTimeout(g.ctx, carrier.HandshakeTimeout)
@@ -173,16 +168,12 @@ func (t *inbound) openLink(id resume.ID) (*heldLink, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &heldLink{Link: tunnel.NewLink(id, g.linkOptions(t.site)), key: linkKey(t.site.name, id), site: t.site}
-	l.setTunnel(t)
-	g.registry.addLink(l)
+	l := &heldLink{Link: tunnel.NewLink(id, site.group), key: linkKey(t.Site, id)}
+	l.tunnel.Store(t)
+	g.addLink(t.Site, l)
 	g.run(l, ours)
 	g.Proxy.ServeLink(proxys, l)
 	return l, nil
-}
-
-func (g *Gateway) linkOptions(site *siteEntry) tunnel.LinkOptions {
-	return tunnel.LinkOptions{Quota: site.quota, Wait: func() time.Duration { return g.Timeouts().Resume }, Log: g.Log}
 }
 
 // run joins a link to its socket, which is nil if that has been closed, and sees it to its end.
@@ -200,20 +191,20 @@ func (g *Gateway) run(l *heldLink, socket *net.TCPConn) {
 		}
 		l.Close()
 		l.Wait()
-		g.registry.removeLink(l)
+		g.removeLink(l)
 		// The proxy has logged the connection, but cannot see what was still in the link.
 		status := l.Status()
 		if status.Failure != nil && !status.Moved && status.Delivered > 0 {
 			g.metrics.lostLinks.Inc()
 			dropped := outcome.Dropped + status.DroppedBefore + uint64(status.Unacked)
-			g.Record.Warn("link lost", "link_lost", slog.String("site", l.site.name), slog.String("peer", l.Origin().Peer.String()),
+			g.Record.Warn("link lost", "link_lost", slog.String("site", l.site.name), slog.String("peer", l.route().Peer.String()),
 				slog.Uint64("bytes_dropped", dropped), slog.String("detail", status.Failure.Error()))
 		}
 	})
 }
 
 func (g *Gateway) freeUnreachableLinks() {
-	for _, l := range g.registry.allLinks() {
+	for _, l := range g.allLinks() {
 		if l.Origin().Waiting > drainingWait {
 			l.Abort(errUnreachable)
 		}
@@ -223,27 +214,27 @@ func (g *Gateway) freeUnreachableLinks() {
 // Drain waits until every link has delivered what the proxy gave it, or
 // until ctx or the drain that began at a time ends.
 func (g *Gateway) Drain(ctx context.Context, began time.Time) {
-	ctx, cancel := context.WithDeadline(ctx, began.Add(g.rules.Load().timeouts.Drain))
+	ctx, cancel := context.WithDeadline(ctx, began.Add(g.rules().Drain))
 	defer cancel()
 	g.waitWhile(ctx, func(l *heldLink) bool { return l.Status().Unacked > 0 })
 }
 
 func (g *Gateway) waitWhile(ctx context.Context, busy func(*heldLink) bool) {
-	for slices.ContainsFunc(g.registry.allLinks(), busy) && ctx.Err() == nil {
+	for slices.ContainsFunc(g.allLinks(), busy) && ctx.Err() == nil {
 		time.Sleep(5 * time.Millisecond)
 	}
 }
 
-func (g *Gateway) endLinks() {
+// endLinks reports whether it had to give any up, which their sites have yet to read.
+func (g *Gateway) endLinks() (aborted bool) {
 	grace, cancel := context.WithTimeout(g.ctx, closeGrace)
 	defer cancel()
 	g.waitWhile(grace, func(l *heldLink) bool { return !l.Status().Moved })
 	g.handOff.Lock()
 	defer g.handOff.Unlock()
-	for _, l := range g.registry.allLinks() {
-		if !l.Status().Moved {
-			g.aborted.Store(true)
-		}
+	for _, l := range g.allLinks() {
+		aborted = aborted || !l.Status().Moved
 		l.Abort(errStopped)
 	}
+	return aborted
 }

@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -10,14 +9,13 @@ import (
 	"sync"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/internal/tunnel"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
 )
 
 const (
 	maxTunnels = 10_000
-	// A tunnel that is retired, silent or vacant does not count against
+	// A tunnel that is retired, silent or vacant of links does not count against
 	// maxTunnelsPerSite: its site may have lost it without the gateway hearing so.
 	// Only a vacant one ever gives way, as the others may hold live connections.
 	maxTunnelsPerSite, maxWithSilent = 4, 64
@@ -31,158 +29,130 @@ var (
 	errTooManyTunnels = fmt.Errorf("the site is at its limit of %d tunnels; give each site a certificate of its own", maxTunnelsPerSite)
 )
 
-// registry holds the gateway's tunnels and links by the name of their site.
-type registry struct {
-	memory *resource.Budget
-	// open ends when newcomers are to be turned away.
-	open context.Context
-
-	mu          sync.Mutex
-	sites       map[string]*siteEntry
-	links       map[string]*heldLink
-	tunnelCount int
-}
-
 type siteEntry struct {
 	name  string
-	quota *tunnel.Quota
+	group *tunnel.Group
 	// opening keeps two requests for one link from both making it.
 	opening sync.Mutex
-	// The registry's mu guards these two.
-	tunnels []*inbound
+	// The gateway's mu guards these two.
+	tunnels []*carrier.Inbound
 	links   int
 }
 
 // entry needs mu.
-func (r *registry) entry(site string) *siteEntry {
-	if r.sites[site] == nil {
-		r.sites[site] = &siteEntry{name: site, quota: tunnel.NewQuota(r.memory)}
+func (g *Gateway) entry(site string) *siteEntry {
+	if g.sites[site] == nil {
+		wait := func() time.Duration { return g.rules().Resume }
+		g.sites[site] = &siteEntry{name: site, group: &tunnel.Group{Memory: g.Memory, Wait: wait, Log: g.Log}}
 	}
-	return r.sites[site]
+	return g.sites[site]
 }
 
 // prune needs mu.
-func (r *registry) prune(entry *siteEntry) {
+func (g *Gateway) prune(entry *siteEntry) {
 	if len(entry.tunnels)+entry.links == 0 {
-		delete(r.sites, entry.name)
+		delete(g.sites, entry.name)
 	}
 }
 
-// addTunnel admits t, and gives it its site's entry.
-func (r *registry) addTunnel(site string, t *inbound) error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	entry, active := r.entry(site), 0
-	defer r.prune(entry)
+// addTunnel admits t, and returns its site's entry.
+func (g *Gateway) addTunnel(t *carrier.Inbound) (*siteEntry, error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	entry, active := g.entry(t.Site), 0
+	defer g.prune(entry)
 	for _, other := range entry.tunnels {
-		if other.isActive() {
+		if other.Err() == nil && !other.IsRetired() && other.Streams() > 0 && other.Silence() < silentAfter {
 			active++
 		}
 	}
 	full := len(entry.tunnels) >= maxWithSilent
-	vacant := slices.IndexFunc(entry.tunnels, func(other *inbound) bool { return other.Err() == nil && other.isVacant() })
+	vacant := slices.IndexFunc(entry.tunnels, func(other *carrier.Inbound) bool { return other.Err() == nil && other.Streams() == 0 })
 	switch {
-	case r.open.Err() != nil:
-		return net.ErrClosed
+	case g.ctx.Err() != nil:
+		return nil, net.ErrClosed
 	case active >= maxTunnelsPerSite || full && vacant < 0:
-		return errTooManyTunnels
-	case r.tunnelCount >= maxTunnels:
-		return errGatewayFull
+		return nil, errTooManyTunnels
+	case g.tunnelCount >= maxTunnels:
+		return nil, errGatewayFull
 	case full:
 		go entry.tunnels[vacant].Close(carrier.CodeOverLimit, "replaced by a newer tunnel of the same site")
 	}
-	t.site, entry.tunnels = entry, append(entry.tunnels, t)
-	r.tunnelCount++
-	return nil
+	entry.tunnels = append(entry.tunnels, t)
+	g.tunnelCount++
+	return entry, nil
 }
 
-func (r *registry) removeTunnel(t *inbound) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	t.site.tunnels = slices.DeleteFunc(t.site.tunnels, func(other *inbound) bool { return other == t })
-	r.tunnelCount--
-	r.prune(t.site)
+func (g *Gateway) removeTunnel(site *siteEntry, t *carrier.Inbound) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	site.tunnels = slices.DeleteFunc(site.tunnels, func(other *carrier.Inbound) bool { return other == t })
+	g.tunnelCount--
+	g.prune(site)
 }
 
-func (r *registry) tunnels() (all []*inbound) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, entry := range r.sites {
+func (g *Gateway) tunnels() (all []*carrier.Inbound) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, entry := range g.sites {
 		all = append(all, entry.tunnels...)
 	}
 	return all
 }
 
-// site returns a site's entry, for links that come from another process.
-func (r *registry) site(name string) *siteEntry {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.entry(name)
-}
-
-func (r *registry) addLink(l *heldLink) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.links[l.key] = l
+// addLink gives l its site's entry.
+func (g *Gateway) addLink(site string, l *heldLink) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	l.site = g.entry(site)
+	g.links[l.key] = l
 	l.site.links++
 }
 
-func (r *registry) removeLink(l *heldLink) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.links[l.key] == l { // One that was evicted has gone already.
-		delete(r.links, l.key)
+func (g *Gateway) removeLink(l *heldLink) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.links[l.key] == l { // One that was evicted has gone already.
+		delete(g.links, l.key)
 		l.site.links--
-		r.prune(l.site)
+		g.prune(l.site)
 	}
 }
 
 // makeRoom reports whether a site may have another link. At its limit, the one
 // that has waited longest for a carrier gives way.
-func (r *registry) makeRoom(site *siteEntry) bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
+func (g *Gateway) makeRoom(site *siteEntry) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
 	if site.links < tunnel.MaxStreams {
 		return true
 	}
 	var oldest *heldLink
-	since := time.Now()
-	for _, l := range r.links {
+	var longest time.Duration
+	for _, l := range g.links {
 		if l.site != site {
 			continue
 		}
-		if status := l.Status(); status.Failure == nil && !status.DetachedAt.IsZero() && status.DetachedAt.Before(since) {
-			oldest, since = l, status.DetachedAt
+		if status := l.Status(); status.Failure == nil && status.Waiting > longest {
+			oldest, longest = l, status.Waiting
 		}
 	}
 	if oldest != nil {
 		oldest.Abort(errEvicted)
-		delete(r.links, oldest.key)
+		delete(g.links, oldest.key)
 		site.links--
 	}
 	return oldest != nil
 }
 
-func (r *registry) link(key string) *heldLink {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.links[key]
+func (g *Gateway) link(key string) *heldLink {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.links[key]
 }
 
-func (r *registry) allLinks() []*heldLink {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return slices.Collect(maps.Values(r.links))
-}
-
-// whileOpen calls start unless the registry is closed, and reports whether it did.
-// Whoever closes it and then asks for its tunnels knows that no start is under way.
-func (r *registry) whileOpen(start func()) bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	isOpen := r.open.Err() == nil
-	if isOpen {
-		start()
-	}
-	return isOpen
+func (g *Gateway) allLinks() []*heldLink {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return slices.Collect(maps.Values(g.links))
 }

@@ -111,7 +111,7 @@ func (s *simulation) use(e *end) {
 	rest := e.toSend[e.Written():]
 	e.Write(rest[:min(len(rest), s.random.IntN(s.chunk)+1, max(e.Wanted()-e.Unacked(), 0))])
 	buffer := make([]byte, s.random.IntN(s.chunk)+1)
-	n := e.Peek(buffer, 0)
+	n := e.Peek(buffer)
 	e.got = append(e.got, buffer[:n]...)
 	e.Consume(n)
 	if s.random.IntN(20) == 0 {
@@ -152,7 +152,7 @@ func (s *simulation) deliver(c *carrier, to int) {
 		c.epoch[site], c.cut = c.asked, !e.Attach(c.asked)
 	default:
 		request, err := ReadRequest(bytes.NewReader(data))
-		c.epoch[gateway], c.cut = request.Epoch, err != nil || !e.Accept(request)
+		c.epoch[gateway], c.cut = request.Epoch, err != nil || !e.Accept(request.Epoch)
 		c.inFlight[site] = []byte{byte(Accepted)}
 	}
 }

@@ -9,6 +9,7 @@
 package resume
 
 import (
+	"cmp"
 	"errors"
 )
 
@@ -83,12 +84,12 @@ func (s *State) Request() Request {
 }
 
 // Accept attaches the stream of a request at the gateway, unless a newer one has come.
-func (s *State) Accept(r Request) bool {
-	if r.Epoch <= s.Epoch {
+func (s *State) Accept(epoch uint64) bool {
+	if epoch <= s.Epoch {
 		return false
 	}
-	s.Epoch = r.Epoch
-	return s.Attach(r.Epoch)
+	s.Epoch = epoch
+	return s.Attach(epoch)
 }
 
 // Attach moves the link to the stream of the newest request, and reports whether epoch is that one.
@@ -122,11 +123,7 @@ func (s *State) Write(p []byte) {
 }
 
 // CloseWrite ends this direction after the bytes already written.
-func (s *State) CloseWrite() {
-	if s.End == 0 {
-		s.End = Clean
-	}
-}
+func (s *State) CloseWrite() { s.End = cmp.Or(s.End, Clean) }
 
 // Close says that this end takes no more bytes. Those that it wrote are still delivered.
 func (s *State) Close(how Ending) {
@@ -134,17 +131,15 @@ func (s *State) Close(how Ending) {
 		return
 	}
 	s.Closed = how
-	if s.End == 0 {
-		s.End = how
-	}
+	s.End = cmp.Or(s.End, how)
 	s.unread.drop(s.unread.size)
 }
 
 // Unread counts the bytes that have been received and not consumed.
 func (s *State) Unread() int { return s.unread.size }
 
-// Peek copies unread bytes, after the first skip of them.
-func (s *State) Peek(p []byte, skip int) int { return s.unread.peek(p, skip) }
+// Peek copies unread bytes, and leaves them unread.
+func (s *State) Peek(p []byte) int { return s.unread.peek(p, 0) }
 
 // Consume frees the first n unread bytes.
 func (s *State) Consume(n int) { s.unread.drop(n) }
@@ -160,11 +155,7 @@ func (s *State) SetWindow(size int) { s.window = max(size, MinWindow) }
 func (s *State) Reserved() int { return int(max(s.stream.promised, s.Received) - s.Consumed()) }
 
 // Fail gives the link up, and tells the other end if a stream is attached. The first cause stands.
-func (s *State) Fail(cause error) {
-	if s.failure == nil {
-		s.failure = cause
-	}
-}
+func (s *State) Fail(cause error) { s.failure = cmp.Or(s.failure, cause) }
 
 // Failure returns why the link was given up, or nil.
 func (s *State) Failure() error { return s.failure }

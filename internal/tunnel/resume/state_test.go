@@ -27,7 +27,7 @@ func drain(s *State) (out []byte) {
 // attached returns an end whose buffer runs from offset 100 to 110.
 func attached() *State {
 	s, _ := Restore(Snapshot{Progress: Progress{Acked: 100}, Unacked: []byte("0123456789")})
-	s.Accept(Request{Epoch: 1})
+	s.Accept(1)
 	drain(s)
 	return s
 }
@@ -59,7 +59,7 @@ func TestAViolationFailsBothEnds(t *testing.T) {
 
 func TestANewerStreamFencesOffTheOlder(t *testing.T) {
 	s := attached()
-	if !s.Accept(Request{Epoch: 3}) || s.Accept(Request{Epoch: 2}) || s.Accept(Request{Epoch: 3}) {
+	if !s.Accept(3) || s.Accept(2) || s.Accept(3) {
 		t.Fatal("only the newest epoch may attach, and only once")
 	}
 	if s.Receive(1, []byte{frameAbort}); s.Failure() != nil || s.Output(1, make([]byte, 64)) != nil {
@@ -69,8 +69,8 @@ func TestANewerStreamFencesOffTheOlder(t *testing.T) {
 
 func TestALoweredWindowIsFreeOnceTheOtherEndAgrees(t *testing.T) {
 	a, b := New(ID{}), New(ID{})
-	a.Accept(Request{Epoch: 1})
-	b.Accept(Request{Epoch: 1})
+	a.Accept(1)
+	b.Accept(1)
 	a.SetWindow(1 << 20)
 	b.Receive(1, drain(a))
 	b.Write(make([]byte, 2*MinWindow))

@@ -1,6 +1,7 @@
 package resume
 
 import (
+	"cmp"
 	"crypto/rand"
 	"encoding/binary"
 	"fmt"
@@ -64,24 +65,18 @@ const (
 	Denied
 )
 
+var meanings = map[Answer]string{
+	Accepted: "the gateway has the link",
+	Unknown:  "the gateway does not hold the link: it has restarted, or another replica answered",
+	Later:    "the gateway is being upgraded",
+	Draining: "the gateway is draining, and takes no new links",
+	Full:     "the site or the gateway is at its limit of links",
+	Denied:   "the route does not allow this site's new address",
+}
+
 // Error makes each answer but [Accepted] the failure of its request.
 func (a Answer) Error() string {
-	switch a {
-	case Accepted:
-		return "the gateway has the link"
-	case Unknown:
-		return "the gateway does not hold the link: it has restarted, or another replica answered"
-	case Later:
-		return "the gateway is being upgraded"
-	case Draining:
-		return "the gateway is draining, and takes no new links"
-	case Full:
-		return "the site or the gateway is at its limit of links"
-	case Denied:
-		return "the route does not allow this site's new address"
-	default:
-		return fmt.Sprintf("the gateway gave answer %d, which this release does not know", byte(a))
-	}
+	return cmp.Or(meanings[a], fmt.Sprintf("the gateway gave answer %d, which this release does not know", byte(a)))
 }
 
 // Ending says how a direction, or a whole end, has finished.

@@ -18,9 +18,8 @@ import (
 type Check struct {
 	Gateway, Carrier string
 	Took             time.Duration
-	// Fault is empty if the carrier opened. Otherwise the rest may say what kind it is.
-	Fault                    string
-	BadCertificate, NoTunnel bool
+	// Err is nil if the carrier opened.
+	Err error
 	// Connected says that the TCP port is open, so that it was the handshake which failed.
 	Connected bool
 }
@@ -38,7 +37,7 @@ func CheckCarriers(ctx context.Context, options Options, listening netip.AddrPor
 		return nil, err
 	}
 	u.wrap = engine.Wrap
-	u.network.setListening(listening, log)
+	u.setListening(listening, log)
 	return u.checkAll(ctx), nil
 }
 
@@ -53,16 +52,11 @@ func Validate(options Options, log *slog.Logger) error {
 }
 
 func (u *uplink) checkAll(ctx context.Context) (checks []Check) {
-	for i, gateway := range u.network.gateways {
+	for i, gateway := range u.gateways {
 		for _, kind := range u.kinds {
 			began := time.Now()
 			a := u.dialEachAddress(ctx, kind, i)
-			check := Check{Gateway: gateway.String(), Carrier: kind, Took: time.Since(began)}
-			if a.err != nil {
-				check.Fault, check.Connected = carrier.Describe(a.err), a.connected
-				check.BadCertificate, check.NoTunnel = carrier.IsCertificateError(a.err), carrier.IsNoTunnel(a.err)
-			}
-			checks = append(checks, check)
+			checks = append(checks, Check{gateway.String(), kind, time.Since(began), a.err, a.connected})
 		}
 	}
 	return checks
@@ -73,10 +67,10 @@ func (u *uplink) dialEachAddress(ctx context.Context, kind carrier.Kind, gateway
 	ctx, cancel := resource.WithTimeout(ctx, carrier.HandshakeTimeout)
 	defer cancel()
 	choices := 1
-	if g := u.network.gateways[gateway]; g.proxy == nil || kind == carrier.QUIC {
+	if g := u.gateways[gateway]; g.proxy == nil || kind == carrier.QUIC {
 		// The second choice may pass over a hosts entry. A dial reports any failure.
-		first, _ := u.network.resolve(ctx, gateway)
-		if second, _ := u.network.resolve(ctx, gateway+len(u.network.gateways)); second != first {
+		first, _ := u.resolve(ctx, gateway)
+		if second, _ := u.resolve(ctx, gateway+len(u.gateways)); second != first {
 			choices = max(int(g.addresses.Load()), 2)
 		}
 	}
@@ -84,9 +78,9 @@ func (u *uplink) dialEachAddress(ctx context.Context, kind carrier.Kind, gateway
 	var dials sync.WaitGroup
 	for i := range attempts {
 		dials.Go(func() {
-			attempts[i] = u.dial(ctx, kind, gateway+i*len(u.network.gateways))
+			attempts[i] = u.dial(ctx, kind, gateway+i*len(u.gateways))
 			if attempts[i].err == nil {
-				attempts[i].tunnel.Discard()
+				attempts[i].Discard()
 				cancel()
 			}
 		})

@@ -8,7 +8,6 @@ import (
 	"net"
 	"net/netip"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/meshgate/meshgate/internal/resource"
@@ -43,20 +42,17 @@ func noAnswer(kind carrier.Kind) error {
 // dialer opens tunnels of one kind whenever the uplink wants one.
 type dialer struct {
 	*uplink
-	kind carrier.Kind
-	// running holds the tunnels' goroutines.
-	running     *sync.WaitGroup
+	kind        carrier.Kind
 	lastAttempt time.Time
 	// backoff is the gap after lastAttempt, unless failure, which is what has failed since, says otherwise.
 	backoff time.Duration
 	failure error
 }
 
+// attempt is one dial, and its tunnel unless it failed.
 type attempt struct {
-	choice  int
-	address string
-	tunnel  *carrier.Outbound
-	err     error
+	outbound
+	err error
 	// connected says that the TLS carrier got as far as its TCP connection.
 	connected bool
 }
@@ -75,7 +71,7 @@ func (d *dialer) demand() (wanted bool, due time.Time, changed <-chan struct{}) 
 // gap needs mu.
 func (d *dialer) gap() time.Duration {
 	urgent := len(d.waiting) > 0
-	noTunnel := carrier.IsNoTunnel(d.failure) && len(d.network.gateways) == 1
+	noTunnel := carrier.IsNoTunnel(d.failure) && len(d.gateways) == 1
 	refused := d.failure != nil && !noTunnel && !carrier.IsCertificateError(d.failure) && !errors.Is(d.failure, carrier.ErrNoAnswer)
 	switch {
 	case !urgent && noTunnel:
@@ -106,12 +102,8 @@ func (d *dialer) holdBack() time.Duration {
 }
 
 func (d *dialer) run(ctx context.Context) {
-	for ctx.Err() == nil {
-		if wanted, _, changed := d.demand(); wanted {
-			d.dialWhileWanted(ctx)
-		} else {
-			await(ctx, changed, nil)
-		}
+	for d.until(ctx, func() bool { return !d.wantedAt.IsZero() }) {
+		d.dialWhileWanted(ctx)
 	}
 }
 
@@ -122,12 +114,12 @@ func (d *dialer) dialWhileWanted(ctx context.Context) {
 		cancel()
 		for range underWay {
 			if late := <-results; late.err == nil {
-				late.tunnel.Discard()
+				late.Discard()
 			}
 		}
 	}()
+	choice := int(d.goodChoice.Load())
 	d.mu.Lock()
-	choice := d.goodChoice
 	// A gateway that is draining lets each dial in, and then wants none of them.
 	if !slices.ContainsFunc(d.tunnels, func(t *outbound) bool { return t.draining }) {
 		d.backoff = quickRedial
@@ -148,8 +140,9 @@ func (d *dialer) dialWhileWanted(ctx context.Context) {
 			d.backoff = min(max(2*d.backoff, firstRedial), lastRedial)
 		case result := <-results:
 			underWay--
+			result.dialled = time.Now()
 			if result.err == nil {
-				d.install(ctx, result)
+				d.install(ctx, &result.outbound)
 			} else if ctx.Err() == nil {
 				d.failure = result.err
 				d.noteFailure(result)
@@ -174,13 +167,13 @@ func (d *dialer) dialBest(ctx context.Context, choice int) attempt {
 	if first.err != nil || settled {
 		return first
 	}
-	ctx, cancel := resource.WithTimeout(ctx, max(tlsLastChance, 4*first.tunnel.RoundTrip()))
+	ctx, cancel := resource.WithTimeout(ctx, max(tlsLastChance, 4*first.RoundTrip()))
 	defer cancel()
 	second := d.dial(ctx, d.kinds[0], choice)
 	if second.err != nil {
 		return first
 	}
-	first.tunnel.Discard()
+	first.Discard()
 	return second
 }
 
@@ -188,24 +181,24 @@ func (d *dialer) dialBest(ctx context.Context, choice int) attempt {
 func (u *uplink) dial(ctx context.Context, kind carrier.Kind, choice int) attempt {
 	ctx, cancel := resource.WithTimeout(ctx, carrier.HandshakeTimeout)
 	defer cancel()
-	gateway := u.network.gatewayOf(choice)
-	a := attempt{choice: choice, address: gateway.String()}
+	gateway := u.gatewayOf(choice)
+	a := attempt{outbound: outbound{choice: choice, address: gateway.String()}}
 	options := u.options
 	options.ServerName = gateway.serverName
 	if kind == carrier.QUIC {
 		var address netip.AddrPort
-		address, a.err = u.network.resolve(ctx, choice)
+		address, a.err = u.resolve(ctx, choice)
 		if a.err == nil {
 			a.address = address.String()
-			a.tunnel, a.err = carrier.DialQUIC(ctx, address, options)
+			a.Outbound, a.err = carrier.DialQUIC(ctx, address, options)
 		}
 	} else {
 		var socket net.Conn
-		socket, a.err = u.network.dialTCP(ctx, choice)
+		socket, a.err = u.dialTCP(ctx, choice)
 		if a.err == nil {
 			a.address, a.connected = socket.RemoteAddr().String(), true
 			u.update(func() { u.unanswered++ })
-			a.tunnel, a.err = carrier.DialTLS(ctx, u.wrap(socket), options)
+			a.Outbound, a.err = carrier.DialTLS(ctx, u.wrap(socket), options)
 			u.update(func() { u.unanswered-- })
 		}
 	}
@@ -216,24 +209,31 @@ func (u *uplink) dial(ctx context.Context, kind carrier.Kind, choice int) attemp
 	return a
 }
 
-func (d *dialer) install(ctx context.Context, a attempt) {
-	t := &outbound{Outbound: a.tunnel, choice: a.choice, address: a.address, opened: time.Now()}
+// install puts a new tunnel to use, and sees it to its end.
+func (d *dialer) install(ctx context.Context, t *outbound) {
 	d.update(func() {
 		if len(d.tunnels) == 0 && len(d.waiting) == 0 {
-			d.goodChoice = a.choice
+			d.goodChoice.Store(int64(t.choice))
 		}
 		d.tunnels = append(d.tunnels, t)
-		d.lastKind = t.Kind()
+		d.lastKind = t.Kind
 		clear(d.failures)
 	})
-	d.running.Go(func() { d.keep(ctx, t) })
+	d.running.Go(func() {
+		d.opened()
+		d.log.Info("tunnel opened", "address", t.address, "transport", t.Kind)
+		defer context.AfterFunc(ctx, t.Shutdown)()
+		t.Wait()
+		d.update(func() { d.tunnels = slices.DeleteFunc(d.tunnels, func(other *outbound) bool { return other == t }) })
+		d.log.Info("tunnel closed", "address", t.address, "transport", t.Kind, "detail", carrier.Describe(t.Err()))
+	})
 }
 
 // noteFailure warns once for each outage, and again if it turns out to be about certificates.
 func (d *dialer) noteFailure(a attempt) {
-	key := attemptKey{d.kind, d.network.gatewayOf(a.choice)}
+	key := attemptKey{d.kind, d.gatewayOf(a.choice)}
 	var previous error
-	d.update(func() { previous, d.failures[key] = d.failures[key].err, failure{a.err, time.Now()} })
+	d.update(func() { previous, d.failures[key] = d.failures[key].err, a })
 	level := slog.LevelDebug
 	switch {
 	case carrier.IsCertificateError(a.err) && !carrier.IsCertificateError(previous):

@@ -112,7 +112,7 @@ func TestTheCheckTriesEveryAddressThatTheSiteWould(t *testing.T) {
 		return []netip.Addr{netip.IPv6Loopback(), netip.MustParseAddr("127.0.0.1")}, nil // Nothing listens on the first.
 	}
 	checks := site.uplink.checkAll(t.Context())
-	if len(checks) != 2 || checks[0].Fault != "" || checks[1].Fault != "" {
+	if len(checks) != 2 || checks[0].Err != nil || checks[1].Err != nil {
 		t.Errorf("got %+v", checks)
 	}
 }

@@ -4,11 +4,9 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"maps"
 	"net"
 	"net/netip"
 	"os"
-	"slices"
 	"syscall"
 	"time"
 
@@ -77,11 +75,6 @@ func (s *Site) lockWhenSettled() {
 	}
 }
 
-// settledWhere needs mu.
-func (s *Site) settledWhere(match func(*peer) bool) []*peer {
-	return slices.DeleteFunc(slices.Collect(maps.Keys(s.settled)), func(p *peer) bool { return !match(p) })
-}
-
 // Save stops accepting and freezes the links, for an upgrade or a restart.
 func (s *Site) Save() (data []byte, sockets []syscall.Conn, done func(moved bool), err error) {
 	resume, err := s.server.PauseAccepting()
@@ -89,34 +82,31 @@ func (s *Site) Save() (data []byte, sockets []syscall.Conn, done func(moved bool
 		return nil, nil, nil, err
 	}
 	s.lockWhenSettled()
-	s.moving = s.settledWhere(func(p *peer) bool { return p.link != nil })
-	links := make([]*tunnel.Link, len(s.moving))
-	for i, p := range s.moving {
-		links[i] = p.link
+	links := map[*tunnel.Link]saved{}
+	for p := range s.settled {
+		if p.link != nil {
+			links[p.link] = p.save()
+			s.moving++
+		}
 	}
-	data, sockets, thaw, err := tunnel.Save(links, s.server.Bytes(onlyRoute), func(i int) saved { return s.moving[i].save() })
-	if err != nil {
-		s.mu.Unlock()
-		resume(false)
-		return nil, nil, nil, err
-	}
-	return data, sockets, func(moved bool) {
+	return tunnel.Save(links, s.server.Bytes(onlyRoute), func(moved bool) {
 		defer resume(moved)
 		defer s.mu.Unlock()
-		thaw(moved)
 		if moved {
 			s.letGo()
 		}
-		s.moving = nil
-	}, nil
+		s.moving = 0
+	})
 }
 
 // SaveHeld adds the held peers to a [Site.Save], whose done speaks for them too.
 func (s *Site) SaveHeld() (data []byte, sockets []syscall.Conn, done func(moved bool), err error) {
 	var all []saved
-	for _, p := range s.settledWhere(func(p *peer) bool { return p.stopHolding != nil }) {
-		all, sockets = append(all, p.save()), append(sockets, p.socket)
-		s.moving = append(s.moving, p)
+	for p := range s.settled {
+		if p.stopHolding != nil {
+			all, sockets = append(all, p.save()), append(sockets, p.socket)
+			s.moving++
+		}
 	}
 	data, err = json.Marshal(all)
 	return data, sockets, nil, err
@@ -124,12 +114,12 @@ func (s *Site) SaveHeld() (data []byte, sockets []syscall.Conn, done func(moved 
 
 // letGo needs mu. A link that had failed stays behind, to be reset.
 func (s *Site) letGo() {
-	for _, p := range s.moving {
+	for p := range s.settled {
 		switch {
-		case p.link == nil:
+		case p.stopHolding != nil:
 			p.moved = true
 			p.stopHolding()
-		case !p.link.Status().Moved:
+		case p.link == nil || !p.link.Status().Moved:
 			continue
 		}
 		p.conn.Moved()
@@ -137,7 +127,7 @@ func (s *Site) letGo() {
 }
 
 // Moving counts the peers that have been saved or loaded, until the hand-off is done.
-func (s *Site) Moving() int { return len(s.moving) + s.loaded }
+func (s *Site) Moving() int { return s.moving }
 
 // CanResume reports whether the site has the certificates that a tunnel needs, as one with --transport tcp may not.
 func (s *Site) CanResume() bool {
@@ -148,13 +138,13 @@ func (s *Site) CanResume() bool {
 // Load rebuilds the links that another process saved. Once committed, they wait for [Site.Start].
 func (s *Site) Load(data []byte, files []*os.File) (done func(committed bool), err error) {
 	var totals [2]uint64
-	links, err := tunnel.Load(data, files, &totals, func(saved) tunnel.LinkOptions { return s.linkOptions() })
+	links, err := tunnel.Load[saved](data, files, &totals)
 	if err != nil {
 		return nil, err
 	}
-	s.loaded += len(links)
+	s.moving += len(links)
 	return func(committed bool) {
-		s.loaded = 0
+		s.moving = 0
 		if !committed {
 			tunnel.Discard(links)
 			return
@@ -183,7 +173,7 @@ func (s *Site) LoadHeld(data []byte, files []*os.File) (done func(committed bool
 	if len(all) != len(files) {
 		return nil, errors.New("the held peers and their sockets differ in number")
 	}
-	s.loaded += len(all)
+	s.moving += len(all)
 	return func(committed bool) {
 		for i, file := range files {
 			if committed {
@@ -208,9 +198,7 @@ func (s *Site) adoptPeer(held saved, socket net.Conn) {
 func (s *Site) adoptLink(l tunnel.Loaded[saved]) {
 	was, status := l.About.info(), l.Status()
 	was.BytesToBackend, was.BytesToPeer = status.Written, status.Delivered
-	if l.About.Resume > 0 {
-		s.uplink.update(func() { s.uplink.resume = l.About.Resume })
-	}
+	s.uplink.resume.Store(int64(l.About.Resume))
 	var socket net.Conn = l.Socket
 	if l.Socket == nil { // The server lists a connection by its socket, so it gets one that leads nowhere.
 		socket, _ = net.Pipe()
@@ -222,7 +210,7 @@ func (s *Site) adoptLink(l tunnel.Loaded[saved]) {
 			near, far = l.Bind(l.Socket, conn, nil)
 		}
 		conn.Open(p, 0)
-		l.Start()
+		l.Start(s.links)
 		if len(s.uplink.kinds) == 0 {
 			l.Abort(errNoCarrier)
 		}

@@ -35,8 +35,12 @@ func (u *uplink) ask(ctx context.Context, t *outbound, l *tunnel.Link) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := u.whileUsable(ctx, t)
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	go func() {
+		defer cancel()
+		u.until(ctx, func() bool { return !t.Usable() })
+	}()
 	unwatch := context.AfterFunc(ctx, func() { stream.Close() })
 	var reply [1]byte
 	if _, err = stream.Write(request.Append(nil)); err == nil {
@@ -45,7 +49,9 @@ func (u *uplink) ask(ctx context.Context, t *outbound, l *tunnel.Link) error {
 	answer := resume.Answer(reply[0])
 	switch {
 	case unwatch() && answer == resume.Accepted && l.Attach(request, stream):
-		u.noteCarried(t)
+		_, told := t.Timeouts()
+		u.resume.Store(cmp.Or(int64(told), u.resume.Load()))
+		u.goodChoice.Store(int64(t.choice))
 		return nil
 	case answer == resume.Accepted:
 		err = errFrozen
@@ -56,20 +62,10 @@ func (u *uplink) ask(ctx context.Context, t *outbound, l *tunnel.Link) error {
 	return cmp.Or[error](err, answer)
 }
 
-// noteCarried remembers which way led to a gateway, and how long that gateway holds a link.
-func (u *uplink) noteCarried(t *outbound) {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	u.goodChoice = t.choice
-	u.resume = cmp.Or(t.Timeouts().Resume, u.resume)
-}
-
 // keeper finds a link another tunnel whenever its own has closed or fallen silent.
 type keeper struct {
 	*uplink
 	*peer
-	// id names the peer in the log.
-	id slog.Attr
 
 	// refusedBy holds the tunnels whose gateways will not have the link. The rest
 	// describes the search that began when one said so while the link was in need.
@@ -79,14 +75,16 @@ type keeper struct {
 	searchBegan time.Time
 }
 
-func (k *keeper) run(ctx context.Context) {
+// run returns once the link is over.
+func (k *keeper) run() {
+	ctx := k.link.Needed()
 	k.refusedBy, k.refusals = map[*outbound]bool{}, map[*target]int{}
 	defer k.mark(k.waiting, k.link, false)
 	defer k.mark(k.searching, k.link, false)
-	for {
+	for ctx.Err() == nil {
 		_, changed := k.pick(takesNewLinks)
 		last := k.tunnel.Load() // After an upgrade it is nil, and the link is detached.
-		detached := !k.link.Status().DetachedAt.IsZero()
+		detached := k.link.Status().Waiting > 0
 		inNeed := detached || last.Suspect()
 		if !inNeed {
 			k.endSearch()
@@ -97,12 +95,8 @@ func (k *keeper) run(ctx context.Context) {
 		k.mark(k.waiting, k.link, inNeed)
 		k.mark(k.searching, k.link, inNeed && (noneWillDo || !k.searchBegan.IsZero()))
 		var again <-chan time.Time
-		select {
-		case <-k.link.Over():
-			return
-		default:
-		}
 		switch {
+		case ctx.Err() != nil:
 		case detached && k.searchIsOver():
 			k.link.Abort(k.lastRefusal)
 			return
@@ -119,9 +113,7 @@ func (k *keeper) run(ctx context.Context) {
 		case <-changed:
 		case <-again:
 		case <-k.link.Detached():
-		case <-k.link.Over():
 		case <-ctx.Done():
-			return
 		}
 	}
 }
@@ -135,14 +127,15 @@ func (k *keeper) offer(ctx context.Context, t *outbound) bool {
 		k.tunnel.Store(t)
 		k.endSearch()
 		k.site.metrics.resumes.Inc()
-		k.site.server.Record().Info("link resumed", "resumed", k.id, slog.String("address", t.address), slog.String("transport", t.Kind()))
+		k.site.server.Record().Info("link resumed", "resumed",
+			slog.Uint64("id", k.conn.Info().ID), slog.String("address", t.address), slog.String("transport", t.Kind))
 		return true
 	case !answered || answer == resume.Later:
 		return false
 	}
 	maps.DeleteFunc(k.refusedBy, func(old *outbound, _ bool) bool { return old.Err() != nil })
 	k.refusedBy[t], k.lastRefusal = true, answer
-	k.refusals[k.network.gatewayOf(t.choice)]++
+	k.refusals[k.gatewayOf(t.choice)]++
 	k.searchBegan = cmp.Or(k.searchBegan, time.Now())
 	return true
 }
@@ -156,7 +149,7 @@ func (k *keeper) searchIsOver() bool {
 	if k.searchBegan.IsZero() {
 		return false
 	}
-	for _, gateway := range k.network.gateways {
+	for _, gateway := range k.gateways {
 		if k.refusals[gateway] < max(unknownsNeeded, int(gateway.addresses.Load())) {
 			return time.Since(k.searchBegan) > searchTime
 		}

@@ -96,12 +96,11 @@ func parseGateway(address string) (host string, port uint16, err error) {
 func (n *network) setListening(address netip.AddrPort, log *slog.Logger) {
 	n.listening = address
 	for _, g := range n.gateways {
-		if g.proxy == nil {
+		if g.proxy == nil || g.proxy.Port() != strconv.Itoa(int(address.Port())) {
 			continue
 		}
 		host, _ := netip.ParseAddr(g.proxy.Hostname()) // A name is not one of the addresses below.
-		thisHost := g.proxy.Hostname() == "localhost" || host.IsLoopback() || host == address.Addr()
-		if thisHost && g.proxy.Port() == strconv.Itoa(int(address.Port())) {
+		if g.proxy.Hostname() == "localhost" || host.IsLoopback() || host == address.Addr() {
 			log.Info("the proxy is this program's own --listen, so it is not used", "proxy", g.proxy.Host)
 			g.proxy = nil
 		}

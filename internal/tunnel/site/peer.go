@@ -6,13 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"net/http"
 	"os"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/meshgate/meshgate/internal/pump"
+	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/internal/tunnel"
 	"github.com/meshgate/meshgate/internal/tunnel/carrier"
 	"github.com/meshgate/meshgate/proxy"
@@ -104,7 +105,7 @@ func (p *peer) open(w way) (near, far pump.Conn) {
 		p.conn.Open(p, 0)
 		return p.conn, p.site.server.Wrap(w.conn)
 	}
-	p.link, p.transport = w.link, w.tunnel.Kind()
+	p.link, p.transport = w.link, w.tunnel.Kind
 	p.tunnel.Store(w.tunnel)
 	// The link takes the early bytes now, so that an upgrade finds them there.
 	near, far = w.link.Bind(p.socket, p.conn, p.early)
@@ -120,10 +121,12 @@ func (p *peer) carry(ctx context.Context, near, far pump.Conn) (why error) {
 	// This waits out a hand-off, so the server never closes a socket that is moving.
 	defer p.site.unsettle(p)
 	pumping, stopPumping := context.WithCancelCause(ctx)
+	var keeping sync.WaitGroup
+	defer keeping.Wait()
 	defer stopPumping(nil)
 	if p.link != nil {
-		finish := p.keepLink(ctx, near, stopPumping)
-		defer func() { why = finish(why) }()
+		keeping.Go(func() { p.keepLink(pumping, near, stopPumping) })
+		defer func() { why = p.endLink(ctx, why) }()
 	}
 	if near == nil {
 		return nil
@@ -136,59 +139,38 @@ func (p *peer) carry(ctx context.Context, near, far pump.Conn) (why error) {
 	return why
 }
 
-func (s *Site) linkOptions() tunnel.LinkOptions {
-	return tunnel.LinkOptions{Quota: s.uplink.quota, Wait: s.uplink.resumeTimeout, Log: s.log}
-}
-
-// keepLink finds the link its tunnels. Finish closes it, waits for its end, and
-// corrects the pump's reason if the link was given up.
-func (p *peer) keepLink(ctx context.Context, near pump.Conn, stopPumping context.CancelCauseFunc) (finish func(why error) error) {
-	s := p.site
-	k := &keeper{uplink: s.uplink, peer: p, id: slog.Uint64("id", p.conn.Info().ID)}
-	keeping, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	kept := make(chan struct{})
-	go func() {
-		defer close(kept)
-		defer proxy.Contain(s.log, p.link.Abort)
-		k.run(keeping)
-		// The pump would learn that the far end has closed only by writing to it,
-		// so a silent peer would stay half-closed.
-		if near != nil && p.awaitDelivery(keeping, near) {
-			stopPumping(&proxy.CloseError{Reason: proxy.ReasonBackendClosed})
-		}
-	}()
-	return func(why error) error {
-		p.link.Close()
-		stopCutting := context.AfterFunc(ctx, func() { p.link.CutAfter(closeGrace, errClosed) })
-		<-p.link.Over()
-		stopCutting()
-		cancel()
-		<-kept
-		p.link.Wait()
-
-		status := p.link.Status()
-		if status.Moved {
-			return nil
-		}
-		p.conn.CountDropped(int(status.DroppedBefore) + status.Unacked)
-		if status.Failure == nil {
-			return why
-		}
-		s.metrics.lostLinks.Inc()
-		if ctx.Err() != nil {
-			return why
-		}
-		return &proxy.CloseError{Reason: proxy.ReasonBackendReset, Detail: status.Failure.Error(), Err: proxy.ErrWayLost}
-	}
-}
-
-// awaitDelivery reports that the peer has all of the link's bytes, or false if ctx ends first.
-func (p *peer) awaitDelivery(ctx context.Context, near pump.Conn) bool {
-	for delivered := false; !delivered && ctx.Err() == nil; {
+// keepLink finds the link its tunnels. Once it is over, the pump would learn that the far end
+// has closed only by writing to it, so it is stopped as soon as the peer has all of the bytes.
+func (p *peer) keepLink(pumping context.Context, near pump.Conn, stopPumping context.CancelCauseFunc) {
+	defer proxy.Contain(p.site.log, p.link.Abort)
+	(&keeper{uplink: p.site.uplink, peer: p}).run()
+	for delivered := near == nil; !delivered && pumping.Err() == nil; {
 		delivered = p.link.Status().Unread == 0 && near.Queues().Unacked == 0
-		await(ctx, nil, time.After(time.Second)) // Time for the pump to pass the FIN or the reset on.
+		resource.Sleep(pumping, time.Second) // Time for the pump to pass the FIN or the reset on.
 	}
-	return ctx.Err() == nil
+	stopPumping(&proxy.CloseError{Reason: proxy.ReasonBackendClosed})
+}
+
+// endLink closes the link, waits for its end, and corrects the pump's reason if the link was given up.
+func (p *peer) endLink(ctx context.Context, why error) error {
+	p.link.Close()
+	stopCutting := context.AfterFunc(ctx, func() { p.link.CutAfter(closeGrace, errClosed) })
+	defer stopCutting()
+	p.link.Wait()
+
+	status := p.link.Status()
+	if status.Moved {
+		return nil
+	}
+	p.conn.CountDropped(int(status.DroppedBefore) + status.Unacked)
+	if status.Failure == nil {
+		return why
+	}
+	p.site.metrics.lostLinks.Inc()
+	if ctx.Err() != nil {
+		return why
+	}
+	return &proxy.CloseError{Reason: proxy.ReasonBackendReset, Detail: status.Failure.Error(), Err: proxy.ErrWayLost}
 }
 
 // firstReply is the gateway's side of a connection. It looks at the first bytes that come.

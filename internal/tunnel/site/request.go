@@ -90,10 +90,8 @@ func readConnect(reader *bufio.Reader) (target string, err error) {
 		return "", errNotConnect
 	}
 	host, port, err := net.SplitHostPort(head.RequestURI)
-	if err != nil || host == "" || strings.ContainsAny(host, "/@") {
-		return "", errBadTarget
-	}
-	if _, err := strconv.ParseUint(port, 10, 16); err != nil {
+	_, badPort := strconv.ParseUint(port, 10, 16)
+	if err != nil || badPort != nil || host == "" || strings.ContainsAny(host, "/@") {
 		return "", errBadTarget
 	}
 	return head.RequestURI, nil

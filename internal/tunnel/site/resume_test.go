@@ -66,7 +66,7 @@ func TestAPeerIsHeldForLongerThanTheResumeTimeout(t *testing.T) {
 	r := newRig(t)
 	r.path.Spoil(udppath.Everything)
 	site := r.newSite(carrier.QUIC, r.ca.Node("exec"))
-	site.uplink.resume = time.Millisecond
+	site.uplink.resume.Store(int64(time.Millisecond))
 	site.start().dial(hello)
 	testkit.Eventually(t, "the peer to be held", func() bool { return site.Stats().Routes[0].Held == 1 && r.path.Drops() > 4 })
 	r.path.Spoil(nil)
@@ -400,7 +400,10 @@ func TestTheGatewaysUnresponsiveTimeoutHoldsAtBothEnds(t *testing.T) {
 	r.reload(r.ca.Node("gateway", "127.0.0.1"))
 	r.listenTCP()
 	site := r.startSite(carrier.TLS).waitUp()
-	testkit.Eventually(t, "the site to be told", func() bool { return site.uplink.current().Timeouts().Unresponsive == 6*time.Second })
+	testkit.Eventually(t, "the site to be told", func() bool {
+		told, _ := site.uplink.current().Timeouts()
+		return told == 6*time.Second
+	})
 
 	silenced := r.startSite(carrier.QUIC).waitUp()
 	r.path.Spoil(udppath.Everything)

@@ -8,8 +8,10 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"maps"
 	"net"
 	"net/netip"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -276,7 +278,8 @@ func (s *testSite) first() *peer {
 	s.lockWhenSettled()
 	defer s.mu.Unlock()
 	id := s.server.Connections()[0].ID
-	return s.settledWhere(func(p *peer) bool { return p.conn.Info().ID == id })[0]
+	peers := slices.Collect(maps.Keys(s.settled))
+	return peers[slices.IndexFunc(peers, func(p *peer) bool { return p.conn.Info().ID == id })]
 }
 
 func (r *rig) startSite(transport string) *testSite {

@@ -73,18 +73,18 @@ type Site struct {
 	uplink  *uplink
 	log     *slog.Logger
 	metrics *siteMetrics
-	// closeTunnels returns once they have closed.
-	closeTunnels func()
+	links   *tunnel.Group
+	stop    context.CancelFunc
 
-	// adoptions take in the peers of an earlier process, at Start. Loaded counts those peers until they are committed.
+	// adoptions take in the peers of an earlier process, at Start.
 	adoptions []func()
-	loaded    int
 
 	// mu is held for the whole of a hand-off.
 	mu sync.Mutex
-	// settled has the peers that are held or carried, and moving those of them that are being saved.
+	// settled has the peers that are held or carried.
 	settled map[*peer]bool
-	moving  []*peer
+	// moving counts the peers that have been saved or loaded, until the hand-off is done.
+	moving int
 }
 
 // New checks the options and loads the certificates. It does no I/O on the network.
@@ -96,10 +96,11 @@ func New(options Options, server *proxy.Server, store *certs.Store, log *slog.Lo
 	}
 	s := &Site{
 		options: options, hold: defaultHold, server: server, store: store, uplink: u,
-		log: u.log, settled: map[*peer]bool{}, closeTunnels: func() {},
+		log: u.log, settled: map[*peer]bool{}, stop: func() {},
+		links: &tunnel.Group{Memory: server.Memory(), Wait: u.resumeTimeout, Log: u.log},
 	}
 	s.metrics = newSiteMetrics(s)
-	u.quota, u.opened, u.wrap = tunnel.NewQuota(server.Memory()), s.metrics.tunnels.Inc, server.Wrap
+	u.opened, u.wrap = s.metrics.tunnels.Inc, server.Wrap
 	return s, nil
 }
 
@@ -133,9 +134,9 @@ func newUplink(options Options, store *certs.Store, log *slog.Logger) (*uplink, 
 		names[i] = g.String()
 	}
 	u := &uplink{
-		network: &network{gateways: gateways, lookup: net.DefaultResolver.LookupNetIP, resolvers: systemResolvers, congestion: congestion},
-		kinds:   kinds, log: log.With("gateway", strings.Join(names, ",")), resume: defaultResume, changed: make(chan struct{}),
-		failures: map[attemptKey]failure{}, waiting: map[*tunnel.Link]bool{}, searching: map[*tunnel.Link]bool{},
+		network: network{gateways: gateways, lookup: net.DefaultResolver.LookupNetIP, resolvers: systemResolvers, congestion: congestion},
+		kinds:   kinds, log: log.With("gateway", strings.Join(names, ",")), changed: make(chan struct{}),
+		failures: map[attemptKey]attempt{}, waiting: map[*tunnel.Link]bool{}, searching: map[*tunnel.Link]bool{},
 	}
 	u.options = carrier.DialOptions{
 		Credentials: credentials, Log: u.log, Unresponsive: options.Unresponsive, Congestion: congestion, OnChange: u.announce,
@@ -171,14 +172,10 @@ func (s *Site) Collector() prometheus.Collector { return s.metrics }
 
 // Start opens the tunnel, and goes on with the peers of an earlier process.
 func (s *Site) Start() {
-	s.uplink.network.setListening(pump.AddrPort(s.server.Addrs()[0]), s.log)
+	s.uplink.setListening(pump.AddrPort(s.server.Addrs()[0]), s.log)
 	ctx, cancel := context.WithCancel(context.Background())
-	var running sync.WaitGroup
-	running.Go(func() { s.uplink.run(ctx) })
-	s.closeTunnels = func() {
-		cancel()
-		running.Wait()
-	}
+	s.stop = cancel
+	s.uplink.running.Go(func() { s.uplink.run(ctx) })
 	for _, adopt := range s.adoptions {
 		adopt()
 	}
@@ -186,4 +183,7 @@ func (s *Site) Start() {
 }
 
 // Close closes the tunnels. Close the server first, as they carry its connections' last bytes.
-func (s *Site) Close() { s.closeTunnels() }
+func (s *Site) Close() {
+	s.stop()
+	s.uplink.running.Wait()
+}

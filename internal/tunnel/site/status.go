@@ -20,18 +20,16 @@ func (p *peer) Describe(info proxy.ConnInfo) proxy.ConnInfo {
 		return info
 	}
 	status, t := p.link.Status(), p.tunnel.Load()
-	info.Movable, info.Resumable, info.Resumes = true, true, status.Resumes
+	info.Movable, info.Resumable, info.Resumes, info.Waiting = true, true, status.Resumes, status.Waiting
 	if pair := p.site.uplink.options.Credentials.Pair; pair != nil {
 		info.Site = carrier.SiteName(pair.Current().Leaf)
 	}
 	if t != nil {
-		info.Transport, info.Backend = t.Kind(), t.address
+		info.Transport, info.Backend = t.Kind, t.address
 		info.RTT, info.CongestionControl = t.RoundTrip(), t.Congestion()
 		info.Loss, _ = t.Loss()
 	}
-	if !status.DetachedAt.IsZero() {
-		info.Waiting = time.Since(status.DetachedAt)
-	} else if t != nil && t.Suspect() {
+	if info.Waiting == 0 && t != nil && t.Suspect() {
 		info.Waiting = t.Silence()
 	}
 	return info
@@ -57,11 +55,11 @@ func (s *Site) Stats() proxy.Stats {
 func (u *uplink) describeGateways() (gateways []proxy.BackendStats) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	for _, g := range u.network.gateways {
+	for _, g := range u.gateways {
 		mayWork := func(kind carrier.Kind) bool { return u.failures[attemptKey{kind, g}].err == nil }
 		stats := proxy.BackendStats{Address: g.String(), Up: len(u.kinds) == 0 || slices.ContainsFunc(u.kinds, mayWork)}
 		for _, t := range u.tunnels {
-			if u.network.gatewayOf(t.choice) == g {
+			if u.gatewayOf(t.choice) == g {
 				stats.Active, stats.Up = stats.Active+t.Streams(), stats.Up || t.Usable()
 				if heard := time.Now().Add(-t.Silence()); heard.After(stats.LastAnswered) {
 					stats.LastAnswered = heard

@@ -55,7 +55,7 @@ func (s *Site) reachGateway(ctx context.Context) (way, error) {
 	defer cancel()
 	switch s.options.Transport {
 	case transportTCP:
-		conn, err := s.uplink.network.dialPassthrough(ctx)
+		conn, err := s.uplink.dialPassthrough(ctx)
 		return way{conn: conn}, err
 	case transportAuto:
 		return s.reachEitherWay(ctx)
@@ -69,7 +69,7 @@ func (s *Site) reachGateway(ctx context.Context) (way, error) {
 func (s *Site) openTunnelled(ctx context.Context) (w way, err error) {
 	u := s.uplink
 	// The same link is offered to each tunnel, since one whose answer was lost may have made it.
-	l := tunnel.NewLink(resume.NewID(), s.linkOptions())
+	l := tunnel.NewLink(resume.NewID(), s.links)
 	defer func() {
 		if w.link == nil {
 			l.Abort(net.ErrClosed)
@@ -95,14 +95,14 @@ func (s *Site) openTunnelled(ctx context.Context) (w way, err error) {
 		case errors.Is(refusal, resume.Full), errors.Is(refusal, tunnel.ErrTooManyStreams):
 			return way{}, fmt.Errorf("the gateway has no room, or %w", tunnel.ErrTooManyStreams)
 		}
-		await(ctx, nil, time.After(askAgain))
+		resource.Sleep(ctx, askAgain)
 	}
 	if errors.As(refusal, new(resume.Answer)) {
 		return way{}, refusal
 	}
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	return way{}, errors.New(u.whyDown(u.network.gateways...))
+	return way{}, errors.New(u.whyDown(u.gateways...))
 }
 
 // dialPassthrough tries one address after another until one answers or ctx ends.
@@ -134,7 +134,7 @@ func (n *network) dialPassthrough(ctx context.Context) (conn net.Conn, err error
 			}
 			return nil
 		})
-		await(ctx, nil, time.After(tcpRetry))
+		resource.Sleep(ctx, tcpRetry)
 	}
 	_ = dials.Wait() // None returns an error.
 	return conn, err
@@ -158,13 +158,13 @@ func (s *Site) reachEitherWay(ctx context.Context) (way, error) {
 
 	noTunnel := false
 	for racing.Err() == nil && !noTunnel && time.Since(arrived) < s.uplink.patience() {
-		await(racing, nil, time.After(askAgain/2))
+		resource.Sleep(racing, askAgain/2)
 		noTunnel = s.uplink.foundNoTunnel(arrived.Add(-urgentRedial))
 	}
 	var tcp net.Conn
 	tcpErr := racing.Err()
 	if tcpErr == nil {
-		tcp, tcpErr = s.uplink.network.dialPassthrough(racing)
+		tcp, tcpErr = s.uplink.dialPassthrough(racing)
 		if tcpErr == nil && !noTunnel {
 			// The whole gateway may have been down, so its tunnel may well be back too.
 			defer time.AfterFunc(quicChance, cancel).Stop()

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/meshgate/meshgate/internal/pump"
@@ -25,33 +26,33 @@ const (
 
 // uplink holds the site's tunnels, and keeps one ready for new connections.
 type uplink struct {
-	network *network
+	network
 	options carrier.DialOptions
-	quota   *tunnel.Quota
 	// kinds are the carriers that may be used, the best first.
 	kinds  []carrier.Kind
 	log    *slog.Logger
 	opened func()
 	// wrap puts a carrier's socket under the memory budget.
 	wrap func(net.Conn) pump.Conn
+	// running holds the dialers and the tunnels' goroutines.
+	running sync.WaitGroup
+	// goodChoice is the choice, as [network.resolve] counts them, that last carried a link, and resume how long its gateway holds one.
+	goodChoice, resume atomic.Int64
 
 	mu      sync.Mutex
 	tunnels []*outbound
 	// failures holds the newest failure of each carrier to each gateway, until a tunnel opens.
-	failures map[attemptKey]failure
+	failures map[attemptKey]attempt
 	// waiting holds the links that need a tunnel now, and searching
 	// those of them for which none of the usable ones will do.
 	waiting, searching map[*tunnel.Link]bool
 	// unanswered counts the TLS dials that have their TCP connection, and wait for the handshake.
 	unanswered   int
 	unansweredAt time.Time
-	// goodChoice is the choice, as [network.resolve] counts them, that last carried a link.
-	goodChoice int
 	// lastKind is the carrier of the newest tunnel.
 	lastKind carrier.Kind
 	// wantedAt is since when the site has needed another tunnel, or zero while it does not.
 	wantedAt time.Time
-	resume   time.Duration
 	// changed is closed and replaced when a tunnel comes, goes or changes its use, and when the need for one changes.
 	changed chan struct{}
 }
@@ -61,7 +62,8 @@ type outbound struct {
 	*carrier.Outbound
 	choice  int
 	address string
-	opened  time.Time
+	// dialled is when the dialer got it.
+	dialled time.Time
 	// draining says that its gateway takes no new links. The uplink's mu guards it.
 	draining bool
 }
@@ -69,11 +71,6 @@ type outbound struct {
 type attemptKey struct {
 	kind    carrier.Kind
 	gateway *target
-}
-
-type failure struct {
-	err error
-	at  time.Time
 }
 
 // update changes the uplink, and wakes everything that waits on it.
@@ -109,7 +106,7 @@ func (u *uplink) pick(suits func(*outbound) bool) (t *outbound, changed <-chan s
 func (u *uplink) best(suits func(*outbound) bool) *outbound {
 	for _, kind := range u.kinds {
 		for _, t := range u.tunnels {
-			if t.Kind() == kind && t.Usable() && suits(t) {
+			if t.Kind == kind && t.Usable() && suits(t) {
 				return t
 			}
 		}
@@ -168,16 +165,14 @@ func await(ctx context.Context, changed <-chan struct{}, timer <-chan time.Time)
 }
 
 func (u *uplink) resumeTimeout() time.Duration {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	return u.resume
+	return cmp.Or(time.Duration(u.resume.Load()), defaultResume)
 }
 
 // untrusted returns a failure that waiting cannot mend: with every gateway, one end would not trust the other.
 func (u *uplink) untrusted() (err error) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	for _, gateway := range u.network.gateways {
+	for _, gateway := range u.gateways {
 		at := slices.IndexFunc(u.kinds, func(kind carrier.Kind) bool {
 			return carrier.IsCertificateError(u.failures[attemptKey{kind, gateway}].err)
 		})
@@ -195,7 +190,7 @@ func (u *uplink) foundNoTunnel(since time.Time) bool {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	for _, f := range u.failures {
-		if carrier.IsNoTunnel(f.err) && f.at.After(since) {
+		if carrier.IsNoTunnel(f.err) && f.dialled.After(since) {
 			return !u.wantedAt.IsZero() && time.Since(u.wantedAt) >= quicChance
 		}
 	}
@@ -206,9 +201,9 @@ func (u *uplink) foundNoTunnel(since time.Time) bool {
 func (u *uplink) whyDown(gateways ...*target) string {
 	var reasons []string
 	for _, kind := range u.kinds {
-		newest := failure{err: noAnswer(kind)}
+		newest := attempt{err: noAnswer(kind)}
 		for _, g := range gateways {
-			if f := u.failures[attemptKey{kind, g}]; f.at.After(newest.at) {
+			if f := u.failures[attemptKey{kind, g}]; f.dialled.After(newest.dialled) {
 				newest = f
 			}
 		}
@@ -217,13 +212,11 @@ func (u *uplink) whyDown(gateways ...*target) string {
 	return strings.Join(reasons, "; ")
 }
 
-// run keeps the tunnels until ctx ends, and then closes them all.
+// run keeps the tunnels until ctx ends, which closes them all.
 func (u *uplink) run(ctx context.Context) {
-	var running sync.WaitGroup
-	defer running.Wait()
 	u.announce() // The first tunnel is wanted from now.
 	for _, kind := range u.kinds {
-		running.Go(func() { (&dialer{uplink: u, kind: kind, running: &running}).run(ctx) })
+		u.running.Go(func() { (&dialer{uplink: u, kind: kind}).run(ctx) })
 	}
 	for ctx.Err() == nil {
 		_, changed := u.pick(takesNewLinks)
@@ -248,36 +241,23 @@ func (u *uplink) prune() (surplus bool) {
 		case t == current || t.Streams() > 0:
 		case t.Suspect():
 			t.Close(carrier.CodeClosed, "")
-		case time.Since(t.opened) > surplusAfter:
+		case time.Since(t.dialled) > surplusAfter:
 			t.Retire()
 		}
 	}
 	return len(others) > 1
 }
 
-// keep sees a new tunnel to its end.
-func (u *uplink) keep(ctx context.Context, t *outbound) {
-	u.opened()
-	u.log.Info("tunnel opened", "address", t.address, "transport", t.Kind())
-	stop := context.AfterFunc(ctx, t.Shutdown)
-	defer stop()
-	t.Wait()
-	u.update(func() { u.tunnels = slices.DeleteFunc(u.tunnels, func(other *outbound) bool { return other == t }) })
-	u.log.Info("tunnel closed", "address", t.address, "transport", t.Kind(), "detail", carrier.Describe(t.Err()))
-}
-
-// whileUsable returns a context that ends as soon as t is no longer usable.
-func (u *uplink) whileUsable(ctx context.Context, t *outbound) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(ctx)
-	go func() {
-		defer cancel()
-		for ctx.Err() == nil {
-			same, changed := u.pick(func(other *outbound) bool { return other == t })
-			if same == nil {
-				return
-			}
-			await(ctx, changed, nil)
+// until waits for a condition, which is judged under mu. It returns false if ctx ends first.
+func (u *uplink) until(ctx context.Context, holds func() bool) bool {
+	for ctx.Err() == nil {
+		u.mu.Lock()
+		held, changed := holds(), u.changed
+		u.mu.Unlock()
+		if held {
+			return true
 		}
-	}()
-	return ctx, cancel
+		await(ctx, changed, nil)
+	}
+	return false
 }
