@@ -2,6 +2,8 @@ package kube
 
 import (
 	"cmp"
+	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -9,6 +11,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	utiljson "k8s.io/apimachinery/pkg/util/json"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
@@ -58,6 +61,16 @@ func newClient(kubeconfig string) (*client, error) {
 
 func (c *client) close() { utilnet.CloseIdleConnectionsFor(c.raw.Client.Transport) }
 
+// get decodes what the API server has at a path.
+func (c *client) get(ctx context.Context, into any, path ...string) error {
+	result := c.raw.Get().AbsPath(path...).Timeout(requestTimeout).Do(ctx)
+	body, err := result.Raw()
+	if err != nil {
+		return result.Error() // This one has the API server's own words.
+	}
+	return json.Unmarshal(body, into)
+}
+
 func groupPath(resource schema.GroupVersionResource) string {
 	if resource.Group == "" {
 		return "/api/" + resource.Version
@@ -77,7 +90,7 @@ type kind struct {
 }
 
 var (
-	serviceKind            = kind{resource: resourceOf("", "v1", "services"), decode: decodeService}
+	serviceKind            = kind{resource: resourceOf("", "v1", "services"), decode: decoding(readService)}
 	ingressResource        = resourceOf("networking.k8s.io", "v1", "ingresses")
 	meshResource           = resourceOf("awx.ansible.com", "v1alpha1", "awxmeshingresses")
 	controllerMeshResource = resourceOf("automationcontroller.ansible.com", "v1alpha1", "automationcontrollermeshingresses")
@@ -86,16 +99,24 @@ var (
 	policyResource         = resourceOf("networking.k8s.io", "v1", "networkpolicies")
 )
 
-func watchedKinds(ingressClasses []string) []kind {
+func watchedKinds(classes ingressClasses) []kind {
 	return []kind{
 		serviceKind,
-		{resourceOf("discovery.k8s.io", "v1", "endpointslices"), decodeEndpointSlice, false},
-		{meshResource, decodeMeshIngress, true},
-		{controllerMeshResource, decodeMeshIngress, true},
-		{ingressResource, func(json []byte) item { return decodeIngress(json, ingressClasses) }, true},
-		{resourceOf("traefik.io", "v1alpha1", "ingressroutetcps"), decodeIngressRouteTCP, true},
-		{resourceOf("traefik.containo.us", "v1alpha1", "ingressroutetcps"), decodeIngressRouteTCP, true},
-		{resourceOf("route.openshift.io", "v1", "routes"), decodeRoute, true},
+		{resourceOf("discovery.k8s.io", "v1", "endpointslices"), decoding(readEndpointSlice), false},
+		{meshResource, decoding(readMeshIngress), true},
+		{controllerMeshResource, decoding(readMeshIngress), true},
+		{ingressResource, decoding(classes.readIngress), true},
+		{resourceOf("traefik.io", "v1alpha1", "ingressroutetcps"), decoding(readIngressRouteTCP), true},
+		{resourceOf("traefik.containo.us", "v1alpha1", "ingressroutetcps"), decoding(readIngressRouteTCP), true},
+		{resourceOf("route.openshift.io", "v1", "routes"), decoding(readRoute), true},
+	}
+}
+
+// decoding has read reduce an object. Only custom kinds can be malformed, as the API server enforces the types of its own.
+func decoding[T any](read func(in *T, malformed error) item) func([]byte) item {
+	return func(data []byte) item {
+		var in T
+		return read(&in, utiljson.Unmarshal(data, &in))
 	}
 }
 

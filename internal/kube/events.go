@@ -47,17 +47,15 @@ func logNew(logger *slog.Logger, warnings []job, last map[job]bool) map[job]bool
 
 type event struct {
 	header
-	About   reference `json:"involvedObject"`
-	Type    string    `json:"type"`
-	Reason  string    `json:"reason"`
-	Message string    `json:"message"`
-	Source  struct {
-		Component string `json:"component"`
-	} `json:"source"`
-	Reporter string `json:"reportingComponent"`
-	Count    int    `json:"count"`
-	First    string `json:"firstTimestamp"`
-	Last     string `json:"lastTimestamp"`
+	About    reference         `json:"involvedObject"`
+	Type     string            `json:"type"`
+	Reason   string            `json:"reason"`
+	Message  string            `json:"message"`
+	Source   map[string]string `json:"source"`
+	Reporter string            `json:"reportingComponent"`
+	Count    int               `json:"count"`
+	First    string            `json:"firstTimestamp"`
+	Last     string            `json:"lastTimestamp"`
 }
 
 func (n notice) namespace() string { return n.about.Namespace }
@@ -66,13 +64,12 @@ func (n notice) send(ctx context.Context, c *client) error {
 	now := time.Now().UTC().Format(time.RFC3339)
 	e := event{
 		About: n.about, Type: "Warning", Reason: n.reason, Message: n.message,
-		Reporter: component, Count: 1, First: now, Last: now,
+		Source: map[string]string{"component": component}, Reporter: component, Count: 1, First: now, Last: now,
 	}
 	if n.reason == reasonAccepted {
 		e.Type = "Normal"
 	}
 	e.APIVersion, e.Kind, e.Name = "v1", "Event", eventName(n)
-	e.Source.Component = component
 	body, _ := json.Marshal(e) // It holds only text and numbers.
 	events := "/api/v1/namespaces/" + n.about.Namespace + "/events"
 	err := c.raw.Post().AbsPath(events).SetHeader("Content-Type", "application/json").Body(body).Do(ctx).Error()

@@ -3,7 +3,6 @@ package kube
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"log/slog"
 	"reflect"
@@ -54,11 +53,9 @@ func (v verdict) complete() bool { return v == readable || v == missing || v == 
 // feed keeps the objects of one kind in decoded form, for one namespace or for all.
 type feed struct {
 	kind
-	client    *client
+	source    *Source
 	namespace string
 	selector  string
-	logger    *slog.Logger
-	changed   chan struct{}
 	// optional lets routes be served while the kind is forbidden.
 	optional bool
 
@@ -99,7 +96,7 @@ func (f *feed) put(name objectName, decoded item) {
 	if decoded == nil {
 		delete(f.items, name)
 	}
-	resource.Signal(f.changed)
+	resource.Signal(f.source.changed)
 }
 
 // mark sets the state and, unless they are nil, all the objects.
@@ -107,7 +104,7 @@ func (f *feed) mark(state verdict, items map[objectName]item) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.state != state || items != nil && len(f.items)+len(items) > 0 {
-		resource.Signal(f.changed)
+		resource.Signal(f.source.changed)
 	}
 	f.state = state
 	if items != nil {
@@ -128,13 +125,19 @@ func (f *feed) read(into *snapshot) verdict {
 }
 
 func (f *feed) api() dynamic.ResourceInterface {
-	return f.client.Resource(f.resource).Namespace(f.namespace)
+	return f.source.client.Resource(f.resource).Namespace(f.namespace)
 }
 
+// run lists again at the first break in a watch, which client-go's informers would
+// retry unseen: we have to know when our objects may be behind.
 func (f *feed) run(ctx context.Context) {
 	for failures := 0; ctx.Err() == nil; failures++ {
 		started := time.Now()
-		listed, err := f.listAndWatch(ctx)
+		version, err := f.list(ctx)
+		listed := err == nil
+		for version != "" && err == nil {
+			version, err = f.watch(ctx, version)
+		}
 		if ctx.Err() != nil {
 			return
 		}
@@ -147,19 +150,6 @@ func (f *feed) run(ctx context.Context) {
 		}
 		resource.Sleep(ctx, wait.Jitter(pause, 0.25))
 	}
-}
-
-// listAndWatch returns at the first break in the watch, which client-go's informers
-// would retry unseen: we have to know when our objects may be behind.
-func (f *feed) listAndWatch(ctx context.Context) (listed bool, err error) {
-	version, err := f.list(ctx)
-	if err != nil {
-		return false, err
-	}
-	for version != "" && err == nil {
-		version, err = f.watch(ctx, version)
-	}
-	return true, err
 }
 
 // watch returns the version to go on from, or none if the kind must be listed again.
@@ -269,32 +259,18 @@ func (f *feed) classify(ctx context.Context, err error) verdict {
 		return unreachable
 	}
 	// RBAC also forbids a kind that does not exist, and everything while the
-	// API server starts. Discovery tells the three apart.
-	installed, err := f.installed(ctx)
-	switch {
-	case err != nil:
+	// API server starts. Discovery tells the three apart. The group may be there with other kinds alone.
+	var group metav1.APIResourceList
+	switch err := f.source.client.get(ctx, &group, groupPath(f.resource)); {
+	case unlessNotFound(err) != nil:
 		return unreachable
-	case !installed:
+	case !slices.ContainsFunc(group.APIResources, func(r metav1.APIResource) bool { return r.Name == f.resource.Resource }):
 		return missing
 	case f.optional:
 		return skipped
 	default:
 		return forbidden
 	}
-}
-
-// installed looks for the kind itself, as its group may be there with other kinds alone.
-func (f *feed) installed(ctx context.Context) (bool, error) {
-	body, err := f.client.raw.Get().AbsPath(groupPath(f.resource)).Timeout(requestTimeout).DoRaw(ctx)
-	if apierrors.IsNotFound(err) {
-		return false, nil
-	}
-	if err != nil {
-		return false, err
-	}
-	var group metav1.APIResourceList
-	err = json.Unmarshal(body, &group)
-	return slices.ContainsFunc(group.APIResources, func(r metav1.APIResource) bool { return r.Name == f.resource.Resource }), err
 }
 
 // stillUnavailable asks again, without waiting for the next poll.
@@ -324,5 +300,5 @@ func (f *feed) report(ctx context.Context, outcome verdict, err error) {
 		level = slog.LevelError
 		attrs = append(attrs, slog.String("advice", f.wayOut()))
 	}
-	f.logger.LogAttrs(ctx, level, string(outcome), attrs...)
+	f.source.logger.LogAttrs(ctx, level, string(outcome), attrs...)
 }

@@ -96,9 +96,10 @@ var hops = []manifest{
 }
 
 var decoders = map[string]func([]byte) item{
-	meshKind: decodeMeshIngress, controllerMeshKind: decodeMeshIngress, "IngressRouteTCP": decodeIngressRouteTCP, "Route": decodeRoute,
-	"Service": decodeService, "EndpointSlice": decodeEndpointSlice,
-	"Ingress": func(data []byte) item { return decodeIngress(data, []string{"nginx"}) },
+	meshKind: decoding(readMeshIngress), controllerMeshKind: decoding(readMeshIngress),
+	"IngressRouteTCP": decoding(readIngressRouteTCP), "Route": decoding(readRoute),
+	"Service": decoding(readService), "EndpointSlice": decoding(readEndpointSlice),
+	"Ingress": decoding(ingressClasses{"nginx"}.readIngress),
 }
 
 func (m manifest) json(age int) []byte {

@@ -1,33 +1,14 @@
 package kube
 
-import (
-	"context"
-	"slices"
-)
+import "slices"
 
-// laggards are the feeds that were not current when a snapshot was taken.
-type laggards map[*feed]verdict
+// doubts has a test for each feed that was not current when a snapshot was taken, by its
+// namespace. The test says whether the feed is behind, or its kind has only just become readable.
+type doubts map[string][]func() bool
 
-// staleCheck returns a test for whether a namespace may hold a restriction that the
-// snapshot lacks: a feed is behind, or its kind has only just become readable.
-func (l laggards) staleCheck(ctx context.Context) func(namespace string) bool {
-	answers := map[*feed]bool{}
-	return func(namespace string) bool {
-		for f, state := range l {
-			if !f.restricts || f.namespace != namespace && f.namespace != allNamespaces {
-				continue
-			}
-			behind, asked := answers[f]
-			if !asked {
-				behind = !state.complete() || !f.stillUnavailable(ctx)
-				answers[f] = behind
-			}
-			if behind {
-				return true
-			}
-		}
-		return false
-	}
+// mayBeStale reports whether a namespace may hold a restriction that the snapshot lacks.
+func (d doubts) mayBeStale(namespace string) bool {
+	return slices.ContainsFunc(slices.Concat(d[namespace], d[allNamespaces]), func(behind func() bool) bool { return behind() })
 }
 
 // holdBack takes out of next whatever it would newly expose in a namespace that

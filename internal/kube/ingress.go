@@ -7,8 +7,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-
-	"k8s.io/apimachinery/pkg/util/json"
 )
 
 const (
@@ -47,15 +45,14 @@ type ingressBackend struct {
 	} `json:"service"`
 }
 
-// decodeIngress takes the classes, other than our own, whose passthrough
-// Ingresses we serve.
-func decodeIngress(data []byte, classes []string) item {
-	var in ingress
-	err := json.Unmarshal(data, &in)
+// ingressClasses are those, other than our own, whose passthrough Ingresses we serve.
+type ingressClasses []string
+
+func (classes ingressClasses) readIngress(in *ingress, err error) item {
 	o := in.object()
 	o.class = cmp.Or(in.Spec.Class, in.Annotations[classAnnotation])
 	o.addresses = in.Status.LoadBalancer.Ingress
-	o.foreign = whyForeign(o.class, in.Annotations, classes)
+	o.foreign = classes.whyForeign(o.class, in.Annotations)
 
 	if len(in.Spec.Rules) == 0 {
 		in.Spec.Rules = []ingressRule{{}}
@@ -67,7 +64,7 @@ func decodeIngress(data []byte, classes []string) item {
 }
 
 // whyForeign returns nothing for an Ingress that is ours to serve.
-func whyForeign(class string, annotations map[string]string, classes []string) string {
+func (classes ingressClasses) whyForeign(class string, annotations map[string]string) string {
 	const takeOver = "set spec.ingressClassName to " + ownClass
 	switch class {
 	case ownClass:

@@ -5,7 +5,6 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
-	"k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/meshgate/meshgate/proxy"
 )
@@ -32,9 +31,7 @@ type meshIngress struct {
 	} `json:"spec"`
 }
 
-func decodeMeshIngress(data []byte) item {
-	var mesh meshIngress
-	err := json.Unmarshal(data, &mesh)
+func readMeshIngress(mesh *meshIngress, err error) item {
 	o := mesh.object()
 	o.rules = []rule{{
 		hosts:       mesh.hosts(o),

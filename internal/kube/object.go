@@ -43,8 +43,6 @@ const (
 // objectName identifies an object among those of its kind.
 type objectName struct{ namespace, name string }
 
-func (n objectName) String() string { return n.namespace + "/" + n.name }
-
 // reference identifies an object in the cluster, as an Event does.
 type reference struct {
 	APIVersion string `json:"apiVersion"`
@@ -56,13 +54,10 @@ type reference struct {
 
 func (r reference) String() string { return r.Kind + " " + r.Namespace + "/" + r.Name }
 
-// problem is something that an operator should know about an object.
-type problem struct{ reason, message string }
-
-// notice is a problem with the object that has it.
+// notice is something that an operator should know about an object.
 type notice struct {
-	about reference
-	problem
+	about           reference
+	reason, message string
 }
 
 // object is an AWXMeshIngress, Ingress, IngressRouteTCP or Route, reduced to
@@ -78,7 +73,7 @@ type object struct {
 	foreign  string
 	excluded bool
 	rules    []rule
-	problems []problem
+	problems []notice
 
 	// class and addresses are an Ingress's class and current status.
 	class     string
@@ -188,20 +183,10 @@ func (o *object) limitSize() {
 	}
 }
 
-// obstacle names a restriction on any of the rules that cannot be enforced.
-func (o *object) obstacle() string {
-	for _, r := range o.rules {
-		if r.restriction.obstacle != "" {
-			return r.restriction.obstacle
-		}
-	}
-	return ""
-}
-
 func (o *object) addTo(s *snapshot) { s.objects = append(s.objects, o) }
 
 func (o *object) warn(reason, format string, args ...any) {
-	p := problem{reason, fmt.Sprintf(format, args...)}
+	p := notice{o.reference, reason, fmt.Sprintf(format, args...)}
 	if len(o.problems) < maxNoticesPerObject && !slices.Contains(o.problems, p) {
 		o.problems = append(o.problems, p)
 	}

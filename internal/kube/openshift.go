@@ -3,8 +3,6 @@ package kube
 import (
 	"slices"
 	"strings"
-
-	"k8s.io/apimachinery/pkg/util/json"
 )
 
 type openShiftRoute struct {
@@ -39,9 +37,7 @@ type routeCondition struct {
 	Status string `json:"status"`
 }
 
-func decodeRoute(data []byte) item {
-	var in openShiftRoute
-	err := json.Unmarshal(data, &in)
+func readRoute(in *openShiftRoute, err error) item {
 	o := in.object()
 	if !strings.EqualFold(in.Spec.TLS.Termination, "passthrough") {
 		o.foreign = "it does not pass TLS through: set spec.tls.termination to passthrough"

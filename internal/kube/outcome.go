@@ -26,7 +26,7 @@ func accepted(routes table) (notices []notice) {
 	}
 	for _, o := range slices.SortedFunc(maps.Keys(served), oldestFirst) {
 		message := fmt.Sprintf("Routing %.900s", strings.Join(served[o], "; "))
-		notices = append(notices, notice{o.reference, problem{reasonAccepted, message}})
+		notices = append(notices, notice{o.reference, reasonAccepted, message})
 	}
 	return notices
 }
@@ -36,15 +36,7 @@ func accepted(routes table) (notices []notice) {
 // that hop anyway is not missed.
 func leftOut(s *snapshot, routes table) (notices []notice) {
 	objects := slices.SortedFunc(slices.Values(s.objects), oldestFirst)
-	wanted, meshes, routed := map[*object]bool{}, map[objectName]bool{}, map[objectName]bool{}
-	for _, o := range wantedObjects(objects) {
-		wanted[o] = true
-	}
-	for _, o := range objects {
-		if isMeshKind(o.Kind) {
-			meshes[objectName{o.Namespace, o.Name}] = true
-		}
-	}
+	meshes, routed := meshesOf(objects), map[objectName]bool{}
 	for _, r := range routes {
 		for service := range strings.SplitSeq(r.services, ",") {
 			routed[objectName{r.namespace, service}] = true
@@ -54,18 +46,19 @@ func leftOut(s *snapshot, routes table) (notices []notice) {
 		return slices.ContainsFunc(r.services, func(service string) bool {
 			name := objectName{o.Namespace, service}
 			unserved := func(host string) bool { return !routes[host].leadsTo(name) }
-			return (meshes[name] || s.isHop(name, r.targets)) && (!routed[name] || slices.ContainsFunc(r.hosts, unserved))
+			_, isMesh := meshes[name]
+			return (isMesh || s.isHop(name, r.targets)) && (!routed[name] || slices.ContainsFunc(r.hosts, unserved))
 		})
 	}
 	for _, o := range objects {
-		if wanted[o] || !slices.ContainsFunc(o.rules, func(r rule) bool { return missed(o, r) }) {
+		if !meshes.unwanted(o) || !slices.ContainsFunc(o.rules, func(r rule) bool { return missed(o, r) }) {
 			continue
 		}
 		why := cmp.Or(o.foreign, "its mesh ingress is excluded: to serve both, remove "+ignoreAnnotation+" there")
 		if o.excluded {
 			why = "it is excluded: to serve it, remove the annotation " + ignoreAnnotation
 		}
-		notices = append(notices, notice{o.reference, problem{message: "Leads to a hop, but is left out because " + why}})
+		notices = append(notices, notice{about: o.reference, message: "Leads to a hop, but is left out because " + why})
 	}
 	return notices
 }

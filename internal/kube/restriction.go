@@ -1,7 +1,6 @@
 package kube
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -81,30 +80,23 @@ func annotationRestriction(annotations map[string]string) restriction {
 		case superseded(key, annotations):
 		case allowListName.MatchString(name):
 			all = all.and(parseAllowList(key, annotations[key]))
-		case otherGuardName.MatchString(name) && annotations[key] != "false":
+		case otherGuardName.MatchString(name) && annotations[key] != "false", limitsConnections(key, annotations):
 			all = all.and(unenforceable("meshgate cannot enforce the annotation %s", key))
 		}
 	}
-	return all.and(connectionLimit(annotations))
+	return all
 }
 
-// connectionLimit finds the limits that OpenShift's router puts on passthrough
+// limitsConnections knows the limits that OpenShift's router puts on passthrough
 // too. NGINX's limits are on HTTP requests, and never reach such a connection.
-func connectionLimit(annotations map[string]string) restriction {
-	const (
-		perPod    = "haproxy.router.openshift.io/pod-concurrent-connections"
-		perSource = "haproxy.router.openshift.io/rate-limit-connections"
-	)
-	if limit, _ := strconv.Atoi(annotations[perPod]); limit > 0 {
-		return unenforceable("meshgate cannot enforce the annotation %s", perPod)
+func limitsConnections(key string, annotations map[string]string) bool {
+	const perSource = "haproxy.router.openshift.io/rate-limit-connections"
+	limit, err := strconv.Atoi(annotations[key])
+	if key == perSource+".concurrent-tcp" || key == perSource+".rate-tcp" {
+		enabled, _ := strconv.ParseBool(annotations[perSource])
+		return enabled && err == nil
 	}
-	enabled, _ := strconv.ParseBool(annotations[perSource])
-	for _, key := range []string{perSource + ".concurrent-tcp", perSource + ".rate-tcp"} {
-		if _, err := strconv.Atoi(annotations[key]); enabled && err == nil {
-			return unenforceable("meshgate cannot enforce the annotation %s", key)
-		}
-	}
-	return restriction{}
+	return key == "haproxy.router.openshift.io/pod-concurrent-connections" && limit > 0
 }
 
 // parseAllowList takes both NGINX's commas and OpenShift's spaces.
@@ -121,9 +113,7 @@ func parseAllowList(key, value string) restriction {
 		}
 		allow = append(allow, prefix.Masked())
 	}
-	slices.SortFunc(allow, func(a, b netip.Prefix) int {
-		return cmp.Or(a.Addr().Compare(b.Addr()), cmp.Compare(a.Bits(), b.Bits()))
-	})
+	slices.SortFunc(allow, netip.Prefix.Compare)
 	disjoint := allow[:1]
 	for _, prefix := range allow[1:] {
 		if !disjoint[len(disjoint)-1].Overlaps(prefix) {
@@ -137,17 +127,14 @@ func parseAllowList(key, value string) restriction {
 func intersect(a, b []netip.Prefix) []netip.Prefix {
 	var common []netip.Prefix
 	for len(a) > 0 && len(b) > 0 {
-		switch overlap := a[0].Overlaps(b[0]); {
-		case overlap && a[0].Bits() >= b[0].Bits():
-			common = append(common, a[0])
-			a = a[1:]
-		case overlap:
+		if b[0].Compare(a[0]) < 0 {
+			a, b = b, a // The first of a begins first, or is the wider.
+		}
+		if a[0].Overlaps(b[0]) {
 			common = append(common, b[0])
 			b = b[1:]
-		case a[0].Addr().Less(b[0].Addr()):
+		} else {
 			a = a[1:]
-		default:
-			b = b[1:]
 		}
 	}
 	return common

@@ -3,8 +3,6 @@ package kube
 import (
 	"net/netip"
 	"slices"
-
-	"k8s.io/apimachinery/pkg/util/json"
 )
 
 const (
@@ -62,9 +60,7 @@ type serviceObject struct {
 	Status loadBalancerStatus `json:"status"`
 }
 
-func decodeService(data []byte) item {
-	var in serviceObject
-	_ = json.Unmarshal(data, &in) // The API server enforces the types of its own kinds.
+func readService(in *serviceObject, _ error) item {
 	s := &service{
 		name:         objectName{in.Namespace, in.Name},
 		sidecarOf:    in.Annotations[sidecarAnnotation],
@@ -132,20 +128,20 @@ type endpointSlice struct {
 	ready   []netip.Addr
 }
 
-func decodeEndpointSlice(data []byte) item {
-	var in struct {
-		header
-		AddressType string        `json:"addressType"`
-		Ports       []servicePort `json:"ports"`
-		Endpoints   []struct {
-			Addresses  []string `json:"addresses"`
-			Conditions struct {
-				Ready       *bool `json:"ready"`
-				Terminating bool  `json:"terminating"`
-			} `json:"conditions"`
-		} `json:"endpoints"`
-	}
-	_ = json.Unmarshal(data, &in) // The API server enforces the types of its own kinds.
+type endpointSliceObject struct {
+	header
+	AddressType string        `json:"addressType"`
+	Ports       []servicePort `json:"ports"`
+	Endpoints   []struct {
+		Addresses  []string `json:"addresses"`
+		Conditions struct {
+			Ready       *bool `json:"ready"`
+			Terminating bool  `json:"terminating"`
+		} `json:"conditions"`
+	} `json:"endpoints"`
+}
+
+func readEndpointSlice(in *endpointSliceObject, _ error) item {
 	slice := &endpointSlice{
 		service: objectName{in.Namespace, in.Labels[serviceNameLabel]},
 		ports:   usablePorts(in.Ports),

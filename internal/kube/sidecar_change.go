@@ -2,7 +2,6 @@ package kube
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"os"
 
@@ -89,13 +88,7 @@ func (s *Sidecar) send(ctx context.Context, c change, dryRun ...string) (generat
 
 // get decodes an object of the hop's namespace or, without a name, the list of them all.
 func (s *Sidecar) get(ctx context.Context, resource schema.GroupVersionResource, name string, into any) error {
-	result := s.source.client.raw.Get().AbsPath(groupPath(resource), "namespaces", s.Namespace, resource.Resource, name).
-		Timeout(requestTimeout).Do(ctx)
-	body, err := result.Raw()
-	if err != nil {
-		return result.Error() // This one has the API server's own words.
-	}
-	return json.Unmarshal(body, into)
+	return s.source.client.get(ctx, into, groupPath(resource), "namespaces", s.Namespace, resource.Resource, name)
 }
 
 // note tells the operator what is not a change, so that a dry run's output can be applied as it is.

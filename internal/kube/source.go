@@ -60,13 +60,14 @@ func New(flags *config.Flags, logger *slog.Logger) (*Source, error) {
 	}
 	for _, namespace := range namespaces {
 		for _, k := range kinds {
-			s.addFeed(k, namespace).optional = slices.Contains(flags.SkipAPIGroups, k.resource.Group)
+			optional := slices.Contains(flags.SkipAPIGroups, k.resource.Group)
+			s.feeds = append(s.feeds, &feed{kind: k, source: s, namespace: namespace, optional: optional})
 		}
 	}
 	if flags.PublishService != "" && !flags.AllNamespaces && !slices.Contains(namespaces, s.publish.namespace) {
-		f := s.addFeed(serviceKind, s.publish.namespace)
-		f.selector = "metadata.name=" + s.publish.name
-		f.optional = true // No route depends on it.
+		selector := "metadata.name=" + s.publish.name
+		// It is optional, as no route depends on it.
+		s.feeds = append(s.feeds, &feed{kind: serviceKind, source: s, namespace: s.publish.namespace, selector: selector, optional: true})
 	}
 	return s, nil
 }
@@ -93,12 +94,6 @@ func checkNames(flags *config.Flags, kinds []kind) error {
 		}
 	}
 	return nil
-}
-
-func (s *Source) addFeed(k kind, namespace string) *feed {
-	f := &feed{kind: k, changed: s.changed, client: s.client, namespace: namespace, logger: s.logger}
-	s.feeds = append(s.feeds, f)
-	return f
 }
 
 func (s *Source) feedsIn(state verdict) []*feed {
@@ -139,12 +134,12 @@ func (s *Source) Run(ctx context.Context, update func([]config.ClusterRoute)) {
 	var addresses publisher
 	var sent []config.ClusterRoute
 	for s.awaitChange(ctx) {
-		cluster, lagging, complete := s.snapshot()
+		cluster, lagging, complete := s.snapshot(ctx)
 		if served == nil && !complete {
 			continue
 		}
 		routes, notices := translate(cluster)
-		if holdBack(routes, served, lagging.staleCheck(ctx)) {
+		if holdBack(routes, served, lagging.mayBeStale) {
 			retry.Reset(retryInterval)
 			if served == nil {
 				continue
@@ -175,12 +170,14 @@ func (s *Source) awaitChange(ctx context.Context) bool {
 }
 
 // snapshot also reports whether every kind has been read, or can be done without.
-func (s *Source) snapshot() (cluster *snapshot, lagging laggards, complete bool) {
-	cluster, lagging, complete = newSnapshot(), laggards{}, true
+func (s *Source) snapshot(ctx context.Context) (cluster *snapshot, lagging doubts, complete bool) {
+	cluster, lagging, complete = newSnapshot(), doubts{}, true
 	for _, f := range s.feeds {
-		if state := f.read(cluster); state != readable {
-			lagging[f] = state
-			complete = complete && state.complete()
+		state := f.read(cluster)
+		complete = complete && state.complete()
+		if state != readable && f.restricts {
+			behind := sync.OnceValue(func() bool { return !state.complete() || !f.stillUnavailable(ctx) })
+			lagging[f.namespace] = append(lagging[f.namespace], behind)
 		}
 	}
 	return cluster, lagging, complete
@@ -218,6 +215,6 @@ func (s *Source) readOnce(ctx context.Context) (*snapshot, error) {
 			}
 		}
 	}
-	cluster, _, _ := s.snapshot()
+	cluster, _, _ := s.snapshot(ctx)
 	return cluster, nil
 }

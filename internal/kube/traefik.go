@@ -8,8 +8,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-
-	"k8s.io/apimachinery/pkg/util/json"
 )
 
 const (
@@ -50,9 +48,7 @@ type traefikService struct {
 	} `json:"proxyProtocol"`
 }
 
-func decodeIngressRouteTCP(data []byte) item {
-	var in ingressRouteTCP
-	err := json.Unmarshal(data, &in)
+func readIngressRouteTCP(in *ingressRouteTCP, err error) item {
 	o := in.object()
 	spec := in.Spec
 	switch {

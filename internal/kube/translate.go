@@ -110,7 +110,7 @@ type claim struct {
 // in which objects arrived.
 func translate(s *snapshot) (table, []notice) {
 	objects := slices.SortedFunc(slices.Values(s.objects), oldestFirst)
-	wanted := wantedObjects(objects)
+	wanted := slices.DeleteFunc(slices.Clone(objects), meshesOf(objects).unwanted)
 	t := translation{
 		snapshot: s, guards: s.collectGuards(objects, wanted),
 		routes: table{}, claims: map[string]claim{}, noticed: map[notice]bool{}, routed: map[objectName]bool{},
@@ -130,23 +130,28 @@ func translate(s *snapshot) (table, []notice) {
 	return t.routes, t.notices
 }
 
-// wantedObjects returns those that ask us for routes. Excluding an
-// AWXMeshIngress also excludes what the operator generates from it.
-func wantedObjects(objects []*object) []*object {
-	excludedMeshes := map[objectName]bool{}
+// meshes has each AWXMeshIngress, and says whether it is excluded.
+type meshes map[objectName]bool
+
+func meshesOf(objects []*object) meshes {
+	excluded := meshes{}
 	for _, o := range objects {
-		if isMeshKind(o.Kind) && o.excluded {
-			excludedMeshes[objectName{o.Namespace, o.Name}] = true
+		if name := (objectName{o.Namespace, o.Name}); isMeshKind(o.Kind) {
+			excluded[name] = excluded[name] || o.excluded
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(objects), func(o *object) bool {
-		return o.foreign != "" || o.excluded || excludedMeshes[objectName{o.Namespace, o.generatedBy}]
-	})
+	return excluded
+}
+
+// unwanted reports that an object asks us for no routes. Excluding an
+// AWXMeshIngress also excludes what the operator generates from it.
+func (excluded meshes) unwanted(o *object) bool {
+	return o.foreign != "" || o.excluded || excluded[objectName{o.Namespace, o.generatedBy}]
 }
 
 func (t *translation) serve(o *object) {
-	if obstacle := o.obstacle(); obstacle != "" {
-		t.warn(o, reasonUnenforceable, "Not served: %s", obstacle)
+	if i := slices.IndexFunc(o.rules, func(r rule) bool { return r.restriction.obstacle != "" }); i >= 0 {
+		t.warn(o, reasonUnenforceable, "Not served: %s", o.rules[i].restriction.obstacle)
 		t.reserve(o)
 		return
 	}
@@ -170,11 +175,8 @@ func (t *translation) serve(o *object) {
 // served. Otherwise restricting a host would hand it to whoever asked next.
 func (t *translation) reserve(o *object) {
 	for _, r := range o.rules {
-		if len(r.targets) == 0 {
-			continue
-		}
 		for _, host := range r.hosts {
-			if _, taken := t.claims[host]; !taken {
+			if _, taken := t.claims[host]; !taken && len(r.targets) > 0 {
 				t.grant(host, claim{o, destinationOf(o, r.targets), r.prioritized})
 			}
 		}
@@ -287,7 +289,7 @@ func (t *translation) resolve(o *object, targets []target) (to destination, back
 }
 
 func (t *translation) warn(o *object, reason, format string, args ...any) {
-	n := notice{o.reference, problem{reason, fmt.Sprintf(format, args...)}}
+	n := notice{o.reference, reason, fmt.Sprintf(format, args...)}
 	if !t.noticed[n] {
 		t.noticed[n] = true
 		t.notices = append(t.notices, n)

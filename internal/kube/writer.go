@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -36,34 +36,23 @@ type writer struct {
 	// lasts is how long a job that stays in the list need not be sent again.
 	lasts time.Duration
 	wake  chan struct{}
-
-	mu   sync.Mutex
-	jobs []job
+	jobs  atomic.Pointer[[]job]
+	// sent belongs to the goroutine in run.
+	sent map[job]time.Time
 }
 
 func (w *writer) replace(jobs []job) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.jobs = jobs
+	w.jobs.Store(&jobs)
 	resource.Signal(w.wake)
 }
 
 // run sends the latest jobs when they change, and at intervals. A run of failures is logged once.
 func (w *writer) run(ctx context.Context, c *client, logger *slog.Logger) {
 	limiter := rate.NewLimiter(writesPerSecond, writeBurst)
-	send := func(j job) error {
-		if err := limiter.Wait(ctx); err != nil {
-			return err
-		}
-		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-		defer cancel()
-		return j.send(ctx, c)
-	}
-	var sent map[job]time.Time
 	var failure error
 	for ctx.Err() == nil {
 		wasFailing := failure != nil
-		sent, failure = w.pass(sent, send)
+		failure = w.pass(ctx, c, limiter)
 		if failure != nil && !wasFailing && ctx.Err() == nil {
 			logger.Warn("cannot write "+w.what+"; retrying", "error", failure)
 		}
@@ -81,23 +70,22 @@ func (w *writer) run(ctx context.Context, c *client, logger *slog.Logger) {
 }
 
 // pass gives up on a namespace at its first refusal, unless that was the job's own fault.
-func (w *writer) pass(before map[job]time.Time, send func(job) error) (sent map[job]time.Time, failure error) {
-	w.mu.Lock()
-	jobs := w.jobs
-	w.mu.Unlock()
-	sent = make(map[job]time.Time, len(jobs))
-	refused := map[string]bool{}
-	for _, j := range jobs {
+func (w *writer) pass(ctx context.Context, c *client, limiter *rate.Limiter) (failure error) {
+	before, refused := w.sent, map[string]bool{}
+	w.sent = map[job]time.Time{}
+	for _, j := range *cmp.Or(w.jobs.Load(), new([]job)) {
 		if when, done := before[j]; done && time.Since(when) < w.lasts {
-			sent[j] = when
-		} else if !refused[j.namespace()] {
-			err := send(j)
+			w.sent[j] = when
+		} else if !refused[j.namespace()] && limiter.Wait(ctx) == nil {
+			request, cancel := context.WithTimeout(ctx, requestTimeout)
+			err := j.send(request, c)
+			cancel()
 			if err == nil {
-				sent[j] = time.Now()
+				w.sent[j] = time.Now()
 			}
 			refused[j.namespace()] = err != nil && !apierrors.IsInvalid(err)
 			failure = cmp.Or(failure, err)
 		}
 	}
-	return sent, failure
+	return failure
 }
