@@ -239,7 +239,7 @@ func TestASilentAWXIsGivenUp(t *testing.T) {
 		c := must.Get(newClient(settings))
 		c.http.Transport.(*http.Transport).DialContext = silent
 		began := time.Now()
-		if _, err := c.read(t.Context()); fmt.Sprint(err) != "awx.invalid did not answer in time" || time.Since(began) != pageTimeout {
+		if _, err := c.readInventory(t.Context()); fmt.Sprint(err) != "awx.invalid did not answer in time" || time.Since(began) != pageTimeout {
 			t.Errorf("after %s: %v", time.Since(began), err)
 		}
 	})

@@ -49,17 +49,10 @@ func read(ctx context.Context, settings *config.AWX) (inventory, error) {
 	if err != nil {
 		return inventory{}, err
 	}
-	return c.read(ctx)
-}
-
-func (c *client) read(ctx context.Context) (inventory, error) {
 	defer c.http.CloseIdleConnections()
 	ctx, cancel := context.WithTimeout(ctx, readingTimeout)
 	defer cancel()
 	found, err := c.readInventory(ctx)
-	if errors.Is(err, context.DeadlineExceeded) {
-		err = fmt.Errorf("%s did not answer in time", c.api.Host)
-	}
 	if err != nil {
 		return inventory{}, errors.New(c.clean(err.Error(), maxText))
 	}
@@ -157,14 +150,6 @@ func (c *client) readInventory(ctx context.Context) (found inventory, err error)
 	return found, err
 }
 
-// page is one reply to a request for a list.
-type page[Row instance | address] struct {
-	Count int    `json:"count"`
-	Next  string `json:"next"`
-	// Results is an array so that the rows past its end take no memory.
-	Results *[maxPageRows + 1]*Row `json:"results"`
-}
-
 // readList follows a list's pages, and has admit check and clean each row. Of each link it takes
 // only the query, since behind a proxy that moves the API, AWX does not know its own path.
 func readList[Row instance | address](ctx context.Context, c *client, name string, admit func(*Row) error) (rows []Row, err error) {
@@ -175,10 +160,18 @@ func readList[Row instance | address](ctx context.Context, c *client, name strin
 	for !asked[location.RawQuery] && len(asked) < maxPages {
 		asked[location.RawQuery] = true
 		body, err := c.get(ctx, location)
+		if errors.Is(err, context.DeadlineExceeded) {
+			return nil, fmt.Errorf("%s did not answer in time", c.api.Host)
+		}
 		if err != nil {
 			return nil, err
 		}
-		var p page[Row]
+		var p struct {
+			Count int    `json:"count"`
+			Next  string `json:"next"`
+			// Results is an array so that the rows past its end take no memory.
+			Results *[maxPageRows + 1]*Row `json:"results"`
+		}
 		if err := json.Unmarshal(body, &p); err != nil || p.Results == nil {
 			return nil, fmt.Errorf("the reply from %s is not a list of AWX's; check awx.url", location)
 		}

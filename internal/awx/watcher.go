@@ -143,15 +143,13 @@ func (w *Watcher) refresh(ctx context.Context, settings *config.AWX, r routes) {
 
 func (m *memory) view(r routes, hops []string) *View {
 	view := &View{Status: m.Status, Nodes: make(map[string]Node, len(m.Instances))}
-	if len(hops) > 0 {
-		view.Routes = map[string]bool{}
-	}
-	routeOf := map[int]string{}
+	routeOf, used := map[int]string{}, map[string]bool{}
 	for _, e := range m.entrances(r, hops) {
 		routeOf[e.ID] = e.route
-		if view.Routes != nil {
-			view.Routes[e.route] = true
-		}
+		used[e.route] = true
+	}
+	if len(hops) > 0 {
+		view.Routes = used
 	}
 	for _, in := range m.Instances {
 		// An instance that is being removed takes no jobs either.

@@ -78,49 +78,35 @@ func FixForRefusal(reason proxy.Reason) string { return refusalFixes[reason] }
 // Compared means that there is a list from AWX.
 func (n *Node) explain(compared bool, now time.Time) (note, fix string) {
 	var notes []string
-	add := func(format string, args ...any) { notes = append(notes, fmt.Sprintf(format, args...)) }
-	if n.Claims != "" {
-		add("claims to be %.80s", n.Claims)
+	add := func(holds bool, format string, args ...any) {
+		if holds {
+			notes = append(notes, fmt.Sprintf(format, args...))
+		}
 	}
-	if n.Failures > 1 && n.State == Failing {
-		add("%d failed dials in a row", n.Failures)
-	}
-	if n.Draining {
-		add("its link is draining in the process that an upgrade replaced, and it will redial")
-	}
-	if n.Flapping {
-		add("lost %d links in %.0f min", n.RecentDrops, flapWindow.Minutes())
-	}
-	switch {
-	case n.lacksLinks():
-		add("only %d of the %d nodes at this address are here, and passthrough cannot tell which", n.Links, n.NodesAtAddress)
-	case n.ByAddress && n.Links > 1:
-		add("%d links share this address, and passthrough cannot tell their nodes apart", n.Links)
-	case n.Links > 0 && n.State == Failing:
-		add("a link works, while another node at this address fails")
-	case n.State == Absent && n.LastClosed.IsZero() && !n.Joined:
-		add("not seen yet")
-	}
+	add(n.Claims != "", "claims to be %.80s", n.Claims)
+	add(n.Failures > 1 && n.State == Failing, "%d failed dials in a row", n.Failures)
+	add(n.Draining, "its link is draining in the process that an upgrade replaced, and it will redial")
+	add(n.Flapping, "lost %d links in %d min", n.RecentDrops, flapWindow/time.Minute)
+	crowded := n.ByAddress && n.Links > 1 && !n.lacksLinks()
+	add(n.lacksLinks(), "only %d of the %d nodes at this address are here, and passthrough cannot tell which", n.Links, n.NodesAtAddress)
+	add(crowded, "%d links share this address, and passthrough cannot tell their nodes apart", n.Links)
+	add(n.Links > 0 && n.State == Failing && !n.lacksLinks() && !crowded, "a link works, while another node at this address fails")
+	add(n.State == Absent && n.LastClosed.IsZero() && !n.Joined, "not seen yet")
 	if n.ExpiresSoon(now) {
-		add("its certificate expires on %s", n.CertificateExpires.UTC().Format(time.DateOnly))
+		notes = append(notes, "its certificate expires on "+n.CertificateExpires.UTC().Format(time.DateOnly))
 	}
-	if n.State != Connected && n.LastDetail != "" {
-		add("%s", n.LastDetail)
-	}
-	if n.State == Unknown && n.Links == 0 {
-		add("any link that has no name may be its own")
-	}
-	if compared && n.State == Connected && n.ByAddress && !n.Expected {
-		add("no node in AWX has this address: it is behind a NAT, or was removed from AWX")
-	}
+	add(n.State != Connected && n.LastDetail != "", "%s", n.LastDetail)
+	add(n.State == Unknown && n.Links == 0, "any link that has no name may be its own")
+	add(compared && n.State == Connected && n.ByAddress && !n.Expected,
+		"no node in AWX has this address: it is behind a NAT, or was removed from AWX")
 	if n.AWX != nil && n.AWX.Errors != "" {
-		add("AWX says: %s", strings.Join(strings.Fields(n.AWX.Errors), " "))
+		notes = append(notes, "AWX says: "+strings.Join(strings.Fields(n.AWX.Errors), " "))
 	}
+	add(n.intrudes(), "it is in the mesh, but AWX has no such instance")
 
 	switch {
 	case !n.Trouble:
 	case n.intrudes():
-		add("it is in the mesh, but AWX has no such instance")
 		fix = fixUnknownToAWX
 	case n.unavailable(now):
 		fix = fixUnavailable

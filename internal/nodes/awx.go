@@ -2,13 +2,11 @@ package nodes
 
 import (
 	"cmp"
-	"maps"
 	"net/netip"
 	"slices"
 	"time"
 
 	"github.com/meshgate/meshgate/internal/awx"
-	"github.com/meshgate/meshgate/internal/config"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -16,38 +14,26 @@ import (
 // its advertisement, AWX's heartbeat and the health check.
 const firstContact = 3 * time.Minute
 
-// withAWX returns every expected node. One of AWX's that has no `from` gets the addresses of its name.
-func withAWX(configured []config.Node, view *awx.View) []config.Node {
-	if view == nil {
-		return configured
-	}
-	from := map[string][]netip.Prefix{}
-	for _, node := range configured {
-		from[node.Name] = node.From
-	}
-	own := newExpected(configured, nil, time.Now())
+// addAWX expects AWX's nodes that dial here. One that has no `from` gets the addresses of its name.
+func (e *expected) addAWX(since map[string]time.Time, now time.Time) {
 	// The configuration may have its own name for a node, and one link must not count as two nodes.
-	isLabel := func(name string) bool {
-		_, known := view.Nodes[name]
+	labelled := e.From(func(name string) bool {
+		_, known := e.awx.Nodes[name]
 		return !known
-	}
-	for name, node := range view.Nodes {
-		if len(node.Routes) == 0 || len(from[name]) > 0 {
+	})
+	for name, node := range e.awx.Nodes {
+		if len(node.Routes) == 0 || e.placed[name] {
 			continue
 		}
-		from[name] = nil
-		for _, address := range node.Addresses {
-			address = address.Unmap()
-			if !slices.ContainsFunc(own.namesAt(address), isLabel) {
-				from[name] = append(from[name], netip.PrefixFrom(address, address.BitLen()))
-			}
+		var from []netip.Prefix
+		for _, address := range slices.DeleteFunc(slices.Clone(node.Addresses), labelled) {
+			from = append(from, netip.PrefixFrom(address.Unmap(), address.Unmap().BitLen()))
 		}
+		e.add(name, from, cmp.Or(since[name], now))
 	}
-	all := make([]config.Node, 0, len(from))
-	for _, name := range slices.Sorted(maps.Keys(from)) {
-		all = append(all, config.Node{Name: name, From: from[name]})
+	for _, names := range e.byNetwork {
+		slices.Sort(names)
 	}
-	return all
 }
 
 // compare adds AWX's word to nodes that have been judged, and returns how its readings go.

@@ -18,36 +18,50 @@ type key struct {
 	address netip.Addr
 }
 
-// expected is the nodes of the configuration and of AWX, indexed. It never changes.
+// expected is the nodes of the configuration and of AWX, indexed. Once in a [Registry] it never changes.
 type expected struct {
-	nodes []config.Node
+	configured []config.Node
+	// awx is nil without AWX.
+	awx *awx.View
 	// since holds when each was first expected.
 	since map[string]time.Time
+
 	// byNetwork holds the names of the nodes that dial from each.
 	byNetwork map[netip.Prefix][]string
 	// lengths holds each prefix length in use, longest first.
 	lengths []int
-	// awx is nil without AWX. Placed has the nodes to which the configuration itself gives a `from`.
-	awx    *awx.View
+	// placed has the nodes to which the configuration itself gives a `from`.
 	placed map[string]bool
 }
 
-func newExpected(nodes []config.Node, before map[string]time.Time, now time.Time) *expected {
-	e := &expected{nodes: nodes, since: map[string]time.Time{}, byNetwork: map[netip.Prefix][]string{}, placed: map[string]bool{}}
-	for _, node := range nodes {
-		e.since[node.Name] = cmp.Or(before[node.Name], now)
-		for _, network := range node.From {
-			// A repeat within one node's list can only be the last entry.
-			if names := e.byNetwork[network]; len(names) == 0 || names[len(names)-1] != node.Name {
-				e.byNetwork[network] = append(names, node.Name)
-				e.lengths = append(e.lengths, network.Bits())
-			}
+// indexed works out the rest from the configuration, AWX's view, and the times in since.
+func (e *expected) indexed(now time.Time) *expected {
+	next := &expected{
+		configured: e.configured, awx: e.awx,
+		since: map[string]time.Time{}, byNetwork: map[netip.Prefix][]string{}, placed: map[string]bool{},
+	}
+	for _, node := range e.configured {
+		next.add(node.Name, node.From, cmp.Or(e.since[node.Name], now))
+		next.placed[node.Name] = len(node.From) > 0
+	}
+	if e.awx != nil {
+		next.addAWX(e.since, now)
+	}
+	return next
+}
+
+func (e *expected) add(name string, from []netip.Prefix, since time.Time) {
+	e.since[name] = since
+	for _, network := range from {
+		// A repeat within one node's list can only be the last entry.
+		if names := e.byNetwork[network]; len(names) == 0 || names[len(names)-1] != name {
+			e.byNetwork[network] = append(names, name)
+		}
+		if !slices.Contains(e.lengths, network.Bits()) {
+			e.lengths = append(e.lengths, network.Bits())
+			slices.SortFunc(e.lengths, func(a, b int) int { return b - a })
 		}
 	}
-	slices.Sort(e.lengths)
-	e.lengths = slices.Compact(e.lengths)
-	slices.Reverse(e.lengths)
-	return e
 }
 
 func (e *expected) has(k key) bool { return k.network.IsValid() || !e.since[k.name].IsZero() }
@@ -82,17 +96,15 @@ func (e *expected) networkOf(address netip.Addr) netip.Prefix {
 	return netip.Prefix{}
 }
 
-func (e *expected) namesAt(address netip.Addr) []string { return e.byNetwork[e.networkOf(address)] }
-
 // NamesAt returns the expected nodes that dial from an address. The result must not be changed.
-func (l List) NamesAt(address netip.Addr) []string { return l.expected.namesAt(address) }
+func (e *expected) NamesAt(address netip.Addr) []string { return e.byNetwork[e.networkOf(address)] }
 
-// From returns a test of whether [List.NamesAt] has a name that matches. Its cost
+// From returns a test of whether NamesAt has a name that matches. Its cost
 // does not grow with the nodes that share a network.
-func (l List) From(matches func(name string) bool) func(netip.Addr) bool {
+func (e *expected) From(matches func(name string) bool) func(netip.Addr) bool {
 	found := map[netip.Prefix]bool{}
-	for network, names := range l.expected.byNetwork {
+	for network, names := range e.byNetwork {
 		found[network] = slices.ContainsFunc(names, matches)
 	}
-	return func(address netip.Addr) bool { return found[l.expected.networkOf(address)] }
+	return func(address netip.Addr) bool { return found[e.networkOf(address)] }
 }

@@ -202,13 +202,17 @@ func withDrop(drops []time.Time, drop time.Time) []time.Time {
 	return append(slices.Clone(drops[max(len(drops)-keptDrops+1, 0):]), drop)
 }
 
-func countRecent(drops []time.Time, now time.Time) (count int) {
-	for _, drop := range drops {
-		if now.Sub(drop) < flapWindow {
-			count++
+func countRecent(drops []time.Time, now time.Time) int {
+	return count(drops, func(drop time.Time) bool { return now.Sub(drop) < flapWindow })
+}
+
+func count[T any](all []T, holds func(T) bool) (n int) {
+	for _, one := range all {
+		if holds(one) {
+			n++
 		}
 	}
-	return count
+	return n
 }
 
 // countLoss counts a link as a reconnect if it took the place of a lost one. That

@@ -1,7 +1,6 @@
 package nodes
 
 import (
-	"maps"
 	"slices"
 	"time"
 
@@ -63,14 +62,4 @@ func (r *Registry) excuse(k key, drop time.Time) {
 		h.Drops = slices.DeleteFunc(slices.Clone(h.Drops), drop.Equal)
 		e.history = &h
 	}
-}
-
-// hopHistories forgets the hops that have been steady, and returns the rest.
-func (r *Registry) hopHistories(now time.Time) map[string]hopHistory {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	maps.DeleteFunc(r.hops, func(_ string, hop hopHistory) bool {
-		return countRecent(hop.Drops, now) == 0 && now.Sub(hop.began) > outageTime
-	})
-	return maps.Clone(r.hops)
 }

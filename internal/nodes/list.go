@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/meshgate/meshgate/internal/activity"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -14,8 +13,6 @@ const (
 	// strayDials is how often a stranger must miss every route to be listed. Scanners try once.
 	strayDials = 3
 )
-
-var activities = []string{"", activity.Idle, activity.Job, activity.Transfer}
 
 // row gathers what is known of one node.
 type row struct {
@@ -34,7 +31,7 @@ type row struct {
 // List returns every node, given the gateway's live connections.
 func (r *Registry) List(links []proxy.ConnInfo) List {
 	now := time.Now()
-	expected, histories := r.snapshot(links, now)
+	expected, histories, hops := r.snapshot(links, now)
 	rows := make(map[key]*row, max(len(histories), len(links)))
 	var none history
 	rowOf := func(k key) *row {
@@ -57,7 +54,7 @@ func (r *Registry) List(links []proxy.ConnInfo) List {
 		}
 	}
 	drops := map[string]int{}
-	for address, hop := range r.hopHistories(now) {
+	for address, hop := range hops {
 		drops[address] = countRecent(hop.Drops, now)
 	}
 	nodes := judgeRows(rows, expected, now)
@@ -145,10 +142,10 @@ func (r *row) addWorking(link *proxy.ConnInfo) {
 		r.CertificateExpires = cmp.Or(link.CertificateExpires, r.CertificateExpires)
 	}
 	r.Draining = r.Draining || link.OldProcess
-	r.Activity = busier(r.Activity, link.Activity)
+	r.Activity = max(r.Activity, link.Activity) // Their names sort from idle to busy.
 	if link.RTT > 0 {
 		r.RTT = higher(r.RTT, new(link.RTT.Seconds()))
-		r.Loss = higher(r.Loss, &link.Loss)
+		r.Loss = higher(r.Loss, new(link.Loss))
 	}
 }
 
@@ -186,13 +183,6 @@ func (r *row) judge(expectedSince, now time.Time) Node {
 		r.State, r.Since = Absent, cmp.Or(h.Heard, h.Closed, expectedSince)
 	}
 	return r.Node
-}
-
-func busier(a, b string) string {
-	if slices.Index(activities, b) > slices.Index(activities, a) {
-		return b
-	}
-	return a
 }
 
 func higher(a, b *float64) *float64 {

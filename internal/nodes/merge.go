@@ -118,7 +118,7 @@ func (n *Node) absorb(other *Node) {
 	sum.Reconnects = n.Reconnects + other.Reconnects
 	sum.RecentDrops = n.RecentDrops + other.RecentDrops
 	sum.NodesAtAddress = max(n.NodesAtAddress, other.NodesAtAddress)
-	sum.Activity = busier(n.Activity, other.Activity)
+	sum.Activity = max(n.Activity, other.Activity)
 	sum.RTT = higher(n.RTT, other.RTT)
 	sum.Loss = higher(n.Loss, other.Loss)
 	sum.Expected = n.Expected || other.Expected

@@ -111,7 +111,7 @@ type List struct {
 	Hops  []Hop  `json:"hops,omitempty"`
 
 	// expected is empty unless the list comes straight from a [Registry].
-	expected expected
+	expected
 }
 
 // Counts has each node under its state. Flapping and those after it count some again.
@@ -130,33 +130,22 @@ type Counts struct {
 func newList(nodes []Node, drops map[string]int, gateways int, reading *awx.Status, now time.Time) List {
 	list := List{Time: now, Gateways: gateways, Matched: len(nodes), AWX: reading, Nodes: nodes}
 	for _, address := range slices.Sorted(maps.Keys(drops)) {
-		if count := drops[address]; count > 0 {
-			list.Hops = append(list.Hops, Hop{Address: address, RecentDrops: count, Flapping: count >= flapDrops})
+		if times := drops[address]; times > 0 {
+			list.Hops = append(list.Hops, Hop{Address: address, RecentDrops: times, Flapping: times >= flapDrops})
 		}
 	}
+	states := map[State]int{}
 	for i := range nodes {
 		node := &nodes[i]
 		node.conclude(now)
 		node.Note, node.Fix = node.explain(!list.readAt().IsZero(), now)
-		switch node.State {
-		case Connected:
-			list.Counts.Connected++
-		case Failing:
-			list.Counts.Failing++
-		case Absent:
-			list.Counts.Absent++
-		case Unknown:
-			list.Counts.Unknown++
-		}
-		if node.unavailable(now) {
-			list.Counts.UnavailableInAWX++
-		}
-		if node.intrudes() {
-			list.Counts.UnknownToAWX++
-		}
-		if node.Flapping {
-			list.Counts.Flapping++
-		}
+		states[node.State]++
+	}
+	list.Counts = Counts{
+		Connected: states[Connected], Absent: states[Absent], Failing: states[Failing], Unknown: states[Unknown],
+		Flapping:         count(nodes, func(n Node) bool { return n.Flapping }),
+		UnavailableInAWX: count(nodes, func(n Node) bool { return n.unavailable(now) }),
+		UnknownToAWX:     count(nodes, func(n Node) bool { return n.intrudes() }),
 	}
 	slices.SortFunc(nodes, func(a, b Node) int {
 		return cmp.Or(cmp.Compare(a.rank(), b.rank()), strings.Compare(a.Name, b.Name))
@@ -166,17 +155,10 @@ func newList(nodes []Node, drops map[string]int, gateways int, reading *awx.Stat
 
 // Narrow keeps the first limit nodes that match, or all of them for a limit of zero.
 func (l List) Narrow(matches func(*Node) bool, limit int) List {
-	all := l.Nodes
-	l.Nodes = []Node{}
-	l.Matched = 0
-	for i := range all {
-		if !matches(&all[i]) {
-			continue
-		}
-		l.Matched++
-		if limit == 0 || l.Matched <= limit {
-			l.Nodes = append(l.Nodes, all[i])
-		}
+	l.Nodes = slices.DeleteFunc(append([]Node{}, l.Nodes...), func(node Node) bool { return !matches(&node) })
+	l.Matched = len(l.Nodes)
+	if limit > 0 && limit < l.Matched {
+		l.Nodes = l.Nodes[:limit]
 	}
 	return l
 }
@@ -212,20 +194,14 @@ func (n *Node) ExpiresSoon(now time.Time) bool {
 
 // rank puts trouble first, and within it real nodes before what may be scanners. Transfers come next.
 func (n *Node) rank() int {
-	switch known := n.Expected || n.Joined; {
-	case n.State == Failing && n.Trouble && known:
-		return 0
-	case n.State == Absent && n.Trouble:
-		return 1
-	case n.Trouble && known:
-		return 2
-	case n.Trouble:
-		return 3
-	case n.Activity == activity.Transfer:
-		return 4
-	case n.State == Connected:
-		return 5
-	default:
-		return 6
-	}
+	known := n.Expected || n.Joined
+	return slices.Index([]bool{
+		n.Trouble && n.State == Failing && known,
+		n.Trouble && n.State == Absent,
+		n.Trouble && known,
+		n.Trouble,
+		n.Activity == activity.Transfer,
+		n.State == Connected,
+		true,
+	}, true)
 }

@@ -5,8 +5,8 @@ import (
 	"container/list"
 	"encoding/json"
 	"maps"
+	"math"
 	"net/netip"
-	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -25,38 +25,38 @@ const (
 	seenAgain
 	joined
 	proven
-	configured // never dropped
+	configured
 )
 
 const week = 7 * 24 * time.Hour
 
-var tiers = [configured]struct {
+var tiers = [...]struct {
 	size int
 	// lifetime runs from when an entry was last seen.
 	lifetime time.Duration
-}{seenOnce: {10_000, time.Hour}, seenAgain: {10_000, time.Hour}, joined: {10_000, week}, proven: {50_000, week}}
+}{
+	seenOnce: {10_000, time.Hour}, seenAgain: {10_000, time.Hour}, joined: {10_000, week}, proven: {50_000, week},
+	configured: {math.MaxInt, math.MaxInt64}, // never dropped
+}
 
 type entry struct {
 	history *history
 	key     key
 	tier    tier
-	place   *list.Element // nil while it is configured
+	place   *list.Element
 }
 
 // Registry remembers nodes. It is safe for concurrent use.
 type Registry struct {
-	// sources orders the changes of these three. It is taken before mu, and never on the data path.
-	sources    sync.Mutex
-	configured []config.Node
-	awx        *awx.View
-	since      map[string]time.Time
+	// changing orders the changes of expected. It is taken before mu, and never on the data path.
+	changing sync.Mutex
 
 	// mu is taken on the data path, and nothing is called under it.
 	mu       sync.Mutex
 	expected *expected // written under both locks
 	entries  map[key]*entry
 	// queues holds each tier's entries, the least recently seen first.
-	queues [configured]list.List
+	queues [len(tiers)]list.List
 	hops   map[string]hopHistory
 }
 
@@ -124,14 +124,10 @@ func identity(conn *proxy.ConnInfo) string { return clip(cmp.Or(conn.Node, conn.
 // ownsID is false for a peer that must not spoil the row of the node that it
 // names: one that has not proved the ID, or a second machine with it.
 func ownsID(event *proxy.Event) bool {
-	switch event.Reason {
-	case proxy.ReasonBadCertificate:
+	if event.Reason == proxy.ReasonBadCertificate {
 		return event.Cause == proxy.CauseCertificateExpired
-	case proxy.ReasonNodeMismatch, proxy.ReasonDuplicateNode:
-		return false
-	default:
-		return true
 	}
+	return event.Reason != proxy.ReasonNodeMismatch && event.Reason != proxy.ReasonDuplicateNode
 }
 
 // put needs mu.
@@ -140,14 +136,13 @@ func (r *Registry) put(k key, h *history) {
 	if e == nil {
 		e = &entry{key: k}
 		r.entries[k] = e
-	} else if e.place != nil {
+	} else {
 		r.queues[e.tier].Remove(e.place)
 	}
 	e.history = h
 	switch {
 	case r.expected.has(k):
 		e.tier = configured
-		return
 	case h.Proven:
 		e.tier = proven
 	case h.Joined:
@@ -169,24 +164,20 @@ func (r *Registry) forget(e *entry) {
 }
 
 // Expect replaces the configuration's nodes.
-func (r *Registry) Expect(nodes []config.Node) { r.expect(func() { r.configured = nodes }) }
+func (r *Registry) Expect(nodes []config.Node) { r.expect(func(e *expected) { e.configured = nodes }) }
 
 // FollowAWX replaces AWX's nodes. The view is nil without AWX.
-func (r *Registry) FollowAWX(view *awx.View) { r.expect(func() { r.awx = view }) }
+func (r *Registry) FollowAWX(view *awx.View) { r.expect(func(e *expected) { e.awx = view }) }
 
 // expect makes a change to the nodes that should be here. What is known of an address
 // goes to the node that now has it.
-func (r *Registry) expect(change func()) {
-	r.sources.Lock()
-	defer r.sources.Unlock()
-	change()
-	next := newExpected(withAWX(r.configured, r.awx), r.since, time.Now())
-	r.since = next.since
-	next.awx = r.awx
-	for _, node := range r.configured {
-		next.placed[node.Name] = len(node.From) > 0
-	}
-	same := reflect.DeepEqual(next.nodes, r.expected.nodes)
+func (r *Registry) expect(change func(*expected)) {
+	r.changing.Lock()
+	defer r.changing.Unlock()
+	draft := *r.expected
+	change(&draft)
+	next := draft.indexed(time.Now())
+	same := maps.Equal(next.since, r.expected.since) && maps.EqualFunc(next.byNetwork, r.expected.byNetwork, slices.Equal)
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -198,18 +189,13 @@ func (r *Registry) expect(change func()) {
 
 // histories drops those that are too old, and returns the rest. It needs mu.
 func (r *Registry) histories(now time.Time) map[key]*history {
-	for t := range r.queues {
-		for queue := &r.queues[t]; queue.Len() > 0; {
-			oldest := queue.Front().Value.(*entry)
-			if now.Sub(oldest.history.Seen) <= tiers[t].lifetime {
-				break
-			}
-			r.forget(oldest)
-		}
-	}
 	all := make(map[key]*history, len(r.entries))
 	for k, e := range r.entries {
-		all[k] = e.history
+		if now.Sub(e.history.Seen) > tiers[e.tier].lifetime {
+			r.forget(e)
+		} else {
+			all[k] = e.history
+		}
 	}
 	return all
 }
@@ -218,13 +204,12 @@ func (r *Registry) histories(now time.Time) map[key]*history {
 // now belong to one node, the later wins. It needs mu.
 func (r *Registry) refile(histories []*history) {
 	r.entries = make(map[key]*entry, len(histories))
-	r.queues = [configured]list.List{}
+	r.queues = [len(tiers)]list.List{}
 	slices.SortFunc(histories, func(a, b *history) int { return a.Seen.Compare(b.Seen) })
 	for _, h := range histories {
-		if h.Seen.IsZero() { // Only strays have come, so it does not say whose it is.
-			continue
+		if !h.Seen.IsZero() { // One that only strays have made does not say whose it is.
+			r.put(r.expected.owner(h.ID, h.Address), h)
 		}
-		r.put(r.expected.owner(h.ID, h.Address), h)
 	}
 }
 
@@ -239,7 +224,7 @@ type saved struct {
 // links, since those that cannot move end without the next process seeing them.
 func (r *Registry) Save(links []proxy.ConnInfo) ([]byte, error) {
 	now := time.Now()
-	expected, histories := r.snapshot(links, now)
+	expected, histories, hops := r.snapshot(links, now)
 	for i := range links {
 		link := &links[i]
 		k := expected.owner(identity(link), link.Peer.Addr())
@@ -255,7 +240,7 @@ func (r *Registry) Save(links []proxy.ConnInfo) ([]byte, error) {
 		h.noteLink(link, now)
 		histories[k] = &h
 	}
-	return json.Marshal(saved{expected.since, slices.Collect(maps.Values(histories)), r.hopHistories(now)})
+	return json.Marshal(saved{expected.since, slices.Collect(maps.Values(histories)), hops})
 }
 
 // Load replaces the registry's state with a saved one. It comes after [Registry.Expect].
@@ -264,7 +249,7 @@ func (r *Registry) Load(data []byte) error {
 	if err := json.Unmarshal(data, &state); err != nil {
 		return err
 	}
-	r.expect(func() { r.since = state.ExpectedSince })
+	r.expect(func(e *expected) { e.since = state.ExpectedSince })
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.refile(state.Histories)
@@ -272,7 +257,8 @@ func (r *Registry) Load(data []byte) error {
 	return nil
 }
 
-func (r *Registry) snapshot(links []proxy.ConnInfo, now time.Time) (*expected, map[key]*history) {
+// snapshot first forgets the addresses whose nodes have moved, and the hops that have been steady.
+func (r *Registry) snapshot(links []proxy.ConnInfo, now time.Time) (*expected, map[key]*history, map[string]hopHistory) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for i := range links {
@@ -280,5 +266,8 @@ func (r *Registry) snapshot(links []proxy.ConnInfo, now time.Time) (*expected, m
 			r.forgetMoved(identity(link), link.Peer.Addr(), link.Started)
 		}
 	}
-	return r.expected, r.histories(now)
+	maps.DeleteFunc(r.hops, func(_ string, hop hopHistory) bool {
+		return countRecent(hop.Drops, now) == 0 && now.Sub(hop.began) > outageTime
+	})
+	return r.expected, r.histories(now), maps.Clone(r.hops)
 }
