@@ -14,20 +14,21 @@ import (
 type Stats struct {
 	// Routes is sorted by host. It includes removed routes while they have
 	// connections, and for five minutes after the last one.
-	Routes []RouteStats
+	Routes []RouteStats `json:"-"`
 	// Unrouted counts the connections that ended before they had a route.
-	Unrouted map[Reason]uint64
+	Unrouted map[Reason]uint64 `json:"-"`
 	// Refusals holds the last few refusals of each reason, newest first: one for
 	// each source and name.
-	Refusals []Refusal
+	Refusals []Refusal `json:"-"`
 	// Admitted is the number of connections that count against MaxConnections.
-	Admitted int
+	Admitted int `json:"admitted"`
 	// MaxConnections is the limit in force, configured or derived.
-	MaxConnections int
+	MaxConnections int `json:"max_connections"`
 	// Opening is the number of clients that have yet to finish their hello.
-	Opening int
+	Opening int `json:"opening"`
 	// BufferMemory is the bytes in use of MaxBufferMemory, the limit in force.
-	BufferMemory, MaxBufferMemory int64
+	BufferMemory    int64 `json:"buffer_memory"`
+	MaxBufferMemory int64 `json:"max_buffer_memory"`
 }
 
 // RouteStats describes one route. Its counters outlive reloads and hand-overs.
@@ -75,53 +76,56 @@ type Histogram struct {
 // ConnInfo describes one connection. SNI, Node and Site are a peer's own
 // text, so escape them on output.
 type ConnInfo struct {
-	ID   uint64
-	Peer netip.AddrPort
+	ID   uint64         `json:"id"`
+	Peer netip.AddrPort `json:"peer"`
 	// SNI is the name that the peer asked for: the Host on a plaintext listener.
-	SNI     string
-	Route   string
-	Backend string
+	SNI     string `json:"sni"`
+	Route   string `json:"route"`
+	Backend string `json:"backend"`
 	// BackendLocal is the address that the backend sees.
-	BackendLocal netip.AddrPort
+	BackendLocal netip.AddrPort `json:"backend_local"`
 	// Node is the identity given to [Conn.SetNode].
-	Node string
+	Node string `json:"node"`
 	// Transport is "tcp", or the carrier of the tunnel from Site.
-	Transport, Site string
+	Transport string `json:"transport"`
+	Site      string `json:"site,omitempty"`
 	// SiteHasNoID says that Site is not a node ID, as the certificate has none.
-	SiteHasNoID bool
+	SiteHasNoID bool `json:"-"`
 	// State is "hello", "dialing", "held" or "open".
-	State                       string
-	Started                     time.Time
-	BytesToBackend, BytesToPeer uint64
+	State          string    `json:"state"`
+	Started        time.Time `json:"-"`
+	BytesToBackend uint64    `json:"bytes_to_backend"`
+	BytesToPeer    uint64    `json:"bytes_to_peer"`
 	// BytesDropped came from one side, and the connection's end kept them from the other.
-	BytesDropped uint64
+	BytesDropped uint64 `json:"-"`
 	// Activity is "idle", "job" or "transfer", as far as byte counts and queues
 	// tell. Closing a link that is transferring can fail a job.
-	Activity string
+	Activity string `json:"activity"`
 	// RateToBackend and RateToPeer are bytes a second, over the last few seconds.
-	RateToBackend, RateToPeer uint64
+	RateToBackend uint64 `json:"rate_to_backend"`
+	RateToPeer    uint64 `json:"rate_to_peer"`
 	// PeerSilence and BackendSilence are the whole seconds since bytes from that
 	// side were last passed on.
-	PeerSilence, BackendSilence time.Duration
+	PeerSilence, BackendSilence time.Duration `json:"-"`
 	// RTT is the round trip to the peer, or zero if it is not known. Loss is the
 	// share of packets to it that were sent again. Both are up to 30 s old.
-	RTT  time.Duration
-	Loss float64
+	RTT  time.Duration `json:"-"`
+	Loss float64       `json:"-"`
 	// CongestionControl names the algorithm that paces the bytes to the peer, where the system tells.
-	CongestionControl string
+	CongestionControl string `json:"congestion_control"`
 	// CertificateExpires is zero unless the gateway has seen the peer's certificate.
-	CertificateExpires time.Time
+	CertificateExpires time.Time `json:"-"`
 	// Movable says that an upgrade would take the connection along.
-	Movable bool
+	Movable bool `json:"-"`
 	// Resumable says that it is a tunnelled link which outlives its carrier. It has
 	// done so Resumes times, and has now been Waiting this long for one that answers.
-	Resumable bool
-	Resumes   uint64
-	Waiting   time.Duration
+	Resumable bool          `json:"-"`
+	Resumes   uint64        `json:"-"`
+	Waiting   time.Duration `json:"-"`
 	// NotMesh is its route's.
-	NotMesh bool
+	NotMesh bool `json:"-"`
 	// OldProcess is never set by a [Server]. It marks a link that drains in the process which an upgrade replaced.
-	OldProcess bool
+	OldProcess bool `json:"old_process,omitempty"`
 }
 
 // Refusal is one connection that was turned away.

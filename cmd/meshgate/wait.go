@@ -71,7 +71,7 @@ meshgate wait --timeout 0   # look once`,
 func stillTransferring(busy *admin.Status, waited time.Duration) error {
 	lines := []string{fmt.Sprintf("still transferring after %s:", waited)}
 	for _, conn := range busy.Connections {
-		who := conn.Peer
+		who := conn.Peer.String()
 		if name := cmp.Or(conn.Node, conn.Site); name != "" {
 			who = logging.Printable(name) + " at " + who
 		}

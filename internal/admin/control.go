@@ -54,37 +54,29 @@ type Gateway interface {
 	Disconnect(id uint64) bool
 }
 
-// ControlOptions connects the control socket to the gateway.
-type ControlOptions struct {
+// ControlServer serves the control socket.
+type ControlServer struct {
 	Gateway Gateway
 	Version string
 	// Reload and Upgrade return once the outcome is known, with a line for the
 	// operator. They may be called concurrently.
 	Reload, Upgrade func() (message string, err error)
-}
 
-// ControlServer serves the control socket.
-type ControlServer struct {
-	options  ControlOptions
 	listener net.Listener
-	// abort ends the connections that outstay a Shutdown.
-	abort context.CancelFunc
-	done  chan struct{}
+	done     chan struct{}
 }
 
-// ServeControl starts to answer on listener, which it owns from here on.
-func ServeControl(listener net.Listener, options ControlOptions) *ControlServer {
-	ctx, abort := context.WithCancel(context.Background())
-	s := &ControlServer{options: options, listener: listener, abort: abort, done: make(chan struct{})}
-	go s.accept(ctx)
-	return s
+// Start begins to answer on listener, which the server owns from here on.
+func (s *ControlServer) Start(listener net.Listener) {
+	s.listener = listener
+	s.done = make(chan struct{})
+	go s.accept()
 }
 
 // Shutdown stops accepting, and waits until the requests already accepted have
 // been answered or ctx ends. It removes the socket's file unless another
 // process listens there, as the new one does after an upgrade.
 func (s *ControlServer) Shutdown(ctx context.Context) error {
-	defer s.abort()
 	if s.listener.Close() == nil {
 		path := s.listener.Addr().String()
 		unlock := lockDirectory(filepath.Dir(path))
@@ -99,7 +91,7 @@ func (s *ControlServer) Shutdown(ctx context.Context) error {
 	}
 }
 
-func (s *ControlServer) accept(ctx context.Context) {
+func (s *ControlServer) accept() {
 	var clients sync.WaitGroup
 	defer close(s.done)
 	defer clients.Wait()
@@ -113,15 +105,12 @@ func (s *ControlServer) accept(ctx context.Context) {
 			time.Sleep(acceptRetryDelay)
 			continue
 		}
-		clients.Go(func() {
-			defer conn.Close()
-			defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-			s.serve(conn)
-		})
+		clients.Go(func() { s.serve(conn) })
 	}
 }
 
 func (s *ControlServer) serve(conn net.Conn) {
+	defer conn.Close()
 	_ = conn.SetReadDeadline(time.Now().Add(requestTimeout))
 	answer, err := s.execute(conn)
 	if err != nil {
@@ -138,17 +127,17 @@ func (s *ControlServer) execute(conn net.Conn) (answer reply, err error) {
 	}
 	switch asked.Command {
 	case commandStatus:
-		answer.Status, err = ReadStatus(s.options.Gateway, s.options.Version, asked.Filter)
+		answer.Status, err = ReadStatus(s.Gateway, s.Version, asked.Filter)
 	case commandNodes:
-		answer.Nodes = new(s.options.Gateway.Nodes(s.options.Gateway.Connections()))
+		answer.Nodes = new(s.Gateway.Nodes(s.Gateway.Connections()))
 	case commandDisconnect:
-		err = disconnect(s.options.Gateway, asked.ID)
+		err = disconnect(s.Gateway, asked.ID)
 	case commandReload:
-		answer.Message, err = s.options.Reload()
+		answer.Message, err = s.Reload()
 	case commandUpgrade:
-		answer.Message, err = s.options.Upgrade()
+		answer.Message, err = s.Upgrade()
 	default:
-		err = fmt.Errorf("meshgate %s has no command %.40q", s.options.Version, asked.Command)
+		err = fmt.Errorf("meshgate %s has no command %.40q", s.Version, asked.Command)
 	}
 	return answer, err
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"math"
 	"net"
 	"path/filepath"
 	"slices"
@@ -35,7 +36,7 @@ type Client struct {
 
 // Status returns the gateway's state, narrowed by filter.
 func (c Client) Status(ctx context.Context, filter Filter) (*Status, error) {
-	answer, err := c.call(ctx, request{Command: commandStatus, Filter: filter})
+	answer, err := c.call(ctx, queryTimeout, request{Command: commandStatus, Filter: filter})
 	if err == nil && answer.Status == nil {
 		err = errors.New("the reply holds no status; is this a meshgate control socket?")
 	}
@@ -44,7 +45,7 @@ func (c Client) Status(ctx context.Context, filter Filter) (*Status, error) {
 
 // Nodes returns every node that the gateway expects or has seen.
 func (c Client) Nodes(ctx context.Context) (nodes.List, error) {
-	answer, err := c.call(ctx, request{Command: commandNodes})
+	answer, err := c.call(ctx, queryTimeout, request{Command: commandNodes})
 	if answer.Nodes == nil {
 		return nodes.List{}, cmp.Or(err, errors.New("the reply holds no nodes; is this a meshgate control socket?"))
 	}
@@ -53,28 +54,25 @@ func (c Client) Nodes(ctx context.Context) (nodes.List, error) {
 
 // Disconnect closes one connection.
 func (c Client) Disconnect(ctx context.Context, id uint64) error {
-	_, err := c.call(ctx, request{Command: commandDisconnect, ID: id})
+	_, err := c.call(ctx, queryTimeout, request{Command: commandDisconnect, ID: id})
 	return err
 }
 
 // Reload has the gateway reload its configuration, and returns the outcome.
 func (c Client) Reload(ctx context.Context) (message string, err error) {
-	answer, err := c.call(ctx, request{Command: commandReload})
+	answer, err := c.call(ctx, math.MaxInt64, request{Command: commandReload})
 	return answer.Message, err
 }
 
 // Upgrade has the gateway hand over to a new process, and returns the outcome.
 func (c Client) Upgrade(ctx context.Context) (message string, err error) {
-	answer, err := c.call(ctx, request{Command: commandUpgrade})
+	answer, err := c.call(ctx, math.MaxInt64, request{Command: commandUpgrade})
 	return answer.Message, err
 }
 
-func (c Client) call(ctx context.Context, asked request) (reply, error) {
-	if asked.Command != commandReload && asked.Command != commandUpgrade {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, queryTimeout)
-		defer cancel()
-	}
+func (c Client) call(ctx context.Context, timeout time.Duration, asked request) (reply, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
 	conn, err := c.dial(ctx)
 	if err != nil {
 		return reply{}, err

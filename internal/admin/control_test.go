@@ -19,8 +19,8 @@ import (
 	"github.com/meshgate/meshgate/internal/testkit/must"
 )
 
-func startControl(t *testing.T, listener net.Listener, options ControlOptions) *ControlServer {
-	control := ServeControl(listener, options)
+func startControl(t *testing.T, listener net.Listener, control *ControlServer) *ControlServer {
+	control.Start(listener)
 	t.Cleanup(func() { _ = control.Shutdown(context.Background()) })
 	return control
 }
@@ -32,7 +32,7 @@ func listenInTemp(t *testing.T) (*net.UnixListener, Client) {
 
 func TestCommands(t *testing.T) {
 	listener, client := listenInTemp(t)
-	startControl(t, listener, ControlOptions{
+	startControl(t, listener, &ControlServer{
 		Gateway: crowdedGateway(10000),
 		Reload:  func() (string, error) { return "2 routes", nil },
 		Upgrade: func() (string, error) { return "", errors.New("the new binary crashed") },
@@ -58,7 +58,7 @@ func TestCommands(t *testing.T) {
 
 func TestBadRequestsGetAnError(t *testing.T) {
 	listener, client := listenInTemp(t)
-	startControl(t, listener, ControlOptions{Gateway: sampleGateway()})
+	startControl(t, listener, &ControlServer{Gateway: sampleGateway()})
 	for sent, want := range map[string]string{
 		"GET / HTTP/1.1\r\n\r\n":                              "one JSON object",
 		`{"command":"` + strings.Repeat("x", maxRequestBytes): "at most 16384 bytes",
@@ -79,7 +79,7 @@ func TestSocketIsPrivateAndGoesAtShutdown(t *testing.T) {
 	if mode := must.Get(os.Stat(client.Socket)).Mode().Perm(); mode != 0o600 {
 		t.Errorf("mode %o", mode)
 	}
-	if err := startControl(t, listener, ControlOptions{}).Shutdown(t.Context()); err != nil {
+	if err := startControl(t, listener, &ControlServer{}).Shutdown(t.Context()); err != nil {
 		t.Fatal(err)
 	}
 	if _, err := os.Stat(client.Socket); !errors.Is(err, fs.ErrNotExist) {
@@ -96,7 +96,7 @@ func TestUpgradeIsAnsweredByTheOldServerAndTheSocketStays(t *testing.T) {
 	_ = file.Close()
 
 	asked, finish, answered := make(chan struct{}), make(chan struct{}), make(chan string)
-	old := ServeControl(listener, ControlOptions{Upgrade: func() (string, error) {
+	old := startControl(t, listener, &ControlServer{Upgrade: func() (string, error) {
 		close(asked)
 		<-finish
 		return "upgraded", nil
@@ -112,7 +112,7 @@ func TestUpgradeIsAnsweredByTheOldServerAndTheSocketStays(t *testing.T) {
 	if got, err := <-answered, <-stopped; got != "upgraded" || err != nil {
 		t.Errorf("got %q, %v", got, err)
 	}
-	startControl(t, inherited, ControlOptions{Gateway: sampleGateway(), Version: "new"})
+	startControl(t, inherited, &ControlServer{Gateway: sampleGateway(), Version: "new"})
 	if got := must.Get(client.Status(t.Context(), Filter{})).Version; got != "new" {
 		t.Errorf("answered by %q", got)
 	}
@@ -121,7 +121,7 @@ func TestUpgradeIsAnsweredByTheOldServerAndTheSocketStays(t *testing.T) {
 func TestClientGivesUpOnAHungGateway(t *testing.T) {
 	listener, client := listenInTemp(t)
 	ctx, cancel := context.WithCancel(t.Context())
-	startControl(t, listener, ControlOptions{Reload: func() (string, error) {
+	startControl(t, listener, &ControlServer{Reload: func() (string, error) {
 		cancel()
 		<-t.Context().Done()
 		return "", nil
@@ -189,7 +189,7 @@ func TestDefaultPath(t *testing.T) {
 			t.Setenv("XDG_RUNTIME_DIR", test.run)
 			t.Setenv("HOME", "")
 			listener := must.Get(ListenControl("", false))
-			startControl(t, listener, ControlOptions{Gateway: sampleGateway()})
+			startControl(t, listener, &ControlServer{Gateway: sampleGateway()})
 			path := listener.Addr().String()
 			if paths, _ := (Client{}).paths(); paths[0] != path || !strings.HasPrefix(path, os.Getenv(test.wantIn)) {
 				t.Fatalf("the gateway listens on %s, and clients start at %s", path, paths[0])

@@ -255,12 +255,10 @@ func parseAddressRange(text string) (addressRange, error) {
 		return addressRange{prefix: prefix}, nil
 	}
 	address, err := netip.ParseAddrPort(text)
-	if err != nil {
-		ip, err := netip.ParseAddr(text)
-		if err != nil {
-			return addressRange{}, fmt.Errorf("%q is not an IP address, a CIDR range or address:port", text)
-		}
+	if ip, notIP := netip.ParseAddr(text); notIP == nil {
 		address = netip.AddrPortFrom(ip, 0)
+	} else if err != nil {
+		return addressRange{}, fmt.Errorf("%q is not an IP address, a CIDR range or address:port", text)
 	}
 	ip := address.Addr().Unmap()
 	return addressRange{prefix: netip.PrefixFrom(ip, ip.BitLen()), port: address.Port()}, nil

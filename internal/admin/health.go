@@ -40,34 +40,28 @@ const (
 	namedInProblem = 3
 )
 
+// phrases is a list that is built from conditions.
+type phrases []string
+
+func (p *phrases) addIf(holds bool, format string, args ...any) {
+	if holds {
+		*p = append(*p, fmt.Sprintf(format, args...))
+	}
+}
+
 // problems lists what is wrong, the gravest first. No filter narrows it.
 func problems(process Process, stats proxy.Stats, list nodes.List) []string {
-	found := []string{}
-	add := func(holds bool, format string, args ...any) {
-		if holds {
-			found = append(found, fmt.Sprintf(format, args...))
-		}
-	}
-	add(process.Draining, "the gateway is draining, and will exit")
-	add(process.Config.ReloadError != "", "the last reload failed, so the old configuration still runs")
-	add(len(process.Forbidden) > 0, "no new route is served from the cluster (%s)", examples(process.Forbidden))
+	found := phrases{}
+	found.addIf(process.Draining, "the gateway is draining, and will exit")
+	found.addIf(process.Config.ReloadError != "", "the last reload failed, so the old configuration still runs")
+	found.addIf(len(process.Forbidden) > 0, "no new route is served from the cluster (%s)", examples(process.Forbidden))
 
-	var held int
-	var empty []string
-	for _, route := range stats.Routes {
-		if route.NotMesh {
-			continue
-		}
-		held += route.Held
-		if len(route.Backends) == 0 && !route.Removed {
-			empty = append(empty, route.Host)
-		}
-	}
-	down, backends := backendsDown(stats.Routes, false)
-	add(len(down) > 0, "%d of %s %s down (%s)", len(down), Count(backends, "backend"), verb(len(down), "is", "are"), examples(down))
+	down, empty, backends, held := survey(stats.Routes, false)
+	found.addIf(len(down) > 0, "%d of %s %s down (%s)",
+		len(down), Count(backends, "backend"), verb(len(down), "is", "are"), examples(down))
 	found = append(found, hopProblems(list.Hops)...)
-	add(len(empty) > 0, "%s %s no backend (%s)", Count(len(empty), "route"), verb(len(empty), "has", "have"), examples(empty))
-	add(held > 0, "%s held", are(held, "peer"))
+	found.addIf(len(empty) > 0, "%s %s no backend (%s)", Count(len(empty), "route"), verb(len(empty), "has", "have"), examples(empty))
+	found.addIf(held > 0, "%s held", are(held, "peer"))
 	var failing, absent, flapping, expiring int
 	for i := 0; i < len(list.Nodes) && list.Nodes[i].Trouble; i++ {
 		switch node := &list.Nodes[i]; {
@@ -81,25 +75,28 @@ func problems(process Process, stats proxy.Stats, list nodes.List) []string {
 			expiring++
 		}
 	}
-	add(failing > 0, "%s failing", are(failing, "node"))
-	add(absent > 0, "%s absent", are(absent, "node"))
-	add(flapping > 0, "%s flapping", are(flapping, "node"))
-	add(expiring > 0, "%s near certificate expiry", are(expiring, "node"))
+	found.addIf(failing > 0, "%s failing", are(failing, "node"))
+	found.addIf(absent > 0, "%s absent", are(absent, "node"))
+	found.addIf(flapping > 0, "%s flapping", are(flapping, "node"))
+	found.addIf(expiring > 0, "%s near certificate expiry", are(expiring, "node"))
 	found = append(found, awxProblems(&list)...)
-	add(stats.MaxConnections > 0 && float64(stats.Admitted) > nearLimit*float64(stats.MaxConnections),
+	found.addIf(stats.MaxConnections > 0 && float64(stats.Admitted) > nearLimit*float64(stats.MaxConnections),
 		"%d of %d connections are in use", stats.Admitted, stats.MaxConnections)
 	return found
 }
 
-// backendsDown looks at the routes that carry a mesh, or else at the others. It also counts their backends.
-func backendsDown(routes []proxy.RouteStats, notMesh bool) (down []string, all int) {
+// survey looks at the routes that carry a mesh, or else at the others. Among those, one with no backend is listed as down.
+func survey(routes []proxy.RouteStats, notMesh bool) (down, empty []string, backends, held int) {
 	seen := map[string]bool{}
 	for _, route := range routes {
 		if route.NotMesh != notMesh {
 			continue
 		}
-		if notMesh && len(route.Backends) == 0 {
+		held += route.Held
+		if len(route.Backends) == 0 && notMesh {
 			down = append(down, route.Host)
+		} else if len(route.Backends) == 0 && !route.Removed {
+			empty = append(empty, route.Host)
 		}
 		for _, backend := range route.Backends {
 			if !backend.Up && !seen[backend.Address] {
@@ -108,14 +105,12 @@ func backendsDown(routes []proxy.RouteStats, notMesh bool) (down []string, all i
 			seen[backend.Address] = true
 		}
 	}
-	return down, len(seen)
+	return down, empty, len(seen), held
 }
 
-func hopProblems(hops []nodes.Hop) (found []string) {
+func hopProblems(hops []nodes.Hop) (found phrases) {
 	for _, hop := range hops {
-		if hop.Flapping {
-			found = append(found, fmt.Sprintf("the hop at %s has dropped its links %d times in 10 minutes", hop.Address, hop.RecentDrops))
-		}
+		found.addIf(hop.Flapping, "the hop at %s has dropped its links %d times in 10 minutes", hop.Address, hop.RecentDrops)
 	}
 	return found
 }
@@ -160,14 +155,12 @@ func hints(connections []proxy.ConnInfo) []string {
 			overTCP = append(overTCP, name)
 		}
 	}
-	found := []string{}
-	add := func(names []string, fix string) {
-		if n := len(names); n > 0 {
-			found = append(found, fmt.Sprintf("%s %s packets, and would be faster with BBR (%s): %s",
-				Count(n, "link"), verb(n, "loses", "lose"), examples(names), fix))
-		}
+	found := phrases{}
+	hint := func(names []string, fix string) {
+		found.addIf(len(names) > 0, "%s %s packets, and would be faster with BBR (%s): %s",
+			Count(len(names), "link"), verb(len(names), "loses", "lose"), examples(names), fix)
 	}
-	add(overTCP, "on the host, run modprobe tcp_bbr, and leave congestion_control at auto")
-	add(overQUIC, "let the site use the tls carrier")
+	hint(overTCP, "on the host, run modprobe tcp_bbr, and leave congestion_control at auto")
+	hint(overQUIC, "let the site use the tls carrier")
 	return found
 }

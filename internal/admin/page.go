@@ -10,7 +10,6 @@ import (
 	"html/template"
 	"net/http"
 	"strings"
-	"sync"
 	"time"
 )
 
@@ -29,14 +28,9 @@ var (
 	style  = strings.ReplaceAll(styleSource, "\r\n", "\n")
 	script = strings.ReplaceAll(scriptSource, "\r\n", "\n")
 
-	pageTemplate = sync.OnceValue(func() *template.Template {
-		return template.Must(template.New("page").Parse(pageSource))
-	})
 	// policy allows the page's own style and script, and requests to itself.
-	policy = sync.OnceValue(func() string {
-		return "default-src 'none'; style-src " + hashSource(style) + "; script-src " + hashSource(script) +
-			"; connect-src 'self'; require-trusted-types-for 'script'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
-	})
+	policy = "default-src 'none'; style-src " + hashSource(style) + "; script-src " + hashSource(script) +
+		"; connect-src 'self'; require-trusted-types-for 'script'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
 )
 
 func hashSource(text string) string {
@@ -48,6 +42,7 @@ func hashSource(text string) string {
 type Page struct {
 	gateway Source
 	version string
+	layout  *template.Template
 	traffic trafficHistory
 	// rendering has one place, so that many viewers take no more than one core from the links.
 	rendering chan struct{}
@@ -55,7 +50,8 @@ type Page struct {
 
 // NewPage returns the page of a gateway. Its plot is empty without [Page.Sample].
 func NewPage(gateway Source, version string) *Page {
-	return &Page{gateway: gateway, version: version, rendering: make(chan struct{}, 1)}
+	layout := template.Must(template.New("page").Parse(pageSource))
+	return &Page{gateway: gateway, version: version, layout: layout, rendering: make(chan struct{}, 1)}
 }
 
 type view struct {
@@ -72,7 +68,7 @@ type view struct {
 
 func (p *Page) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	header := w.Header()
-	header.Set("Content-Security-Policy", policy())
+	header.Set("Content-Security-Policy", policy)
 	header.Set("X-Content-Type-Options", "nosniff")
 	header.Set("Referrer-Policy", "no-referrer")
 	header.Set("Cache-Control", "no-store")
@@ -121,6 +117,6 @@ func (p *Page) render(ctx context.Context, v view, filter Filter) ([]byte, error
 			Count(s.Nodes.Matched, "node"), Count(len(s.Connections)+s.Omitted, "connection"), Count(refusals, "refused peer"))
 	}
 	var page bytes.Buffer
-	err = pageTemplate().Execute(&page, v)
+	err = p.layout.Execute(&page, v)
 	return page.Bytes(), err
 }

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"flag"
 	"fmt"
+	"log/slog"
 	"net"
 	"net/http"
 	"os"
@@ -119,10 +120,10 @@ func TestPageInChromium(t *testing.T) {
 		// The port stays ours, and its connections go unanswered, as if the process were frozen.
 		file := must.Get(server.listener.(*net.TCPListener).File())
 		defer file.Close()
-		_ = server.Shutdown(t.Context())
+		server.Shutdown(t.Context())
 		b.await(t, `document.body.innerText.startsWith("Stale") && document.body.innerText.includes("203.0.113.7")`)
-		successor := ServeWeb(must.Get(net.FileListener(file)), WebOptions{Metrics: http.NotFoundHandler(), Page: NewPage(&fakeGateway{}, "")})
-		defer func() { _ = successor.Shutdown(t.Context()) }()
+		successor := ServeWeb(must.Get(net.FileListener(file)), http.NotFoundHandler(), NewPage(&fakeGateway{}, ""), noProxy, slog.Default())
+		defer func() { successor.Shutdown(t.Context()) }()
 		b.await(t, `document.body.innerText.startsWith("Healthy") && !document.body.innerText.includes("203.0.113.7")`)
 	})
 
@@ -155,7 +156,7 @@ func TestPageInChromium(t *testing.T) {
 					t.Errorf("not true: %s", claim)
 				}
 			}
-			_ = server.Shutdown(t.Context())
+			server.Shutdown(t.Context())
 			b.await(t, `!stale.hidden`)
 			b.save(t, "stale-"+scheme)
 			if !b.holds(t, leastContrast+" >= 4.5") {

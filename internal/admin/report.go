@@ -3,12 +3,12 @@ package admin
 import (
 	"cmp"
 	"fmt"
-	"net"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/meshgate/meshgate/internal/logging"
+	"github.com/meshgate/meshgate/internal/pump"
 )
 
 // report is a Status made ready to show.
@@ -18,7 +18,7 @@ type report struct {
 	Problems, Notable    bool
 	ReloadError, Summary string
 	// Facts are further lines of the summary.
-	Facts                         []string
+	Facts                         phrases
 	Nodes                         nodeReport
 	Routes, Backends, Connections *table
 	Refusals                      []refusalReport
@@ -47,14 +47,10 @@ func newReport(s *Status) report {
 	r.Health = strings.Join(append([]string{health(s)}, notes...), " ")
 	r.Notable = r.Problems || len(notes) > 0
 	r.Connections.Omitted = s.Omitted
-	if s.MaxBufferMemory > 0 {
-		used, limit := formatBytes(uint64(s.BufferMemory)), formatBytes(uint64(s.MaxBufferMemory))
-		r.Facts = append(r.Facts, used+" of "+limit+" of buffer memory in use")
-	}
-	if config := s.Config; config.File != "" {
-		age := formatAge(s.Time.Sub(config.LoadedAt))
-		r.Facts = append(r.Facts, fmt.Sprintf("config %s, sha256 %.12s, loaded %s ago", cell(config.File), cell(config.SHA256), age))
-	}
+	r.Facts.addIf(s.MaxBufferMemory > 0, "%s of %s of buffer memory in use",
+		formatBytes(uint64(s.BufferMemory)), formatBytes(uint64(s.MaxBufferMemory)))
+	r.Facts.addIf(s.Config.File != "", "config %s, sha256 %.12s, loaded %s ago",
+		cell(s.Config.File), cell(s.Config.SHA256), formatAge(s.Time.Sub(s.Config.LoadedAt)))
 	for _, hint := range s.Hints {
 		r.Facts = append(r.Facts, "hint: "+logging.Printable(hint))
 	}
@@ -87,21 +83,16 @@ func health(s *Status) string {
 }
 
 // remarks has a sentence for each thing that is no trouble, but that an operator must not miss.
-func remarks(s *Status) (sentences []string) {
-	if n := s.Transfers; n > 0 {
-		names := logging.Printable(strings.Join(s.Transferring, ", "))
-		if more := n - len(s.Transferring); more > 0 {
-			names += fmt.Sprintf(" and %d more", more)
-		}
-		sentences = append(sentences, are(n, "link")+" transferring ("+names+").")
+func remarks(s *Status) (sentences phrases) {
+	names := logging.Printable(strings.Join(s.Transferring, ", "))
+	if more := s.Transfers - len(s.Transferring); more > 0 {
+		names += fmt.Sprintf(" and %d more", more)
 	}
-	if n := s.OldProcessLinks; n > 0 {
-		sentences = append(sentences, are(n, "link")+" draining in the process that an upgrade replaced.")
-	}
-	if n := len(s.OtherBackendsDown); n > 0 {
-		names := cell(examples(s.OtherBackendsDown))
-		sentences = append(sentences, fmt.Sprintf("%s outside the mesh %s down (%s).", Count(n, "backend"), verb(n, "is", "are"), names))
-	}
+	sentences.addIf(s.Transfers > 0, "%s transferring (%s).", are(s.Transfers, "link"), names)
+	sentences.addIf(s.OldProcessLinks > 0, "%s draining in the process that an upgrade replaced.", are(s.OldProcessLinks, "link"))
+	down := len(s.OtherBackendsDown)
+	sentences.addIf(down > 0, "%s outside the mesh %s down (%s).",
+		Count(down, "backend"), verb(down, "is", "are"), cell(examples(s.OtherBackendsDown)))
 	return sentences
 }
 
@@ -151,9 +142,10 @@ func connectionTable(connections []Connection) *table {
 		if conn.OldProcess {
 			conn.State += ", draining"
 		}
-		t.add(id, conn.State == "held", id, conn.Peer, conn.SNI, cmp.Or(conn.Node, conn.Expected),
+		t.add(id, conn.State == "held", id, pump.AddrText(conn.Peer), conn.SNI, cmp.Or(conn.Node, conn.Expected),
 			tunnelText(conn.Transport+resumeText(&conn), conn.Site), conn.State, conn.Activity, formatAge(age),
-			withRate(conn.BytesToBackend, conn.RateToBackend), withRate(conn.BytesToPeer, conn.RateToPeer), conn.Backend, conn.BackendLocal)
+			withRate(conn.BytesToBackend, conn.RateToBackend), withRate(conn.BytesToPeer, conn.RateToPeer),
+			conn.Backend, pump.AddrText(conn.BackendLocal))
 	}
 	return t.hideIfEmpty("Site", "Activity")
 }
@@ -168,9 +160,8 @@ func withRate(total, rate uint64) string {
 func refusalTable(refusals []Refusal, now time.Time) *table {
 	t := newTable(text("Last"), number("Times"), text("Peer"), text("SNI"), text("Node"), text("Site"), text("Detail"))
 	for _, refusal := range refusals {
-		source, _, _ := net.SplitHostPort(refusal.Peer)
-		t.add(source+" "+refusal.SNI+" "+refusal.Node+" "+refusal.Site, false,
-			formatAge(now.Sub(refusal.Time))+" ago", strconv.FormatUint(refusal.Count, 10), refusal.Peer, refusal.SNI,
+		t.add(refusal.Peer.Addr().String()+" "+refusal.SNI+" "+refusal.Node+" "+refusal.Site, false,
+			formatAge(now.Sub(refusal.Time))+" ago", strconv.FormatUint(refusal.Count, 10), pump.AddrText(refusal.Peer), refusal.SNI,
 			cmp.Or(refusal.Node, refusal.Expected), tunnelText(refusal.Transport, refusal.Site), refusal.Detail)
 	}
 	return t.hideIfEmpty("Node", "Site", "Detail")

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/meshgate/meshgate/internal/nodes"
@@ -60,29 +61,19 @@ func newNodeReport(list *nodes.List) nodeReport {
 
 func nodeSummary(list *nodes.List) string {
 	counts := list.Counts
-	summary := fmt.Sprintf("%d connected, %d failing, %d absent", counts.Connected, counts.Failing, counts.Absent)
-	if counts.Flapping > 0 {
-		summary += fmt.Sprintf("; %d flapping", counts.Flapping)
-	}
-	if list.Gateways > 1 {
-		summary += fmt.Sprintf(", over %d gateways", list.Gateways)
-	}
-	if counts.Unknown > 0 {
-		summary += fmt.Sprintf("; %d unknown", counts.Unknown)
-	}
+	summary := phrases{fmt.Sprintf("%d connected, %d failing, %d absent", counts.Connected, counts.Failing, counts.Absent)}
+	summary.addIf(counts.Flapping > 0, "; %d flapping", counts.Flapping)
+	summary.addIf(list.Gateways > 1, ", over %d gateways", list.Gateways)
+	summary.addIf(counts.Unknown > 0, "; %d unknown", counts.Unknown)
 	for _, problem := range awxProblems(list) {
-		summary += "; " + problem
+		summary = append(summary, "; "+problem)
 	}
-	if list.AWX == nil {
-		return summary
+	if awx := list.AWX; awx != nil {
+		summary.addIf(awx.Error != "", ": %s", cell(awx.Error))
+		summary.addIf(awx.ReadAt.IsZero(), "; no list from AWX yet")
+		summary.addIf(!awx.ReadAt.IsZero(), "; AWX's list is %s old", formatAge(list.Time.Sub(awx.ReadAt)))
 	}
-	if list.AWX.Error != "" {
-		summary += ": " + cell(list.AWX.Error)
-	}
-	if list.AWX.ReadAt.IsZero() {
-		return summary + "; no list from AWX yet"
-	}
-	return summary + "; AWX's list is " + formatAge(list.Time.Sub(list.AWX.ReadAt)) + " old"
+	return strings.Join(summary, "")
 }
 
 // awxCells is a node's state in AWX, and its running jobs.
@@ -100,15 +91,9 @@ func awxCells(node *nodes.Node) (state, jobs string) {
 }
 
 // awxProblems lists where AWX disagrees, and whether it can be read.
-func awxProblems(list *nodes.List) (found []string) {
-	if n := list.Counts.UnavailableInAWX; n > 0 {
-		found = append(found, are(n, "node")+" unavailable in AWX")
-	}
-	if n := list.Counts.UnknownToAWX; n > 0 {
-		found = append(found, are(n, "node")+" unknown to AWX")
-	}
-	if list.AWX != nil && list.AWX.Error != "" {
-		found = append(found, "AWX cannot be read")
-	}
+func awxProblems(list *nodes.List) (found phrases) {
+	found.addIf(list.Counts.UnavailableInAWX > 0, "%s unavailable in AWX", are(list.Counts.UnavailableInAWX, "node"))
+	found.addIf(list.Counts.UnknownToAWX > 0, "%s unknown to AWX", are(list.Counts.UnknownToAWX, "node"))
+	found.addIf(list.AWX != nil && list.AWX.Error != "", "AWX cannot be read")
 	return found
 }

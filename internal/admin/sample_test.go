@@ -67,7 +67,7 @@ func sampleGateway() *fakeGateway {
 	now, at := time.Now(), netip.MustParseAddrPort
 	refusal := func(ago time.Duration, peer, sni string, reason proxy.Reason, detail string) proxy.Refusal {
 		return proxy.Refusal{
-			ConnInfo: proxy.ConnInfo{Peer: at(peer), SNI: sni}, Time: now.Add(-ago),
+			ConnInfo: proxy.ConnInfo{Peer: at(peer), SNI: sni}, Time: now.Add(-ago), Count: 1,
 			CloseError: proxy.CloseError{Reason: reason, Detail: detail},
 		}
 	}
@@ -86,8 +86,8 @@ func sampleGateway() *fakeGateway {
 			}},
 			Unrouted: map[proxy.Reason]uint64{proxy.ReasonNoRoute: 17},
 			Refusals: []proxy.Refusal{
-				refusal(2*time.Hour, "198.51.100.1:1001", "mesh.example.com", proxy.ReasonDenied, "not in allow_from"),
 				refusal(time.Hour, "198.51.100.2:1002", "mseh.example.com", proxy.ReasonNoRoute, ""),
+				refusal(2*time.Hour, "198.51.100.1:1001", "mesh.example.com", proxy.ReasonDenied, "not in allow_from"),
 				refusal(3*time.Hour, "198.51.100.3:1003", "", proxy.ReasonNoRoute, ""),
 			},
 		},

@@ -116,13 +116,12 @@ func asFile(path string) string {
 // removeStale removes the socket at path if nobody listens on it.
 func removeStale(path string) error {
 	info, err := os.Lstat(path)
-	if errors.Is(err, fs.ErrNotExist) {
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
 		return nil
-	}
-	if err != nil {
+	case err != nil:
 		return err
-	}
-	if info.Mode().Type() != fs.ModeSocket {
+	case info.Mode().Type() != fs.ModeSocket:
 		return errors.New("something other than a socket is there")
 	}
 	conn, err := net.DialTimeout("unix", path, time.Second)

@@ -10,13 +10,13 @@ package admin
 
 import (
 	"cmp"
+	"net/netip"
 	"os"
 	"slices"
 	"time"
 
 	"github.com/meshgate/meshgate/internal/activity"
 	"github.com/meshgate/meshgate/internal/nodes"
-	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -55,13 +55,7 @@ type Status struct {
 	Version string    `json:"version"`
 	PID     int       `json:"pid"`
 	Time    time.Time `json:"time"`
-	// Admitted counts against MaxConnections; Opening clients do not yet.
-	Admitted       int `json:"admitted"`
-	MaxConnections int `json:"max_connections"`
-	Opening        int `json:"opening"`
-	// BufferMemory is the part of MaxBufferMemory that is in use, in bytes.
-	BufferMemory    int64 `json:"buffer_memory"`
-	MaxBufferMemory int64 `json:"max_buffer_memory"`
+	proxy.Stats
 
 	// Nodes lists only those in trouble, except on the status page.
 	Nodes       nodes.List   `json:"node_summary"`
@@ -79,41 +73,16 @@ type Route struct {
 	Mode string `json:"mode"`
 }
 
-// Caller says who made a connection, and for which route.
-type Caller struct {
-	Peer      string `json:"peer"`
-	SNI       string `json:"sni"`
-	Route     string `json:"route"`
-	Node      string `json:"node"`
-	Transport string `json:"transport"`
-	Site      string `json:"site,omitempty"`
-	// Expected names the nodes that are expected at its address, unless it has an ID.
-	Expected string `json:"expected_node,omitempty"`
-}
-
 // Connection has the keys of the "connection closed" log line, less its reason.
 type Connection struct {
-	ID uint64 `json:"id"`
-	Caller
-	Backend        string `json:"backend"`
-	BackendLocal   string `json:"backend_local"`
-	BytesToBackend uint64 `json:"bytes_to_backend"`
-	BytesToPeer    uint64 `json:"bytes_to_peer"`
-	// Duration is the connection's age in seconds.
+	proxy.ConnInfo
+	// Expected names the nodes that are expected at its address, unless it has an ID.
+	Expected string `json:"expected_node,omitempty"`
+	// Duration, which is the connection's age, and Waiting are in seconds.
 	Duration float64 `json:"duration"`
-	State    string  `json:"state"`
-	// Resumes counts a tunnelled link's changes of carrier, and is absent if it cannot resume.
+	Waiting  float64 `json:"waiting,omitempty"`
+	// Resumes is absent if it cannot resume.
 	Resumes *uint64 `json:"resumes,omitempty"`
-	// Waiting is how many seconds it has been without a carrier that answers.
-	Waiting float64 `json:"waiting,omitempty"`
-	// Activity is idle, job or transfer. The rates are in bytes a second.
-	Activity      string `json:"activity"`
-	RateToBackend uint64 `json:"rate_to_backend"`
-	RateToPeer    uint64 `json:"rate_to_peer"`
-	// CongestionControl paces the bytes to the peer. It is empty where the system does not tell.
-	CongestionControl string `json:"congestion_control"`
-	// OldProcess says that it drains in the process which an upgrade replaced.
-	OldProcess bool `json:"old_process,omitempty"`
 }
 
 // RefusalGroup is the recent refusals that share a reason.
@@ -130,10 +99,16 @@ type RefusalGroup struct {
 
 // Refusal is the last time that one source was turned away under one name.
 type Refusal struct {
-	Count uint64    `json:"count"`
-	Time  time.Time `json:"time"`
-	Caller
-	Detail string `json:"detail"`
+	Count     uint64         `json:"count"`
+	Time      time.Time      `json:"time"`
+	Peer      netip.AddrPort `json:"peer"`
+	SNI       string         `json:"sni"`
+	Route     string         `json:"route"`
+	Node      string         `json:"node"`
+	Transport string         `json:"transport"`
+	Site      string         `json:"site,omitempty"`
+	Expected  string         `json:"expected_node,omitempty"`
+	Detail    string         `json:"detail"`
 }
 
 // ReadStatus returns the state of gateway, narrowed by filter.
@@ -146,14 +121,11 @@ func ReadStatus(gateway Source, version string, filter Filter) (*Status, error) 
 	}
 	status := &Status{
 		Problems: problems(process, stats, list), Hints: hints(connections), Process: process,
-		Version: version, PID: os.Getpid(), Time: time.Now(),
-		Admitted: stats.Admitted, MaxConnections: stats.MaxConnections, Opening: stats.Opening,
-		BufferMemory: stats.BufferMemory, MaxBufferMemory: stats.MaxBufferMemory,
-		Routes: []Route{}, Connections: []Connection{},
+		Version: version, PID: os.Getpid(), Time: time.Now(), Stats: stats,
+		Routes: []Route{}, Connections: []Connection{}, Refusals: groupRefusals(stats, wanted, list),
 	}
-	status.OtherBackendsDown, _ = backendsDown(stats.Routes, true)
+	status.OtherBackendsDown, _, _, _ = survey(stats.Routes, true)
 	status.countLinks(connections, list)
-	status.groupRefusals(stats, wanted, list)
 	host, _ := proxy.ParseHost(filter.Route) // It is empty without a filter.
 	for _, route := range stats.Routes {
 		drained := route.Removed && route.Active == 0 // Only metrics still need it.
@@ -162,33 +134,22 @@ func ReadStatus(gateway Source, version string, filter Filter) (*Status, error) 
 		}
 	}
 	if filter.troubleFirst {
-		slices.SortStableFunc(connections, func(a, b proxy.ConnInfo) int { return cmp.Compare(rank(&a), rank(&b)) })
+		slices.SortStableFunc(connections, troubleFirst)
 		status.Nodes = list.Narrow(wanted.matchesNode, filter.Limit)
 	} else {
 		status.Nodes = list.Narrow(func(node *nodes.Node) bool { return node.Trouble && wanted.matchesNode(node) }, maxTroubledNodes)
 	}
-	for i := range connections {
-		switch conn := &connections[i]; {
-		case !wanted.matches(conn):
-		case filter.Limit > 0 && len(status.Connections) == filter.Limit:
-			status.Omitted++
-		default:
-			status.Connections = append(status.Connections, describeConnection(conn, list, status.Time))
-		}
+	connections = slices.DeleteFunc(connections, func(conn proxy.ConnInfo) bool { return !wanted.matches(&conn) })
+	status.Omitted = max(len(connections)-cmp.Or(filter.Limit, len(connections)), 0)
+	for i := range len(connections) - status.Omitted {
+		status.Connections = append(status.Connections, describeConnection(&connections[i], list, status.Time))
 	}
 	return status, nil
 }
 
-// rank puts first the connections that a limit must not cut off.
-func rank(conn *proxy.ConnInfo) int {
-	switch {
-	case conn.State == "held":
-		return 0
-	case conn.Activity == activity.Transfer:
-		return 1
-	default:
-		return 2
-	}
+// troubleFirst puts first the connections that a limit must not cut off.
+func troubleFirst(a, b proxy.ConnInfo) int {
+	return cmp.Or(trueFirst(a.State == "held", b.State == "held"), trueFirst(a.Activity == activity.Transfer, b.Activity == activity.Transfer))
 }
 
 func (s *Status) countLinks(connections []proxy.ConnInfo, list nodes.List) {
@@ -212,14 +173,11 @@ func (s *Status) countLinks(connections []proxy.ConnInfo, list nodes.List) {
 	}
 }
 
-func describeCaller(conn *proxy.ConnInfo, list nodes.List) Caller {
-	caller := Caller{
-		Peer: pump.AddrText(conn.Peer), SNI: conn.SNI, Route: conn.Route, Node: conn.Node, Transport: conn.Transport, Site: conn.Site,
+func expectedAt(conn *proxy.ConnInfo, list nodes.List) string {
+	if hasID(conn) {
+		return ""
 	}
-	if !hasID(conn) {
-		caller.Expected = examples(list.NamesAt(conn.Peer.Addr()))
-	}
-	return caller
+	return examples(list.NamesAt(conn.Peer.Addr()))
 }
 
 func hasID(conn *proxy.ConnInfo) bool { return conn.Node != "" || conn.Site != "" }
@@ -234,11 +192,8 @@ func describeRoute(stats proxy.RouteStats) Route {
 
 func describeConnection(conn *proxy.ConnInfo, list nodes.List, now time.Time) Connection {
 	described := Connection{
-		ID: conn.ID, Caller: describeCaller(conn, list), Backend: conn.Backend, BackendLocal: pump.AddrText(conn.BackendLocal),
-		BytesToBackend: conn.BytesToBackend, BytesToPeer: conn.BytesToPeer, State: conn.State,
+		ConnInfo: *conn, Expected: expectedAt(conn, list),
 		Duration: float64(now.Sub(conn.Started).Milliseconds()) / 1000, Waiting: conn.Waiting.Round(time.Millisecond).Seconds(),
-		Activity: conn.Activity, RateToBackend: conn.RateToBackend, RateToPeer: conn.RateToPeer,
-		CongestionControl: conn.CongestionControl, OldProcess: conn.OldProcess,
 	}
 	if conn.Resumable {
 		described.Resumes = new(conn.Resumes)
@@ -247,37 +202,31 @@ func describeConnection(conn *proxy.ConnInfo, list nodes.List, now time.Time) Co
 }
 
 // groupRefusals puts the reason that occurred last first.
-func (s *Status) groupRefusals(stats proxy.Stats, wanted matcher, list nodes.List) {
-	refusals := slices.SortedStableFunc(slices.Values(stats.Refusals),
-		func(a, b proxy.Refusal) int { return b.Time.Compare(a.Time) })
-	kept := map[proxy.Reason]uint64{}
-	for _, refusal := range refusals {
-		kept[refusal.CloseError.Reason] += max(refusal.Count, 1)
-	}
-	s.Refusals = []RefusalGroup{}
-	for _, refusal := range refusals {
-		reason := refusal.CloseError.Reason
-		if !wanted.matches(&refusal.ConnInfo, string(reason), refusal.CloseError.Detail) {
+func groupRefusals(stats proxy.Stats, wanted matcher, list nodes.List) []RefusalGroup {
+	groups, kept := []RefusalGroup{}, map[proxy.Reason]uint64{}
+	for _, r := range stats.Refusals {
+		reason := r.CloseError.Reason
+		kept[reason] += r.Count
+		if !wanted.matches(&r.ConnInfo, string(reason), r.CloseError.Detail) {
 			continue
 		}
-		i := slices.IndexFunc(s.Refusals, func(group RefusalGroup) bool { return group.Reason == reason })
+		i := slices.IndexFunc(groups, func(group RefusalGroup) bool { return group.Reason == reason })
 		if i < 0 {
-			i = len(s.Refusals)
-			// The counters of a removed route go with it, but its refusals stay.
-			total := max(totalClosed(stats, reason), kept[reason])
-			group := RefusalGroup{Reason: reason, Total: total, Omitted: total - kept[reason], Fix: nodes.FixForRefusal(reason)}
-			s.Refusals = append(s.Refusals, group)
+			i = len(groups)
+			groups = append(groups, RefusalGroup{Reason: reason, Total: stats.Unrouted[reason], Fix: nodes.FixForRefusal(reason)})
 		}
-		s.Refusals[i].Recent = append(s.Refusals[i].Recent, Refusal{
-			Count: max(refusal.Count, 1), Time: refusal.Time, Caller: describeCaller(&refusal.ConnInfo, list), Detail: refusal.CloseError.Detail,
+		groups[i].Recent = append(groups[i].Recent, Refusal{
+			Count: r.Count, Time: r.Time, Peer: r.Peer, SNI: r.SNI, Route: r.Route, Node: r.Node, Transport: r.Transport, Site: r.Site,
+			Expected: expectedAt(&r.ConnInfo, list), Detail: r.CloseError.Detail,
 		})
 	}
-}
-
-func totalClosed(stats proxy.Stats, reason proxy.Reason) uint64 {
-	total := stats.Unrouted[reason]
-	for _, route := range stats.Routes {
-		total += route.Closed[reason]
+	for i := range groups {
+		group := &groups[i]
+		for _, route := range stats.Routes {
+			group.Total += route.Closed[group.Reason]
+		}
+		group.Total = max(group.Total, kept[group.Reason]) // The counters of a removed route go with it, but its refusals stay.
+		group.Omitted = group.Total - kept[group.Reason]
 	}
-	return total
+	return groups
 }

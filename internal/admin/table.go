@@ -84,10 +84,12 @@ func (t *table) hideIfEmpty(titles ...string) *table {
 
 // troubleFirst reorders the rows, and keeps at most limit of them.
 func (t *table) troubleFirst(limit int) {
-	slices.SortStableFunc(t.Rows, func(a, b row) int { return oneIf(b.Troubled) - oneIf(a.Troubled) })
+	slices.SortStableFunc(t.Rows, func(a, b row) int { return trueFirst(a.Troubled, b.Troubled) })
 	t.Omitted = max(len(t.Rows)-limit, 0)
 	t.Rows = t.Rows[:len(t.Rows)-t.Omitted]
 }
+
+func trueFirst(a, b bool) int { return int(oneIf(b) - oneIf(a)) }
 
 const (
 	// maxCellLength is above the longest valid host name, and any message of ours.

@@ -155,3 +155,13 @@ func TestCaseDoesNotMatterAndABadFilterStopsNothing(t *testing.T) {
 		testkit.WantText(t, page, want, "<script>", ">Pause<")
 	}
 }
+
+func TestANodeKeepsItsLossWhenTroubleMovesFirst(t *testing.T) {
+	gateway := crowdedGateway(2)
+	gateway.Conns[0].Activity, gateway.Conns[0].RTT, gateway.Conns[0].Loss = "idle", time.Second, 0.5
+	for _, node := range must.Get(ReadStatus(gateway, "", Filter{troubleFirst: true})).Nodes.Nodes {
+		if node.Name == "exec-1" && *node.Loss != 0.5 {
+			t.Errorf("its loss is %v", *node.Loss)
+		}
+	}
+}

@@ -1,7 +1,6 @@
 package admin
 
 import (
-	"cmp"
 	"context"
 	"log/slog"
 	"net"
@@ -26,18 +25,6 @@ const (
 	shutdownGrace = 2 * time.Second
 )
 
-// WebOptions says what the read-only HTTP server offers.
-type WebOptions struct {
-	// Metrics answers every path but the status page's.
-	Metrics http.Handler
-	// Page is served at /, unless it is nil.
-	Page *Page
-	// MaySendProxy says whether a source may start with a PROXY header. It may be nil.
-	MaySendProxy func(netip.Addr) bool
-	// Logger may be nil.
-	Logger *slog.Logger
-}
-
 // WebServer is the read-only HTTP server.
 type WebServer struct {
 	server   *http.Server
@@ -47,17 +34,17 @@ type WebServer struct {
 	running  sync.WaitGroup
 }
 
-// ServeWeb starts to answer on listener, which it owns from here on.
-func ServeWeb(listener net.Listener, options WebOptions) *WebServer {
+// ServeWeb starts to answer on listener, which it owns from here on. It serves page at /, unless that is nil, and
+// metrics at every other path. maySendProxy says whether a source may start with a PROXY header.
+func ServeWeb(listener net.Listener, metrics http.Handler, page *Page, maySendProxy func(netip.Addr) bool, log *slog.Logger) *WebServer {
 	ctx, stop := context.WithCancel(context.Background())
 	web := &WebServer{listener: listener, stop: stop, clients: clientSet{limit: clientLimit(proxy.Descriptors())}}
 	mux := http.NewServeMux()
-	mux.Handle("GET /", options.Metrics)
-	if options.Page != nil {
-		mux.Handle("GET /{$}", options.Page)
-		web.running.Go(func() { options.Page.Sample(ctx) })
+	mux.Handle("GET /", metrics)
+	if page != nil {
+		mux.Handle("GET /{$}", page)
+		web.running.Go(func() { page.Sample(ctx) })
 	}
-	logger := cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
 	web.server = &http.Server{
 		Handler:        mux,
 		ReadTimeout:    requestTimeout,
@@ -65,11 +52,11 @@ func ServeWeb(listener net.Listener, options WebOptions) *WebServer {
 		IdleTimeout:    idleTimeout,
 		MaxHeaderBytes: maxHeaderBytes,
 		ConnState:      web.clients.track,
-		ErrorLog:       slog.NewLogLogger(logger.Handler(), slog.LevelWarn),
+		ErrorLog:       slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 	}
 	web.running.Go(func() {
-		if err := web.server.Serve(skipProxyHeaders(listener, options.MaySendProxy)); ctx.Err() == nil {
-			logger.Error("the metrics listener failed", "error", err)
+		if err := web.server.Serve(skipProxyHeaders(listener, maySendProxy)); ctx.Err() == nil {
+			log.Error("the metrics listener failed", "error", err)
 		}
 	})
 	return web
@@ -80,7 +67,7 @@ func ServeWeb(listener net.Listener, options WebOptions) *WebServer {
 func skipProxyHeaders(listener net.Listener, maySend func(netip.Addr) bool) net.Listener {
 	policy := func(conn proxyproto.ConnPolicyOptions) (proxyproto.Policy, error) {
 		source, ok := conn.Upstream.(*net.TCPAddr)
-		if ok && maySend != nil && maySend(source.AddrPort().Addr().Unmap().WithZone("")) {
+		if ok && maySend(source.AddrPort().Addr().Unmap().WithZone("")) {
 			return proxyproto.IGNORE, nil
 		}
 		return proxyproto.SKIP, nil
@@ -91,7 +78,7 @@ func skipProxyHeaders(listener net.Listener, maySend func(netip.Addr) bool) net.
 // Shutdown stops accepting and gives the requests already accepted a moment to
 // finish. [http.Server.Shutdown] would drop those that it has yet to read,
 // which would fail a health probe that arrives during an upgrade.
-func (w *WebServer) Shutdown(ctx context.Context) error {
+func (w *WebServer) Shutdown(ctx context.Context) {
 	w.stop()
 	_ = w.listener.Close()
 	w.running.Wait()
@@ -101,5 +88,4 @@ func (w *WebServer) Shutdown(ctx context.Context) error {
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { _ = w.server.Close() })()
 	w.clients.open.Wait()
-	return nil
 }

@@ -36,17 +36,21 @@ type client struct {
 
 // track is called by the accept loop for a new client, and afterwards by that client's goroutine.
 func (s *clientSet) track(conn net.Conn, state http.ConnState) {
-	switch state {
-	case http.StateNew:
+	if state == http.StateNew {
 		s.open.Add(1)
 		for wait := s.admit(conn); wait > 0; wait = s.admit(conn) {
 			time.Sleep(wait)
 		}
-	case http.StateActive, http.StateIdle:
-		s.update(conn, state)
-	case http.StateClosed, http.StateHijacked:
-		s.update(conn, state)
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	before := len(s.clients)
+	s.clients = slices.DeleteFunc(s.clients, func(c client) bool { return c.conn == conn })
+	if state == http.StateClosed || state == http.StateHijacked {
 		s.open.Done()
+	} else if len(s.clients) < before { // One that has been dropped stays off the list.
+		s.clients = append(s.clients, client{conn: conn, busy: state == http.StateActive, since: time.Now()})
 	}
 }
 
@@ -80,18 +84,4 @@ func (s *clientSet) nextToDrop() int {
 		return 0
 	}
 	return oldest
-}
-
-// update moves a client to the back of the list, or takes it off once it has gone.
-func (s *clientSet) update(conn net.Conn, state http.ConnState) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	i := slices.IndexFunc(s.clients, func(c client) bool { return c.conn == conn })
-	if i < 0 {
-		return
-	}
-	s.clients = slices.Delete(s.clients, i, i+1)
-	if state == http.StateActive || state == http.StateIdle {
-		s.clients = append(s.clients, client{conn: conn, busy: state == http.StateActive, since: time.Now()})
-	}
 }

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"io"
+	"log/slog"
 	"net"
 	"net/http"
 	"net/netip"
@@ -18,10 +19,12 @@ import (
 	"github.com/meshgate/meshgate/metrics"
 )
 
-func serve(t *testing.T, options WebOptions) (*WebServer, string) {
+func noProxy(netip.Addr) bool { return false }
+
+func serve(t *testing.T, metrics http.Handler, page *Page, maySendProxy func(netip.Addr) bool) (*WebServer, string) {
 	listener := must.Get(net.Listen("tcp", "127.0.0.1:0"))
-	server := ServeWeb(listener, options)
-	t.Cleanup(func() { _ = server.Shutdown(context.Background()) })
+	server := ServeWeb(listener, metrics, page, maySendProxy, slog.New(slog.DiscardHandler))
+	t.Cleanup(func() { server.Shutdown(context.Background()) })
 	return server, listener.Addr().String()
 }
 
@@ -40,9 +43,8 @@ func ask(address string, parts ...string) string {
 func TestProbesMayStartWithAPROXYHeader(t *testing.T) {
 	t.Parallel()
 	var trusted atomic.Bool
-	_, address := serve(t, WebOptions{
-		Metrics:      metrics.NewExporter(metrics.Options{}),
-		MaySendProxy: func(source netip.Addr) bool { return trusted.Load() && source == netip.MustParseAddr("127.0.0.1") },
+	_, address := serve(t, metrics.NewExporter(metrics.Options{}), nil, func(source netip.Addr) bool {
+		return trusted.Load() && source == netip.MustParseAddr("127.0.0.1")
 	})
 	from := &net.TCPAddr{IP: net.IPv4(203, 0, 113, 7), Port: 4000}
 	padded := proxyproto.HeaderProxyFromAddrs(2, from, from)
@@ -84,9 +86,9 @@ func TestProbesDoNotWaitForScrapes(t *testing.T) {
 	gateway := sampleGateway()
 	gateway.mu.Lock()
 	defer gateway.mu.Unlock()
-	_, address := serve(t, WebOptions{Page: NewPage(gateway, ""), Metrics: metrics.NewExporter(metrics.Options{
+	_, address := serve(t, metrics.NewExporter(metrics.Options{
 		CertificateExpiries: func() map[string]time.Time { <-stuck; return nil },
-	})})
+	}), NewPage(gateway, ""), noProxy)
 	for i := range 2 * maxClients {
 		conn := must.Get(net.Dial("tcp", address))
 		defer conn.Close()

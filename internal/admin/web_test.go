@@ -19,11 +19,11 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func startWeb(t *testing.T, gateway *fakeGateway, withPage bool) (web *WebServer, address string) {
-	options := WebOptions{Metrics: metrics.NewExporter(metrics.Options{Stats: gateway.Stats})}
+	var page *Page
 	if withPage {
-		options.Page = NewPage(gateway, "")
+		page = NewPage(gateway, "")
 	}
-	return serve(t, options)
+	return serve(t, metrics.NewExporter(metrics.Options{Stats: gateway.Stats}), page, noProxy)
 }
 
 type fetched struct {
@@ -119,8 +119,11 @@ func TestShutdownAnswersAClientThatItHasAccepted(t *testing.T) {
 	defer conn.Close()
 	fetch(t, http.MethodGet, address+"/healthz") // Accepts are in order, so conn is in.
 
-	stopped := make(chan error)
-	go func() { stopped <- web.Shutdown(t.Context()) }()
+	stopped := make(chan struct{})
+	go func() {
+		defer close(stopped)
+		web.Shutdown(t.Context())
+	}()
 	_, _ = web.listener.Accept() // waits for Shutdown to begin
 	_, _ = io.WriteString(conn, "GET /healthz HTTP/1.1\r\nHost: gateway\r\n\r\n")
 	if line, err := bufio.NewReader(conn).ReadString('\n'); !strings.Contains(line, "200 OK") {

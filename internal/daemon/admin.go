@@ -99,22 +99,18 @@ func (p *process) bindAdmin() error {
 
 func (p *process) serveAdmin() {
 	if p.admin.webListener != nil {
-		p.admin.web = admin.ServeWeb(p.admin.webListener, admin.WebOptions{
-			Metrics:      p.admin.exporter,
-			Page:         p.admin.page,
-			MaySendProxy: p.admin.observed.maySendProxy,
-			Logger:       p.log,
-		})
+		p.admin.web = admin.ServeWeb(p.admin.webListener, p.admin.exporter, p.admin.page, p.admin.observed.maySendProxy, p.log)
 	}
 	if p.admin.controlListener != nil {
 		successor := admin.Client{Socket: p.admin.controlListener.Addr().String()}
 		reload := func() (string, error) { return p.reload("command") }
-		p.admin.control = admin.ServeControl(p.admin.controlListener, admin.ControlOptions{
+		p.admin.control = &admin.ControlServer{
 			Gateway: p.admin.observed,
 			Version: p.options.Version,
 			Reload:  func() (string, error) { return p.submit(reload, successor.Reload) },
 			Upgrade: func() (string, error) { return p.submit(p.upgrade, successor.Upgrade) },
-		})
+		}
+p.admin.control.Start(p.admin.controlListener)
 	}
 }
 
@@ -144,7 +140,7 @@ func (a *adminServers) stopAccepting(ctx context.Context) {
 		a.controlListener.Close()
 	}
 	if a.web != nil {
-		_ = a.web.Shutdown(ctx) // It bounds its own wait.
+		a.web.Shutdown(ctx) // It bounds its own wait.
 		a.web = nil
 	}
 }

@@ -39,7 +39,7 @@ func TestStatusTracesAHopsLogLineAndDisconnectClosesIt(t *testing.T) {
 	bystander := peer.Connect(t)
 
 	found := statusOf(t, gateway, "--backend-local", seenByHop).Connections
-	if len(found) != 1 || found[0].Peer != wanted.Conn.LocalAddr().String() {
+	if len(found) != 1 || found[0].Peer.String() != wanted.Conn.LocalAddr().String() {
 		t.Fatalf("got %+v", found)
 	}
 	if text := gateway.Control("status").Stdout; !strings.Contains(text, seenByHop) {
@@ -63,7 +63,7 @@ func TestStatusTracesAHopsLogLineAndDisconnectClosesIt(t *testing.T) {
 			t.Errorf("%s is %q in status and %q in the log", key, got, logged.Text(key))
 		}
 	}
-	if left := statusOf(t, gateway).Connections; len(left) != 1 || left[0].Peer != bystander.Conn.LocalAddr().String() {
+	if left := statusOf(t, gateway).Connections; len(left) != 1 || left[0].Peer.String() != bystander.Conn.LocalAddr().String() {
 		t.Errorf("got %+v", left)
 	}
 	if result := gateway.Control("disconnect", id); result.Code != 1 || !strings.Contains(result.Stderr, "no connection has the ID") {

@@ -95,7 +95,7 @@ func Test20UpgradesLoseNothingAndLeakNothing(t *testing.T) {
 	servePing(t, idle)
 	idle.Close()
 	line := gateway.WaitLog("connection closed", "id", fmt.Sprint(before.ID))
-	if line.Text("peer") != before.Peer || line.Text("sni") != serveHost || line.Int("bytes_to_backend") != int64(len(serveHello(serveHost))+len("ping")) {
+	if line.Text("peer") != before.Peer.String() || line.Text("sni") != serveHost || line.Int("bytes_to_backend") != int64(len(serveHello(serveHost))+len("ping")) {
 		t.Errorf("the connection that began as %+v ended as %s", before, line)
 	}
 }
