@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"text/tabwriter"
 	"time"
 
@@ -50,10 +51,12 @@ Then check the path from an execution node:
 
 type demo struct {
 	out io.Writer
-	// All that the demo starts is closed when running ends.
+	// The peers' connections are closed when running ends, which ends any step.
 	running context.Context
-	ca      *tls.Certificate
-	roots   *x509.CertPool
+	// stops close all that the demo has started, and run last first.
+	stops []func()
+	ca    *tls.Certificate
+	roots *x509.CertPool
 	// server is the certificate for the mesh's name, which the hop shows, and later the tunnel.
 	server  *tls.Certificate
 	hop     net.Listener
@@ -66,6 +69,7 @@ func Run(ctx context.Context, out io.Writer) error {
 	ctx, cancel := context.WithTimeout(ctx, timeLimit)
 	defer cancel()
 	d := &demo{out: out, running: ctx, roots: x509.NewCertPool()}
+	defer d.stop()
 	fmt.Fprint(out, introduction)
 	for i, step := range []struct {
 		title string
@@ -85,6 +89,12 @@ func Run(ctx context.Context, out io.Writer) error {
 	}
 	_, err := fmt.Fprintf(out, conclusion, meshName)
 	return err
+}
+
+func (d *demo) stop() {
+	for _, stop := range slices.Backward(d.stops) {
+		stop()
+	}
 }
 
 func (d *demo) say(format string, args ...any) {
@@ -113,7 +123,7 @@ func (d *demo) startProxy(backend string) (*proxy.Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	context.AfterFunc(d.running, func() { server.Close() })
+	d.stops = append(d.stops, func() { server.Close() })
 	defer server.Start()
 	return server, server.Apply(proxy.Config{
 		Listeners: []proxy.Listener{{Address: "127.0.0.1:0"}},

@@ -39,7 +39,7 @@ func (d *demo) startHop() (err error) {
 	if d.hop, err = tls.Listen("tcp", "127.0.0.1:0", config); err != nil {
 		return err
 	}
-	context.AfterFunc(d.running, func() { d.hop.Close() })
+	d.stops = append(d.stops, func() { d.hop.Close() })
 	server := &http.Server{
 		ErrorLog: slog.NewLogLogger(slog.DiscardHandler, slog.LevelError), // The peers report failed handshakes.
 		Handler: websocket.Handler(func(ws *websocket.Conn) {

@@ -2,7 +2,6 @@ package demo
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"log/slog"
 	"slices"
@@ -78,7 +77,7 @@ func (d *demo) acceptTunnels() error {
 		Store: certs.Fixed(d.server, d.roots), Proxy: d.gateway.Tunnels(),
 		Record: d.gateway.Record(), Memory: d.gateway.Memory(), Log: silent,
 	})
-	context.AfterFunc(d.running, func() { tunnels.Close() })
+	d.stops = append(d.stops, func() { tunnels.Close() })
 	commit, err := tunnels.Prepare(&config.Settings{
 		Proxy: proxy.Config{Timeouts: proxy.DefaultTimeouts()}, Resume: timeLimit,
 		Tunnel: &config.Tunnel{Cert: inMemory, Key: inMemory, ClientCA: inMemory},
@@ -101,15 +100,14 @@ func (d *demo) startSite(gateways []string) (address string, err error) {
 	if err != nil {
 		return "", err
 	}
-	context.AfterFunc(d.running, func() { server.Close() })
 	end, err := site.New(site.Options{
 		Listen: "127.0.0.1:0", Gateway: strings.Join(gateways, ","), ServerName: meshName, Transport: "tls", Proxy: "none",
 		CA: inMemory, Cert: inMemory, Key: inMemory,
 	}, server, certs.Fixed(cert, d.roots), silent)
 	if err != nil {
-		return "", err
+		return "", errors.Join(err, server.Close())
 	}
-	context.AfterFunc(d.running, end.Close)
+	d.stops = append(d.stops, end.Close, func() { server.Close() })
 	if err := server.Apply(end.Config()); err != nil {
 		return "", err
 	}
