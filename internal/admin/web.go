@@ -9,8 +9,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/pires/go-proxyproto"
-
 	"github.com/meshgate/meshgate/proxy"
 )
 
@@ -55,24 +53,11 @@ func ServeWeb(listener net.Listener, metrics http.Handler, page *Page, maySendPr
 		ErrorLog:       slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 	}
 	web.running.Go(func() {
-		if err := web.server.Serve(skipProxyHeaders(listener, maySendProxy)); ctx.Err() == nil {
+		if err := web.server.Serve(proxyHeaderListener{listener, maySendProxy}); ctx.Err() == nil {
 			log.Error("the metrics listener failed", "error", err)
 		}
 	})
 	return web
-}
-
-// skipProxyHeaders lets a load balancer put a PROXY header before its health checks,
-// as it does before peers. Nothing here needs the addresses in it.
-func skipProxyHeaders(listener net.Listener, maySend func(netip.Addr) bool) net.Listener {
-	policy := func(conn proxyproto.ConnPolicyOptions) (proxyproto.Policy, error) {
-		source, ok := conn.Upstream.(*net.TCPAddr)
-		if ok && maySend(source.AddrPort().Addr().Unmap().WithZone("")) {
-			return proxyproto.IGNORE, nil
-		}
-		return proxyproto.SKIP, nil
-	}
-	return &proxyproto.Listener{Listener: listener, ConnPolicy: policy, ReadHeaderTimeout: requestTimeout}
 }
 
 // Shutdown stops accepting and gives the requests already accepted a moment to

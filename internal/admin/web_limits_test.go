@@ -60,10 +60,7 @@ func TestProbesMayStartWithAPROXYHeader(t *testing.T) {
 			t.Errorf("trusted %t, no header: got %q", trust, got)
 		}
 		for _, header := range headers {
-			ways := [][]string{{header + request}, {header, request}}
-			if !strings.HasPrefix(header, "PROXY") { // The protocol has a line of text sent in one piece.
-				ways = append(ways, []string{header[:3], header[3:13], header[13:], request})
-			}
+			ways := [][]string{{header + request}, {header, request}, {header[:3], header[3:13], header[13:], request}}
 			for _, parts := range ways {
 				if got := ask(address, parts...); strings.Contains(got, "200 OK") != trust {
 					t.Errorf("trusted %t, %.40q: got %q", trust, header, got)
