@@ -110,7 +110,7 @@ func (p *process) serveAdmin() {
 			Reload:  func() (string, error) { return p.submit(reload, successor.Reload) },
 			Upgrade: func() (string, error) { return p.submit(p.upgrade, successor.Upgrade) },
 		}
-p.admin.control.Start(p.admin.controlListener)
+		p.admin.control.Start(p.admin.controlListener)
 	}
 }
 

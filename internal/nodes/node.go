@@ -194,14 +194,20 @@ func (n *Node) ExpiresSoon(now time.Time) bool {
 
 // rank puts trouble first, and within it real nodes before what may be scanners. Transfers come next.
 func (n *Node) rank() int {
-	known := n.Expected || n.Joined
-	return slices.Index([]bool{
-		n.Trouble && n.State == Failing && known,
-		n.Trouble && n.State == Absent,
-		n.Trouble && known,
-		n.Trouble,
-		n.Activity == activity.Transfer,
-		n.State == Connected,
-		true,
-	}, true)
+	switch known := n.Expected || n.Joined; {
+	case n.State == Failing && n.Trouble && known:
+		return 0
+	case n.State == Absent && n.Trouble:
+		return 1
+	case n.Trouble && known:
+		return 2
+	case n.Trouble:
+		return 3
+	case n.Activity == activity.Transfer:
+		return 4
+	case n.State == Connected:
+		return 5
+	default:
+		return 6
+	}
 }

@@ -64,7 +64,7 @@ func resolve(node *yaml.Node) *yaml.Node {
 	return node
 }
 
-// items returns the items of a list, or a single value as a list of one.
+// itemsOf returns the items of a list, or a single value as a list of one.
 func itemsOf(node *yaml.Node) []*yaml.Node {
 	switch node := resolve(node); {
 	case node == nil:
