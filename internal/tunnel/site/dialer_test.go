@@ -108,7 +108,7 @@ func TestTheCheckTriesEveryAddressThatTheSiteWould(t *testing.T) {
 	_, port, _ := net.SplitHostPort(r.path.Address)
 	r.listenTCP()
 	site := r.newSite(transportAuto, r.ca.Node("exec"), through("gateway.test:"+port))
-	site.uplink.network.lookup = func(context.Context, string, string) ([]netip.Addr, error) {
+	site.uplink.lookup = func(context.Context, string, string) ([]netip.Addr, error) {
 		return []netip.Addr{netip.IPv6Loopback(), netip.MustParseAddr("127.0.0.1")}, nil // Nothing listens on the first.
 	}
 	checks := site.uplink.checkAll(t.Context())

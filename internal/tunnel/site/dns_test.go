@@ -26,13 +26,13 @@ func connectPast(t *testing.T, transport string, entries []string, resolvers ...
 		t.Skipf("skipped: %v", err)
 	}
 	probe.Close()
-	site.uplink.network.lookup = func(context.Context, string, string) (addresses []netip.Addr, _ error) {
+	site.uplink.lookup = func(context.Context, string, string) (addresses []netip.Addr, _ error) {
 		for _, entry := range entries {
 			addresses = append(addresses, netip.MustParseAddr(entry))
 		}
 		return addresses, nil
 	}
-	site.uplink.network.resolvers = func() []*dns.ClientConfig { return resolvers }
+	site.uplink.resolvers = func() []*dns.ClientConfig { return resolvers }
 	peer, far := site.start().connect()
 	must.Succeed(t, exchange(peer, far, 1000))
 }

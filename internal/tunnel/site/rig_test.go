@@ -247,7 +247,7 @@ func (r *rig) newSite(transport string, leaf *pki.Leaf, change ...func(*Options)
 	r.t.Cleanup(func() { must.Succeed(r.t, server.Close()) })
 	site, err := New(options, server, r.store, logger)
 	must.Succeed(r.t, err)
-	site.uplink.network.resolvers = func() []*dns.ClientConfig { return nil }
+	site.uplink.resolvers = func() []*dns.ClientConfig { return nil }
 	return &testSite{Site: site, rig: r, address: "127.0.0.1:0", journal: log}
 }
 

@@ -166,7 +166,7 @@ func TestTheGatewaysNameIsLookedUpAgain(t *testing.T) {
 	_, port, _ := net.SplitHostPort(r.path.Address)
 	site := r.newSite(carrier.QUIC, r.ca.Node("exec"), func(o *Options) { o.Gateway = "gateway.test:" + port })
 	var moved atomic.Bool
-	site.uplink.network.lookup = func(context.Context, string, string) ([]netip.Addr, error) {
+	site.uplink.lookup = func(context.Context, string, string) ([]netip.Addr, error) {
 		addresses := []netip.Addr{netip.IPv6Loopback()} // Nothing listens there.
 		if moved.Load() {
 			addresses = append(addresses, netip.MustParseAddr("127.0.0.1"))
