@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -78,7 +79,7 @@ func BindFlags(set *pflag.FlagSet) *Flags {
 // BindLog defines the flags of the log, which connect has too.
 func (f *Flags) BindLog(set *pflag.FlagSet) {
 	f.LogFormat, f.LogLevel = "text", "info"
-	set.Var(textFlag{&f.LogFormat, keyword("text", "json")}, "log-format", "write logs as `FORMAT`: text or json")
+	set.Var(textFlag{&f.LogFormat, parseLogFormat}, "log-format", "write logs as `FORMAT`: text or json")
 	set.Var(textFlag{&f.LogLevel, parseLogLevel}, "log-level", "log from `LEVEL` up: debug, info, warn or error")
 }
 
@@ -171,11 +172,16 @@ func (f textFlag) Set(text string) (err error) {
 	return err
 }
 
+// An empty format or level is the default, so that a script may pass a variable that is not set.
+func parseLogFormat(text string) (string, error) {
+	return keyword("text", "json")(cmp.Or(text, "text"))
+}
+
 func parseLogLevel(text string) (string, error) {
 	if strings.EqualFold(text, "warning") {
 		return "warn", nil
 	}
-	return keyword("debug", "info", "warn", "error")(text)
+	return keyword("debug", "info", "warn", "error")(cmp.Or(text, "info"))
 }
 
 func parseAddressOrOff(text string) (string, error) {

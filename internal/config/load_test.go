@@ -213,3 +213,8 @@ func TestNoClusterRouteLeadsAroundARelaysNodeRules(t *testing.T) {
 		}
 	}
 }
+
+func TestAnEmptyLogFlagIsItsDefault(t *testing.T) {
+	flags := must.Get(parseFlags("--log-level", "", "--log-format="))
+	equal(t, []string{flags.LogLevel, flags.LogFormat}, []string{"info", "text"})
+}
