@@ -2,6 +2,7 @@
 package demo
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -84,7 +85,7 @@ func Run(ctx context.Context, out io.Writer) error {
 	} {
 		fmt.Fprintf(out, "\n%d. %s\n", i+1, step.title)
 		if err := step.run(); err != nil {
-			return fmt.Errorf("step %d of the demo failed: %w", i+1, errors.Join(ctx.Err(), err))
+			return fmt.Errorf("step %d of the demo failed: %w", i+1, cmp.Or(context.Cause(ctx), err))
 		}
 	}
 	_, err := fmt.Fprintf(out, conclusion, meshName)
