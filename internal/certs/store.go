@@ -94,16 +94,17 @@ func (s *Store) Credentials(certFile, keyFile, caFile string) (c Credentials, er
 func (s *Store) open(from origin) (Credentials, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	src := s.sources[from]
-	if src == nil {
-		src = &source{origin: from}
-		if _, err := src.load(); err != nil {
-			return Credentials{}, err
-		}
-		s.sources[from] = src
-		s.rewatch()
+	if src, ok := s.sources[from]; ok {
+		src.refresh(s.log)
+		return Credentials{&src.pair, &src.pool}, nil
 	}
-	src.refresh(s.log)
+	src := &source{origin: from}
+	if _, err := src.load(); err != nil {
+		return Credentials{}, err
+	}
+	src.warnOfExpiry(s.log)
+	s.sources[from] = src
+	s.rewatch()
 	return Credentials{&src.pair, &src.pool}, nil
 }
 

@@ -155,10 +155,17 @@ func newList(nodes []Node, drops map[string]int, gateways int, reading *awx.Stat
 
 // Narrow keeps the first limit nodes that match, or all of them for a limit of zero.
 func (l List) Narrow(matches func(*Node) bool, limit int) List {
-	l.Nodes = slices.DeleteFunc(append([]Node{}, l.Nodes...), func(node Node) bool { return !matches(&node) })
-	l.Matched = len(l.Nodes)
-	if limit > 0 && limit < l.Matched {
-		l.Nodes = l.Nodes[:limit]
+	all := l.Nodes
+	l.Nodes = []Node{}
+	l.Matched = 0
+	for i := range all {
+		if !matches(&all[i]) {
+			continue
+		}
+		l.Matched++
+		if limit == 0 || l.Matched <= limit {
+			l.Nodes = append(l.Nodes, all[i])
+		}
 	}
 	return l
 }
