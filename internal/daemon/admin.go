@@ -74,13 +74,7 @@ func (p *process) bindAdmin() error {
 		p.sockets.Add(handover.RoleMetrics, address, listener.(syscall.Conn))
 	}
 
-	listener, err := p.sockets.Listener(handover.RoleControl, p.flags.ControlSocket)
-	if listener != nil {
-		// A socket whose file is gone, as when /tmp has been cleaned, is passed over, so that an upgrade mends it.
-		if _, statErr := os.Lstat(listener.Addr().String()); errors.Is(statErr, fs.ErrNotExist) {
-			listener, err = nil, listener.Close()
-		}
-	}
+	listener, err := p.inheritedControl()
 	if listener == nil && err == nil {
 		listener, err = admin.ListenControl(p.flags.ControlSocket, p.site != nil)
 	}
@@ -95,6 +89,19 @@ func (p *process) bindAdmin() error {
 		return err
 	}
 	return nil
+}
+
+// inheritedControl passes over a socket whose file is gone, as when /tmp has
+// been cleaned, so that mending it takes an upgrade and not a restart.
+func (p *process) inheritedControl() (net.Listener, error) {
+	listener, err := p.sockets.Listener(handover.RoleControl, p.flags.ControlSocket)
+	if listener == nil {
+		return nil, err
+	}
+	if _, err := os.Lstat(listener.Addr().String()); errors.Is(err, fs.ErrNotExist) {
+		return nil, listener.Close()
+	}
+	return listener, nil
 }
 
 func (p *process) serveAdmin() {

@@ -49,16 +49,11 @@ func (p *process) start() (err error) {
 	if err := p.watchCluster(); err != nil {
 		return err
 	}
-	for _, bind := range []func() error{func() error { return p.apply(settings) }, p.bindAdmin} {
-		err := bind()
-		if p.inherited.Restarted() && errors.Is(err, syscall.EADDRINUSE) {
-			// A port from before the restart is in the way, as when :443 has become 10.0.0.5:443.
-			p.sockets.CloseInherited()
-			err = bind()
-		}
-		if err != nil {
-			return err
-		}
+	if err := p.bindAfterRestart(func() error { return p.apply(settings) }); err != nil {
+		return err
+	}
+	if err := p.bindAfterRestart(p.bindAdmin); err != nil {
+		return err
 	}
 	p.sockets.CloseInherited()
 
@@ -76,6 +71,17 @@ func (p *process) start() (err error) {
 		p.announceReady()
 	}
 	return nil
+}
+
+// bindAfterRestart frees the ports from before a restart if they are in the way,
+// as when :443 has become 10.0.0.5:443.
+func (p *process) bindAfterRestart(bind func() error) error {
+	err := bind()
+	if p.inherited.Restarted() && errors.Is(err, syscall.EADDRINUSE) {
+		p.sockets.CloseInherited()
+		err = bind()
+	}
+	return err
 }
 
 // failToStart tells the old process, if there is one, and returns the error to exit with.

@@ -71,14 +71,18 @@ func (p *process) bindTunnel(address string) (*net.UDPConn, error) {
 		return nil, err
 	}
 	socket, err := net.ListenUDP("udp", resolved)
-	running := p.tunnels.socket
-	ownsPort := running != nil && running.LocalAddr().(*net.UDPAddr).Port == resolved.Port &&
-		len(p.sockets.Matching("udp", p.tunnels.address)) == 0 // A socket of systemd's would stay bound.
-	if errors.Is(err, syscall.EADDRINUSE) && ownsPort {
+	if errors.Is(err, syscall.EADDRINUSE) && p.tunnelOwnsPort(resolved.Port) {
 		// Closing it first would cut its sites off for a reload that may yet fail.
-		return handover.ListenUDPOver(running, address)
+		return handover.ListenUDPOver(p.tunnels.socket, address)
 	}
 	return socket, err
+}
+
+// tunnelOwnsPort is false for a socket of systemd's, which would stay bound.
+func (p *process) tunnelOwnsPort(port int) bool {
+	running := p.tunnels.socket
+	return running != nil && running.LocalAddr().(*net.UDPAddr).Port == port &&
+		len(p.sockets.Matching("udp", p.tunnels.address)) == 0
 }
 
 // start is apart from commit because, in an upgrade, two processes must never

@@ -87,10 +87,15 @@ func (n *Node) explain(compared bool, now time.Time) (note, fix string) {
 	add(n.Failures > 1 && n.State == Failing, "%d failed dials in a row", n.Failures)
 	add(n.Draining, "its link is draining in the process that an upgrade replaced, and it will redial")
 	add(n.Flapping, "lost %d links in %d min", n.RecentDrops, flapWindow/time.Minute)
-	crowded := n.ByAddress && n.Links > 1 && !n.lacksLinks()
-	add(n.lacksLinks(), "only %d of the %d nodes at this address are here, and passthrough cannot tell which", n.Links, n.NodesAtAddress)
-	add(crowded, "%d links share this address, and passthrough cannot tell their nodes apart", n.Links)
-	add(n.Links > 0 && n.State == Failing && !n.lacksLinks() && !crowded, "a link works, while another node at this address fails")
+	switch {
+	case n.lacksLinks():
+		notes = append(notes, fmt.Sprintf("only %d of the %d nodes at this address are here, and passthrough cannot tell which",
+			n.Links, n.NodesAtAddress))
+	case n.ByAddress && n.Links > 1:
+		notes = append(notes, fmt.Sprintf("%d links share this address, and passthrough cannot tell their nodes apart", n.Links))
+	case n.Links > 0 && n.State == Failing:
+		notes = append(notes, "a link works, while another node at this address fails")
+	}
 	add(n.State == Absent && n.LastClosed.IsZero() && !n.Joined, "not seen yet")
 	if n.ExpiresSoon(now) {
 		notes = append(notes, "its certificate expires on "+n.CertificateExpires.UTC().Format(time.DateOnly))
