@@ -141,7 +141,7 @@ func (d *demo) connect() error {
 			return err
 		}
 		d.peers = append(d.peers, p)
-		d.say("%s dialled wss://%s, verified the certificate, and reached %q.", p.id, meshName, p.greeter)
+		d.say("%s dialled wss://%s, verified the certificate, and reached %q.", p.id, meshName, p.reached)
 	}
 	return nil
 }

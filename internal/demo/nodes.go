@@ -54,7 +54,7 @@ func (d *demo) startHop() (err error) {
 
 // peer stands in for an execution node.
 type peer struct {
-	id, greeter string
+	id, reached string
 	ws          *websocket.Conn
 }
 
@@ -74,7 +74,7 @@ func (d *demo) dialPeer(id, name, address string) (*peer, error) {
 		return nil, err
 	}
 	context.AfterFunc(d.running, func() { conn.Close() })
-	p := &peer{id: id, greeter: conn.(*tls.Conn).ConnectionState().PeerCertificates[0].Subject.CommonName}
+	p := &peer{id: id, reached: conn.(*tls.Conn).ConnectionState().PeerCertificates[0].Subject.CommonName}
 	fips140.WithoutEnforcement(func() { p.ws, err = websocket.NewClient(config, conn) })
 	return p, err
 }

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/meshgate/meshgate/internal/config"
+	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/internal/resource"
 	"github.com/meshgate/meshgate/proxy"
 	"github.com/meshgate/meshgate/tlsutil"
@@ -102,7 +103,7 @@ func (p routeProbe) try(ctx context.Context) Step {
 
 // requiresProxyHeader reports whether the gateway requires one of this connection's address.
 func (p routeProbe) requiresProxyHeader(conn net.Conn) bool {
-	from := netip.MustParseAddrPort(conn.LocalAddr().String()).Addr()
+	from := pump.AddrPort(conn.LocalAddr()).Addr()
 	holdsUs := func(network netip.Prefix) bool { return network.Contains(from) }
 	return slices.ContainsFunc(p.settings.Proxy.Listeners, func(l proxy.Listener) bool {
 		return !l.Plaintext && slices.ContainsFunc(l.AcceptProxyFrom, holdsUs)
