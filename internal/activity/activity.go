@@ -61,6 +61,8 @@ const (
 	payloadPerAnswer, maxUnanswered = 8, 8 << 20
 	// A running job is asked for its status every second.
 	pollUp, pollDown = 200, 100
+	// backgroundStep is how far the background may rise in a sample: by the polls of three jobs.
+	backgroundStep = 600
 )
 
 // Bytes counts both directions. Up is toward the hop.
@@ -80,6 +82,8 @@ type Meter struct {
 	samples [4]sample // newest first
 	// usualUp and usualDown are the link's own rates while nothing is transferred.
 	usualUp, usualDown int32
+	// background is the own bytes of a sample that are no jump: polls, and updates that no witness saw.
+	background int32
 	// unanswered is payload that the node may have yet to acknowledge.
 	unanswered int32
 	// delivered is the low half of the bytes that had been acknowledged at the last Queued.
@@ -134,6 +138,7 @@ func (m *Meter) Sample(total Bytes, updates uint64) {
 	copy(m.samples[1:], m.samples[:])
 	m.samples[0] = next
 	m.total = total
+	m.followBackground()
 	m.silentUp = countSilence(m.silentUp, next.up)
 	m.silentDown = countSilence(m.silentDown, next.down())
 
@@ -183,10 +188,20 @@ func (m *Meter) steady() sample {
 	return least
 }
 
+// followBackground falls at once, but rises slowly, and not in an upload. Payload, or a few
+// connections in a row, fill the last samples as polls do, and would hide the next opening.
+func (m *Meter) followBackground() {
+	limit := max(m.background, m.usualDown)
+	if m.unanswered == 0 {
+		limit += backgroundStep
+	}
+	m.background = min(m.steady().own, limit)
+}
+
 // showsOpening looks for a jump in the bytes toward the node, which the node has answered.
 func (m *Meter) showsOpening(next sample) bool {
-	last, steady := m.samples[0], m.steady().own
-	jump := max(next.own-steady, 0) + max(last.own-steady, 0)
+	last := m.samples[0]
+	jump := max(next.own-m.background, 0) + max(last.own-m.background, 0)
 	answers := next.up + last.up
 	if m.hold > 0 { // On a long or busy path, the rest of an opening comes in pieces.
 		return jump >= opening/2 && answers >= pollUp
@@ -263,10 +278,10 @@ func (m *Meter) Queued(total Bytes, queued int) {
 
 // Activity judges the link now, by the bytes and the updates since the last sample too.
 func (m *Meter) Activity(total Bytes, updates uint64) string {
-	next, steady := m.since(total, updates), m.steady()
+	next := m.since(total, updates)
 	// Some of this interval's polls are yet to come, and must not hide an opening.
-	unasked := max(steady.up-next.up+opening/2, 0)
-	next.own += min(pollsFor(unasked), steady.own)
+	unasked := max(m.steady().up-next.up+opening/2, 0)
+	next.own += min(pollsFor(unasked), m.background)
 	switch {
 	case m.hold > 0 || m.showsTransfer(next):
 		return Transfer

@@ -153,6 +153,15 @@ func TestPollsThatAllMissASampleAreNoOpening(t *testing.T) {
 	}
 }
 
+func TestAnOpeningJustAfterAnUploadIsHeldLikeAnyOther(t *testing.T) {
+	const upload, opening = "0/0 3090/33020 5776/250725 7128/240389 6853/239937 6306/216694 ", "5582/3478 0/0 0/0 0/0 0/0"
+	alone := strings.TrimPrefix(replay(t, 3, "0/0 "+opening), "i")
+	got := replay(t, 3, upload+opening)[len(strings.Fields(upload)):]
+	if strings.Count(got, "t") < strings.Count(alone, "t") || !strings.HasPrefix(alone, "ttt") {
+		t.Errorf("it is %s after an upload, and %s alone", got, alone)
+	}
+}
+
 func oneIn(period, second int) int {
 	if second%period == 0 {
 		return 1

@@ -3,6 +3,7 @@ package activity_test
 import (
 	"compress/gzip"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"strconv"
 	"strings"
@@ -90,10 +91,44 @@ func TestRecord(t *testing.T) {
 	for i, l := range links {
 		l.start(time.Duration(i) * time.Second)
 	}
+	record(t, settings[0], links, recordLength)
+}
+
+// TestRecordOverlapping sends each node jobs of mixed sizes, 8 s apart on average. Name the file:
+//
+//	MESHGATE_TEST_RECORD=testdata/overlapping.txt.gz go test -run TestRecordOverlapping
+func TestRecordOverlapping(t *testing.T) {
+	path := os.Getenv("MESHGATE_TEST_RECORD")
+	if path == "" {
+		t.Skip("skipped: it only makes recordings")
+	}
+	var links []*recordedLink
+	var payloads []*mesh.Payload
+	for range 2 {
+		m := testkit.StartAWXMesh(t, mesh.Options{})
+		for _, files := range []int{0, 0, 20_000, 60_000, 150_000} {
+			payloads = append(payloads, m.Transmit(mesh.Playbook{Files: files, Lines: 5, Pause: 500 * time.Millisecond}))
+		}
+		for _, roundTrip := range []time.Duration{0, 20 * time.Millisecond, 100 * time.Millisecond, 300 * time.Millisecond} {
+			narrow := slowpath.Options{Down: 64_000, Up: 20 * 64_000, RoundTrip: roundTrip}
+			links = append(links, join(t, m, scenario{name: fmt.Sprint("mixed-", roundTrip), path: narrow}))
+		}
+	}
+	for _, l := range links {
+		l.start(0)
+		for at := rand.N(16 * time.Second); at < 280*time.Second; at += rand.N(16 * time.Second) {
+			payload := payloads[rand.N(len(payloads))]
+			time.AfterFunc(at, func() { _ = l.from.RunPlaybook(l.to, payload, recordLength) })
+		}
+	}
+	record(t, path, links, 300*time.Second)
+}
+
+func record(t *testing.T, path string, links []*recordedLink, length time.Duration) {
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
 	began := time.Now()
-	for recorded := time.Duration(0); recorded < recordLength; recorded += tick {
+	for recorded := time.Duration(0); recorded < length; recorded += tick {
 		if time.Since(began) < recorded {
 			<-ticker.C
 		}
@@ -101,7 +136,7 @@ func TestRecord(t *testing.T) {
 			l.note()
 		}
 	}
-	file := must.Get(os.Create(settings[0]))
+	file := must.Get(os.Create(path))
 	defer file.Close()
 	packed := gzip.NewWriter(file)
 	for _, l := range links {

@@ -122,6 +122,13 @@ func TestRecordingsOfRealJobs(t *testing.T) {
 	judge(t, "100 nodes in step", inStep(load(t, small), load(t, idleInStep)[0].steps))
 }
 
+// A job takes several connections, each like an opening. They must not hide the next job's.
+func TestRecordingsOfJobsThatOverlap(t *testing.T) {
+	for _, l := range load(t, "testdata/overlapping.txt.gz") {
+		judge(t, "no witnesses", []*replayed{l})
+	}
+}
+
 // lagging allows some steps to links that were recorded at the node's end of a narrow or
 // long path. They get a burst of updates later than the others do, which hides an opening
 // inside it. A gateway sends to all its links at once.
@@ -138,7 +145,8 @@ func judge(t *testing.T, mesh string, links []*replayed) {
 				t.Errorf("%s, phase %d: %s is %s for only %.0f%% of the time", mesh, phase, l.name, want, 100*l.share(want))
 			}
 			steps, missed := l.exposed()
-			if len(missed) > lagging[mesh+": "+l.name] || steps == 0 && strings.HasPrefix(l.name, "upload") {
+			sendsJobs := strings.HasPrefix(l.name, "upload") || strings.HasPrefix(l.name, "mixed")
+			if len(missed) > lagging[mesh+": "+l.name] || steps == 0 && sendsJobs {
 				t.Errorf("%s, phase %d: %s is exposed for %d steps, and no transfer at %v", mesh, phase, l.name, steps, missed)
 			}
 		}
