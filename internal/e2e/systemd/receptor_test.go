@@ -16,10 +16,10 @@ import (
 func TestARealUploadOnASlowPathSurvivesARestart(t *testing.T) {
 	testkit.Program(t, "receptor")
 	const gateway, size = "10.9.0.1", 3 << 20
-	start := func(t *testing.T, relay bool) (*service, *mesh.Node, *mesh.Job, chan error) {
+	start := func(t *testing.T, relay bool) (*service, *testkit.Mesh, *mesh.Node, *mesh.Job, chan error) {
 		s := install(t, "current", "drain: 1s")
 		if s == nil {
-			return nil, nil, nil, nil
+			return nil, nil, nil, nil, nil
 		}
 		own, site := testkit.OwnNamespace(t), testkit.NewNamespace(t)
 		own.Connect(site, "wan", gateway+"/24", "10.9.0.2/24")
@@ -39,11 +39,11 @@ func TestARealUploadOnASlowPathSurvivesARestart(t *testing.T) {
 		t.Cleanup(job.Close)
 		go func() { sent <- job.Send(size) }()
 		testkit.Eventually(t, "the upload to be under way", func() bool { return job.Received() > size/16 })
-		return s, node, job, sent
+		return s, m, node, job, sent
 	}
 
 	t.Run("passthrough", func(t *testing.T) {
-		s, node, job, sent := start(t, false)
+		s, _, node, job, sent := start(t, false)
 		if s == nil {
 			return
 		}
@@ -57,7 +57,7 @@ func TestARealUploadOnASlowPathSurvivesARestart(t *testing.T) {
 	})
 
 	t.Run("relay", func(t *testing.T) {
-		s, node, job, sent := start(t, true)
+		s, m, node, job, sent := start(t, true)
 		if s == nil {
 			return
 		}
@@ -68,7 +68,10 @@ func TestARealUploadOnASlowPathSurvivesARestart(t *testing.T) {
 			t.Errorf("/readyz is %d while the restart waits", status)
 		}
 		must.Succeed(t, <-sent)
-		must.Succeed(t, job.Finish())
+		must.Succeed(t, job.EndInput())
+		// The job has started, so its link may close before any output has passed.
 		testkit.Eventually(t, "the node to redial the new process", func() bool { return node.Links() == 2 && s.show("MainPID") != pid })
+		must.Succeed(t, m.WaitPing(node.ID))
+		must.Succeed(t, job.CheckOutput())
 	})
 }

@@ -108,12 +108,23 @@ func (j *Job) Received() int64 {
 	return input.Size()
 }
 
-// Finish ends the upload, reads the job's output, and compares the checksums.
+// Finish is EndInput and then CheckOutput.
 func (j *Job) Finish() error {
-	defer j.Close()
-	if err := j.upload.endInput(); err != nil {
+	if err := j.EndInput(); err != nil {
 		return err
 	}
+	return j.CheckOutput()
+}
+
+// EndInput ends the upload, and returns once the job has started.
+func (j *Job) EndInput() error {
+	defer j.Close()
+	return j.upload.endInput()
+}
+
+// CheckOutput reads the job's output, and compares the checksums. After
+// [Mesh.StartJob] it asks only once, where a control node would ask again after a cut.
+func (j *Job) CheckOutput() error {
 	results, err := j.open()
 	if err != nil {
 		return err
