@@ -116,7 +116,9 @@ func (c *connection) export(pair pump.Frozen) handover.Connection {
 	}
 	if c.stage == stageOpen {
 		saved.Backend, saved.BackendLocal = c.backend.Address, c.backendLocal
-		saved.Activity, saved.UpdateRate = c.activity(), c.meter.Updates()
+		meter := c.meter.Save(c.Moved(), c.updates())
+		saved.Activity, saved.Answered = c.activity(), meter.Answered
+		saved.UpdateRate, saved.PollRate = meter.UsualDown, meter.UsualUp
 		return saved
 	}
 	saved.AwaitsRoutes = c.awaitsRoutes
@@ -175,7 +177,8 @@ func (c *connection) restoreRouted(saved *handover.Connection, now time.Time) {
 	if saved.Pair.Forwarding {
 		c.stage, c.backend, c.backendLocal = stageOpen, s.backendAt(r, saved.Backend), saved.BackendLocal
 		c.backend.Acquire()
-		c.meter = activity.Resume(c.Moved(), saved.Activity, saved.UpdateRate)
+		meter := activity.Saved{UsualUp: saved.PollRate, UsualDown: saved.UpdateRate, Answered: saved.Answered}
+		c.meter = activity.Resume(c.Moved(), saved.Activity, meter)
 	}
 	c.mu.Unlock()
 

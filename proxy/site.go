@@ -72,11 +72,11 @@ func (c *Conn) Join(ctx context.Context, near, far pump.Conn, early []byte) erro
 	return endedBy(outcome.Ending, outcome.Detail)
 }
 
-// UpdateRate is what the meter has learned of the mesh's size, for [Server.Adopt].
-func (c *Conn) UpdateRate() int32 {
+// SaveMeter returns what the meter has learned of the link, for [Server.Adopt].
+func (c *Conn) SaveMeter() activity.Saved {
 	c.owner.mu.Lock()
 	defer c.owner.mu.Unlock()
-	return c.owner.meter.Updates()
+	return c.owner.meter.Save(c.owner.Moved(), c.owner.updates())
 }
 
 // Moved says that another process has the connection. The server forgets it at
@@ -89,12 +89,12 @@ func (c *Conn) Moved() {
 // Adopt takes in a connection that had this description in another process, before
 // [Server.Start]. Limits do not apply: it is already in. Prepare returns what is to
 // serve it, as a [Handler] would.
-func (s *Server) Adopt(socket net.Conn, was ConnInfo, updateRate int32, prepare func(*Conn) func(context.Context) error) {
+func (s *Server) Adopt(socket net.Conn, was ConnInfo, meter activity.Saved, prepare func(*Conn) func(context.Context) error) {
 	c := s.newConnection(nil, was.ID, was.Peer, time.Now().Add(-time.Since(was.Started)))
 	c.sni, c.handled, c.admitted, c.stage = was.SNI, true, true, stageDialing
 	c.bind(s.table.Load().fallback)
 	storeTally(&c.tally, [2]uint64{was.BytesToBackend, was.BytesToPeer})
-	c.meter = activity.Resume(c.Moved(), was.Activity, updateRate)
+	c.meter = activity.Resume(c.Moved(), was.Activity, meter)
 	ctx, cancel := context.WithCancelCause(s.ctx)
 	conn := &Conn{countedConn: c.counted(socket, pump.Backend, new(atomic.Int64))}
 	conn.lastWrite.Store(int64(time.Since(c.started)))

@@ -61,8 +61,8 @@ const (
 	payloadPerAnswer, maxUnanswered = 8, 8 << 20
 	// A running job is asked for its status every second.
 	pollUp, pollDown = 200, 100
-	// backgroundStep is how far the background may rise in a sample: by the polls of three jobs.
-	backgroundStep = 600
+	// ceilingStep is how far the ceiling may rise in a sample: by the polls of three jobs.
+	ceilingStep = 600
 )
 
 // Bytes counts both directions. Up is toward the hop.
@@ -82,8 +82,8 @@ type Meter struct {
 	samples [4]sample // newest first
 	// usualUp and usualDown are the link's own rates while nothing is transferred.
 	usualUp, usualDown int32
-	// background is the own bytes of a sample that are no jump: polls, and updates that no witness saw.
-	background int32
+	// ceiling is the most own bytes of a sample that may pass for polls, and for updates that no witness saw.
+	ceiling int32
 	// unanswered is payload that the node may have yet to acknowledge.
 	unanswered int32
 	// delivered is the low half of the bytes that had been acknowledged at the last Queued.
@@ -98,22 +98,39 @@ type Meter struct {
 	queueIsLong bool
 }
 
+// Saved is what a meter hands to another process. Without it, running jobs would
+// pass for the acknowledgements of an upload. The zero value errs toward a transfer.
+type Saved struct {
+	UsualUp, UsualDown int32
+	// Answered says that no payload is on its way to the node.
+	Answered bool
+}
+
+// Save is for [Resume]. It takes what [Meter.Activity] does.
+func (m *Meter) Save(total Bytes, updates uint64) Saved {
+	next := m.since(total, updates)
+	answered := m.unanswered == 0 && m.extra(next) <= payloadPerAnswer*next.up
+	return Saved{UsualUp: m.usualUp, UsualDown: m.usualDown, Answered: answered}
+}
+
 // Resume returns the meter of a link that another process has followed so far.
 // An activity that is not known counts as a transfer.
-func Resume(total Bytes, activity string, updates int32) Meter {
-	m := Meter{total: total, usualDown: min(max(updates, 0), maxSample)}
+func Resume(total Bytes, activity string, saved Saved) Meter {
+	m := Meter{total: total}
+	m.usualUp = min(max(saved.UsualUp, 0), maxSample)
+	m.usualDown = min(max(saved.UsualDown, 0), maxSample)
 	switch activity {
 	case Idle:
 	case Job:
 		m.job, m.polls = true, math.MaxUint8
 	default:
-		m.hold, m.unanswered = doubtSamples, maxUnanswered/8
+		m.hold = doubtSamples
+		if !saved.Answered {
+			m.unanswered = maxUnanswered / 8
+		}
 	}
 	return m
 }
-
-// Updates returns the link's usual rate toward the node, for [Resume].
-func (m *Meter) Updates() int32 { return m.usualDown }
 
 // Sample takes the link's totals, and the routing updates since the last
 // sample, if [Witnesses] know them. Call it once in each [Interval].
@@ -138,7 +155,7 @@ func (m *Meter) Sample(total Bytes, updates uint64) {
 	copy(m.samples[1:], m.samples[:])
 	m.samples[0] = next
 	m.total = total
-	m.followBackground()
+	m.followCeiling()
 	m.silentUp = countSilence(m.silentUp, next.up)
 	m.silentDown = countSilence(m.silentDown, next.down())
 
@@ -180,28 +197,34 @@ func (m *Meter) steady() sample {
 		least = sample{min(least.up, s.up), min(least.own, s.own), min(least.updates, s.updates)}
 	}
 	if m.hold == 0 {
-		// Polls come a little over a second apart, so one sample may lack them all.
-		owns := []int32{m.samples[0].own, m.samples[1].own, m.samples[2].own, m.samples[3].own}
-		slices.Sort(owns)
-		least.own = owns[1]
+		least.own = m.secondLeastOwn()
 	}
+	least.own = min(least.own, m.ceiling)
 	return least
 }
 
-// followBackground falls at once, but rises slowly, and not in an upload. Payload, or a few
+// secondLeastOwn allows for one sample that lacks all the polls, as they come a little over a second apart.
+func (m *Meter) secondLeastOwn() int32 {
+	owns := []int32{m.samples[0].own, m.samples[1].own, m.samples[2].own, m.samples[3].own}
+	slices.Sort(owns)
+	return owns[1]
+}
+
+// followCeiling lowers the ceiling at once, but raises it slowly, and not in an upload. Payload, or a few
 // connections in a row, fill the last samples as polls do, and would hide the next opening.
-func (m *Meter) followBackground() {
-	limit := max(m.background, m.usualDown)
+func (m *Meter) followCeiling() {
+	limit := max(m.ceiling, m.usualDown)
 	if m.unanswered == 0 {
-		limit += backgroundStep
+		lasting := min(m.samples[0].own, m.samples[1].own, m.samples[2].own)
+		limit += min(max(lasting-limit, 0), ceilingStep)
 	}
-	m.background = min(m.steady().own, limit)
+	m.ceiling = min(m.secondLeastOwn(), limit)
 }
 
 // showsOpening looks for a jump in the bytes toward the node, which the node has answered.
 func (m *Meter) showsOpening(next sample) bool {
-	last := m.samples[0]
-	jump := max(next.own-m.background, 0) + max(last.own-m.background, 0)
+	last, steady := m.samples[0], m.steady().own
+	jump := max(next.own-steady, 0) + max(last.own-steady, 0)
 	answers := next.up + last.up
 	if m.hold > 0 { // On a long or busy path, the rest of an opening comes in pieces.
 		return jump >= opening/2 && answers >= pollUp
@@ -278,10 +301,10 @@ func (m *Meter) Queued(total Bytes, queued int) {
 
 // Activity judges the link now, by the bytes and the updates since the last sample too.
 func (m *Meter) Activity(total Bytes, updates uint64) string {
-	next := m.since(total, updates)
+	next, steady := m.since(total, updates), m.steady()
 	// Some of this interval's polls are yet to come, and must not hide an opening.
-	unasked := max(m.steady().up-next.up+opening/2, 0)
-	next.own += min(pollsFor(unasked), m.background)
+	unasked := max(steady.up-next.up+opening/2, 0)
+	next.own += min(pollsFor(unasked), steady.own)
 	switch {
 	case m.hold > 0 || m.showsTransfer(next):
 		return Transfer

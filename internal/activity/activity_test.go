@@ -153,6 +153,29 @@ func TestPollsThatAllMissASampleAreNoOpening(t *testing.T) {
 	}
 }
 
+func TestJobsThatPollInStepDoNotKeepANewLinkTransferring(t *testing.T) {
+	random := rand.New(rand.NewPCG(3, 4))
+	for _, jobs := range []int{10, 15, 20, 30} {
+		for _, period := range []int{1050, 1150, 1200, 1300} { // in ms: a second, and the round trip
+			var polls [120]int
+			first := random.IntN(1000)
+			for range jobs {
+				for at := first + random.IntN(100); at < 1000*len(polls); at += period {
+					polls[at/1000]++
+				}
+			}
+			var l link
+			got := ""
+			for _, n := range polls {
+				got += l.second(n*335, n*205)
+			}
+			if strings.Contains(got, strings.Repeat("t", 40)) {
+				t.Errorf("%d jobs every %d ms are %s", jobs, period, got)
+			}
+		}
+	}
+}
+
 func TestAnOpeningJustAfterAnUploadIsHeldLikeAnyOther(t *testing.T) {
 	const upload, opening = "0/0 3090/33020 5776/250725 7128/240389 6853/239937 6306/216694 ", "5582/3478 0/0 0/0 0/0 0/0"
 	alone := strings.TrimPrefix(replay(t, 3, "0/0 "+opening), "i")
@@ -230,8 +253,32 @@ func TestRatesSilenceAndResuming(t *testing.T) {
 		t.Errorf("the rates are %v, and the silences %s and %s", l.Rates(), up, down)
 	}
 	for was, want := range map[string]string{Idle: Idle, Job: Job, Transfer: Transfer, "": Transfer} {
-		if m := Resume(Bytes{1 << 40, 1 << 40}, was, 0); m.Activity(Bytes{1 << 40, 1 << 40}, 0) != want {
+		if m := Resume(Bytes{1 << 40, 1 << 40}, was, Saved{}); m.Activity(Bytes{1 << 40, 1 << 40}, 0) != want {
 			t.Errorf("%q did not resume as %q", was, want)
+		}
+	}
+}
+
+func TestAnUploadOutlastsAnUpgradeAndNoLonger(t *testing.T) {
+	for name, sampled := range map[string]bool{"that has been sampled": true, "that has only just begun": false} {
+		var l link
+		for range 40 {
+			l.second(2*335, 2*205) // Two jobs run beside it.
+		}
+		l.moved.Up, l.moved.Down = l.moved.Up+5500, l.moved.Down+500_000
+		if sampled {
+			l.Sample(l.moved, 0)
+		}
+		l.Meter = Resume(l.moved, l.Activity(l.moved, 0), l.Save(l.moved, 0))
+		got := ""
+		for range 15 { // It waits in a buffer nearer the node.
+			got += l.second(2100+2*335, 2*205)
+		}
+		for range 6 {
+			got += l.second(2*335, 2*205)
+		}
+		if !strings.HasPrefix(got, strings.Repeat("t", 15)) || !strings.HasSuffix(got, "j") {
+			t.Errorf("an upload %s is %s", name, got)
 		}
 	}
 }

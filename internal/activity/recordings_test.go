@@ -5,6 +5,7 @@ import (
 	"compress/gzip"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -126,6 +127,35 @@ func TestRecordingsOfRealJobs(t *testing.T) {
 func TestRecordingsOfJobsThatOverlap(t *testing.T) {
 	for _, l := range load(t, "testdata/overlapping.txt.gz") {
 		judge(t, "no witnesses", []*replayed{l})
+	}
+}
+
+// An upgrade may come just after a health check, which counts as a transfer.
+func TestRunningJobsDoNotKeepAResumedLinkTransferring(t *testing.T) {
+	for _, l := range load(t, "testdata/3-nodes.txt.gz") {
+		if !slices.Contains([]string{"printing", "heavy", "ten-hosts", "silent", "twenty-silent"}, l.name) {
+			continue
+		}
+		for upgrade := 720; upgrade < 1200; upgrade += ticksPerSample {
+			var m Meter
+			var moved Bytes
+			for i, s := range l.steps {
+				moved.Up += s.Up
+				moved.Down += s.Down
+				if i%ticksPerSample == 0 {
+					m.Sample(moved, 0)
+				}
+				if i == upgrade {
+					m = Resume(moved, Transfer, m.Save(moved, 0))
+				}
+				if i >= upgrade && m.Activity(moved, 0) != Transfer {
+					break
+				}
+				if i == upgrade+20*ticksPerSample {
+					t.Errorf("%s is still a transfer 20 s after an upgrade at step %d", l.name, upgrade)
+				}
+			}
+		}
 	}
 }
 

@@ -126,3 +126,21 @@ func TestALoneGatewayStopsUnderABusyAWXWithASlowUpload(t *testing.T) {
 	b.launch(distant, project)
 	b.stopAndReplace(b.sendSmallJobs())
 }
+
+// A health check counts as a transfer, and the new process must not take the jobs' polls for the rest of it.
+func TestAnUpgradeUnderABusyAWXLeavesNoTransferBehind(t *testing.T) {
+	needDrains(t)
+	m := testkit.StartAWXMesh(t, mesh.Options{})
+	gateway := testkit.StartGateway(t, "--route", "*="+m.HopAddr(mesh.WSS))
+	node := m.Join(mesh.NodeOptions{Peer: "wss://" + gateway.Addr()})
+	b := &busyAWX{Gateway: gateway, t: t, mesh: m}
+	defer b.jobs.Wait()
+	silent := m.Transmit(mesh.Silent(45 * time.Second))
+	b.launch(node, silent)
+	b.launch(node, silent)
+	time.Sleep(25 * time.Second) // The meter learns their polls.
+	must.Succeed(t, m.Control.CheckHealth(node, time.Minute))
+	serveExpect(t, b.Control("upgrade"), 0, "moved 1 connection,")
+	serveExpect(t, b.Control("wait", "--timeout", "0"), 1, "still transferring")
+	serveExpect(t, b.Control("wait", "--timeout", "15s"), 0, "no link is transferring")
+}

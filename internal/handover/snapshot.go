@@ -72,9 +72,11 @@ type Connection struct {
 	// These three are set for a resumable link, whose other end the tunnel hands over.
 	LinkKey, Transport, Site string
 	// Activity is what an open link was doing, or empty if the writer did not know.
-	// UpdateRate is the bytes a second that the mesh sends it when it is idle.
-	Activity   string
-	UpdateRate int32
+	// UpdateRate and PollRate are its usual bytes a second toward the node and toward the hop.
+	Activity             string
+	UpdateRate, PollRate int32
+	// Answered says that no payload was on its way to the node.
+	Answered bool
 
 	// sockets travel beside the payload, the peer's first.
 	sockets [2]int

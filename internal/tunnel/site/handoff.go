@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/meshgate/meshgate/internal/activity"
 	"github.com/meshgate/meshgate/internal/pump"
 	"github.com/meshgate/meshgate/internal/tunnel"
 	"github.com/meshgate/meshgate/proxy"
@@ -32,23 +33,30 @@ type saved struct {
 	Started   time.Time      `json:"started"`
 	Transport string         `json:"transport"`
 	Resume    time.Duration  `json:"resume_timeout"`
-	// Activity and Updates let its meter go on.
+	// These four let its meter go on.
 	Activity string `json:"activity"`
 	Updates  int32  `json:"updates"`
+	Polls    int32  `json:"polls"`
+	Answered bool   `json:"answered"`
 	// Early is what has been read from a held peer.
 	Early []byte `json:"early,omitempty"`
 }
 
 func (p *peer) save() saved {
-	info := p.conn.Info()
+	info, meter := p.conn.Info(), p.conn.SaveMeter()
 	return saved{
 		ID: info.ID, Peer: info.Peer, Target: p.target, Started: info.Started, Transport: info.Transport,
-		Resume: p.site.uplink.resumeTimeout(), Activity: info.Activity, Updates: p.conn.UpdateRate(), Early: p.early,
+		Resume: p.site.uplink.resumeTimeout(), Early: p.early,
+		Activity: info.Activity, Updates: meter.UsualDown, Polls: meter.UsualUp, Answered: meter.Answered,
 	}
 }
 
 func (s saved) info() proxy.ConnInfo {
 	return proxy.ConnInfo{ID: s.ID, Peer: s.Peer, SNI: s.Target, Started: s.Started, Activity: s.Activity}
+}
+
+func (s saved) meter() activity.Saved {
+	return activity.Saved{UsualUp: s.Polls, UsualDown: s.Updates, Answered: s.Answered}
 }
 
 // settle and unsettle bracket the times at which a peer can move. Both wait out a hand-off.
@@ -188,7 +196,7 @@ func (s *Site) LoadHeld(data []byte, files []*os.File) (done func(committed bool
 }
 
 func (s *Site) adoptPeer(held saved, socket net.Conn) {
-	s.server.Adopt(socket, held.info(), held.Updates, func(conn *proxy.Conn) func(context.Context) error {
+	s.server.Adopt(socket, held.info(), held.meter(), func(conn *proxy.Conn) func(context.Context) error {
 		p := &peer{site: s, conn: conn, request: request{held.Target, held.Early}}
 		p.socket, _ = conn.Socket()
 		return p.reach
@@ -203,7 +211,7 @@ func (s *Site) adoptLink(l tunnel.Loaded[saved]) {
 	if l.Socket == nil { // The server lists a connection by its socket, so it gets one that leads nowhere.
 		socket, _ = net.Pipe()
 	}
-	s.server.Adopt(socket, was, l.About.Updates, func(conn *proxy.Conn) func(context.Context) error {
+	s.server.Adopt(socket, was, l.About.meter(), func(conn *proxy.Conn) func(context.Context) error {
 		p := &peer{site: s, conn: conn, link: l.Link, transport: l.About.Transport, request: request{target: l.About.Target}}
 		var near, far pump.Conn
 		if l.Socket != nil {
