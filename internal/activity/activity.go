@@ -196,18 +196,11 @@ func (m *Meter) steady() sample {
 	for _, s := range m.samples[1:] {
 		least = sample{min(least.up, s.up), min(least.own, s.own), min(least.updates, s.updates)}
 	}
-	if m.hold == 0 {
-		least.own = m.secondLeastOwn()
-	}
 	least.own = min(least.own, m.ceiling)
+	if m.hold == 0 {
+		least.own = m.ceiling // It allows for a sample that lacks the polls.
+	}
 	return least
-}
-
-// secondLeastOwn allows for one sample that lacks all the polls, as they come a little over a second apart.
-func (m *Meter) secondLeastOwn() int32 {
-	owns := []int32{m.samples[0].own, m.samples[1].own, m.samples[2].own, m.samples[3].own}
-	slices.Sort(owns)
-	return owns[1]
 }
 
 // followCeiling lowers the ceiling at once, but raises it slowly, and not in an upload. Payload, or a few
@@ -218,7 +211,10 @@ func (m *Meter) followCeiling() {
 		lasting := min(m.samples[0].own, m.samples[1].own, m.samples[2].own)
 		limit += min(max(lasting-limit, 0), ceilingStep)
 	}
-	m.ceiling = min(m.secondLeastOwn(), limit)
+	// Polls come a little over a second apart, so one sample may lack them all.
+	owns := []int32{m.samples[0].own, m.samples[1].own, m.samples[2].own, m.samples[3].own}
+	slices.Sort(owns)
+	m.ceiling = min(owns[1], limit)
 }
 
 // showsOpening looks for a jump in the bytes toward the node, which the node has answered.

@@ -5,7 +5,6 @@ import (
 	"compress/gzip"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 	"testing"
 
@@ -133,7 +132,7 @@ func TestRecordingsOfJobsThatOverlap(t *testing.T) {
 // An upgrade may come just after a health check, which counts as a transfer.
 func TestRunningJobsDoNotKeepAResumedLinkTransferring(t *testing.T) {
 	for _, l := range load(t, "testdata/3-nodes.txt.gz") {
-		if !slices.Contains([]string{"printing", "heavy", "ten-hosts", "silent", "twenty-silent"}, l.name) {
+		if steadyLinks[l.name] != Job {
 			continue
 		}
 		for upgrade := 720; upgrade < 1200; upgrade += ticksPerSample {
@@ -159,19 +158,21 @@ func TestRunningJobsDoNotKeepAResumedLinkTransferring(t *testing.T) {
 	}
 }
 
+// steadyLinks has the activity of each recorded link that does one thing throughout.
+var steadyLinks = map[string]string{"idle": Idle, "printing": Job, "heavy": Job, "ten-hosts": Job, "silent": Job, "twenty-silent": Job}
+
 // lagging allows some steps to links that were recorded at the node's end of a narrow or
 // long path. They get a burst of updates later than the others do, which hides an opening
 // inside it. A gateway sends to all its links at once.
 var lagging = map[string]int{"100 nodes: upload": 15, "100 nodes: upload-beside-heavy": 10, "100 nodes: small-beside-heavy": 3}
 
 func judge(t *testing.T, mesh string, links []*replayed) {
-	steady := map[string]string{"idle": Idle, "printing": Job, "heavy": Job, "ten-hosts": Job, "silent": Job, "twenty-silent": Job}
 	transfer := make([]float64, len(links))
 	for phase := range ticksPerSample {
 		play(links, phase)
 		for i, l := range links {
 			transfer[i] += l.share(Transfer) / ticksPerSample
-			if want := steady[l.name]; want != "" && l.share(want) < 0.95 {
+			if want := steadyLinks[l.name]; want != "" && l.share(want) < 0.95 {
 				t.Errorf("%s, phase %d: %s is %s for only %.0f%% of the time", mesh, phase, l.name, want, 100*l.share(want))
 			}
 			steps, missed := l.exposed()
